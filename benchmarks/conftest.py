@@ -1,0 +1,72 @@
+"""Times volgrid and its peers in turn, and prints each figure beside its target."""
+
+import time
+
+import pytest
+
+from tests.conftest import pytest_runtest_setup, shared_data  # noqa: F401
+
+_FIGURES = []
+
+
+@pytest.fixture
+def race(benchmark):
+    """`race(ours, {"peer": function})` gives each one's best seconds by name; ours is "volgrid".
+
+    After one warm-up the contenders take turns, so a slow spell of the machine touches all of them.
+    """
+
+    def run(ours, peers, *, rounds=5, clock=time.perf_counter):
+        seconds = {name: [] for name in ("volgrid", *peers)}
+
+        def timed(name, function):
+            start = clock()
+            function()
+            seconds[name].append(clock() - start)
+
+        def run_peers():
+            for name, peer in peers.items():
+                timed(name, peer)
+
+        benchmark.pedantic(lambda: timed("volgrid", ours), setup=run_peers, rounds=rounds, warmup_rounds=1)
+        best = {name: min(times[1:] or times) for name, times in seconds.items()}
+        benchmark.extra_info["seconds"] = best
+        return best
+
+    return run
+
+
+@pytest.fixture
+def record():
+    """`record(name, value, at_least=… or at_most=…)` adds a line to the closing table. A miss is shown, not failed."""
+
+    def add(name, value, *, at_least=None, at_most=None, unit="×", detail=""):
+        target, met = "", ""
+        if at_least is not None:
+            target, met = f"≥ {at_least:g}{unit}", "met" if value >= at_least else "MISSED"
+        if at_most is not None:
+            target, met = f"≤ {at_most:g}{unit}", "met" if value <= at_most else "MISSED"
+        if isinstance(detail, dict):
+            detail = ", ".join(f"{who} {seconds * 1000:,.2f} ms" for who, seconds in detail.items())
+        _FIGURES.append((name, f"{value:,.2f}{unit}", target, met, detail))
+
+    return add
+
+
+@pytest.fixture
+def one_thread(monkeypatch):
+    """Holds volgrid and torch to one thread."""
+    import torch
+
+    threads = torch.get_num_threads()
+    monkeypatch.setenv("VOLGRID_THREADS", "1")
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("figures and targets")
+    widths = [max(map(len, column)) for column in zip(*_FIGURES, strict=True)]
+    for figure in _FIGURES:
+        terminalreporter.write_line("  ".join(map(str.ljust, figure, widths)).rstrip())

@@ -1,0 +1,21 @@
+"""numba's settings, in one place.
+
+`parallel=True` is never used: its OpenMP threads do not survive a fork. Kernels release the GIL instead, and
+`threads.run_blocks` spreads them over the cores. numba notices a change only in the file that defines a cached
+kernel, so after editing a function that another file's kernel calls, delete `__pycache__`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use and keep the machine code on disk. Dividing by zero follows NumPy, so loops vectorise."""
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A small function that kernels call in their inner loops."""
+    return numba.njit(nogil=True, error_model="numpy", forceinline=True)(function)

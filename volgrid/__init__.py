@@ -1,0 +1,33 @@
+"""Store, render and score 3D medical scans. The public names load on first use, so importing costs nothing."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "errors": ["DamageError", "InputError", "VolgridError"],
+    "geometry": ["Boxes", "Grid", "View"],
+    "store": ["open"],
+    "answers": ["Dialect", "parse_boxes"],
+    "metrics.overlap": ["box_diou", "box_giou", "box_iou", "nms"],
+    "metrics.tracking": ["track"],
+    "metrics.vscore": ["v_score"],
+}
+_HOME = {name: module for module, names in _NAMES.items() for name in names}
+_PACKAGES = ("data", "metrics", "render", "rewards")
+
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"volgrid.{name}")
+    if name not in _HOME:
+        raise AttributeError(f"module 'volgrid' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"volgrid.{_HOME[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES]

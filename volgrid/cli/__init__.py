@@ -1,0 +1,43 @@
+"""The `volgrid` command. Each module of `commands` holds the function of its own name."""
+
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+import volgrid
+from volgrid.cli import commands
+from volgrid.errors import DamageError, VolgridError
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"volgrid {volgrid.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    """Store, render and score 3D medical scans. For research, not for clinical use."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.command()(getattr(import_module(f"{commands.__name__}.{module.name}"), module.name))
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 when done, 1 if some inputs failed or there is damage, and 2 for bad usage or input."""
+    try:
+        build_app()(arguments, prog_name="volgrid")
+    except (VolgridError, OSError) as error:
+        from volgrid.cli.screen import warn
+
+        warn(f"error: {error}")
+        sys.exit(1 if isinstance(error, DamageError) else 2)

@@ -1,0 +1,47 @@
+"""What commands show. Text from files is never read as markup, and cannot send control codes to the terminal."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_NUMERIC = re.compile(r"[-+–\d.,%()\[\] ]*")
+
+
+def _plain(value: object) -> str:
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", str(value))
+
+
+def say(text: str = "") -> None:
+    print(_plain(text))
+
+
+def warn(text: str) -> None:
+    print(_plain(text), file=sys.stderr)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns, numbers to the right. No cell is cut or wrapped, so keys can be copied and piped."""
+    body = [[_plain(cell).replace("\n", " ") for cell in row] for row in rows]
+    columns = []
+    for at, heading in enumerate(map(_plain, headings)):
+        cells = [row[at] for row in body]
+        width = max(map(len, [heading, *cells]))
+        align = str.rjust if all(map(_NUMERIC.fullmatch, cells)) else str.ljust
+        columns.append([align(cell, width) for cell in (heading, "-" * width, *cells)])
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal's standard error. Call what this yields with (done, total)."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

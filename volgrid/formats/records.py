@@ -1,0 +1,88 @@
+"""JSON and JSON Lines files, plain or gzipped."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from volgrid.errors import InputError
+
+_BOM = b"\xef\xbb\xbf"
+_BLOCK_BYTES = 1 << 25
+
+
+def suffix(path: Path) -> str:
+    """The lower-case suffix that names the format, looking past `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BufferedIOBase]:
+    """The file's bytes, unpacked if it is named `.gz`. A failure to read is an `InputError`."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield file
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path}: the gzip data is cut off or damaged ({error}). Copy the file again.") from error
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with opened(path) as file:
+        return file.read().removeprefix(_BOM)
+
+
+def decode(data: bytes, kind: Any, path: Path, line: int | None = None) -> Any:
+    """One JSON value as `kind`, a type that msgspec knows. `line` is its line in a JSON Lines file."""
+    place = f"{path}, line {line}" if line else str(path)
+    try:
+        try:
+            return msgspec.json.decode(data, type=kind, strict=False)
+        except msgspec.ValidationError:
+            raise
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return msgspec.convert(_python_json(data), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{place}: {error}. Correct that field, or check that this is the right file.") from error
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {line or error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            "If the file was cut off, copy or write it again; one record a line needs the suffix .jsonl."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place}: not readable as JSON ({error}). Save it as JSON in UTF-8.") from error
+
+
+def _python_json(data: bytes) -> Any:
+    """Python writes NaN, and half a surrogate pair where an answer was cut inside an emoji. Strict JSON has neither."""
+    return json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
+
+
+def line_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
+    """A JSON Lines file in blocks of whole lines, each with the number of its first line."""
+    line = 1
+    with opened(path) as file:
+        while block := file.read(_BLOCK_BYTES) + file.readline():
+            yield line, block.removeprefix(_BOM)
+            line += block.count(b"\n")
+
+
+def decode_lines(block: bytes, kind: Any, path: Path, first_line: int = 1) -> tuple[list[Any], list[int]]:
+    """The records of a block of JSON Lines as `kind`, and the line of each. Blank lines are passed over."""
+    decoder = msgspec.json.Decoder(kind, strict=False)
+    records, lines = [], []
+    for line, text in enumerate(block.split(b"\n"), first_line):
+        if text and not text.isspace():
+            try:
+                records.append(decoder.decode(text))
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                records.append(decode(text, kind, path, line))
+            lines.append(line)
+    return records, lines

@@ -1,0 +1,210 @@
+"""The one table reader: finds the header and the cells in CSV, TSV, Excel, Parquet, JSON and JSON Lines files."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from volgrid.errors import InputError
+from volgrid.formats import records
+from volgrid.formats.cells import Table
+
+_SEPARATORS = ",;\t|"
+_HEADER_SEARCH_ROWS = 50
+_BATCH_ROWS = 1 << 18
+
+
+def column_name(text: str) -> str:
+    """A heading as volgrid spells it: " Item ID" and "item-id" are both `item_id`."""
+    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+
+
+def read_table(path: Path | str, required: Sequence[str], aliases: Mapping[str, str] | None = None) -> Table:
+    """A whole table, with headings spelled by `column_name`.
+
+    The header is the first row that holds the `required` columns, so titles above it do no harm. `aliases` gives
+    the column that another heading stands for, where the file lacks that column.
+    """
+    first, *rest = stream_table(path, required, aliases)
+    if not rest:
+        return first
+    frame = pl.concat([table.frame for table in (first, *rest)], how="diagonal_relaxed")
+    return Table(first.path, frame, np.concatenate([table.lines for table in (first, *rest)]), first.unit)
+
+
+def stream_table(
+    path: Path | str, required: Sequence[str], aliases: Mapping[str, str] | None = None
+) -> Iterator[Table]:
+    """Like `read_table`, in at least one piece. Parquet and JSON Lines are never held in memory whole."""
+    path, aliases = Path(path), aliases or {}
+    for table in _pieces(path, _Header(required, aliases)):
+        names = _names(table.frame.columns, aliases)
+        if repeated := [name for name in names if name and names.count(name) > 1]:
+            raise InputError(f"{path}: two columns are named {repeated[0]!r}. Rename or remove one.")
+        if missing := [name for name in required if name not in names]:
+            found = ", ".join(filter(None, names))[:300] or "none"
+            raise InputError(
+                f"{path}: no column {', '.join(map(repr, missing))} (found: {found}). "
+                f"The table needs {', '.join(required)}; check the headings and that this is the right file."
+            )
+        named = [column.alias(name) for column, name in zip(table.frame, names, strict=True) if name]
+        yield Table(path, pl.DataFrame(named), table.lines, table.unit)
+
+
+def from_records(path: Path, rows: Sequence[Mapping[str, Any]], lines: Iterable[int], unit: str) -> Table:
+    """A table of decoded JSON objects. A list or an object in a cell is kept as JSON text."""
+    keys = dict.fromkeys(key for shape in dict.fromkeys(map(tuple, rows)) for key in shape)
+    columns = [_json_column(key, [row.get(key) for row in rows]) for key in keys]
+    return Table(path, pl.DataFrame(columns), np.fromiter(lines, np.int64), unit)
+
+
+def _names(headings: Iterable[str | None], aliases: Mapping[str, str]) -> list[str]:
+    names = [column_name(heading or "") for heading in headings]
+    for alias, name in aliases.items():
+        if alias in names and name not in names:
+            names[names.index(alias)] = name
+    return names
+
+
+class _Header:
+    """Ranks the rows that might be the header."""
+
+    def __init__(self, required: Sequence[str], aliases: Mapping[str, str]) -> None:
+        self.required, self.aliases = set(required), aliases
+
+    def fit(self, cells: Sequence[str | None]) -> tuple[int, int]:
+        names = set(_names(cells, self.aliases)) - {""}
+        return len(names & self.required), len(names)
+
+
+def _pieces(path: Path, header: _Header) -> Iterator[Table]:
+    match records.suffix(path):
+        case ".parquet" | ".pq":
+            yield from _parquet(path)
+        case ".jsonl" | ".ndjson":
+            yield from _json_lines(path)
+        case ".json":
+            yield _json(path)
+        case ".xlsx" | ".xlsm" | ".xls" | ".ods":
+            yield _spreadsheet(path, header)
+        case _:
+            yield _delimited(path, header)
+
+
+def _parquet(path: Path) -> Iterator[Table]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with records.opened(path) as file, pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as parquet:
+            row = 1
+            batches = parquet.iter_batches(_BATCH_ROWS) if parquet.metadata.num_rows else [parquet.read()]
+            for batch in batches:
+                yield Table(path, pl.DataFrame(batch), np.arange(row, row + len(batch)), "row")
+                row += len(batch)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path}: not a whole Parquet file ({error}). Copy or write it again.") from error
+
+
+def _json_lines(path: Path) -> Iterator[Table]:
+    empty = True
+    for first_line, block in records.line_blocks(path):
+        rows, lines = records.decode_lines(block, dict[str, Any], path, first_line)
+        if rows:
+            empty = False
+            yield from_records(path, rows, lines, "line")
+    if empty:
+        raise InputError(f"{path}: the file is empty. Check that this is the right file.")
+
+
+def _json(path: Path) -> Table:
+    rows = records.decode(records.read_bytes(path), Any, path)
+    if isinstance(rows, dict):
+        lists = [value for value in rows.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+        rows = lists[0] if len(lists) == 1 else None
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise InputError(
+            f"{path}: expected one list of records, alone or under a key. Check that this is the right file."
+        )
+    return from_records(path, rows, range(1, len(rows) + 1), "record")
+
+
+def _json_column(name: str, values: list[Any]) -> pl.Series:
+    kinds = set(map(type, values)) - {type(None)}
+    for allowed, dtype in (({str}, pl.String), ({bool}, pl.Boolean), ({int}, pl.Int64), ({int, float}, pl.Float64)):
+        if kinds <= allowed:
+            column = pl.Series(name, values, dtype, strict=False)
+            if column.null_count() == values.count(None):  # else a number was too large for the type
+                return column
+    as_text = [cell if cell is None or isinstance(cell, str) else msgspec.json.encode(cell).decode() for cell in values]
+    return pl.Series(name, as_text, pl.String)
+
+
+def _spreadsheet(path: Path, header: _Header) -> Table:
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(records.read_bytes(path))
+        sheet = book.load_sheet(0, header_row=None, skip_rows=0, dtypes="string").to_polars()
+    except fastexcel.FastExcelError as error:
+        raise InputError(f"{path}: not a readable spreadsheet ({error}). Save it again as .xlsx or .csv.") from error
+    top = sheet.head(_HEADER_SEARCH_ROWS).rows() or [()]
+    at = max(range(len(top)), key=lambda row: (header.fit(top[row])[0], -row))
+    return _body(path, top[at], sheet.slice(at + 1), np.arange(at + 2, len(sheet) + 1), "row")
+
+
+def _delimited(path: Path, header: _Header) -> Table:
+    from charset_normalizer import from_bytes
+
+    decoded = from_bytes(records.read_bytes(path), threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if decoded is None or "\0" in str(decoded):
+        raise InputError(f"{path}: not a text table. Give a CSV file in UTF-8, or a .xlsx, .parquet or .jsonl file.")
+    text = io.StringIO(str(decoded), newline=None)
+    top = list(islice(text, _HEADER_SEARCH_ROWS)) or [""]
+    splits = [
+        (at, separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []))
+        for at, line in enumerate(top)
+        for separator in _SEPARATORS
+    ]
+    at, separator, headings = max(splits, key=lambda split: header.fit(split[2]))
+    # One spare column catches rows that are too long, which would otherwise shift their cells unseen.
+    spare = separator.join(map(str, range(len(headings) + 1)))
+    body = f"{spare}\n{''.join(top[at + 1 :])}{text.read()}".encode()
+    try:
+        cells = pl.read_csv(body, separator=separator, infer_schema=False, truncate_ragged_lines=True)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"{path}: a quotation mark is not closed, or the file is cut off ({str(error).splitlines()[0][:200]}). "
+            'Put quotes around cells that hold the separator, and write a quote inside them as "".'
+        ) from error
+    heights = cells.select(pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)) + 1).to_series().to_numpy()
+    lines = at + 2 + np.cumsum(heights, dtype=np.int64) - heights
+    if len(long := (cells[:, -1].str.strip_chars() != "").arg_true()):
+        raise InputError(
+            f"{path}, line {lines[long[0]]}: more cells than the {len(headings)} headings. "
+            f"Put quotes around any cell that holds {separator!r}."
+        )
+    return _body(path, headings, cells[:, :-1], lines, "line")
+
+
+def _body(path: Path, headings: Sequence[str | None], cells: pl.DataFrame, lines: Any, unit: str) -> Table:
+    """The cells under their headings, without empty rows, repeats of the header and unnamed columns."""
+    named = {heading: cells[:, at] for at, heading in enumerate(headings) if heading and column_name(heading)}
+    if len(named) < sum(bool(column_name(heading or "")) for heading in headings):
+        twice = next(heading for heading in named if headings.count(heading) > 1)
+        raise InputError(f"{path}: two columns are named {twice!r}. Rename or remove one.")
+    frame = pl.DataFrame(named)
+    if not named:
+        return Table(path, frame, lines[:0], unit)
+    trimmed = [column.str.strip_chars().fill_null("") for column in frame]
+    blank = pl.all_horizontal(column == "" for column in trimmed)
+    repeat = pl.all_horizontal(column == column.name.strip() for column in trimmed)
+    keep = pl.select(~blank & ~repeat).to_series()
+    return Table(path, frame.filter(keep), lines[keep.to_numpy()], unit)

@@ -1,0 +1,110 @@
+"""Where a scan's voxels lie in the patient."""
+
+from dataclasses import dataclass
+from itertools import permutations, product
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from volgrid.errors import InputError
+
+PLANES = ("sagittal", "coronal", "axial")  # by the RAS axis that crosses them
+_SAME_GRID_VOXELS = 0.01  # headers round their affines to float32; a real shift is far larger
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Grid:
+    """A shape (slices, rows, columns), and an affine that takes those indices of a voxel's centre to RAS mm.
+
+    Where `oriented` is false the file gave no patient orientation: the affine holds only the spacing, and the
+    scan has no sides and no anatomical planes.
+    """
+
+    shape: tuple[int, int, int]
+    affine: NDArray[np.float64]
+    oriented: bool = True
+
+    def __post_init__(self) -> None:
+        shape = tuple(int(length) for length in self.shape)
+        affine = np.array(self.affine, dtype=np.float64)
+        if len(shape) != 3 or min(shape) < 1:
+            raise InputError(f"A grid's shape is three positive lengths (slices, rows, columns), not {shape}.")
+        if affine.shape != (4, 4) or not np.isfinite(affine).all() or affine[3].tolist() != [0, 0, 0, 1]:
+            raise InputError(f"An affine is a finite 4×4 matrix whose last row is 0 0 0 1, not {affine.tolist()}.")
+        if abs(np.linalg.det(affine[:3, :3])) <= 1e-9 * np.linalg.norm(affine[:3, :3], axis=0).prod():
+            raise InputError(f"The affine {affine.tolist()} is singular. Check the spacing and the axis directions.")
+        affine.flags.writeable = False
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "affine", affine)
+
+    @classmethod
+    def unoriented(cls, shape: tuple[int, int, int], spacing_mm: ArrayLike = (1.0, 1.0, 1.0)) -> "Grid":
+        """A grid that knows only its spacing, given as (slice, row, column)."""
+        affine = np.eye(4)
+        affine[:3, :3] = np.diag(np.asarray(spacing_mm, dtype=np.float64))[::-1]
+        return cls(shape, affine, oriented=False)
+
+    @property
+    def spacing_mm(self) -> NDArray[np.float64]:
+        """The step between voxel centres, as (slice, row, column)."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def voxel_volume_mm3(self) -> float:
+        """Right for sheared grids too, where the product of the spacings is not."""
+        return float(abs(np.linalg.det(self.affine[:3, :3])))
+
+    @property
+    def axis_codes(self) -> str | None:
+        """Where (slice, row, column) run as the index grows, such as "SPL"; None without an orientation."""
+        if not self.oriented:
+            return None
+        cosines = self.affine[:3, :3] / self.spacing_mm
+        nearest = max(permutations(range(3)), key=lambda world: np.abs(cosines[world, range(3)]).sum())
+        return "".join(("RAS" if cosines[world, axis] > 0 else "LPI")[world] for axis, world in enumerate(nearest))
+
+    @property
+    def plane(self) -> str | None:
+        """The anatomical plane nearest to the stored slices; None without an orientation."""
+        codes = self.axis_codes
+        return None if codes is None else PLANES["RASLPI".index(codes[0]) % 3]
+
+    def to_mm(self, indices: ArrayLike) -> NDArray[np.float64]:
+        """(..., 3) indices (slice, row, column), whole at voxel centres, to RAS mm."""
+        return np.asarray(indices, dtype=np.float64) @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def to_indices(self, points_mm: ArrayLike) -> NDArray[np.float64]:
+        """(..., 3) RAS mm to fractional indices (slice, row, column), whole at voxel centres."""
+        inverse = np.linalg.inv(self.affine)
+        return np.asarray(points_mm, dtype=np.float64) @ inverse[:3, :3].T + inverse[:3, 3]
+
+    def offset_mm(self, other: "Grid") -> float:
+        """The farthest apart that the two affines put any corner of this grid."""
+        corners = np.array(list(product(*((-0.5, length - 0.5) for length in self.shape))))
+        return float(np.linalg.norm(self.to_mm(corners) - other.to_mm(corners), axis=1).max())
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether both describe the same voxels, to a hundredth of the smallest spacing."""
+        return (
+            self.shape == other.shape
+            and self.oriented == other.oriented
+            and self.offset_mm(other) <= _SAME_GRID_VOXELS * float(self.spacing_mm.min())
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that `Grid(**values)` takes back."""
+        return {"shape": list(self.shape), "affine": self.affine.tolist(), "oriented": self.oriented}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self.shape, *self.affine.ravel().tolist()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Grid, (self.shape, self.affine, self.oriented)
+
+    def __repr__(self) -> str:
+        spacing = "×".join(f"{step:.3g}" for step in self.spacing_mm)
+        return f"Grid({'×'.join(map(str, self.shape))}, {spacing} mm, {self.axis_codes or 'no orientation'})"
