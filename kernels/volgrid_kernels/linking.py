@@ -1,0 +1,127 @@
+"""Joining per-frame boxes into tracks, by union-find."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid_kernels.jit import inline, kernel
+
+Indices = NDArray[np.int64]
+
+_CROWDED = 24  # a frame with more boxes is sorted along x and searched; one with fewer is scanned
+
+
+@kernel
+def group_rows(group: Indices, groups: int) -> tuple[Indices, Indices]:
+    """A stable counting sort: group g owns `order[offsets[g]:offsets[g + 1]]`."""
+    offsets = np.zeros(groups + 1, np.int64)
+    for code in group:
+        offsets[code + 1] += 1
+    offsets = offsets.cumsum()
+    free, order = offsets.copy(), np.empty(len(group), np.int64)
+    for row, code in enumerate(group):
+        order[free[code]] = row
+        free[code] += 1
+    return order, offsets
+
+
+@inline
+def _root(parent: Indices, row: int) -> int:
+    while parent[row] != row:
+        parent[row] = parent[parent[row]]
+        row = parent[row]
+    return row
+
+
+@inline
+def _meet(corners: NDArray[np.float64], a: int, b: int, min_iou: float) -> bool:
+    width = min(corners[a, 2], corners[b, 2]) - max(corners[a, 0], corners[b, 0])
+    height = min(corners[a, 3], corners[b, 3]) - max(corners[a, 1], corners[b, 1])
+    if width < -1e-9 or height < -1e-9:  # edges that touched still do after scaling
+        return False
+    if min_iou == 0:
+        return True
+    area_a = (corners[a, 2] - corners[a, 0]) * (corners[a, 3] - corners[a, 1])
+    area_b = (corners[b, 2] - corners[b, 0]) * (corners[b, 3] - corners[b, 1])
+    shared = max(width, 0.0) * max(height, 0.0)
+    return shared > 0 and shared / (area_a + area_b - shared) >= min_iou
+
+
+@kernel
+def _sort_by_frame(rows: Indices, frame: Indices) -> None:
+    if len(rows) > 8 * _CROWDED:
+        rows[:] = rows[np.argsort(frame[rows], kind="mergesort")]
+        return
+    for at in range(1, len(rows)):  # an item's boxes are few and nearly in order: insert them, allocating nothing
+        row = rows[at]
+        while at > 0 and frame[rows[at - 1]] > frame[row]:
+            rows[at] = rows[at - 1]
+            at -= 1
+        rows[at] = row
+
+
+@kernel
+def _sort_along_x(
+    rows: Indices, corners: NDArray[np.float64], left: NDArray[np.float64], reach: NDArray[np.float64]
+) -> None:
+    """Sorts rows by x1 into `left`; `reach` is the farthest x2 so far. Both then ascend, so both can be bisected."""
+    rows[:] = rows[np.argsort(corners[:, 0][rows], kind="mergesort")]
+    farthest = -np.inf
+    for at, row in enumerate(rows):
+        farthest = max(farthest, corners[row, 2])
+        left[at], reach[at] = corners[row, 0] - 1e-9, farthest + 1e-9
+
+
+@kernel
+def link(
+    corners: NDArray[np.float64],
+    frame: Indices,
+    label: Indices,
+    order: Indices,
+    offsets: Indices,
+    gap: int,
+    min_iou: float,
+    parent: Indices,
+) -> None:
+    """Joins in `parent` the boxes of one item and label that meet, 1 to `gap` + 1 frames apart.
+
+    Item i owns the rows `order[offsets[i]:offsets[i + 1]]`, which are reordered. Frame 0 joins nothing. A row's
+    parent is never a later row. Calls on different items touch different rows, so they can run at once.
+    """
+    most = np.diff(offsets).max()
+    starts, left, reach = np.empty(most + 1, np.int64), np.empty(most), np.empty(most)
+    for item in range(len(offsets) - 1):
+        rows = order[offsets[item] : offsets[item + 1]]
+        _sort_by_frame(rows, frame)
+        runs = start = oldest = 0
+        while start < len(rows):
+            now, stop = frame[rows[start]], start + 1
+            while stop < len(rows) and frame[rows[stop]] == now:
+                stop += 1
+            starts[runs], starts[runs + 1] = start, stop
+            if stop - start > _CROWDED:
+                _sort_along_x(rows[start:stop], corners, left[start:stop], reach[start:stop])
+            while oldest < runs and not 0 < frame[rows[starts[oldest]]] >= now - 1 - gap:
+                oldest += 1
+            for run in range(oldest, runs):
+                for at in range(start, stop):
+                    row, first, last = rows[at], starts[run], starts[run + 1]
+                    if last - first > _CROWDED:
+                        last = first + np.searchsorted(left[first:last], corners[row, 2], side="right")
+                        first += np.searchsorted(reach[first:last], corners[row, 0])
+                    for before in range(first, last):
+                        if label[rows[before]] == label[row] and _meet(corners, row, rows[before], min_iou):
+                            a, b = _root(parent, row), _root(parent, rows[before])
+                            parent[max(a, b)] = min(a, b)
+            runs, start = runs + 1, stop
+
+
+@kernel
+def number_tracks(parent: Indices) -> None:
+    """Replaces what `link` left with ids from 0, in the order of each track's first row."""
+    count = 0
+    for row in range(len(parent)):
+        if parent[row] == row:
+            parent[row] = count
+            count += 1
+        else:
+            parent[row] = parent[parent[row]]
