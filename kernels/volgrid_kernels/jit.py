@@ -19,3 +19,10 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """A small function that kernels call in their inner loops."""
     return numba.njit(nogil=True, error_model="numpy", forceinline=True)(function)
+
+
+def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that kernels call often and that allocates nothing, so it need not count references to arrays."""
+    return numba.njit(nogil=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+        function
+    )

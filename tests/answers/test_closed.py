@@ -1,0 +1,97 @@
+import pytest
+
+from volgrid.answers.closed import read_count, read_letter, read_letters, read_yes_no
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("Yes, I notice a tear.", True),
+        ("**No**", False),
+        ("y", True),
+        ("I do not know.", None),
+        ("No idea.", None),
+        ("Yes or no?", None),
+        ("No effusion, but a tear. My answer is: Yes", True),
+        ("Therefore, the final answer is: **No**.", False),
+        ("There is no abnormality.", False),
+        ("There is a tear with no effusion.", None),
+        ("The eyes are normal.", None),
+        ("Looking closely, yes.", True),
+        ('{"reasoning": "no fluid", "answer": "Yes"}', True),
+    ],
+)
+def test_yes_no(text, meant):
+    assert read_yes_no(text) is meant
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("3", 3),
+        ("3.", 3),
+        ("There are 3 findings across 16 frames.", 3),
+        ("Four findings.", 4),
+        ("None are seen.", 0),
+        ("No abnormal findings in frames 1-16.", 0),
+        ("Frames 3, 4 and 9 show 2 lesions of 5 mm on T2.", 2),
+        ("1. A cyst\n2. A tear\nIn total there are 2.", 2),
+        ("I see 2 lesions, one in each lobe.", 2),
+        ("At first 5. Therefore, the final answer is: **2**.", 2),
+        ("2 or 3 findings", None),
+        ("Several.", None),
+    ],
+)
+def test_count(text, meant):
+    assert read_count(text) == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("Answer: B. A cyst would look brighter.", "B"),
+        ("a", "A"),
+        ("a, b, d", "ABD"),
+        ("The answer is A, D, a typical picture.", "AD"),
+        ("The answer is B, a typical picture.", "B"),
+        ("The answer is a cyst.", None),
+        ("A larger lesion is seen", None),
+        ("Therefore the final answer is: **(B), (D)**.", "BD"),
+        ("Therefore, the final answer is: A, C", "AC"),
+        ("It is not (A) given the signal. I choose (A), (D).", "AD"),
+        ("It is not (A) given the signal. It must be (C).", "C"),
+        ("(A) is unlikely, so (B).", "B"),
+        ("(A) option, (C) option", "AC"),
+        ("A. Cyst\nC. Tear", "AC"),
+        ("(B) because (C) would enhance.", "B"),
+        ("B and C", "BC"),
+        ("B or C", None),
+        ("Either (B) or (C).", None),
+        ("I think it is B.", "B"),
+        ("\\boxed{C}", "C"),
+        ("<answer>d</answer>", "D"),
+        ("E", None),
+        ("I do not know.", None),
+    ],
+)
+def test_letters(text, meant):
+    assert read_letters(text) == (meant and frozenset(meant))
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("**B**", "B"),
+        ("[B] since it grew", "B"),
+        ("Answer: B - Larger", "B"),
+        (" LARGER... ", "B"),
+        ("Larger, by 4 mm", "B"),
+        ("A larger lesion is seen", "B"),
+        ("It is not smaller but larger.", "B"),
+        ("Larger or unchanged", None),
+        ("B) Smaller", None),
+        ("A, B", None),
+    ],
+)
+def test_one_option_by_letter_or_text(text, meant):
+    assert read_letter(text, "ABCD", ["Smaller", "Larger", "Unchanged", "Resolved"]) == meant
