@@ -1,0 +1,69 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from volgrid.cli.screen import progress, say, show_table, warn
+
+
+def ingest(
+    store: Annotated[str, typer.Option(help="A folder or s3://bucket/prefix. It is made if need be.")],
+    sources: Annotated[
+        list[Path] | None, typer.Argument(metavar="SOURCE...", help="Scan files, folders of them, or manifests.")
+    ] = None,
+    key: Annotated[str | None, typer.Option(metavar="SUBJECT/SESSION/SEQUENCE", help="The key of one scan.")] = None,
+    annotations: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A box table or a fastMRI+ CSV. May be repeated.")
+    ] = None,
+    register: Annotated[bool, typer.Option("--register", help="Align each subject's scans to one grid.")] = False,
+    reference: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The sequence or key to align to, at a first registration.")
+    ] = None,
+    transform: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=FILE", help="An ITK transform from the reference to a scan. May be repeated."),
+    ] = None,
+    resample: Annotated[bool, typer.Option("--resample", help="Interpolate unevenly spaced DICOM slices.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Store scans again even if they are unchanged.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what is found and its keys; write nothing.")] = False,
+    workers: Annotated[int | None, typer.Option(min=1, help="Scans at a time.  [default: one a core]")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+) -> None:
+    """Bring scans and their annotations into a store."""
+    from volgrid.ingest import ingest as run
+
+    if not all("=" in given for given in transform or ()):
+        raise typer.BadParameter("write it as KEY=FILE", param_hint="--transform")
+    with progress("Ingesting") as advance:
+        report = run(
+            sources or [],
+            store,
+            key=key,
+            annotations=annotations,
+            register=register,
+            reference=reference,
+            transforms=dict(given.split("=", 1) for given in transform or ()),
+            resample=resample,
+            force=force,
+            dry_run=dry_run,
+            workers=workers,
+            cluster=cluster,
+            progress=advance,
+        )
+    if dry_run:
+        rows = [
+            (scan.key, scan.kind, "" if scan.date is None else scan.date, scan.layout, len(scan.paths), scan.paths[0])
+            for scan in report.found
+        ]
+        show_table(("key", "kind", "date", "named by", "files", "source"), rows)
+    for note in report.notes:
+        warn(f"note: {note}")
+    for doubted, doubt in report.doubtful.items():
+        warn(f"doubtful: {doubted}: {doubt}. Look at the aligned scan before relying on it.")
+    for failure in report.failed:
+        warn(f"failed: {failure}")
+    outcomes = ("added", "replaced", "unchanged", "annotated", "registered", "doubtful", "failed")
+    counts = ", ".join(f"{count:,} {name}" for name in outcomes if (count := len(getattr(report, name))))
+    say(f"{len(report.found):,} found; nothing was written." if dry_run else f"{store}: {counts or 'nothing to do'}.")
+    if report.failed:
+        raise typer.Exit(1 if report.any_succeeded else 2)

@@ -1,0 +1,92 @@
+"""Scan files to voxels and a grid. Each reader, and the library behind it, is imported when first needed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from volgrid.errors import InputError, VolgridError
+from volgrid.formats.scans.volume import Volume
+
+__all__ = ["Volume", "read_scan", "scan_files", "split_name"]
+
+_FORMATS = {
+    **{f".{kind}{packing}": "nifti" for kind in ("nii", "hdr", "img") for packing in ("", ".gz", ".bz2")},
+    **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg"), "picture"),
+    **dict.fromkeys((".h5", ".hdf5"), "fastmri"),
+    **dict.fromkeys((".ome.zarr", ".nii.zarr", ".zarr"), "ome-zarr"),
+}
+
+
+def split_name(path: Path) -> tuple[str, str | None]:
+    """A name without its suffix, and the format that the suffix stands for. DICOM is not known by its name."""
+    lower = path.name.lower()
+    suffix = next((suffix for suffix in _FORMATS if lower.endswith(suffix)), "")
+    if not suffix and path.is_dir() and ((path / "zarr.json").exists() or (path / ".zgroup").exists()):
+        return path.name, "ome-zarr"
+    return path.name[: len(path.name) - len(suffix)], _FORMATS.get(suffix)
+
+
+def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
+    """Every file whose content the scan depends on."""
+    path = paths[0]
+    if format_ == "ome-zarr":
+        return sorted(file for file in path.rglob("*") if file.is_file())
+    if format_ == "itk":
+        from volgrid.formats.scans.itk import data_files
+
+        return [path, *data_files(path)]
+    stem = split_name(path)[0]
+    if format_ == "nifti" and not (suffix := path.name[len(stem) :]).lower().startswith(".nii"):
+        kinds = (".hdr", ".img", ".mat", ".HDR", ".IMG")
+        return [file for kind in kinds if (file := path.with_name(stem + kind + suffix[4:])).exists()] or [path]
+    return list(paths)
+
+
+def read_scan(format_: str, paths: Sequence[Path], *, mask: bool = False, resample: bool = False) -> Volume:
+    """One scan: a file, a Zarr folder or the files of a DICOM series, as contiguous voxels in this machine's byte order."""
+    try:
+        volume = _read(format_, paths, mask, resample)
+    except VolgridError:
+        raise
+    except Exception as error:  # each library fails on a bad file in its own ways
+        detail = " ".join(str(error).split())[-300:] or type(error).__name__
+        raise InputError(
+            f"{paths[0]}: cannot be read ({detail}). It may be cut off, damaged or of another format; copy it again."
+        ) from error
+    dtype = volume.voxels.dtype
+    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+        raise InputError(f"{paths[0]}: voxels of type {dtype} cannot be stored. Convert them to float64 or narrower.")
+    if not np.isfinite([volume.slope, volume.intercept]).all():
+        raise InputError(f"{paths[0]}: the scaling {volume.slope}, {volume.intercept} is not finite. Correct it.")
+    stored = np.dtype(np.uint8) if dtype.kind == "b" else np.dtype(dtype.name)
+    return replace(volume, voxels=np.ascontiguousarray(volume.voxels, stored))
+
+
+def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool) -> Volume:
+    match format_:
+        case "nifti":
+            from volgrid.formats.scans.nifti import read_nifti
+
+            return read_nifti(paths[0])
+        case "itk":
+            from volgrid.formats.scans.itk import read_itk
+
+            return read_itk(paths[0])
+        case "picture":
+            from volgrid.formats.scans.pictures import read_picture
+
+            return read_picture(paths[0], mask=mask)
+        case "fastmri":
+            from volgrid.formats.scans.fastmri import read_fastmri
+
+            return read_fastmri(paths[0])
+        case "ome-zarr":
+            from volgrid.formats.scans.ome_zarr import read_ome_zarr
+
+            return read_ome_zarr(paths[0])
+    from volgrid.formats.scans.dicom_stack import read_series
+
+    return read_series(paths, mask=mask, resample=resample)

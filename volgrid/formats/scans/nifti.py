@@ -1,0 +1,74 @@
+"""NIfTI-1 and NIfTI-2, single or paired, and Analyze 7.5, through nibabel."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.openers import ImageOpener
+from nibabel.volumeutils import array_from_file
+from numpy.typing import NDArray
+
+from volgrid.errors import InputError
+from volgrid.formats.scans.volume import Volume, check_not_cut_off, check_size, checked_grid
+
+_UNIT_MM = {1: 1000.0, 3: 0.001}  # by NIfTI's codes; anything else is taken as mm
+_UNIT_S = {16: 1e-3, 24: 1e-6}
+
+
+def read_nifti(path: Path) -> Volume:
+    image: Any = nib.load(path)
+    if not isinstance(image, nib.AnalyzeImage):
+        raise InputError(f"{path}: this is a {type(image).__name__}, which is not a volume. Give a NIfTI volume.")
+    header: Any = image.header
+    shape, stored = image.shape, _stored(image)
+    if rgb := stored.dtype.names is not None:
+        if len(shape) > 3:
+            raise InputError(f"{path}: colour with a fourth axis is not supported. Split it into 3D files.")
+        stored = np.stack([stored[name] for name in stored.dtype.names or ()], axis=-1)
+    spatial, extra = (*shape, 1, 1)[:3], stored.shape[len(shape) :] if rgb else shape[3:]
+    voxels = stored.reshape(spatial + ((math.prod(extra),) if extra else ()), order="F").T
+
+    is_nifti = isinstance(header, nib.Nifti1Header)
+    units = int(header["xyzt_units"]) if is_nifti else 0
+    unit_mm = _UNIT_MM.get(units & 0x07, 1.0)
+    time_step = float(header["pixdim"][4]) * _UNIT_S.get(units & 0x38, 1.0) if len(shape) > 3 else 0.0
+    affine = np.diag([unit_mm] * 3 + [1.0]) @ image.affine
+    oriented = not is_nifti or bool(header["sform_code"] or header["qform_code"])
+    proxy: Any = image.dataobj
+    return Volume(
+        voxels,
+        checked_grid(path, voxels.shape, affine, oriented=oriented),
+        "NIfTI-2" if isinstance(header, nib.Nifti2Header) else "NIfTI-1" if is_nifti else "Analyze",
+        slope=1.0 if rgb else float(proxy.slope),
+        intercept=0.0 if rgb else float(proxy.inter),
+        file_shape=shape,
+        time_step_s=time_step if 0 < time_step < math.inf else None,
+        unit_mm=unit_mm,
+        rgb=rgb,
+        notes=_notes(header, is_nifti, oriented),
+    )
+
+
+def _stored(image: Any) -> NDArray[Any]:
+    proxy, data = image.dataobj, Path(image.file_map["image"].filename)
+    size = check_size(data, proxy.shape, proxy.dtype.itemsize)
+    if (suffix := data.suffix.lower()) not in (".bz2", ".zst"):
+        check_not_cut_off(data, proxy.offset + size, deflated=suffix == ".gz")
+    with ImageOpener(str(data)) as file:
+        stored = array_from_file(proxy.shape, proxy.dtype, file, proxy.offset, mmap=False)
+        file.read(1)  # gzip verifies its checksum only on reaching the end
+    return stored
+
+
+def _notes(header: Any, is_nifti: bool, oriented: bool) -> tuple[str, ...]:
+    if not is_nifti:
+        return ("Analyze records no reliable orientation; SPM's convention is assumed, so confirm left and right",)
+    if not oriented:
+        return ("its sform and qform codes are both 0, so it is stored without an orientation",)
+    if header["sform_code"] and header["qform_code"]:
+        qform_is_mirrored = header["pixdim"][0] < 0
+        if qform_is_mirrored != (np.linalg.det(header.get_sform()) < 0):
+            return ("its sform and qform are mirror images; the sform is used, so confirm left and right",)
+    return ()

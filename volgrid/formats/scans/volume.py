@@ -1,0 +1,71 @@
+"""What every scan reader returns, and the limits that they all keep."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from volgrid.errors import InputError
+from volgrid.geometry import Grid
+
+MAX_SCAN_BYTES = 16 << 30
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_DEFLATE_BEST_RATIO = 1100
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """A file's own numbers as (slice, row, column), with any fourth axis in front.
+
+    `file_shape` is the shape in the file's order, (i, j, k, …), where that is not simply the reverse. `rgb` says that
+    the fourth axis is 8-bit colour. `unit_mm` is the length unit of the file's header; `grid` is always in mm.
+    """
+
+    voxels: NDArray[Any]
+    grid: Grid
+    format: str
+    slope: float = 1.0
+    intercept: float = 0.0
+    modality: str | None = None
+    file_shape: tuple[int, ...] | None = None
+    time_step_s: float | None = None
+    unit_mm: float = 1.0
+    rgb: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def check_size(path: Path, shape: Sequence[int], itemsize: int) -> int:
+    """The bytes that a header promises, refused before anything is allocated if past the limit."""
+    size, described = math.prod(map(int, shape)) * itemsize, "×".join(map(str, shape))
+    if not shape or min(shape) < 1:
+        raise InputError(f"{path}: the header gives the shape {described}, which holds no voxel. Check the file.")
+    if size > MAX_SCAN_BYTES:
+        raise InputError(
+            f"{path}: {described} voxels take {size / 2**30:,.1f} GiB, and the limit is {MAX_SCAN_BYTES >> 30} GiB "
+            "a scan. Split or crop it; if it is not that large, its header is damaged."
+        )
+    return size
+
+
+def check_not_cut_off(path: Path, promised_bytes: int, *, deflated: bool) -> None:
+    if (size := path.stat().st_size) * (_DEFLATE_BEST_RATIO if deflated else 1) < promised_bytes:
+        raise InputError(
+            f"{path}: the file is cut off: its {size:,} bytes cannot hold the {promised_bytes:,} that its header "
+            "promises. Copy it again."
+        )
+
+
+def checked_grid(path: Path, shape: Sequence[int], ijk_affine: ArrayLike, *, oriented: bool = True) -> Grid:
+    """From an affine that takes (i, j, k), the reverse of the array's order, to RAS mm. Errors name the file."""
+    affine = np.asarray(ijk_affine, dtype=np.float64)[:, [2, 1, 0, 3]]
+    slices, rows, columns = shape[-3:]
+    try:
+        if oriented:
+            return Grid((slices, rows, columns), affine)
+        return Grid.unoriented((slices, rows, columns), np.linalg.norm(affine[:3, :3], axis=0))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,31 @@
+"""Names scans by the way that their folders and files are laid out. The first layout that knows a file names it."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from volgrid.formats.scans import split_name
+from volgrid.ingest.layouts import plain
+from volgrid.ingest.layouts.bids import Bids
+from volgrid.ingest.layouts.brats import name_brats
+from volgrid.ingest.layouts.decathlon import Decathlon
+from volgrid.ingest.layouts.mr_rate import MrRate
+from volgrid.ingest.plan import Found, Report
+
+Layout = Callable[[Path, str, str], Found | None]  # a file's path, its name without the suffix, and its format
+
+
+def name_files(root: Path, files: Sequence[Path], report: Report, *, alone: bool = False) -> list[Found]:
+    """With `alone`, only a file's own name is looked at, for a caller that has the key already."""
+    layouts: list[Layout] = [] if alone else [Bids(), Decathlon(), MrRate(), name_brats]
+    known, others = [], []
+    for path in files:
+        stem, format_ = split_name(path)
+        assert format_ is not None
+        if found := next(filter(None, (layout(path, stem, format_) for layout in layouts)), None):
+            known.append(found)
+        else:
+            others.append(plain.name_plain(root, path, stem, format_))
+    if known and (pictures := [found for found in others if found.format == "picture"]):
+        report.notes.append(f"{root}: {len(pictures)} pictures outside the {known[0].layout} layout were passed over.")
+        others = [found for found in others if found.format != "picture"]
+    return plain.link_masks(known) + others

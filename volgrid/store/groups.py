@@ -1,0 +1,71 @@
+"""Records to and from the zarr.json of a group, with a format version and a checksum."""
+
+from typing import Any, TypeVar
+
+import google_crc32c
+import msgspec
+import numpy as np
+
+from volgrid.errors import DamageError, InputError
+from volgrid.store.records import ScanRecord
+from volgrid.store.storage import Storage
+
+FORMAT = 1
+R = TypeVar("R", bound=msgspec.Struct)
+
+_CANONICAL = msgspec.msgpack.Encoder(order="sorted")  # the same bytes however the JSON is laid out
+
+
+def group_file(name: str) -> str:
+    return f"{name}/zarr.json" if name else "zarr.json"
+
+
+def encode(record: msgspec.Struct | None) -> bytes:
+    """A group's zarr.json. Without a record it is a plain group."""
+    attributes: dict[str, Any] = {}
+    if isinstance(record, ScanRecord):
+        attributes["ome"] = _ome(record)
+    if record is not None:
+        fields = {"format": FORMAT} | msgspec.json.decode(msgspec.json.encode(record))
+        attributes["volgrid"] = fields | {"crc32c": google_crc32c.value(_CANONICAL.encode(fields))}
+    return msgspec.json.encode({"zarr_format": 3, "node_type": "group", "attributes": attributes})
+
+
+def decode(content: bytes, record_type: type[R], place: str) -> R:
+    try:
+        fields = msgspec.json.decode(content)["attributes"]["volgrid"]
+        if fields["format"] > FORMAT:
+            raise InputError(
+                f"{place} has store format {fields['format']}, and this volgrid reads up to format {FORMAT}. "
+                "Upgrade volgrid."
+            )
+        if fields.pop("crc32c") != google_crc32c.value(_CANONICAL.encode(fields)):
+            raise msgspec.DecodeError("its checksum does not match")
+        return msgspec.convert(fields, record_type, str_keys=True)
+    except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, OverflowError) as error:
+        fault = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise DamageError(f"{place} is damaged: {fault}. Restore it from a copy, or ingest its source again.") from None
+
+
+def read(storage: Storage, name: str, record_type: type[R]) -> R | None:
+    content = storage.get(file := group_file(name))
+    return None if content is None else decode(content, record_type, f"{storage.url}/{file}")
+
+
+def axis_names(record_shape: tuple[int, ...], rgb: bool) -> list[str]:
+    return ["c" if rgb else "t", "z", "y", "x"][-len(record_shape) :]
+
+
+def _ome(record: ScanRecord) -> dict[str, Any]:
+    """OME-Zarr 0.5 has only a scale here: it cannot express the rest of an affine."""
+    layout, origin = record.native.layout, record.origin
+    described = {
+        "c": {"type": "channel"},
+        "t": {"type": "time", "unit": "second"} if origin.time_step_s else {"type": "time"},
+        **dict.fromkeys("zyx", {"type": "space", "unit": "millimeter"}),  # noqa: RUF024
+    }
+    axes = [{"name": name, **described[name]} for name in axis_names(layout.shape, origin.rgb)]
+    spacing = np.linalg.norm(np.array(record.native.grid.affine)[:3, :3], axis=0).round(9).tolist()
+    scale = {"type": "scale", "scale": [origin.time_step_s or 1.0, *spacing][-len(axes) :]}
+    dataset = {"path": layout.path, "coordinateTransformations": [scale]}
+    return {"version": "0.5", "multiscales": [{"name": record.kind, "axes": axes, "datasets": [dataset]}]}

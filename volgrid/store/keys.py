@@ -1,0 +1,37 @@
+"""Keys: `subject/session/sequence`. A key is also a path, so its spelling is what keeps a scan inside the store."""
+
+import re
+
+from volgrid.errors import InputError, VolgridError
+
+MAX_PART_LENGTH = 128
+_PART = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_PART_LENGTH - 1}}}")
+
+
+class MissingKeyError(VolgridError, KeyError):
+    """The store has no such subject, session or scan."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would quote it
+
+
+def is_part(name: str) -> bool:
+    return _PART.fullmatch(name) is not None and name.lower() != "zarr.json"
+
+
+def is_key(key: object, parts: int = 3) -> bool:
+    return isinstance(key, str) and key.count("/") == parts - 1 and all(map(is_part, key.split("/")))
+
+
+def checked_key(key: str, place: str) -> str:
+    if not is_key(key):
+        raise InputError(
+            f"{place}: {key[:200]!r} is not a key. Write SUBJECT/SESSION/SEQUENCE, each part at most "
+            f"{MAX_PART_LENGTH} letters, digits, '.', '_' and '-', starting with a letter or digit."
+        )
+    return key
+
+
+def natural_order(name: str) -> tuple[list[int | str], str]:
+    """A sort key that puts visit2 before visit10."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))], name

@@ -1,0 +1,107 @@
+"""A store's bytes in a folder."""
+
+# Reads join paths as text: pathlib would add a tenth to the cost of a slice.
+# ruff: noqa: PTH100, PTH111, PTH123
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import repeat
+from pathlib import Path
+
+PARTIAL_SUFFIX = ".partial"
+
+
+class _OpenFile:
+    """Reads with pread, since a mapped file that is cut short kills the process that reads it."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+
+    def __enter__(self) -> "_OpenFile":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        os.close(self._descriptor)
+
+    def read(self, starts: Sequence[int], lengths: Sequence[int]) -> Iterable[bytes]:
+        return map(os.pread, repeat(self._descriptor), lengths, starts)
+
+
+class LocalStorage:
+    def __init__(self, path: str) -> None:
+        self.url = os.path.abspath(os.path.expanduser(path))
+
+    def get(self, name: str) -> bytes | None:
+        try:
+            with open(f"{self.url}/{name}", "rb", buffering=0) as file:
+                return file.readall()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def ranges(self, name: str) -> _OpenFile:
+        return _OpenFile(f"{self.url}/{name}")
+
+    def put(self, name: str, content: bytes) -> None:
+        path = Path(self.url, name)
+        _make_folder(path.parent)
+        partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+        try:
+            with partial.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        _sync_folder(path.parent)
+
+    def update(self, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+        import fcntl
+
+        lock = Path(self.url, "_volgrid", "lock")
+        _make_folder(lock.parent)
+        with lock.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # the system releases it if this process is killed
+            try:
+                if (new := change(old := self.get(name))) != old:
+                    self.put(name, new)
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do: a forked child may share the file
+        return new
+
+    def folders(self, folder: str) -> list[str]:
+        try:
+            with os.scandir(f"{self.url}/{folder}") as entries:
+                return [entry.name for entry in entries if entry.is_dir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def files(self, folder: str) -> dict[str, float]:
+        top, found = Path(self.url, folder), {}
+        for parent, _, names in os.walk(top):
+            for path in (Path(parent, name) for name in names):
+                with suppress(FileNotFoundError):  # another writer renamed it
+                    found[path.relative_to(top).as_posix()] = path.stat().st_mtime
+        return found
+
+    def delete(self, name: str) -> None:
+        Path(self.url, name).unlink(missing_ok=True)
+        with suppress(OSError):  # stops at the first folder that is not empty
+            for parent in Path(name).parents[:-4]:  # a scan's own folder stays, as a writer may be about to use it
+                Path(self.url, parent).rmdir()
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,124 @@
+"""What the `volgrid` attribute of a store's groups holds. docs/store-format.md describes each field."""
+
+import datetime
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from volgrid.geometry.grid import Grid
+
+Matrix = list[list[float]]
+Kind = Literal["image", "mask"]
+When = datetime.date | int | None  # a date, or days from the subject's first stored visit
+
+
+class GridRecord(Struct, frozen=True):
+    shape: tuple[int, int, int]
+    affine: Matrix
+    oriented: bool
+
+    @classmethod
+    def of(cls, grid: Grid) -> "GridRecord":
+        return cls(grid.shape, grid.affine.tolist(), grid.oriented)
+
+    def build(self) -> Grid:
+        return Grid(self.shape, np.array(self.affine), self.oriented)
+
+
+class Stats(Struct, frozen=True):
+    """Of the finite voxels, in real-world values, and all 0 if there are none. `nonzero` leaves out the zeros."""
+
+    count: int
+    min: float
+    max: float
+    mean: float
+    std: float
+    percentiles: dict[float, float]
+    nonzero: "Stats | None" = None
+
+
+class Layout(Struct, frozen=True):
+    """An array's folder and as much of its own zarr.json as a read needs, which saves opening that file."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    chunks: tuple[int, ...]
+    shards: tuple[int, ...]
+    metadata_crc32c: int
+
+
+class Voxels(Struct, frozen=True):
+    """`components` has a row (x1, y1, z1, x2, y2, z2, label, voxel count) for each connected part of a mask."""
+
+    layout: Layout
+    grid: GridRecord
+    stats: Stats
+    components: list[list[int]]
+
+
+class Origin(Struct, frozen=True):
+    """The file that a scan came from, without its name. `shape` is in the file's own order, (i, j, k, …)."""
+
+    format: str
+    shape: tuple[int, ...]
+    stamp: str
+    digest: str
+    time_step_s: float | None = None
+    unit_mm: float = 1.0
+    rgb: bool = False
+
+
+class Annotations(Struct, frozen=True):
+    """`grid` is the one that the boxes were drawn on, so that replacing the scan cannot move them unseen."""
+
+    grid: GridRecord
+    corners: Matrix
+    box_labels: list[str]
+    scores: list[float] | None
+    labels: list[str]
+
+
+class Registration(Struct, frozen=True):
+    """`transform` takes RAS mm of the subject's reference grid to RAS mm of the native scan.
+
+    `quality` is normalised mutual information with the scan `fixed`, from 0 to 1, and None where nothing was compared.
+    `doubt` says why the result needs a look, and is None if it does not.
+    """
+
+    method: Literal["reference", "shared-grid", "rigid", "given", "follows"]
+    fixed: str
+    transform: Matrix
+    quality: float | None = None
+    doubt: str | None = None
+
+
+class ScanRecord(Struct, frozen=True):
+    """A registered scan without `aligned` voxels lay on the reference grid already."""
+
+    native: Voxels
+    origin: Origin
+    kind: Kind
+    slope: float
+    intercept: float
+    modality: str | None = None
+    date: When = None
+    mask_of: str | None = None
+    annotations: Annotations | None = None
+    registration: Registration | None = None
+    aligned: Voxels | None = None
+
+
+class Reference(Struct, frozen=True):
+    key: str
+    grid: GridRecord
+
+
+class SubjectRecord(Struct, frozen=True):
+    reference: Reference | None = None
+    masked_first_day: int | None = None
+
+
+class StoreRecord(Struct, frozen=True):
+    """The root says only which format it has."""

@@ -1,0 +1,109 @@
+"""Reads the sharded Zarr arrays that `arrays.write_array` writes, on the calling thread.
+
+A shard starts with an (offset, length) pair of uint64 for each chunk, in C order. The pairs, and each Blosc-compressed
+chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this to zarr-python and tensorstore.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+from numcodecs import blosc
+from numpy.typing import NDArray
+
+from volgrid.errors import DamageError
+from volgrid.store.indexing import Positions
+from volgrid.store.records import Layout
+from volgrid.store.storage import RangeReader, Storage
+
+blosc.use_threads = False  # as zarr sets it: Blosc's own thread pool does not survive a fork
+
+_INTACT = 0x48674BC7  # the CRC-32C of any bytes followed by their own CRC-32C
+
+
+class _Cuts(NamedTuple):
+    """Along one axis of one shard, for each chunk touched: its place in the index, what to take and where it goes."""
+
+    entries: list[int]
+    sources: list[Any]
+    targets: list[slice]
+
+
+def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Positions]) -> NDArray[Any]:
+    """The outer product of ascending positions, one set for each axis."""
+    block = np.empty([len(wanted) for wanted in positions], layout.dtype)
+    per_shard = [shard // chunk for shard, chunk in zip(layout.shards, layout.chunks, strict=True)]
+    axes = [
+        _cuts_by_shard(wanted, layout.chunks[axis], per_shard[axis], math.prod(per_shard[axis + 1 :]))
+        for axis, wanted in enumerate(positions)
+    ]
+    chunk = np.empty(layout.chunks, layout.dtype)
+    listed = not all(isinstance(wanted, range) for wanted in positions)
+    for shard in product(*axes):
+        entries, sources, targets = zip(*(axis[at] for axis, at in zip(axes, shard, strict=True)), strict=True)
+        name = f"{folder}/{layout.path}/c.{'.'.join(map(str, shard))}"
+        try:
+            with storage.ranges(name) as file:
+                stored = _chunks(file, math.prod(per_shard), list(map(sum, product(*entries))))
+                for content, source, target in zip(stored, product(*sources), product(*targets), strict=True):
+                    if google_crc32c.value(content) != _INTACT:
+                        raise DamageError("a chunk fails its checksum or is cut off")
+                    blosc.decompress(content, chunk)
+                    block[target] = _outer(chunk, source) if listed else chunk[source]
+        except DamageError as error:
+            raise DamageError(f"{storage.url}/{name} is damaged: {error}. Run `volgrid check` on the store.") from None
+        except FileNotFoundError:
+            raise DamageError(
+                f"{storage.url}/{name} is missing. If the scan was replaced since it was looked up, look it up again; "
+                "otherwise run `volgrid check` on the store."
+            ) from None
+    return block
+
+
+def shard_regions(layout: Layout) -> Iterator[list[range]]:
+    """The positions that each shard holds."""
+    axes = [
+        [range(length)[start : start + step] for start in range(0, length, step)]
+        for length, step in zip(layout.shape, layout.shards, strict=True)
+    ]
+    return map(list, product(*axes))
+
+
+def _chunks(file: RangeReader, count: int, entries: list[int]) -> Iterable[bytes]:
+    (index,) = file.read([0], [16 * count + 4])
+    if len(index) != 16 * count + 4 or google_crc32c.value(index) != _INTACT:
+        raise DamageError("its index fails its checksum or is cut off")
+    starts, lengths = np.frombuffer(index, "<i8", 2 * count).reshape(count, 2)[entries].T.tolist()
+    if min(starts) < 0:
+        raise DamageError("a chunk is absent from its index")
+    return file.read(starts, lengths)
+
+
+def _cuts_by_shard(wanted: Positions, chunk_length: int, per_shard: int, stride: int) -> dict[int, _Cuts]:
+    shards: dict[int, _Cuts] = {}
+    done = 0
+    while done < len(wanted):
+        chunk, first = divmod(int(wanted[done]), chunk_length)
+        source: Any
+        if isinstance(wanted, range):
+            count = min(len(range(first, chunk_length, wanted.step)), len(wanted) - done)
+            source = slice(first, first + count * wanted.step, wanted.step)
+        else:
+            count = int(np.searchsorted(wanted, (chunk + 1) * chunk_length)) - done
+            source = wanted[done : done + count] - chunk * chunk_length
+        shard, within = divmod(chunk, per_shard)
+        cuts = shards.get(shard) or shards.setdefault(shard, _Cuts([], [], []))
+        cuts.entries.append(within * stride)
+        cuts.sources.append(source)
+        cuts.targets.append(slice(done, done + count))
+        done += count
+    return shards
+
+
+def _outer(chunk: NDArray[Any], source: tuple[Any, ...]) -> NDArray[Any]:
+    for axis, along in enumerate(source):
+        chunk = chunk[(slice(None),) * axis + (along,)]
+    return chunk

@@ -1,0 +1,50 @@
+"""What the store asks of the place that holds its bytes. Names are relative, with forward slashes."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from volgrid.errors import InputError
+from volgrid.store.local import LocalStorage
+
+
+class RangeReader(Protocol):
+    def read(self, starts: Sequence[int], lengths: Sequence[int]) -> Iterable[bytes]:
+        """The bytes of each range, and fewer where the file ends early."""
+
+
+class Storage(Protocol):
+    url: str
+
+    def get(self, name: str) -> bytes | None:
+        """A whole file, or None if there is none."""
+
+    def ranges(self, name: str) -> AbstractContextManager[RangeReader]:
+        """Raises FileNotFoundError, at the latest on reading."""
+
+    def put(self, name: str, content: bytes) -> None:
+        """Write a file durably, so that it is seen whole or not at all."""
+
+    def update(self, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+        """Replace a file by `change(its content)` without losing another writer's change. May call it again."""
+
+    def folders(self, folder: str) -> list[str]:
+        """The names of the folders directly inside one."""
+
+    def files(self, folder: str) -> dict[str, float]:
+        """Every file below a folder, relative to it, with the time that it was written."""
+
+    def delete(self, name: str) -> None:
+        """Remove a file if it is there."""
+
+
+def storage_at(location: str | os.PathLike[str]) -> Storage:
+    url = os.fspath(location)
+    if url.startswith("s3://"):
+        from volgrid.store.s3 import S3Storage
+
+        return S3Storage(url.rstrip("/"))
+    if "://" in (path := url.removeprefix("file://")):
+        raise InputError(f"{url}: a store is a folder or an s3://bucket/prefix address.")
+    return LocalStorage(path)

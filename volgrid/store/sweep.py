@@ -1,0 +1,28 @@
+"""Removes arrays that nothing points to: those of replaced scans, and those that a killed writer left."""
+
+import re
+import time
+
+from volgrid.store import groups
+from volgrid.store.records import ScanRecord
+from volgrid.store.storage import Storage
+
+GRACE_HOURS = 24.0
+_LEFTOVER = re.compile(r"[0-9a-f]{16}/.*|\.[0-9a-f]{16}\.partial")
+
+
+def sweep_scan(storage: Storage, key: str, grace_hours: float = GRACE_HOURS) -> int:
+    """How many files were removed from a scan's folder.
+
+    Nothing goes until the whole folder has been still for `grace_hours`: a writer may be about to commit an array, and
+    a reader may still hold the scan that the last commit replaced.
+    """
+    files = storage.files(key)
+    if max(files.values(), default=0) > time.time() - grace_hours * 3600:
+        return 0
+    record = groups.read(storage, key, ScanRecord)
+    used = {voxels.layout.path for voxels in (record.native, record.aligned) if voxels} if record else set()
+    unused = [name for name in files if _LEFTOVER.fullmatch(name) and name.partition("/")[0] not in used]
+    for name in unused:
+        storage.delete(f"{key}/{name}")
+    return len(unused)
