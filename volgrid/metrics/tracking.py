@@ -1,5 +1,7 @@
 """From boxes on frames to lesions in a volume, and back."""
 
+import itertools
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0) -> Any:
         raise InputError(f"min_iou lies between 0 and 1, not {min_iou!r}.")
     ids = np.arange(len(boxes))
     if len(boxes):
-        items, labels = _codes(boxes.item, len(boxes)), _codes(boxes.label, len(boxes))
+        items, labels = (_unordered_codes(column, len(boxes)) for column in (boxes.item, boxes.label))
         order, offsets = linking.group_rows(items, items.max() + 1)
 
         def link(start: int, stop: int) -> None:
@@ -100,12 +102,20 @@ def _require(boxes: Boxes, ndim: int, caller: str) -> None:
 
 
 def _codes(column: NDArray[Any] | None, count: int) -> NDArray[np.int64]:
-    """Whole numbers below `count` that are equal where the column is."""
+    """Whole numbers below `count`, in the order of the column's values."""
     if column is None:
         return np.zeros(count, np.int64)
     if column.dtype.kind in "iu" and count and column.min() >= 0 and column.max() < count:
         return column.astype(np.int64)
     return factorize(column)[1][0]
+
+
+def _unordered_codes(column: NDArray[Any] | None, count: int) -> NDArray[np.int64]:
+    """Where only equality matters, text is numbered as it is met, in one pass and with no sort."""
+    if column is None or column.dtype != object:
+        return _codes(column, count)
+    numbers: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+    return np.fromiter(map(numbers.__getitem__, column.tolist()), np.int64, count)
 
 
 def _tracks(boxes: Boxes, ids: ArrayLike) -> tuple[int, NDArray[np.int64]]:
