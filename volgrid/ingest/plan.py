@@ -43,8 +43,9 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def any_succeeded(self) -> bool:
-        return bool(self.added or self.replaced or self.unchanged or self.annotated or self.registered)
+    def stored(self) -> list[str]:
+        """The keys of all the inputs that are now in the store."""
+        return sorted([*self.added, *self.replaced, *self.unchanged])
 
 
 def make_key(*names: str) -> str:

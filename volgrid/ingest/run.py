@@ -66,10 +66,9 @@ def ingest(
         if tables:
             annotating.annotate(storage, findings, report)
         if register:
-            subjects = sorted({found.key.partition("/")[0] for found in report.found}) or Store(storage).subjects
-            jobs = aligning.jobs(storage, subjects, reference, given)
-            for subject, result in _run(pool, jobs, progress).items():
-                aligning.add_to_report(report, subject, result)
+            subjects = sorted({key.partition("/")[0] for key in report.stored}) if paths else Store(storage).subjects
+            for subject, result in _run(pool, aligning.jobs(storage, subjects, reference, given), progress).items():
+                _add_alignment(report, subject, result)
     return report
 
 
@@ -90,9 +89,19 @@ def _store_scans(
             getattr(report, outcome.status).append(key)
             report.notes += outcome.messages
     try:
-        catalog.confirm(storage, report.added + report.replaced + report.unchanged)
+        catalog.confirm(storage, report.stored)
     except OSError as error:
         report.notes.append(f"The catalog was not updated ({error}), so listing is slower until the next ingest.")
+
+
+def _add_alignment(report: Report, subject: str, result: Report | BaseException) -> None:
+    if isinstance(result, BaseException):
+        report.failed.append(f"{subject}: not registered: {result}")
+        return
+    report.registered += result.registered
+    report.doubtful |= result.doubtful
+    report.failed += result.failed
+    report.notes += result.notes
 
 
 def _run(

@@ -66,4 +66,4 @@ def ingest(
     counts = ", ".join(f"{count:,} {name}" for name in outcomes if (count := len(getattr(report, name))))
     say(f"{len(report.found):,} found; nothing was written." if dry_run else f"{store}: {counts or 'nothing to do'}.")
     if report.failed:
-        raise typer.Exit(1 if report.any_succeeded else 2)
+        raise typer.Exit(1)

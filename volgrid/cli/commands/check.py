@@ -1,0 +1,28 @@
+from typing import Annotated
+
+import typer
+
+from volgrid.cli.screen import progress, say, warn
+
+
+def check(
+    store: Annotated[str, typer.Argument(metavar="STORE")],
+    repair: Annotated[bool, typer.Option("--repair", help="Rebuild the catalog and remove unused arrays.")] = False,
+    grace_hours: Annotated[
+        float, typer.Option(min=0, help="Keep the unused arrays of scans changed this recently, for running jobs.")
+    ] = 24,
+) -> None:
+    """Read a whole store, and find damage, grids that disagree and boxes outside their scan."""
+    import volgrid
+    from volgrid.store import checking
+
+    with progress("Checking") as advance:
+        checkup = checking.check(volgrid.open(store), repair=repair, grace_hours=grace_hours, progress=advance)
+    for warning in checkup.warnings:
+        warn(f"warning: {warning}")
+    for problem in checkup.problems:
+        say(problem)
+    removed = f" Unused files removed: {checkup.files_removed:,}." if repair else ""
+    say(f"Scans checked: {checkup.scans:,}. Problems: {len(checkup.problems):,}.{removed}")
+    if checkup.problems:
+        raise typer.Exit(1)

@@ -1,0 +1,133 @@
+"""Rigid registration by mutual information, and a judgement of its result.
+
+A transform is a 4×4 matrix from RAS mm of the fixed scan to RAS mm of the moving one.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from volgrid.formats.scans.itk import transform_matrix
+from volgrid.geometry import Grid
+from volgrid.store import Scan
+
+Transform = NDArray[np.float64]
+
+_SAMPLES, _SEED, _BINS = 50_000, 1, 32
+_PROBE_MM = 6.0
+_MIN_OVERLAP, _MIN_QUALITY, _MIN_SHARPNESS = 0.5, 0.05, 0.1
+
+
+class Picture(NamedTuple):
+    """What is compared of a scan: its first 3D volume, finite and without outliers."""
+
+    voxels: NDArray[np.float32]
+    grid: Grid
+
+    @classmethod
+    def of(cls, scan: Scan) -> "Picture":
+        voxels = scan[0] if scan.ndim == 4 else scan[...]
+        voxels = np.nan_to_num((np.abs(voxels) if voxels.dtype.kind == "c" else voxels).astype(np.float32))
+        return cls(np.clip(voxels, *np.percentile(voxels, [0.1, 99.9]).astype(np.float32)), scan.grid)
+
+
+class Judgement(NamedTuple):
+    quality: float
+    doubt: str | None
+
+
+def register(fixed: Picture, moving: Picture) -> Transform:
+    """Starts from the headers' own placement or from matched centres of mass, whichever is better.
+
+    One work unit and a seed make it repeat exactly. Raises RuntimeError where ITK cannot compare the two.
+    """
+    centre = _centre_mm(fixed)
+    starts = [np.eye(4), _shift(_centre_mm(moving) - centre)]
+    compare = _Comparison(fixed, moving)
+    start = max(starts, key=lambda transform: np.prod(compare(transform)))
+    transform: Any = sitk.Euler3DTransform()
+    transform.SetCenter(centre.tolist())
+    transform.SetTranslation(start[:3, 3].tolist())
+
+    method: Any = sitk.ImageRegistrationMethod()
+    method.SetNumberOfWorkUnits(1)
+    method.SetInitialTransform(transform, inPlace=True)
+    method.SetInterpolator(sitk.sitkLinear)
+    method.SetMetricAsMattesMutualInformation(50)
+    method.SetMetricUseFixedImageGradientFilter(False)
+    method.SetMetricUseMovingImageGradientFilter(False)
+    method.SetMetricSamplingStrategy(method.RANDOM)
+    shrinks = [factor for factor in (4, 2, 1) if factor == 1 or min(fixed.grid.shape) >= 4 * factor]
+    shares = [min(1.0, _SAMPLES * factor**3 / fixed.voxels.size) for factor in shrinks]
+    method.SetMetricSamplingPercentagePerLevel(shares, _SEED)
+    method.SetShrinkFactorsPerLevel(shrinks)
+    method.SetSmoothingSigmasPerLevel([factor // 2 for factor in shrinks])
+    method.SetOptimizerAsRegularStepGradientDescent(2.0, 0.005, 200, 0.5, 1e-8)
+    method.SetOptimizerScalesFromPhysicalShift()
+    method.Execute(_image(fixed), _image(moving))
+    return transform_matrix(transform)
+
+
+def judge(fixed: Picture, moving: Picture, transform: Transform) -> Judgement:
+    """An optimiser always stops somewhere. A true alignment also stands on a peak: a small shift any way spoils it."""
+    compare = _Comparison(fixed, moving)
+    quality, overlap = compare(transform)
+    shifts = _PROBE_MM * np.vstack([np.eye(3), -np.eye(3)])
+    nearby = [compare(transform @ _shift(shift))[0] for shift in shifts]
+    doubt = None
+    if overlap < _MIN_OVERLAP:
+        doubt = f"only {overlap:.0%} of the smaller scan lies inside the other"
+    elif quality < _MIN_QUALITY:
+        doubt = f"the scans have little in common (quality {quality:.2f})"
+    elif max(nearby) >= quality or np.mean(nearby) > (1 - _MIN_SHARPNESS) * quality:
+        doubt = f"it fits about as well when moved by {_PROBE_MM:g} mm, so the scans may not show the same anatomy"
+    return Judgement(round(quality, 4), doubt)
+
+
+class _Comparison:
+    """Gives a transform's normalised mutual information, and the share of the smaller scan that lies in the other."""
+
+    def __init__(self, fixed: Picture, moving: Picture) -> None:
+        indices = np.random.default_rng(_SEED).uniform(-0.5, np.array(fixed.grid.shape) - 0.5, (_SAMPLES, 3))
+        self._moving, self._points_mm = moving, fixed.grid.to_mm(indices)
+        self._values = ndimage.map_coordinates(fixed.voxels, indices.T, order=1, mode="nearest")
+        fixed_mm3, moving_mm3 = (picture.voxels.size * picture.grid.voxel_volume_mm3 for picture in (fixed, moving))
+        self._most_inside = min(1.0, moving_mm3 / fixed_mm3)
+
+    def __call__(self, transform: Transform) -> tuple[float, float]:
+        indices = self._moving.grid.to_indices(self._points_mm @ transform[:3, :3].T + transform[:3, 3])
+        inside = ((indices >= -0.5) & (indices <= np.array(self._moving.grid.shape) - 0.5)).all(axis=1)
+        overlap = min(1.0, float(inside.mean()) / self._most_inside)
+        if inside.sum() < _BINS**2:
+            return 0.0, overlap
+        values = ndimage.map_coordinates(self._moving.voxels, indices[inside].T, order=1, mode="nearest")
+        joint = np.histogram2d(self._values[inside], values, _BINS)[0] / inside.sum()
+        apart = _entropy(joint.sum(axis=0)) + _entropy(joint.sum(axis=1))
+        return (2 * (apart - _entropy(joint)) / apart if apart > 1e-9 else 0.0), overlap
+
+
+def _entropy(shares: NDArray[np.float64]) -> float:
+    return float(-(shares[shares > 0] * np.log(shares[shares > 0])).sum())
+
+
+def _shift(offset_mm: NDArray[np.float64]) -> Transform:
+    transform = np.eye(4)
+    transform[:3, 3] = offset_mm
+    return transform
+
+
+def _centre_mm(picture: Picture) -> NDArray[np.float64]:
+    return picture.grid.to_mm(ndimage.center_of_mass(picture.voxels - picture.voxels.min() + np.float32(1e-12)))
+
+
+def _image(picture: Picture) -> Any:
+    """RAS serves as ITK's physical space. In memory ITK takes a direction with shear, which its file readers drop."""
+    image: Any = sitk.GetImageFromArray(picture.voxels)
+    spacing = picture.grid.spacing_mm[::-1]
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((picture.grid.affine[:3, 2::-1] / spacing).ravel().tolist())
+    image.SetOrigin(picture.grid.affine[:3, 3].tolist())
+    return image

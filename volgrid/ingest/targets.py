@@ -1,0 +1,79 @@
+"""Chooses a subject's reference, and for each scan the one that it is aligned to."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from volgrid.errors import InputError
+from volgrid.store import Scan
+
+
+def session_of(scan: Scan) -> str:
+    return scan.key.rpartition("/")[0]
+
+
+def sequence_of(scan: Scan) -> str:
+    return scan.key.rpartition("/")[2]
+
+
+def choose_reference(scans: Sequence[Scan], asked: str | None, fixed_of: Mapping[str, str | None]) -> Scan:
+    """The scan asked for, else the one that given transforms start from, else the best image of the first visit.
+
+    `scans` are in date order. The best image has the sequence that most visits repeat.
+    """
+    if asked:
+        named = [scan for scan in scans if f"/{scan.key}".endswith(f"/{asked}")]
+        if not named:
+            raise InputError(f"it has no scan {asked!r} to be the reference. It has {scans[0].key} and others.")
+        return named[0]
+    roots = [scan for scan in scans if scan.key in fixed_of.values() and scan.key not in fixed_of]
+    free = [scan for scan in scans if scan.key not in fixed_of] or scans
+    images = [scan for scan in free if scan.kind == "image"] or free
+    candidates = roots or [scan for scan in images if _is_volume(scan)] or images
+    visits = Counter(map(sequence_of, scans))
+    first_visit = [scan for scan in candidates if session_of(scan) == session_of(candidates[0])]
+    return min(first_visit, key=lambda scan: (-visits[sequence_of(scan)], *preference(scan)))
+
+
+def preference(scan: Scan) -> tuple[bool, bool, bool, float]:
+    """Lower for a better scan to align others to: a volume, then 3D, then T1-weighted, then finer."""
+    return not _is_volume(scan), scan.ndim > 3, "t1" not in sequence_of(scan).lower(), scan.grid.voxel_volume_mm3
+
+
+def image_target(scan: Scan, aligned: Sequence[Scan]) -> Scan | None:
+    """An image of its own visit, on its own grid if possible; else the same sequence of another visit; else any.
+
+    `aligned` is in the order of alignment, so a visit's other images all go to the first one that was aligned.
+    """
+    images = [other for other in aligned if other.kind == "image"]
+
+    def rank(other: Scan) -> tuple[bool, ...]:
+        together = session_of(other) == session_of(scan)
+        doubted = other.registration is not None and other.registration.doubt is not None
+        same_sequence = sequence_of(other) == sequence_of(scan)
+        return (
+            not (together and other.grid.matches(scan.grid)),
+            not _is_volume(other),
+            doubted,
+            not together,
+            not same_sequence,
+        )
+
+    return min(images, key=rank, default=None)
+
+
+def mask_target(mask: Scan, aligned: Sequence[Scan]) -> tuple[Scan | None, str | None]:
+    """The scan whose transform a mask takes, and a doubt where that is only a guess."""
+    if linked := [scan for scan in aligned if scan.key == mask.mask_of]:
+        return linked[0], None
+    visit = [scan for scan in aligned if session_of(scan) == session_of(mask)]
+    for scan in (*visit, *(scan for scan in aligned if not visit or scan.kind == "mask")):
+        if scan.grid.matches(mask.grid):
+            return scan, None
+    images = [scan for scan in visit if scan.kind == "image"]
+    if not images:
+        return None, None
+    return images[0], "it lies on no image's grid, so its scan is a guess; name that in a manifest's mask_of column"
+
+
+def _is_volume(scan: Scan) -> bool:
+    return min(scan.grid.shape) >= 4

@@ -1,0 +1,159 @@
+"""Reads every byte of a store, and says what is wrong with it."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+
+import google_crc32c
+import msgspec
+
+from volgrid.errors import DamageError, InputError
+from volgrid.geometry import Boxes
+from volgrid.store import catalog, groups
+from volgrid.store.mapping import Store
+from volgrid.store.records import Layout, Reference, ScanRecord, SubjectRecord
+from volgrid.store.scan import Scan
+from volgrid.store.shards import read_block, shard_regions
+from volgrid.store.storage import Storage
+from volgrid.store.sweep import GRACE_HOURS, sweep_scan
+from volgrid_kernels.threads import thread_count
+
+
+@dataclass(slots=True)
+class Checkup:
+    """`problems` make data wrong or unreadable. `warnings` deserve a look."""
+
+    scans: int = 0
+    files_removed: int = 0
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def check(
+    store: Store,
+    *,
+    repair: bool = False,
+    grace_hours: float = GRACE_HOURS,
+    progress: Callable[[int, int], None] | None = None,
+) -> Checkup:
+    """With `repair`, first rebuild the catalog, and remove unused arrays from scans that have been still long enough."""
+    storage, checkup = store._storage, Checkup()
+    if repair:
+        catalog.rebuild(storage)
+    checkup.problems += _catalog_problems(storage)
+    subjects = catalog.children(storage, "")
+    one_subject = partial(_check_subject, storage, grace_hours if repair else None)
+    with ThreadPoolExecutor(thread_count()) as pool:
+        for done, part in enumerate(pool.map(one_subject, subjects), start=1):
+            checkup.scans += part.scans
+            checkup.files_removed += part.files_removed
+            checkup.problems += part.problems
+            checkup.warnings += part.warnings
+            if progress:
+                progress(done, len(subjects))
+    return checkup
+
+
+def _catalog_problems(storage: Storage) -> list[str]:
+    present = set(catalog.walk_keys(storage))  # first, so that a running ingest has announced all of these
+    try:
+        listed = set(catalog.listed_keys(storage))
+    except DamageError as error:
+        return [str(error)]
+    gone = [key for key in sorted(listed - present) if storage.get(groups.group_file(key)) is None]
+    return [
+        *(f"{key}: the catalog lists it, but it is gone. Ingest it again, or forget it with --repair." for key in gone),
+        *(f"{key}: the catalog does not list it. Run this with --repair." for key in sorted(present - listed)),
+    ]
+
+
+def _check_subject(storage: Storage, grace_hours: float | None, subject: str) -> Checkup:
+    checkup, scans, reference = Checkup(), {}, None
+    for key in catalog.scan_folders(storage, [subject]):
+        try:
+            if grace_hours is not None:
+                checkup.files_removed += sweep_scan(storage, key, grace_hours)
+            if record := groups.read(storage, key, ScanRecord):
+                scans[key] = Scan(storage, key, record)
+        except (DamageError, InputError) as error:
+            checkup.scans += 1
+            checkup.problems.append(f"{key}: {error}")
+    try:
+        reference = (groups.read(storage, subject, SubjectRecord) or SubjectRecord()).reference
+    except (DamageError, InputError) as error:
+        checkup.problems.append(f"{subject}: {error}")
+    for session in sorted({key.rpartition("/")[0] for key in scans}):
+        if not _is_group(storage.get(groups.group_file(session)), groups.encode(None)):
+            checkup.problems.append(f"{session}: its zarr.json is missing or damaged. Copy another session's.")
+    for key, scan in scans.items():
+        checkup.scans += 1
+        problems = [*_byte_problems(storage, scan), *_box_problems(scan), *_grid_problems(scan, scans, reference)]
+        checkup.problems += [f"{key}: {problem}" for problem in problems]
+        if scan.registration and scan.registration.doubt:
+            checkup.warnings.append(f"{key}: its registration is doubtful: {scan.registration.doubt}.")
+        elif reference and not scan.registration and scan.grid.oriented:
+            checkup.warnings.append(f"{key}: others of its subject are aligned and it is not. Ingest with --register.")
+    if not reference:
+        checkup.warnings += _unaligned_sessions(list(scans.values()))
+    return checkup
+
+
+def _is_group(content: bytes | None, expected: bytes) -> bool:
+    try:
+        return content is not None and msgspec.json.decode(content) == msgspec.json.decode(expected)
+    except (msgspec.DecodeError, UnicodeError):
+        return False
+
+
+def _grid_problems(scan: Scan, others: dict[str, Scan], reference: Reference | None) -> Iterator[str]:
+    if scan.registration and reference and not scan.aligned.grid.matches(grid := reference.grid.build()):
+        offset = scan.aligned.grid.offset_mm(grid)
+        yield f"its aligned grid is {offset:.3g} mm off the reference's. Ingest it again with --force and --register."
+    if not scan.registration and (image := others.get(scan.mask_of or "")) and not image.grid.matches(scan.grid):
+        yield (
+            f"the mask's {scan.grid} disagrees with {image.grid} of its scan {image.key}, by up to "
+            f"{scan.grid.offset_mm(image.grid):.3g} mm. Check that they belong together, and if so use --register."
+        )
+
+
+def _unaligned_sessions(scans: list[Scan]) -> Iterator[str]:
+    firsts: dict[str, Scan] = {}
+    for scan in scans:
+        if not scan.grid.matches((first := firsts.setdefault(scan.key.rpartition("/")[0], scan)).grid):
+            yield (
+                f"{scan.key}: its grid disagrees with that of {first.key}, by up to "
+                f"{scan.grid.offset_mm(first.grid):.3g} mm. To read them together, ingest with --register."
+            )
+
+
+def _byte_problems(storage: Storage, scan: Scan) -> Iterator[str]:
+    record, remedy = scan._record, "Ingest its source again with --force."
+    content = storage.get(groups.group_file(scan.key))
+    if not _is_group(content, groups.encode(record)) and groups.read(storage, scan.key, ScanRecord) == record:
+        yield f"the OME-Zarr part of its zarr.json has been changed. {remedy}"
+    for voxels in filter(None, (record.native, record.aligned)):
+        if voxels.layout.shape[-3:] != voxels.grid.shape:
+            yield f"an array of shape {voxels.layout.shape} has a grid of shape {voxels.grid.shape}. {remedy}"
+        yield from (f"{fault} {remedy}" for fault in _array_faults(storage, scan.key, voxels.layout))
+
+
+def _array_faults(storage: Storage, key: str, layout: Layout) -> Iterator[str]:
+    metadata = storage.get(name := f"{key}/{layout.path}/zarr.json")
+    if metadata is None or google_crc32c.value(metadata) != layout.metadata_crc32c:
+        yield f"{storage.url}/{name} is missing or damaged."
+    for region in shard_regions(layout):
+        try:
+            read_block(storage, key, layout, [along[::step] for along, step in zip(region, layout.chunks, strict=True)])
+        except DamageError as error:
+            yield f"{str(error).rpartition('. ')[0]}."
+
+
+def _box_problems(scan: Scan) -> Iterator[str]:
+    if not (drawn := scan._record.annotations) or not drawn.corners:
+        return
+    boxes, grid, remedy = Boxes(drawn.corners), drawn.grid.build(), "Ingest annotations for the scan as it is now."
+    if not grid.matches(scan.grid):
+        yield f"its boxes were drawn on {grid}, {grid.offset_mm(scan.grid):.3g} mm off its own {scan.grid}. {remedy}"
+    if outside := int((boxes.clip(scan.grid.shape[::-1]).corners != boxes.corners).any(axis=1).sum()):
+        yield f"{outside} of its {len(boxes)} boxes reach outside {scan.grid}. {remedy}"
