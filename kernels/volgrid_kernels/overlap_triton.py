@@ -7,7 +7,7 @@ from torch import Tensor
 
 from volgrid_kernels import measures
 
-_GIOU, _DIOU = tl.constexpr(measures.GIOU), tl.constexpr(measures.DIOU)
+_IOU, _GIOU, _DIOU = map(tl.constexpr, (measures.IOU, measures.GIOU, measures.DIOU))
 _OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}  # a fused multiply-add would put a box's IoU with itself off 1
 
 
@@ -66,7 +66,7 @@ def _tile(
         value -= _ratio(apart, 4 * diagonal)
     if a_group is not None:
         together = tl.load(a_group + i, has_a) == tl.load(b_group + j, has_b)
-        value = tl.where(together, value, -1.0 if MEASURE == _GIOU or MEASURE == _DIOU else 0.0)
+        value = tl.where(together, value, 0.0 if MEASURE == _IOU else -1.0)
     tl.store(out + i * m + column, value, has_a & (column < m))
     if fault is not None:
         tl.store(fault + 0 * i, 1, a_bad)

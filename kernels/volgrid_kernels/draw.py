@@ -1,0 +1,105 @@
+"""From voxels to 8-bit frames on the CPU."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid_kernels.jit import inline, kernel
+from volgrid_kernels.taps import FACE
+
+Floats = NDArray[np.float32]
+Taps = tuple[NDArray[np.uint32], Floats]
+
+
+@inline
+def _window(voxels: NDArray[Any], low: np.float32, gain: np.float32, out: Floats) -> None:
+    for x in range(len(voxels)):
+        grey = (np.float32(voxels[x]) - low) * gain
+        grey = grey if grey > 0 else np.float32(0)  # NaN too
+        out[x] = grey if grey < 255 else np.float32(255)
+
+
+@kernel
+def draw(planes: NDArray[Any], levels: Floats, rows: Taps, columns: Taps, out: NDArray[np.uint8]) -> None:
+    """Windows each of (n, h, w) planes to (value - levels[n, 0]) * levels[n, 1] in 0 to 255, then resamples it.
+
+    NaN is black. The pass along x cannot be vectorised, so it takes four rows for each look at its table.
+    """
+    (y_index, y_weight), (x_index, x_weight) = rows, columns
+    top, bottom, width = np.int64(y_index.min()), np.int64(y_index.max()), out.shape[2]
+    grey = np.empty((4, planes.shape[2]), np.float32)
+    wide, line = np.empty((bottom + 4, width), np.float32), np.empty(width, np.float32)
+    a, b, c, d = grey[0], grey[1], grey[2], grey[3]
+    for frame in range(len(planes)):
+        for y in range(top, bottom + 1, 4):
+            for step in range(4):
+                _window(planes[frame, min(y + step, bottom)], levels[frame, 0], levels[frame, 1], grey[step])
+            p, q, r, s = wide[y], wide[y + 1], wide[y + 2], wide[y + 3]
+            for x in range(width):
+                i, j, u, v = x_index[0, x], x_index[1, x], x_weight[0, x], x_weight[1, x]
+                p[x], q[x] = a[i] * u + a[j] * v, b[i] * u + b[j] * v
+                r[x], s[x] = c[i] * u + c[j] * v, d[i] * u + d[j] * v
+            for tap in range(2, len(x_index)):
+                for x in range(width):
+                    i, u = x_index[tap, x], x_weight[tap, x]
+                    p[x], q[x], r[x], s[x] = p[x] + a[i] * u, q[x] + b[i] * u, r[x] + c[i] * u, s[x] + d[i] * u
+        for y in range(out.shape[1]):
+            p, q, u, v, pixels = wide[y_index[0, y]], wide[y_index[1, y]], y_weight[0, y], y_weight[1, y], out[frame, y]
+            if len(y_index) == 2:
+                for x in range(width):
+                    pixels[x] = np.int32(p[x] * u + q[x] * v + np.float32(0.5))
+                continue
+            line[:] = 0.5
+            for tap in range(len(y_index)):
+                p, u = wide[y_index[tap, y]], y_weight[tap, y]
+                for x in range(width):
+                    line[x] += p[x] * u
+            for x in range(width):
+                pixels[x] = np.int32(line[x])
+
+
+@inline
+def _between(position: float, length: int) -> tuple[int, int, float]:
+    position = min(max(position, 0.0), length - 1.0)
+    below = int(position)
+    return below, min(below + 1, length - 1), position - below
+
+
+@inline
+def _trilinear(voxels: NDArray[Any], z: float, y: float, x: float) -> float:
+    depth, height, width = voxels.shape
+    (z0, z1, dz), (y0, y1, dy), (x0, x1, dx) = _between(z, depth), _between(y, height), _between(x, width)
+    value = 0.0
+    for k, along_z in ((z0, 1 - dz), (z1, dz)):
+        for j, along_y in ((y0, 1 - dy), (y1, dy)):
+            value += along_z * along_y * (voxels[k, j, x0] * (1 - dx) + voxels[k, j, x1] * dx)
+    return value
+
+
+@kernel
+def reslice(
+    voxels: NDArray[Any],
+    matrix: NDArray[np.float64],
+    spans: NDArray[np.int64],
+    slope: float,
+    intercept: float,
+    out: Floats,
+) -> None:
+    """Frame n of `out` is the maximum of the real values on the oblique slices spans[n, 0]:spans[n, 1].
+
+    The 3×4 `matrix` takes an oblique (slice, row, column, 1) to an index of `voxels`. Values are trilinear out to
+    the faces of the volume, and NaN beyond.
+    """
+    out[:] = np.nan
+    last_z, last_y, last_x = voxels.shape[0] - 1, voxels.shape[1] - 1, voxels.shape[2] - 1
+    for frame in range(len(out)):
+        for at in range(spans[frame, 0], spans[frame, 1]):
+            for row in range(out.shape[1]):
+                for column in range(out.shape[2]):
+                    z = matrix[0, 0] * at + matrix[0, 1] * row + matrix[0, 2] * column + matrix[0, 3]
+                    y = matrix[1, 0] * at + matrix[1, 1] * row + matrix[1, 2] * column + matrix[1, 3]
+                    x = matrix[2, 0] * at + matrix[2, 1] * row + matrix[2, 2] * column + matrix[2, 3]
+                    if max(-z, -y, -x, z - last_z, y - last_y, x - last_x) <= FACE:
+                        value = _trilinear(voxels, z, y, x) * slope + intercept
+                        out[frame, row, column] = np.fmax(out[frame, row, column], value)

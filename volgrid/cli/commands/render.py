@@ -1,0 +1,54 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from volgrid.cli.screen import say, warn
+
+
+def render(
+    store: Annotated[str, typer.Argument(metavar="STORE")],
+    key: Annotated[str, typer.Argument(metavar="KEY", help="SUBJECT/SESSION/SEQUENCE")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames and view.json.")],
+    plane: Annotated[
+        str | None, typer.Option(metavar="P", help="axial, coronal, sagittal or a normal R,A,S. Default: as acquired.")
+    ] = None,
+    size: Annotated[str | None, typer.Option(metavar="N", help="Fit and pad to N×N pixels, or to WxH.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="sgmri-vqa, or a model family such as qwen3-vl or medgemma.")
+    ] = None,
+    window: Annotated[
+        str | None,
+        typer.Option(metavar="W", help="volume (default), slice, LOW:HIGH, or for CT lung, bone, ...; three for RGB."),
+    ] = None,
+    slices: Annotated[
+        str | None, typer.Option(metavar="S", help="How many, or START:STOP[:STEP], or a list such as 3,4,9.")
+    ] = None,
+    slab: Annotated[int | None, typer.Option(metavar="N", help="Show the maximum over N slices in each frame.")] = None,
+    volume: Annotated[int, typer.Option(metavar="T", help="Which volume of a 4D scan, from 0.")] = 0,
+    aligned: Annotated[bool, typer.Option("--aligned", help="On the subject's reference grid.")] = False,
+    boxes: Annotated[bool, typer.Option("--boxes", help="Outline the scan's annotations.")] = False,
+    gif: Annotated[bool, typer.Option("--gif", help="Also write the frames as one GIF.")] = False,
+    device: Annotated[str, typer.Option(metavar="D", help="cpu, or a torch device such as cuda.")] = "cpu",
+) -> None:
+    """Write a scan's slices as numbered PNG frames, with the view that maps them back to voxels."""
+    import volgrid
+    from volgrid.render import write
+    from volgrid.render.options import view_from_text
+    from volgrid.render.presets import file_stem
+    from volgrid.store.keys import checked_key
+
+    scan = volgrid.open(store)[checked_key(key, "KEY")]
+    scan = scan.aligned if aligned else scan
+    view = view_from_text(scan, preset, slab, plane=plane, size=size, slices=slices, window=window)
+    drawn = scan.boxes if boxes else None
+    write(scan, view, out, stem=file_stem(preset, key), boxes=drawn, gif=gif, device=device, volume=volume)
+    if drawn is not None and not len(drawn):
+        warn(f"note: {key} has no boxes. Add some with `volgrid ingest --annotations`.")
+    if scan.ndim == 4:
+        warn(f"note: this is volume {volume} of 0 to {len(scan) - 1}. Choose another with --volume.")
+    say(f"Wrote {len(view)} {view.plane or 'stored'} frames of {view.size[0]}×{view.size[1]} and view.json to {out}.")
+    if sides := view.sides:
+        say(f"The image's left edge is the patient's {sides.left}, and its top is {sides.top}.")
+    else:
+        say("The scan has no orientation, so its sides are unknown.")

@@ -1,0 +1,64 @@
+"""Frames as PNG and GIF files, with the view that made them."""
+
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.errors import InputError
+from volgrid.geometry import Boxes, View
+from volgrid.render.pictures import frames
+from volgrid_kernels.threads import run_blocks
+
+_GIF_MS_PER_FRAME = 120
+_PNG_LEVEL = 3  # scans are noisy, so harder compression saves little
+
+
+def png(frame: NDArray[np.uint8]) -> bytes:
+    """One grey or RGB frame as the bytes of a PNG file."""
+    from PIL import Image
+
+    if frame.dtype != np.uint8 or frame.ndim < 2 or frame.shape[2:] not in ((), (3,)):
+        raise InputError(f"A frame is uint8 (height, width) or (height, width, 3), not {frame.dtype} {frame.shape}.")
+    buffer = io.BytesIO()
+    Image.fromarray(frame).save(buffer, "PNG", compress_level=_PNG_LEVEL)
+    return buffer.getvalue()
+
+
+def write(
+    scan: Any,
+    view: View,
+    out: str | Path,
+    *,
+    stem: str = "frame",
+    boxes: Boxes | None = None,
+    gif: bool = False,
+    device: Any = None,
+    volume: int = 0,
+) -> list[Path]:
+    """Writes `<stem>_001.png` onward, `view.json` and, if asked, `<stem>.gif`. Lists the PNGs in frame order.
+
+    An earlier render with this stem is replaced whole, so that no old frame lies beside a new view.
+    """
+    from PIL import Image
+
+    if Path(stem).name != stem:
+        raise InputError(f"The stem {stem!r} is not a plain file name. Put folders in `out`.")
+    pictures, folder = frames(scan, view, boxes=boxes, device=device, volume=volume), Path(out)
+    folder.mkdir(parents=True, exist_ok=True)
+    if (saved := folder / "view.json").exists():
+        earlier = re.compile(rf"{re.escape(stem)}(_\d{{3,}}\.png|\.gif)")
+        for path in [path for path in folder.iterdir() if earlier.fullmatch(path.name)]:
+            path.unlink()
+    saved.write_text(json.dumps(view.to_dict()) + "\n")
+    digits = max(len(str(len(view))), 3)
+    paths = [folder / f"{stem}_{frame:0{digits}}.png" for frame in range(1, len(view) + 1)]
+    run_blocks(lambda start, stop: [paths[at].write_bytes(png(pictures[at])) for at in range(start, stop)], len(paths))
+    if gif:
+        first, *rest = map(Image.fromarray, pictures)
+        first.save(folder / f"{stem}.gif", save_all=True, append_images=rest, duration=_GIF_MS_PER_FRAME, loop=0)
+    return paths

@@ -1,0 +1,83 @@
+"""Views that a benchmark or a family of models expects. A model's preset has the name of its dialect."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from volgrid.errors import InputError
+from volgrid.geometry import Grid, View, Window
+
+
+class _Sizes(NamedTuple):
+    """What a processor leaves alone: squares of `sides`, or else multiples of `step` with an area in `pixels`."""
+
+    default: int
+    sides: tuple[int, ...] = ()
+    step: int = 1
+    pixels: tuple[int, int] = (1, 2**28)
+
+    def require(self, size: tuple[int, int], name: str) -> None:
+        width, height = size
+        least, most = self.pixels
+        if self.sides:
+            fits, rule = width == height and width in self.sides, f"squares of {' or '.join(map(str, self.sides))}"
+        else:
+            fits = width % self.step == height % self.step == 0 and least <= width * height <= most
+            rule = f"multiples of {self.step} with {least:,} to {most:,} pixels, such as {self.default}"
+        if not fits:
+            raise InputError(f"The {name} processor would resize frames of {width}×{height}. It leaves alone {rule}.")
+
+
+# 672 is a multiple of both 28 and 32, and lies inside every pixel limit that Qwen's tools set by default.
+_QWEN2 = _Sizes(672, step=28, pixels=(3136, 12_845_056))
+_MEDGEMMA = _Sizes(896, (896,))
+_MODELS = {
+    "qwen2-vl": _QWEN2,
+    "qwen2.5-vl": _QWEN2,
+    "qwen3-vl": _Sizes(672, step=32, pixels=(65_536, 16_777_216)),
+    "gemini": _Sizes(768, (768,)),
+    "medgemma": _MEDGEMMA,
+    "medgemma-ct": _MEDGEMMA,
+    "internvl": _Sizes(448, (448,)),
+    "paligemma": _Sizes(448, (224, 448, 896)),
+    "glm-4v": _Sizes(672, step=28, pixels=(12_544, 4_816_896)),
+    "deepseek-vl2": _Sizes(384, (384,)),
+    "florence-2": _Sizes(768, (768,)),
+    "llava-1.5": _Sizes(336, (336,)),
+}
+_MEDGEMMA_CT = ((-1024, 1024), (-135, 215), (0, 80))
+_MEDGEMMA_FRAMES = 85
+
+PRESETS = ("sgmri-vqa", *_MODELS)
+
+
+def preset(
+    name: str,
+    scan: Any,
+    plane: Any = None,
+    size: int | tuple[int, int] | None = None,
+    slices: int | slice | Iterable[int] | None = None,
+    **options: Any,
+) -> View:
+    """The view of a scan, or of a `Grid`, that one of `PRESETS` asks for. Other arguments are those of `View.of`."""
+    grid = scan if isinstance(scan, Grid) else scan.grid
+    if name == "sgmri-vqa":
+        if options or any(value is not None for value in (plane, size, slices)):
+            raise InputError("The sgmri-vqa preset fixes the plane, size, slices and window. Leave those out.")
+        return View.stored(grid, window="peak").replace(flips=(True, False))
+    if name not in _MODELS:
+        raise InputError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+    medgemma = name.startswith("medgemma")
+    if medgemma:
+        ct = name == "medgemma-ct" or getattr(scan, "modality", None) == "CT"
+        options.setdefault("window", _MEDGEMMA_CT if ct else Window(0, 100, "volume"))
+    view = View.of(grid, plane, _MODELS[name].default if size is None else size, slices, **options)
+    _MODELS[name].require(view.size, name)
+    if medgemma and slices is None and len(view) > _MEDGEMMA_FRAMES:
+        shares = (step / _MEDGEMMA_FRAMES for step in range(1, _MEDGEMMA_FRAMES + 1))
+        return view.replace(slices=[view.slices[round(share * (len(view) - 1))] for share in shares])
+    return view
+
+
+def file_stem(name: str | None, key: str) -> str:
+    """How the PNG names of a scan begin under a preset. SGMRI-VQA's volume is the key's subject."""
+    return f"{key.partition('/')[0]}_slice" if name == "sgmri-vqa" else "frame"
