@@ -10,6 +10,14 @@ from typing import Any
 
 import numba
 
+# Python cannot call a function that has no wrappers, and leaving them out halves the time to compile it.
+_INTERNAL: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use and keep the machine code on disk. Dividing by zero follows NumPy, so loops vectorise."""
@@ -18,11 +26,14 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """A small function that kernels call in their inner loops."""
-    return numba.njit(nogil=True, error_model="numpy", forceinline=True)(function)
+    return numba.njit(forceinline=True, **_INTERNAL)(function)
 
 
 def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that kernels call often and that allocates nothing, so it need not count references to arrays."""
-    return numba.njit(nogil=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(
-        function
-    )
+    return numba.njit(_nrt=False, **_INTERNAL)(function)
+
+
+def internal(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Any other function that only kernels call."""
+    return numba.njit(**_INTERNAL)(function)

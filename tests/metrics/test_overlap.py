@@ -13,6 +13,7 @@ from volgrid.metrics.overlap import box_diou, box_giou, box_iou, nms
 
 compiled_for_h100, device, interpreted = triton_rig.compiled_for_h100, triton_rig.device, triton_rig.interpreted
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")  # its interpreter computes with NumPy
 MEASURES = [box_iou, box_giou, box_diou]
 
 
@@ -57,7 +58,7 @@ def test_every_path_agrees_with_the_definition(measure, axes, device):
 
 def test_peers_agree(device):
     rng = np.random.default_rng(0)
-    a, b = (torch.tensor(lattice(rng, (count,), 2, least=1) * 3.3, device=device) for count in (70, 300))
+    a, b = (torch.tensor(lattice(rng, (count,), 2, least=1) * 3.3, device=device) for count in (19, 1100))
     for ours, peer in zip(MEASURES, [ops.box_iou, ops.generalized_box_iou, ops.distance_box_iou], strict=True):
         torch.testing.assert_close(ours(a, b), peer(a, b))
     a, b = (torch.tensor(lattice(rng, (count,), 3, least=1) * 3.3, device=device).float() for count in (70, 300))
@@ -110,7 +111,6 @@ def test_boxes_meet_only_on_their_own_item_and_frame():
     assert box_iou(boxes[1].replace(item=None), boxes).tolist() == [[0, 1, 1, 1]]
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter computes with NumPy
 @pytest.mark.parametrize("gradient", [False, True])
 @pytest.mark.parametrize(("value", "fault"), [(-1, "reversed"), (np.nan, "not finite"), (np.inf, "not finite")])
 def test_a_bad_box_is_named_unless_the_check_is_off(value, fault, gradient, device):
@@ -120,6 +120,8 @@ def test_a_bad_box_is_named_unless_the_check_is_off(value, fault, gradient, devi
         box_iou(good, bad)
     with pytest.raises(InputError, match=f"Box 140 of the first argument.*{fault}"):
         box_iou(bad, good)
+    with pytest.raises(InputError, match=f"Box 140 of the second argument.*{fault}"):
+        box_iou(good[:1], bad, aligned=True)
     assert box_iou(good, bad, check=False).shape == (40, 150)
 
 
@@ -145,7 +147,7 @@ def test_without_the_check_nothing_is_read_from_the_device():
 
 
 def test_the_fused_kernel_compiles_for_an_h100(compiled_for_h100):
-    flat, solid = torch.zeros(64, 4), torch.zeros(2, 1, 6, dtype=torch.float64)
+    flat, solid = torch.zeros(1024, 4), torch.zeros(2, 1, 6, dtype=torch.float64)
     box_iou(flat, flat)
     box_giou(solid, solid, frames=(torch.ones(2, 1), torch.ones(2, 1)), check=False)
     box_diou(flat, flat, aligned=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid_kernels.jit import kernel, leaf
+from volgrid_kernels.jit import internal, kernel, leaf
 from volgrid_kernels.text import forms
 from volgrid_kernels.text.labels import label_after, label_before
 from volgrid_kernels.text.numbers import read_frames
@@ -81,7 +81,7 @@ def read_answers(buffer: Text, offsets: Places, own: int, also: int, label_side:
     return Found(counts, faults, seen, values[:total], kept[:, _FRAME], kept[:, _FORM], kept[:, _LABEL_HASH], spans)
 
 
-@kernel
+@internal
 def _doubled(rows: NDArray[np.generic], used: int) -> NDArray[np.generic]:
     larger = np.empty((2 * len(rows), rows.shape[1]), rows.dtype)
     for row in range(used):

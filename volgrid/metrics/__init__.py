@@ -1,0 +1,27 @@
+"""Scores and statistics. Names load on first use, so that a reward function does not import what a report needs."""
+
+from importlib import import_module
+from typing import Any
+
+_NAMES = {
+    "accumulator": ["Accumulator"],
+    "change": ["Change", "lesion_changes"],
+    "evaluation": ["Evaluation", "evaluate"],
+    "masks": ["mask_boxes", "mask_tracks"],
+    "overlap": ["box_diou", "box_giou", "box_iou", "nms"],
+    "tracking": ["frame_boxes", "frame_ranges", "sizes_mm", "track", "track_boxes"],
+    "vscore": ["v_f1", "v_score"],
+}
+_HOME = {name: module for module, names in _NAMES.items() for name in names}
+
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,97 @@
+"""Means with bootstrap intervals, overall and by subgroup. Whole volumes or patients are resampled, not items."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+RESAMPLES = 1_000
+MOST_CLUSTERS = 4_096
+MOST_SUBGROUPS = 200
+_CLUSTER, _POOLED = "__cluster", "(other)"
+
+Estimate = dict[str, Any]
+"""`mean`, `count`, and the `low` and `high` ends of a 95% interval (None where one cluster holds every item)."""
+
+
+@lru_cache(maxsize=1)
+def _weights(clusters: int) -> NDArray[np.float64]:
+    """How often each resample draws each cluster. Seeded, so a run repeats exactly."""
+    draws = np.random.default_rng(0).integers(0, clusters, (RESAMPLES, clusters), dtype=np.int32)
+    return np.array([np.bincount(row, minlength=clusters) for row in draws], np.float64)
+
+
+def resampled_means(sums: NDArray[np.float64], counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(resamples, scores) means, from each cluster's (clusters, scores) sums and counts. NaN where none was drawn."""
+    weights = _weights(len(sums))
+    with np.errstate(invalid="ignore"):
+        return (weights @ sums) / (weights @ counts)
+
+
+def estimates(sums: NDArray[np.float64], counts: NDArray[np.float64], names: Sequence[str]) -> dict[str, Estimate]:
+    """The estimate of each score that some item has."""
+    present = np.flatnonzero(counts.sum(axis=0))
+    if not len(present):
+        return {}
+    sums, counts = sums[:, present], counts[:, present]
+    ends = np.nanpercentile(resampled_means(sums, counts), [2.5, 97.5], axis=0).T.tolist()
+    result = {}
+    for at, (score, (low, high)) in enumerate(zip(present, ends, strict=True)):
+        if np.count_nonzero(counts[:, at]) < 2:
+            low = high = None
+        total = counts[:, at].sum()
+        result[names[score]] = {"mean": float(sums[:, at].sum() / total), "count": int(total), "low": low, "high": high}
+    return result
+
+
+def clustered(items: pl.LazyFrame, cluster: str) -> tuple[pl.LazyFrame, int]:
+    """The items with their cluster's number, and how many numbers there are.
+
+    Past `MOST_CLUSTERS`, clusters are dealt by hash into that many groups, which are resampled in their place. The
+    groups are independent too, so the interval means the same, and its cost no longer grows with the items.
+    """
+    name = pl.coalesce(pl.col(cluster).cast(pl.String), pl.col("item_id"))
+    if items.select(name.approx_n_unique()).collect(engine="streaming").item() > MOST_CLUSTERS:
+        return items.with_columns((name.hash() % MOST_CLUSTERS).cast(pl.Int64).alias(_CLUSTER)), MOST_CLUSTERS
+    names = items.select(name.unique()).collect(engine="streaming").to_series().sort()
+    return items.with_columns(name.cast(pl.Enum(names)).to_physical().cast(pl.Int64).alias(_CLUSTER)), len(names)
+
+
+def cluster_totals(
+    items: pl.LazyFrame, clusters: int, scores: Sequence[str], group: pl.Expr
+) -> dict[Any, tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    """For each value of `group`, the (clusters, scores) sums and counts of items from `clustered`."""
+    values = [pl.col(score).cast(pl.Float64).fill_nan(None) for score in scores]
+    sums = [value.sum().alias(f"sum{at}") for at, value in enumerate(values)]
+    counts = [value.count().alias(f"count{at}") for at, value in enumerate(values)]
+    table = items.group_by(group.alias("group"), _CLUSTER).agg(*sums, *counts).collect(engine="streaming")
+    totals = {}
+    for (value,), part in table.sort("group").partition_by("group", as_dict=True).items():
+        dense = np.zeros((clusters, 2 * len(scores)))
+        dense[part[_CLUSTER].to_numpy()] = part.drop("group", _CLUSTER).to_numpy()
+        totals[value] = dense[:, : len(scores)], dense[:, len(scores) :]
+    return totals
+
+
+def summarise(
+    items: pl.LazyFrame, scores: Sequence[str], breakdowns: Sequence[str], cluster: str = "item_id"
+) -> tuple[dict[str, Estimate], dict[str, dict[str, dict[str, Estimate]]]]:
+    """Each score's estimate over all items, and by each value of each breakdown column.
+
+    A null or NaN score does not count. Past the 200 commonest, a column's values are pooled as "(other)".
+    """
+    items, clusters = clustered(items, cluster)
+    overall = cluster_totals(items, clusters, scores, pl.col(_CLUSTER) >= 0)
+    by_column = {}
+    for column in breakdowns:
+        value = pl.col(column).cast(pl.String).fill_null("(none)")
+        sizes = items.group_by(value).len("__size").collect(engine="streaming")
+        if len(sizes) > MOST_SUBGROUPS:
+            kept = sizes.sort("__size", column, descending=[True, False])[column].head(MOST_SUBGROUPS)
+            value = pl.when(value.is_in(kept.to_list())).then(value).otherwise(pl.lit(_POOLED))
+        groups = cluster_totals(items, clusters, scores, value)
+        by_column[column] = {name: estimates(*totals, scores) for name, totals in groups.items()}
+    return estimates(*overall[True], scores) if overall else {}, by_column
