@@ -13,9 +13,12 @@ _NAMES = {
     "metrics.overlap": ["box_diou", "box_giou", "box_iou", "nms"],
     "metrics.tracking": ["track"],
     "metrics.vscore": ["v_score"],
+    "runs": ["open_run"],
+    "runs.comparison": ["compare"],
+    "suites": ["score"],
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}
-_PACKAGES = ("data", "metrics", "render", "rewards")
+_PACKAGES = ("data", "ingest", "metrics", "render", "rewards", "suites")
 
 __all__ = sorted(_HOME)
 

@@ -29,16 +29,18 @@ _SYNTAX_NAMES = {
 class AmbiguousDialectError(InputError):
     """The model's name and its syntax do not settle the dialect."""
 
+    likeliest = DIALECTS["tags"]
 
-def infer_dialect(texts: Sequence[str | None], model: str) -> tuple[Dialect, str]:
-    """The dialect of a model's answers, and the reason in words. An even sample of the answers is read."""
+
+def infer_dialect(texts: Sequence[str | None], model: str) -> tuple[Dialect, str] | None:
+    """The dialect of a model's answers and the reason in words, from an even sample. None if it holds no box."""
     sample = [visible(text)[0] for text in texts[:: len(texts) // _SAMPLE + 1]]
     found, _ = find_boxes(sample, forms.ANY, 0, forms.LABEL_KEYED)
     marked = found.seen[found.seen > 0] & ~forms.NEUTRAL
     votes = Counter((marked & -marked).tolist())  # the lowest bit, where an answer has several
     named = families_named_in(model)
     if not votes:
-        return named[0] if len(named) == 1 else DIALECTS["tags"], "no answer holds a box"
+        return None
     syntax, count = votes.most_common(1)[0]
     if syntax and count > votes.total() / 2:
         count += votes[0]  # the same syntax without its markers
@@ -53,7 +55,9 @@ def infer_dialect(texts: Sequence[str | None], model: str) -> tuple[Dialect, str
     natives = [dialect for dialect in DIALECTS.values() if dialect.syntax == syntax or not syntax]
     if len(natives) == 1:
         return natives[0], f"its {words}"
-    raise AmbiguousDialectError(
+    error = AmbiguousDialectError(
         f"the boxes are written as {words}, and the model's name ({model[:80]!r}) does not tell their scale. "
         f"Name it with --dialect: {', '.join(dialect.name for dialect in natives)}."
     )
+    error.likeliest = natives[-1] if syntax else natives[0]
+    raise error

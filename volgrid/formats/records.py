@@ -14,7 +14,7 @@ import msgspec
 from volgrid.errors import InputError
 
 _BOM = b"\xef\xbb\xbf"
-_BLOCK_BYTES = 1 << 25
+_BLOCK_BYTES = 1 << 24
 
 
 def suffix(path: Path) -> str:
@@ -39,30 +39,30 @@ def read_bytes(path: Path) -> bytes:
         return file.read().removeprefix(_BOM)
 
 
-def decode(data: bytes, kind: Any, path: Path, line: int | None = None) -> Any:
-    """One JSON value as `kind`, a type that msgspec knows. `line` is its line in a JSON Lines file."""
-    place = f"{path}, line {line}" if line else str(path)
+def decode(data: bytes, kind: Any, path: Path, line: int | None = None, unit: str = "line") -> Any:
+    """One JSON value as `kind`, a type that msgspec knows. `line` is its line, or other `unit`, if it is not alone."""
+    place = f"{path}, {unit} {line}" if line else str(path)
     try:
         try:
             return msgspec.json.decode(data, type=kind, strict=False)
         except msgspec.ValidationError:
             raise
         except (msgspec.DecodeError, UnicodeDecodeError):
-            return msgspec.convert(_python_json(data), kind, strict=False)
+            return msgspec.json.decode(_strict_json(data), type=kind, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"{place}: {error}. Correct that field, or check that this is the right file.") from error
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{path}, line {line or error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            f"{path}, {unit} {line or error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
             "If the file was cut off, copy or write it again; one record a line needs the suffix .jsonl."
         ) from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{place}: not readable as JSON ({error}). Save it as JSON in UTF-8.") from error
 
 
-def _python_json(data: bytes) -> Any:
+def _strict_json(data: bytes) -> bytes:
     """Python writes NaN, and half a surrogate pair where an answer was cut inside an emoji. Strict JSON has neither."""
-    return json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
+    return json.dumps(json.loads(data, parse_constant=str), ensure_ascii=False).encode(errors="replace")
 
 
 def line_blocks(path: Path) -> Iterator[tuple[int, bytes]]:

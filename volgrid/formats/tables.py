@@ -18,7 +18,7 @@ from volgrid.formats.cells import Table
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
-_BATCH_ROWS = 1 << 18
+_BATCH_ROWS = 1 << 16
 
 
 def column_name(text: str) -> str:
@@ -58,6 +58,11 @@ def stream_table(
         yield Table(path, pl.DataFrame(named), table.lines, table.unit)
 
 
+def headings(path: Path) -> list[str]:
+    """The columns of a table whose kind is not known yet. Its header is the widest row of words near the top."""
+    return next(stream_table(path, ())).frame.columns
+
+
 def from_records(path: Path, rows: Sequence[Mapping[str, Any]], lines: Iterable[int], unit: str) -> Table:
     """A table of decoded JSON objects. A list or an object in a cell is kept as JSON text."""
     keys = dict.fromkeys(key for shape in dict.fromkeys(map(tuple, rows)) for key in shape)
@@ -80,7 +85,8 @@ class _Header:
         self.required, self.aliases = set(required), aliases
 
     def fit(self, cells: Sequence[str | None]) -> tuple[int, int]:
-        names = set(_names(cells, self.aliases)) - {""}
+        """The required columns in the row, and then its words. Of rows that fit equally, the first is the header."""
+        names = {name for name in _names(cells, self.aliases) if name[:1].isalpha()}
         return len(names & self.required), len(names)
 
 
@@ -156,7 +162,7 @@ def _spreadsheet(path: Path, header: _Header) -> Table:
     except fastexcel.FastExcelError as error:
         raise InputError(f"{path}: not a readable spreadsheet ({error}). Save it again as .xlsx or .csv.") from error
     top = sheet.head(_HEADER_SEARCH_ROWS).rows() or [()]
-    at = max(range(len(top)), key=lambda row: (header.fit(top[row])[0], -row))
+    at = max(range(len(top)), key=lambda row: header.fit(top[row]))
     return _body(path, top[at], sheet.slice(at + 1), np.arange(at + 2, len(sheet) + 1), "row")
 
 

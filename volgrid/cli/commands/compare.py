@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from volgrid.cli.screen import say, show_table
+
+
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders that `volgrid score` wrote.")],
+    score: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A score to compare; the first ranks. By default the headline ones.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write the tables here, as CSV and Markdown.")] = None,
+) -> None:
+    """Rank runs, and give their differences on the items that they share."""
+    from volgrid.runs import comparison, display
+
+    result = comparison.compare(runs, score or ())
+    show_table(*display.leaderboard_rows(result))
+    if len(result.differences):
+        say()
+        show_table(*display.difference_rows(result))
+    for note in result.notes:
+        say(f"Note: {note}")
+    if out:
+        say(f"Wrote {', '.join(map(str, display.write_comparison(result, out)))}")

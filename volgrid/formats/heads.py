@@ -1,0 +1,25 @@
+"""A quick look at the start of a file, to tell what kind of records it holds."""
+
+import re
+from pathlib import Path
+
+from volgrid.errors import InputError
+from volgrid.formats import records
+from volgrid.formats.tables import column_name, headings
+
+_HEAD_BYTES = 1 << 21  # past the longest answer that is read, so the first record's keys are all here
+_JSON_KEY = re.compile(rb'"([\w -]{1,40})"\s{0,4}:')
+_ENOUGH_KEYS = 500
+
+
+def field_names(path: Path) -> frozenset[str]:
+    """The column headings or JSON keys near the start, spelled by `column_name`. A folder gives its first file's."""
+    if path.is_dir():
+        if (first := min(path.rglob("*.json"), default=None)) is None:
+            raise InputError(f"{path} is a folder without JSON files. Give the file to read.")
+        path = first
+    if records.suffix(path) not in (".json", ".jsonl", ".ndjson"):
+        return frozenset(headings(path))
+    with records.opened(path) as file:
+        keys = zip(_JSON_KEY.finditer(file.read(_HEAD_BYTES)), range(_ENOUGH_KEYS), strict=False)
+    return frozenset(map(column_name, {key[1].decode() for key, _ in keys}))

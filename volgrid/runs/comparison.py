@@ -1,0 +1,106 @@
+"""Several runs side by side: a leaderboard, and differences on the items that two runs share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from volgrid.errors import InputError
+from volgrid.metrics.intervals import RESAMPLES, cluster_totals, clustered, estimates, resampled_means
+from volgrid.runs.run import Run, open_run
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """`leaderboard` has a row per run, best first, with each score and its `_low` and `_high`. `differences` has a
+    row per pair of runs and score: `first` minus `second`, over the `items` that both have a score for.
+    """
+
+    scores: list[str]
+    leaderboard: pl.DataFrame
+    differences: pl.DataFrame
+    notes: list[str]
+
+
+def run_names(runs: Sequence[Run]) -> list[str]:
+    """The models' names, or the folders' where those repeat."""
+    options = [[run.summary["model"] for run in runs], [run.path.resolve().name for run in runs]]
+    options.append([str(run.path) for run in runs])
+    if (names := next((names for names in options if len(set(names)) == len(runs)), None)) is None:
+        raise InputError("The same run is given twice. Give each run once.")
+    return names
+
+
+def compare(runs: Sequence[Run | Path | str], scores: Sequence[str] = ()) -> Comparison:
+    """Compare runs of one suite on `scores` (by default the headline ones), ranked by the first."""
+    opened = [run if isinstance(run, Run) else open_run(run) for run in runs]
+    if len(suites := {run.summary["suite"]: run.path for run in opened}) != 1:
+        found = ", ".join(f"{path} is {suite}" for suite, path in suites.items())
+        raise InputError(f"Give runs of one suite to compare ({found or 'there are none'}).")
+    known = list(dict.fromkeys(name for run in opened for name in run.summary["scores"]))
+    scores = list(dict.fromkeys(scores or (name for run in opened for name in run.summary["headline"])))
+    if unknown := [name for name in scores if name not in known]:
+        raise InputError(f"No run has the score {unknown[0]!r}. Choose from: {', '.join(known)}.")
+    if not scores:
+        raise InputError("These runs have no scores to compare. Score files that have references.")
+    named = dict(zip(run_names(opened), opened, strict=True))
+    board = pl.DataFrame([_entry(name, run, scores) for name, run in named.items()], infer_schema_length=None)
+    board = board.sort(scores[0], descending=True, nulls_last=True, maintain_order=True)
+    pairs = [
+        {"first": first, "second": second, **row}
+        for first, second in combinations(board["run"], 2)
+        for row in _differences(named[first], named[second], scores)
+    ]
+    ranks = board[scores[0]].cast(pl.Float64).rank("min", descending=True).alias("rank")
+    return Comparison(scores, board.insert_column(0, ranks), pl.DataFrame(pairs), _notes(named, pairs))
+
+
+def _entry(name: str, run: Run, scores: Sequence[str]) -> dict[str, Any]:
+    entry = {"run": name, "protocol": run.summary["protocol"], "items": run.summary["items"]}
+    for score in scores:
+        estimate = run.summary["scores"].get(score, {})
+        entry |= {score: estimate.get("mean"), f"{score}_low": estimate.get("low"), f"{score}_high": estimate.get("high")}
+    return entry
+
+
+def _differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[str, Any]]:
+    """Both runs get the same resamples, so an item that is hard for both adds nothing to the interval."""
+    scores = [name for name in scores if name in first.summary["scores"] and name in second.summary["scores"]]
+    cluster = first.summary["resampled_by"]
+    values = [pl.col(name).cast(pl.Float64) for name in scores]
+    paired = (
+        first.scan()
+        .select("item_id", pl.col(cluster).alias("group_id"), *values)
+        .join(second.scan().select("item_id", *values), on="item_id")
+        .with_columns(pl.col(name) - pl.col(f"{name}_right") for name in scores)
+    )
+    paired, clusters = clustered(paired, "group_id")
+    totals = cluster_totals(paired, clusters, scores, pl.col("item_id").is_not_null()) if scores else {}
+    rows = []
+    for sums, counts in totals.values():
+        means = resampled_means(sums, counts)
+        for name, estimate in estimates(sums, counts, scores).items():
+            column = means[:, scores.index(name)]
+            tail = min(np.count_nonzero(column <= 0), np.count_nonzero(column >= 0))
+            p = None if estimate["low"] is None else min(1.0, 2 * (tail + 1) / (RESAMPLES + 1))
+            ends = {end: estimate[end] for end in ("low", "high")}
+            rows.append({"score": name, "items": estimate["count"], "difference": estimate["mean"], **ends, "p": p})
+    return rows
+
+
+def _notes(named: dict[str, Run], pairs: list[dict[str, Any]]) -> list[str]:
+    notes = []
+    if len({run.summary["protocol"] for run in named.values()}) > 1:
+        notes.append("The runs were scored under different protocols, which explains part of any difference.")
+    if len({bool(run.summary["settings"].get("by_label")) for run in named.values()}) > 1:
+        notes.append("Only some of the runs were scored by label, which explains part of any difference.")
+    counts = {(name, score): e["count"] for name, run in named.items() for score, e in run.summary["scores"].items()}
+    if any(pair["items"] < counts[pair[side], pair["score"]] for pair in pairs for side in ("first", "second")):
+        notes.append("The runs do not cover the same items. Each difference is over the items that both have.")
+    if len(named) > 1 and not pairs:
+        notes.append("The runs share no scored item, so there are no paired differences.")
+    return notes

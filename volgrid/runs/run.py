@@ -1,0 +1,64 @@
+"""Reading a run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from volgrid.errors import InputError
+from volgrid.formats import records
+
+FORMAT_VERSION = 1
+SUMMARY, ITEMS, BOXES = "summary.json", "items.parquet", "boxes.parquet"
+_KEYS = ("format_version", "suite", "protocol", "model", "items", "scores", "breakdowns", "statuses", "files")
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A scored set of answers. `summary` is the content of summary.json."""
+
+    path: Path
+    summary: dict[str, Any]
+
+    @property
+    def items(self) -> pl.DataFrame:
+        """One row per item: `item_id`, `status` and a column per score, null where the score does not apply."""
+        return self.read(ITEMS)
+
+    @property
+    def boxes(self) -> pl.DataFrame | None:
+        """One row per reference or predicted box, with its `item_id`, `iou` and `cause`; None if there are none."""
+        if BOXES not in self.summary["files"]:
+            return None
+        boxes = self.read(BOXES)
+        return boxes.insert_column(0, self.read(ITEMS, ["item_id"]).to_series().gather(boxes["row"]))
+
+    def scan(self, name: str = ITEMS) -> pl.LazyFrame:
+        return pl.scan_parquet(self.path / name, glob=False)
+
+    def read(self, name: str, columns: list[str] | None = None) -> pl.DataFrame:
+        try:
+            return pl.read_parquet(self.path / name, columns=columns, glob=False)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            raise InputError(f"{self.path / name} is damaged ({error}). Run `volgrid score` again.") from error
+
+    def __repr__(self) -> str:
+        about = self.summary
+        return f"Run({about['model']!r}, {about['suite']}, {about['protocol']}, {about['items']:,} items)"
+
+
+def open_run(path: Path | str) -> Run:
+    """The run in a folder that `volgrid score` wrote."""
+    path = Path(path)
+    if not (path / SUMMARY).is_file():
+        raise InputError(f"{path} is not a run: it has no {SUMMARY}. Give the --out folder of `volgrid score`.")
+    summary = records.decode(records.read_bytes(path / SUMMARY), dict[str, Any], path / SUMMARY)
+    if isinstance(version := summary.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} has run format {version}, and this volgrid reads {FORMAT_VERSION}. Upgrade volgrid.")
+    if missing := [key for key in _KEYS if key not in summary]:
+        raise InputError(f"{path / SUMMARY} has no {missing[0]!r}, so it is not a run's. Run `volgrid score` again.")
+    for name, size in summary["files"].items():
+        if not (path / name).is_file() or (path / name).stat().st_size != size:
+            raise InputError(f"{path / name} is missing, cut off or from another run. Run `volgrid score` again.")
+    return Run(path, summary)

@@ -1,0 +1,53 @@
+"""Plain answers: a table of `item_id` and `output`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from volgrid.answers import Status
+from volgrid.errors import InputError
+from volgrid.formats.cells import Table
+from volgrid.formats.tables import stream_table
+
+ID_ALIASES = {"sample_id": "item_id", "item": "item_id", "id": "item_id"}
+ANSWER_ALIASES = ID_ALIASES | dict.fromkeys(("model_output", "raw_output", "response", "completion"), "output")
+_FINISHES = {"length": Status.CUT_OFF.value, "content_filter": Status.REFUSED.value}
+
+
+def stream_answers(path: Path) -> Iterator[Table]:
+    return stream_table(path, ["item_id", "output"], ANSWER_ALIASES)
+
+
+def answer_frame(table: Table) -> pl.DataFrame:
+    """`item_id`, `output`, `line`, the `view` shown, and the status that the server `reported`, if any."""
+    finish = table.text("finish_reason", optional=True).str.to_lowercase().replace_strict(_FINISHES, default=None)
+    failed = table.text("error", optional=True).is_not_null() & table.text("output", optional=True).is_null()
+    return pl.DataFrame(
+        {
+            "item_id": table.text("item_id"),
+            "output": table.verbatim("output"),
+            "line": table.lines,
+            "view": table.text("view", optional=True),
+            "reported": finish.cast(pl.String).set(failed, Status.REQUEST_FAILED.value),
+        }
+    )
+
+
+def answering_model(table: Table) -> str | None:
+    return table.text("model", optional=True).drop_nulls().first() if len(table) else None  # type: ignore[return-value]
+
+
+def refuse_repeats(frame: pl.DataFrame, path: Path, unit: str) -> None:
+    """Raise if two rows of `item_id` and `line` have one id."""
+    if len(again := frame.filter(~pl.col("item_id").is_first_distinct())):
+        item, line = again["item_id"][0], again["line"][0]
+        raise InputError(
+            f"{path}, {unit} {line}: the id {item[:80]!r} repeats {unit} {frame.filter(item_id=item)['line'][0]}. "
+            "Keep one answer for each item, or give each its own id."
+        )
+
+
+def status_column(statuses: Sequence[Status]) -> pl.Expr:
+    """What the server reported goes before what the text shows."""
+    return pl.coalesce("reported", pl.Series(list(map(str, statuses)), dtype=pl.String)).alias("status")

@@ -1,0 +1,93 @@
+"""Anyone's own items: a box table of references, against plain answers or a box table of predictions."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from volgrid.errors import InputError
+from volgrid.formats.box_tables import BOX_ALIASES, has_corners
+from volgrid.formats.cells import Table
+from volgrid.formats.tables import stream_table
+from volgrid.suites.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame, answering_model, stream_answers
+from volgrid.suites.box_tables.grading import Plan, grade_partition
+from volgrid.suites.box_tables.rows import box_frames
+from volgrid.suites.grounding import BOX_SCORES, choose_dialect
+from volgrid.suites.partitions import partitions
+from volgrid.suites.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
+
+_CLUSTERS = ("patient_id", "patient", "subject", "volume_id", "key")  # the first that the references have
+_BREAKDOWNS = ("dataset", "level", "task")
+
+
+class BoxTables(Suite):
+    name = "boxes"
+
+    def recognises(self, fields: frozenset[str]) -> bool:
+        """Never: these files are whatever no benchmark claims."""
+        return False
+
+    def grade(self, request: Request, scratch: Path) -> Grading:
+        answers, answer_pieces = _peek(stream_table(request.answers, ["item_id"], ANSWER_ALIASES | BOX_ALIASES))
+        if not answers.has("output") and not has_corners(answers):
+            raise InputError(
+                f"{request.answers}: no column 'output', and no box columns (found: {', '.join(answers.frame.columns)}). "
+                "Give item_id and output, or item_id and x1, y1, x2, y2."
+            )
+        if request.truth is None:
+            raise InputError(f"{request.answers} holds no references. Give them with --truth FILE.")
+        if request.protocol == PUBLISHED:
+            raise InputError("The published protocol is for a benchmark's own files. Leave --protocol out.")
+        truth, truth_pieces = _peek(stream_table(request.truth, ["item_id"], ID_ALIASES | BOX_ALIASES))
+        model, dialect, notes = answering_model(answers) or request.file_model, None, list[str]()
+        if answers.has("output"):
+            texts = (table.verbatim("output").to_list() for table in stream_answers(request.answers))
+            dialect, notes = choose_dialect(request, model, texts)
+        elif request.dialect:
+            raise InputError(f"{request.answers} is a box table, in pixels, and has no dialect. Leave --dialect out.")
+        _check_alike(request, truth, answers)
+        wanted = (*_CLUSTERS, *_BREAKDOWNS, "question", "view", *request.by, request.resample_by)
+        described = [name for name in dict.fromkeys(wanted) if name and name != "item_id" and truth.has(name)]
+        predictions = map(answer_frame, answer_pieces) if dialect else box_frames(answer_pieces, [])
+        plan = Plan(request, dialect, truth.unit, answers.unit)
+        pairs = partitions(box_frames(truth_pieces, described), predictions, scratch)
+        return Grading(
+            CORRECTED,
+            model,
+            (partial(grade_partition, plan, *pair) for pair in pairs),
+            BOX_SCORES,
+            headline=("v_score", "v_f1"),
+            breakdowns=_BREAKDOWNS,
+            resample_by=next((name for name in _CLUSTERS if name in described), "item_id"),
+            settings={"dialect": dialect and dialect.name},
+            notes=notes,
+        )
+
+    def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
+        missing, unknown = (summary["counts"].get(name, 0) for name in ("missing_ids", "unknown_ids"))
+        if missing and unknown and missing + unknown == summary["items"]:
+            raise InputError(f"{request.answers} and {request.truth} have no item_id in common. Check both files' ids.")
+        if unknown:
+            summary["notes"].append("An id that the references lack is scored as an item with no finding.")
+
+
+def _peek(tables: Iterator[Table]) -> tuple[Table, Iterator[Table]]:
+    first = next(tables)
+    return first, chain([first], tables)
+
+
+def _check_alike(request: Request, truth: Table, answers: Table) -> None:
+    if truth.has("z1") != answers.has("z1"):
+        solid, flat = (truth, answers) if truth.has("z1") else (answers, truth)
+        raise InputError(
+            f"{solid.path} has 3D boxes (z1, z2), and {flat.path} has 2D ones. "
+            "Convert one side with volgrid.metrics.track_boxes or frame_boxes."
+        )
+    if request.volume and truth.has("z1"):
+        raise InputError(f"{truth.path} has 3D boxes, so V-Score is already by 3D box. Leave --volume out.")
+    for table in (truth,) if answers.has("output") else (truth, answers):
+        if request.by_label and not table.has("label"):
+            raise InputError(f"{table.path}: no column 'label'. Add it, or leave --by-label out.")

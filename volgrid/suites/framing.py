@@ -1,0 +1,97 @@
+"""What each item's model was shown: the image's size and, where it can be known, the view of the scan."""
+
+import json
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from volgrid.errors import InputError
+from volgrid.geometry import View
+from volgrid.suites.suite import Request
+
+FRAMING_COLUMNS = {"key": pl.String, "view": pl.String, "image_width": pl.Float64, "image_height": pl.Float64}
+
+
+class ScanFinder:
+    """Finds a scan by its key, by the name of the fastMRI file that it came from, or by a subject with one image."""
+
+    def __init__(self, address: str) -> None:
+        from volgrid.store import open as open_store
+
+        self.store = open_store(address)
+
+    def key(self, name: str) -> str | None:
+        from volgrid.ingest.layouts.plain import fastmri_key
+
+        if name.count("/") == 2:
+            return name if name in self.store else None
+        if (key := fastmri_key(name)) in self.store:
+            return key
+        images = [key for key in self._by_subject.get(name, []) if self.store.scan(key).kind == "image"]
+        return images[0] if len(images) == 1 else None
+
+    def view(self, key: str) -> View:
+        """What `volgrid render` shows by default. A scan with no orientation is taken pixel for pixel."""
+        grid = self.store.scan(key).grid
+        return View.of(grid) if grid.oriented else View.stored(grid)
+
+    @cached_property
+    def _by_subject(self) -> dict[str, list[str]]:
+        keys: dict[str, list[str]] = {}
+        for key in self.store:
+            keys.setdefault(key.partition("/")[0], []).append(key)
+        return keys
+
+
+@dataclass(frozen=True, slots=True)
+class Framing:
+    """Per item. A size is (width, height), or NaN. `items` has the `FRAMING_COLUMNS` filled in as far as known."""
+
+    items: pl.DataFrame
+    sizes: NDArray[np.float64]
+    views: list[View | None] | None
+
+
+def frame_items(items: pl.DataFrame, request: Request) -> Framing:
+    """The size comes from the item (its own or its saved view's), else from the store, else from `--image-size`.
+
+    A view of another size than the item's is not the one that the model saw, and is not used.
+    """
+    items = items.with_columns(pl.lit(None, kind).alias(name) for name, kind in FRAMING_COLUMNS.items() if name not in items)
+    sizes = np.array(items.select("image_width", "image_height").to_numpy(), np.float64)
+    if (bad := (sizes <= 0).any(axis=1) | (np.isnan(sizes).sum(axis=1) == 1)).any():
+        raise InputError(
+            f"{request.truth or request.answers}: item {items['item_id'][int(bad.argmax())]!r} has the image size "
+            f"{sizes[bad.argmax()].tolist()}. Give a positive width and height, or neither."
+        )
+    views = None
+    if request.store or items["view"].count():
+        keys, views = _views(items, request)
+        items = items.with_columns(key=pl.Series(keys, dtype=pl.String))
+        shown = np.array([view.size if view else (np.nan, np.nan) for view in views], np.float64).reshape(-1, 2)
+        sizes = np.where(np.isnan(sizes), shown, sizes)
+        views = [view if same else None for view, same in zip(views, (shown == sizes).all(axis=1), strict=True)]
+    if request.image_size:
+        sizes = np.where(np.isnan(sizes), request.image_size, sizes)
+    known = (pl.Series(f"image_{side}", sizes[:, at], nan_to_null=True) for at, side in enumerate(("width", "height")))
+    return Framing(items.with_columns(known), sizes, views)
+
+
+def _views(items: pl.DataFrame, request: Request) -> tuple[list[str | None], list[View | None]]:
+    finder = ScanFinder(request.store) if request.store else None
+
+    @cache
+    def find(name: str | None, saved: str | None) -> tuple[str | None, View | None]:
+        key = finder.key(name) if finder and name else None
+        view = View.from_dict(json.loads(saved)) if saved else finder.view(key) if finder and key else None
+        return key or (name if name and name.count("/") == 2 else None), view
+
+    names = items.select(pl.coalesce(name for name in ("key", "volume_id", "item_id") if name in items)).to_series()
+    try:
+        found = list(map(find, names, items["view"]))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{request.truth or request.answers}: a view is not JSON ({error}). Use a view.json.") from error
+    return [key for key, _ in found], [view for _, view in found]
