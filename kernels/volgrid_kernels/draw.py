@@ -27,7 +27,7 @@ def draw(planes: NDArray[Any], levels: Floats, rows: Taps, columns: Taps, out: N
     NaN is black. The pass along x cannot be vectorised, so it takes four rows for each look at its table.
     """
     (y_index, y_weight), (x_index, x_weight) = rows, columns
-    top, bottom, width = np.int64(y_index.min()), np.int64(y_index.max()), out.shape[2]
+    top, bottom, width = np.int64(y_index.min()).item(), np.int64(y_index.max()).item(), out.shape[2]
     grey = np.empty((4, planes.shape[2]), np.float32)
     wide, line = np.empty((bottom + 4, width), np.float32), np.empty(width, np.float32)
     a, b, c, d = grey[0], grey[1], grey[2], grey[3]

@@ -9,17 +9,40 @@ from volgrid_kernels import taps
 from volgrid_kernels.draw_torch import Levels, Spans, constant, device_taps
 
 _FACE = tl.constexpr(taps.FACE)
-_ROWS, _COLUMNS = tl.constexpr(16), tl.constexpr(64)  # a tile; the sides that models want are mostly multiples
+_DRAW_TILE, _CUT_TILE = (32, 256), (8, 64)  # rows and columns
 
 
 @triton.jit
-def _tile(height: tl.tensor, width: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's frame, and its rows and columns. They may pass the edges."""
-    across, down = (width + _COLUMNS - 1) // _COLUMNS, (height + _ROWS - 1) // _ROWS
+def _tile(
+    height: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """This program's frame, its first row, and its columns, which may pass the edge."""
+    across, down = (width + COLUMNS - 1) // COLUMNS, (height + ROWS - 1) // ROWS
     tile = tl.program_id(0)
-    y = tile // across % down * _ROWS + tl.arange(0, _ROWS)[:, None]
-    x = tile % across * _COLUMNS + tl.arange(0, _COLUMNS)[None, :]
-    return (tile // (across * down)).to(tl.int64), y, x
+    x = tile % across * COLUMNS + tl.arange(0, COLUMNS)
+    return (tile // (across * down)).to(tl.int64), tile // across % down * ROWS, x
+
+
+@triton.jit
+def _windowed(voxels: tl.tensor, window: tl.tuple) -> tl.tensor:
+    grey = (tl.load(voxels).to(tl.float32) - window[0]) * window[1]
+    return tl.minimum(tl.where(grey > 0, grey, 0.0), 255.0)
+
+
+@triton.jit
+def _tap(table: tl.tuple, tap: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    offsets, weights, x, width = table
+    return tl.load(offsets + tap * width + x, x < width, 0), tl.load(weights + tap * width + x, x < width, 0.0)
+
+
+@triton.jit
+def _line(row: tl.tensor, window: tl.tuple, held: tl.tuple, table: tl.tuple, X_TAPS: tl.constexpr) -> tl.tensor:
+    """A row of voxels, windowed and resampled along x. The first two taps are `held` in registers."""
+    line = _windowed(row + held[0][0], window) * held[0][1] + _windowed(row + held[1][0], window) * held[1][1]
+    for tap in range(2, X_TAPS):
+        offset, weight = _tap(table, tap)
+        line += _windowed(row + offset, window) * weight
+    return line
 
 
 @triton.jit
@@ -42,24 +65,38 @@ def _draw(
     Y_TAPS: tl.constexpr,
     X_TAPS: tl.constexpr,
     CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
-    frame, y, x = _tile(height, width)
+    """Walks down a tile. When enlarging, neighbouring rows of pixels share their lines, so each is made once."""
+    frame, top, x = _tile(height, width, ROWS, COLUMNS)
     plane = voxels + tl.load(index + frame) * slice_stride
+    window = (low, gain)
     if levels is not None:
-        low, gain = tl.load(levels + 2 * frame), tl.load(levels + 2 * frame + 1)
-    near_y, near_x = tl.minimum(y, height - 1), tl.minimum(x, width - 1)  # so that no load needs a mask
-    grey = tl.full((_ROWS, _COLUMNS), 0.5, tl.float32)
-    for x_tap in range(X_TAPS):
-        column, across = tl.load(x_offset + x_tap * width + near_x), tl.load(x_weight + x_tap * width + near_x)
-        for y_tap in range(Y_TAPS):
-            row, down = tl.load(y_offset + y_tap * height + near_y), tl.load(y_weight + y_tap * height + near_y)
-            value = (tl.load(plane + (row + column)).to(tl.float32) - low) * gain
-            grey += tl.minimum(tl.where(value > 0, value, 0.0), 255.0) * (across * down)
-    grey = tl.floor(grey)
-    pixels = out + frame * frame_stride + (y * width + x)
-    for channel in tl.static_range(CHANNELS):
-        value = grey * tl.load(finish + 2 * channel) + tl.load(finish + 2 * channel + 1)
-        tl.store(pixels + channel * height * width, value.to(out.dtype.element_ty), (y < height) & (x < width))
+        window = (tl.load(levels + 2 * frame), tl.load(levels + 2 * frame + 1))
+    table = (x_offset, x_weight, x, width)
+    held = (_tap(table, 0), _tap(table, 1))
+    upper, lower = tl.full((COLUMNS,), 0.0, tl.float32), tl.full((COLUMNS,), 0.0, tl.float32)
+    upper_row, lower_row = tl.full((), -1, y_offset.dtype.element_ty), tl.full((), -1, y_offset.dtype.element_ty)
+    y = top
+    while y < tl.minimum(top + ROWS, height):
+        first, second = tl.load(y_offset + y), tl.load(y_offset + height + y)
+        if first == lower_row:
+            upper = lower
+        elif first != upper_row:
+            upper = _line(plane + first, window, held, table, X_TAPS)
+        if second != lower_row:
+            lower = _line(plane + second, window, held, table, X_TAPS)
+        upper_row, lower_row = first, second
+        grey = upper * tl.load(y_weight + y) + 0.5 + lower * tl.load(y_weight + height + y)
+        for tap in range(2, Y_TAPS):
+            line = _line(plane + tl.load(y_offset + tap * height + y), window, held, table, X_TAPS)
+            grey += line * tl.load(y_weight + tap * height + y)
+        pixels = out + frame * frame_stride + y * width + x
+        for channel in tl.static_range(CHANNELS):
+            value = tl.floor(grey) * tl.load(finish + 2 * channel) + tl.load(finish + 2 * channel + 1)
+            tl.store(pixels + channel * height * width, value.to(out.dtype.element_ty), x < width)
+        y += 1
 
 
 @triton.jit
@@ -100,10 +137,13 @@ def _cut(
     out: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
-    frame, y, x = _tile(height, width)
+    frame, top, columns = _tile(height, width, ROWS, COLUMNS)
+    y, x = top + tl.arange(0, ROWS)[:, None], columns[None, :]
     shown = (y < height) & (x < width)
-    most = tl.full((_ROWS, _COLUMNS), float("nan"), tl.float32)
+    most = tl.full((ROWS, COLUMNS), float("nan"), tl.float32)
     at, stop = tl.load(spans + 2 * frame), tl.load(spans + 2 * frame + 1)
     while at < stop:
         if matrix is None:
@@ -126,9 +166,9 @@ def cut(
 ) -> None:
     steps = None if matrix is None else constant(matrix, torch.float32, out.device)
     with torch.cuda.device_of(out):
-        _cut[_launch(out)](
+        _cut[_launch(out, *_CUT_TILE)](
             voxels, tuple(voxels.shape), voxels.stride(), steps, constant(spans, torch.int64, out.device),
-            float(slope), float(intercept), out, *out.shape[1:],
+            float(slope), float(intercept), out, *out.shape[1:], *_CUT_TILE,
         )  # fmt: skip
 
 
@@ -145,12 +185,13 @@ def draw(
     down, across = device_taps(rows, voxels.stride(1), out.device), device_taps(columns, voxels.stride(2), out.device)
     window = (0.0, 0.0, levels.contiguous()) if isinstance(levels, Tensor) else (*levels, None)
     with torch.cuda.device_of(out):
-        _draw[_launch(out)](
+        _draw[_launch(out, *_DRAW_TILE)](
             voxels, voxels.stride(0), constant(index, torch.int64, out.device), *window, *down, *across,
             finish, out, out.stride(0), *out.shape[2:], down[0].shape[0], across[0].shape[0], out.shape[1],
+            *_DRAW_TILE, num_warps=2,
         )  # fmt: skip
 
 
-def _launch(out: Tensor) -> tuple[int]:
+def _launch(out: Tensor, rows: int, columns: int) -> tuple[int]:
     frames, *_, height, width = out.shape
-    return (frames * -(-height // _ROWS.value) * -(-width // _COLUMNS.value),)
+    return (frames * triton.cdiv(height, rows) * triton.cdiv(width, columns),)

@@ -10,7 +10,7 @@ from volgrid.render.volumes import Volume
 GRID = Grid((7, 19, 23), [[0, 0, -1.0, 5], [0, 1.3, 0, -9], [-2.5, 0, 0, 2], [0, 0, 0, 1]])
 VIEWS = [
     {},
-    {"size": (70, 40), "window": (20, 180)},
+    {"size": (270, 40), "slices": 2, "window": (20, 180)},
     {"plane": "coronal", "size": 9, "slices": [11, 2, 3], "window": "slice"},
     {"plane": "sagittal", "slab": 4, "slices": 3, "window": "slice:5:90", "crop": (2, 1, 15, 6)},
     {"slab": 3, "slices": 2, "window": ["volume:3:80", (0, 80), "slice"]},

@@ -39,6 +39,7 @@ def draw_layer(layer: Layer, view: View) -> NDArray[np.uint8]:
 
 
 def _slabs(voxels: NDArray[Any], spans: NDArray[np.int64], slope: float) -> NDArray[Any]:
+    """Contiguous and writable, the one kind of array that the kernel is compiled for."""
     planes = np.empty((len(spans), *voxels.shape[1:]), voxels.dtype)
     brightest = np.fmax if slope > 0 else np.fmin
     for plane, (first, stop) in zip(planes, spans.tolist(), strict=True):

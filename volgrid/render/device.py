@@ -68,7 +68,7 @@ def draw_layers(layers: Sequence[Layer], view: View, finish: Tensor, out: Tensor
         if view.resliced is not None or view.slab > 1:
             if at == 0 or layer.voxels is not layers[at - 1].voxels:
                 planes = _cut(kernels, layer, view)
-            layer = layer._replace(voxels=planes, index=tuple(range(len(view))), slope=1.0, intercept=0.0)
+            layer = layer._replace(voxels=planes, positions=tuple(range(len(view))), slope=1.0, intercept=0.0)
         target = (finish, out) if len(layers) == 1 else (finish[at : at + 1], out[:, at : at + 1])
         kernels.draw(*_windowed(layer), rows, columns, *target)
 
@@ -84,11 +84,11 @@ def _cut(kernels: Any, layer: Layer, view: View) -> Tensor:
 def _windowed(layer: Layer) -> tuple[Tensor, tuple[int, ...], Any]:
     """The voxels to draw, their slices and their levels. Those of each frame are found without leaving the device."""
     if layer.ends is not None:
-        return layer.voxels, layer.index, stored_levels(layer.ends, layer.slope, layer.intercept)
-    planes = select(layer.voxels, layer.index)
+        return layer.voxels, layer.positions, stored_levels(layer.ends, layer.slope, layer.intercept)
+    planes = select(layer.voxels, layer.positions)
     if layer.window.kind == "peak":
         real = (planes * layer.slope + layer.intercept).nan_to_num_(0, 0, 0).clamp_(min=0)
         return (real / real.amax(dim=(1, 2), keepdim=True) * 255).floor_(), tuple(range(len(real))), (0.0, 1.0)
     ends = percentile_ends(planes.flatten(1), *stored_percents(layer.window, layer.slope))
     black, white = ends if layer.slope > 0 else ends[::-1]
-    return layer.voxels, layer.index, torch.stack([black, (255 / (white - black)).where(ends[0] < ends[1], 0)], dim=1)
+    return layer.voxels, layer.positions, torch.stack([black, (255 / (white - black)).where(ends[0] < ends[1], 0)], dim=1)

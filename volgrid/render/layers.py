@@ -19,7 +19,7 @@ class Layer(NamedTuple):
     """One channel's voxels, with their axes in the view's order."""
 
     voxels: Any
-    index: tuple[int, ...]
+    positions: tuple[int, ...]
     """Where each frame's own slice lies along the first axis of `voxels`, or of the oblique grid."""
     slope: float
     intercept: float
@@ -57,7 +57,7 @@ def image_axes(view: View) -> tuple[Axis, Axis]:
 
 def layer_spans(layer: Layer, view: View) -> Any:
     """`view.spans`, as positions in the layer."""
-    return view.spans + np.subtract(layer.index, view.slices)[:, None]
+    return view.spans + np.subtract(layer.positions, view.slices)[:, None]
 
 
 def oblique_matrix(view: View) -> Any:

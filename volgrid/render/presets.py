@@ -39,10 +39,10 @@ _MODELS = {
     "medgemma-ct": _MEDGEMMA,
     "internvl": _Sizes(448, (448,)),
     "paligemma": _Sizes(448, (224, 448, 896)),
-    "glm-4v": _Sizes(672, step=28, pixels=(12_544, 4_816_896)),
+    "glm": _Sizes(672, step=28, pixels=(12_544, 4_816_896)),
     "deepseek-vl2": _Sizes(384, (384,)),
     "florence-2": _Sizes(768, (768,)),
-    "llava-1.5": _Sizes(336, (336,)),
+    "llava": _Sizes(336, (336,)),
 }
 _MEDGEMMA_CT = ((-1024, 1024), (-135, 215), (0, 80))
 _MEDGEMMA_FRAMES = 85

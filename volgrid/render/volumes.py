@@ -83,8 +83,12 @@ def percentile_ends(values: NDArray[Any], low: float, high: float) -> list[float
         return percentile_ends(finite, low, high) if finite.size else [0.0, 0.0]
     if (low, high) == (0, 100):
         return extremes
-    ordered = np.sort(values, axis=None, kind="stable" if values.itemsize <= 2 else None)  # narrow types: by radix
-    below, part = np.divmod(np.array([low, high]) * (values.size - 1) / 100, 1)
-    lower, upper = ordered[np.minimum(below.astype(int) + np.array([[0], [1]]), values.size - 1)].astype(np.float64)
-    ends = (lower + (upper - lower) * part).tolist()
+    ends = [_percentile(values, percent) for percent in (low, high)]
     return ends if ends[0] < ends[1] else extremes
+
+
+def _percentile(values: NDArray[Any], percent: float) -> float:
+    """As `np.percentile`, but through a partition at one place only, which NumPy vectorises."""
+    below, part = divmod((values.size - 1) * percent / 100, 1)
+    rest = np.partition(values, int(below), axis=None)[int(below) :]
+    return float(rest[0]) + (part and (float(rest[1:].min()) - float(rest[0])) * part)
