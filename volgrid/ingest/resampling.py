@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from volgrid.geometry import Grid
 from volgrid.store import Scan
@@ -19,18 +19,27 @@ def resample(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> NDArray[
     """
     matrix = np.linalg.inv(scan.grid.affine) @ transform @ grid.affine
     stored = np.asarray(scan.stored)
-    volumes = stored.reshape(-1, *scan.grid.shape)
-    numbers = np.arange(1, volumes[0].size + 1, dtype=np.min_scalar_type(volumes[0].size)).reshape(scan.grid.shape)
-    nearest = ndimage.affine_transform(numbers, matrix, output_shape=grid.shape, order=0, mode="grid-constant")
-    moved = np.empty((len(volumes), *grid.shape), stored.dtype)
-    for volume, target in zip(volumes, moved, strict=True):
-        if scan.kind == "mask":
-            target[...] = volume.take(nearest.astype(np.intp) - 1)
-        else:
-            wide = volume.astype(np.float32) if volume.dtype == np.float16 else volume
-            target[...] = ndimage.affine_transform(wide, matrix, output_shape=grid.shape, order=1, mode="nearest")
-    moved[:, nearest == 0] = _background(scan)
-    return moved.reshape(*stored.shape[:-3], *grid.shape)
+    linear, background = scan.kind == "image", _background(scan)
+    moved = np.empty((*stored.shape[:-3], *grid.shape), stored.dtype)
+    for at in np.ndindex(stored.shape[:-3]):
+        moved[at] = _moved(stored[at].real, matrix, grid, linear, background)
+        if stored.dtype.kind == "c":
+            moved[at].imag = _moved(stored[at].imag, matrix, grid, linear, 0)
+    return moved
+
+
+def _moved(volume: NDArray[Any], matrix: NDArray[np.float64], grid: Grid, linear: bool, outside: float) -> NDArray[Any]:
+    """ITK works on bare indices here, which it orders (column, row, slice)."""
+    resampler: Any = sitk.ResampleImageFilter()
+    resampler.SetNumberOfWorkUnits(1)
+    resampler.SetTransform(sitk.AffineTransform(matrix[2::-1, 2::-1].ravel().tolist(), matrix[2::-1, 3].tolist()))
+    resampler.SetSize(grid.shape[::-1])
+    resampler.SetDefaultPixelValue(float(outside))
+    resampler.SetInterpolator(sitk.sitkLinear if linear else sitk.sitkNearestNeighbor)
+    rounded = linear and volume.dtype.kind in "iu"  # ITK would cut the fractions off
+    exact = volume.astype(np.result_type(volume, np.float32)) if rounded or volume.dtype == np.float16 else volume
+    moved = sitk.GetArrayFromImage(resampler.Execute(sitk.GetImageFromArray(np.ascontiguousarray(exact))))
+    return np.rint(moved) if rounded else moved
 
 
 def _background(scan: Scan) -> float:

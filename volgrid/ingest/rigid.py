@@ -16,13 +16,14 @@ from volgrid.store import Scan
 
 Transform = NDArray[np.float64]
 
-_SAMPLES, _SEED, _BINS = 50_000, 1, 32
+_SAMPLES, _SEED, _BINS = 30_000, 1, 32
+_WORKING_MM, _WORKING_LENGTH = 2.0, 64  # voxels are merged up to this size, while an axis keeps this many
 _PROBE_MM = 6.0
 _MIN_OVERLAP, _MIN_QUALITY, _MIN_SHARPNESS = 0.5, 0.05, 0.1
 
 
 class Picture(NamedTuple):
-    """What is compared of a scan: its first 3D volume, finite and without outliers."""
+    """What is compared of a scan: its first 3D volume, finite, without outliers, and with fine voxels merged."""
 
     voxels: NDArray[np.float32]
     grid: Grid
@@ -31,7 +32,13 @@ class Picture(NamedTuple):
     def of(cls, scan: Scan) -> "Picture":
         voxels = scan[0] if scan.ndim == 4 else scan[...]
         voxels = np.nan_to_num((np.abs(voxels) if voxels.dtype.kind == "c" else voxels).astype(np.float32))
-        return cls(np.clip(voxels, *np.percentile(voxels, [0.1, 99.9]).astype(np.float32)), scan.grid)
+        grid = scan.grid
+        merged = np.minimum(_WORKING_MM // grid.spacing_mm, np.array(grid.shape) // _WORKING_LENGTH).clip(1).astype(int)
+        shape = grid.shape // merged
+        blocks = voxels[tuple(map(slice, shape * merged))].reshape(np.column_stack([shape, merged]).ravel())
+        voxels = blocks.mean(axis=1).mean(axis=2).mean(axis=3)
+        affine = grid.affine @ _shift((merged - 1) / 2) @ np.diag([*merged, 1])
+        return cls(np.clip(voxels, *np.percentile(voxels, [0.1, 99.9]).astype(np.float32)), Grid(voxels.shape, affine))
 
 
 class Judgement(NamedTuple):
@@ -65,7 +72,7 @@ def register(fixed: Picture, moving: Picture) -> Transform:
     method.SetMetricSamplingPercentagePerLevel(shares, _SEED)
     method.SetShrinkFactorsPerLevel(shrinks)
     method.SetSmoothingSigmasPerLevel([factor // 2 for factor in shrinks])
-    method.SetOptimizerAsRegularStepGradientDescent(2.0, 0.005, 200, 0.5, 1e-8)
+    method.SetOptimizerAsRegularStepGradientDescent(2.0, 0.01, 200, 0.5, 1e-8)
     method.SetOptimizerScalesFromPhysicalShift()
     method.Execute(_image(fixed), _image(moving))
     return transform_matrix(transform)

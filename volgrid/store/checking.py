@@ -37,7 +37,7 @@ def check(
     grace_hours: float = GRACE_HOURS,
     progress: Callable[[int, int], None] | None = None,
 ) -> Checkup:
-    """With `repair`, first rebuild the catalog, and remove unused arrays from scans that have been still long enough."""
+    """With `repair`, first rebuild the catalog, and remove the unused arrays of scans not changed lately."""
     storage, checkup = store._storage, Checkup()
     if repair:
         catalog.rebuild(storage)

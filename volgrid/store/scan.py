@@ -120,7 +120,7 @@ class Scan:
     def boxes(self) -> Boxes:
         """Annotations as (x1, y1, z1, x2, y2, z2) in this scan's voxels.
 
-        On an aligned copy each is the smallest box around the moved one, cut to the grid; one that leaves it is dropped.
+        On an aligned copy each is the least box around the moved one, cut to the grid or dropped if outside it.
         """
         drawn = self._record.annotations
         if drawn is None or not drawn.corners:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
+import blosc
 import google_crc32c
 import numpy as np
-from numcodecs import blosc
 from numpy.typing import NDArray
 
 from volgrid.errors import DamageError
@@ -19,7 +19,8 @@ from volgrid.store.indexing import Positions
 from volgrid.store.records import Layout
 from volgrid.store.storage import RangeReader, Storage
 
-blosc.use_threads = False  # as zarr sets it: Blosc's own thread pool does not survive a fork
+blosc.set_nthreads(1)  # its own thread pool would not survive a fork
+blosc.set_releasegil(True)  # which also gives each call its own context, and takes no lock
 
 _INTACT = 0x48674BC7  # the CRC-32C of any bytes followed by their own CRC-32C
 
@@ -41,6 +42,7 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
         for axis, wanted in enumerate(positions)
     ]
     chunk = np.empty(layout.chunks, layout.dtype)
+    address, size_field = chunk.ctypes.data, chunk.nbytes.to_bytes(4, "little")
     listed = not all(isinstance(wanted, range) for wanted in positions)
     for shard in product(*axes):
         entries, sources, targets = zip(*(axis[at] for axis, at in zip(axes, shard, strict=True)), strict=True)
@@ -51,7 +53,9 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
                 for content, source, target in zip(stored, product(*sources), product(*targets), strict=True):
                     if google_crc32c.value(content) != _INTACT:
                         raise DamageError("a chunk fails its checksum or is cut off")
-                    blosc.decompress(content, chunk)
+                    if content[4:8] != size_field:  # Blosc writes as many bytes as this header field says
+                        raise DamageError("a chunk has the wrong size")
+                    blosc.decompress_ptr(memoryview(content)[:-4], address)
                     block[target] = _outer(chunk, source) if listed else chunk[source]
         except DamageError as error:
             raise DamageError(f"{storage.url}/{name} is damaged: {error}. Run `volgrid check` on the store.") from None

@@ -46,7 +46,7 @@ def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
 
 
 def read_scan(format_: str, paths: Sequence[Path], *, mask: bool = False, resample: bool = False) -> Volume:
-    """One scan: a file, a Zarr folder or the files of a DICOM series, as contiguous voxels in this machine's byte order."""
+    """A file, a Zarr folder or the files of a DICOM series, as contiguous voxels in native byte order."""
     try:
         volume = _read(format_, paths, mask, resample)
     except VolgridError:
