@@ -39,7 +39,9 @@ def _show_breakdowns(summary: Mapping[str, Any]) -> None:
     rows, headline = [], summary["headline"]
     for column, groups in summary["breakdowns"].items():
         for value, scores in list(groups.items())[:_MOST_SUBGROUPS]:
-            cells = (f"{percent(one['mean'])} ({one['count']:,})" if (one := scores.get(name)) else "–" for name in headline)
+            cells = (
+                f"{percent(one['mean'])} ({one['count']:,})" if (one := scores.get(name)) else "–" for name in headline
+            )
             rows.append([column, value, *cells])
         if len(groups) > _MOST_SUBGROUPS:
             rows.append([column, f"… {len(groups) - _MOST_SUBGROUPS} more in summary.json", *[""] * len(headline)])

@@ -63,7 +63,11 @@ def _entry(name: str, run: Run, scores: Sequence[str]) -> dict[str, Any]:
     entry = {"run": name, "protocol": run.summary["protocol"], "items": run.summary["items"]}
     for score in scores:
         estimate = run.summary["scores"].get(score, {})
-        entry |= {score: estimate.get("mean"), f"{score}_low": estimate.get("low"), f"{score}_high": estimate.get("high")}
+        entry |= {
+            score: estimate.get("mean"),
+            f"{score}_low": estimate.get("low"),
+            f"{score}_high": estimate.get("high"),
+        }
     return entry
 
 

@@ -51,7 +51,9 @@ class RunWriter:
         table = frame.to_arrow()
         if name not in self._writers:
             options = {"compression": "lz4", "use_dictionary": _REPEATING, "write_statistics": ["row"]}
-            self._writers[name] = self._files.enter_context(pq.ParquetWriter(self.scratch / name, table.schema, **options))
+            self._writers[name] = self._files.enter_context(
+                pq.ParquetWriter(self.scratch / name, table.schema, **options)
+            )
         self._writers[name].write_table(table)
 
 

@@ -30,12 +30,12 @@ class ScanFinder:
             return name if name in self.store else None
         if (key := fastmri_key(name)) in self.store:
             return key
-        images = [key for key in self._by_subject.get(name, []) if self.store.scan(key).kind == "image"]
+        images = [key for key in self._by_subject.get(name, []) if self.store[key].kind == "image"]
         return images[0] if len(images) == 1 else None
 
     def view(self, key: str) -> View:
         """What `volgrid render` shows by default. A scan with no orientation is taken pixel for pixel."""
-        grid = self.store.scan(key).grid
+        grid = self.store[key].grid
         return View.of(grid) if grid.oriented else View.stored(grid)
 
     @cached_property
@@ -60,7 +60,9 @@ def frame_items(items: pl.DataFrame, request: Request) -> Framing:
 
     A view of another size than the item's is not the one that the model saw, and is not used.
     """
-    items = items.with_columns(pl.lit(None, kind).alias(name) for name, kind in FRAMING_COLUMNS.items() if name not in items)
+    items = items.with_columns(
+        pl.lit(None, kind).alias(name) for name, kind in FRAMING_COLUMNS.items() if name not in items
+    )
     sizes = np.array(items.select("image_width", "image_height").to_numpy(), np.float64)
     if (bad := (sizes <= 0).any(axis=1) | (np.isnan(sizes).sum(axis=1) == 1)).any():
         raise InputError(
@@ -93,5 +95,7 @@ def _views(items: pl.DataFrame, request: Request) -> tuple[list[str | None], lis
     try:
         found = list(map(find, names, items["view"]))
     except json.JSONDecodeError as error:
-        raise InputError(f"{request.truth or request.answers}: a view is not JSON ({error}). Use a view.json.") from error
+        raise InputError(
+            f"{request.truth or request.answers}: a view is not JSON ({error}). Use a view.json."
+        ) from error
     return [key for key, _ in found], [view for _, view in found]

@@ -15,7 +15,9 @@ _DEEPEST = 3  # what is still too large by then is a single item's
 Pair = tuple[pl.DataFrame, pl.DataFrame]
 
 
-def partitions(left: Iterable[pl.DataFrame], right: Iterable[pl.DataFrame], scratch: Path, depth: int = 0) -> Iterator[Pair]:
+def partitions(
+    left: Iterable[pl.DataFrame], right: Iterable[pl.DataFrame], scratch: Path, depth: int = 0
+) -> Iterator[Pair]:
     """Pairs of frames that between them hold every row, with all the rows of an `item_id` in one pair, in order.
 
     Each side has at least one piece. Small tables come back whole. Large ones are dealt by hash into files under
@@ -32,7 +34,9 @@ def partitions(left: Iterable[pl.DataFrame], right: Iterable[pl.DataFrame], scra
         yield pl.concat(held[0]), pl.concat(held[1])
         return
     folder, sizes = Path(tempfile.mkdtemp(dir=scratch)), [0] * _FAN_OUT
-    spills = [_Spill(folder / str(side), _drained(pieces, streams[side]), depth, sizes) for side, pieces in enumerate(held)]
+    spills = [
+        _Spill(folder / str(side), _drained(pieces, streams[side]), depth, sizes) for side, pieces in enumerate(held)
+    ]
     for buckets in _groups(sizes):
         yield from partitions(spills[0].read(buckets), spills[1].read(buckets), scratch, depth + 1)
     shutil.rmtree(folder)

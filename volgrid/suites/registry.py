@@ -20,7 +20,9 @@ def choose_suite(request: Request, asked: str | Suite | None) -> Suite:
         fields = field_names(path)
         owners = [suite.name for suite in SUITES.values() if suite.recognises(fields)]
         if owners and name not in (None, *owners):
-            raise InputError(f"{path} is a {owners[0]} file, not a {name} one. Use --suite {owners[0]}, or another file.")
+            raise InputError(
+                f"{path} is a {owners[0]} file, not a {name} one. Use --suite {owners[0]}, or another file."
+            )
         if owners:
             return SUITES[name or owners[0]]
     return SUITES[name or BoxTables.name]

@@ -9,7 +9,8 @@ from volgrid.cli.screen import say, show_table
 def compare(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders that `volgrid score` wrote.")],
     score: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A score to compare; the first ranks. By default the headline ones.")
+        list[str] | None,
+        Option(metavar="NAME", help="A score to compare; the first ranks. By default the headline ones."),
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write the tables here, as CSV and Markdown.")] = None,
 ) -> None:

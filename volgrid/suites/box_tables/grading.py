@@ -31,7 +31,10 @@ def grade_partition(plan: Plan, truth: pl.DataFrame, answers: pl.DataFrame) -> B
     request = plan.request
     about = [name for name in truth.columns if name not in ("line", "frame", "score", *corner_names(truth.columns))]
     about = [name for name in about if name != "label" or name in request.by]
-    known, answered = truth.select(about).unique("item_id", keep="first", maintain_order=True), answers.select("item_id")
+    known, answered = (
+        truth.select(about).unique("item_id", keep="first", maintain_order=True),
+        answers.select("item_id"),
+    )
     unknown = answered.unique(maintain_order=True).join(known, on="item_id", how="anti", maintain_order="left")
     items = pl.concat([known, unknown], how="diagonal")
     present = items["item_id"].is_in(answered["item_id"].implode())
@@ -56,8 +59,12 @@ def grade_partition(plan: Plan, truth: pl.DataFrame, answers: pl.DataFrame) -> B
         at = np.asarray(given.item)
         counts["predicted_boxes_without_area"] = int(without_area(given).sum())
         counts["predicted_boxes_without_a_frame"] = int(((given.frame == 0) & (frames[at] > 0)).sum())
-        counts["predicted_boxes_with_a_frame_where_the_reference_has_none"] = int(((given.frame > 0) & is_image[at]).sum())
-        items = items.with_columns(status=pl.when(present).then(pl.lit(str(Status.READ))).otherwise(pl.lit(str(Status.NO_ANSWER))))
+        counts["predicted_boxes_with_a_frame_where_the_reference_has_none"] = int(
+            ((given.frame > 0) & is_image[at]).sum()
+        )
+        items = items.with_columns(
+            status=pl.when(present).then(pl.lit(str(Status.READ))).otherwise(pl.lit(str(Status.NO_ANSWER)))
+        )
     batch = grade_boxes(items, wanted, given, request, framing.views)
     batch.counts.update(counts)
     return batch

@@ -22,7 +22,9 @@ def reference_boxes(results: Sequence[Result], published: bool, place: Callable[
     lists = [result.bboxes or () for result in results]
     boxes = list(chain.from_iterable(lists))
     item = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
-    sides = [np.fromiter(map(attrgetter(name), boxes), np.float64, len(boxes)) for name in ("x", "y", "width", "height")]
+    sides = [
+        np.fromiter(map(attrgetter(name), boxes), np.float64, len(boxes)) for name in ("x", "y", "width", "height")
+    ]
     frames = np.array([box.frame or box.slice_num or 0 for box in boxes], np.float64)
     labels = np.array([box.label or "" for box in boxes], object)
     listed = _checked(np.column_stack(sides), item, frames, place).replace(label=labels)
@@ -36,12 +38,16 @@ def reference_boxes(results: Sequence[Result], published: bool, place: Callable[
     reading = DIALECTS["tags"].read_many(texts)
     at = tagged[np.asarray(reading.boxes.item)]
     if reading.invalid.any():
-        raise InputError(f"{place(at[reading.invalid.argmax()])}: a box in gt_answer is reversed or not finite. Correct it.")
+        raise InputError(
+            f"{place(at[reading.invalid.argmax()])}: a box in gt_answer is reversed or not finite. Correct it."
+        )
     label = "" if reading.boxes.label is None else reading.boxes.label
     return Boxes.concatenate([listed, reading.boxes.replace(item=at, label=label)])
 
 
-def _checked(xywh: NDArray[np.float64], item: NDArray[np.int64], frames: NDArray[np.float64], place: Callable[[int], str]) -> Boxes:
+def _checked(
+    xywh: NDArray[np.float64], item: NDArray[np.int64], frames: NDArray[np.float64], place: Callable[[int], str]
+) -> Boxes:
     corners = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
     if (row := first_bad_box(corners)) >= 0:
         raise InputError(
@@ -49,7 +55,9 @@ def _checked(xywh: NDArray[np.float64], item: NDArray[np.int64], frames: NDArray
             "or is not finite. Correct it or remove it."
         )
     if (bad := (frames < 0) | (frames > 2**53)).any():
-        raise InputError(f"{place(item[bad.argmax()])}: a reference box is on frame {frames[bad.argmax()]:g}. Count from 1.")
+        raise InputError(
+            f"{place(item[bad.argmax()])}: a reference box is on frame {frames[bad.argmax()]:g}. Count from 1."
+        )
     return Boxes(corners, item, frames.astype(np.int64))
 
 
@@ -60,12 +68,18 @@ def assumed_sides(datasets: pl.Series) -> NDArray[np.float64]:
 def published_predictions(outputs: pl.Series, datasets: pl.Series) -> tuple[Boxes, list[Status]]:
     """The boxes, on frame 0 where the scorer sees no frame, and each answer's status."""
     too_long = (outputs.str.len_bytes() > MAX_ANSWER_BYTES).fill_null(False)
-    rows = published_boxes.read_boxes(published_boxes.without_thinking(outputs.set(too_long, "")), assumed_sides(datasets))
+    rows = published_boxes.read_boxes(
+        published_boxes.without_thinking(outputs.set(too_long, "")), assumed_sides(datasets)
+    )
     item, frame = rows["item"].to_numpy().astype(np.int64), rows["frame"].to_numpy()
     with np.errstate(all="ignore"):
-        corners = rows.select("a", "b", pl.col("c") + pl.col("a"), pl.col("d") + pl.col("b")).to_numpy(order="c", writable=True)
+        corners = rows.select("a", "b", pl.col("c") + pl.col("a"), pl.col("d") + pl.col("b")).to_numpy(
+            order="c", writable=True
+        )
         finite = np.isfinite(corners[:, 2] - corners[:, 0]) & np.isfinite(corners[:, 3] - corners[:, 1])
-    corners[~finite | (corners[:, 2] < corners[:, 0]) | (corners[:, 3] < corners[:, 1])] = 0  # counts, and overlaps nothing
+    corners[~finite | (corners[:, 2] < corners[:, 0]) | (corners[:, 3] < corners[:, 1])] = (
+        0  # counts, and overlaps nothing
+    )
     counts = np.bincount(item, minlength=len(outputs))
     statuses = [Status.READ] * len(outputs)
     for at in np.unique(item[~finite]):

@@ -76,7 +76,9 @@ def open_results(request: Request) -> Results:
     if request.truth is not None:
         return _answered(request, request.truth)
     if "sample_id" not in (fields := field_names(request.answers)) and "results" not in fields:
-        raise InputError(f"{request.answers} holds no inference results. Give the answers, and the questions as --truth.")
+        raise InputError(
+            f"{request.answers} holds no inference results. Give the answers, and the questions as --truth."
+        )
     return _inference(request.answers, request.file_model)
 
 
@@ -157,4 +159,6 @@ def refuse_repeated_ids(request: Request, items: pl.LazyFrame) -> None:
     if len(suspects := hashes.filter(hashes == hashes.shift(1))):
         rows = items.select("item_id", "line").filter(hashed.is_in(suspects.head(100).implode())).collect()
         path = request.truth or request.answers
-        refuse_repeats(rows, path, "line" if records.suffix(request.answers) != ".json" and not request.truth else "record")
+        refuse_repeats(
+            rows, path, "line" if records.suffix(request.answers) != ".json" and not request.truth else "record"
+        )

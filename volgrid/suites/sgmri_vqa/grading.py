@@ -81,7 +81,10 @@ def _items(results: Sequence[Result], lines: Sequence[int]) -> pl.DataFrame:
         | {name: column(name) for name in ("volume_id", "dataset", "level", "task", "qa_type", "question", "key")}
         | {"reference": text("gt_answer"), "output": text("model_output"), "view": text("view")}
         | {"reported": column("reported"), "line": pl.Series(lines, dtype=pl.Int64)}
-        | {f"image_{side}": pl.Series([size[at] for size in sizes], dtype=pl.Float64) for at, side in enumerate(("width", "height"))}
+        | {
+            f"image_{side}": pl.Series([size[at] for size in sizes], dtype=pl.Float64)
+            for at, side in enumerate(("width", "height"))
+        }
     ).with_columns(
         volume_id=pl.coalesce("volume_id", pl.col("item_id").str.extract(_VOLUME_IN_ID), "item_id"),
         level=pl.coalesce("level", pl.when(pl.col("item_id").str.contains("_video_")).then(pl.lit("volume"))),
@@ -98,7 +101,9 @@ def _grade_words(
     by_published, by_corrected = cache(closed.published), cache(closed.corrected)
     scores: list[float | None] = [None] * len(results)
     step = len(rows) // _SAMPLE + 1
-    for at, (row, level, reference, output) in enumerate(worded.select(rows, "level", "reference", "output").iter_rows()):
+    for at, (row, level, reference, output) in enumerate(
+        worded.select(rows, "level", "reference", "output").iter_rows()
+    ):
         result, (text, early) = results[row], visible(output)
         readable = True
         if result.qa_type in closed.CLOSED_TYPES and (not published or "_qa_" in result.sample_id):

@@ -65,7 +65,9 @@ def _listed(pattern: str, texts: pl.DataFrame) -> pl.DataFrame:
     inner = pl.col("text").str.splitn("[", 2).struct[1].str.splitn("]", 2).struct[0]
     found = _matches(texts, pattern).with_columns(text=inner.str.splitn(",", 4))
     numbers = {name: pl.col("text").struct[at].str.strip_chars() for at, name in enumerate(_VALUES)}
-    found = found.select("item", "frame", **{name: text.cast(pl.Float64, strict=False) for name, text in numbers.items()})
+    found = found.select(
+        "item", "frame", **{name: text.cast(pl.Float64, strict=False) for name, text in numbers.items()}
+    )
     return found.drop_nulls(_VALUES)
 
 
@@ -150,7 +152,9 @@ def _sized(texts: pl.DataFrame) -> pl.DataFrame:
 def _scaled(boxes: pl.DataFrame, when: pl.Expr, units: float) -> pl.DataFrame:
     """Where `when` holds and the side is known, `units` span the image."""
     rescale = when & _SIDE.is_not_null()
-    return boxes.with_columns(pl.when(rescale).then(value * _SIDE / units).otherwise(value) for value in (_A, _B, _C, _D))
+    return boxes.with_columns(
+        pl.when(rescale).then(value * _SIDE / units).otherwise(value) for value in (_A, _B, _C, _D)
+    )
 
 
 def _positive(boxes: pl.DataFrame) -> pl.DataFrame:
@@ -165,7 +169,9 @@ def _from_corners(boxes: pl.DataFrame) -> pl.DataFrame:
 def _guessed(boxes: pl.DataFrame) -> pl.DataFrame:
     boxes = boxes.filter(pl.max_horizontal(_VALUES) <= 10_000, _C > 0, _D > 0)
     corners = (_C > _A) & (_D > _B)
-    boxes = boxes.with_columns(c=pl.when(corners).then(_C - _A).otherwise(_C), d=pl.when(corners).then(_D - _B).otherwise(_D))
+    boxes = boxes.with_columns(
+        c=pl.when(corners).then(_C - _A).otherwise(_C), d=pl.when(corners).then(_D - _B).otherwise(_D)
+    )
     return _scaled(boxes, pl.max_horizontal(_VALUES) > _SIDE, 1000)
 
 

@@ -1,0 +1,1 @@
+"""A phantom cohort, and a tour of volgrid on it."""

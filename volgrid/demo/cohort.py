@@ -1,0 +1,56 @@
+"""The phantom cohort as a user's files would be: NIfTI scans, a manifest and a table of boxes."""
+
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+import polars as pl
+
+from volgrid.demo.phantom import GRID, LABELS, Head, Lesion
+from volgrid.errors import VolgridError
+from volgrid.ingest import ingest
+from volgrid.metrics.masks import mask_tracks
+
+_VISITS = {"visit-1": "2024-01-15", "visit-2": "2024-07-22"}
+_HEALTHY_EVERY = 4
+
+
+def write_cohort(folder: Path, subjects: int, seed: int = 0) -> tuple[Path, Path]:
+    """Writes the scans, and gives the manifest and the annotations. Every fourth subject is healthy."""
+    scans: list[dict[str, str]] = []
+    boxes: list[dict[str, Any]] = []
+    for number in range(1, subjects + 1):
+        head, subject = Head(np.random.default_rng([seed, number])), f"sub-{number:02}"
+        lesions: list[Lesion] = []
+        for _ in range(0 if number % _HEALTHY_EVERY == 0 else 1 + number % 3):
+            lesions.append(head.new_lesion(lesions))
+        for (session, date), present in zip(_VISITS.items(), (lesions, head.follow_up(lesions)), strict=True):
+            (folder / subject / session).mkdir(parents=True, exist_ok=True)
+            volumes = head.scan(present)
+            for name, voxels in volumes.items():
+                path = f"{subject}/{session}/{name}.nii"
+                nibabel.Nifti1Image(voxels.T, GRID.affine[:, [2, 1, 0, 3]]).to_filename(folder / path)
+                about = {"date": date, "mask_of": "FLAIR" if name == "lesions" else ""}
+                scans.append({"subject": subject, "session": session, "sequence": name, "path": path} | about)
+            boxes += _box_rows(f"{subject}/{session}/FLAIR", volumes["lesions"])
+    pl.DataFrame(scans).write_csv(folder / "manifest.csv")
+    pl.DataFrame(boxes, infer_schema_length=None).write_csv(folder / "boxes.csv")
+    return folder / "manifest.csv", folder / "boxes.csv"
+
+
+def _box_rows(key: str, mask: Any) -> list[dict[str, Any]]:
+    """A row with no box says that the scan was looked at and has no finding."""
+    boxes, _ = mask_tracks(mask)
+    names = ("key", "slice", "x1", "y1", "x2", "y2", "label")
+    rows = zip(boxes.frame.tolist(), boxes.corners.tolist(), np.asarray(boxes.label).tolist(), strict=True)
+    found = [dict(zip(names, (key, frame - 1, *corners, LABELS[value]), strict=True)) for frame, corners, value in rows]
+    return found or [{"key": key}]
+
+
+def make_store(folder: Path, subjects: int = 4, seed: int = 0) -> Path:
+    """Writes the cohort to `folder/scans`, ingests it into `folder/store`, and gives that path."""
+    manifest, boxes = write_cohort(folder / "scans", subjects, seed)
+    if failed := ingest(manifest, folder / "store", annotations=boxes).failed:
+        raise VolgridError("\n".join(failed))
+    return folder / "store"
