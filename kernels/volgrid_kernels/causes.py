@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid_kernels.assignment import Floats, Indices
+from volgrid_kernels.assignment import Floats
 from volgrid_kernels.jit import inline, kernel, leaf
 from volgrid_kernels.matching import Ragged
 

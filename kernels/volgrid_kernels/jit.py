@@ -31,7 +31,7 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that kernels call often and that allocates nothing, so it need not count references to arrays."""
-    return numba.njit(_nrt=False, **_INTERNAL)(function)
+    return numba.njit(**_INTERNAL | {"_nrt": False})(function)
 
 
 def internal(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """Pairs reference and predicted boxes, item by item, so that their summed IoU is largest."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Ragged(NamedTuple):
 
 
 @inline
-def pair_iou(a: Floats, i: int, b: Floats, j: int) -> float:
+def pair_iou(a: Floats, i: Any, b: Floats, j: Any) -> float:
     """IoU of row i of `a` and row j of `b`. It is 0 for boxes that only touch or have no size."""
     i, j, axes = np.uint64(i), np.uint64(j), a.shape[1] // 2
     if axes == 2:

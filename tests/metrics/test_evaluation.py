@@ -92,9 +92,10 @@ def test_a_prediction_explains_one_box_and_the_likeliest():
 
 def detections(seed, items=12):
     rng = np.random.default_rng(seed)
-    low = rng.uniform(0, 30, (60, 3))
-    truth = Boxes(np.hstack([low, low + 8]), item=rng.integers(0, items, 60), label=rng.integers(0, 3, 60))
-    predicted = truth[rng.integers(0, 60, 150)]
+    # 21 boxes a label: no recall falls on a hundredth, where MONAI's float32 counts would tip it to either side.
+    low = rng.uniform(0, 30, (63, 3))
+    truth = Boxes(np.hstack([low, low + 8]), item=rng.integers(0, items, 63), label=np.arange(63) % 3)
+    predicted = truth[rng.integers(0, 63, 150)]
     moved = predicted.corners + np.tile(rng.normal(0, 2, (150, 3)), 2)
     return truth, predicted.replace(corners=moved, score=rng.random(150))
 

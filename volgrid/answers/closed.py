@@ -21,11 +21,11 @@ _YES_NO = re.compile(
 _LONE_YES_NO = re.compile(r"\b(yes)\b|\b(no)(?=\s{0,3}(?:[.,!?;]|$))", re.IGNORECASE)
 _THERE_IS_NO = re.compile(r"(?:there (?:is|are)|i see|(?:the|this) \w{1,20} shows) no\b", re.IGNORECASE)
 
-_NUMBER_WORDS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
-    "eighteen nineteen twenty"
-).split()  # fmt: skip
-_NUMBER = rf"(?:(?<![\w.])\d{{1,9}}(?:\.0)?(?![\w%]|\.\d)|\b(?:{'|'.join(_NUMBER_WORDS)})\b(?!-\w))"
+NUMBER_WORDS = [
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
+    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
+]  # fmt: skip
+_NUMBER = rf"(?:(?<![\w.])\d{{1,9}}(?:\.0)?(?![\w%]|\.\d)|\b(?:{'|'.join(NUMBER_WORDS)})\b(?!-\w))"
 _NOT_A_COUNT = re.compile(
     rf"\b(?:frames?|slices?|grade|type|image)\s{{1,3}}\d{{1,9}}(?:\s?(?:[-–,]|to|and|, and)\s?\d{{1,9}}){{0,40}}"
     rf"|{_NUMBER}\s?(?:frames?|slices?|images?|mm|cm)\b|^\s{{0,4}}\d{{1,2}}[.)] (?=\w)|\[[\d.,\s]{{0,60}}\]",
@@ -85,7 +85,7 @@ def read_count(text: str) -> int | None:
 
 
 def _count(word: str) -> int:
-    return int(float(word)) if word[0].isdigit() else _NUMBER_WORDS.index(word.casefold())
+    return int(float(word)) if word[0].isdigit() else NUMBER_WORDS.index(word.casefold())
 
 
 def read_letters(text: str, letters: str = "ABCD", options: Sequence[str] = ()) -> frozenset[str] | None:
@@ -115,7 +115,7 @@ def read_letters(text: str, letters: str = "ABCD", options: Sequence[str] = ()) 
             return None if listed is None else frozenset(chosen | listed)
     plain = _MARKUP.sub("", text)
     if (marked := _affirmed(_MARKED_LETTER, plain, letters)) != set():
-        return marked and frozenset(marked)
+        return frozenset(marked) if marked else None
     if mentioned := _mentioned(plain, by_text):
         return frozenset(mentioned) if len(mentioned) == 1 else None
     lone = _affirmed(_LONE_LETTER, plain, letters)

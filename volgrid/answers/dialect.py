@@ -19,7 +19,8 @@ from volgrid_kernels.text import forms
 from volgrid_kernels.threads import run_blocks
 
 _NOTHING_FOUND = re.compile(
-    r"\[\s{0,8}\]|^\W{0,8}(?:no|none|nothing|normal|unremarkable)\b|\b(?:is|are|appears?|looks?|:) (?:normal|unremarkable|none)\b"
+    r"\[\s{0,8}\]|^\W{0,8}(?:no|none|nothing|normal|unremarkable)\b"
+    r"|\b(?:is|are|appears?|looks?|:) (?:normal|unremarkable|none)\b"
     r"|\b(?:no|nothing|(?:not|n['’]t|cannot) (?:see|find|identify|detect|show)|without)\b[^.\n]{0,40}?"
     r"\b(?:abnormal|finding|lesion|patholog|box|found|seen|detected|visible|identified|present|to mark)",
     re.IGNORECASE,
@@ -109,7 +110,7 @@ class Dialect:
         if self.order == "yxyx":
             values = values[:, [1, 0, 3, 2]]
         elif self.order == "xywh":
-            values = np.round(np.hstack([values[:, :2], values[:, 2:] - values[:, :2]]), self.scale.decimals)
+            values[:, 2:] = np.round(values[:, 2:] - values[:, :2], self.scale.decimals)
         rows = [[int(value) if value.is_integer() else value for value in row] for row in values.tolist()]
         labels = [""] * len(boxes) if boxes.label is None else [str(label) for label in boxes.label]
         return self.writer([Written(*box) for box in zip(rows, boxes.frame.tolist(), labels, strict=True)])

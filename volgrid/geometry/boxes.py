@@ -104,7 +104,7 @@ class Boxes:
     def outside(self, size: ArrayLike) -> NDArray[np.bool_]:
         """Which boxes lie wholly outside (width, height[, depth]). A flat box on the border is inside."""
         low, high, limit = self.corners[:, : self.ndim], self.corners[:, self.ndim :], np.asarray(size)
-        return (((high <= 0) & (low < 0)) | ((low >= limit) & (high > limit))).any(axis=1)
+        return np.asarray((((high <= 0) & (low < 0)) | ((low >= limit) & (high > limit))).any(axis=1))
 
     def clip(self, size: ArrayLike) -> "Boxes":
         """The boxes cut to (width, height[, depth])."""

@@ -52,7 +52,7 @@ class Accumulator:
         if sync and distributed and distributed.is_available() and distributed.is_initialized():
             everyone *= distributed.get_world_size()
             distributed.all_gather_object(everyone, self)
-        total, seen = Tally(), set()
+        total, seen = Tally(), set[Any]()
         for rank in everyone:
             total.add(rank._tally)
             for truth, predicted, items in rank._batches:

@@ -39,7 +39,7 @@ def estimates(sums: NDArray[np.float64], counts: NDArray[np.float64], names: Seq
     sums, counts = sums[:, present], counts[:, present]
     ends = np.nanpercentile(resampled_means(sums, counts), [2.5, 97.5], axis=0).T.tolist()
     result = {}
-    for at, (score, (low, high)) in enumerate(zip(present, ends, strict=True)):
+    for at, (score, (low, high)) in enumerate(zip(present.tolist(), ends, strict=True)):
         if np.count_nonzero(counts[:, at]) < 2:
             low = high = None
         total = counts[:, at].sum()

@@ -54,8 +54,15 @@ def leaderboard_rows(comparison: Comparison) -> Rows:
 
 def difference_rows(comparison: Comparison) -> Rows:
     return ["First", "Second", "Score", "Items", "Difference", "95% interval", "p"], [
-        [row["first"], row["second"], title(row["score"]), f"{row['items']:,}", percent(row["difference"], "+")]
-        + [interval(row["low"], row["high"], "+"), "–" if row["p"] is None else f"{row['p']:.3f}"]
+        [
+            row["first"],
+            row["second"],
+            title(row["score"]),
+            f"{row['items']:,}",
+            percent(row["difference"], "+"),
+            interval(row["low"], row["high"], "+"),
+            "–" if row["p"] is None else f"{row['p']:.3f}",
+        ]
         for row in comparison.differences.iter_rows(named=True)
     ]
 

@@ -34,7 +34,7 @@ class BoxTables(Suite):
         answers, answer_pieces = _peek(stream_table(request.answers, ["item_id"], ANSWER_ALIASES | BOX_ALIASES))
         if not answers.has("output") and not has_corners(answers):
             raise InputError(
-                f"{request.answers}: no column 'output', and no box columns (found: {', '.join(answers.frame.columns)}). "
+                f"{request.answers}: no 'output' and no box columns (found: {', '.join(answers.frame.columns)}). "
                 "Give item_id and output, or item_id and x1, y1, x2, y2."
             )
         if request.truth is None:

@@ -61,7 +61,7 @@ def grade_chunk(request: Request, protocol: str, dialect: Dialect, chunk: Chunk)
     batch.items = batch.items.with_columns(map=pl.mean_horizontal(f"f1@{level}" for level in THRESHOLDS))
     if published:  # it leaves an item out of these unless both sides have a box
         both = np.zeros(len(items), bool)
-        both[rows[np.intersect1d(*(_present(boxes) for boxes in (truth, predicted)))]] = True
+        both[rows[np.intersect1d(_present(truth), _present(predicted))]] = True
         batch.items = batch.items.with_columns(pl.when(pl.Series(both)).then(pl.col("map", *DETECTION_SCORES)))
         counts.update(_compare_boxes(batch.items[rows], truth, dialect, framing.sizes[rows]))
     batch.counts.update(counts)
