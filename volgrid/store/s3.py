@@ -1,63 +1,72 @@
-"""A store's bytes on S3-compatible storage, through obstore. It is set up by the usual AWS_* variables."""
+"""A store's bytes on S3-compatible storage, through boto3, which unlike the Rust clients works after a fork."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
 from volgrid.errors import DamageError, require
 
-obstore = require("obstore", "s3")
+boto3 = require("boto3", "s3")
+botocore = require("botocore", "s3")
 
 _JOIN_GAP_BYTES = 16 << 10  # ranges this close share a request
+_REQUESTS_AT_ONCE = 16
+_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 @cache
-def _client(url: str, process: int, settings: tuple[tuple[str, str], ...]) -> Any:
+def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
     """One for each process, since a forked child cannot use its parent's connections."""
-    return obstore.store.from_url(url, retry_config={"max_retries": 5})
-
-
-@contextmanager
-def _connection(url: str) -> Iterator[Any]:
-    settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
-    try:
-        yield _client(url, os.getpid(), settings)
-    except (obstore.exceptions.PreconditionError, obstore.exceptions.AlreadyExistsError) as error:
-        raise FileExistsError(url) from error
-    except obstore.exceptions.BaseError as error:
-        fault = str(error).partition("\n")[0]
-        if "416" in fault or "Range" in fault:
-            raise DamageError("it is cut off") from error
-        raise OSError(
-            f"{url}: {fault}. Check the bucket, AWS_ENDPOINT_URL (with AWS_ALLOW_HTTP=true for http://), "
-            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-        ) from error
+    config = botocore.config.Config(
+        max_pool_connections=4 * _REQUESTS_AT_ONCE,
+        retries={"mode": "standard"},
+        request_checksum_calculation="when_required",  # not every server knows the newer checksums
+        response_checksum_validation="when_required",
+    )
+    return boto3.Session().client("s3", config=config)
 
 
 class _Object:
-    def __init__(self, url: str, name: str) -> None:
-        self._url, self._name = url, name
+    def __init__(self, fetch: Callable[[int, int], bytes]) -> None:
+        self._fetch = fetch
 
     def read(self, starts: Sequence[int], lengths: Sequence[int]) -> Iterable[bytes]:
-        with _connection(self._url) as client:
-            return map(bytes, client.get_ranges(self._name, starts=starts, lengths=lengths, coalesce=_JOIN_GAP_BYTES))
+        firsts, ends = list[int](), list[int]()
+        for start, length in sorted(zip(starts, lengths, strict=True)):
+            if ends and start <= ends[-1] + _JOIN_GAP_BYTES:
+                ends[-1] = max(ends[-1], start + length)
+            else:
+                firsts.append(start)
+                ends.append(start + length)
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:  # no thread outlives the read
+            spans = list(pool.map(self._fetch, firsts, ends))
+        for start, length in zip(starts, lengths, strict=True):
+            at = bisect_right(firsts, start) - 1
+            yield spans[at][start - firsts[at] : start - firsts[at] + length]
 
 
 class S3Storage:
     def __init__(self, url: str) -> None:
         self.url = url
+        self._bucket, _, self._prefix = f"{url}/".removeprefix("s3://").partition("/")
 
     def get(self, name: str) -> bytes | None:
         return self._versioned(name)[0]
 
     def ranges(self, name: str) -> AbstractContextManager[_Object]:
-        return nullcontext(_Object(self.url, name))
+        def fetch(start: int, end: int) -> bytes:
+            with self._connection() as client:
+                return client.get_object(**self._place(name), Range=f"bytes={start}-{end - 1}")["Body"].read()
+
+        return nullcontext(_Object(fetch))
 
     def put(self, name: str, content: bytes) -> None:
-        with _connection(self.url) as client:
-            client.put(name, content, use_multipart=False)
+        with self._connection() as client:
+            client.put_object(**self._place(name), Body=content)
 
     def update(self, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
         """A conditional write, tried again whenever another writer got there first."""
@@ -65,27 +74,51 @@ class S3Storage:
             old, tag = self._versioned(name)
             if (new := change(old)) == old:
                 return new
-            with suppress(FileExistsError), _connection(self.url) as client:
-                client.put(name, new, mode="create" if old is None else {"e_tag": tag})
+            condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
+            with suppress(FileExistsError), self._connection() as client:
+                client.put_object(**self._place(name), Body=new, **condition)
                 return new
 
     def folders(self, folder: str) -> list[str]:
-        with _connection(self.url) as client:
-            prefixes = client.list_with_delimiter(folder or None)["common_prefixes"]
-        return [prefix.rpartition("/")[2] for prefix in prefixes]
+        return [item["Prefix"].split("/")[-2] for item in self._listed(folder, "CommonPrefixes", Delimiter="/")]
 
     def files(self, folder: str) -> dict[str, float]:
-        with _connection(self.url) as client:
-            listed = client.list(folder).collect()
-        return {item["path"].removeprefix(f"{folder}/"): item["last_modified"].timestamp() for item in listed}
+        top, listed = f"{self._prefix}{folder}/", self._listed(folder, "Contents")
+        return {item["Key"].removeprefix(top): item["LastModified"].timestamp() for item in listed}
 
     def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError), _connection(self.url) as client:
-            client.delete(name)
+        with suppress(FileNotFoundError), self._connection() as client:
+            client.delete_object(**self._place(name))
+
+    def _place(self, name: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + name}
+
+    def _listed(self, folder: str, field: str, **options: str) -> list[Any]:
+        prefix = self._prefix + (folder and f"{folder}/")
+        with self._connection() as client:
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix, **options)
+            return [item for page in pages for item in page.get(field, ())]
 
     def _versioned(self, name: str) -> tuple[bytes | None, str | None]:
-        with suppress(FileNotFoundError), _connection(self.url) as client:
-            found = client.get(name)
-            tag = found.meta["e_tag"]
-            return bytes(found.bytes()), tag
+        with suppress(FileNotFoundError), self._connection() as client:
+            found = client.get_object(**self._place(name))
+            return found["Body"].read(), found["ETag"]
         return None, None
+
+    @contextmanager
+    def _connection(self) -> Iterator[Any]:
+        settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
+        try:
+            yield _client(os.getpid(), settings)
+        except (botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError) as error:
+            code = (getattr(error, "response", None) or {}).get("Error", {}).get("Code")
+            if code == "NoSuchKey":
+                raise FileNotFoundError(self.url) from error
+            if code in _LOST_RACE:
+                raise FileExistsError(self.url) from error
+            if code == "InvalidRange":
+                raise DamageError("it is cut off") from error
+            raise OSError(
+                f"{self.url}: {str(error).rstrip('.')}. Check the bucket, AWS_ENDPOINT_URL, and AWS_PROFILE or "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            ) from error
