@@ -24,3 +24,10 @@ def to_numpy(value: Any) -> NDArray[Any]:
 def to_device(array: NDArray[Any], device: Any) -> Any:
     """The array as a tensor on a torch device, or unchanged if `device` is None."""
     return array if device is None else sys.modules["torch"].from_numpy(array).to(device)
+
+
+def readonly(array: NDArray[Any]) -> NDArray[Any]:
+    """Contiguous and read-only. numba compiles again for each layout and for writable arrays, so give it one kind."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

@@ -20,39 +20,51 @@ def _window(voxels: NDArray[Any], low: np.float32, gain: np.float32, out: Floats
         out[x] = grey if grey < 255 else np.float32(255)
 
 
+@inline
+def _widen(grey: Floats, columns: Taps, out: Floats) -> None:
+    """Resamples four rows along x. That cannot be vectorised, so each look at the table serves all four."""
+    index, weight = columns
+    a, b, c, d, p, q, r, s = grey[0], grey[1], grey[2], grey[3], out[0], out[1], out[2], out[3]
+    for x in range(len(p)):
+        i, j, u, v = index[0, x], index[1, x], weight[0, x], weight[1, x]
+        p[x], q[x], r[x], s[x] = a[i] * u + a[j] * v, b[i] * u + b[j] * v, c[i] * u + c[j] * v, d[i] * u + d[j] * v
+    for tap in range(2, len(index)):
+        for x in range(len(p)):
+            i, u = index[tap, x], weight[tap, x]
+            p[x], q[x], r[x], s[x] = p[x] + a[i] * u, q[x] + b[i] * u, r[x] + c[i] * u, s[x] + d[i] * u
+
+
 @kernel
 def draw(planes: NDArray[Any], levels: Floats, rows: Taps, columns: Taps, out: NDArray[np.uint8]) -> None:
     """Windows each of (n, h, w) planes to (value - levels[n, 0]) * levels[n, 1] in 0 to 255, then resamples it.
 
-    NaN is black. The pass along x cannot be vectorised, so it takes four rows for each look at its table.
+    NaN is black. Rows are widened as they are needed, into a ring that stays in the nearest cache.
     """
-    (y_index, y_weight), (x_index, x_weight) = rows, columns
-    top, bottom, width = np.int64(y_index.min()).item(), np.int64(y_index.max()).item(), out.shape[2]
+    (index, weight), (_, height, width) = rows, out.shape
+    top, bottom, flipped = np.int64(index.min()).item(), np.int64(index.max()).item(), index[0, 0] > index[-1, -1]
+    ring = 8
+    while ring < len(index) + 4:
+        ring *= 2
     grey = np.empty((4, planes.shape[2]), np.float32)
-    wide, line = np.empty((bottom + 4, width), np.float32), np.empty(width, np.float32)
-    a, b, c, d = grey[0], grey[1], grey[2], grey[3]
+    wide, line = np.empty((ring, width), np.float32), np.empty(width, np.float32)
     for frame in range(len(planes)):
-        for y in range(top, bottom + 1, 4):
-            for step in range(4):
-                _window(planes[frame, min(y + step, bottom)], levels[frame, 0], levels[frame, 1], grey[step])
-            p, q, r, s = wide[y], wide[y + 1], wide[y + 2], wide[y + 3]
-            for x in range(width):
-                i, j, u, v = x_index[0, x], x_index[1, x], x_weight[0, x], x_weight[1, x]
-                p[x], q[x] = a[i] * u + a[j] * v, b[i] * u + b[j] * v
-                r[x], s[x] = c[i] * u + c[j] * v, d[i] * u + d[j] * v
-            for tap in range(2, len(x_index)):
+        ready = top // 4 * 4
+        for step in range(height):
+            y = height - 1 - step if flipped else step
+            while ready <= max(index[0, y], index[-1, y]):
+                for row in range(4):
+                    _window(planes[frame, min(ready + row, bottom)], levels[frame, 0], levels[frame, 1], grey[row])
+                _widen(grey, columns, wide[ready & (ring - 1) :])
+                ready += 4
+            pixels = out[frame, y]
+            if len(index) == 2:
+                p, q, u, v = wide[index[0, y] & (ring - 1)], wide[index[1, y] & (ring - 1)], weight[0, y], weight[1, y]
                 for x in range(width):
-                    i, u = x_index[tap, x], x_weight[tap, x]
-                    p[x], q[x], r[x], s[x] = p[x] + a[i] * u, q[x] + b[i] * u, r[x] + c[i] * u, s[x] + d[i] * u
-        for y in range(out.shape[1]):
-            p, q, u, v, pixels = wide[y_index[0, y]], wide[y_index[1, y]], y_weight[0, y], y_weight[1, y], out[frame, y]
-            if len(y_index) == 2:
-                for x in range(width):
-                    pixels[x] = np.int32(p[x] * u + q[x] * v + np.float32(0.5))
+                    pixels[x] = np.int32(p[x] * u + (q[x] * v + np.float32(0.5)))
                 continue
             line[:] = 0.5
-            for tap in range(len(y_index)):
-                p, u = wide[y_index[tap, y]], y_weight[tap, y]
+            for tap in range(len(index)):
+                p, u = wide[index[tap, y] & (ring - 1)], weight[tap, y]
                 for x in range(width):
                     line[x] += p[x] * u
             for x in range(width):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volgrid_kernels.arrays import readonly
 from volgrid_kernels.jit import inline, kernel
 from volgrid_kernels.measures import DIOU, GIOU, IOU
 from volgrid_kernels.threads import run_blocks
@@ -86,7 +87,7 @@ def _aligned(a: Floats, b: Floats, measure: int, out: Floats) -> None:
 def pairwise(a: Floats, b: Floats, measure: int) -> Floats:
     """(batch, n, corners) against (batch, m, corners), as (batch, n, m)."""
     out = np.empty((*a.shape[:2], b.shape[1]), a.dtype)
-    fill, a, columns = _pairwise(a.shape[2] // 2, measure), _readonly(a), _readonly(b.transpose(0, 2, 1))
+    fill, a, columns = _pairwise(a.shape[2] // 2, measure), readonly(a), readonly(b.transpose(0, 2, 1))
     rows = max(_BLOCK_PAIRS // max(b.shape[1], 1), 1)
     run_blocks(lambda start, stop: fill(a, columns, out, start, stop), a.shape[0] * a.shape[1], min_block=rows)
     return out
@@ -94,7 +95,7 @@ def pairwise(a: Floats, b: Floats, measure: int) -> Floats:
 
 def aligned(a: Floats, b: Floats, measure: int) -> Floats:
     """Row i of (n, corners) against row i of another, as (n,)."""
-    out, a, b = np.empty(len(a), a.dtype), _readonly(a), _readonly(b)
+    out, a, b = np.empty(len(a), a.dtype), readonly(a), readonly(b)
     run_blocks(lambda i, j: _aligned(a[i:j], b[i:j], measure, out[i:j]), len(a), min_block=_BLOCK_PAIRS)
     return out
 
@@ -125,10 +126,3 @@ def suppress(
                 if not settled[other]:
                     settled[other] = _measure(box, _box(corners[other], axes), axes, IOU) > threshold
     return kept
-
-
-def _readonly(array: Floats) -> Floats:
-    """numba compiles again for each layout and for writable arrays, so give it one kind."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view

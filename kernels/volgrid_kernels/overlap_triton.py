@@ -134,9 +134,13 @@ def overlap(
     with torch.cuda.device_of(a):
         if aligned:
             tiles = triton.cdiv(batch * n, _ALIGNED_ROWS)
-            _rows[(tiles,)](a.contiguous(), b.contiguous(), *rest, batch * n, width // 2, measure, _ALIGNED_ROWS, **_OPTIONS)
+            _rows[(tiles,)](
+                a.contiguous(), b.contiguous(), *rest, batch * n, width // 2, measure, _ALIGNED_ROWS, **_OPTIONS
+            )
         else:
             rows, columns, steps = (32, 16, 1) if m <= 32 else (8, 128, 2) if m < 1024 else (1, 1024, 16)
             tiles = batch * triton.cdiv(n, rows * steps) * triton.cdiv(m, columns)
-            _table[(tiles,)](a.contiguous(), b.mT.contiguous(), *rest, n, m, width // 2, measure, rows, columns, steps, **_OPTIONS)
+            _table[(tiles,)](
+                a.contiguous(), b.mT.contiguous(), *rest, n, m, width // 2, measure, rows, columns, steps, **_OPTIONS
+            )
     return out, fault

@@ -9,7 +9,7 @@ from volgrid.geometry import View
 from volgrid.render.layers import Layer, image_axes, layer_spans, oblique_matrix, stored_levels
 from volgrid.render.volumes import percentile_ends, stored_percents
 from volgrid_kernels import draw
-from volgrid_kernels.arrays import to_numpy
+from volgrid_kernels.arrays import readonly, to_numpy
 from volgrid_kernels.taps import taps
 from volgrid_kernels.threads import run_blocks
 
@@ -30,19 +30,22 @@ def draw_layer(layer: Layer, view: View) -> NDArray[np.uint8]:
                 planes, levels = _windowed(planes, layer, layer.slope, layer.intercept)
             else:
                 planes = np.empty((len(spans[part]), *view.shape[1:]), np.float32)
-                draw.reslice(voxels, matrix, spans[part], layer.slope, layer.intercept, planes)
+                draw.reslice(readonly(voxels), matrix, spans[part], layer.slope, layer.intercept, planes)
                 planes, levels = _windowed(planes, layer, 1.0, 0.0)
-            draw.draw(planes, np.array(levels, np.float32), rows, columns, out[part])
+            draw.draw(readonly(planes), np.array(levels, np.float32), rows, columns, out[part])
 
     run_blocks(work, len(view), min_block=2 * _FRAMES_AT_ONCE)
     return out
 
 
 def _slabs(voxels: NDArray[Any], spans: NDArray[np.int64], slope: float) -> NDArray[Any]:
-    """Contiguous and writable, the one kind of array that the kernel is compiled for."""
+    """The brightest of each span of slices. Single slices that follow one another are not copied."""
+    bounds = spans.tolist()
+    if bounds == [[at, at + 1] for at in range(bounds[0][0], bounds[-1][1])]:
+        return np.ascontiguousarray(voxels[bounds[0][0] : bounds[-1][1]])
     planes = np.empty((len(spans), *voxels.shape[1:]), voxels.dtype)
     brightest = np.fmax if slope > 0 else np.fmin
-    for plane, (first, stop) in zip(planes, spans.tolist(), strict=True):
+    for plane, (first, stop) in zip(planes, bounds, strict=True):
         plane[:] = voxels[first] if stop == first + 1 else brightest.reduce(voxels[first:stop])
     return planes
 

@@ -91,4 +91,8 @@ def _windowed(layer: Layer) -> tuple[Tensor, tuple[int, ...], Any]:
         return (real / real.amax(dim=(1, 2), keepdim=True) * 255).floor_(), tuple(range(len(real))), (0.0, 1.0)
     ends = percentile_ends(planes.flatten(1), *stored_percents(layer.window, layer.slope))
     black, white = ends if layer.slope > 0 else ends[::-1]
-    return layer.voxels, layer.positions, torch.stack([black, (255 / (white - black)).where(ends[0] < ends[1], 0)], dim=1)
+    return (
+        layer.voxels,
+        layer.positions,
+        torch.stack([black, (255 / (white - black)).where(ends[0] < ends[1], 0)], dim=1),
+    )

@@ -3,43 +3,42 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from volgrid.answers.scales import Resize
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View, Window
 
 
 class _Sizes(NamedTuple):
-    """What a processor leaves alone: squares of `sides`, or else multiples of `step` with an area in `pixels`."""
+    """A default side, and what the processor leaves alone: the sizes that its rule keeps, or squares of some sides."""
 
     default: int
-    sides: tuple[int, ...] = ()
-    step: int = 1
-    pixels: tuple[int, int] = (1, 2**28)
+    kept: Resize | tuple[int, ...]
 
     def require(self, size: tuple[int, int], name: str) -> None:
         width, height = size
-        least, most = self.pixels
-        if self.sides:
-            fits, rule = width == height and width in self.sides, f"squares of {' or '.join(map(str, self.sides))}"
+        if isinstance(self.kept, Resize):
+            nearest = self.kept(width, height)
+            fits, rule = nearest == size, f"Give {nearest[0]}x{nearest[1]}, which it leaves alone."
         else:
-            fits = width % self.step == height % self.step == 0 and least <= width * height <= most
-            rule = f"multiples of {self.step} with {least:,} to {most:,} pixels, such as {self.default}"
+            fits = width == height and width in self.kept
+            rule = f"It leaves alone squares of {' or '.join(map(str, self.kept))}."
         if not fits:
-            raise InputError(f"The {name} processor would resize frames of {width}×{height}. It leaves alone {rule}.")
+            raise InputError(f"The {name} processor would resize frames of {width}×{height}. {rule}")
 
 
 # 672 is a multiple of both 28 and 32, and lies inside every pixel limit that Qwen's tools set by default.
-_QWEN2 = _Sizes(672, step=28, pixels=(3136, 12_845_056))
+_QWEN2 = _Sizes(672, Resize())
 _MEDGEMMA = _Sizes(896, (896,))
 _MODELS = {
     "qwen2-vl": _QWEN2,
     "qwen2.5-vl": _QWEN2,
-    "qwen3-vl": _Sizes(672, step=32, pixels=(65_536, 16_777_216)),
+    "qwen3-vl": _Sizes(672, Resize(32, 65_536, 16_777_216)),
     "gemini": _Sizes(768, (768,)),
     "medgemma": _MEDGEMMA,
     "medgemma-ct": _MEDGEMMA,
     "internvl": _Sizes(448, (448,)),
     "paligemma": _Sizes(448, (224, 448, 896)),
-    "glm": _Sizes(672, step=28, pixels=(12_544, 4_816_896)),
+    "glm": _Sizes(672, Resize(28, 12_544, 4_816_896)),
     "deepseek-vl2": _Sizes(384, (384,)),
     "florence-2": _Sizes(768, (768,)),
     "llava": _Sizes(336, (336,)),
