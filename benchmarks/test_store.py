@@ -98,7 +98,9 @@ def test_read(name, brain, best_blocks, shared_data, race, record):
     ours, zarr_best = seconds["volgrid"], min(seconds["zarrs"], seconds["tensorstore"])
     record(f"{name}: against tensorstore and zarrs", zarr_best / ours, at_least=1.3, detail=seconds)
     record(f"{name}: against blosc2", seconds["blosc2"] / ours, at_least=1.5, detail=f"{best_blocks['together']}")
-    record(f"{name}: against blosc2 for this read", seconds["blosc2 for this read"] / ours, detail=f"{best_blocks[name]}")
+    record(
+        f"{name}: against blosc2 for this read", seconds["blosc2 for this read"] / ours, detail=f"{best_blocks[name]}"
+    )
     record(f"{name}: against nibabel", seconds["nibabel"] / ours, at_least=8 if name == "whole" else 40)
     record(f"{name}: time over the .npy floor", ours / seconds[".npy"])
 

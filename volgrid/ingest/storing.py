@@ -62,7 +62,7 @@ def _store(storage: Storage, found: Found, resample: bool, force: bool) -> Outco
     if old and old.annotations and old.annotations.corners and not old.annotations.grid.build().matches(volume.grid):
         notes.append("its boxes were drawn on another grid, and cannot be read until it is annotated again")
     if old and old.registration:
-        notes.append("its voxels changed, so it is no longer aligned until registered again")
+        notes.append("it was stored again, so it is no longer aligned until registered again")
     return Outcome("replaced" if old else "added", tuple(f"{found.key}: {note}." for note in notes))
 
 

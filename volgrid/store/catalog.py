@@ -55,11 +55,11 @@ def walk_keys(storage: Storage) -> list[str]:
 
 
 def rebuild(storage: Storage) -> None:
-    """Replace the confirmations by one. Announcements stay unless damaged, since their writer may still be running."""
-    old = storage.files(_FOLDER)
-    new = _add(storage, walk_keys(storage), "stored")
+    """Merge the files into one. An announcement of a key that is absent stays: its writer may still be running."""
+    old, present = storage.files(_FOLDER), set(walk_keys(storage))
+    new = _add(storage, present, "stored")
     for name in old.keys() - {new}:
-        if name.endswith(".stored") or (name.endswith(".announced") and not _intact(storage, name)):
+        if name.endswith(".stored") or (name.endswith(".announced") and not _awaited(storage, name, present)):
             storage.delete(f"{_FOLDER}/{name}")
 
 
@@ -75,8 +75,11 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _intact(storage: Storage, name: str) -> bool:
-    return name.startswith(_digest(storage.get(f"{_FOLDER}/{name}") or b""))
+def _awaited(storage: Storage, name: str, present: set[str]) -> bool:
+    try:
+        return not present.issuperset(_read(storage, name))
+    except (DamageError, FileNotFoundError):
+        return False
 
 
 def _read(storage: Storage, name: str) -> list[str]:

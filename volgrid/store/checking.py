@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, Literal
 
 import google_crc32c
 import msgspec
@@ -16,8 +17,14 @@ from volgrid.store.records import Layout, Reference, ScanRecord, SubjectRecord
 from volgrid.store.scan import Scan
 from volgrid.store.shards import read_block, shard_regions
 from volgrid.store.storage import Storage
-from volgrid.store.sweep import GRACE_HOURS, sweep_scan
+from volgrid.store.sweep import GRACE_HOURS, sweep_partials, sweep_scan
 from volgrid_kernels.threads import thread_count
+
+
+class _Group(msgspec.Struct):
+    zarr_format: Literal[3]
+    node_type: Literal["group"]
+    attributes: dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -41,7 +48,8 @@ def check(
     storage, checkup = store._storage, Checkup()
     if repair:
         catalog.rebuild(storage)
-    checkup.problems += _catalog_problems(storage)
+        checkup.files_removed += sweep_partials(storage, "_volgrid", grace_hours)
+    checkup.problems += [*_group_problems(storage, ""), *_catalog_problems(storage)]
     subjects = catalog.children(storage, "")
     one_subject = partial(_check_subject, storage, grace_hours if repair else None)
     with ThreadPoolExecutor(thread_count()) as pool:
@@ -70,6 +78,8 @@ def _catalog_problems(storage: Storage) -> list[str]:
 
 def _check_subject(storage: Storage, grace_hours: float | None, subject: str) -> Checkup:
     checkup, scans, reference = Checkup(), {}, None
+    if grace_hours is not None:
+        checkup.files_removed += sweep_partials(storage, subject, grace_hours)
     for key in catalog.scan_folders(storage, [subject]):
         try:
             if grace_hours is not None:
@@ -83,9 +93,10 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
         reference = (groups.read(storage, subject, SubjectRecord) or SubjectRecord()).reference
     except (DamageError, InputError) as error:
         checkup.problems.append(f"{subject}: {error}")
+    else:
+        checkup.problems += _group_problems(storage, subject) if scans else []
     for session in sorted({key.rpartition("/")[0] for key in scans}):
-        if not _is_group(storage.get(groups.group_file(session)), groups.encode(None)):
-            checkup.problems.append(f"{session}: its zarr.json is missing or damaged. Copy another session's.")
+        checkup.problems += _group_problems(storage, session)
     for key, scan in scans.items():
         checkup.scans += 1
         problems = [*_byte_problems(storage, scan), *_box_problems(scan), *_grid_problems(scan, scans, reference)]
@@ -97,6 +108,15 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
     if not reference:
         checkup.warnings += _unaligned_sessions(list(scans.values()))
     return checkup
+
+
+def _group_problems(storage: Storage, name: str) -> Iterator[str]:
+    """In the part of a group's zarr.json that only other Zarr readers need."""
+    content = storage.get(file := groups.group_file(name))
+    try:
+        msgspec.json.decode(content or b"", type=_Group)
+    except (msgspec.DecodeError, UnicodeError):
+        yield f"{storage.url}/{file} is missing or damaged. Restore it from a copy."
 
 
 def _is_group(content: bytes | None, expected: bytes) -> bool:

@@ -88,7 +88,8 @@ class Store(Mapping[str, Any]):
         near = [subject] if subject in subjects else get_close_matches(subject, subjects[:_NEAR_CANDIDATES], cutoff=0.4)
         folders = [folder for folder in catalog.scan_folders(self._storage, near)[:_NEAR_CANDIDATES] if folder != key]
         names = {"/".join(folder.split("/")[:parts]) for folder in folders} - {key}
-        close = get_close_matches(str(key), sorted(names), cutoff=0.3)
+        close = [name for name in sorted(names) if name.lower() == str(key).lower()]
+        close = close or get_close_matches(str(key), sorted(names), cutoff=0.3)
         advice = f"Did you mean {' or '.join(close)}?" if close else "`volgrid ls` shows the keys."
         return MissingKeyError(f"{self.url} has no {what} {key!r}. {advice}")
 

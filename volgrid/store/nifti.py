@@ -13,19 +13,19 @@ _UNITS = {1.0: "mm", 1000.0: "meter", 0.001: "micron"}
 _NIFTI1_MAX_LENGTH = 32767
 
 
-def to_nifti(scan: Scan) -> nib.Nifti1Image:
+def to_nifti(scan: Scan, *, real: bool = False) -> nib.Nifti1Image:
     """The source's (i, j, k, t) array of stored numbers, with its scaling in the header and its affine.
 
-    A scan without an orientation gets only its spacing, and form codes of 0.
+    With `real`, the array holds real-world values. A scan without an orientation gets only its spacing.
     """
-    origin, voxels = scan._record.origin, np.asarray(scan.stored).T
-    if origin.rgb:
+    origin, voxels = scan._record.origin, np.asarray(scan if real else scan.stored).T
+    if origin.rgb and not real:
         colour = np.dtype([(name, "u1") for name in "RGBA"[: voxels.shape[-1]]])
         voxels = np.ascontiguousarray(voxels).view(colour)[..., 0]
     if voxels.dtype == np.float16:
         voxels = voxels.astype(np.float32)  # NIfTI has no half precision
     spatial = voxels.shape[:3] if scan._resampled else origin.shape[:3]
-    voxels = voxels.reshape(spatial + origin.shape[3:], order="F")
+    voxels = voxels.reshape(spatial + (voxels.shape[3:] if origin.rgb else origin.shape[3:]), order="F")
     affine = scan.grid.affine[:, [2, 1, 0, 3]] / np.array([[origin.unit_mm]] * 3 + [[1.0]])
     wide = origin.format == "NIfTI-2" or max(voxels.shape) > _NIFTI1_MAX_LENGTH
     image: Any = (nib.Nifti2Image if wide else nib.Nifti1Image)(voxels, None, dtype=voxels.dtype)
@@ -37,7 +37,8 @@ def to_nifti(scan: Scan) -> nib.Nifti1Image:
         if np.allclose(cosines.T @ cosines, np.eye(3), atol=1e-4):  # a qform cannot hold a shear
             image.set_qform(affine, code="scanner")
     image.header.set_xyzt_units(_UNITS[origin.unit_mm], "sec" if origin.time_step_s else None)
-    image.header.set_slope_inter(scan.slope, scan.intercept)
+    if not real:
+        image.header.set_slope_inter(scan.slope, scan.intercept)
     return image
 
 

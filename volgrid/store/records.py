@@ -1,16 +1,17 @@
 """What the `volgrid` attribute of a store's groups holds. docs/store-format.md describes each field."""
 
 import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from volgrid.geometry.grid import Grid
 
 Matrix = list[list[float]]
 Kind = Literal["image", "mask"]
 When = datetime.date | int | None  # a date, or days from the subject's first stored visit
+_Lengths = Annotated[tuple[Annotated[int, Meta(gt=0)], ...], Meta(min_length=3, max_length=4)]
 
 
 class GridRecord(Struct, frozen=True):
@@ -41,11 +42,11 @@ class Stats(Struct, frozen=True):
 class Layout(Struct, frozen=True):
     """An array's folder and as much of its own zarr.json as a read needs, which saves opening that file."""
 
-    path: str
-    shape: tuple[int, ...]
-    dtype: str
-    chunks: tuple[int, ...]
-    shards: tuple[int, ...]
+    path: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
+    shape: _Lengths
+    dtype: Annotated[str, Meta(pattern="^(u?int(8|16|32|64)|float(16|32|64)|complex(64|128))$")]
+    chunks: _Lengths
+    shards: _Lengths
     metadata_crc32c: int
 
 

@@ -1,7 +1,6 @@
 """One stored scan, read on demand."""
 
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, groups
 from volgrid.store.indexing import split_index
+from volgrid.store.moving import moved_boxes
 from volgrid.store.records import Kind, Layout, Registration, ScanRecord, Stats, SubjectRecord, When
 from volgrid.store.shards import read_block
 from volgrid.store.storage import Storage
@@ -135,7 +135,7 @@ class Scan:
         if not self._resampled or self.registration is None:
             return boxes
         to_aligned = np.linalg.inv(np.array(self.registration.transform) @ self.grid.affine) @ native.affine
-        return _moved(boxes, to_aligned, self.grid)
+        return moved_boxes(boxes, to_aligned, self.grid.shape)
 
     @property
     def registration(self) -> Registration | None:
@@ -176,11 +176,3 @@ class Scan:
 
     def __repr__(self) -> str:
         return f"Scan({self.key!r}, {'aligned ' * self._resampled}{self.kind}, {self.dtype}, {self.grid})"
-
-
-def _moved(boxes: Boxes, index_to_index: NDArray[np.float64], grid: Grid) -> Boxes:
-    """Edges are (x, y, z) and indices are (slice, row, column), half a voxel apart."""
-    indices = boxes.corners[:, list(product((2, 5), (1, 4), (0, 3)))] - 0.5
-    edges = (indices @ index_to_index[:3, :3].T + index_to_index[:3, 3] + 0.5)[..., ::-1].round(9)
-    moved = boxes.replace(corners=np.hstack([edges.min(axis=1), edges.max(axis=1)]))
-    return moved[~moved.outside(grid.shape[::-1])].clip(grid.shape[::-1])

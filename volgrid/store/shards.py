@@ -23,6 +23,8 @@ blosc.set_nthreads(1)  # its own thread pool would not survive a fork
 blosc.set_releasegil(True)  # which also gives each call its own context, and takes no lock
 
 _INTACT = 0x48674BC7  # the CRC-32C of any bytes followed by their own CRC-32C
+_FRAMING = 20  # Blosc's header and the checksum; Blosc copies a chunk that it cannot shrink
+_MAX_OFFSET = 1 << 40
 
 
 class _Cuts(NamedTuple):
@@ -49,16 +51,19 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
         name = f"{folder}/{layout.path}/c.{'.'.join(map(str, shard))}"
         try:
             with storage.ranges(name) as file:
-                stored = _chunks(file, math.prod(per_shard), list(map(sum, product(*entries))))
+                stored = _chunks(file, math.prod(per_shard), list(map(sum, product(*entries))), chunk.nbytes)
                 for content, source, target in zip(stored, product(*sources), product(*targets), strict=True):
                     if google_crc32c.value(content) != _INTACT:
                         raise DamageError("a chunk fails its checksum or is cut off")
-                    if content[4:8] != size_field:  # Blosc writes as many bytes as this header field says
+                    # Blosc writes and reads as many bytes as these two fields of its header say.
+                    if content[4:8] != size_field or int.from_bytes(content[12:16], "little") != len(content) - 4:
                         raise DamageError("a chunk has the wrong size")
                     blosc.decompress_ptr(memoryview(content)[:-4], address)
                     block[target] = _outer(chunk, source) if listed else chunk[source]
         except DamageError as error:
             raise DamageError(f"{storage.url}/{name} is damaged: {error}. Run `volgrid check` on the store.") from None
+        except blosc.blosc_extension.error:
+            raise DamageError(f"{storage.url}/{name} is damaged: a chunk is not Blosc. Run `volgrid check`.") from None
         except FileNotFoundError:
             raise DamageError(
                 f"{storage.url}/{name} is missing. If the scan was replaced since it was looked up, look it up again; "
@@ -76,13 +81,15 @@ def shard_regions(layout: Layout) -> Iterator[list[range]]:
     return map(list, product(*axes))
 
 
-def _chunks(file: RangeReader, count: int, entries: list[int]) -> Iterable[bytes]:
+def _chunks(file: RangeReader, count: int, entries: list[int], chunk_bytes: int) -> Iterable[bytes]:
     (index,) = file.read([0], [16 * count + 4])
     if len(index) != 16 * count + 4 or google_crc32c.value(index) != _INTACT:
         raise DamageError("its index fails its checksum or is cut off")
     starts, lengths = np.frombuffer(index, "<i8", 2 * count).reshape(count, 2)[entries].T.tolist()
     if min(starts) < 0:
         raise DamageError("a chunk is absent from its index")
+    if min(lengths) < _FRAMING or max(lengths) > chunk_bytes + _FRAMING or max(starts) >= _MAX_OFFSET:
+        raise DamageError("its index gives a chunk an impossible place or length")
     return file.read(starts, lengths)
 
 

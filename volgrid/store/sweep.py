@@ -4,11 +4,12 @@ import re
 import time
 
 from volgrid.store import groups
+from volgrid.store.local import PARTIAL_SUFFIX
 from volgrid.store.records import ScanRecord
 from volgrid.store.storage import Storage
 
 GRACE_HOURS = 24.0
-_LEFTOVER = re.compile(r"[0-9a-f]{16}/.*|\.[0-9a-f]{16}\.partial")
+_LEFTOVER = re.compile(r"[0-9a-f]{16}/.*")
 
 
 def sweep_scan(storage: Storage, key: str, grace_hours: float = GRACE_HOURS) -> int:
@@ -26,3 +27,12 @@ def sweep_scan(storage: Storage, key: str, grace_hours: float = GRACE_HOURS) -> 
     for name in unused:
         storage.delete(f"{key}/{name}")
     return len(unused)
+
+
+def sweep_partials(storage: Storage, folder: str, grace_hours: float) -> int:
+    """How many old files that a killed writer had begun were removed from anywhere below a folder."""
+    limit = time.time() - grace_hours * 3600
+    begun = [name for name, when in storage.files(folder).items() if name.endswith(PARTIAL_SUFFIX) and when <= limit]
+    for name in begun:
+        storage.delete(f"{folder}/{name}")
+    return len(begun)

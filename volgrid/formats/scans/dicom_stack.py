@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.formats.scans import dicom_jpeg  # noqa: F401 - importing it registers its decoder
 from volgrid.formats.scans.dicom_frames import Frame, frames_of
 from volgrid.formats.scans.dicom_series import read_header
 from volgrid.formats.scans.volume import LPS_TO_RAS, Volume, check_size, checked_grid

@@ -1,0 +1,138 @@
+"""A store on a real SeaweedFS server, which these tests start on loopback."""
+
+import multiprocessing
+import os
+import shutil
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+import volgrid
+from tests.conftest import unavailable
+from tests.ingest.files import noise, write_nifti, write_table
+from volgrid import DamageError
+from volgrid.ingest import ingest
+from volgrid.store import s3
+from volgrid.store.checking import check
+from volgrid.store.storage import storage_at
+
+TOOLS = Path(__file__).resolve().parents[2] / ".tools/bin"
+VOXELS = noise(shape=(32, 128, 128))
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def wait_until_writable(server):
+    """The first object makes the bucket."""
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            return storage_at("s3://scans").put("ready", b"x")
+        except OSError:
+            assert server.poll() is None and time.monotonic() < deadline, "SeaweedFS did not start"
+            time.sleep(0.2)
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    if not (weed := shutil.which("weed") or shutil.which("weed", path=TOOLS)):
+        unavailable("SeaweedFS's `weed` is neither on PATH nor in .tools/bin; .ci/run installs it")
+    folder = tmp_path_factory.mktemp("seaweed")
+    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    options = ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=64", "-volume.max=20"]
+    options += [
+        "-master.peers=none",
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+        "-s3.localSocket=s3",
+        "-filer.localSocket=filer",
+    ]
+    command = [weed, "server", f"-dir={folder}", *options, *(f"-{name}={port}" for name, port in ports.items())]
+    with (folder / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{ports['s3.port']}")
+        patch.setenv("no_proxy", "127.0.0.1")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):  # the server takes these as its one user's
+            patch.setenv(name, os.urandom(12).hex())
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        try:
+            wait_until_writable(server)
+            yield "s3://scans"
+        finally:
+            server.kill()
+            server.wait()
+
+
+@pytest.fixture
+def url(bucket, tmp_path):
+    ingest(write_nifti(tmp_path / "x.nii", VOXELS), f"{bucket}/{tmp_path.name}", key="a/1/x")
+    return f"{bucket}/{tmp_path.name}"
+
+
+def test_the_commands_work(url, tmp_path, cli):
+    boxes = write_table(tmp_path / "b.csv", "key,slice,x1,y1,x2,y2", "a/1/x,5,1,1,4,4")
+    again = cli("ingest", tmp_path / "x.nii", "--key", "a/1/x", "--store", url, "--annotations", boxes, "--register")
+    assert again.out == f"{url}: 1 unchanged, 1 annotated, 1 registered.\n"
+    assert "a/1/x" in cli("ls", url).out and cli("check", url).status == 0
+    scan = volgrid.open(url)["a/1/x"]
+    assert scan.boxes.corners.tolist() == [[1, 1, 5, 4, 4, 6]]
+    np.testing.assert_array_equal(scan[...], VOXELS)
+    for name in ("zarr.json", "c.0.0.0"):
+        storage_at(tmp_path / "copy").put(name, storage_at(scan.url).get(name))
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "copy", mode="r")[...], VOXELS)
+    ingest(write_nifti(tmp_path / "x.nii", VOXELS + 1), url, key="a/1/x")
+    time.sleep(1)  # the server's times are whole seconds
+    assert check(volgrid.open(url), repair=True, grace_hours=0).files_removed == 2
+    np.testing.assert_array_equal(volgrid.open(url)["a/1/x"][...], VOXELS + 1)
+
+
+def test_a_read_fetches_only_its_chunks(url, monkeypatch):
+    scan, fetched, read = volgrid.open(url)["a/1/x"], [], s3._Object.read
+    monkeypatch.setattr(s3._Object, "read", lambda file, at, sizes: fetched.extend(sizes) or read(file, at, sizes))
+    monkeypatch.setattr(s3.S3Storage, "get", None)
+    np.testing.assert_array_equal(scan[9, 70:90, :60], VOXELS[9, 70:90, :60])
+    assert len(fetched) == 2 and sum(fetched) < VOXELS.nbytes / 32
+    np.testing.assert_array_equal(scan[::9, 60:], VOXELS[::9, 60:])  # ranges both near and far apart
+
+
+@pytest.mark.parametrize("keep", [0, 100, 2000, -5])
+def test_a_cut_off_object_is_damage(url, keep):
+    storage, scan = storage_at(url), volgrid.open(url)["a/1/x"]
+    shard = f"{scan.url.removeprefix(f'{url}/')}/c.0.0.0"
+    storage.put(shard, storage.get(shard)[:keep])
+    with pytest.raises(DamageError):
+        scan[-1]
+    assert len(check(volgrid.open(url)).problems) == 1
+
+
+def test_racing_updates_lose_nothing(url):
+    storage = storage_at(url)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: storage.update("count", lambda old: b"%d" % (int(old or 0) + 1)), range(24)))
+    assert storage.get("count") == b"24"
+
+
+def test_a_forked_child_reads_after_its_parent(url):
+    voxels = (scan := volgrid.open(url)["a/1/x"])[...]
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(np.asarray, [scan]).get(30), voxels)
+
+
+def test_a_wrong_prefix_bucket_or_secret_is_named(url, cli, monkeypatch):
+    assert "s3://scans/nothing is not a volgrid store" in cli("ls", "s3://scans/nothing").err
+    assert "NoSuchBucket" in cli("ls", "s3://absent/store").err
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    outcome = cli("ls", url)
+    assert outcome.status == 2 and "AWS_SECRET_ACCESS_KEY" in outcome.err
