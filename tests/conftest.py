@@ -50,3 +50,12 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def scripted():
+    from tests.scripted import Scripted
+
+    with Scripted() as server:
+        yield server
+        server.shutdown()

@@ -15,7 +15,9 @@ _NAMES = {
     "metrics.vscore": ["v_score"],
     "runs": ["open_run"],
     "runs.comparison": ["compare"],
-    "suites": ["score"],
+    "suites.asking": ["ask"],
+    "suites.scoring": ["score"],
+    "chat": ["Server"],
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}
 _PACKAGES = ("data", "ingest", "metrics", "render", "rewards", "suites")

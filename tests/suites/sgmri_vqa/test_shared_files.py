@@ -64,4 +64,6 @@ def test_json_lines_give_the_same_items(shared_data, tmp_path):
     lines = "\n\n".join(map(json.dumps, load(shared_data, "messy", "inference")["results"]))
     (tmp_path / "messy.jsonl").write_text(lines)
     whole, _ = scored(shared_data, "messy", tmp_path / "whole")
-    assert volgrid.score(tmp_path / "messy.jsonl", tmp_path / "lines").items.drop("line").equals(whole.items.drop("line"))
+    assert (
+        volgrid.score(tmp_path / "messy.jsonl", tmp_path / "lines").items.drop("line").equals(whole.items.drop("line"))
+    )

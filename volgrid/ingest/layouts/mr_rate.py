@@ -7,7 +7,9 @@ from pathlib import Path
 
 from volgrid.ingest.plan import Found, make_key
 
-_SERIES = re.compile(r"(?P<study>.+?)_(coreg_)?(?P<series>[A-Za-z0-9]+-raw-(axi|sag|cor|obl)(-\d+)?)(?P<mask>_.+)?")
+_SERIES = re.compile(
+    r"(?P<study>.+?)_(?P<copy>coreg_)?(?P<series>[A-Za-z0-9]+-raw-(axi|sag|cor|obl)(-\d+)?)(?P<mask>_.+)?"
+)
 _REGROUPED = ("image_center_coreg", "images_coreg_optional")
 _FOLDERS = ("img", "seg", "coreg_img", "coreg_seg", *_REGROUPED)
 _TABLE_DEPTH = 6  # <root>/mri/batchNN/<zip's name>/<study>/img/<file>
@@ -18,7 +20,10 @@ class MrRate:
         self._studies = cache(_studies)
 
     def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
-        """A co-registered copy is named `coreg_<series>`. Without a table or a patient folder, a study is a subject."""
+        """Of co-registered series, the fixed one is named `center_<series>` and a copy `coreg_<series>`.
+
+        Without a table or a patient folder, a study is a subject.
+        """
         if path.parent.name not in _FOLDERS or not (match := _SERIES.fullmatch(stem)):
             return None
         study, folder = match["study"], path.parent.name
@@ -26,7 +31,8 @@ class MrRate:
         patient, when = next(filter(None, listed), (study, None))
         if folder in _REGROUPED:
             patient, study = path.parent.parent.parent.name, path.parent.parent.name
-        series = f"coreg_{match['series']}" if folder.startswith("coreg_") else match["series"]
+        is_centre = folder == _REGROUPED[0] or (folder.startswith("coreg_") and not match["copy"])
+        series = ("center_" if is_centre else "coreg_" if folder.startswith("coreg_") else "") + match["series"]
         if match["mask"]:
             key, drawn_on = make_key(patient, study, series + match["mask"]), make_key(patient, study, series)
             return Found(key, format_, (path,), "MR-RATE", "mask", when, mask_of=drawn_on)

@@ -1,0 +1,103 @@
+import threading
+
+import pytest
+
+from tests.scripted import Raw, Scripted, completion
+from volgrid import InputError
+from volgrid.chat import Server
+from volgrid.chat.client import Client
+
+BODY = {"model": "m", "messages": [{"role": "user", "content": "?"}]}
+
+
+def send(scripted, *replies, **settings):
+    waiting = list(replies)
+    scripted.reply = lambda sent: waiting.pop(0)
+    with Client(scripted.server(**settings)) as client:
+        return client.send(BODY), client
+
+
+@pytest.mark.parametrize("status", [408, 429, 500, 503])
+def test_a_passing_failure_is_retried(scripted, status):
+    reply, _ = send(scripted, Raw(status), Raw(status), "B")
+    assert (reply.output, reply.error, reply.prompt_tokens, len(scripted.sent)) == ("B", None, 11, 3)
+
+
+def test_a_lasting_failure_is_a_reply(scripted):
+    reply, client = send(scripted, Raw(500), Raw(500), retries=1)
+    assert reply.output is None
+    assert "HTTP 500" in reply.error
+    assert not client.stopped
+
+
+def test_a_timeout_is_a_failure(scripted):
+    released = threading.Event()
+    scripted.reply = lambda sent: released.wait(30) and "late"
+    with Client(scripted.server(timeout_s=0.2, retries=0)) as client:
+        assert "timed out" in client.send(BODY).error
+    released.set()
+
+
+@pytest.mark.parametrize(
+    ("response", "expected"),
+    [
+        (completion("It is", "length"), ("It is", "length", None)),
+        (completion(None, "length", reasoning_content="hm"), (None, "length", "hm")),
+        (completion(None, reasoning="hm"), (None, "stop", "hm")),
+        (completion(None, refusal="No."), ("No.", "content_filter", None)),
+        (completion([{"type": "text", "text": "A"}, {"type": "text", "text": "B"}]), ("AB", "stop", None)),
+        (completion("half \ud83d"), ("half ?", "stop", None)),
+    ],
+)
+def test_odd_replies_are_kept_as_they_came(scripted, response, expected):
+    reply, _ = send(scripted, response)
+    assert (reply.output, reply.finish_reason, reply.reasoning, reply.error) == (*expected, None)
+
+
+@pytest.mark.parametrize("body", ["<html>", {"choices": []}, {"choices": None}, "null", '{"choices": [{"mess'])
+def test_a_body_that_is_no_completion_is_a_failure(scripted, body):
+    assert "not a chat completion" in send(scripted, Raw(200, body))[0].error
+
+
+def test_a_refused_key_stops_all_requests_and_is_never_repeated(scripted, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "sk-secret")
+    reply, client = send(scripted, Raw(401, {"error": {"message": "Bad key sk-secret"}}), key_env="MY_KEY")
+    assert "Bearer sk-secret" in scripted.sent[0].headers.values()
+    assert "sk-secret" not in reply.error + client.stopped
+    assert "MY_KEY" in client.send(BODY).error
+    assert len(scripted.sent) == 1
+
+
+def test_a_used_up_quota_is_final(scripted):
+    _, client = send(scripted, Raw(429, {"error": {"code": "insufficient_quota"}}), retries=0)
+    assert "quota" in client.stopped
+
+
+def test_a_server_that_stays_down_is_given_up(scripted):
+    scripted.reply = lambda sent: Raw(503)
+    with Client(scripted.server(retries=0, concurrency=1)) as client:
+        assert all(reply.error for reply in client.each(client.send, [BODY] * 50))
+    assert len(scripted.sent) == 12
+
+
+def test_nothing_goes_to_a_host_that_the_user_did_not_name(scripted, monkeypatch):
+    with Scripted() as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)
+        _, client = send(scripted, Raw(307, headers=(("location", f"{other.url}/chat/completions"),)))
+        other.shutdown()
+    assert "Redirects" in client.stopped
+    assert (len(scripted.sent), other.sent) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "url", ["", "localhost:8000", "http://me:pw@127.0.0.1/v1", "http://127.0.0.1/v1?key=pw", "http://[:x"]
+)
+def test_a_url_is_plain_and_holds_no_secret(url):
+    with pytest.raises(InputError, match="plain URL") as error:
+        Server(url, "m")
+    assert "pw" not in str(error.value)
+
+
+def test_options_override_and_remove_settings():
+    server = Server("http://127.0.0.1/v1", "m", options={"max_tokens": None, "max_completion_tokens": 9})
+    assert server.settings() == {"model": "m", "temperature": 0, "max_completion_tokens": 9}

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from volgrid.cli import options
+from volgrid.cli.screen import progress, say, show_failures
+
+
+def ask(
+    items: options.Items,
+    out: Annotated[Path, Option(metavar="FILE.jsonl", help="Where the answers go. Give it again to resume.")],
+    server: Annotated[
+        str, Option(metavar="URL", help="An OpenAI-compatible server, such as http://127.0.0.1:8000/v1.")
+    ],
+    model: Annotated[str, Option(metavar="NAME", help="The model, as the server names it.")],
+    suite: options.SuiteName = None,
+    store: options.EvidenceStore = None,
+    images: options.Images = None,
+    protocol: options.Protocol = None,
+    dialect: options.AskedDialect = None,
+    ablation: options.Ablations = None,
+    prompts: options.Prompts = None,
+    max_images: options.MaxImages = None,
+    limit: options.Limit = None,
+    temperature: Annotated[float, Option(min=0, metavar="T", help="The sampling temperature.")] = 0.0,
+    max_tokens: Annotated[int, Option(min=1, metavar="N", help="The most tokens in a reply.")] = 2048,
+    option: Annotated[
+        list[str] | None, Option(metavar="NAME=JSON", help="A field of each request; null omits it.")
+    ] = None,
+    key_env: options.KeyEnv = "OPENAI_API_KEY",
+    concurrency: options.Concurrency = 8,
+    timeout: options.Timeout = 600,
+    retries: options.Retries = 2,
+) -> None:
+    """Send a benchmark's items, with their images, to a model. They go only to the server that you name."""
+    from volgrid.chat import Server
+    from volgrid.cli.summaries import show_counts
+    from volgrid.suites import asking
+
+    fields = options.request_options(option)
+    where = Server(server, model, temperature, max_tokens, fields, key_env, concurrency, timeout, retries)
+    with progress("Asking") as advance:
+        asked = asking.ask(
+            items, out, where, suite=suite, store=store, images=images, protocol=protocol, dialect=dialect,
+            ablations=ablation or (), prompts=prompts, max_images=max_images, limit=limit, progress=advance,
+        )  # fmt: skip
+    show_counts("Requests", asked.counts)
+    show_failures(asked.failures)
+    if asked.failures:
+        say("Run the same command again to send only what is left.")
+        raise Exit(1)
+    say(f"Next: volgrid score {out} --truth {items} --out RUN")

@@ -1,0 +1,32 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from volgrid.cli import options
+from volgrid.cli.screen import progress, show_failures
+
+
+def evidence(
+    items: options.Items,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")],
+    suite: options.SuiteName = None,
+    store: options.EvidenceStore = None,
+    images: options.Images = None,
+    dialect: options.AskedDialect = None,
+    ablation: options.Ablations = None,
+    prompts: options.Prompts = None,
+    limit: options.Limit = None,
+) -> None:
+    """Write the images and prompts that `ask` would send. For BrainTRACE: its image folders and native volumes."""
+    from volgrid.cli.summaries import show_counts
+    from volgrid.suites.asking import inquire
+    from volgrid.suites.exporting import export_all
+
+    chosen, inquiry = inquire(items, suite, store, images, None, dialect, ablation or (), prompts, None)
+    with progress("Rendering") as advance:
+        counts, failures = export_all(chosen, inquiry, chosen.questions(inquiry)[:limit], out, advance)
+    show_counts(f"In {out}", counts)
+    show_failures(failures)
+    if failures:
+        raise Exit(1)
