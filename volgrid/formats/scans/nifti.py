@@ -56,7 +56,8 @@ def _stored(image: Any) -> NDArray[Any]:
     size = check_size(data, proxy.shape, proxy.dtype.itemsize)
     if (suffix := data.suffix.lower()) not in (".bz2", ".zst"):
         check_not_cut_off(data, proxy.offset + size, deflated=suffix == ".gz")
-    with ImageOpener(str(data)) as file:
+    opener: Any = ImageOpener(str(data))
+    with opener as file:
         stored = array_from_file(proxy.shape, proxy.dtype, file, proxy.offset, mmap=False)
         file.read(1)  # gzip verifies its checksum only on reaching the end
     return stored

@@ -1,0 +1,50 @@
+"""Items to batches. Importing this adds `Boxes` and `View` to the types that torch's default collation knows."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map  # the table that default_collate's docs name
+
+from volgrid.geometry import Boxes, View
+
+_PER_BOX = ("frame_boxes", "frames", "labels", "box")
+
+
+def collate(items: Sequence[Any]) -> dict[str, Any]:
+    """As torch's default, for items of any shapes: tensors are padded with zeros at their far ends.
+
+    So boxes and affines stay true. Boxes are joined, with their item's place in the batch as `item`. Tensors with a
+    row for each box stay in a list. Where a transform makes a list of crops of each item, they are all batched.
+    """
+    flat = [crop for item in items for crop in ([item] if isinstance(item, Mapping) else item)]
+    return {name: _column(name, [item[name] for item in flat]) for name in flat[0]}
+
+
+def _column(name: str, values: list[Any]) -> Any:
+    first = values[0]
+    if name in _PER_BOX and not isinstance(first, Boxes):
+        return values
+    if isinstance(first, list):  # by visit, as the default has it
+        filler = first[0][:0] if first else None
+        return [_column(name, list(visit)) for visit in zip_longest(*values, fillvalue=filler)]
+    if isinstance(first, torch.Tensor):
+        shape = np.max([value.shape for value in values], axis=0)
+        values = [_padded(value, shape, torch.nan if name == "days" else 0) for value in values]
+    return default_collate(values)
+
+
+def _padded(tensor: torch.Tensor, shape: Sequence[int], fill: float) -> torch.Tensor:
+    ends = [end for have, want in zip(tensor.shape[::-1], shape[::-1], strict=True) for end in (0, want - have)]
+    return torch.nn.functional.pad(tensor, ends, value=fill) if any(ends) else tensor
+
+
+def _joined(batch: Sequence[Boxes], **_: Any) -> Boxes:
+    return Boxes.concatenate([boxes.replace(item=np.full(len(boxes), at)) for at, boxes in enumerate(batch)])
+
+
+default_collate_fn_map[Boxes] = _joined
+default_collate_fn_map[View] = lambda batch, **_: list(batch)

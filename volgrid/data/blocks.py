@@ -1,0 +1,67 @@
+"""Reads one region of a session into a dataset's item."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from volgrid.data.visits import Selection, Source, Visit
+from volgrid.store.moving import moved_boxes
+from volgrid.store.shards import read_block
+from volgrid.store.storage import Storage
+
+
+class Region(NamedTuple):
+    """Each field is (slice, row, column). What `size` has beyond the scan is zeros at the far end, flipped or not."""
+
+    start: Sequence[int]
+    size: Sequence[int]
+    flips: Sequence[bool] = (False, False, False)
+
+
+def read_item(storage: Storage, selection: Selection, visit: Visit, region: Region) -> dict[str, Any]:
+    spans = [range(length)[at : at + size] for length, at, size in zip(visit.grid.shape, *region[:2], strict=True)]
+    shape = [len(span) for span in spans]
+    inside: Any = (..., *map(slice, shape))
+    flipped: Any = (..., *(slice(None, None, -1 if flip else 1) for flip in region.flips))
+
+    def stored(source: Source) -> NDArray[Any]:
+        positions: list[Any] = [*map(range, source.layout.shape[:-3]), *spans]
+        return read_block(storage, source.key, source.layout, positions)[flipped]
+
+    counts = [selection.channels[name] for name in selection.sequences]
+    whole = shape == list(region.size) and all(visit.images)
+    image, first = (np.empty if whole else np.zeros)((sum(counts), *region.size), np.float32), 0
+    for source, count in zip(visit.images, counts, strict=True):
+        if source:
+            source.levels.apply(stored(source), image[first : first + count][inside])
+        first += count
+
+    to_scan = np.diag([-1.0 if flip else 1.0 for flip in (*region.flips, False)])
+    to_scan[:3, 3] = [span[-1] if flip else span[0] for span, flip in zip(spans, region.flips, strict=True)]
+    item = {
+        "key": visit.key,
+        "image": torch.from_numpy(image),
+        "present": torch.tensor([source is not None for source in visit.images]),
+        "boxes": moved_boxes(visit.boxes, np.linalg.inv(to_scan), shape),
+        "reviewed": visit.reviewed,
+        "affine": torch.from_numpy(np.array(visit.grid.affine) @ to_scan),
+        "oriented": visit.grid.oriented,
+        "start": torch.tensor(region.start),
+        "shape": torch.tensor(shape),
+    }
+    if visit.mask:
+        mask: NDArray[Any] = np.zeros((1, *region.size), selection.mask_dtype)
+        mask[inside] = _labels(stored(visit.mask), visit.mask)
+        item["mask"] = torch.from_numpy(mask)
+    return item
+
+
+def _labels(stored: NDArray[Any], source: Source) -> NDArray[Any]:
+    if stored.dtype.kind in "iu" and (source.levels.gain, source.levels.offset) == (1, 0):
+        return stored
+    real = np.empty(stored.shape, np.float32)
+    source.levels.apply(stored, real)
+    return np.rint(real)
