@@ -1,0 +1,56 @@
+"""Completions and reference boxes, in the shapes that trainers hand them over."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from volgrid.errors import InputError
+from volgrid.geometry import Boxes
+
+
+def completion_text(completion: Any) -> str:
+    """Of a string, a message or a conversation, whose last assistant turn counts. Anything else says nothing."""
+    turns = completion if isinstance(completion, list | tuple) else [completion]
+    said = [
+        turn for turn in turns if not isinstance(turn, Mapping) or str(turn.get("role", "assistant")) == "assistant"
+    ]
+    content = said[-1] if said else None
+    content = content.get("content") if isinstance(content, Mapping) else content
+    parts = content if isinstance(content, list | tuple) else [content]
+    texts = (part.get("text") if isinstance(part, Mapping) else part for part in parts)
+    return "".join(text for text in texts if isinstance(text, str))
+
+
+def reference_boxes(column: Sequence[Any]) -> Boxes:
+    """Every row's boxes, with the row's position as `item`."""
+    numbers, labels = [], []
+    for at, value in enumerate(column):
+        try:
+            for box in _listed(value):
+                x, y, width, height = (float(box[name]) for name in ("x", "y", "width", "height"))
+                frame = float(box.get("frame") or box.get("slice_num") or 0)
+                if not (np.isfinite([x, y, width, height]).all() and min(width, height, frame) >= 0 == frame % 1):
+                    raise ValueError(f"the box {dict(box)}")
+                numbers.append((x, y, width, height, at, frame))
+                labels.append(str(box.get("label") or ""))
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"Row {at} of the reference boxes is not usable ({error!r:.200}). Give a list of objects with finite x "
+                "and y, a width and a height from 0 and, in a volume, a frame from 1; or [] for a healthy scan."
+            ) from None
+    table = np.array(numbers).reshape(-1, 6)
+    return Boxes.from_xywh(
+        table[:, :4], item=table[:, 4].astype(np.int64), frame=table[:, 5], label=np.array(labels, object)
+    )
+
+
+def _listed(value: Any) -> Any:
+    """A list of boxes may come as JSON, under `bboxes`, or from Arrow as an object of lists."""
+    value = json.loads(value) if isinstance(value, str) else value
+    if isinstance(value, Mapping):
+        if "bboxes" in value:
+            return _listed(value["bboxes"])
+        return [{name: values[row] for name, values in value.items()} for row in range(len(value["x"]))]
+    return () if value is None else value

@@ -1,0 +1,72 @@
+"""V-F1 as a reward."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from volgrid.answers import Dialect, Status
+from volgrid.answers.dialect import checked_size
+from volgrid.errors import InputError
+from volgrid.metrics.vscore import v_f1
+from volgrid.rewards.columns import completion_text, reference_boxes
+
+
+class GroundingReward:
+    """2 × summed IoU / (reference + predicted boxes), with the completion read as `volgrid score` reads it.
+
+    Saying that there is nothing earns 1 on a healthy scan. An empty, unreadable or refusing completion earns 0, and
+    one that was cut off earns what its whole boxes do. `size` is the (width, height) of the frames shown.
+    """
+
+    def __init__(
+        self, dialect: str | Dialect = "tags", size: tuple[int, int] | None = None, *, by_label: bool = False
+    ) -> None:
+        self.dialect, self.size, self.by_label = Dialect.named(dialect), size, by_label
+        self.__name__ = "grounding_reward"  # trainers log a reward under its function's name
+        if size is not None:
+            checked_size(size, self.dialect)
+
+    def __call__(
+        self, completions: Sequence[Any], boxes: Sequence[Any] | None = None, size: Any = None, **_: Any
+    ) -> list[float]:
+        """As TRL and ms-swift call it, with the dataset's columns. Only a fault in `boxes` or `size` raises."""
+        if boxes is None or isinstance(completions, str):
+            raise InputError("Give a list of completions, and each one's reference boxes in a dataset column `boxes`.")
+        sizes = [None] * len(completions) if size is None else size
+        if not len(completions) == len(boxes) == len(sizes):
+            raise InputError(
+                f"There are {len(completions)} completions, {len(boxes)} rows of boxes and {len(sizes)} sizes. "
+                "Give one of each for every completion."
+            )
+        if not len(completions):
+            return []
+        truth = reference_boxes(boxes)
+        predicted, statuses, *_unused = self.dialect.read_many(
+            list(map(completion_text, completions)),
+            [checked_size(self.size if own is None else own, self.dialect) for own in sizes],
+        )
+        rows, answer = np.arange(len(completions)), np.asarray(predicted.item)
+        in_volume = np.isin(rows, np.asarray(truth.item)[truth.frame > 0])
+        predicted = predicted.replace(
+            frame=predicted.frame * in_volume[answer], label="" if predicted.label is None else predicted.label
+        )
+        scores = v_f1(truth, predicted, rows, by_label=self.by_label).tolist()
+        return [
+            score if status is Status.READ or (status is Status.CUT_OFF and boxed) else 0.0
+            for score, status, boxed in zip(scores, statuses, np.isin(rows, answer), strict=True)
+        ]
+
+    def compute_score(
+        self,
+        data_source: Any,
+        solution_str: Any,
+        ground_truth: Any,
+        extra_info: Mapping[str, Any] | None = None,
+        **_: Any,
+    ) -> float:
+        """As verl calls it: `ground_truth` holds the boxes, and `extra_info` may hold a `size`."""
+        return self([solution_str], [ground_truth], [(extra_info or {}).get("size")])[0]
+
+    def __repr__(self) -> str:
+        return f"GroundingReward({self.dialect.name!r}, size={self.size}, by_label={self.by_label})"
