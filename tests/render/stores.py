@@ -1,8 +1,8 @@
 """Stores made from files in fastMRI's layout, for want of real ones that may be shared."""
 
-import h5py
 import numpy as np
 
+from tests.ingest import files
 from volgrid.ingest import ingest
 
 
@@ -10,9 +10,7 @@ def write_fastmri(path, shape, seed=0):
     """Values near 1e-4, a few of them negative, and a first slice that is blank."""
     voxels = np.random.default_rng(seed).normal(1e-4, 5e-5, shape).astype(np.float32)
     voxels[0] = 0
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with h5py.File(path, "w") as file:
-        file["reconstruction_rss"] = voxels
+    files.write_fastmri(path, voxels)
     return voxels
 
 

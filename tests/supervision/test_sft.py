@@ -1,0 +1,133 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.supervision.conftest import read
+from volgrid.answers import DIALECTS
+from volgrid.supervision import write_sft
+
+
+def records(folder):
+    return [json.loads(line) for line in (folder / "train.jsonl").read_text().splitlines()]
+
+
+def some(asked, folder, wanted, **changes):
+    (folder / "q.json").write_text(json.dumps([q | changes for q in read(asked) if wanted(q)]))
+    return folder / "q.json"
+
+
+def anns_boxes(q):
+    return q["key"] == "ann/1/T2" and q["question"].startswith("Mark every") and "slice_num" not in q
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_targets_fall_on_the_bright_pixels_of_the_written_frames(clinic, asked, tmp_path, name):
+    path = some(
+        asked, tmp_path, lambda q: q["question"].startswith("Mark every") and q["key"][:3] in ("ann", "cat", "wel")
+    )
+    prepared = write_sft(path, clinic, tmp_path, dialect=name, size=(200, 120), reasoning=True)
+    assert prepared.records == len(read(path)) and min(prepared.best_v_score.values()) > 0.85
+    for record in records(tmp_path):
+        lit = np.array([Image.open(tmp_path / image) for image in record["images"]]) > 127
+        boxes = DIALECTS[name].read(record["messages"][1]["content"], (200, 120)).boxes
+        marked = np.zeros(lit.shape, bool)
+        for (x1, y1, x2, y2), frame in zip(boxes.corners.round().astype(int), boxes.frame, strict=True):
+            marked[max(frame, 1) - 1, y1:y2, x1:x2] = True
+        assert (marked != lit).sum() <= 0.2 * lit.sum()
+
+
+@pytest.mark.parametrize("trainer", ["llama-factory", "ms-swift", "trl"])
+def test_each_trainer_gets_one_image_for_each_placeholder(clinic, asked, cli, tmp_path, trainer):
+    questions = [q | {"question": f"<image><video><bbox> {q['question']}"} for q in read(asked)]
+    (tmp_path / "q.json").write_text(json.dumps(questions))
+    done = cli("sft", tmp_path / "q.json", "--store", clinic, "--out", tmp_path, "--format", trainer, "--reasoning")
+    assert done.status == 0 and "reachable at volume level: 100.0%" in done.out
+    for record, q in zip(records(tmp_path), questions, strict=True):
+        user, assistant = record["messages"]
+        assert (user["role"], assistant["role"]) == ("user", "assistant")
+        assert len(record["images"]) == len(q["view"]["slices"])
+        assert all((tmp_path / image).is_file() for image in record["images"])
+        text = json.dumps(record["messages"])
+        assert text.count('{"type": "image"}' if trainer == "trl" else "<image>") == len(record["images"])
+        assert "<video>" not in text and "<bbox>" not in text and (trainer != "trl" or "<image>" not in text)
+        target = assistant["content"][0]["text"] if trainer == "trl" else assistant["content"]
+        assert target == f"<think>\n{q['reasoning']}\n</think>\n{q['answer']}"
+    assert read(tmp_path / "summary.json")["frames"] == len(list(tmp_path.rglob("*.png"))) == 7 * 12
+    if trainer == "llama-factory":
+        assert read(tmp_path / "dataset_info.json")["volgrid"]["file_name"] == "train.jsonl"
+
+
+def test_fewer_slices_renumber_frames_and_bound_the_score(clinic, asked, tmp_path):
+    path = some(asked, tmp_path, lambda q: q["key"] == "ann/1/T2" and (anns_boxes(q) or q["task"] == "counting"))
+    images = sum("slice_num" in q for q in read(path))
+    prepared = write_sft(path, clinic, tmp_path, slices=6, reasoning=True)  # slices 1, 3, 5, 7, 9, 11
+    assert (prepared.best_v_score, prepared.unsupported) == ({"volume": pytest.approx(2 / 6)}, 1)
+    (record,) = (record for record in records(tmp_path) if len(record["images"]) == 6)
+    trace, answer = record["messages"][1]["content"].split("\n</think>\n")
+    assert answer == "Frame 2: <bbx>[30, 18, 6, 6]</bbx> cyst\nFrame 4: <bbx>[4, 4, 8, 6]</bbx> Extra-axial mass"
+    assert trace.count("lies") == 2 and "(cyst) lies on frame 2," in trace and "mass) lies on frame 4," in trace
+
+    prepared = write_sft(path, clinic, tmp_path, slices=1)  # slice 6, which shows nothing
+    assert (prepared.best_v_score, prepared.unsupported, prepared.records) == ({"volume": 0}, 2, images)
+
+
+def test_a_target_that_does_not_read_back_is_not_written(clinic, asked, cli, tmp_path):
+    swapped = replace(
+        DIALECTS["gemini"], writer=lambda boxes: DIALECTS["gemini"].writer(boxes).replace('"frame"', '"f"')
+    )
+    path = some(asked, tmp_path, lambda q: anns_boxes(q) or q["task"] == "counting")
+    prepared = write_sft(path, clinic, tmp_path, dialect=swapped)
+    assert (len(prepared.unproved), prepared.best_v_score) == (1, {"volume": 0})
+
+    questions = read(path)
+    path.write_text(json.dumps([*questions, {**questions[-1], "answer": "several"}]))
+    done = cli("sft", path, "--store", clinic, "--out", tmp_path)
+    assert done.status == 1 and f"record {len(questions) + 1}: the target" in done.err
+    assert len(records(tmp_path)) == len(questions)
+
+
+def test_anyones_questions_get_the_benchmarks_frames_and_a_presets_size(clinic, cli, tmp_path):
+    base = {"volume_id": "ann", "slice_num": 3, "question": "Where?"}
+    box = "<bbx>[4, 18, 6, 6]</bbx>"
+    questions = [
+        base | {"task": "localization", "answer": f"It is at {box}.", "reasoning": f"I see {box}."},
+        base | {"task": "diagnosis", "type": "single_choice", "choices": {"A": "cyst", "B": "tear"}, "answer": "A"},
+    ]
+    (tmp_path / "q.json").write_text(json.dumps(questions))
+    options = ["--dialect", "medgemma", "--preset", "medgemma", "--reasoning"]
+    done = cli("sft", tmp_path / "q.json", "--store", clinic, "--out", tmp_path, *options)
+    assert done.status == 0 and "image_max_pixels: 802816" in done.err
+    located, chosen = records(tmp_path)
+    assert located["messages"][1]["content"].count('"box_2d": [575, 100, 725, 250]') == 2
+    assert chosen["messages"][0]["content"].startswith("<image>\nWhere?\n(A) cyst\n(B) tear\n")
+    assert "896×896" in located["messages"][0]["content"] and "box_2d" in located["messages"][0]["content"]
+    with Image.open(tmp_path / located["images"][0]) as image:
+        assert image.size == (896, 896) and image.getpixel((157, 582)) == 255
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({}, ["--format", "axolotl"], "no format"),
+        ({}, ["--dialect", "morse"], "no dialect"),
+        ({}, ["--preset", "qwen3-vl", "--size", "100"], "would resize"),
+        ({}, ["--preset", "sgmri-vqa"], "bring their own frames"),
+        ({}, ["--slices", "1"], "No question of"),
+        ({"key": "eve/1/T2"}, [], "record 1: "),
+        ({"key": "mirror/1/T2"}, [], "Make the questions again"),
+        ({"slice_num": 2}, [], "Give an image one frame"),
+        ({"ground_truth": {"bboxes": [{"x": 1, "y": 1, "width": 2, "height": 2, "frame": 13}]}}, [], "on frame 13"),
+    ],
+)
+def test_bad_input_leaves_no_records(clinic, asked, cli, tmp_path, changes, options, message):
+    done = cli("sft", some(asked, tmp_path, anns_boxes, **changes), "--store", clinic, "--out", tmp_path, *options)
+    assert done.status == 2 and message in done.err and not list(tmp_path.glob("train*"))
+
+
+def test_the_questions_are_never_replaced_by_their_records(clinic, cli, tmp_path):
+    cli("questions", clinic, "--out", tmp_path / "train.jsonl", "--level", "volume")
+    done = cli("sft", tmp_path / "train.jsonl", "--store", clinic, "--out", tmp_path)
+    assert done.status == 2 and "task" in records(tmp_path)[0]

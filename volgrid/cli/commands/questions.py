@@ -1,0 +1,83 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from volgrid.cli.screen import say, show_table, warn
+
+_PROBLEMS_SHOWN = 20
+
+
+def questions(
+    store: Annotated[str, typer.Argument(metavar="STORE")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .json or .jsonl for the questions, or for --check's problems."),
+    ] = None,
+    check: Annotated[
+        Path | None, typer.Option(metavar="QUESTIONS", help="Test this file or folder against the annotations instead.")
+    ] = None,
+    keys: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these subjects or keys. May be repeated.")
+    ] = None,
+    level: Annotated[str | None, typer.Option(metavar="L", help="Only image, or only volume.")] = None,
+    task: Annotated[
+        list[str] | None,
+        typer.Option(metavar="T", help="detection, localization, classification, counting, diagnosis or captioning."),
+    ] = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="As for volgrid render.")] = None,
+    plane: Annotated[str | None, typer.Option(metavar="P", help="As for volgrid render.")] = None,
+    size: Annotated[str | None, typer.Option(metavar="N", help="As for volgrid render.")] = None,
+    slices: Annotated[str | None, typer.Option(metavar="S", help="As for volgrid render.")] = None,
+    window: Annotated[str | None, typer.Option(metavar="W", help="As for volgrid render.")] = None,
+    domain: Annotated[str | None, typer.Option(metavar="NAME", help="The body part, such as brain.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Picks the options and the frames without findings.")] = 0,
+) -> None:
+    """Turn a store's annotations into questions in SGMRI-VQA's format, or test anyone's questions against them."""
+    framing = {"plane": plane, "size": size, "slices": slices, "window": window}
+    if check is not None:
+        if any((keys, level, task, preset, domain, seed, *framing.values())):
+            raise typer.BadParameter("it takes no option but --out", param_hint="--check")
+        return _check(store, check, out)
+    if out is None:
+        raise typer.BadParameter("give a file to write, or --check and a file to test", param_hint="--out")
+    from volgrid.render.options import view_from_text
+    from volgrid.supervision.questions import LEVELS, TASKS, write_questions
+
+    view = (lambda scan: view_from_text(scan, preset, None, **framing)) if preset or any(framing.values()) else None
+    levels = [level] if level else LEVELS
+    written = write_questions(
+        store, out, keys=keys or (), levels=levels, tasks=task or TASKS, view=view, domain=domain, seed=seed
+    )
+    show_table(
+        ("task", *levels), [(name, *(f"{written.questions[at, name]:,}" for at in levels)) for name in task or TASKS]
+    )
+    for reason, count in written.passed_over.items():
+        warn(f"note: scans {reason} were left out: {count:,}.")
+    scans = f"{written.scans:,} scans ({written.healthy:,} healthy)"
+    say(f"Wrote {written.questions.total():,} questions about {scans} to {out}.")
+
+
+def _check(store: str, path: Path, out: Path | None) -> None:
+    from collections import Counter
+
+    from volgrid.supervision.checking import KINDS, check_questions
+    from volgrid.supervision.records import write_records
+
+    if out is not None and out.resolve() == path.resolve():
+        raise typer.BadParameter("the problems would replace the questions; give another file", param_hint="--out")
+    checkup = check_questions(store, path)
+    for problem in checkup.problems[:_PROBLEMS_SHOWN]:
+        say(f"{problem.place}: {problem.kind}: {problem.message}")
+    if out is not None:
+        write_records(out, checkup.problems)
+    elif len(checkup.problems) > _PROBLEMS_SHOWN:
+        say(f"… and {len(checkup.problems) - _PROBLEMS_SHOWN:,} more. Add --out FILE.jsonl to keep them all.")
+    wrong = Counter(problem.kind for problem in checkup.problems)
+    rows = [(kind, *(f"{counts[kind]:,}" for counts in (checkup.hold, wrong, checkup.undecided))) for kind in KINDS]
+    show_table(("claim", "right", "wrong", "cannot tell"), rows)
+    for note in checkup.notes:
+        warn(f"note: {note}")
+    say(f"Questions: {checkup.questions:,}. Without an annotated scan: {wrong['scan']:,}. Problems: {wrong.total():,}.")
+    if checkup.problems:
+        raise typer.Exit(1)

@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from volgrid.cli.options import image_size
+from volgrid.cli.screen import say, warn
+
+_FAILURES_SHOWN = 20
+
+
+def sft(
+    questions: Annotated[Path, typer.Argument(metavar="QUESTIONS", help="A question file, or a folder of them.")],
+    store: Annotated[str, typer.Option(help="The store that holds their scans.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for train.jsonl and the frames.")],
+    trainer: Annotated[
+        str, typer.Option("--format", metavar="F", help="llama-factory, ms-swift or trl.")
+    ] = "llama-factory",
+    dialect: Annotated[str, typer.Option(metavar="D", help="How to write boxes, such as qwen3-vl.")] = "tags",
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="A model family's frame size and window.")] = None,
+    size: Annotated[str | None, typer.Option(metavar="N", help="Fit and pad frames to N×N pixels, or to WxH.")] = None,
+    slices: Annotated[int | None, typer.Option(metavar="N", min=1, help="Show at most N frames of a volume.")] = None,
+    reasoning: Annotated[
+        bool, typer.Option("--reasoning", help="Put each trace before its answer, in <think>.")
+    ] = False,
+) -> None:
+    """Write questions as frames and fine-tuning records, and prove each target by reading it back."""
+    from volgrid.supervision import write_sft
+
+    prepared = write_sft(
+        questions,
+        store,
+        out,
+        trainer=trainer,
+        dialect=dialect,
+        preset=preset,
+        size=image_size(size),
+        slices=slices,
+        reasoning=reasoning,
+    )
+    for place in prepared.unproved[:_FAILURES_SHOWN]:
+        warn(f"failed: {place}: the target does not read back as the answer. Check the answer and its labels.")
+    if prepared.unsupported:
+        warn(f"note: questions left out because the chosen slices miss a finding: {prepared.unsupported:,}.")
+    for note in prepared.notes:
+        warn(f"note: {note}")
+    say(f"Wrote {prepared.records:,} records and {prepared.frames:,} frames to {out}.")
+    for level, score in prepared.best_v_score.items():
+        say(f"Best V-Score reachable at {level} level: {score:.1%}, over {len(prepared.v_scores[level]):,} questions.")
+    if prepared.unproved:
+        warn(f"Targets that failed, all listed in summary.json: {len(prepared.unproved):,}.")
+        raise typer.Exit(1)

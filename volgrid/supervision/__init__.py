@@ -1,0 +1,7 @@
+"""Questions and training records made from a store's annotations; see docs/supervision.md."""
+
+from volgrid.supervision.checking import check_questions
+from volgrid.supervision.questions import write_questions
+from volgrid.supervision.sft import write_sft
+
+__all__ = ["check_questions", "write_questions", "write_sft"]

@@ -1,0 +1,84 @@
+"""One question's boxes against the annotated ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.answers import DIALECTS
+from volgrid.geometry import Boxes
+from volgrid.supervision.cases import Case
+from volgrid.supervision.claims import BOX_TAG, ClaimReader
+from volgrid.supervision.names import is_within, name_of
+from volgrid.supervision.records import Entry
+from volgrid.supervision.verdicts import Verdict
+
+_EDGE_PIXELS = 1.0  # generated questions copy their boxes, so only rounding is allowed for
+
+
+def box_verdicts(entry: Entry, whole: Case, frame: int, reader: ClaimReader) -> Iterator[Verdict]:
+    """`whole` is the volume's case. `frame` is the one shown of it at image level, and otherwise 0."""
+    listed, answered = entry.listed_boxes(), _tagged(entry.answer)
+    sound = True
+    for where, boxes in (
+        ("ground_truth", listed),
+        ("the answer", answered),
+        ("the reasoning", _tagged(entry.reasoning)),
+    ):
+        boxes = boxes.replace(frame=frame or boxes.frame)
+        names = [""] * len(boxes) if where != "ground_truth" else np.asarray(boxes.label).tolist()
+        for corners, on, name, fits in zip(
+            boxes.corners, boxes.frame.tolist(), names, _fits(boxes, whole), strict=True
+        ):
+            if (corners[2:] > corners[:2]).all():
+                verdict = _placed(f"The box {_xywh(corners)} in {where}", on, name, whole.boxes, fits)
+                sound &= not verdict.fault
+                yield verdict
+    if entry.record.task == "localization" and sound:
+        asked, rows = reader.subject(entry.stem), whole.boxes.frame == frame if frame else slice(None)
+        truth = entry.record.ground_truth
+        labels = asked.names or [name_of(label) for label in (truth and truth.labels) or ()]
+        for where, boxes in (("ground_truth", listed), ("The answer", answered)):
+            if len(boxes) or not (len(listed) or len(answered)):
+                yield _complete(where, boxes, whole.where(rows), labels, frame)
+
+
+def _tagged(text: str) -> Boxes:
+    return DIALECTS["tags"].read(text).boxes if BOX_TAG.search(text) else Boxes([])
+
+
+def _fits(boxes: Boxes, case: Case) -> NDArray[np.bool_]:
+    """Which of the case's boxes, on whatever frame, each box repeats."""
+    clipped = boxes.clip(case.view.size).corners
+    fits = [np.abs(case.boxes.corners - corners).max(axis=1) <= _EDGE_PIXELS for corners in clipped]
+    return np.array(fits, bool).reshape(len(boxes), len(case.boxes))
+
+
+def _placed(box: str, frame: int, label: str, annotated: Boxes, fits: NDArray[np.bool_]) -> Verdict:
+    frames = annotated.frame[fits]
+    if not len(frames):
+        return Verdict("box", f"{box} is not an annotated one.")
+    names = np.asarray(annotated.label)[fits][(frames == frame) | (frame == 0)].tolist()
+    if not names:
+        nearest = int(frames[np.abs(frames - frame).argmin()])
+        return Verdict("frame", f"{box} is on frame {frame}, but is annotated on frame {nearest}.", nearest - frame)
+    if label and not is_within(name_of(label), names):
+        return Verdict("label", f"{box} is called {label}, but is annotated as {names[0]}.")
+    return Verdict("box")
+
+
+def _complete(where: str, boxes: Boxes, case: Case, labels: list[str], frame: int) -> Verdict:
+    """An answer that marks a kind of finding at all must mark all of it."""
+    on_frame = (boxes.frame[:, None] == case.boxes.frame) | (boxes.frame[:, None] == 0) | (frame > 0)
+    given = (_fits(boxes, case) & on_frame).any(axis=0)
+    names = np.asarray(case.boxes.label)
+    due = set(names[given]) | {name for name in case.box_names if not labels or name in labels}
+    for row in np.flatnonzero(~given):
+        if names[row] in due:
+            box = f"{names[row]} at {_xywh(case.boxes.corners[row])} on frame {case.boxes.frame[row]}"
+            return Verdict("box", f"{where} leaves out {box}.")
+    return Verdict("box")
+
+
+def _xywh(corners: NDArray[np.float64]) -> str:
+    return f"[{', '.join(f'{value:.6g}' for value in (*corners[:2], *(corners[2:] - corners[:2])))}]"

@@ -1,0 +1,92 @@
+"""Anyone's generated questions, tested against a store's annotations."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from volgrid.errors import InputError
+from volgrid.suites.scans import ScanFinder
+from volgrid.supervision.box_verdicts import box_verdicts
+from volgrid.supervision.cases import Case
+from volgrid.supervision.claims import ClaimReader
+from volgrid.supervision.names import name_of
+from volgrid.supervision.records import Entry, read_entries, scan_lookup
+from volgrid.supervision.verdicts import Verdict, word_verdicts
+
+KINDS = ("side", "count", "label", "frame", "box")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """`kind` is one of `KINDS`, or "scan" where there is nothing to test the question against."""
+
+    place: str
+    sample_id: str | None
+    volume_id: str
+    kind: str
+    message: str
+
+
+@dataclass(slots=True)
+class Checkup:
+    """Claims are counted by kind: those that `hold`, and those that the annotations leave `undecided`."""
+
+    questions: int = 0
+    hold: Counter[str] = field(default_factory=Counter)
+    undecided: Counter[str] = field(default_factory=Counter)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def check_questions(store: str | Path, questions: str | Path) -> Checkup:
+    """Test the sides, counts, labels, frames and boxes in a question file, or in a folder of them."""
+    checker, checkup, shifts = _Checker(ScanFinder(str(store))), Checkup(), Counter[int]()
+    for entry in read_entries(Path(questions)):
+        checkup.questions += 1
+        for kind, fault, shift in checker.verdicts(entry):
+            if fault:
+                checkup.problems.append(
+                    Problem(entry.place, entry.record.sample_id, entry.record.volume_id, kind, fault)
+                )
+                shifts.update([shift] if shift else [])
+            else:
+                (checkup.undecided if fault is None else checkup.hold)[kind] += 1
+    if checkup.questions == sum(problem.kind == "scan" for problem in checkup.problems):
+        raise InputError(f"No question of {questions} is about an annotated scan of {store}. Check both paths.")
+    for shift, count in shifts.most_common(1):
+        if count > 1 and count > shifts.total() / 2:
+            checkup.notes.append(
+                f"{count:,} of the {shifts.total():,} boxes on a wrong frame fit if {shift:+} is added to it. "
+                "Frames and slice_num count from 1, and fastMRI+'s slices from 0."
+            )
+    return checkup
+
+
+class _Checker:
+    def __init__(self, finder: ScanFinder) -> None:
+        names = set[str]()
+        for scan in finder.store.values():
+            names.update(scan.labels, np.asarray(scan.boxes.label).tolist())
+        self._reader = ClaimReader(map(name_of, sorted(names)))
+        self._scan, self._case = scan_lookup(finder), lru_cache(256)(Case.of)
+
+    def verdicts(self, entry: Entry) -> Iterator[Verdict]:
+        name, number = entry.record.key or entry.record.volume_id, entry.record.slice_num
+        if (scan := self._scan(name)) is None or not scan.reviewed:
+            yield Verdict("scan", f"{name} is not in the store." if scan is None else f"{name} has no annotations.")
+            return
+        try:
+            view = entry.view(scan)
+        except InputError as error:
+            yield Verdict("frame", str(error).removeprefix(f"{entry.place}: "))
+            return
+        frame = 0 if number is None else view.slices[0] + 1
+        if number is not None and number != frame:
+            yield Verdict("frame", f"slice_num is {number}, but the view shows number {frame}.")
+        whole = self._case(scan, view.replace(slices=range(view.shape[0])) if frame else view)
+        yield from box_verdicts(entry, whole, frame, self._reader)
+        yield from word_verdicts(entry, whole.image(frame) if frame else whole, self._reader)

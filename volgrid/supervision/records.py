@@ -1,0 +1,148 @@
+"""Question files, and the scan and the view that each question is about."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from volgrid.errors import InputError
+from volgrid.formats import records
+from volgrid.geometry import Boxes, View
+from volgrid.render import preset
+from volgrid.store import Scan
+from volgrid.suites.scans import ScanFinder
+from volgrid.suites.sgmri_vqa.records import Box, GroundTruth, Question, as_text
+
+LETTERS = "ABCDEFGH"
+_LINES = (".jsonl", ".ndjson")
+
+
+class TruthBox(Box, omit_defaults=True):
+    """Written without the fields that it does not have."""
+
+
+class Truth(GroundTruth, omit_defaults=True):
+    diagnosis: Any = None
+
+
+class Record(Question, omit_defaults=True):
+    """A question with the fields that scoring passes over."""
+
+    ground_truth: Truth | None = None
+    reasoning: Any = None
+    num_slices: int | None = None
+    modality: str | None = None
+
+
+class Entry(NamedTuple):
+    record: Record
+    place: str
+
+    @property
+    def answer(self) -> str:
+        return as_text(self.record.answer) or ""
+
+    @property
+    def reasoning(self) -> str:
+        steps = self.record.reasoning
+        return "\n".join(map(str, steps)) if isinstance(steps, list) else as_text(steps) or ""
+
+    @property
+    def options(self) -> list[str]:
+        return self.record.as_result(0, None).options
+
+    @property
+    def stem(self) -> str:
+        """The question without any options that it lists."""
+        return re.split(r"(?:^|\s)\(A\)", self.record.question)[0]
+
+    def listed_boxes(self) -> Boxes:
+        """Those of `ground_truth`. An image's have no frame."""
+        boxes = (self.record.ground_truth and self.record.ground_truth.bboxes) or []
+        frames = [(box.frame or box.slice_num or 0) * (self.record.slice_num is None) for box in boxes]
+        try:
+            return Boxes.from_xywh(
+                [(box.x, box.y, box.width, box.height) for box in boxes],
+                frame=frames,
+                label=np.array([box.label or "" for box in boxes], object),
+            )
+        except InputError:
+            raise InputError(
+                f"{self.place}: a box in ground_truth has a negative size or frame, or is not finite. Correct it."
+            ) from None
+
+    def view(self, scan: Scan) -> View:
+        """The saved view, or else the benchmark's own frames: all of them, or at image level the one."""
+        try:
+            if self.record.view is None:
+                view, number = preset("sgmri-vqa", scan), self.record.slice_num
+                if number is not None and not 1 <= number <= len(view):
+                    raise InputError(f"slice_num is {number}, but {scan.key} has 1 to {len(view)}. Count from 1.")
+                return view if number is None else view.replace(slices=[number - 1])
+            view = View.from_dict(self.record.view)
+            if not view.grid.matches(scan.grid):
+                raise InputError(
+                    f"Its view is of {view.grid}, but {scan.key} is {scan.grid}. Make the questions again."
+                )
+            if self.record.slice_num is not None and len(view) > 1:
+                raise InputError(f"It has a slice_num, but its view has {len(view)} frames. Give an image one frame.")
+            return view
+        except InputError as error:
+            raise InputError(f"{self.place}: {error}") from None
+
+
+def scan_lookup(finder: ScanFinder) -> Callable[[str], Scan | None]:
+    """From a question's key or `volume_id` to its scan, which is remembered for the questions that follow."""
+
+    @lru_cache(4096)
+    def find(name: str) -> Scan | None:
+        key = finder.key(name.removesuffix(".h5"))
+        return finder.store[key] if key else None
+
+    return find
+
+
+def read_entries(path: Path) -> Iterator[Entry]:
+    """Of a JSON or JSON Lines file, or of a folder of JSON files."""
+    files = sorted(path.rglob("*.json")) if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{path} is a folder without JSON files. Give the question file.")
+    for file in files:
+        if records.suffix(file) in _LINES:
+            for first, block in records.line_blocks(file):
+                for record, line in zip(*records.decode_lines(block, Record, file, first), strict=True):
+                    yield Entry(record, f"{file}, line {line}")
+        else:
+            for number, raw in enumerate(_listed(file), 1):
+                yield Entry(records.decode(bytes(raw), Record, file, number, "record"), f"{file}, record {number}")
+
+
+def write_records(path: Path, rows: Iterable[Any]) -> None:
+    """One a line, as JSON Lines or as a JSON list. The file appears only once it is whole."""
+    if path.suffix.lower() not in (".json", *_LINES):
+        raise InputError(f"{path}: records are written as JSON. Give a name that ends in .json or .jsonl.")
+    start, between, end = (b"[\n", b",\n", b"\n]\n") if path.suffix.lower() == ".json" else (b"", b"\n", b"\n")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(start)
+            for at, row in enumerate(rows):
+                file.write(between * (at > 0) + msgspec.json.encode(row))
+            file.write(end * (file.tell() > 0))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _listed(file: Path) -> list[msgspec.Raw]:
+    content = records.decode(records.read_bytes(file), list[msgspec.Raw] | dict[str, msgspec.Raw], file)
+    if isinstance(content, list):
+        return content
+    if len(lists := [raw for raw in map(bytes, content.values()) if re.match(rb"\[\s*\{", raw)]) != 1:
+        raise InputError(f"{file}: expected one list of questions. Check that this is an SGMRI-VQA question file.")
+    return records.decode(lists[0], list[msgspec.Raw], file)

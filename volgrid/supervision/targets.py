@@ -1,0 +1,99 @@
+"""A question as a prompt and a target, which is read back as an answer would be."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from volgrid.answers import DIALECTS, Dialect, Status
+from volgrid.answers.status import visible
+from volgrid.errors import InputError
+from volgrid.geometry import Boxes, View
+from volgrid.metrics.tracking import track
+from volgrid.metrics.vscore import v_score
+from volgrid.suites.sgmri_vqa import closed
+from volgrid.suites.sgmri_vqa.prompts import PROMPTS
+from volgrid.suites.sgmri_vqa.showing import Shown, turn
+from volgrid.suites.showing import Inquiry
+from volgrid.suites.wording import Wording
+from volgrid.supervision.claims import BOX_TAG
+from volgrid.supervision.names import name_of
+from volgrid.supervision.records import Entry
+from volgrid.supervision.reframing import Reframing
+from volgrid.supervision.trainers import inert
+
+_UNITS_OF_ROUNDING = 2  # PaliGemma's makers write with 1023 and read with 1024, which adds up to one
+
+
+class Example(NamedTuple):
+    """`target` is None if the frames shown cannot support the answer. `v_score` is None unless it has boxes."""
+
+    prompt: str
+    target: str | None
+    v_score: float | None
+    proved: bool = True
+
+
+def example(entry: Entry, frames: Reframing, dialect: Dialect, *, reasoning: bool) -> Example:
+    truth = _truth(entry, len(frames.asked))
+    kept, located = frames.forth(truth), entry.record.task == "localization"
+    question, whole_prompt = frames.retell(entry.record.question, dialect)
+    prompt = _prompt(entry, question, frames.shown, dialect)
+    trace, whole_trace = frames.retell(entry.reasoning if reasoning else "", dialect)
+    if located:
+        answer, supported = dialect.write(kept, frames.shown.size), len(kept) > 0 or not len(truth)
+    else:
+        answer, supported = frames.retell(entry.answer, dialect)
+        if len(kept) < len(truth):
+            lesions = truth.replace(item=track(truth))
+            supported &= set(np.asarray(lesions.item)) == set(np.asarray(frames.forth(lesions).item))
+    if not (supported and whole_prompt and (whole_trace or located)):
+        return Example(prompt, None, 0.0 if located and len(truth) else None)
+    thought = f"<think>\n{trace.replace('think>', 'think')}\n</think>\n" if trace else ""
+    prompt, target = inert(prompt), inert(thought + answer)
+    if not located:
+        return Example(prompt, target, None, _reads_as_answer(entry, target))
+    read, status, *_ = dialect.read(target, frames.shown.size)
+    proved = status is Status.READ and _same(read, kept, _tolerance(dialect, frames.shown.size))
+    score = float(v_score(truth, frames.back(read))[0]) if proved else 0.0
+    return Example(prompt, target, score if len(truth) else None, proved)
+
+
+def _truth(entry: Entry, count: int) -> Boxes:
+    boxes, is_image = entry.listed_boxes(), entry.record.slice_num is not None
+    if not len(boxes) and BOX_TAG.search(entry.answer):
+        boxes = DIALECTS["tags"].read(entry.answer).boxes
+        boxes = boxes.replace(frame=None) if is_image else boxes
+    if not is_image and (stray := (boxes.frame < 1) | (boxes.frame > count)).any():
+        raise InputError(
+            f"{entry.place}: a box is on frame {boxes.frame[stray][0]}, and the scan has frames 1 to {count}. "
+            "`volgrid questions --check` finds all such faults."
+        )
+    labels = [""] * len(boxes) if boxes.label is None else boxes.label.tolist()
+    return boxes.replace(label=np.array([label and name_of(label) for label in labels], object))
+
+
+def _prompt(entry: Entry, question: str, view: View, dialect: Dialect) -> str:
+    """The text that `volgrid ask` sends, with the options and the form of the answer, so that training matches it."""
+    record, level = entry.record, "volume" if entry.record.slice_num is None else "image"
+    item = Shown("", record.task, question, record.type, level, record.choices, view=view.to_dict())
+    inquiry = Inquiry(Path(), Wording(PROMPTS), dialect=dialect, ablations=frozenset({"no-images"}))
+    return str(turn(item, inquiry).prompt.parts[-1])
+
+
+def _tolerance(dialect: Dialect, size: tuple[int, int]) -> float:
+    """In pixels, from the smallest step that the dialect can write."""
+    steps = np.array([[0.0] * 4, [10.0**-dialect.scale.decimals] * 4])
+    zero, one = dialect.scale.to_pixels(steps, np.array([size], np.float64), np.array([2]))
+    return _UNITS_OF_ROUNDING * float((one - zero).max())
+
+
+def _same(read: Boxes, written: Boxes, tolerance: float) -> bool:
+    return np.array_equal(read.frame, written.frame) and bool((abs(read.corners - written.corners) <= tolerance).all())
+
+
+def _reads_as_answer(entry: Entry, target: str) -> bool:
+    text, fault = visible(target)
+    if fault or entry.record.type not in closed.CLOSED_TYPES:
+        return not fault
+    return closed.corrected(entry.record.type, entry.record.task, entry.answer, text, tuple(entry.options))[0] == 1

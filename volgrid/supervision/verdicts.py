@@ -1,0 +1,183 @@
+"""One question's words against the annotations of what it shows."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from volgrid.answers.closed import read_count, read_letters, read_yes_no
+from volgrid.supervision.cases import SIDES, Case
+from volgrid.supervision.claims import Claim, ClaimReader
+from volgrid.supervision.names import is_within, name_of, says_normal, words
+from volgrid.supervision.records import LETTERS, Entry
+
+_ANY_FINDING = re.compile(
+    r"\b(?:any|an?) (?:abnormal\w*|patholog\w*|findings?|lesions?)(?: findings?)?"
+    r"(?:\?| (?:visible|present|seen|shown|in|on)\b)|\b(?:scan|image|slice|volume|mri) (normal)\?",
+    re.IGNORECASE,
+)
+_COUNTED = re.compile(r"(separate)|(kinds|types|categories)|many (frames|slices)|many (?:bounding )?(boxes)", re.I)
+
+
+class Verdict(NamedTuple):
+    """`fault` is empty where the claim holds, and None where the annotations cannot tell."""
+
+    kind: str
+    fault: str | None = ""
+    shift: int = 0
+    """How many frames on a misplaced box fits."""
+
+
+def word_verdicts(entry: Entry, case: Case, reader: ClaimReader) -> Iterator[Verdict]:
+    record, subject = entry.record, reader.subject(entry.stem)
+    for label in (record.ground_truth and record.ground_truth.labels) or ():
+        yield _present(name_of(label), case, "ground_truth")
+    is_choice = (record.type or "").endswith("choice") or bool(record.choices)
+    if is_choice:
+        yield from _choice(entry, case, subject, reader)
+    elif record.task == "counting":
+        yield _count(read_count(entry.answer), entry.stem, _about(subject, case))
+    elif record.type == "closed_ended" or record.task == "detection":
+        yield _yes_no(entry, case, subject)
+    elif record.task != "localization" and says_normal(entry.answer) and not reader.asserted(entry.answer):
+        yield _clear(case, entry.answer)
+    for text in (entry.reasoning, "" if is_choice else entry.answer):
+        for claim in reader.asserted(text):
+            if claim.about_a_finding or (claim.text == text.strip() and subject.about_a_finding):
+                yield from _sentence(claim, subject, case, is_image=record.slice_num is not None)
+
+
+def _sentence(claim: Claim, subject: Claim, case: Case, *, is_image: bool) -> Iterator[Verdict]:
+    labels = [_present(name, case, f'"{claim.text:.120}"') for name in claim.names]
+    yield from labels
+    named = _named(claim.names or ([] if claim.about_a_finding else subject.names), case)
+    if any(verdict.fault for verdict in labels) or (claim.names and not len(named.boxes)):
+        return
+    if claim.spans and not is_image:
+        marked = np.unique(named.boxes.frame).tolist()
+        if stray := sorted({end for span in claim.spans for end in span}.difference(marked)):
+            yield Verdict("frame", f'"{claim.text:.120}" names frame {stray[0]}, but the boxes are on {marked}.')
+            return
+        yield Verdict("frame")
+        named = _on_frames(claim, named)
+    yield from _sides(claim, named)
+    if claim.number is not None and not (claim.patient_sides or claim.image_sides):
+        yield _count(claim.number, "", named)
+
+
+def _sides(claim: Claim, case: Case, *, only: bool = False) -> Iterator[Verdict]:
+    """A side holds if a box reaches into it and, with `only`, none lies wholly on a side that is not named."""
+    middle, corners = case.view.size[0] / 2, case.boxes.corners
+    in_image = np.stack([corners[:, 0] < middle, corners[:, 2] > middle], axis=1)
+    for whose, said, reach in (
+        ("patient's", claim.patient_sides, case.reach),
+        ("image's", claim.image_sides, in_image),
+    ):
+        if said and (reach is None or not len(reach)):
+            yield Verdict("side", None)
+        elif said and reach is not None:
+            named = np.isin(SIDES, list(said))
+            holds = reach[:, named].any(axis=0).all() and (not only or reach[:, named].any(axis=1).all())
+            found = " and ".join(np.array(SIDES)[reach.any(axis=0)])
+            yield Verdict("side", "" if holds else f'"{claim.text:.120}", but the boxes are on the {whose} {found}.')
+
+
+def _choice(entry: Entry, case: Case, subject: Claim, reader: ClaimReader) -> Iterator[Verdict]:
+    options = dict(zip(LETTERS, entry.options, strict=False))
+    if not (chosen := read_letters(entry.answer, "".join(options), list(options.values()))):
+        yield Verdict("label", f"The answer {entry.answer!r:.120} is not one of the options.")
+        return
+    for letter, option in options.items():
+        claim = reader.subject(option)
+        if letter not in chosen:
+            if "multi" in (entry.record.type or "") and words(option) in map(words, _shown(case)):
+                yield Verdict("label", f"Option {letter}, {option}, is annotated but is not in the answer.")
+        elif claim.names and (not says_normal(option) or words(option) == words(claim.names[0])):
+            yield from (_present(name, case, f"Option {letter}") for name in claim.names)
+            yield from _sides(claim, _named(claim.names, case))
+        elif claim.patient_sides or claim.image_sides:
+            yield from _sides(claim, _about(subject, case), only=True)
+        elif entry.record.task == "counting":
+            yield _count(read_count(option), entry.stem, _about(subject, case))
+        else:
+            yield _clear(case, option) if says_normal(option) else Verdict("label", None)
+
+
+def _yes_no(entry: Entry, case: Case, subject: Claim) -> Verdict:
+    said, general = read_yes_no(entry.answer), _ANY_FINDING.search(entry.stem)
+    if general and all(is_within(name, [general[0]]) for name in subject.names):
+        subject = subject._replace(names=[])
+    elif len(subject.names) != 1:
+        return Verdict("label", None)
+    sided = subject.patient_sides or subject.image_sides
+    about = _about(subject, case)
+    unplaced = [name for name in case.unplaced if not subject.names or is_within(subject.names[0], [name])]
+    placed = sided or subject.spans or entry.record.slice_num is not None
+    found = bool(len(about.boxes))
+    if found and sided:
+        sides = list(_sides(subject, about))
+        if sides[0].fault is None:
+            return sides[0]
+        found = not any(verdict.fault for verdict in sides)
+    if said is None or (unplaced and placed and not found):
+        return Verdict("label", None)
+    right = (found or bool(unplaced)) != bool(general and general[1])
+    fault = f"The answer is {'yes' if said else 'no'}, but the annotations say otherwise: {_listing(case)}."
+    return Verdict("side" if sided else "label", "" if said == right else fault)
+
+
+def _count(said: int | None, question: str, case: Case) -> Verdict:
+    """Where the wording does not say what is counted, lesions, kinds and boxes will each do."""
+    counts = {
+        "lesions": case.lesion_count,
+        "kinds of finding": len(_shown(case)) if case.boxes.frame.any() or len(case.view) > 1 else len(case.box_names),
+        "frames": len(np.unique(case.boxes.frame)),
+        "boxes": len(case.boxes),
+    }
+    meant = _COUNTED.search(question)
+    units = [list(counts)[(meant.lastindex or 1) - 1]] if meant else ["lesions", "kinds of finding", "boxes"]
+    if said in [counts[unit] for unit in units]:
+        return Verdict("count")
+    if said is None or (case.unplaced and units != ["kinds of finding"]):
+        return Verdict("count", None)
+    return Verdict("count", f"It says {said}, but there are {', '.join(f'{counts[unit]} {unit}' for unit in units)}.")
+
+
+def _present(name: str, case: Case, where: str) -> Verdict:
+    holds = is_within(name, [*_shown(case), *filter(says_normal, case.scan_names)])
+    return Verdict("label", "" if holds else f"{where} names {name}, but the annotations have {_listing(case)}.")
+
+
+def _clear(case: Case, text: str) -> Verdict:
+    if case.unplaced and len(case.view) == 1 and not len(case.boxes):
+        return Verdict("label", None)
+    return Verdict("label", f'It says "{text:.120}", but there is {_listing(case)}.' if _shown(case) else "")
+
+
+def _about(claim: Claim, case: Case) -> Case:
+    return _on_frames(claim, _named(claim.names, case))
+
+
+def _named(names: list[str], case: Case) -> Case:
+    """A name stands for its own label if the case has it, and otherwise for those that it is part of."""
+    meant = set()
+    for name in names:
+        wider = [label for label in case.box_names if is_within(name, [label])]
+        meant.update([label for label in wider if words(label) == words(name)] or wider)
+    return case.where(np.array([label in meant for label in np.asarray(case.boxes.label)], bool)) if names else case
+
+
+def _on_frames(claim: Claim, case: Case) -> Case:
+    if not (claim.spans and case.boxes.frame.any()):
+        return case
+    first, last = np.array(claim.spans).T[..., None]
+    return case.where(((first <= case.boxes.frame) & (case.boxes.frame <= last)).any(axis=0))
+
+
+def _shown(case: Case) -> list[str]:
+    return [*case.box_names, *case.unplaced]
+
+
+def _listing(case: Case) -> str:
+    return "; ".join(_shown(case)) or "no finding here"
