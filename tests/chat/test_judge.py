@@ -69,7 +69,7 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_records(tmp_path):
         path.write_bytes(data[:size])
         with open_journal(path, dict) as journal:
             journal.add({"n": 3})
-        assert read_journal(path, dict) == [{"n": 1}, {"n": "é"}][: data[:size].count(b"}")] + [{"n": 3}]
+        assert read_journal(path, dict) == [*[{"n": 1}, {"n": "é"}][: data[:size].count(b"}")], {"n": 3}]
 
 
 def test_a_journal_has_one_writer_and_never_cuts_another_file(tmp_path):

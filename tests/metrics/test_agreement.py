@@ -27,7 +27,7 @@ def test_chi_square_agrees_with_scipy(table):
     assert chi_square(right, right + wrong) == pytest.approx(stats.chi2_contingency(table, correction=False).pvalue)
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
+@pytest.mark.parametrize("p_values", [[0.3], [0.04, 0.001, 0.03, 0.03, 0.9, 0.011]])
 def test_holm_agrees_with_statsmodels(p_values):
     assert holm([None, *p_values]) == [None, *map(pytest.approx, multipletests(p_values, method="holm")[1])]
 

@@ -61,9 +61,9 @@ def test_a_damaged_missing_or_newer_run_is_named(tmp_path, cli):
     assert "No run has the score 'x'" in cli("compare", run.path, "--score", "x").err
     items = run.path / "items.parquet"
     items.write_bytes(bytes(items.stat().st_size))
-    assert "items.parquet is damaged" in cli("compare", run.path, run_of(tmp_path, "b", [1, 1]).path).err
+    assert "items.parquet is missing, damaged" in cli("compare", run.path, run_of(tmp_path, "b", [1, 1]).path).err
     items.write_bytes(b"PAR1")
-    assert "cut off" in cli("compare", run.path).err
+    assert "damaged" in cli("compare", run.path).err
     (run.path / "summary.json").write_text(json.dumps(run.summary | {"format_version": 2}))
     assert "run format 2" in cli("compare", run.path).err
 

@@ -1,5 +1,6 @@
 import csv
 import statistics
+from itertools import chain
 
 import polars as pl
 import pytest
@@ -48,7 +49,7 @@ def test_different_answers_stay_apart(pair):
     assert len(set(plain(*pair))) == 2
 
 
-WORDS = st.lists(st.sampled_from([*_SAME, *sum(_SAME.values(), []), "the", "a", ",", "side", "upper"]), max_size=3).map(
+WORDS = st.lists(st.sampled_from([*_SAME, *chain(*_SAME.values()), "the", "a", ",", "side", "upper"]), max_size=3).map(
     " ".join
 )
 

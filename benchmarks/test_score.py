@@ -1,0 +1,93 @@
+"""V-Score and `volgrid score` on 100,000 items drawn from the fastMRI+ boxes, and on 10 million from Parquet."""
+
+import time
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.optimize import linear_sum_assignment
+
+import volgrid
+from benchmarks.answers import drawn_items, write_inference
+from benchmarks.processes import JSON_LOAD, VOLGRID, Process
+
+ITEMS = 100_000
+
+
+@pytest.fixture(scope="module")
+def items(shared_data):
+    return drawn_items(shared_data, ITEMS)
+
+
+def python_loop(items):
+    scores = []
+    for *_, reference, predicted in items:
+        table = [[0.0] * len(predicted) for _ in reference]
+        for row, (frame, x, y, width, height, _) in zip(table, reference, strict=True):
+            for at, (other_frame, other_x, other_y, other_width, other_height, _) in enumerate(predicted):
+                if frame == other_frame:
+                    across = min(x + width, other_x + other_width) - max(x, other_x)
+                    down = min(y + height, other_y + other_height) - max(y, other_y)
+                    if across > 0 and down > 0:
+                        row[at] = across * down / (width * height + other_width * other_height - across * down)
+        table = np.array(table)
+        scores.append(table[linear_sum_assignment(table, maximize=True)].sum() / len(reference))
+    return scores
+
+
+def test_v_score(items, race, record):
+    def columns(side):
+        rows = np.array([(number, *box[:5]) for number, item in enumerate(items) for box in item[side]])
+        return np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:]]).astype(float), rows[:, 0].copy(), rows[:, 1].copy()
+
+    def ours():
+        return volgrid.v_score(*(volgrid.Boxes(corners, item=item, frame=frame) for corners, item, frame in sides))
+
+    sides = columns(3), columns(4)
+    np.testing.assert_allclose(ours(), python_loop(items), atol=1e-12)
+    seconds = race(ours, {"Python and SciPy": lambda: python_loop(items)}, rounds=3)
+    record("v_score, 100,000 items", seconds["Python and SciPy"] / seconds["volgrid"], at_least=100, detail=seconds)
+
+
+@pytest.mark.parametrize("protocol", ["published", "corrected"])
+def test_score_process(items, tmp_path, race, record, protocol):
+    path = write_inference(tmp_path / "simulated_inference.json", items)
+    ours, peer = (
+        Process(VOLGRID, "score", path, "--out", tmp_path / "run", "--protocol", protocol),
+        Process(JSON_LOAD, path),
+    )
+
+    seconds = race(ours, {"json.load process": peer}, rounds=3)
+    np.testing.assert_allclose(volgrid.open_run(tmp_path / "run").items["v_score"][:2000], python_loop(items[:2000]))
+    name = f"score, {protocol}, {path.stat().st_size / 1e6:.0f} MB"
+    record(
+        f"{name}: time over json.load's", seconds["volgrid"] / seconds["json.load process"], at_most=2, detail=seconds
+    )
+    memory = f"volgrid {ours.megabytes:,.0f} MB, json.load {peer.megabytes:,.0f} MB"
+    record(f"{name}: memory over json.load's", ours.megabytes / peer.megabytes, at_most=1, detail=memory)
+
+
+def write_boxes(path, count, seed):
+    """Two boxes an item, in no order."""
+    rng = np.random.default_rng(seed)
+    low = rng.integers(0, 30, (2, 2 * count), np.int16)
+    pl.DataFrame({"item_id": rng.permutation(2 * count) // 2, "x1": low[0], "y1": low[1]}).with_columns(
+        item_id=pl.format("item-{}", "item_id"), x2=pl.col("x1") + 40, y2=pl.col("y1") + 40, frame=1 + pl.col("x1") % 2
+    ).write_parquet(path)
+    return path
+
+
+def test_ten_million_items(tmp_path, record):
+    seconds = {}
+    for count in (1_000_000, 10_000_000):
+        truth, predicted = (write_boxes(tmp_path / f"{seed}.parquet", count, seed) for seed in (0, 1))
+        process, start = (
+            Process(VOLGRID, "score", predicted, "--truth", truth, "--out", tmp_path / "run"),
+            time.perf_counter(),
+        )
+        process()
+        seconds[f"{count:,} items"] = time.perf_counter() - start
+        assert volgrid.open_run(tmp_path / "run").summary["items"] == count
+    small, large = seconds.values()
+    record("score, 10 million items from Parquet: memory", process.megabytes, at_most=2000, unit=" MB")
+    record("score, 10 million items over 1 million: time", large / small, at_most=12, detail=seconds)
