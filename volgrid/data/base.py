@@ -45,10 +45,13 @@ class StoreDataset(Dataset[Any]):
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         raise NotImplementedError
 
-    def __getitem__(self, index: int) -> Any:
+    def _draw(self, index: int) -> tuple[int, np.random.Generator]:
         if not -len(self) <= (index := operator.index(index)) < len(self):
             raise IndexError(f"Item {index} is outside a dataset of {len(self)}.")
-        rng = np.random.default_rng([self._seed, int(self._epoch), index := index % len(self)])
+        return index % len(self), np.random.default_rng([self._seed, int(self._epoch), index % len(self)])
+
+    def __getitem__(self, index: int) -> Any:
+        index, rng = self._draw(index)
         item = self._item(index, rng)
         if self._meta_tensor:
             from volgrid.data.meta_tensors import as_meta_tensors

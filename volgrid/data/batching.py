@@ -1,6 +1,6 @@
-"""Items to batches. Importing this adds `Boxes` and `View` to the types that torch's default collation knows."""
+"""Items to batches. Importing this adds `Boxes`, `View` and `Row` to the types that torch's default collate knows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -14,6 +14,21 @@ from volgrid.geometry import Boxes, View
 _PER_BOX = ("frame_boxes", "frames", "labels", "box")
 
 
+class Row(dict[str, Any]):
+    """An item whose "image" lies in a row of `images` already, so that collating need not copy it."""
+
+    def __init__(self, item: Mapping[str, Any], images: torch.Tensor | None = None) -> None:
+        super().__init__(item)
+        self.images = images
+
+    def is_row(self, images: Any, at: int) -> bool:
+        """A `collate_fn` may have reordered the items, or given one another image."""
+        return type(image := self.get("image")) is torch.Tensor and image.is_set_to(images[at])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 def collate(items: Sequence[Any]) -> dict[str, Any]:
     """As torch's default, for items of any shapes: tensors are padded with zeros at their far ends.
 
@@ -21,7 +36,16 @@ def collate(items: Sequence[Any]) -> dict[str, Any]:
     row for each box stay in a list. Where a transform makes a list of crops of each item, they are all batched.
     """
     flat = [crop for item in items for crop in ([item] if isinstance(item, Mapping) else item)]
-    return {name: _column(name, [item[name] for item in flat]) for name in flat[0]}
+    return _columns(flat, _column)
+
+
+def _columns(items: Sequence[Any], join: Callable[[str, list[Any]], Any]) -> dict[str, Any]:
+    images = getattr(items[0], "images", None)
+    in_place = (isinstance(item, Row) and item.is_row(images, at) for at, item in enumerate(items))
+    ready = images is not None and len(images) == len(items) and all(in_place)
+    return {
+        name: images if ready and name == "image" else join(name, [item[name] for item in items]) for name in items[0]
+    }
 
 
 def _column(name: str, values: list[Any]) -> Any:
@@ -47,4 +71,5 @@ def _joined(batch: Sequence[Boxes], **_: Any) -> Boxes:
 
 
 default_collate_fn_map[Boxes] = _joined
+default_collate_fn_map[Row] = lambda batch, **_: _columns(batch, lambda _, values: default_collate(values))
 default_collate_fn_map[View] = lambda batch, **_: list(batch)

@@ -21,7 +21,10 @@ class Region(NamedTuple):
     flips: Sequence[bool] = (False, False, False)
 
 
-def read_item(storage: Storage, selection: Selection, visit: Visit, region: Region) -> dict[str, Any]:
+def read_item(
+    storage: Storage, selection: Selection, visit: Visit, region: Region, into: torch.Tensor | None = None
+) -> dict[str, Any]:
+    """The image is written `into` a tensor of its shape, if one is given."""
     spans = [range(length)[at : at + size] for length, at, size in zip(visit.grid.shape, *region[:2], strict=True)]
     shape = [len(span) for span in spans]
     inside: Any = (..., *map(slice, shape))
@@ -32,8 +35,10 @@ def read_item(storage: Storage, selection: Selection, visit: Visit, region: Regi
         return read_block(storage, source.key, source.layout, positions)[flipped]
 
     counts = [selection.channels[name] for name in selection.sequences]
-    whole = shape == list(region.size) and all(visit.images)
-    image, first = (np.empty if whole else np.zeros)((sum(counts), *region.size), np.float32), 0
+    into = torch.from_numpy(np.empty((sum(counts), *region.size), np.float32)) if into is None else into
+    image, first = into.numpy(), 0
+    if shape != list(region.size) or not all(visit.images):
+        image.fill(0)
     for source, count in zip(visit.images, counts, strict=True):
         if source:
             source.levels.apply(stored(source), image[first : first + count][inside])
@@ -43,7 +48,7 @@ def read_item(storage: Storage, selection: Selection, visit: Visit, region: Regi
     to_scan[:3, 3] = [span[-1] if flip else span[0] for span, flip in zip(spans, region.flips, strict=True)]
     item = {
         "key": visit.key,
-        "image": torch.from_numpy(image),
+        "image": into,
         "present": torch.tensor([source is not None for source in visit.images]),
         "boxes": moved_boxes(visit.boxes, np.linalg.inv(to_scan), shape),
         "reviewed": visit.reviewed,

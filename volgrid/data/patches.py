@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from volgrid.data import placing
 from volgrid.data.base import Item, StoreDataset, StoreLike, Transform
+from volgrid.data.batching import Row
 from volgrid.data.blocks import Region, read_item
+from volgrid.data.buffers import new_batch
 from volgrid.data.levels import Rules
 from volgrid.data.packed import Packed
 from volgrid.data.visits import Missing, Selection, Visit
@@ -68,7 +71,15 @@ class PatchDataset(StoreDataset):
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
-    def _item(self, index: int, rng: np.random.Generator) -> Item:
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """What a `DataLoader` calls. Unless something may change them, images are read straight into their batch."""
+        if self._transform or self._meta_tensor or type(self).__getitem__ is not StoreDataset.__getitem__:
+            return [self[index] for index in indices]
+        channels = sum(self._selection.channels[name] for name in self._selection.sequences)
+        images = new_batch((len(indices), channels, *self._size))
+        return [Row(self._item(*self._draw(index), images[at]), images) for at, index in enumerate(indices)]
+
+    def _item(self, index: int, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         visit = self._visits[at := int(np.searchsorted(self._firsts, index, "right")) - 1]
         if self._tiled:
             tiles = self._tiles(visit)
@@ -78,7 +89,7 @@ class PatchDataset(StoreDataset):
             lesions = visit.lesions if rng.random() < self._lesion_share else []
             start = placing.random_start(visit.grid.shape, self._size, lesions, rng)
         region = Region(start, self._size, placing.random_flips(self._flips, rng))
-        return read_item(self._store._storage, self._selection, visit, region)
+        return read_item(self._store._storage, self._selection, visit, region, into)
 
     def _tiles(self, visit: Visit) -> list[list[int]]:
         return placing.grid_starts(visit.grid.shape, self._size, self._overlap)
