@@ -22,10 +22,11 @@ from volgrid.store import catalog
 from volgrid.store.storage import storage_at
 
 KEY = "brain/1/T2"
-# Several places, so that no chunk shape is favoured by where its edges happen to fall.
+# Many places, so that no chunk shape is favoured by where its edges fall, and no reader by who ran before it.
+CORNERS = np.random.default_rng(0).integers(0, [96, 160, 160], (8, 3), endpoint=True).tolist()
 READS = {
-    "slice": [np.s_[at] for at in (13, 58, 101, 144, 187)],
-    "96³ patch": [np.s_[z : z + 96, y : y + 96, x : x + 96] for z, y, x in ((45, 70, 83), (7, 121, 30), (90, 19, 150))],
+    "slice": [np.s_[at] for at in range(3, 192, 9)],
+    "96³ patch": [np.s_[z : z + 96, y : y + 96, x : x + 96] for z, y, x in CORNERS],
     "whole": [np.s_[...]],
 }
 BLOSC2_BLOCKS = [(1, 256, 256), (1, 64, 64), (2, 64, 64), (4, 64, 64), (8, 64, 64), (8, 32, 32), (16, 32, 32)]
@@ -93,7 +94,7 @@ def test_read(name, brain, best_blocks, shared_data, race, record):
         return run
 
     runs = {who: over_places(read) for who, read in readers.items()}
-    timed = race(runs.pop("volgrid"), runs, rounds=9, clock=time.process_time)
+    timed = race(runs.pop("volgrid"), runs, rounds=7, clock=time.process_time)
     seconds = {who: total / len(READS[name]) for who, total in timed.items()}
     ours, zarr_best = seconds["volgrid"], min(seconds["zarrs"], seconds["tensorstore"])
     record(f"{name}: against tensorstore and zarrs", zarr_best / ours, at_least=1.3, detail=seconds)

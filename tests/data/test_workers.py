@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -51,6 +52,7 @@ def test_memory_is_flat_over_200_000_sessions(store, monkeypatch):
     assert len(dataset) == 200_000
     order = np.random.default_rng(0).permutation(len(dataset)).tolist()
     options = {"num_workers": 2, "multiprocessing_context": "fork", "persistent_workers": True}
+    options["worker_init_fn"] = lambda _: gc.freeze()  # or a collection would copy pytest's own objects
     loader, sizes = (
         DataLoader(dataset, 250, sampler=(chosen := []), collate_fn=private_bytes, **options),
         {0: [], 1: []},
@@ -59,7 +61,8 @@ def test_memory_is_flat_over_200_000_sessions(store, monkeypatch):
         chosen[:] = order[epoch::50]  # a page copied for each of these would come to 24 MB a worker
         for worker, size in loader:
             sizes[worker].append(size)
-    assert all(max(seen) - seen[0] < 4e6 for seen in sizes.values()), sizes
+    # A worker's first batch may come before the other has started, and while they still share its scratch pages.
+    assert all(max(seen) - seen[2] < 4e6 for seen in sizes.values()), sizes
 
 
 def test_two_ranks_train_as_one_and_their_scores_add_up(store, tmp_path):
