@@ -36,7 +36,7 @@ def write_inference(path, items):
 
     def tags(boxes):
         return "\n".join(
-            f"{f'Frame {frame}: ' if frame else ''}{label} <bbx>{list(box)}</bbx>" for frame, *box, label in boxes
+            f"{f'Frame {frame}: ' if frame else ''}<bbx>{list(box)}</bbx> {label}" for frame, *box, label in boxes
         )
 
     results = [

@@ -147,7 +147,9 @@ def test_text_terms(race, record):
     rng, kept = random.Random(0), bert_score.BERTScorer(lang="en", rescale_with_baseline=True)
     references, answers = (
         [
-            f"There is a {rng.randrange(2, 60)} mm lesion in the {rng.choice(ORGANS)}, close to the {rng.choice(ORGANS)}, with edema."
+            "There is a {} mm lesion in the {}, close to the {}, with edema.".format(
+                rng.randrange(2, 60), *rng.sample(ORGANS, 2)
+            )
             for _ in range(48)
         ]
         for _ in range(2)

@@ -96,4 +96,4 @@ def _reads_as_answer(entry: Entry, target: str) -> bool:
     text, fault = visible(target)
     if fault or entry.record.type not in closed.CLOSED_TYPES:
         return not fault
-    return closed.corrected(entry.record.type, entry.record.task, entry.answer, text, tuple(entry.options))[0] == 1
+    return closed.is_right(entry.record.type, entry.record.task, entry.answer, text, entry.options)
