@@ -20,7 +20,7 @@ _NAMES = {
     "chat": ["Server"],
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}
-_PACKAGES = ("data", "ingest", "metrics", "render", "rewards", "suites", "supervision")
+_PACKAGES = ("data", "ingest", "metrics", "render", "report", "rewards", "suites", "supervision")
 
 __all__ = sorted(_HOME)
 

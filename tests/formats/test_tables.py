@@ -1,0 +1,108 @@
+import gzip
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from volgrid import InputError
+from volgrid.formats.tables import read_table
+
+CLEAN = "item_id,x,label\na,1.5,méniscus\nb,2,cyst\n"
+
+
+def table_of(tmp_path, content, name="t.csv", required=("item_id", "x")):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(tmp_path / name, required)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", CLEAN.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("t.txt", CLEAN.replace(",", "\t").encode("utf-16")),
+        ("t.csv", CLEAN.replace(",", ";").replace(".", ",").encode("cp1252")),
+        ("t.CSV", 'Boxes, final\n\n Item ID ,X,Label,\n\na , 1.5,méniscus ,\n,,,\n Item ID ,X,Label,\nb,2,"cyst",'),
+        ("t.csv", f"```csv\n{CLEAN}```\n"),
+        ("t.csv", f"{CLEAN}Total,3.5,\n\n"),
+        ("t.csv.gz", gzip.compress(CLEAN.encode())),
+        (
+            "t.jsonl",
+            '{"item_id": "a", "x": 1.5, "label": "méniscus"}\r\n\r\n{"label": "cyst", "x": "2", "item_id": "b"}',
+        ),
+        (
+            "t.json",
+            '{"rows": [{"Item ID": "a", "x": 1.5, "label": "méniscus"}, {"Item ID": "b", "x": 2, "label": "cyst"}]}',
+        ),
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, name, content):
+    table = table_of(tmp_path, content, name)
+    assert table.ids("item_id").to_list() == ["a", "b"]
+    assert (table.numbers("x").tolist(), table.text("label").to_list()) == ([1.5, 2], ["méniscus", "cyst"])
+
+
+def test_a_spreadsheet_with_a_title(tmp_path):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in (["My boxes"], [], ["Item ID", "X", "Date"], [7, 1.5, date(2024, 2, 1)], [], [8, 2, date(2024, 3, 4)]):
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx", ["item_id", "x"])
+    assert (table.ids("item_id").to_list(), table.dates("date")[0], table.lines.tolist()) == (
+        ["7", "8"],
+        date(2024, 2, 1),
+        [4, 6],
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2024-02-13", "13/02/2024", "2/13/24", "13 Feb 2024", "February 13th, 2024", "20240213", "2024-02-13T10:00:00"],
+)
+def test_dates(tmp_path, text):
+    assert table_of(tmp_path, f'item_id,x\na,"{text}"').dates("x") == [date(2024, 2, 13)]
+
+
+@pytest.mark.parametrize(
+    "text", ["1,040.25", "1.040,25", "1\xa0040,25", "1 040.25", "1040,25", "\uff11\uff10\uff14\uff10.25"]
+)
+def test_numbers(tmp_path, text):
+    assert table_of(tmp_path, f"item_id;x\na;{text}").numbers("x").tolist() == [1040.25]
+
+
+def test_lists(tmp_path):
+    table = table_of(tmp_path, 'item_id,x\na,"[""p"", null, ""q;r""]"\nb,p; q | r\nc,')
+    assert table.lists("x").to_list() == [["p", "q;r"], ["p", "q", "r"], None]
+
+
+@pytest.mark.parametrize(
+    ("content", "method", "message"),
+    [
+        ('item_id,x\n"a\nb",1\nc,one', "numbers", "line 4: x 'one' is not a finite number"),
+        ("item_id;x\na;1,234", "numbers", "line 2: x '1,234' could have a decimal or a thousands comma"),
+        ("item_id,x\na,01/02/2024", "dates", "could have the day or the month first"),
+        ("item_id,x\na,1.5", "integers", "not a whole number"),
+        ("item_id,x\na,maybe", "flags", "neither yes nor no"),
+        ("item_id,x\na,[1", "lists", "line 2: x '.1' is not valid JSON"),
+        ("item_id,x\na,1\nb,1", "ids", "line 3: x '1' repeats line 2"),
+        ("item_id,x\na,", "text", "line 2: x is empty"),
+        ("item_id,x\na,1,5", "text", "line 2: more cells than the 2 headings"),
+        ("item_id,x,X\na,1,2", "text", "two columns are named 'x'"),
+        ("item_id,y\na,1", "text", "no column 'x' .found: item_id, y."),
+        (b"\x89PNG\0\0\1", "text", "t.csv: "),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(tmp_path, content, method, message):
+    with pytest.raises(InputError, match=message):
+        getattr(table_of(tmp_path, content), method)("x")
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
+@given(st.lists(st.text('ab,;"\n\t é', max_size=8), min_size=1, max_size=5), st.sampled_from([",", ";", "\t"]))
+def test_any_text_survives_quoting(tmp_path, texts, separator):
+    frame = pl.DataFrame({"item_id": np.arange(len(texts)), "x": texts})
+    assert table_of(tmp_path, frame.write_csv(separator=separator)).verbatim("x").fill_null("").to_list() == texts
