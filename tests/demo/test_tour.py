@@ -25,6 +25,8 @@ def toured(tmp_path_factory):
 def test_the_tour_needs_no_extra_and_says_that_it_simulates(toured):
     out, said = toured
     assert "No model was run" in said and "volgrid ingest" in said
+    assert said.rstrip().endswith((out / "report.html").as_uri())
+    assert all(name in (out / "report.html").read_text() for name in ("simulated-careful", "simulated-hasty"))
     assert len(list(out.glob("frames/*.png"))) == 24 and (out / "frames/frame.gif").is_file()
 
 

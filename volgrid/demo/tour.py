@@ -9,10 +9,12 @@ from volgrid.demo.simulation import MODELS, write_answers
 from volgrid.errors import InputError
 from volgrid.geometry import View
 from volgrid.render import write
+from volgrid.report import write_report
 from volgrid.runs import Run
 from volgrid.suites.scoring import score
 from volgrid.supervision import write_questions
 
+REPORT = "report.html"
 _MARK = ".volgrid-demo"
 _SHOWN = "sub-01/visit-1/FLAIR"
 _SUBJECTS = 4
@@ -44,6 +46,9 @@ def tour(out: Path, tell: Callable[[str], None]) -> list[Run]:
         for model, path in zip(MODELS, answers, strict=True)
     ]
     tell(f"5. Scored them into {out / 'runs'}")
+
+    write_report(runs, out / REPORT, store=folder, title="Two simulated models on a phantom cohort")
+    tell(f"6. Wrote the report, {out / REPORT}")
     return runs
 
 

@@ -73,6 +73,11 @@ class Store(Mapping[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self._storage,)
 
+    def _repr_html_(self) -> str:
+        from volgrid.report.previews import store_html
+
+        return store_html(self)
+
     def __repr__(self) -> str:
         return f"Store({self.url!r})"
 

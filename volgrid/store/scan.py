@@ -174,5 +174,10 @@ class Scan:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def _repr_html_(self) -> str:
+        from volgrid.report.previews import scan_html
+
+        return scan_html(self)
+
     def __repr__(self) -> str:
         return f"Scan({self.key!r}, {'aligned ' * self._resampled}{self.kind}, {self.dtype}, {self.grid})"

@@ -9,7 +9,7 @@ from volgrid.cli.screen import say, show_table
 _NEXT = """
 Look further:
   volgrid ls {store}
-  volgrid review {run}
+  volgrid review {run} --store {store}
 
 Then try your own files:
   volgrid ingest MY_SCANS --store store --annotations boxes.csv
@@ -24,10 +24,11 @@ def demo(
     ),
 ) -> None:
     """Take a synthetic cohort from scans to a report on two simulated models. Nothing is downloaded."""
-    from volgrid.demo.tour import tour
+    from volgrid.demo.tour import REPORT, tour
     from volgrid.runs import comparison, display
 
     runs = tour(out, say)
     say()
     show_table(*display.leaderboard_rows(comparison.compare(runs)))
     say(_NEXT.format(store=quote(str(out / "store")), run=quote(str(runs[-1].path))))
+    say(f"\nSee where the simulated models looked: open {(out / REPORT).resolve().as_uri()}")

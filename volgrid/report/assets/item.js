@@ -1,0 +1,20 @@
+// The words about one item: its id, scores, question, answer and verdict, and how the other runs did on it.
+
+function showItem(run, row, item) {
+  const facts = Object.entries({ ...item.facts, Status: words(decoded(run.groups.status, row) ?? "") });
+  byId("item-id").textContent = run.ids[row];
+  byId("notes").replaceChildren(...item.notes.map((note) => html("p", { class: "note" }, note)));
+  byId("facts").replaceChildren(...facts.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  byId("texts").replaceChildren(
+    ...Object.entries(item.texts).flatMap(([heading, text]) => [html("h4", {}, heading), html("pre", {}, text || " ")]),
+  );
+}
+
+function showSameItem(runs, current, id, onChoose) {
+  const buttons = runs.flatMap((run) => {
+    const row = run.ids.indexOf(id);
+    const attributes = { "aria-pressed": run === current, click: () => onChoose(run) };
+    return row < 0 ? [] : [html("button", attributes, `${run.name}: ${percent(run.scores[row])}`)];
+  });
+  byId("same").replaceChildren(...(buttons.length > 1 ? buttons : []));
+}

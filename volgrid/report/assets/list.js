@@ -1,0 +1,135 @@
+// The list of items: its filters, its search and its order.
+
+const PAGE = 100;
+const KINDS = ["worst", "best", "random"];
+
+class ItemList {
+  // `verdicts` is a Map by row in a review, and otherwise null.
+  constructor(runs, verdicts, onOpen) {
+    Object.assign(this, { runs, verdicts, onOpen, chosen: new Map(), row: null });
+    byId("search").addEventListener("input", () => this.refresh());
+    byId("export").addEventListener("click", () => exportCsv(this.run, this.rows));
+    if (verdicts && runs[0].waiting.some((row) => !verdicts.has(row))) this.chosen.set("Show", "needing a verdict");
+  }
+
+  // Changes the run, and stays on the same item if that run has it.
+  showRun(run) {
+    const id = this.run?.ids[this.row];
+    Object.assign(this, { run, kinds: new Map(run.examples), waiting: new Set(run.waiting) });
+    this.menus = this.choices().map(([name, options]) => this.menu(name, options));
+    const menus = this.menus.map(({ name, select }) => html("label", {}, name, select));
+    if (this.runs.length > 1) {
+      const options = this.runs.map((one) => html("option", one === run ? { selected: "" } : {}, one.name));
+      const change = (event) => this.showRun(this.runs[event.target.selectedIndex]);
+      menus.unshift(html("label", {}, "Run", html("select", { change, name: "Run" }, options)));
+    }
+    byId("choices").replaceChildren(...menus);
+    this.refresh(run.ids.indexOf(id));
+  }
+
+  // Each menu has a name and options. An option has a text, and takes the rows to those to list.
+  choices() {
+    const { run, kinds, verdicts, waiting } = this;
+    const all = ["all", (rows) => rows];
+    const where = (text, test) => [text, (rows) => rows.filter(test)];
+    const by = (text, key) => [text, (rows) => rows.sort((a, b) => key(a) - key(b))];
+    const shows = verdicts
+      ? [
+          where("needing a verdict", (row) => waiting.has(row) && !verdicts.has(row)),
+          where("without a verdict", (row) => !verdicts.has(row)),
+          where("with a verdict", (row) => verdicts.has(row)),
+        ]
+      : KINDS.map((kind) => where(kind, (row) => kinds.get(row) === kind));
+    const causes = Object.entries(run.causes).map(([cause, rows]) => {
+      const members = new Set(rows);
+      return where(words(cause), (row) => members.has(row));
+    });
+    const groups = Object.entries(run.groups)
+      .filter(([, { values }]) => values.length > 1)
+      .map(([name, { values, codes }]) => [
+        name[0].toUpperCase() + words(name).slice(1),
+        [all, ...values.map((value, code) => where(words(value), (row) => codes[row] === code))],
+      ]);
+    const examples = KINDS.flatMap((kind) => run.examples.filter((example) => example[1] === kind));
+    const places = new Map(examples.map(([row], place) => [row, place]));
+    const orders = [
+      ...(places.size ? [by("examples first", (row) => places.get(row) ?? places.size)] : []),
+      ["as in the file", (rows) => rows],
+      by("lowest score", (row) => run.scores[row] ?? Number.MAX_VALUE),
+      by("highest score", (row) => -(run.scores[row] ?? -Number.MAX_VALUE)),
+    ];
+    return [["Show", [all, ...shows]], ...(causes.length ? [["Cause", [all, ...causes]]] : []), ...groups, ["Order", orders]];
+  }
+
+  menu(name, options) {
+    const select = html("select", { name }, options.map(([text]) => html("option", {}, text)));
+    select.selectedIndex = Math.max(0, options.findIndex(([text]) => text === this.chosen.get(name)));
+    select.addEventListener("change", () => {
+      this.chosen.set(name, options[select.selectedIndex][0]);
+      this.refresh();
+    });
+    return { name, select, options };
+  }
+
+  // Lists the rows that pass, and opens `wanted`, or else the first of them.
+  refresh(wanted = -1) {
+    const { run } = this;
+    const terms = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+    let rows = [...run.ids.keys()];
+    if (terms.length) {
+      const columns = [run.ids, ...Object.values(run.texts)];
+      run.searched ??= rows.map((row) => columns.map((column) => column[row] ?? "").join("\n").toLowerCase());
+      rows = rows.filter((row) => terms.every((term) => run.searched[row].includes(term)));
+    }
+    this.rows = this.menus.reduce((kept, { select, options }) => options[select.selectedIndex][1](kept), rows);
+    byId("count").textContent = `${counted(this.rows.length)} of ${counted(run.ids.length)} items`;
+    this.open(wanted >= 0 ? wanted : (this.rows[0] ?? null));
+  }
+
+  open(row) {
+    this.row = row;
+    this.draw(Math.floor(Math.max(this.rows.indexOf(row), 0) / PAGE) * PAGE);
+    this.onOpen(this.run, row);
+  }
+
+  step(by) {
+    const row = this.rows[this.rows.indexOf(this.row) + by];
+    if (row !== undefined) this.open(row);
+    return row !== undefined;
+  }
+
+  draw(first = this.first) {
+    const list = byId("list");
+    const turn = (text, to) => html("li", {}, html("button", { click: () => this.draw(to) }, text));
+    const scrolled = first === this.first ? list.scrollTop : 0;
+    this.first = first;
+    list.replaceChildren(
+      ...(first ? [turn(`Previous ${PAGE}`, first - PAGE)] : []),
+      ...this.rows.slice(first, first + PAGE).map((row) => this.entry(row)),
+      ...(first + PAGE < this.rows.length ? [turn(`Next ${PAGE}`, first + PAGE)] : []),
+    );
+    const current = list.querySelector("[aria-current]");
+    const [top, height] = current ? [current.offsetTop, current.offsetHeight] : [scrolled, 0];
+    list.scrollTop = Math.min(Math.max(scrolled, top + height - list.clientHeight), top);
+  }
+
+  entry(row) {
+    const { run } = this;
+    const verdict = this.verdicts?.get(row);
+    const status = decoded(run.groups.status, row);
+    const tags = [verdict && (verdict.correct ? "✓ correct" : "✗ wrong"), this.kinds.get(row), status !== "read" && words(status ?? "")];
+    const click = () => {
+      byId("explorer").focus({ preventScroll: true });
+      this.open(row);
+    };
+    const button = html(
+      "button",
+      { click, title: run.ids[row], ...(row === this.row && { "aria-current": "true" }) },
+      html("span", {}, run.texts.question?.[row] || run.ids[row]),
+      html("b", {}, percent(run.scores[row])),
+      html("small", {}, run.ids[row]),
+      html("small", {}, tags.filter(Boolean).join(", ")),
+    );
+    return html("li", {}, button);
+  }
+}

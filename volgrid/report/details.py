@@ -1,0 +1,76 @@
+"""All that the page shows of one item."""
+
+import json
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from volgrid.geometry import Boxes
+from volgrid.metrics.tracking import track
+from volgrid.report.items import Items
+from volgrid.report.listing import LONGEST_TEXT
+from volgrid.report.panels import Scene, Stager
+from volgrid.runs.display import percent, title
+
+_TEXTS = {"question": "Question", "options": "Options", "reference": "Reference", "output": "Raw answer"}
+_TRACKS = {"reference": "Ref", "predicted": "Pred"}  # R and P alone would read as side markers
+_FINDINGS = {
+    "prediction": "Read as",
+    "decided_by": "Decided by",
+    "error_type": "Error type",
+    "judge_correct": "Correct, by the judge",
+    "person_correct": "Correct, by a person",
+    "judge_error": "The judge failed",
+}
+
+
+def stage(items: Items, row: int, stager: Stager) -> Scene:
+    return stager.stage(items.summary["suite"], items.table.row(row, named=True), items.boxes_of(row))
+
+
+def details(items: Items, row: int, scene: Scene, longest: int = LONGEST_TEXT) -> dict[str, Any]:
+    item = items.table.row(row, named=True)
+    texts = {heading: _text(item[name]) for name, heading in _TEXTS.items() if item.get(name) is not None}
+    if item.get("verdict"):
+        texts["Judge's verdict"] = json.dumps(json.loads(item["verdict"]), indent=1, ensure_ascii=False)
+    scores = [name for name in items.score_names if "@" not in name and name != "map" and item[name] is not None]
+    return {
+        "texts": {heading: text[:longest] + "…" * (len(text) > longest) for heading, text in texts.items()},
+        "facts": {
+            title(name): _text(item[name]) if isinstance(item[name], bool) else f"{percent(item[name])}%"
+            for name in scores
+        }
+        | {heading: _text(item[name]) for name, heading in _FINDINGS.items() if item.get(name) is not None},
+        "boxes": _boxes(items.boxes_of(row), items.summary["settings"].get("gap") or 0),
+        "isImage": item.get("level") == "image",
+        "panels": scene.panels,
+        "notes": list(dict.fromkeys(scene.notes)),
+    }
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(f"{chr(ord('A') + at)}. {one}" for at, one in enumerate(value))
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def _boxes(boxes: pl.DataFrame, gap: int) -> list[dict[str, Any]]:
+    """Each lies on frames `first` to `last`, and belongs to a `track` such as "Ref 1"."""
+    rows = []
+    for side in _TRACKS if len(boxes) else ():
+        part = boxes.filter(side=side)
+        corners = np.nan_to_num(part.select("x1", "y1", "x2", "y2").to_numpy()).astype(np.float64)
+        corners = np.sort(corners.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+        labels = part["label"].fill_null("").to_numpy()
+        tracks = track(Boxes(corners, frame=part["frame"].to_numpy(), label=labels), gap)
+        first = pl.coalesce(pl.col("z1").floor() + 1, "frame")
+        about = part.select(
+            "side", "cause", pl.col("label").str.head(200), pl.col("iou").cast(pl.Float64).round(4),
+            first=first, last=pl.max_horizontal(first, pl.col("z2").ceil()),
+        )  # fmt: skip
+        rows += [
+            one | {"corners": box, "track": f"{_TRACKS[side]} {number + 1}"}
+            for one, box, number in zip(about.to_dicts(), corners.round(2).tolist(), tracks.tolist(), strict=True)
+        ]
+    return rows

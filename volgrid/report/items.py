@@ -1,0 +1,97 @@
+"""A run's items in memory, with the score that each is listed by."""
+
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from volgrid.errors import InputError
+from volgrid.runs import Run, open_run
+from volgrid.runs.run import BOXES, SUMMARY
+
+_OWN_SCORES = ("v_score", "correct", "item_pass", "step_pass", "a_score", "ar_score", "ar_text", "v_f1")
+
+
+class _Estimate(TypedDict):
+    mean: float | None
+    low: float | None
+    high: float | None
+    count: int
+
+
+class _Table(TypedDict):
+    headings: list[str]
+    rows: list[list[str]]
+
+
+class _Summary(TypedDict):
+    model: str
+    suite: str
+    items: int
+    headline: list[str]
+    resampled_by: str
+    scores: dict[str, _Estimate]
+    breakdowns: dict[str, dict[str, dict[str, _Estimate]]]
+    statuses: dict[str, int]
+    counts: dict[str, int]
+    tables: dict[str, _Table]
+    notes: list[str]
+    settings: dict[str, Any]
+    failures: NotRequired[dict[str, Any]]
+
+
+def checked_run(run: Run | Path | str) -> Run:
+    run = open_run(run.path if isinstance(run, Run) else run)
+    try:
+        msgspec.convert(run.summary, _Summary)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{run.path / SUMMARY} is damaged: {error}. Run `volgrid score` again.") from None
+    return run
+
+
+class Items:
+    """It is a snapshot, so scoring into the folder again does not change it."""
+
+    def __init__(self, run: Run, name: str) -> None:
+        self.name, self.summary, self.table = name, run.summary, run.items
+        self.boxes = run.read(BOXES).sort("row", maintain_order=True) if BOXES in run.summary["files"] else None
+        self.score_names = [name for name in run.summary["scores"] if name in self.table]
+        ranked = dict.fromkeys((*_OWN_SCORES, *run.summary["headline"], *self.score_names))
+        names = [name for name in ranked if name in self.score_names]
+        self.score, self.scored_by = self.table.with_columns(
+            _score=pl.coalesce(*(pl.col(name).cast(pl.Float64) for name in names), pl.lit(None, pl.Float64)),
+            _by=pl.coalesce(
+                *(pl.when(pl.col(name).is_not_null()).then(pl.lit(name)) for name in names), pl.lit(None, pl.String)
+            ),
+        ).select("_score", "_by")
+        self._leading = names[:1] if self.boxes is not None else names
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def boxes_of(self, row: int) -> pl.DataFrame:
+        if self.boxes is None:
+            return pl.DataFrame()
+        first, stop = self.boxes["row"].search_sorted(pl.Series([row, row + 1]), "left")
+        return self.boxes[first:stop]
+
+    def examples(self, count: int) -> dict[int, str]:
+        """Rows, each "worst", "best" or "random". The kinds take turns, so that any first few are a fair mix.
+
+        In a run with boxes, worst and best are among the items that are about boxes, and of two equal scores the
+        one with more boxes is the worse.
+        """
+        rng = np.random.default_rng(0)
+        scored = rng.permutation(self.scored_by.is_in(self._leading).arg_true().to_numpy())
+        drawn = np.bincount(
+            np.empty(0, int) if self.boxes is None else self.boxes["row"].to_numpy(), minlength=len(self)
+        )
+        ranked = scored[np.lexsort((-drawn[scored], self.score.to_numpy()[scored]))].tolist()
+        lower = min(count, (len(ranked) + 1) // 2)
+        worst, best = ranked[:lower], ranked[lower:][::-1][:count]
+        others = np.setdiff1d(np.arange(len(self)), np.array(worst + best, int))
+        kinds = {"worst": worst, "best": best, "random": rng.permutation(others)[:count].tolist()}
+        turns = [(turn, row, kind) for kind, rows in kinds.items() for turn, row in enumerate(rows)]
+        return {row: kind for _, row, kind in sorted(turns, key=lambda one: one[0])}

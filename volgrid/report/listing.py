@@ -1,0 +1,68 @@
+"""Every item of a run as columns, for the page's list and search."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from volgrid.report.items import Items
+from volgrid.runs.display import title
+
+LONGEST_TEXT = 20_000
+_TEXTS = ("question", "reference", "output")
+_TEXT_BYTES = 9_000_000
+_MOST_GROUPS = 200
+
+
+def listings(runs: Sequence[Items]) -> list[dict[str, Any]]:
+    length = _fitting_length([items.table[name] for items in runs for name in _TEXTS if name in items.table])
+    return [_listing(items, length) for items in runs]
+
+
+def clipped(texts: pl.Series, length: int) -> pl.Series:
+    texts = texts.cast(pl.String)
+    return texts.zip_with((texts.str.len_chars() <= length).fill_null(True), texts.str.head(length) + "…")
+
+
+def _fitting_length(columns: list[pl.Series]) -> int:
+    """The most characters that each text may keep, if all together are to fit the page."""
+    if not columns:
+        return LONGEST_TEXT
+    texts = pl.concat([column.cast(pl.String) for column in columns]).drop_nulls()
+    lengths = texts.str.len_chars().to_numpy().astype(np.int64)
+    widths = texts.str.len_bytes().to_numpy() / np.maximum(lengths, 1)
+    return bisect_right(range(1, LONGEST_TEXT + 1), _TEXT_BYTES, key=lambda most: np.minimum(lengths, most) @ widths)
+
+
+def _listing(items: Items, length: int) -> dict[str, Any]:
+    table = items.table
+    wanted = dict.fromkeys((*items.summary["breakdowns"], "status", "error_type"))
+    groups = {name: table[name].cast(pl.String) for name in wanted if name in table}
+    waiting = pl.repeat(False, len(items), eager=True)
+    if "needs_review" in table:
+        waiting |= table["needs_review"].fill_null(False)
+    if "judge_error" in table:
+        waiting |= table["judge_error"].is_not_null()
+    return {
+        "name": items.name,
+        "ids": table["item_id"].to_list(),
+        "scores": items.score.round(4).to_list(),
+        "scoredBy": _coded(items.scored_by, title),
+        "groups": {
+            name: _coded(one, str) for name, one in groups.items() if 0 < one.drop_nulls().n_unique() <= _MOST_GROUPS
+        },
+        "texts": {name: clipped(table[name], length).to_list() for name in _TEXTS if name in table},
+        "causes": _rows_by_cause(items.boxes),
+        "waiting": waiting.arg_true().to_list(),
+    }
+
+
+def _coded(column: pl.Series, name: Any) -> dict[str, Any]:
+    values = column.drop_nulls().unique().sort()
+    return {"values": list(map(name, values)), "codes": column.cast(pl.Enum(values)).to_physical().to_list()}
+
+
+def _rows_by_cause(boxes: pl.DataFrame | None) -> dict[str, list[int]]:
+    return {} if boxes is None else dict(boxes.group_by("cause").agg(pl.col("row").unique()).sort("cause").rows())

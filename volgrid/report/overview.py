@@ -1,0 +1,196 @@
+"""The report's sections of tables and plots."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from volgrid.report import charts
+from volgrid.runs import Run, display
+from volgrid.runs.comparison import compare
+from volgrid.runs.display import title
+
+Summaries = Mapping[str, Mapping[str, Any]]
+
+_MOST_GROUPS = 50
+_CAUSES = {
+    "hit": "IoU of 0.5 or more",
+    "wrong_label": "the right place, under another label",
+    "wrong_size": "the right place, too large or small",
+    "wrong_place": "elsewhere on the frame",
+    "wrong_frame": "the right place, on another frame",
+    "wrong_side": "mirrored across the midline",
+    "missed": "no prediction explains it",
+    "invented": "a prediction with no reference",
+}
+
+
+class Table(NamedTuple):
+    """The first `labels` columns are words, and the rest are figures. A folded table opens on a click."""
+
+    caption: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    folded: bool = False
+
+
+class Section(NamedTuple):
+    """`charts` are images by their description."""
+
+    heading: str
+    lead: str
+    tables: Sequence[Table]
+    charts: Mapping[str, str] = {}
+    notes: Sequence[str] = ()
+
+
+def sections(runs: Mapping[str, Run]) -> dict[str, Section]:
+    """By anchor. Those with nothing to show are left out."""
+    summaries = {name: run.summary for name, run in runs.items()}
+    found = {
+        "leaderboard": _leaderboard(runs, summaries),
+        "tasks": Section("Tasks", "The benchmark's own tables.", _own_tables(summaries)),
+        "failures": _failures(summaries),
+        "attrition": _attrition(summaries),
+        "subgroups": _subgroups(summaries),
+        "statuses": _statuses(summaries),
+    }
+    return {anchor: one for anchor, one in found.items() if one.charts or any(table.rows for table in one.tables)}
+
+
+def _union(lists: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _estimate(one: Mapping[str, Any] | None) -> str:
+    return f"{display.percent(one['mean'])} {display.interval(one['low'], one['high'])}".strip() if one else "–"
+
+
+def _leaderboard(runs: Mapping[str, Run], summaries: Summaries) -> Section:
+    every = [
+        [title(score), *(_estimate(one["scores"].get(score)) for one in summaries.values())]
+        for score in _union(one["scores"] for one in summaries.values())
+    ]
+    all_scores = Table("All scores, %", ["Score", *runs], every, folded=True)
+    if not any(one["headline"] for one in summaries.values()):
+        return Section("Leaderboard", "These runs have no headline score.", [all_scores])
+    compared = compare(list(runs.values()))
+    tables = [
+        _scores_first(*display.leaderboard_rows(compared)),
+        Table("Differences on shared items", *display.difference_rows(compared), labels=3, folded=True),
+        all_scores,
+    ]
+    plots = {
+        f"{title(score)} of each run, with its interval": charts.intervals(
+            title(score), {name: one["scores"].get(score) for name, one in summaries.items()}
+        )
+        for score in compared.scores
+    }
+    units = " or ".join(_union([one["resampled_by"]] for one in summaries.values()))
+    return Section(
+        "Leaderboard", f"Brackets and bars are 95% intervals, resampled by {units}.", tables, plots, compared.notes
+    )
+
+
+def _scores_first(headings: list[str], rows: list[list[str]]) -> Table:
+    """Before the protocol and the count, so that a narrow screen shows them."""
+    first, *rest = ([*row[:2], *row[4:], *row[2:4]] for row in (headings, *rows))
+    return Table("", first, rest, labels=2)
+
+
+def _own_tables(summaries: Summaries) -> list[Table]:
+    """The runs' like tables as one, without the columns that no run has a value for."""
+    merged: dict[tuple[str, ...], list[list[str]]] = {}
+    for name, summary in summaries.items():
+        for caption, table in summary["tables"].items():
+            merged.setdefault((caption, *table["headings"]), []).extend([name, *row] for row in table["rows"])
+    tables = []
+    for (caption, *headings), rows in merged.items():
+        columns = [column for column in zip(["Run", *headings], *rows, strict=True) if set(column[1:]) != {"–"}]
+        kept, *cells = zip(*columns, strict=True)
+        tables.append(Table(caption, kept, cells))
+    return tables
+
+
+def _failures(summaries: Summaries) -> Section:
+    found = {name: one["failures"] for name, one in summaries.items() if "failures" in one}
+    causes = [
+        cause
+        for cause in _union(one["all"] for one in found.values())
+        if any(one["all"].get(cause) for one in found.values())
+    ]
+    counts = {name: [one["all"].get(cause, 0) for cause in causes] for name, one in found.items()}
+    rows = [
+        [_words(cause), _CAUSES.get(cause, ""), *(f"{one[at]:,}" for one in counts.values())]
+        for at, cause in enumerate(causes)
+    ]
+    tables = [Table("", ["Cause", "Meaning", *found], rows, labels=2)]
+    for part, heading in (("by_size", "Size"), ("by_label", "Label")):
+        rows = [
+            [group, name, *(f"{one[part][group].get(cause, 0):,}" for cause in causes)]
+            for group in _union(one[part] for one in found.values())
+            for name, one in found.items()
+            if any(one[part].get(group, {}).values())
+        ]
+        tables.append(Table(f"By {heading.lower()}", [heading, "Run", *map(_words, causes)], rows, 2, folded=True))
+    plots = (
+        {"The share of boxes with each cause": charts.shares(list(map(_words, causes)), counts, "boxes")}
+        if causes
+        else {}
+    )
+    return Section(
+        "Failures by cause", "Every reference box counts once, and so does every invented one.", tables, plots
+    )
+
+
+def _attrition(summaries: Summaries) -> Section:
+    chains = {name: one["chain"] for name, one in summaries.items() if one.get("chain", {}).get("graded_cases")}
+    standing = {
+        name: {"start": chain["graded_cases"]}
+        | {step["step_id"]: step["cases_standing"] for step in chain["attrition"]}
+        for name, chain in chains.items()
+    }
+    rows = [[step, *(str(one.get(step, "–")) for one in standing.values())] for step in _union(standing.values())]
+    plots = {"Cases still standing after each step": charts.attrition(standing)} if standing else {}
+    return Section(
+        "Case attrition",
+        "A case stands while it has passed every step so far.",
+        [Table("", ["After", *standing], rows)],
+        plots,
+    )
+
+
+def _subgroups(summaries: Summaries) -> Section:
+    tables, notes = [], []
+    scores = _union(one["headline"] for one in summaries.values())
+    for column in _union(one["breakdowns"] for one in summaries.values()):
+        parts = [one["breakdowns"].get(column, {}) for one in summaries.values()]
+        groups, rows = _union(parts), []
+        for group in groups[:_MOST_GROUPS]:
+            for score in scores:
+                if any(cells := [part.get(group, {}).get(score) for part in parts]):
+                    sizes = " / ".join(_union([f"{cell['count']:,}"] for cell in cells if cell))
+                    rows.append([_words(group), title(score), sizes, *map(_estimate, cells)])
+        tables.append(
+            Table(f"By {_words(column)}, %", ["Group", "Score", "Items", *summaries], rows, 2, len(rows) > 12)
+        )
+        if len(groups) > _MOST_GROUPS:
+            notes.append(f"{len(groups) - _MOST_GROUPS:,} more groups by {column} are in each run's summary.json.")
+    return Section("Subgroups", "The headline scores within each group of items.", tables, notes=notes)
+
+
+def _statuses(summaries: Summaries) -> Section:
+    def table(caption: str, heading: str, part: str) -> Table:
+        parts = [one[part] for one in summaries.values()]
+        rows = [[_words(name), *(f"{one.get(name, 0):,}" for one in parts)] for name in _union(parts)]
+        return Table(caption, [heading, *summaries], rows, folded=bool(caption))
+
+    notes = [
+        f"{', '.join(name for name, one in summaries.items() if note in one['notes'])}: {note}"
+        for note in _union(one["notes"] for one in summaries.values())
+    ]
+    tables = [table("", "Status", "statuses"), table("Also counted", "What", "counts")]
+    return Section("Answer statuses", "What became of every answer.", tables, notes=notes)

@@ -1,0 +1,56 @@
+"""What a notebook shows for a store, a scan and a run."""
+
+from itertools import islice
+
+import numpy as np
+
+from volgrid.geometry import View
+from volgrid.render import frames, png
+from volgrid.report.templating import data_url, fill
+from volgrid.runs import Run
+from volgrid.runs.display import score_rows
+from volgrid.store import Scan, Store
+
+_MOST_SCANS, _FRAMES, _SIDE = 20, 5, 176
+
+
+def store_html(store: Store) -> str:
+    rows = [_scan_row(store[key]) for key in islice(store, _MOST_SCANS)]
+    caption = f"{store.url}: {len(store):,} scans of {len(store.subjects):,} subjects"
+    notes = [f"… and {len(store) - len(rows):,} more, which `volgrid ls` lists."] * (len(store) > len(rows))
+    headings = ["Key", "Kind", "Date", "Shape", "Type", "Spacing, mm", "Orientation"]
+    return fill("preview.html", caption=caption, headings=headings, rows=rows, pictures=[], notes=notes)
+
+
+def _scan_row(scan: Scan) -> list[object]:
+    shape, spacing = "×".join(map(str, scan.shape)), "×".join(f"{step:.3g}" for step in scan.grid.spacing_mm)
+    date = "" if scan.date is None else scan.date
+    return [scan.key, scan.kind, date, shape, scan.dtype, spacing, scan.grid.axis_codes or "none"]
+
+
+def scan_html(scan: Scan) -> str:
+    """A few slices with their annotations: of those that have a box or a mask's parts, if any do."""
+    view, boxes = View.of(scan.grid, size=_SIDE), scan.boxes
+    marked = np.unique(view.to_frames(boxes if len(boxes) else scan.components).frame) - 1
+    among = marked if len(marked) else np.arange(len(view))
+    middles = [part[len(part) // 2] for part in np.array_split(among, min(_FRAMES, len(among)))]
+    view = view.replace(slices=[view.slices[at] for at in middles])
+    drawn = frames(scan, view, boxes=boxes if len(boxes) else None)
+    pictures = [
+        (f"slice {at}", data_url(png(frame), "image/png")) for at, frame in zip(view.slices, drawn, strict=True)
+    ]
+    notes = ["The scan has no orientation, so its sides are unknown."]
+    if sides := view.sides:
+        notes = [
+            f"{str(view.plane).capitalize()}. The left edge is the patient's {sides.left}, and the top is {sides.top}."
+        ]
+    notes += [f"This is volume 0 of 0 to {len(scan) - 1}."] * (scan.ndim == 4)
+    return fill("preview.html", caption=repr(scan), headings=[], rows=[], pictures=pictures, notes=notes)
+
+
+def run_html(run: Run) -> str:
+    summary = run.summary
+    headings, rows = score_rows({name: one for name, one in summary["scores"].items() if "@" not in name})
+    statuses = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["statuses"].items() if count)
+    notes = [f"Answers: {statuses}.", *summary["notes"]]
+    return fill("preview.html", caption=repr(run), headings=headings, rows=rows, pictures=[], notes=notes)

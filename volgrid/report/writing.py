@@ -1,0 +1,81 @@
+"""The report as one file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from volgrid.errors import InputError
+from volgrid.report.album import Album
+from volgrid.report.details import details, stage
+from volgrid.report.items import Items, checked_run
+from volgrid.report.listing import listings
+from volgrid.report.page import page
+from volgrid.report.panels import Scene, Stager
+from volgrid.runs import Run
+from volgrid.runs.comparison import run_names
+from volgrid.suites.scans import ScanFinder
+
+_SIDE, _QUALITY = 448, 80
+
+
+def write_report(
+    runs: Sequence[Run | Path | str] | Run | Path | str,
+    out: Path | str,
+    *,
+    store: Path | str | None = None,
+    examples: int = 10,
+    picture_mb: float = 12,
+    title: str | None = None,
+) -> dict[str, int]:
+    """Write runs of one suite to an HTML file. Gives each reason that pictures are missing, and for how many items.
+
+    Each run's `examples` worst, best and random items get a viewer. Their pictures take at most `picture_mb`.
+    """
+    from volgrid.report.overview import sections
+
+    out = Path(out)
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"{out} is not the name of an HTML file. Give --out one such as report.html.")
+    if examples < 0 or not picture_mb >= 0:
+        raise InputError(f"The examples ({examples}) and the pictures' megabytes ({picture_mb}) must be 0 or more.")
+    opened = list(map(checked_run, [runs] if isinstance(runs, Run | Path | str) else runs))
+    if len(suites := {run.summary["suite"] for run in opened}) != 1:
+        found = ", ".join(f"{run.path} is {run.summary['suite']}" for run in opened) or "there are none"
+        raise InputError(f"Give runs of one suite for a report ({found}).")
+    named = dict(zip(run_names(opened), opened, strict=True))
+    finder, album = None if store is None else ScanFinder(str(store)), Album(_SIDE, _QUALITY, picture_mb * 1e6)
+    loaded = [Items(run, name) for name, run in named.items()]
+    chosen = [items.examples(examples) for items in loaded]
+    scenes = _scenes(loaded, chosen, Stager(finder, album))
+    shown: dict[str, Any] = {f"{at}/{row}": details(loaded[at], row, scene) for (at, row), scene in scenes.items()}
+    listed = [one | {"examples": list(rows.items())} for one, rows in zip(listings(loaded), chosen, strict=True)]
+    data = {"runs": listed, "details": shown, "pictures": album.pictures}
+    suite = suites.pop()
+    text = page(
+        "report.html", data, title=title or f"{suite} report", suite=suite, runs=loaded, sections=sections(named)
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = out.with_name(f".{out.name}.partial")
+    try:
+        partial.write_text(text, "utf-8", "replace")
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
+    return dict(Counter(note for one in shown.values() for note in one["notes"]).most_common())
+
+
+def _scenes(runs: list[Items], chosen: list[dict[int, str]], stager: Stager) -> dict[tuple[int, int], Scene]:
+    """By run and row. One run's example is shown for every run that has the item.
+
+    What the models saw has the first claim on the album, and the scans beside it get what is left.
+    """
+    turns = zip_longest(*(items.table["item_id"].gather(list(rows)) for items, rows in zip(runs, chosen, strict=True)))
+    ids = list(dict.fromkeys(item for turn in turns for item in turn if item is not None))
+    rows = [dict(zip(items.table["item_id"].to_list(), range(len(items)), strict=True)) for items in runs]
+    places = [(at, row[item]) for item in ids for at, row in enumerate(rows) if item in row]
+    scenes = {(at, row): stage(runs[at], row, stager) for at, row in places}
+    for scene in scenes.values():
+        stager.add_companions(scene)
+    return scenes
