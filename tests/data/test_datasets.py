@@ -97,10 +97,12 @@ def test_a_patch_reads_only_its_chunks(store, monkeypatch):
         ({"x": (10, 20)}, lambda v, finite: np.interp(v, [10, 20], [0, 1])),
     ],
 )
-def test_normalising_a_scan_with_four_axes_and_nans(rule, plain, tmp_path):
-    voxels = noise(shape=(2, 5, 6, 7), dtype=np.float64)
-    voxels[0, 0], voxels[1, 0, 0, :2] = 0, [np.nan, np.inf]
+@pytest.mark.parametrize("dtype", ["f8", "i4", "u2", "u1"])
+def test_normalising_a_scan_with_four_axes_and_nans(rule, plain, dtype, tmp_path):
+    voxels = noise(shape=(2, 5, 6, 7), dtype=dtype)
+    voxels[0, 0], voxels[1, 0, 0, :2] = 0, [np.nan, np.inf] if dtype == "f8" else 200
     ingest(write_nifti(tmp_path / "x.nii", voxels), tmp_path / "store", key="a/1/x")
+    voxels = voxels.astype(np.float64)
     want = np.where(np.isfinite(voxels), plain(voxels, voxels[np.isfinite(voxels)]), 0)
     np.testing.assert_allclose(VolumeDataset(tmp_path / "store", ["x"], normalise=rule)[0]["image"], want, atol=1e-6)
 

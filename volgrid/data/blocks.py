@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from volgrid.data.levels import flipped
 from volgrid.data.visits import Selection, Source, Visit
 from volgrid.store.moving import moved_boxes
 from volgrid.store.shards import read_block
@@ -28,11 +29,10 @@ def read_item(
     spans = [range(length)[at : at + size] for length, at, size in zip(visit.grid.shape, *region[:2], strict=True)]
     shape = [len(span) for span in spans]
     inside: Any = (..., *map(slice, shape))
-    flipped: Any = (..., *(slice(None, None, -1 if flip else 1) for flip in region.flips))
 
     def stored(source: Source) -> NDArray[Any]:
         positions: list[Any] = [*map(range, source.layout.shape[:-3]), *spans]
-        return read_block(storage, source.key, source.layout, positions)[flipped]
+        return read_block(storage, source.key, source.layout, positions).reshape(-1, *shape)
 
     counts = [selection.channels[name] for name in selection.sequences]
     into = torch.from_numpy(np.empty((sum(counts), *region.size), np.float32)) if into is None else into
@@ -41,7 +41,7 @@ def read_item(
         image.fill(0)
     for source, count in zip(visit.images, counts, strict=True):
         if source:
-            source.levels.apply(stored(source), image[first : first + count][inside])
+            source.levels.apply(stored(source), region.flips, image[first : first + count])
         first += count
 
     to_scan = np.diag([-1.0 if flip else 1.0 for flip in (*region.flips, False)])
@@ -59,7 +59,7 @@ def read_item(
     }
     if visit.mask:
         mask: NDArray[Any] = np.zeros((1, *region.size), selection.mask_dtype)
-        mask[inside] = _labels(stored(visit.mask), visit.mask)
+        mask[inside] = flipped(_labels(stored(visit.mask), visit.mask), region.flips)
         item["mask"] = torch.from_numpy(mask)
     return item
 
@@ -68,5 +68,5 @@ def _labels(stored: NDArray[Any], source: Source) -> NDArray[Any]:
     if stored.dtype.kind in "iu" and (source.levels.gain, source.levels.offset) == (1, 0):
         return stored
     real = np.empty(stored.shape, np.float32)
-    source.levels.apply(stored, real)
+    source.levels.apply(stored, (False, False, False), real)
     return np.rint(real)

@@ -1,13 +1,14 @@
 """How a scan's stored numbers become a network's input, from the statistics kept at ingest."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from volgrid.data.scaling import scale
 from volgrid.errors import InputError
 from volgrid.geometry.window import Window
 from volgrid.store import Scan
@@ -24,18 +25,21 @@ class Levels(Struct, frozen=True, array_like=True):
     clip: bool
     finite: bool
 
-    def apply(self, stored: NDArray[Any], out: NDArray[np.float32]) -> None:
-        """Voxels that are not finite become 0."""
-        if stored.itemsize <= 2:
-            np.copyto(out, stored)
-            out *= self.gain
-            out += self.offset
+    def apply(self, stored: NDArray[Any], flips: Sequence[bool], out: NDArray[np.float32]) -> None:
+        """Fills the near corner of `out`. Both are (channel, slice, row, column). Voxels not finite become 0."""
+        filled = out[tuple(map(slice, stored.shape))]
+        if stored.dtype.kind in "iu" and stored.itemsize <= 2:
+            scale(stored, np.array(flips), self.gain, self.offset, out)
         else:  # wider numbers may need double precision until their mean is taken off
-            np.add(stored * np.float64(self.gain), self.offset, out=out, casting="same_kind")
+            np.add(flipped(stored, flips) * np.float64(self.gain), self.offset, out=filled, casting="same_kind")
         if not self.finite:
-            np.nan_to_num(out, copy=False, posinf=0, neginf=0)
+            np.nan_to_num(filled, copy=False, posinf=0, neginf=0)
         if self.clip:
-            np.clip(out, 0, 1, out=out)
+            np.clip(filled, 0, 1, out=filled)
+
+
+def flipped(stored: NDArray[Any], flips: Sequence[bool]) -> NDArray[Any]:
+    return np.flip(stored, tuple(axis for axis, flip in enumerate(flips, start=1) if flip))
 
 
 def levels_of(scan: Scan, rules: Rules) -> Levels:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import blosc
 import google_crc32c
 import numpy as np
+from blosc.blosc_extension import decompress_ptr  # its Python wrapper only checks the arguments' types
+from blosc.blosc_extension import error as BloscError
 from numpy.typing import NDArray
 
 from volgrid.errors import DamageError
@@ -58,11 +60,11 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
                     # Blosc writes and reads as many bytes as these two fields of its header say.
                     if content[4:8] != size_field or int.from_bytes(content[12:16], "little") != len(content) - 4:
                         raise DamageError("a chunk has the wrong size")
-                    blosc.decompress_ptr(memoryview(content)[:-4], address)
+                    decompress_ptr(memoryview(content)[:-4], address)
                     block[target] = _outer(chunk, source) if listed else chunk[source]
         except DamageError as error:
             raise DamageError(f"{storage.url}/{name} is damaged: {error}. Run `volgrid check` on the store.") from None
-        except blosc.blosc_extension.error:
+        except BloscError:
             raise DamageError(f"{storage.url}/{name} is damaged: a chunk is not Blosc. Run `volgrid check`.") from None
         except FileNotFoundError:
             raise DamageError(
