@@ -47,7 +47,7 @@ def tour(out: Path, tell: Callable[[str], None]) -> list[Run]:
     ]
     tell(f"5. Scored them into {out / 'runs'}")
 
-    write_report(runs, out / REPORT, store=folder, title="Two simulated models on a phantom cohort")
+    write_report(runs, out / REPORT, store=folder, examples=20, title="Two simulated models on a phantom cohort")
     tell(f"6. Wrote the report, {out / REPORT}")
     return runs
 

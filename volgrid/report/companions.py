@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.geometry import View, Window
+from volgrid.geometry import Grid, View, Window
 from volgrid.render import frames
 from volgrid.render.volumes import Volume, renderable
 from volgrid.store import Scan, Store
@@ -17,12 +17,15 @@ def companions(store: Store, shown: Scan) -> list[Scan]:
     return sorted(others, key=lambda scan: (scan.key.split("/")[2] != sequence, scan.key.split("/")[1] != session))
 
 
-def placement(shown: Scan, other: Scan) -> NDArray[np.float64] | None:
-    """The affine from one scan's indices to the other's; None unless they are registered or share a grid."""
+def placement(shown: Scan, grid: Grid, other: Scan) -> NDArray[np.float64] | None:
+    """The affine from indices of `grid`, the shown scan's native or aligned one, to the other scan's.
+
+    None unless the two are registered or share a grid.
+    """
     if shown.registration and other.registration:
-        to_other_mm = np.array(other.registration.transform) @ np.linalg.inv(np.array(shown.registration.transform))
-        return np.linalg.inv(other.grid.affine) @ to_other_mm @ shown.grid.affine
-    return np.eye(4) if shown.grid.oriented and other.grid.matches(shown.grid) else None
+        to_reference = np.linalg.inv(np.array(shown.registration.transform)) if grid.matches(shown.grid) else np.eye(4)
+        return np.linalg.inv(other.grid.affine) @ np.array(other.registration.transform) @ to_reference @ grid.affine
+    return np.eye(4) if grid.oriented and other.grid.matches(grid) else None
 
 
 def companion_frames(other: Scan, matrix: NDArray[np.float64], view: View) -> NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """A run's items in memory, with the score that each is listed by."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -11,6 +12,7 @@ from volgrid.errors import InputError
 from volgrid.runs import Run, open_run
 from volgrid.runs.run import BOXES, SUMMARY
 
+MOST_ITEMS = 1_000_000
 _OWN_SCORES = ("v_score", "correct", "item_pass", "step_pass", "a_score", "ar_score", "ar_text", "v_f1")
 
 
@@ -49,6 +51,14 @@ def checked_run(run: Run | Path | str) -> Run:
     except msgspec.ValidationError as error:
         raise InputError(f"{run.path / SUMMARY} is damaged: {error}. Run `volgrid score` again.") from None
     return run
+
+
+def refuse_too_many(runs: Sequence[Run]) -> None:
+    if (count := sum(run.summary["items"] for run in runs)) > MOST_ITEMS:
+        raise InputError(
+            f"{', '.join(str(run.path) for run in runs)}: {count:,} items pass a page's limit of {MOST_ITEMS:,}. "
+            "Give fewer runs or score a sample; `volgrid compare` gives the tables for any number."
+        )
 
 
 class Items:

@@ -15,7 +15,7 @@ _CAUSES = {
     "hit": "IoU of 0.5 or more",
     "wrong_label": "the right place, under another label",
     "wrong_size": "the right place, too large or small",
-    "wrong_place": "elsewhere on the frame",
+    "wrong_place": "the right frame, but off target",
     "wrong_frame": "the right place, on another frame",
     "wrong_side": "mirrored across the midline",
     "missed": "no prediction explains it",

@@ -68,7 +68,7 @@ class Stager:
             return
         (key, view), store = scene.source, self._finder.store
         shown = store[key]
-        placed = [(other, placement(shown, other)) for other in companions(store, shown)]
+        placed = [(other, placement(shown, view.grid, other)) for other in companions(store, shown)]
         aligned = [(other, matrix) for other, matrix in placed if matrix is not None]
         for other, matrix in aligned[:_MOST_COMPANIONS]:
             if names := self._names(scene, (other.key, key, view), partial(companion_frames, other, matrix, view)):

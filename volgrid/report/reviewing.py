@@ -52,7 +52,7 @@ class Desk:
     def page(self) -> str:
         review = {"errorTypes": self._error_types, "verdicts": list(self.verdicts().items())}
         data = {"runs": [one | {"examples": []} for one in self._listings], "review": review}
-        return page("review.html", data, title=f"Review of {self._items.name}", error_types=self._error_types)
+        return page("review.html", data, {}, title=f"Review of {self._items.name}", error_types=self._error_types)
 
     def item(self, row: int) -> dict[str, Any]:
         if not 0 <= row < len(self._items):

@@ -13,7 +13,7 @@ import msgspec
 
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.journal import open_journal
-from volgrid.report.items import Items, checked_run
+from volgrid.report.items import Items, checked_run, refuse_too_many
 from volgrid.report.reviewing import Desk, Verdict
 from volgrid.runs.reviews import REVIEWS, Review
 from volgrid.suites.scans import ScanFinder
@@ -43,6 +43,7 @@ class ReviewServer(ThreadingHTTPServer):
 def review_server(path: Path | str, store: Path | str | None = None, port: int = 0) -> Iterator[ReviewServer]:
     """Bound but not yet serving. One run has one server at a time."""
     run = checked_run(path)
+    refuse_too_many([run])
     items, finder = Items(run, run.summary["model"]), None if store is None else ScanFinder(str(store))
     with (
         open_journal(run.path / REVIEWS, Review) as journal,

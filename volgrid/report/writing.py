@@ -9,7 +9,7 @@ from typing import Any
 from volgrid.errors import InputError
 from volgrid.report.album import Album
 from volgrid.report.details import details, stage
-from volgrid.report.items import Items, checked_run
+from volgrid.report.items import Items, checked_run, refuse_too_many
 from volgrid.report.listing import listings
 from volgrid.report.page import page
 from volgrid.report.panels import Scene, Stager
@@ -44,6 +44,7 @@ def write_report(
     if len(suites := {run.summary["suite"] for run in opened}) != 1:
         found = ", ".join(f"{run.path} is {run.summary['suite']}" for run in opened) or "there are none"
         raise InputError(f"Give runs of one suite for a report ({found}).")
+    refuse_too_many(opened)
     named = dict(zip(run_names(opened), opened, strict=True))
     finder, album = None if store is None else ScanFinder(str(store)), Album(_SIDE, _QUALITY, picture_mb * 1e6)
     loaded = [Items(run, name) for name, run in named.items()]
@@ -51,10 +52,16 @@ def write_report(
     scenes = _scenes(loaded, chosen, Stager(finder, album))
     shown: dict[str, Any] = {f"{at}/{row}": details(loaded[at], row, scene) for (at, row), scene in scenes.items()}
     listed = [one | {"examples": list(rows.items())} for one, rows in zip(listings(loaded), chosen, strict=True)]
-    data = {"runs": listed, "details": shown, "pictures": album.pictures}
+    data = {"runs": listed, "details": shown}
     suite = suites.pop()
     text = page(
-        "report.html", data, title=title or f"{suite} report", suite=suite, runs=loaded, sections=sections(named)
+        "report.html",
+        data,
+        album.pictures,
+        title=title or f"Report on {', '.join(named) if len(named) < 4 else suite}",
+        suite=suite,
+        runs=loaded,
+        sections=sections(named),
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     partial = out.with_name(f".{out.name}.partial")

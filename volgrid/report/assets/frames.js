@@ -3,7 +3,7 @@
 const EDGES = ["left", "right", "top", "bottom"];
 const SIDES = { reference: "Reference", predicted: "Predicted" };
 const WHEEL_STEP = 40;
-const MOST_NAMED = 40;
+const MOST_NAMED = 24;
 
 class Viewer {
   constructor() {
@@ -16,7 +16,7 @@ class Viewer {
   // Starts on `frame`, or else on the one with the most boxes.
   show(item, frame) {
     const own = item.panels.filter((panel) => !panel.companion);
-    this.pictures = item.pictures;
+    this.item = item;
     this.count = Math.max(0, ...own.map((panel) => panel.frames.length));
     const single = (box) => this.count === 1 && (item.isImage || box.first === 0);
     this.boxes = item.boxes
@@ -89,12 +89,15 @@ class Viewer {
     for (const { panel, canvas, image, outlines } of this.drawn) {
       const name = panel.frames[Math.min(this.frame, panel.frames.length) - 1];
       const region = this.region(panel);
-      if (name) image.setAttribute("href", this.pictures[name]);
+      if (name) image.setAttribute("href", pictureUrl(this.item, name));
       else image.removeAttribute("href");
       canvas.setAttribute("viewBox", region.join(" "));
-      const letter = Math.max(region[2], region[3]) / 36;
-      const halos = boxes.map((box) => rectangle(box, "halo"));
-      outlines.replaceChildren(...halos, ...boxes.flatMap((box) => outline(box, boxes.length <= MOST_NAMED && letter)));
+      const named = boxes.length <= MOST_NAMED && !panel.companion;
+      outlines.replaceChildren(
+        ...boxes.map((box) => rectangle(box, "halo")),
+        ...boxes.map((box) => rectangle(box, `box ${box.side}`)),
+        ...(named ? trackNames(boxes, Math.max(region[2], region[3]) / 36) : []),
+      );
     }
   }
 
@@ -112,10 +115,17 @@ class Viewer {
 const rectangle = ({ corners: [x1, y1, x2, y2] }, style) =>
   svg("rect", { class: style, x: x1, y: y1, width: x2 - x1 || 0.01, height: y2 - y1 || 0.01 });
 
-// A reference is named above its box, and a prediction below.
-function outline({ corners, side, track }, letter) {
-  const [x1, y1, x2, y2] = corners;
-  const box = rectangle({ corners }, `box ${side}`);
-  const y = side === "reference" ? Math.max(y1 - letter / 3, letter) : y2 + letter * 1.1;
-  return letter ? [box, svg("text", { class: side, x: (x1 + x2) / 2, y, "font-size": letter }, track)] : [box];
+// A reference is named above its box and a prediction below, each a line further out where that place is taken.
+function trackNames(boxes, letter) {
+  const taken = [];
+  return boxes.map(({ corners: [x1, y1, x2, y2], side, track }) => {
+    const above = side === "reference";
+    const x = (x1 + x2) / 2;
+    let y = above ? Math.max(y1 - letter / 3, letter) : y2 + letter * 1.1;
+    while (taken.some((other) => Math.abs(other.x - x) < 4 * letter && Math.abs(other.y - y) < letter)) {
+      y += ((above ? -1 : 1) * letter) / 2;
+    }
+    taken.push({ x, y });
+    return svg("text", { class: side, x, y, "font-size": letter }, track);
+  });
 }

@@ -47,7 +47,7 @@ class ItemList {
     const groups = Object.entries(run.groups)
       .filter(([, { values }]) => values.length > 1)
       .map(([name, { values, codes }]) => [
-        name[0].toUpperCase() + words(name).slice(1),
+        name === "qa_type" ? "Question type" : name[0].toUpperCase() + words(name).slice(1),
         [all, ...values.map((value, code) => where(words(value), (row) => codes[row] === code))],
       ]);
     const examples = KINDS.flatMap((kind) => run.examples.filter((example) => example[1] === kind));

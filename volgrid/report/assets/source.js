@@ -32,7 +32,8 @@ function textOnly(run, row, note) {
 
 async function loadItem(data, run, row) {
   if (data.review) return request(`items/${row}`).catch((error) => ({ ...textOnly(run, row, error.message), failed: true }));
-  const kept = data.details[`${data.runs.indexOf(run)}/${row}`];
   const note = "This file has pictures for the examples only. `volgrid review` shows every item whole.";
-  return kept ? { ...kept, pictures: data.pictures } : textOnly(run, row, note);
+  return data.details[`${data.runs.indexOf(run)}/${row}`] ?? textOnly(run, row, note);
 }
+
+const pictureUrl = (item, name) => item.pictures?.[name] ?? byId(`picture-${name}`).textContent;
