@@ -164,7 +164,7 @@ def test_braintrace_has_attrition_and_its_visits_side_by_side(scripted, tmp_path
     assert write_report(run, tmp_path / "report.html", store=store) == {}
     page = visit(tmp_path / "report.html")
     expect(page.locator("#attrition td.figure")).to_have_text(list("1110000"))
-    expect(page.locator("#texts")).to_contain_text("criterion_met")
+    expect(page.locator("#texts")).to_contain_text("slot name: s0, criterion met: no")
     find(page, "closed-one")
     expect(page.locator("#panels figcaption")).to_have_text(["TP0 flair axial", "TP1 flair axial"])
     expect(page.locator("#panels image[href]")).to_have_count(2)

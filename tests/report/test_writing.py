@@ -14,9 +14,13 @@ from volgrid.report import listing, write_report
 from volgrid.report.items import Items
 
 
+def only_report(runs, store, folder, **options):
+    write_report(runs, folder / "report.html", store=store, **options)
+    return page_data(folder / "report.html")
+
+
 def only_item(run, store, folder, **options):
-    write_report(run, folder / "report.html", store=store, **options)
-    data = page_data(folder / "report.html")
+    data = only_report(run, store, folder, **options)
     return data, data["details"]["0/0"]
 
 
@@ -36,6 +40,39 @@ def test_worst_best_and_random_are_what_they_say(tmp_path):
         of = {kind: [widths[row] for row in chosen if chosen[row] == kind] for kind in ("worst", "best", "random")}
         assert of["worst"] == list(range(1, 16))[:count] and of["best"] == list(range(30, 15, -1))[:count]
         assert len(chosen) == min(3 * count, 30)
+
+
+@pytest.mark.parametrize("right", [1, 9])
+def test_no_right_answer_is_among_the_worst_and_no_wrong_one_among_the_best(tmp_path, right):
+    truth = [box(f"i{at}", 1) for at in range(10)]
+    chosen = Items(box_run(tmp_path, truth, truth[:right]), "model").examples(10)
+    assert chosen == {row: "best" if row < right else "worst" for row in range(10)}
+
+
+def test_any_box_that_a_model_writes_can_be_shown(store, tmp_path):
+    rng = np.random.default_rng(0)
+    numbers, frames = (
+        ["0", "-5", "12", "40.5", "9" * 45, "1e300"],
+        ["", "Frame 0: ", "Frame 4: ", f"Frame {'9' * 25}: "],
+    )
+    lines = [f"{rng.choice(frames)}<bbx>[{', '.join(rng.choice(numbers, 4))}]</bbx>" for _ in range(120)]
+    answers = [{"item_id": str(at), "output": "\n".join(lines[at::40])} for at in range(40)]
+    for given_store in (store, None):
+        run = box_run(tmp_path, [box(str(at), 4) for at in range(40)], answers, store=given_store, dialect="tags")
+        data = only_report(run, given_store, tmp_path, examples=40)
+        shown = data["details"].values()
+        assert sum(len(item["boxes"]) for item in shown) == len(run.boxes) > 100
+        assert np.isfinite([one["corners"] for item in shown for one in item["boxes"]]).all()
+        assert all(1 <= len(item["panels"][0]["frames"]) <= 1000 for item in shown)
+
+
+def test_the_benchmarks_own_files_make_one_report(shared_data, tmp_path):
+    files = [shared_data / f"sgmri-vqa/sim-{name}_inference.json.gz" for name in ("messy", "gemini")]
+    runs = [volgrid.score(file, tmp_path / str(at)) for at, file in enumerate(files)]
+    data, html = only_report(runs, None, tmp_path, examples=30), (tmp_path / "report.html").read_text()
+    assert [len(one["ids"]) for one in data["runs"]] == [run.summary["items"] for run in runs]
+    assert all(f"{100 * run.summary['scores']['v_score']['mean']:.2f} [" in html for run in runs)
+    assert "Localization V" in html and len(data["details"]) >= 180
 
 
 @given(st.lists(st.none() | st.text(max_size=30), max_size=6), st.integers(0, 30))

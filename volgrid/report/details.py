@@ -1,8 +1,9 @@
 """All that the page shows of one item."""
 
-import json
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -15,6 +16,7 @@ from volgrid.runs.display import percent, title
 
 _TEXTS = {"question": "Question", "options": "Options", "reference": "Reference", "output": "Raw answer"}
 _TRACKS = {"reference": "Ref", "predicted": "Pred"}  # R and P alone would read as side markers
+_ONE_ITEM = {"correct": "Correct", "matched": "Matches the reference"}
 _FINDINGS = {
     "prediction": "Read as",
     "decided_by": "Decided by",
@@ -33,12 +35,14 @@ def details(items: Items, row: int, scene: Scene, longest: int = LONGEST_TEXT) -
     item = items.table.row(row, named=True)
     texts = {heading: _text(item[name]) for name, heading in _TEXTS.items() if item.get(name) is not None}
     if item.get("verdict"):
-        texts["Judge's verdict"] = json.dumps(json.loads(item["verdict"]), indent=1, ensure_ascii=False)
+        texts["Judge's verdict"] = _verdict(str(item["verdict"]))
     scores = [name for name in items.score_names if "@" not in name and name != "map" and item[name] is not None]
     return {
         "texts": {heading: text[:longest] + "…" * (len(text) > longest) for heading, text in texts.items()},
         "facts": {
-            title(name): _text(item[name]) if isinstance(item[name], bool) else f"{percent(item[name])}%"
+            _ONE_ITEM.get(name) or title(name): _text(item[name])
+            if isinstance(item[name], bool)
+            else f"{percent(item[name])}%"
             for name in scores
         }
         | {heading: _text(item[name]) for name, heading in _FINDINGS.items() if item.get(name) is not None},
@@ -53,6 +57,21 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         return "\n".join(f"{chr(ord('A') + at)}. {one}" for at, one in enumerate(value))
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def _verdict(text: str) -> str:
+    """A line for each field that the judge filled in, and for each entry of a list."""
+    with suppress(msgspec.DecodeError):
+        fields = msgspec.json.decode(text, type=dict[str, Any]).items()
+        entries = ((name, one) for name, value in fields for one in (value if isinstance(value, list) else [value]))
+        return "\n".join(_field(name, one) for name, one in entries if one not in (None, ""))
+    return text
+
+
+def _field(name: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(_field(*pair) for pair in value.items() if pair[1] not in (None, ""))
+    return f"{name.replace('_', ' ')}: {_text(value)}"
 
 
 def _boxes(boxes: pl.DataFrame, gap: int) -> list[dict[str, Any]]:

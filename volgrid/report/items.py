@@ -99,8 +99,14 @@ class Items:
             np.empty(0, int) if self.boxes is None else self.boxes["row"].to_numpy(), minlength=len(self)
         )
         ranked = scored[np.lexsort((-drawn[scored], self.score.to_numpy()[scored]))].tolist()
-        lower = min(count, (len(ranked) + 1) // 2)
-        worst, best = ranked[:lower], ranked[lower:][::-1][:count]
+        lower = (len(ranked) + 1) // 2
+        values = self.score.to_numpy()
+        if (
+            ranked and values[ranked[0]] < values[ranked[-1]]
+        ):  # neither kind takes an item with the other's extreme score
+            ends = [int((values[ranked] == values[ranked[end]]).sum()) for end in (0, -1)]
+            lower = min(max(lower, ends[0]), len(ranked) - ends[1])
+        worst, best = ranked[:lower][:count], ranked[lower:][::-1][:count]
         others = np.setdiff1d(np.arange(len(self)), np.array(worst + best, int))
         kinds = {"worst": worst, "best": best, "random": rng.permutation(others)[:count].tolist()}
         turns = [(turn, row, kind) for kind, rows in kinds.items() for turn, row in enumerate(rows)]

@@ -41,7 +41,7 @@ def _listing(items: Items, length: int) -> dict[str, Any]:
     wanted = dict.fromkeys((*items.summary["breakdowns"], "status", "error_type"))
     groups = {name: table[name].cast(pl.String) for name in wanted if name in table}
     waiting = pl.repeat(False, len(items), eager=True)
-    if "needs_review" in table:
+    if table.schema.get("needs_review") == pl.Boolean:
         waiting |= table["needs_review"].fill_null(False)
     if "judge_error" in table:
         waiting |= table["judge_error"].is_not_null()

@@ -99,7 +99,7 @@ class Stager:
         if solid:
             return View.stored(self._finder.store[key].grid)
         view = self._finder.view(key, "sgmri-vqa" if suite == "sgmri-vqa" else None)
-        if item.get("level") != "volume" and item.get("slice_num") is not None:
+        if suite == "sgmri-vqa" and item.get("level") != "volume" and item.get("slice_num") is not None:
             return view.replace(slices=[item["slice_num"] - 1])
         return view
 
@@ -148,7 +148,7 @@ def _require_fit(view: View, item: dict[str, Any], boxes: pl.DataFrame) -> None:
     if len(wanted) and ((wanted["x1"] > view.size[0]) | (wanted["y1"] > view.size[1])).any():
         raise InputError(f"A reference box is outside the picture: {frame}. Give the item its view.")
     unframed = len(wanted) and not wanted["z1"].count() and not wanted["frame"].max()
-    if len(view) > 1 and (unframed or item.get("level") == "image"):
+    if len(view) > 1 and (unframed or (item.get("level") == "image" and "slice_num" in item)):
         raise InputError("The item does not say which slice it is about, so the scan is not shown. Give it a frame.")
 
 
