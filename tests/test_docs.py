@@ -39,7 +39,11 @@ def test_the_blocks_run(page, demo, cli, scripted, tmp_path, monkeypatch):
             continue
         for line in code.replace("\\\n", " ").splitlines():
             program, *arguments = shlex.split(line, comments=True)
-            outcome = cli(*arguments)
+            if arguments[0] == "review":  # it serves until it is stopped, and has its own tests
+                continue
+            outcome = cli(
+                *(path for word in arguments for path in (sorted(Path().glob(word)) if "*" in word else []) or [word])
+            )
             assert (program, outcome.status) == ("volgrid", 0), f"{line}\n{outcome.err}"
 
 

@@ -20,7 +20,10 @@ _NAMES = {
     "chat": ["Server"],
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}
-_PACKAGES = ("data", "ingest", "metrics", "render", "report", "rewards", "suites", "supervision")
+_PACKAGES = (
+    "answers", "data", "geometry", "ingest", "metrics", "render", "report", "rewards", "runs", "store", "suites",
+    "supervision",
+)  # fmt: skip
 
 __all__ = sorted(_HOME)
 

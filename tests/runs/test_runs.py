@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -74,3 +75,15 @@ def test_a_folder_of_other_files_is_not_overwritten(tmp_path):
     with pytest.raises(volgrid.InputError, match="would be overwritten"):
         run_of(tmp_path, "a", [1])
     assert (tmp_path / "run1/summary.json").read_text() == "{}"
+
+
+def test_a_run_of_format_1_opens_whole(cli, tmp_path):
+    run = volgrid.open_run(Path(__file__).with_name("format-1"))
+    assert run.items.select("item_id", "status", "v_score").rows() == [("a", "read", 0.5), ("b", "read", 0)]
+    assert run.boxes.select("item_id", "side", "cause").rows() == [
+        ("a", "reference", "hit"),
+        ("b", "reference", "missed"),
+        ("a", "predicted", "hit"),
+    ]
+    assert volgrid.compare([run]).leaderboard["v_score"].to_list() == [0.25]
+    assert cli("report", run.path, "--out", tmp_path / "report.html").status == 0

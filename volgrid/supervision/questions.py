@@ -16,11 +16,11 @@ from volgrid.geometry import View
 from volgrid.render import preset
 from volgrid.store import Scan, Store
 from volgrid.store import open as open_store
-from volgrid.suites.sgmri_vqa.records import Box
+from volgrid.suites.sgmri_vqa.records import TASKS, Box
 from volgrid.supervision.cases import Case
 from volgrid.supervision.options import Dealer
 from volgrid.supervision.records import Record, Truth, TruthBox, write_records
-from volgrid.supervision.tasks import TASKS, Asker, Draft
+from volgrid.supervision.tasks import Asker, Draft
 
 LEVELS = ("volume", "image")
 _CLEAR_IMAGES_PER_FULL_SET = 3  # "no finding" is then a quarter of the answers, as one option in four should be

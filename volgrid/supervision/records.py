@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +11,11 @@ import msgspec
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.formats import records
 from volgrid.geometry import Boxes, View
 from volgrid.render import preset
 from volgrid.store import Scan
 from volgrid.suites.scans import ScanFinder
+from volgrid.suites.sgmri_vqa.files import read_questions
 from volgrid.suites.sgmri_vqa.records import Box, GroundTruth, Question, as_text
 
 LETTERS = "ABCDEFGH"
@@ -112,13 +113,7 @@ def read_entries(path: Path) -> Iterator[Entry]:
     if not files:
         raise InputError(f"{path} is a folder without JSON files. Give the question file.")
     for file in files:
-        if records.suffix(file) in _LINES:
-            for first, block in records.line_blocks(file):
-                for record, line in zip(*records.decode_lines(block, Record, file, first), strict=True):
-                    yield Entry(record, f"{file}, line {line}")
-        else:
-            for number, raw in enumerate(_listed(file), 1):
-                yield Entry(records.decode(bytes(raw), Record, file, number, "record"), f"{file}, record {number}")
+        yield from starmap(Entry, read_questions(file, Record))
 
 
 def write_records(path: Path, rows: Iterable[Any]) -> None:
@@ -137,12 +132,3 @@ def write_records(path: Path, rows: Iterable[Any]) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _listed(file: Path) -> list[msgspec.Raw]:
-    content = records.decode(records.read_bytes(file), list[msgspec.Raw] | dict[str, msgspec.Raw], file)
-    if isinstance(content, list):
-        return content
-    if len(lists := [raw for raw in map(bytes, content.values()) if re.match(rb"\[\s*\{", raw)]) != 1:
-        raise InputError(f"{file}: expected one list of questions. Check that this is an SGMRI-VQA question file.")
-    return records.decode(lists[0], list[msgspec.Raw], file)

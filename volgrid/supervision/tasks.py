@@ -11,7 +11,6 @@ from volgrid.supervision.options import Dealer
 from volgrid.supervision.records import LETTERS
 from volgrid.supervision.traces import NOTHING, describe
 
-TASKS = ("detection", "localization", "classification", "counting", "diagnosis", "captioning")
 _OPTIONS = 4
 _SIDE_OPTIONS = {"left": "The patient's left", "right": "The patient's right", "both": "Both sides"}
 
@@ -28,7 +27,7 @@ class Draft(NamedTuple):
 
 
 class Asker:
-    """Has a method for each of `TASKS`."""
+    """Has a method for each task."""
 
     def __init__(self, case: Case, dealer: Dealer, *, is_image: bool) -> None:
         self._case, self._dealer, self._is_image = case, dealer, is_image

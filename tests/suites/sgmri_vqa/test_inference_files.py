@@ -54,6 +54,11 @@ def test_slice_num_tags_in_the_reference_and_an_unknown_dataset(tmp_path):
     assert score(tmp_path, results).items["v_score"].to_list() == [1, 1, 1, None]
 
 
+def test_a_task_in_another_spelling_is_scored_and_an_unknown_one_counted(tmp_path):
+    run = score(tmp_path, [located(TAG, task=task) for task in (" Localisation.", "LOCALIZATION", "segmentation")])
+    assert (run.items["v_score"].to_list(), run.summary["counts"]["items_of_an_unknown_task"]) == ([1, 1, None], 1)
+
+
 SEEDS = [
     "<think>",
     "</think>",

@@ -1,0 +1,130 @@
+"""Writes reference.md from the code: `python docs/reference.py`. A test fails when the page is out of date."""
+
+import dataclasses
+import enum
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import typer
+
+from volgrid.cli import build_app
+
+MODULES = ["", ".store", ".ingest", ".geometry", ".render", ".answers", ".metrics", ".data", ".rewards"]
+MODULES += [".supervision", ".runs", ".suites", ".report"]
+RECEIVED = {"Change", "Dialect", "Evaluation", "Inquiry", "Reading", "Report", "Request", "Run", "Scan", "Session"}
+RECEIVED |= {"Store", "View"}
+"""Classes whose instances come from volgrid, so that their constructors are not public."""
+ONLY = {
+    "Dialect": "name named read write",
+    "Evaluation": "items scores summary",
+    "Evidence": "pictures label key view path",
+    "Inquiry": "ablations image frames",
+    "ItemSuite": "scores headline breakdowns resample_by ablations show mark",
+    "Picture": "pixels read",
+    "Prompt": "system parts",
+    "Request": "answers truth protocol",
+    "Run": "path summary items boxes",
+}
+"""Classes of which only these members are public."""
+OPENING = """\
+# Reference
+
+These commands and names are public, and later releases keep them working. Anything else may change.
+[reference.py](reference.py) writes this page from the code.
+
+The exit status is 0 when done, 1 if some inputs failed or a check found damage, and 2 for bad usage or input.
+"""
+
+
+def commands():
+    """Each command's name, summary, arguments and (flag, value, help) options."""
+    for name, command in sorted(typer.main.get_command(build_app()).commands.items()):
+        arguments = [one.metavar or one.name.upper() for one in command.params if one.param_type_name == "argument"]
+        options = [
+            (one.opts[0], "" if one.is_flag else one.metavar or "VALUE", _help(one))
+            for one in command.params
+            if one.param_type_name == "option"
+        ]
+        yield name, _summary(command.callback), arguments, options
+
+
+def _help(option):
+    default = "" if option.default in (None, False) else f" Default: `{option.default}`."
+    return f"{'Required. ' * option.required}{option.help or ''}{default}"
+
+
+def names():
+    """Each public (module, name, object), once."""
+    seen = set()
+    for module in (import_module(f"volgrid{suffix}") for suffix in MODULES):
+        for name in module.__all__:
+            if id(value := getattr(module, name)) not in seen:
+                seen.add(id(value))
+                yield module.__name__, name, value
+
+
+def members(kind):
+    """The public fields, properties and methods that volgrid defines on a class."""
+    found = dict.fromkeys(field.name for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else {}
+    for owner in kind.__mro__:
+        if owner.__module__.startswith("volgrid"):
+            found |= {name: getattr(kind, name) for name in vars(owner)}
+    public = ONLY[kind.__name__].split() if kind.__name__ in ONLY else [name for name in found if name[0] != "_"]
+    return {name: found[name] for name in public}
+
+
+def parameters(value):
+    """As they are written in a call, without types."""
+    is_class = inspect.isclass(value)
+    if not (is_class or inspect.isfunction(value) or inspect.ismethod(value)) or (
+        is_class and issubclass(value, Exception | enum.Enum)
+    ):
+        return None
+    written = []
+    for one in inspect.signature(value).parameters.values():
+        if one.kind is one.KEYWORD_ONLY and "*" not in written:
+            written.append("*")
+        if one.name != "self":
+            written.append(str(one.replace(annotation=one.empty)))
+    return written
+
+
+def _summary(value):
+    own = inspect.getdoc(value) if callable(value) and value.__doc__ else ""
+    return " ".join(own.split("\n\n")[0].split())
+
+
+def call(name, value):
+    written = None if name in RECEIVED else parameters(value)
+    return name if written is None else f"{name}({', '.join(written)})"
+
+
+def surface():
+    """A line for each command and each name, without descriptions."""
+    for name, _, arguments, options in commands():
+        yield " ".join(["volgrid", name, *arguments, *sorted(flag for flag, *_ in options)])
+    for module, name, value in names():
+        yield f"{module}.{call(name, value)}"
+        if inspect.isclass(value):
+            yield from (f"{module}.{name}.{call(*member)}" for member in members(value).items())
+
+
+def page():
+    lines = [OPENING]
+    for name, summary, arguments, options in commands():
+        lines += [f"## volgrid {name}\n", f"`{' '.join(['volgrid', name, *arguments])}`: {summary}\n"]
+        lines += ["| Option | Effect |\n|---|---|"] * bool(options)
+        lines += [f"| `{f'{flag} {value}'.strip()}` | {text} |" for flag, value, text in options] + [""] * bool(options)
+    section = None
+    for module, name, value in names():
+        lines += [f"\n## Python: {module}\n"] * (module != section)
+        section, summary = module, _summary(value)
+        lines.append(f"- `{call(name, value)}`{f': {summary}' if summary else ''}")
+        if inspect.isclass(value) and (listed := members(value)):
+            lines.append("  - " + ", ".join(f"`{call(member, one)}`" for member, one in listed.items()))
+    return "\n".join(lines).replace("\n\n\n", "\n\n") + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_suffix(".md").write_text(page())
