@@ -17,6 +17,7 @@ _INTERNAL: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+_LEAF: dict[str, Any] = _INTERNAL | {"_nrt": False}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,7 +32,7 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that kernels call often and that allocates nothing, so it need not count references to arrays."""
-    return numba.njit(**_INTERNAL | {"_nrt": False})(function)
+    return numba.njit(**_LEAF)(function)
 
 
 def internal(function: Callable[..., Any]) -> Callable[..., Any]:

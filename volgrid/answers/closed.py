@@ -43,6 +43,8 @@ _LETTER = (
     r"|(?P<plain>[A-Za-z](?=\s{0,2}(?:$|[,;:)}\n/&(]|\.(?!\w)|[-–—] |(?:and|or) [(\[]?[A-Za-z]\b))"
     r"|[B-HJ-Z](?= )|A(?= (?:is|because|since|as|seems|fits)\b)))"
 )
+_PREFIX = re.compile(r"[a-h][.)] |\([a-h]\) ")
+_WORD = re.compile(r"[^\W_]+|[<>≤≥+]")
 _LEADING_LETTER = re.compile(rf"[\s\"']{{0,4}}{_LETTER}")
 _NEXT_LETTER = re.compile(rf"\s{{0,2}}(?:(?P<either>,? ?or |/)|,? ?(?:and |& )|[,;])\s{{0,2}}{_LETTER}")
 _MARKED_LETTER = re.compile(
@@ -63,6 +65,7 @@ def _stated_answers(text: str) -> Iterator[str]:
 
 
 def read_yes_no(text: str) -> bool | None:
+    """True for yes and False for no."""
     for stated in _stated_answers(text):
         if word := _YES_NO.match(stated):
             return (word[1] or word[2])[0] in "yY"
@@ -73,7 +76,7 @@ def read_yes_no(text: str) -> bool | None:
 
 
 def read_count(text: str) -> int | None:
-    """Frame numbers, sizes and the numbers of a list are not counts."""
+    """The count stated. Frame numbers, sizes and the numbers of a list are not counts."""
     text = _NOT_A_COUNT.sub(" ", _MARKUP.sub("", text))
     for stated in list(_stated_answers(text))[:-1]:
         if number := _LEADING_COUNT.match(stated):
@@ -95,10 +98,16 @@ def read_letters(text: str, letters: str = "ABCD", options: Sequence[str] = ()) 
     another's text.
     """
     by_text = {_bare(option): letter for letter, option in zip(letters, options, strict=False)}
+    spelled = text.lower().removesuffix(".")
+    prefix = _PREFIX.match(spelled)
+    prefixed = (prefix[0].strip("(). ").upper(), spelled[prefix.end() :]) if prefix else None
+    for letter, option in reversed(list(zip(letters, map(str.lower, options), strict=False))):
+        if spelled == option or prefixed == (letter, option):
+            return frozenset(letter)
     for stated in _stated_answers(text):
         line = stated.split("\n", 1)[0]
-        if letter := by_text.get(_bare(line)):
-            return frozenset(letter)
+        if named := by_text.get(_bare(line)):
+            return frozenset(named)
         if (first := _LEADING_LETTER.match(stated)) and _letter(first) in letters:
             if _DENIED_AFTER.match(stated, first.end()):
                 continue
@@ -133,7 +142,7 @@ def _letter(match: re.Match[str]) -> str:
 
 
 def _bare(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+|[<>≤≥+]", text.casefold()))
+    return " ".join(_WORD.findall(text.casefold()))
 
 
 def _listing(stated: str) -> str:

@@ -17,8 +17,8 @@ class Status(StrEnum):
     OVER_LIMIT = "over_limit"
 
 
-_THINKING = re.compile(r"<(?:(think(?:ing)?|unused94)|/think(?:ing)?|unused95)>", re.IGNORECASE)
-_REFUSAL = re.compile(
+THINKING = re.compile(r"<(?:(think(?:ing)?|unused94)|/think(?:ing)?|unused95)>", re.IGNORECASE)
+REFUSAL = re.compile(
     r"\b(?:i (?:cannot|can not|can['’]t|won['’]t|will not|must decline)|i(?: am|['’]m) (?:not able|unable) to)"
     r"(?! (?:see|find|identify|detect|rule|exclude)\b)|\bi(?: am|['’]m) sorry\b|\bas an ai\b",
     re.IGNORECASE,
@@ -39,10 +39,10 @@ def visible(text: str | None) -> tuple[str, Status | None]:
         return "", Status.NO_ANSWER
     if over_limit(text):
         return "", Status.OVER_LIMIT
-    if _THINKING.search(text):
+    if THINKING.search(text):
         parts: list[str] = []
         thinking, position = False, 0
-        for tag in _THINKING.finditer(text):
+        for tag in THINKING.finditer(text):
             if not thinking:
                 parts = parts if tag[1] else []
                 parts.append(text[position : tag.start()] if tag[1] else "")
@@ -58,4 +58,4 @@ def visible(text: str | None) -> tuple[str, Status | None]:
 
 def why_unread(text: str) -> Status:
     """The status of visible text in which no answer was found."""
-    return Status.REFUSED if _REFUSAL.search(text) else Status.UNREADABLE
+    return Status.REFUSED if REFUSAL.search(text) else Status.UNREADABLE

@@ -1,5 +1,7 @@
 """The `volgrid` command. Each module of `commands` holds the function of its own name."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -34,6 +36,9 @@ def build_app() -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 if some inputs failed or there is damage, and 2 for bad usage or input."""
+    if arguments is None:  # this process is ours
+        gc.set_threshold(100_000)  # imports and decoded records make many objects, and almost no cycles
+        atexit.register(gc.freeze)
     try:
         build_app()(arguments, prog_name="volgrid")
     except (VolgridError, OSError) as error:

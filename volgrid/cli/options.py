@@ -1,8 +1,72 @@
 """Option values that several commands take."""
 
+import json
 import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
 
 from volgrid.errors import InputError
+
+Items = Annotated[Path, Argument(help="A benchmark's questions, item table or cases.")]
+SuiteName = Annotated[
+    str | None,
+    Option(
+        "--suite", metavar="NAME", help="sgmri-vqa, braintrace, sparc-rad or medthinkvqa. By default the file tells."
+    ),
+]
+Protocol = Annotated[
+    str | None,
+    Option("--protocol", metavar="P", help="published (the default for a benchmark's own files) or corrected."),
+]
+Prompts = Annotated[Path | None, Option("--prompts", metavar="FILE", help="A TOML file of your own prompts.")]
+EvidenceStore = Annotated[str | None, Option("--store", metavar="STORE", help="Render the evidence from these scans.")]
+Images = Annotated[
+    Path | None, Option("--images", metavar="DIR", help="The folder of image files. By default the items'.")
+]
+AskedDialect = Annotated[str | None, Option("--dialect", metavar="D", help="How to ask for boxes. By default tags.")]
+Ablations = Annotated[
+    list[str] | None, Option("--ablation", metavar="NAME", help="Change what is shown, such as no-images.")
+]
+MaxImages = Annotated[int | None, Option("--max-images", min=1, metavar="N", help="The most images in a request.")]
+Limit = Annotated[int | None, Option("--limit", min=1, metavar="N", help="Only the first N items.")]
+Concurrency = Annotated[int, Option("--concurrency", min=1, metavar="N", help="Requests at a time.")]
+KeyEnv = Annotated[str, Option("--key-env", metavar="NAME", help="The environment variable that holds the key.")]
+Timeout = Annotated[float, Option("--timeout", metavar="S", help="Seconds to wait for a reply.")]
+Retries = Annotated[int, Option("--retries", min=0, metavar="N", help="Further tries after a timeout, a 429 or a 5xx.")]
+JudgeUrl = Annotated[str | None, Option("--judge", metavar="URL", help="An OpenAI-compatible server to judge with.")]
+JudgeModel = Annotated[str | None, Option("--judge-model", metavar="NAME", help="The judge's model.")]
+JudgeOptions = Annotated[
+    list[str] | None,
+    Option("--judge-option", metavar="NAME=JSON", help="A field of the judge's requests; null omits it."),
+]
+
+
+def request_options(settings: list[str] | None) -> dict[str, Any]:
+    """NAME=VALUE pairs. A value that is not JSON is text."""
+    options = {}
+    for setting in settings or ():
+        name, equals, value = setting.partition("=")
+        if not (name and equals):
+            raise InputError(f"{setting!r} is not a request option. Write NAME=VALUE, as in top_p=0.9.")
+        try:
+            options[name] = json.loads(value)
+        except ValueError:
+            options[name] = value
+    return options
+
+
+def judge_server(url: str | None, model: str | None, settings: list[str] | None, **more: Any) -> Any:
+    if url is None and (model or settings):
+        raise InputError("A judge has no default host. Name its server with --judge URL.")
+    if url is None:
+        return None
+    if not model:
+        raise InputError("Name the judge's model with --judge-model.")
+    from volgrid.chat import Server
+
+    return Server(url, model, options=request_options(settings), **more)
 
 
 def image_size(text: str | None) -> tuple[int, int] | None:

@@ -34,6 +34,13 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         print("  ".join(line).rstrip())
 
 
+def show_failures(failures: Sequence[str], most: int = 10) -> None:
+    for failure in list(dict.fromkeys(failures))[:most]:
+        warn(f"failed: {failure}")
+    if len(failures) > most:
+        warn(f"… and {len(failures) - most:,} more")
+
+
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal's standard error. Call what this yields with (done, total)."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from volgrid.cli.screen import say, show_table
-from volgrid.metrics.evaluation import THRESHOLDS
 from volgrid.runs import Run
 from volgrid.runs.display import percent, score_rows, title
 
@@ -18,10 +17,14 @@ def show_run(run: Run) -> None:
     show_table(*score_rows({name: estimate for name, estimate in scores.items() if "@" not in name}))
     _show_thresholds({name: estimate["mean"] for name, estimate in scores.items()} | summary.get("ranking", {}))
     _show_breakdowns(summary)
+    for heading, table in summary["tables"].items():
+        say(f"\n{heading}")
+        show_table(table["headings"], table["rows"])
     say()
-    _show_counts("Answers", summary["statuses"])
-    _show_counts("Boxes", summary.get("failures", {}).get("all", {}))
-    _show_counts("Counted", summary["counts"])
+    show_counts("Answers", summary["statuses"])
+    show_counts("Boxes", summary.get("failures", {}).get("all", {}))
+    show_counts("Counted", summary["counts"])
+    show_counts("Judge", {name: n for name, n in summary.get("judge", {}).items() if isinstance(n, int)})
     for note in summary["notes"]:
         say(f"Note: {note}")
     say(f"Intervals resample by {summary['resampled_by']}. The run is in {run.path}")
@@ -29,9 +32,10 @@ def show_run(run: Run) -> None:
 
 def _show_thresholds(values: Mapping[str, Any]) -> None:
     names = {"precision": "Precision", "recall": "Recall", "f1": "F1", "ap": "AP", "froc": "FROC"}
-    if shown := [name for name in names if f"{name}@{THRESHOLDS[0]}" in values]:
+    levels = sorted({name.partition("@")[2] for name in values} - {""}, key=float)
+    if shown := [name for name in names if levels and f"{name}@{levels[0]}" in values]:
         say()
-        rows = [[level, *(percent(values[f"{name}@{level}"]) for name in shown)] for level in THRESHOLDS]
+        rows = [[level, *(percent(values[f"{name}@{level}"]) for name in shown)] for level in levels]
         show_table(["IoU ≥", *(f"{names[name]} %" for name in shown)], rows)
 
 
@@ -50,6 +54,6 @@ def _show_breakdowns(summary: Mapping[str, Any]) -> None:
         show_table(["By", "Group", *(f"{title(name)} % (items)" for name in headline)], rows)
 
 
-def _show_counts(heading: str, counts: Mapping[str, int]) -> None:
+def show_counts(heading: str, counts: Mapping[str, int]) -> None:
     if parts := [f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count]:
         say(f"{heading}: {', '.join(parts)}")

@@ -1,6 +1,7 @@
 """A table's cells as text, numbers, dates and flags, however they were typed."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -53,6 +54,30 @@ class Table:
         if cells.dtype.is_float() and (cells == cells.floor()).all():
             cells = cells.cast(pl.Int64, strict=False)  # a spreadsheet's id 7.0 is 7
         return cells.cast(pl.String)
+
+    def first(self, columns: Sequence[str]) -> pl.Series:
+        """Each row's first cell among `columns` that is not empty, verbatim."""
+        cells = [self.verbatim(name) for name in columns if self.has(name)] or [self.verbatim(columns[0])]
+        return pl.select(pl.coalesce(pl.when(one != "").then(one) for one in cells)).to_series()
+
+    def lists(self, column: str, *, keep_nulls: bool = False) -> pl.Series:
+        """Lists of text, whether stored as such, as JSON, or typed with `;` or `|` between; null where empty."""
+        cells = self._cells(column, optional=True)
+        if not cells.dtype.is_nested():
+            text = self.text(column, optional=True)
+            bracketed = text.str.starts_with("[")
+            typed = pl.when(~bracketed).then(text).str.extract_all(r"[^;|\s](?:[^;|]*[^;|\s])?")
+            try:
+                decoded = pl.select(pl.when(bracketed).then(text)).to_series().str.json_decode(pl.List(pl.String))
+            except pl.exceptions.PolarsError:
+                self.filter(bracketed.fill_null(False).to_numpy()).values(column)
+                self._refuse(text, bracketed.arg_true()[0], "or a later cell is not a list of texts. Correct it")
+            cells = pl.select(pl.coalesce(decoded, typed)).to_series()
+        try:
+            cells = cells.cast(pl.List(pl.String)).alias(column)
+        except pl.exceptions.PolarsError:
+            self._refuse(cells, 0, "is not a list of texts. Correct the column")
+        return cells if keep_nulls else cells.list.drop_nulls()
 
     def text(self, column: str, *, optional: bool = False) -> pl.Series:
         """Trimmed text, and null where empty."""
@@ -145,6 +170,11 @@ class Table:
         return cells.set(cells.str.to_lowercase().is_in(_NOTHING).fill_null(False), None)
 
     def _decimal_points(self, cells: pl.Series) -> pl.Series:
+        cells = cells.str.normalize("NFKC")
+        for thousands, decimal in ((",", r"\.\d+"), (".", r",\d+"), (" ", r"([.,]\d+)?")):
+            certain = cells.str.contains(rf"^[-+−]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+{decimal}$").fill_null(False)
+            plain = cells.str.replace_all(thousands, "", literal=True).str.replace(",", ".", literal=True)
+            cells = plain.zip_with(certain, cells)
         commas = cells.str.contains(",", literal=True)
         grouped = cells.str.contains(r"^[-+]?[1-9]\d{0,2}(,\d{3})+$")
         if commas.any() and not (commas & ~grouped).any():

@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import mmap
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ import msgspec
 from volgrid.errors import InputError
 
 _BOM = b"\xef\xbb\xbf"
-_BLOCK_BYTES = 1 << 24
+_BLOCK_BYTES = 1 << 22
 
 
 def suffix(path: Path) -> str:
@@ -39,16 +41,20 @@ def read_bytes(path: Path) -> bytes:
         return file.read().removeprefix(_BOM)
 
 
+def mapped(path: Path) -> tuple[Any, Callable[[], None]]:
+    """Like `read_bytes` for a large file, with a call that gives its pages back until they are next touched."""
+    with opened(path) as file:
+        if path.suffix.lower() == ".gz" or path.stat().st_size < _BLOCK_BYTES or not hasattr(mmap, "MADV_DONTNEED"):
+            return file.read().removeprefix(_BOM), lambda: None
+        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return memoryview(pages)[len(_BOM) * (pages[:3] == _BOM) :], partial(pages.madvise, mmap.MADV_DONTNEED)
+
+
 def decode(data: bytes, kind: Any, path: Path, line: int | None = None, unit: str = "line") -> Any:
     """One JSON value as `kind`, a type that msgspec knows. `line` is its line, or other `unit`, if it is not alone."""
     place = f"{path}, {unit} {line}" if line else str(path)
     try:
-        try:
-            return msgspec.json.decode(data, type=kind, strict=False)
-        except msgspec.ValidationError:
-            raise
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return msgspec.json.decode(_strict_json(data), type=kind, strict=False)
+        return loads(data, kind)
     except msgspec.ValidationError as error:
         raise InputError(f"{place}: {error}. Correct that field, or check that this is the right file.") from error
     except json.JSONDecodeError as error:
@@ -60,9 +66,15 @@ def decode(data: bytes, kind: Any, path: Path, line: int | None = None, unit: st
         raise InputError(f"{place}: not readable as JSON ({error}). Save it as JSON in UTF-8.") from error
 
 
-def _strict_json(data: bytes) -> bytes:
-    """Python writes NaN, and half a surrogate pair where an answer was cut inside an emoji. Strict JSON has neither."""
-    return json.dumps(json.loads(data, parse_constant=str), ensure_ascii=False).encode(errors="replace")
+def loads(data: bytes, kind: Any) -> Any:
+    """Also takes what Python writes and strict JSON lacks: NaN, and half an emoji where an answer was cut."""
+    try:
+        return msgspec.json.decode(data, type=kind, strict=False)
+    except msgspec.ValidationError:
+        raise
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        strict = json.dumps(json.loads(bytes(data), parse_constant=str), ensure_ascii=False).encode(errors="replace")
+        return msgspec.json.decode(strict, type=kind, strict=False)
 
 
 def line_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -74,9 +86,12 @@ def line_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
             line += block.count(b"\n")
 
 
-def decode_lines(block: bytes, kind: Any, path: Path, first_line: int = 1) -> tuple[list[Any], list[int]]:
+def decode_lines(block: bytes, kind: Any, path: Path, first_line: int = 1) -> tuple[list[Any], Sequence[int]]:
     """The records of a block of JSON Lines as `kind`, and the line of each. Blank lines are passed over."""
     decoder = msgspec.json.Decoder(kind, strict=False)
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # else line by line, to name the place
+        if len(whole := decoder.decode_lines(block)) == block.count(b"\n") + (not block.endswith(b"\n")):
+            return whole, range(first_line, first_line + len(whole))
     records, lines = [], []
     for line, text in enumerate(block.split(b"\n"), first_line):
         if text and not text.isspace():

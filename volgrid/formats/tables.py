@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from volgrid.formats.cells import Table
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
+_FOOTER = re.compile(r"(grand )?totals?:?|```", re.IGNORECASE)
 _BATCH_ROWS = 1 << 16
 
 
@@ -63,10 +64,12 @@ def headings(path: Path) -> list[str]:
     return next(stream_table(path, ())).frame.columns
 
 
-def from_records(path: Path, rows: Sequence[Mapping[str, Any]], lines: Iterable[int], unit: str) -> Table:
+def from_records(path: Path, rows: Sequence[dict[str, Any]], lines: Iterable[int], unit: str) -> Table:
     """A table of decoded JSON objects. A list or an object in a cell is kept as JSON text."""
-    keys = dict.fromkeys(key for shape in dict.fromkeys(map(tuple, rows)) for key in shape)
-    columns = [_json_column(key, [row.get(key) for row in rows]) for key in keys]
+    keys = dict.fromkeys(rows[0] if rows else ())
+    if set().union(*rows) != keys.keys():
+        keys = dict.fromkeys(chain.from_iterable(rows))
+    columns = [_json_column(key, list(map(dict.get, rows, repeat(key)))) for key in keys]
     return Table(path, pl.DataFrame(columns), np.fromiter(lines, np.int64), unit)
 
 
@@ -147,8 +150,13 @@ def _json_column(name: str, values: list[Any]) -> pl.Series:
     for allowed, dtype in (({str}, pl.String), ({bool}, pl.Boolean), ({int}, pl.Int64), ({int, float}, pl.Float64)):
         if kinds <= allowed:
             column = pl.Series(name, values, dtype, strict=False)
-            if column.null_count() == values.count(None):  # else a number was too large for the type
+            if dtype == pl.String or column.null_count() == values.count(
+                None
+            ):  # else a number was too large for the type
                 return column
+    if str not in kinds:
+        texts = pl.Series(name, msgspec.json.Encoder().encode_lines(values).decode().split("\n")[:-1], pl.String)
+        return texts.set(texts == "null", None)
     as_text = [cell if cell is None or isinstance(cell, str) else msgspec.json.encode(cell).decode() for cell in values]
     return pl.Series(name, as_text, pl.String)
 
@@ -201,7 +209,7 @@ def _delimited(path: Path, header: _Header) -> Table:
 
 
 def _body(path: Path, headings: Sequence[str | None], cells: pl.DataFrame, lines: Any, unit: str) -> Table:
-    """The cells under their headings, without empty rows, repeats of the header and unnamed columns."""
+    """The cells under their headings, without empty rows, repeats of the header, a footer and unnamed columns."""
     named = {heading: cells[:, at] for at, heading in enumerate(headings) if heading and column_name(heading)}
     if len(named) < sum(bool(column_name(heading or "")) for heading in headings):
         twice = next(heading for heading in named if headings.count(heading) > 1)
@@ -211,6 +219,8 @@ def _body(path: Path, headings: Sequence[str | None], cells: pl.DataFrame, lines
         return Table(path, frame, lines[:0], unit)
     trimmed = [column.str.strip_chars().fill_null("") for column in frame]
     blank = pl.all_horizontal(column == "" for column in trimmed)
-    repeat = pl.all_horizontal(column == column.name.strip() for column in trimmed)
-    keep = pl.select(~blank & ~repeat).to_series()
+    again = pl.all_horizontal(column == column.name.strip() for column in trimmed)
+    keep = pl.select(~blank & ~again).to_series()
+    if len(kept := keep.arg_true()) and _FOOTER.fullmatch(trimmed[0][kept[-1]]):
+        keep[kept[-1]] = False
     return Table(path, frame.filter(keep), lines[keep.to_numpy()], unit)

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from volgrid.metrics.agreement import wilson
+
 RESAMPLES = 1_000
 MOST_CLUSTERS = 4_096
 MOST_SUBGROUPS = 200
@@ -81,10 +83,21 @@ def summarise(
 ) -> tuple[dict[str, Estimate], dict[str, dict[str, dict[str, Estimate]]]]:
     """Each score's estimate over all items, and by each value of each breakdown column.
 
-    A null or NaN score does not count. Past the 200 commonest, a column's values are pooled as "(other)".
+    A null or NaN score does not count. Past the 200 commonest, a column's values are pooled as "(other)". A
+    right-or-wrong score of independent items gets Wilson's interval, which holds at 0% and 100% too.
     """
-    items, clusters = clustered(items, cluster)
-    overall = cluster_totals(items, clusters, scores, pl.col(_CLUSTER) >= 0)
+    schema = items.collect_schema()
+    shares = [name for name in scores if schema[name] == pl.Boolean and cluster == "item_id"]
+    others = [name for name in scores if name not in shares]
+    items, clusters = clustered(items, cluster) if others else (items, 0)
+
+    def by_group(group: pl.Expr) -> dict[Any, dict[str, Estimate]]:
+        found = _shares(items, shares, group) if shares else {}
+        for value, totals in cluster_totals(items, clusters, others, group).items() if others else ():
+            found[value] = found.get(value, {}) | estimates(*totals, others)
+        return {value: {name: one[name] for name in scores if name in one} for value, one in found.items()}
+
+    overall = by_group(pl.col("item_id").is_not_null())
     by_column = {}
     for column in breakdowns:
         value = pl.col(column).cast(pl.String).fill_null("(none)")
@@ -92,6 +105,21 @@ def summarise(
         if len(sizes) > MOST_SUBGROUPS:
             kept = sizes.sort("__size", column, descending=[True, False])[column].head(MOST_SUBGROUPS)
             value = pl.when(value.is_in(kept.to_list())).then(value).otherwise(pl.lit(_POOLED))
-        groups = cluster_totals(items, clusters, scores, value)
-        by_column[column] = {name: estimates(*totals, scores) for name, totals in groups.items()}
-    return estimates(*overall[True], scores) if overall else {}, by_column
+        by_column[column] = by_group(value)
+    return overall.get(True, {}), by_column
+
+
+def _shares(items: pl.LazyFrame, scores: Sequence[str], group: pl.Expr) -> dict[Any, dict[str, Estimate]]:
+    totals = (
+        pl.struct(right=pl.col(name).sum(), count=pl.col(name).count()).alias(f"share{at}")
+        for at, name in enumerate(scores)
+    )
+    return {
+        value: {name: share(**one) for name, one in zip(scores, shares, strict=True) if one["count"]}
+        for value, *shares in items.group_by(group.alias("group")).agg(*totals).sort("group").collect().iter_rows()
+    }
+
+
+def share(right: int, count: int) -> Estimate:
+    low, high = wilson(right, count)
+    return {"mean": right / count, "count": count, "low": low, "high": high}

@@ -4,13 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry.boxes import Boxes
+from volgrid.metrics.names import VOLUME_SCORES
 from volgrid.metrics.pairing import Pairing, Side, label_numbers
 from volgrid.metrics.tracking import track, track_boxes
 from volgrid.metrics.vscore import v_score
 from volgrid_kernels.matching import Ragged
 from volgrid_kernels.tubes import match_tracks
-
-VOLUME_SCORES = ("v_score_track", "v_score_3d", "frame_range_iou")
 
 
 def volume_scores(pairing: Pairing, by_label: bool, gap: int) -> dict[str, NDArray[np.float64]]:

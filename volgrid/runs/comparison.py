@@ -10,14 +10,23 @@ import numpy as np
 import polars as pl
 
 from volgrid.errors import InputError
+from volgrid.metrics.agreement import chi_square, holm, mcnemar
 from volgrid.metrics.intervals import RESAMPLES, cluster_totals, clustered, estimates, resampled_means
 from volgrid.runs.run import Run, open_run
+
+_DIFFERENCES = (
+    dict.fromkeys(("first", "second", "score", "test"), pl.String)
+    | {"items": pl.Int64}
+    | dict.fromkeys(("difference", "low", "high", "p", "p_holm"), pl.Float64)
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
     """`leaderboard` has a row per run, best first, with each score and its `_low` and `_high`. `differences` has a
-    row per pair of runs and score: `first` minus `second`, over the `items` that both have a score for.
+    row per pair of runs and score: `first` minus `second`, over the `items` that both have a score for. The
+    `test` is McNemar's for a right-or-wrong score and else the bootstrap; where such a score covers different items
+    in the two runs, a chi-square row compares all of each run's. `p_holm` is corrected for all the rows.
     """
 
     scores: list[str]
@@ -55,8 +64,10 @@ def compare(runs: Sequence[Run | Path | str], scores: Sequence[str] = ()) -> Com
         for first, second in combinations(board["run"], 2)
         for row in _differences(named[first], named[second], scores)
     ]
+    for pair, corrected in zip(pairs, holm([pair["p"] for pair in pairs]), strict=True):
+        pair["p_holm"] = corrected
     ranks = board[scores[0]].cast(pl.Float64).rank("min", descending=True).alias("rank")
-    return Comparison(scores, board.insert_column(0, ranks), pl.DataFrame(pairs), _notes(named, pairs))
+    return Comparison(scores, board.insert_column(0, ranks), pl.DataFrame(pairs, _DIFFERENCES), _notes(named, pairs))
 
 
 def _entry(name: str, run: Run, scores: Sequence[str]) -> dict[str, Any]:
@@ -76,6 +87,7 @@ def _differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[st
     scores = [name for name in scores if name in first.summary["scores"] and name in second.summary["scores"]]
     cluster = first.summary["resampled_by"]
     values = [pl.col(name).cast(pl.Float64) for name in scores]
+    binary = [name for name in scores if _is_binary(first, name) and _is_binary(second, name)]
     paired = (
         first.scan()
         .select("item_id", pl.col(cluster).alias("group_id"), *values)
@@ -83,17 +95,36 @@ def _differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[st
         .with_columns(pl.col(name) - pl.col(f"{name}_right") for name in scores)
     )
     paired, clusters = clustered(paired, "group_id")
-    totals = cluster_totals(paired, clusters, scores, pl.col("item_id").is_not_null()) if scores else {}
-    rows = []
+    totals = cluster_totals(paired, clusters, scores, pl.col("item_id").is_not_null()) if scores and clusters else {}
+    rows: list[dict[str, Any]] = []
     for sums, counts in totals.values():
         means = resampled_means(sums, counts)
         for name, estimate in estimates(sums, counts, scores).items():
             column = means[:, scores.index(name)]
             tail = min(np.count_nonzero(column <= 0), np.count_nonzero(column >= 0))
             p = None if estimate["low"] is None else min(1.0, 2 * (tail + 1) / (RESAMPLES + 1))
-            ends = {end: estimate[end] for end in ("low", "high")}
+            if name in binary:
+                p = mcnemar(
+                    *paired.select(ahead=(pl.col(name) > 0).sum(), behind=(pl.col(name) < 0).sum()).collect().row(0)
+                )
+            ends = {"test": "McNemar" if name in binary else "bootstrap"} | {
+                end: estimate[end] for end in ("low", "high")
+            }
             rows.append({"score": name, "items": estimate["count"], "difference": estimate["mean"], **ends, "p": p})
+    shared = {row["score"]: row["items"] for row in rows}
+    for name in binary:
+        both = [run.summary["scores"][name] for run in (first, second)]
+        if (sizes := [one["count"] for one in both]) != [shared.get(name)] * 2:
+            p = chi_square([round(one["mean"] * one["count"]) for one in both], sizes)
+            difference = both[0]["mean"] - both[1]["mean"]
+            rows.append({"score": name, "test": "chi-square", "items": sum(sizes), "difference": difference, "p": p})
     return rows
+
+
+def _is_binary(run: Run, score: str) -> bool:
+    if run.scan().collect_schema()[score] == pl.Boolean:
+        return True
+    return score == "a_score" and run.scan().select(pl.col(score).is_in([0.0, 1.0]).all()).collect().item()
 
 
 def _notes(named: dict[str, Run], pairs: list[dict[str, Any]]) -> list[str]:
@@ -103,8 +134,9 @@ def _notes(named: dict[str, Run], pairs: list[dict[str, Any]]) -> list[str]:
     if len({bool(run.summary["settings"].get("by_label")) for run in named.values()}) > 1:
         notes.append("Only some of the runs were scored by label, which explains part of any difference.")
     counts = {(name, score): e["count"] for name, run in named.items() for score, e in run.summary["scores"].items()}
+    pairs = [pair for pair in pairs if pair["test"] != "chi-square"]
     if any(pair["items"] < counts[pair[side], pair["score"]] for pair in pairs for side in ("first", "second")):
-        notes.append("The runs do not cover the same items. Each difference is over the items that both have.")
+        notes.append("The runs do not cover the same items. A paired difference is over the items that both have.")
     if len(named) > 1 and not pairs:
         notes.append("The runs share no scored item, so there are no paired differences.")
     return notes

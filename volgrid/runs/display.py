@@ -22,6 +22,17 @@ _TITLES = {
     "frame_range_iou": "Frame-range IoU",
     "map": "Mean F1 (map)",
     "correct": "Accuracy",
+    "matched": "Accuracy by match alone",
+    "ar_text": "AR-Score without the judge",
+    "judge_score": "Judge's term",
+    "bert_score": "BERTScore",
+    "bleu": "BLEU",
+    "rouge_l": "ROUGE-L",
+    "item_pass": "Open-ended pass",
+    "step_pass": "Step Pass",
+    "case_success": "Case Success",
+    "findings_rouge_l": "Findings ROUGE-L",
+    "summary_rouge_l": "Summary ROUGE-L",
 }
 
 
@@ -31,6 +42,10 @@ def title(score: str) -> str:
 
 def percent(value: float | None, sign: str = "") -> str:
     return "–" if value is None else f"{100 * value:{sign}.2f}"
+
+
+def number(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}"
 
 
 def interval(low: float | None, high: float | None, sign: str = "") -> str:
@@ -53,7 +68,7 @@ def leaderboard_rows(comparison: Comparison) -> Rows:
 
 
 def difference_rows(comparison: Comparison) -> Rows:
-    return ["First", "Second", "Score", "Items", "Difference", "95% interval", "p"], [
+    return ["First", "Second", "Score", "Items", "Difference", "95% interval", "Test", "p", "Holm p"], [
         [
             row["first"],
             row["second"],
@@ -61,7 +76,9 @@ def difference_rows(comparison: Comparison) -> Rows:
             f"{row['items']:,}",
             percent(row["difference"], "+"),
             interval(row["low"], row["high"], "+"),
-            "–" if row["p"] is None else f"{row['p']:.3f}",
+            row["test"],
+            number(row["p"]),
+            number(row["p_holm"]),
         ]
         for row in comparison.differences.iter_rows(named=True)
     ]

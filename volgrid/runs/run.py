@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import polars as pl
 
 from volgrid.errors import InputError
@@ -38,10 +39,12 @@ class Run:
         return pl.scan_parquet(self.path / name, glob=False)
 
     def read(self, name: str, columns: list[str] | None = None) -> pl.DataFrame:
-        try:
-            return pl.read_parquet(self.path / name, columns=columns, glob=False)
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            raise InputError(f"{self.path / name} is damaged ({error}). Run `volgrid score` again.") from error
+        return pl.read_parquet(self.path / name, columns=columns, glob=False)
+
+    def _repr_html_(self) -> str:
+        from volgrid.report.previews import run_html
+
+        return run_html(self)
 
     def __repr__(self) -> str:
         about = self.summary
@@ -58,7 +61,15 @@ def open_run(path: Path | str) -> Run:
         raise InputError(f"{path} has run format {version}, and this volgrid reads {FORMAT_VERSION}. Upgrade volgrid.")
     if missing := [key for key in _KEYS if key not in summary]:
         raise InputError(f"{path / SUMMARY} has no {missing[0]!r}, so it is not a run's. Run `volgrid score` again.")
-    for name, size in summary["files"].items():
-        if not (path / name).is_file() or (path / name).stat().st_size != size:
-            raise InputError(f"{path / name} is missing, cut off or from another run. Run `volgrid score` again.")
+    for name in (ITEMS, BOXES) if BOXES in summary["files"] else (ITEMS,):
+        if not (path / name).is_file() or describe_file(path / name) != summary["files"].get(name):
+            raise InputError(f"{path / name} is missing, damaged or from another run. Run `volgrid score` again.")
     return Run(path, summary)
+
+
+def describe_file(path: Path) -> dict[str, int]:
+    checksum = google_crc32c.Checksum()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum.update(block)
+    return {"bytes": path.stat().st_size, "crc32c": int.from_bytes(checksum.digest())}

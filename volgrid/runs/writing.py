@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from volgrid.errors import InputError
-from volgrid.runs.run import BOXES, FORMAT_VERSION, ITEMS, SUMMARY, Run, open_run
+from volgrid.runs.display import write_csv
+from volgrid.runs.run import BOXES, FORMAT_VERSION, ITEMS, SUMMARY, Run, describe_file
 
 _REPEATING = ["status", "side", "cause", "label", "dataset", "level", "task", "qa_type", "key", "view"]
 
@@ -37,15 +39,25 @@ class RunWriter:
         self._files.close()
         return pl.scan_parquet(self.scratch / ITEMS, glob=False)
 
-    def commit(self, summary: dict[str, Any]) -> Run:
-        sizes = {name: (self.scratch / name).stat().st_size for name in self._writers}
-        text = json.dumps({"format_version": FORMAT_VERSION, **summary, "files": sizes}, indent=1, allow_nan=False)
+    def commit(self, summary: dict[str, Any], worksheets: dict[str, pl.DataFrame]) -> Run:
+        """A worksheet that is there already may hold someone's work, so a new one goes beside it."""
+        for name, sheet in worksheets.items():
+            write_csv(sheet, fresh := self.scratch / name)
+            numbered = (self.out / fresh.with_stem(f"{fresh.stem}-{number}").name for number in count(2))
+            free = (
+                path
+                for path in chain([self.out / name], numbered)
+                if not path.exists() or path.read_bytes() == fresh.read_bytes()
+            )
+            summary["notes"].append(f"{len(sheet):,} items wait for a person in {fresh.replace(next(free))}.")
+        files = {name: describe_file(self.scratch / name) for name in self._writers}
+        text = json.dumps({"format_version": FORMAT_VERSION, **summary, "files": files}, indent=1, allow_nan=False)
         (self.scratch / SUMMARY).write_text(text + "\n")
-        for name in (*sizes, SUMMARY):
+        for name in (*files, SUMMARY):
             (self.scratch / name).replace(self.out / name)
-        if BOXES not in sizes:
+        if BOXES not in files:
             (self.out / BOXES).unlink(missing_ok=True)
-        return open_run(self.out)
+        return Run(self.out, json.loads(text))
 
     def _append(self, name: str, frame: pl.DataFrame) -> None:
         table = frame.to_arrow()
@@ -87,7 +99,7 @@ def describe_input(path: Path) -> dict[str, Any]:
     digest, size = hashlib.sha256(), 0
     for part in sorted(path.rglob("*.json")) if path.is_dir() else [path]:
         with part.open("rb") as file:
-            while block := file.read(1 << 23):
+            while block := file.read(1 << 20):
                 digest.update(block)
                 size += len(block)
     return {"path": os.fsdecode(path), "bytes": size, "sha256": digest.hexdigest()}

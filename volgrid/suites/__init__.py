@@ -1,6 +1,8 @@
-"""Benchmarks behind one interface, and `score`, which runs any of them from files to a run folder."""
+"""Benchmarks behind one interface. These are the parts that a new one is made of; see docs/benchmarks.md."""
 
-from volgrid.suites.scoring import score
-from volgrid.suites.suite import Batch, Grading, Request, Suite
+from volgrid.chat import Picture, Prompt
+from volgrid.suites.item_suite import ItemSuite
+from volgrid.suites.showing import Evidence, Inquiry, Turn
+from volgrid.suites.suite import Request
 
-__all__ = ["Batch", "Grading", "Request", "Suite", "score"]
+__all__ = ["Evidence", "Inquiry", "ItemSuite", "Picture", "Prompt", "Request", "Turn"]

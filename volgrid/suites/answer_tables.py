@@ -1,12 +1,16 @@
 """Plain answers: a table of `item_id` and `output`."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import polars as pl
 
 from volgrid.answers import Status
 from volgrid.errors import InputError
+from volgrid.formats import records
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import stream_table
 
@@ -19,18 +23,43 @@ def stream_answers(path: Path) -> Iterator[Table]:
     return stream_table(path, ["item_id", "output"], ANSWER_ALIASES)
 
 
-def answer_frame(table: Table) -> pl.DataFrame:
-    """`item_id`, `output`, `line`, the `view` shown, and the status that the server `reported`, if any."""
-    finish = table.text("finish_reason", optional=True).str.to_lowercase().replace_strict(_FINISHES, default=None)
-    failed = table.text("error", optional=True).is_not_null() & table.text("output", optional=True).is_null()
+def asked_with(path: Path) -> dict[str, Any]:
+    """The settings that `volgrid ask` recorded in a file of answers; empty for any other file."""
+    if records.suffix(path) != ".jsonl" or path.is_dir():
+        return {}
+    with records.opened(path) as file, suppress(ValueError, RecursionError):
+        return msgspec.json.decode(file.readline(), type=_Asked).settings
+    return {}
+
+
+class _Asked(msgspec.Struct):
+    request: str
+    settings: dict[str, Any]
+
+
+def answer_frame(table: Table, *, whole: bool = False) -> pl.DataFrame:
+    """`item_id`, `output`, `line`, the `view` shown, and the status that the server `reported`, if any.
+
+    `whole` adds the `model` and the `evidence` that it was shown.
+    """
+    output = table.verbatim("output")
     return pl.DataFrame(
         {
             "item_id": table.text("item_id"),
-            "output": table.verbatim("output"),
+            "output": output,
             "line": table.lines,
             "view": table.text("view", optional=True),
-            "reported": finish.cast(pl.String).set(failed, Status.REQUEST_FAILED.value),
+            "reported": reported_status(table, output),
         }
+        | {name: table.text(name, optional=True) for name in ("model", "evidence") if whole}
+    )
+
+
+def reported_status(table: Table, output: pl.Series, finish_column: str = "finish_reason") -> pl.Series:
+    finish = table.text(finish_column, optional=True).str.to_lowercase()
+    failed = table.text("error", optional=True).is_not_null() & (output.fill_null("") == "")
+    return finish.replace_strict(_FINISHES, default=None, return_dtype=pl.String).set(
+        failed, str(Status.REQUEST_FAILED)
     )
 
 
@@ -44,7 +73,7 @@ def refuse_repeats(frame: pl.DataFrame, path: Path, unit: str) -> None:
         item, line = again["item_id"][0], again["line"][0]
         raise InputError(
             f"{path}, {unit} {line}: the id {item[:80]!r} repeats {unit} {frame.filter(item_id=item)['line'][0]}. "
-            "Keep one answer for each item, or give each its own id."
+            f"Keep one answer for each item, or give each its own id ({len(again):,} repeated in all)."
         )
 
 

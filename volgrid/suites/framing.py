@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -10,40 +10,10 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import View
+from volgrid.suites.scans import ScanFinder
 from volgrid.suites.suite import Request
 
 FRAMING_COLUMNS = {"key": pl.String, "view": pl.String, "image_width": pl.Float64, "image_height": pl.Float64}
-
-
-class ScanFinder:
-    """Finds a scan by its key, by the name of the fastMRI file that it came from, or by a subject with one image."""
-
-    def __init__(self, address: str) -> None:
-        from volgrid.store import open as open_store
-
-        self.store = open_store(address)
-
-    def key(self, name: str) -> str | None:
-        from volgrid.ingest.layouts.plain import fastmri_key
-
-        if name.count("/") == 2:
-            return name if name in self.store else None
-        if (key := fastmri_key(name)) in self.store:
-            return key
-        images = [key for key in self._by_subject.get(name, []) if self.store[key].kind == "image"]
-        return images[0] if len(images) == 1 else None
-
-    def view(self, key: str) -> View:
-        """What `volgrid render` shows by default. A scan with no orientation is taken pixel for pixel."""
-        grid = self.store[key].grid
-        return View.of(grid) if grid.oriented else View.stored(grid)
-
-    @cached_property
-    def _by_subject(self) -> dict[str, list[str]]:
-        keys: dict[str, list[str]] = {}
-        for key in self.store:
-            keys.setdefault(key.partition("/")[0], []).append(key)
-        return keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +25,8 @@ class Framing:
     views: list[View | None] | None
 
 
-def frame_items(items: pl.DataFrame, request: Request) -> Framing:
-    """The size comes from the item (its own or its saved view's), else from the store, else from `--image-size`.
+def frame_items(items: pl.DataFrame, request: Request, preset: str | None = None) -> Framing:
+    """The size comes from the item (its own or its saved view's), else from its scan under `preset`, else from `--image-size`.
 
     A view of another size than the item's is not the one that the model saw, and is not used.
     """
@@ -71,7 +41,7 @@ def frame_items(items: pl.DataFrame, request: Request) -> Framing:
         )
     views = None
     if request.store or items["view"].count():
-        keys, views = _views(items, request)
+        keys, views = _views(items, request, preset)
         items = items.with_columns(key=pl.Series(keys, dtype=pl.String))
         shown = np.array([view.size if view else (np.nan, np.nan) for view in views], np.float64).reshape(-1, 2)
         sizes = np.where(np.isnan(sizes), shown, sizes)
@@ -82,13 +52,13 @@ def frame_items(items: pl.DataFrame, request: Request) -> Framing:
     return Framing(items.with_columns(known), sizes, views)
 
 
-def _views(items: pl.DataFrame, request: Request) -> tuple[list[str | None], list[View | None]]:
+def _views(items: pl.DataFrame, request: Request, preset: str | None) -> tuple[list[str | None], list[View | None]]:
     finder = ScanFinder(request.store) if request.store else None
 
     @cache
     def find(name: str | None, saved: str | None) -> tuple[str | None, View | None]:
         key = finder.key(name) if finder and name else None
-        view = View.from_dict(json.loads(saved)) if saved else finder.view(key) if finder and key else None
+        view = View.from_dict(json.loads(saved)) if saved else finder.view(key, preset) if finder and key else None
         return key or (name if name and name.count("/") == 2 else None), view
 
     names = items.select(pl.coalesce(name for name in ("key", "volume_id", "item_id") if name in items)).to_series()

@@ -1,40 +1,23 @@
 """Grading boxes, for every suite that has them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from volgrid.answers import DIALECTS, Dialect, Status
-from volgrid.answers.inference import AmbiguousDialectError, infer_dialect
+from volgrid.answers import Dialect, Status
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.ids import factorize
-from volgrid.metrics.evaluation import THRESHOLDS, Outcomes, evaluate_pairing
+from volgrid.metrics.evaluation import Outcomes, evaluate_pairing
 from volgrid.metrics.failures import CAUSES
+from volgrid.metrics.names import box_scores
 from volgrid.metrics.pairing import pair_up
-from volgrid.metrics.volumes import VOLUME_SCORES
 from volgrid.suites.suite import Batch, Request
 
-DETECTION_SCORES = tuple(f"{name}@{level}" for level in THRESHOLDS for name in ("precision", "recall", "f1"))
-BOX_SCORES = ("v_score", "v_f1", *VOLUME_SCORES, *DETECTION_SCORES)
 _SIDES = pl.Series("side", ["reference", "predicted"], pl.Enum(["reference", "predicted"]))
 _CAUSES = pl.Series("cause", CAUSES, pl.Enum(CAUSES))
-
-
-def choose_dialect(request: Request, model: str, batches: Iterable[Sequence[str | None]]) -> tuple[Dialect, list[str]]:
-    """The dialect asked for, or that of the first batch of answers with boxes; and a note that says which."""
-    if request.dialect:
-        return request.dialect, []
-    for texts in batches:
-        try:
-            if inferred := infer_dialect(texts, request.model or model):
-                return inferred[0], [f"Boxes are read as {inferred[0].name}, from {inferred[1]}. --dialect overrides."]
-        except AmbiguousDialectError as error:
-            error.args = (f"{request.answers}: {error}",)
-            raise
-    return DIALECTS["tags"], []
 
 
 def read_predictions(
@@ -75,11 +58,10 @@ def grade_boxes(
     shown = views and [views[row] for row in rows]
     result = evaluate_pairing(pairing, request.by_label, request.volume, request.gap, shown, wildcard)
     columns = []
-    for name in BOX_SCORES:
-        if request.volume or name not in VOLUME_SCORES:
-            values = np.full(len(items), np.nan)
-            values[rows] = result.scores.get(name, np.nan)
-            columns.append(pl.Series(name, values, nan_to_null=True))
+    for name in box_scores(request.volume):
+        values = np.full(len(items), np.nan)
+        values[rows] = result.scores.get(name, np.nan)
+        columns.append(pl.Series(name, values, nan_to_null=True))
     boxes = pl.concat(_box_rows(side, outcomes, rows) for side, outcomes in enumerate((result.truth, result.predicted)))
     counts = Counter(reference_boxes_without_area=int(without_area(truth).sum()))
     return Batch(items.with_columns(columns), counts, boxes, result.tally)

@@ -1,28 +1,49 @@
 """The suites by name, and which of them a file belongs to."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from volgrid.errors import InputError
 from volgrid.formats.heads import field_names
+from volgrid.suites.answer_tables import asked_with
 from volgrid.suites.box_tables import BoxTables
+from volgrid.suites.braintrace import BrainTrace
+from volgrid.suites.medthinkvqa import MedThinkVqa
 from volgrid.suites.sgmri_vqa import SgmriVqa
-from volgrid.suites.suite import Request, Suite
+from volgrid.suites.sparc_rad import SparcRad
+from volgrid.suites.suite import Suite
 
-SUITES: dict[str, Suite] = {suite.name: suite for suite in (SgmriVqa(), BoxTables())}
+SUITES: dict[str, Suite] = {one.name: one for one in (SgmriVqa(), BrainTrace(), SparcRad(), MedThinkVqa(), BoxTables())}
 
 
-def choose_suite(request: Request, asked: str | Suite | None) -> Suite:
-    """The suite asked for, unless the files are plainly another's; else the one that knows them."""
+def choose_suite(files: Sequence[Path], asked: str | Suite | None) -> Suite:
+    """The suite asked for, unless a file is plainly another's; else the one that knows the files."""
     if isinstance(asked, Suite):
         return asked
-    name = None if asked is None else asked.strip().casefold().replace("_", "-")
+    name, owner = None if asked is None else asked.strip().casefold().replace("_", "-"), None
     if name is not None and name not in SUITES:
         raise InputError(f"There is no suite {asked!r}. Choose from: {', '.join(SUITES)}.")
-    for path in filter(None, (request.answers, request.truth)):
-        fields = field_names(path)
-        owners = [suite.name for suite in SUITES.values() if suite.recognises(fields)]
+    for path in files:
+        owners = _owners(path)
         if owners and name not in (None, *owners):
-            raise InputError(
-                f"{path} is a {owners[0]} file, not a {name} one. Use --suite {owners[0]}, or another file."
-            )
-        if owners:
-            return SUITES[name or owners[0]]
+            remedy = f"It does not go with {owner}" if owner else f"Use --suite {owners[0]}, or another file"
+            raise InputError(f"{path} is a {owners[0]} file, not a {name} one. {remedy}.")
+        if owners and name is None:
+            name, owner = owners[0], path
+    if name is not None and name not in SUITES:
+        raise InputError(f"{owner} holds answers to {name}, which is not built in. Give that suite to volgrid.score.")
     return SUITES[name or BoxTables.name]
+
+
+def _owners(path: Path) -> list[str]:
+    if suite := asked_with(path).get("suite"):
+        return [suite]
+    fields = field_names(path)
+    return [suite.name for suite in SUITES.values() if suite.recognises(fields)]
+
+
+def refuse_unused(suite: Suite, **arguments: object) -> None:
+    """An argument that would change nothing is a mistake worth hearing of."""
+    for name, value in arguments.items():
+        if value and name not in suite.takes:
+            raise InputError(f"The {suite.name} suite has no use for --{name.replace('_', '-')}. Leave it out.")

@@ -1,29 +1,29 @@
 """From a file of answers to a run folder, for any suite."""
 
-import platform
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
-import volgrid
-from volgrid.answers import DIALECTS, Dialect, Status, get_dialect
+from volgrid.answers import DIALECTS, Dialect, get_dialect
 from volgrid.answers.dialect import checked_size
+from volgrid.chat import Server
+from volgrid.chat.judge import Judge
 from volgrid.cluster import executor
 from volgrid.errors import InputError
-from volgrid.metrics.evaluation import Tally
-from volgrid.metrics.failures import summarise_failures
-from volgrid.metrics.intervals import summarise
+from volgrid.formats.tables import column_name
 from volgrid.runs import Run
+from volgrid.runs.reviews import read_reviews, with_reviews
 from volgrid.runs.writing import describe_input, writing_run
-from volgrid.suites.registry import choose_suite
-from volgrid.suites.suite import CORRECTED, PUBLISHED, Batch, Grading, Request, Suite
+from volgrid.suites.answer_tables import asked_with
+from volgrid.suites.registry import choose_suite, refuse_unused
+from volgrid.suites.suite import PUBLISHED, Batch, Request, Suite, checked_protocol
+from volgrid.suites.summary import common_summary
+from volgrid.suites.wording import Wording
 
+JUDGE_AUDIT = "judge.jsonl"
 _LOCAL_JOBS, _CLUSTER_JOBS = 2, 16  # in flight at once, which bounds memory
 
 
@@ -43,49 +43,84 @@ def score(
     gap: int = 0,
     by: Sequence[str] = (),
     resample_by: str | None = None,
+    judge: Server | None = None,
+    prompts: Path | str | None = None,
+    text: bool = False,
+    bert_model: str | None = None,
+    review: Path | str | None = None,
+    step_labels: Path | str | None = None,
     cluster: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Run:
-    """Score a file of answers or boxes, and write the run to the folder `out`. `volgrid score` has the same options."""
-    if protocol is not None and (protocol := protocol.strip().casefold()) not in (PUBLISHED, CORRECTED):
-        raise InputError(f"There is no protocol {protocol!r}. Choose {PUBLISHED} or {CORRECTED}.")
+    """Score a file of answers or boxes, and write the run to the folder `out`. `volgrid score` has the same options.
+
+    `progress` is called with (done, total) while the judge works.
+    """
+    given = {"answers": answers, "truth": truth, "review": review, "step_labels": step_labels, "prompts": prompts}
+    inputs, out = {role: Path(path) for role, path in given.items() if path is not None}, Path(out)
+    chosen = choose_suite([inputs[role] for role in ("answers", "truth") if role in inputs], suite)
+    refuse_unused(
+        chosen, dialect=dialect, image_size=image_size, store=store, by_label=by_label, volume=volume, gap=gap
+    )
+    refuse_unused(chosen, judge=judge, text=text, bert_model=bert_model, step_labels=step_labels)
     if image_size is not None:
         checked_size(image_size, DIALECTS["tags"])
+    asked, protocol = asked_with(inputs["answers"]), checked_protocol(protocol)
+    dialect = dialect or (asked.get("dialect") if protocol != PUBLISHED else None)
     request = Request(
-        Path(answers),
-        None if truth is None else Path(truth),
-        protocol,
-        None if dialect is None else get_dialect(dialect),
-        image_size,
-        None if store is None else str(store),
-        model,
-        by_label,
-        volume,
-        gap,
-        tuple(by),
-        resample_by,
+        answers=inputs["answers"],
+        truth=inputs.get("truth"),
+        protocol=protocol,
+        dialect=None if dialect is None else get_dialect(dialect),
+        image_size=image_size,
+        store=None if store is None else str(store),
+        model=model,
+        by_label=by_label,
+        volume=volume,
+        gap=gap,
+        by=tuple(map(column_name, by)),
+        resample_by=resample_by and column_name(resample_by),
+        judge=Judge(judge, out / JUDGE_AUDIT, progress) if judge else None,
+        wording=Wording.load(chosen.prompts, prompts),
+        text=text,
+        bert_model=bert_model,
+        step_labels=inputs.get("step_labels"),
+        asked=asked,
     )
-    chosen = choose_suite(request, suite)
-    inputs = {role: path for role, path in (("answers", request.answers), ("truth", request.truth)) if path}
+    return _run(chosen, request, inputs, out, cluster)
+
+
+def _run(suite: Suite, request: Request, inputs: dict[str, Path], out: Path, cluster: str | None) -> Run:
     with (
-        writing_run(Path(out), list(inputs.values())) as writer,
+        writing_run(out, list(inputs.values())) as writer,
         ThreadPoolExecutor(1) as hasher,
         executor(cluster) if cluster else ThreadPoolExecutor(_LOCAL_JOBS) as pool,
     ):
         hashes = {role: hasher.submit(describe_input, path) for role, path in inputs.items()}
-        grading = chosen.grade(request, writer.scratch)
-        counts, tally = Counter[str](), Tally()
+        reviews = read_reviews(out, inputs.get("review"))
+        grading = suite.grade(request, writer.scratch)
+        counts, tally = Counter(verdicts_on_other_answers=len(reviews)), None
         for batch in _in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS):
-            _check_columns(request, batch.items)
-            writer.add(batch.items, batch.boxes)
+            items = batch.items
             counts.update(batch.counts)
-            tally.add(batch.tally or Tally())
+            if reviews or grading.finish:
+                items = with_reviews(items, reviews)
+                counts["verdicts_on_other_answers"] -= items["person_correct"].count()
+            items = grading.finish(items, counts) if grading.finish else items
+            _check_columns(request, items)
+            writer.add(items, batch.boxes)
+            if tally and batch.tally:
+                tally.add(batch.tally)
+            tally = tally or batch.tally
         if not writer.count:
             raise InputError(f"{request.answers}: there is nothing to score. Check that this is the right file.")
-        items = writer.close_items()
-        summary = {"suite": chosen.name, "items": writer.count} | _summary(request, grading, items, tally)
-        summary["counts"] = dict(sorted((+counts).items()))
-        chosen.summarise(request, items, summary)
-        return writer.commit(summary | {"inputs": {role: digest.result() for role, digest in hashes.items()}})
+        written = writer.close_items()
+        summary = {"suite": suite.name, "items": writer.count} | common_summary(
+            request, grading, written, tally, counts
+        )
+        suite.summarise(request, written, summary)
+        summary["inputs"] = {role: digest.result() for role, digest in hashes.items()}
+        return writer.commit(summary, suite.worksheets(written))
 
 
 def _in_order(pool: Executor, jobs: Iterable[Callable[[], Batch]], most: int) -> Iterator[Batch]:
@@ -99,35 +134,7 @@ def _in_order(pool: Executor, jobs: Iterable[Callable[[], Batch]], most: int) ->
 
 
 def _check_columns(request: Request, items: pl.DataFrame) -> None:
-    for column in filter(None, (*request.by, request.resample_by)):
-        if column not in items.columns:
+    for column in request.grouped_by:
+        if column not in items.columns or items[column].dtype.is_nested():
             known = ", ".join(items.select(pl.col(pl.String)).columns)
             raise InputError(f"The items have no column {column!r} to group by. Choose from: {known}.")
-
-
-def _summary(request: Request, grading: Grading, items: pl.LazyFrame, tally: Tally) -> dict[str, Any]:
-    columns = items.collect_schema().names()
-    resample_by = request.resample_by or grading.resample_by
-    breakdowns = [name for name in dict.fromkeys((*grading.breakdowns, *request.by)) if name in columns]
-    scores, by_group = summarise(items, [name for name in grading.scores if name in columns], breakdowns, resample_by)
-    statuses = dict(items.group_by("status").len().collect(engine="streaming").rows())
-    settings = {name: getattr(request, name) for name in ("image_size", "store", "by_label", "volume", "gap")}
-    summary = {
-        "protocol": grading.protocol,
-        "model": request.model or grading.model,
-        "headline": [name for name in grading.headline if name in scores],
-        "scores": scores,
-        "breakdowns": by_group,
-        "resampled_by": resample_by,
-        "statuses": dict.fromkeys(map(str, Status), 0) | statuses,
-        "notes": grading.notes,
-        "settings": settings | grading.settings,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"volgrid": volgrid.__version__, "python": platform.python_version()}
-        | {package: version(package) for package in ("numpy", "numba", "polars")},
-    }
-    if tally.failures:
-        summary["failures"] = summarise_failures(tally.failures)
-    if ranking := tally.ranking():
-        summary["ranking"] = ranking
-    return summary

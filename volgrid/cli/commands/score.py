@@ -1,7 +1,8 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from volgrid.cli import options
 
@@ -11,11 +12,9 @@ def score(
         Path, Argument(help="A benchmark's answer file, a table of item_id and output, or a box table.")
     ],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")],
-    suite: Annotated[str | None, Option(metavar="NAME", help="The benchmark. By default the file tells.")] = None,
+    suite: options.SuiteName = None,
     truth: Annotated[Path | None, Option(metavar="FILE", help="The references, if the answers lack them.")] = None,
-    protocol: Annotated[
-        str | None, Option(metavar="P", help="published (the default for a benchmark's own files) or corrected.")
-    ] = None,
+    protocol: options.Protocol = None,
     dialect: Annotated[
         str | None,
         Option(metavar="D", help="How the model writes boxes, such as tags or qwen3-vl. By default inferred."),
@@ -32,27 +31,34 @@ def score(
     resample_by: Annotated[
         str | None, Option(metavar="COLUMN", help="What intervals resample. By default the patient or the volume.")
     ] = None,
+    judge: options.JudgeUrl = None,
+    judge_model: options.JudgeModel = None,
+    judge_option: options.JudgeOptions = None,
+    key_env: options.KeyEnv = "OPENAI_API_KEY",
+    concurrency: options.Concurrency = 8,
+    timeout: options.Timeout = 600,
+    retries: options.Retries = 2,
+    prompts: options.Prompts = None,
+    text: Annotated[bool, Option("--text", help="SGMRI-VQA: score free text too. Downloads two models.")] = False,
+    bert_model: Annotated[str | None, Option(metavar="NAME", help="For BERTScore. By default roberta-large.")] = None,
+    review: Annotated[Path | None, Option(metavar="FILE", help="People's verdicts: item_id and correct.")] = None,
+    step_labels: Annotated[Path | None, Option(metavar="FILE", help="MedThinkVQA: people's labels of steps.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
 ) -> None:
     """Score a model's answers, and write a run folder."""
-    from volgrid import suites
+    from volgrid.cli.screen import progress
     from volgrid.cli.summaries import show_run
+    from volgrid.suites import scoring
 
-    run = suites.score(
-        answers,
-        out,
-        suite=suite,
-        truth=truth,
-        protocol=protocol,
-        dialect=dialect,
-        image_size=options.image_size(image_size),
-        store=store,
-        model=model,
-        by_label=by_label,
-        volume=volume,
-        gap=gap,
-        by=by or (),
-        resample_by=resample_by,
-        cluster=cluster,
-    )
+    how = {"key_env": key_env, "concurrency": concurrency, "timeout_s": timeout, "retries": retries}
+    server = options.judge_server(judge, judge_model, judge_option, **how)
+    with progress("Judging") if server else nullcontext() as advance:
+        run = scoring.score(
+            answers, out, suite=suite, truth=truth, protocol=protocol, dialect=dialect,
+            image_size=options.image_size(image_size), store=store, model=model, by_label=by_label, volume=volume,
+            gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
+            bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
+        )  # fmt: skip
     show_run(run)
+    if run.summary.get("judge", {}).get("ungraded"):
+        raise Exit(1)

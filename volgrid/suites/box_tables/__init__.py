@@ -12,10 +12,9 @@ from volgrid.errors import InputError
 from volgrid.formats.box_tables import BOX_ALIASES, has_corners
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import stream_table
+from volgrid.metrics.names import box_scores
 from volgrid.suites.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame, answering_model, stream_answers
-from volgrid.suites.box_tables.grading import Plan, grade_partition
-from volgrid.suites.box_tables.rows import box_frames
-from volgrid.suites.grounding import BOX_SCORES, choose_dialect
+from volgrid.suites.dialects import choose_dialect
 from volgrid.suites.partitions import partitions
 from volgrid.suites.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
 
@@ -25,12 +24,16 @@ _BREAKDOWNS = ("dataset", "level", "task")
 
 class BoxTables(Suite):
     name = "boxes"
+    takes = ("dialect", "image_size", "store", "by_label", "volume", "gap")
 
     def recognises(self, fields: frozenset[str]) -> bool:
         """Never: these files are whatever no benchmark claims."""
         return False
 
     def grade(self, request: Request, scratch: Path) -> Grading:
+        from volgrid.suites.box_tables.grading import Plan, grade_partition
+        from volgrid.suites.box_tables.rows import box_frames
+
         answers, answer_pieces = _peek(stream_table(request.answers, ["item_id"], ANSWER_ALIASES | BOX_ALIASES))
         if not answers.has("output") and not has_corners(answers):
             raise InputError(
@@ -49,8 +52,8 @@ class BoxTables(Suite):
         elif request.dialect:
             raise InputError(f"{request.answers} is a box table, in pixels, and has no dialect. Leave --dialect out.")
         _check_alike(request, truth, answers)
-        wanted = (*_CLUSTERS, *_BREAKDOWNS, "question", "view", *request.by, request.resample_by)
-        described = [name for name in dict.fromkeys(wanted) if name and name != "item_id" and truth.has(name)]
+        wanted = (*_CLUSTERS, *_BREAKDOWNS, "question", "view", *request.grouped_by)
+        described = [name for name in dict.fromkeys(wanted) if name != "item_id" and truth.has(name)]
         predictions = map(answer_frame, answer_pieces) if dialect else box_frames(answer_pieces, [])
         plan = Plan(request, dialect, truth.unit, answers.unit)
         pairs = partitions(box_frames(truth_pieces, described), predictions, scratch)
@@ -58,7 +61,7 @@ class BoxTables(Suite):
             CORRECTED,
             model,
             (partial(grade_partition, plan, *pair) for pair in pairs),
-            BOX_SCORES,
+            box_scores(request.volume),
             headline=("v_score", "v_f1"),
             breakdowns=_BREAKDOWNS,
             resample_by=next((name for name in _CLUSTERS if name in described), "item_id"),
@@ -68,7 +71,7 @@ class BoxTables(Suite):
 
     def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
         missing, unknown = (summary["counts"].get(name, 0) for name in ("missing_ids", "unknown_ids"))
-        if missing and unknown and missing + unknown == summary["items"]:
+        if unknown and missing + unknown == summary["items"]:
             raise InputError(f"{request.answers} and {request.truth} have no item_id in common. Check both files' ids.")
         if unknown:
             summary["notes"].append("An id that the references lack is scored as an item with no finding.")

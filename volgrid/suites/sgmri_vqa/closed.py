@@ -1,54 +1,132 @@
-"""A-Score of the closed question types. Each function gives the score, and whether the answer could be read."""
+"""A-Score of the closed question types. Each protocol gives the items' `score`, and whether the answer is `readable`.
+
+A set of letters is a bit mask, with A as 1.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import polars as pl
 
 from volgrid.answers.closed import read_count, read_letters, read_yes_no
+from volgrid.suites.marking import LETTERS, evident_letters
 
 CLOSED_TYPES = ("closed_ended", "single_choice", "multiple_choice", "multi_choice")
 
-_FINAL = re.compile(r"[Tt]herefore,? the final answer is:([^\n]*)")
+_LEAST_OPTIONS = 4
+_BITS = {letter: 1 << at for at, letter in enumerate(LETTERS)}
+_VERDICT = {"score": pl.Float64, "readable": pl.Boolean}
 _STATED_YES_NO = re.compile(r"(?:my|the) answer is[:\s*]*(yes|no)")
 _STATED_NUMBER = re.compile(r"therefore,? the final answer is:[\s*]*(\d+)")
+_WORDED, _SINGLE = pl.col("qa_type") == "closed_ended", pl.col("qa_type") == "single_choice"
+_RIGHT, _CHOSEN = pl.col("right"), pl.col("chosen")
+_SET_F1 = (
+    2 * (_RIGHT & _CHOSEN).bitwise_count_ones() / (_RIGHT.bitwise_count_ones() + _CHOSEN.bitwise_count_ones()).clip(1)
+)
 
 
-def corrected(qa_type: str, task: str, reference: str, text: str, options: Sequence[str]) -> tuple[float | None, bool]:
-    """Both sides are read as a person would. The score is None if the reference itself cannot be read."""
+def corrected(items: pl.DataFrame) -> pl.DataFrame:
+    """Both sides are read as a person would. The score is null if the reference itself cannot be read."""
+    items = items.with_columns(options=pl.when(~_WORDED).then(_options()))
+    worded = _by_row(items, _WORDED, ("task", "reference", "text"), _corrected_words)
+    items = items.with_columns(right=_letters_meant(items, "reference"), chosen=_letters_meant(items, "text"))
+    score = pl.when(_RIGHT > 0).then(pl.when(_SINGLE).then(_RIGHT == _CHOSEN).otherwise(_SET_F1))
+    readable = (_RIGHT == 0) | pl.when(_SINGLE).then(_CHOSEN.bitwise_count_ones() == 1).otherwise(_CHOSEN > 0)
+    return _either(items, worded, score, readable)
+
+
+def is_right(qa_type: str, task: str, reference: str, text: str, options: Sequence[str]) -> bool:
+    """Whether `corrected` gives one answer full marks."""
     if qa_type == "closed_ended":
-        for read in (read_count, read_yes_no) if task == "counting" else (read_yes_no, read_count):
-            if (wanted := read(reference)) is not None:
-                given = read(text)
-                return float(given == wanted), given is not None
-        return None, True
-    letters = "ABCDEFGH"[: max(len(options), 4)]
-    right, chosen = read_letters(reference, letters, options), read_letters(text, letters, options)
-    if not right:
-        return None, True
-    if qa_type == "single_choice":
-        return float(chosen == right), chosen is not None and len(chosen) == 1
-    return _set_f1(right, chosen or frozenset()), chosen is not None
+        return _corrected_words(task, reference, text)[0] == 1
+    return _read_mask(reference, options) == _read_mask(text, options) > 0
 
 
-def published(qa_type: str, level: str | None, reference: str, text: str) -> tuple[float, bool]:
+def published(items: pl.DataFrame) -> pl.DataFrame:
     """The benchmark's own rules, faults included."""
-    if level == "volume" and (final := _FINAL.search(text)):
-        text = final[1].strip().rstrip(".*").strip("* ")
-        leading = re.match(r"(?i)(?:yes|no)\b" if qa_type == "closed_ended" else r"[A-D]\b", text)
-        text = leading[0] if leading else text
-    if qa_type == "closed_ended":
-        reference, text = reference.lower().strip(), text.lower().strip()
-        wanted, given = _yes_no(reference), _yes_no(text)
-        if wanted is None or given is None:
-            wanted, given = _number(reference), _number(text)
-        return float(wanted is not None and wanted == given), wanted is not None and given is not None
-    right, chosen = _letters(reference), _letters(text)
-    if qa_type == "single_choice":
-        return float(bool(right and chosen) and min(right) == min(chosen)), bool(chosen)
-    return _set_f1(right, chosen), bool(chosen)
+    final = conclusion(pl.when(pl.col("level") == "volume").then("text"))
+    leading = pl.when(_WORDED).then(final.str.extract(r"(?i)^(yes|no)\b")).otherwise(final.str.extract(r"^([A-D])\b"))
+    items = items.with_columns(text=pl.coalesce(leading, final, "text"))
+    worded = _by_row(items, _WORDED, ("reference", "text"), _published_words)
+    items = items.with_columns(right=_letters_named(items, "reference"), chosen=_letters_named(items, "text"))
+    first_agrees = (_RIGHT > 0) & ((_RIGHT & -_RIGHT) == (_CHOSEN & -_CHOSEN))
+    return _either(items, worded, pl.when(_SINGLE).then(first_agrees).otherwise(_SET_F1), _CHOSEN > 0)
 
 
-def _set_f1(right: frozenset[str], chosen: frozenset[str]) -> float:
-    return 2 * len(right & chosen) / (len(right) + len(chosen)) if right and chosen else 0.0
+def conclusion(text: pl.Expr) -> pl.Expr:
+    """The rest of the line after the final-answer phrase, or null."""
+    stated = text.str.extract(r"[Tt]herefore,? the final answer is:([^\n]*)")
+    return stated.str.strip_chars().str.strip_chars_end(".*").str.strip_chars("* ")
+
+
+def _either(items: pl.DataFrame, worded: pl.DataFrame, score: pl.Expr, readable: pl.Expr) -> pl.DataFrame:
+    return items.select(
+        score=pl.when(_WORDED).then(worded["score"]).otherwise(score),
+        readable=pl.when(_WORDED).then(worded["readable"]).otherwise(readable),
+    )
+
+
+def _by_row(items: pl.DataFrame, where: pl.Expr, columns: tuple[str, ...], read: Callable[..., Any]) -> pl.DataFrame:
+    """`read` of each distinct row of the `columns`, where `where` holds; null elsewhere."""
+    distinct = items.filter(where).select(columns).unique()
+    found = distinct.hstack(pl.DataFrame([read(*row) for row in distinct.rows()], _VERDICT, orient="row"))
+    return items.select(columns).join(found, on=columns, how="left", maintain_order="left", nulls_equal=True)
+
+
+def _options() -> pl.Expr:
+    """The texts of `choices`, or else of those that the question lists."""
+    listed = pl.col("question").str.replace_all(r"(?:^|\s)\([A-H]\)", "\0").str.split("\0").list.slice(1)
+    bare = pl.element().str.strip_chars().str.replace(r"^(?:\([A-H]\)|[A-H][.):] )\s*", "").str.replace(r"(?s)\n.*", "")
+    return pl.coalesce("choices", listed, pl.lit([], pl.List(pl.String))).list.eval(bare)
+
+
+def _letters_meant(items: pl.DataFrame, column: str) -> pl.Series:
+    evident = evident_letters(items[column], items["options"], least=_LEAST_OPTIONS)
+    masks = evident.replace_strict(_BITS, default=None, return_dtype=pl.Int64)
+    rows = items.select((masks.is_null() & ~_WORDED).arg_true()).to_series()
+    return masks.scatter(
+        rows, pl.Series([_read_mask(*row) for row in items[rows].select(column, "options").rows()], dtype=pl.Int64)
+    )
+
+
+def _read_mask(text: str, options: Sequence[str]) -> int:
+    return sum(
+        _BITS[letter] for letter in read_letters(text, LETTERS[: max(len(options), _LEAST_OPTIONS)], options) or ()
+    )
+
+
+def _corrected_words(task: str, reference: str, text: str) -> tuple[float | None, bool]:
+    for read in (read_count, read_yes_no) if task == "counting" else (read_yes_no, read_count):
+        if (wanted := read(reference)) is not None:
+            given = read(text)
+            return float(given == wanted), given is not None
+    return None, True
+
+
+def _letters_named(items: pl.DataFrame, column: str) -> pl.Series:
+    texts = items.select(
+        pl.when(~_WORDED).then(column).str.replace_all(r"It is not \([A-D]\)[^.]*\.", "").str.to_uppercase()
+    ).to_series()
+
+    def mask(among: pl.Series, pattern: str) -> pl.Series:
+        return pl.select(
+            pl.sum_horizontal(
+                among.str.contains(pattern.format(letter)).cast(pl.Int64) * (1 << at)
+                for at, letter in enumerate("ABCD")
+            )
+        ).to_series()
+
+    wrapped = mask(texts, r"\({}\)")
+    return wrapped + mask(texts.set(wrapped > 0, None), r"\b{}\b")
+
+
+def _published_words(reference: str, text: str) -> tuple[float, bool]:
+    reference, text = reference.lower().strip(), text.lower().strip()
+    wanted, given = _yes_no(reference), _yes_no(text)
+    if wanted is None or given is None:
+        wanted, given = _number(reference), _number(text)
+    return float(wanted is not None and wanted == given), wanted is not None and given is not None
 
 
 def _yes_no(text: str) -> str | None:
@@ -70,9 +148,3 @@ def _number(text: str) -> str | None:
     if re.search(r"\b(?:none|zero)\b", text) or any(re.search(r"\b(?:abnormal|finding)", part) for part in after_no):
         return ""
     return None
-
-
-def _letters(text: str) -> frozenset[str]:
-    sentences, stop, rest = text.rpartition(".")  # a denial runs to a full stop, so none is sought past the last
-    text = (re.sub(r"It is not \([A-D]\)[^.]*\.", "", sentences + stop) + rest).upper()
-    return frozenset(re.findall(r"\(([A-D])\)", text) or re.findall(r"\b[A-D]\b", text))

@@ -1,5 +1,6 @@
 """Inference files, and question files with plain answers, as chunks of results."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +14,10 @@ from volgrid.errors import InputError
 from volgrid.formats import records
 from volgrid.formats.heads import field_names
 from volgrid.suites.answer_tables import answer_frame, answering_model, refuse_repeats, stream_answers
-from volgrid.suites.sgmri_vqa.records import Question, Result, as_text
+from volgrid.suites.sgmri_vqa.records import Question, Result, as_text, spelled
 from volgrid.suites.suite import Request
 
-_CHUNK_RECORDS = 10_000
+_CHUNK_BYTES = 4 << 20
 _SAMPLE_RECORDS = 2_000
 
 
@@ -64,11 +65,11 @@ class Results:
         for chunks in ([self.sample] if self.sample else [], self.chunks()):
             for chunk in chunks:
                 results = chunk.decode(_Loose)[0]
-                yield [as_text(result.model_output) for result in results if result.task == "localization"]
+                yield [as_text(result.model_output) for result in results if spelled(result.task) == "localization"]
 
 
 class _Loose(msgspec.Struct):
-    task: Any = None
+    task: str | None = None
     model_output: Any = None
 
 
@@ -86,19 +87,33 @@ def _inference(path: Path, file_model: str) -> Results:
     if records.suffix(path) in (".jsonl", ".ndjson"):
         blocks = lambda: (Chunk(path, block, line, "line") for line, block in records.line_blocks(path))  # noqa: E731
         return Results(True, file_model, file_model, blocks)
-    content = records.decode(records.read_bytes(path), _Inference | list[msgspec.Raw], path)
+    data, release = records.mapped(path)
+    content = records.decode(data, _Inference | list[msgspec.Raw], path)
     whole = _Inference(content) if isinstance(content, list) else content
     names = [name for name in (whole.model_name, whole.model_key, whole.model_id) if name] or [file_model]
-    return _listed(True, names[0], " ".join(dict.fromkeys(names)), path, whole.results, Counter())
+    return _listed(True, names[0], " ".join(dict.fromkeys(names)), path, whole.results, Counter(), release)
 
 
-def _listed(own: bool, model: str, names: str, path: Path, results: Sequence[Any], counts: Counter[str]) -> Results:
+def _listed(
+    own: bool,
+    model: str,
+    names: str,
+    path: Path,
+    results: Sequence[Any],
+    counts: Counter[str],
+    release: Callable[[], None] = lambda: None,
+) -> Results:
+    sampled = results[:: len(results) // _SAMPLE_RECORDS + 1]
+    sample = Chunk(path, msgspec.json.encode(sampled), 1)
+    step = _CHUNK_BYTES * len(sampled) // len(sample.data) + 1
+    release()
+
     def chunks() -> Iterator[Chunk]:
-        for at in range(0, len(results), _CHUNK_RECORDS):
-            data = msgspec.json.encode(results[at : at + _CHUNK_RECORDS])
+        for at in range(0, len(results), step):
+            data = msgspec.json.encode(results[at : at + step])
+            release()
             yield Chunk(path, data, at + 1, counts=Counter() if at else counts)
 
-    sample = Chunk(path, msgspec.json.encode(results[:: len(results) // _SAMPLE_RECORDS + 1]), 1)
     return Results(own, model, names, chunks, sample)
 
 
@@ -109,7 +124,7 @@ def read_items(path: Path) -> list[Result]:
     items, numbers = [], Counter[tuple[str, bool]]()
     for file in sorted(path.rglob("*.json")) if path.is_dir() else [path]:
         dataset = next((part for part in file.parts[-4:] if part in ("brain", "knee")), None)
-        for question in _questions(file):
+        for question, _ in read_questions(file):
             volume = question.volume_id, question.slice_num is None
             items.append(question.as_result(numbers[volume], dataset))
             numbers[volume] += 1
@@ -120,16 +135,20 @@ class _Unanswered(Result):
     model_output: Any = None
 
 
-def _questions(path: Path) -> list[Question]:
-    data = records.read_bytes(path)
+def read_questions(path: Path, kind: type[Question] = Question) -> Iterator[tuple[Any, str]]:
+    """Each record of a question file as `kind`, with its place."""
     if records.suffix(path) in (".jsonl", ".ndjson"):
-        return records.decode_lines(data, Question, path)[0]
-    content = records.decode(data, list[Question] | dict[str, msgspec.Raw], path)
-    if isinstance(content, list):
-        return content
-    if len(lists := [raw for raw in map(bytes, content.values()) if raw[1:].lstrip().startswith(b"{")]) != 1:
-        raise InputError(f"{path}: expected one list of questions. Check that this is an SGMRI-VQA question file.")
-    return records.decode(lists[0], list[Question], path)
+        for first, block in records.line_blocks(path):
+            for question, line in zip(*records.decode_lines(block, kind, path, first), strict=True):
+                yield question, f"{path}, line {line}"
+        return
+    content = records.decode(records.read_bytes(path), list[msgspec.Raw] | dict[str, msgspec.Raw], path)
+    if isinstance(content, dict):
+        if len(lists := [raw for raw in map(bytes, content.values()) if re.match(rb"\[\s*\{", raw)]) != 1:
+            raise InputError(f"{path}: expected one list of questions. Check that this is an SGMRI-VQA question file.")
+        content = records.decode(lists[0], list[msgspec.Raw], path)
+    for number, raw in enumerate(content, 1):
+        yield records.decode(bytes(raw), kind, path, number, "record"), f"{path}, record {number}"
 
 
 def _answered(request: Request, truth: Path) -> Results:

@@ -1,9 +1,18 @@
 """The benchmark's records: a result of an inference file, and a question."""
 
 import re
+from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
+
+from volgrid.formats.tables import column_name
+
+TASKS = ("detection", "localization", "classification", "counting", "diagnosis", "captioning")
+REPEAT = "Locate the bounding box"
+VOLUME_IN_ID = r"^.*?_qa_(.+?)(?:_(?:slice|s)_?\d+)?_q?\d+$"
+SLICE_IN_ID = r"_(?:slice|s)_?(\d+)_q?\d+$"
 
 
 class Box(msgspec.Struct, gc=False):
@@ -34,14 +43,18 @@ class Result(msgspec.Struct, gc=False):
     key: str | None = None
     view: dict[str, Any] | None = None
     image_size: tuple[float, float] | None = None
+    slice_num: int | None = None
     image_width: float | None = None
     image_height: float | None = None
     reported: str | None = None
 
+    def __post_init__(self) -> None:
+        self.task, self.level, self.qa_type = spelled(self.task), spelled(self.level), spelled(self.qa_type)
+
     @property
     def is_repeat(self) -> bool:
         """The benchmark drops these before scoring."""
-        return self.task == "localization" and (self.question or "").startswith("Locate the bounding box")
+        return self.task == "localization" and (self.question or "").startswith(REPEAT)
 
     @property
     def options(self) -> list[str]:
@@ -95,7 +108,14 @@ class Question(msgspec.Struct):
             self.key,
             self.view,
             self.image_size,
+            self.slice_num,
         )
+
+
+@lru_cache(maxsize=256)
+def spelled(name: Any) -> Any:
+    """A task, level or type as the benchmark spells it."""
+    return name and column_name(normalize("NFKC", name)).replace("localisation", "localization")
 
 
 def as_text(value: Any) -> str | None:

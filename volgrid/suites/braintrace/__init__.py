@@ -1,0 +1,67 @@
+"""BrainTRACE (arXiv 2610.06571): closed, open and chained questions about longitudinal brain MRI."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from volgrid.errors import InputError
+from volgrid.formats import records
+from volgrid.suites.braintrace import aggregates, closed, files, judged, showing
+from volgrid.suites.braintrace.prompts import PROMPTS
+from volgrid.suites.braintrace.shown import Shown
+from volgrid.suites.item_suite import ItemSuite
+from volgrid.suites.showing import Inquiry, Turn
+from volgrid.suites.suite import CORRECTED, PUBLISHED, Request
+
+
+class BrainTrace(ItemSuite):
+    name = "braintrace"
+    shown = Shown
+    prompts = PROMPTS
+    ablations = ("latest-visit", "t2-only", "no-images")
+    headline = ("correct", "item_pass", "step_pass", "case_success")
+    scores = (*headline, "slot_match", "faithfulness")
+    breakdowns = ("track", "level", "sub_category")
+    resample_by = "patient_id_anon"
+
+    def recognises(self, fields: frozenset[str]) -> bool:
+        return "item_id" in fields and (fields >= {"track", "answer_type"} or fields >= {"raw_output", "template"})
+
+    def read_items(self, path: Path, extra: Sequence[str] = ()) -> pl.DataFrame:
+        return files.read_items(path, extra)
+
+    def load(self, request: Request, counts: Counter[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        if request.truth is None:
+            raise InputError(f"{request.answers} holds no references. Give BrainTRACE's item table with --truth FILE.")
+        items = files.scored_rows(files.read_items(request.truth, request.grouped_by), request.truth)
+        return items, files.read_predictions(request.answers, items, _protocol(request) == PUBLISHED, counts)
+
+    def choose_protocol(self, request: Request, answers: pl.DataFrame) -> str:
+        return _protocol(request)
+
+    def mark(self, items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.DataFrame:
+        items = closed.mark(items, request.protocol == PUBLISHED, counts)
+        return judged.mark(items, request, counts).drop("rubric_json")
+
+    def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
+        aggregates.add_sections(items, summary)
+
+    def questions(self, inquiry: Inquiry) -> Sequence[Any]:
+        return self.as_shown(files.asked_rows(inquiry.items), inquiry.items)
+
+    def show(self, item: Shown, inquiry: Inquiry) -> Iterable[Turn]:
+        return showing.turns(item, inquiry)
+
+    def export(self, item: Shown, inquiry: Inquiry, out: Path) -> Counter[str]:
+        from volgrid.suites.braintrace.exporting import export_item
+
+        return export_item(item, inquiry, out)
+
+
+def _protocol(request: Request) -> str:
+    """Answers are scored under the protocol that they were asked under. A table is not the benchmark's own format."""
+    own = request.answers.is_dir() or records.suffix(request.answers) in (".jsonl", ".ndjson")
+    return request.protocol or request.asked.get("protocol") or (PUBLISHED if own else CORRECTED)

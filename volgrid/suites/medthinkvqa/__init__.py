@@ -1,0 +1,136 @@
+"""MedThinkVQA (arXiv 2604.16506): a diagnosis from a history and several images, reasoned in three steps."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from volgrid.metrics.intervals import summarise
+from volgrid.runs.display import number, percent
+from volgrid.suites.item_suite import ItemSuite
+from volgrid.suites.marking import unread_status
+from volgrid.suites.medthinkvqa import cases, discussion, overlap, people, replies, showing, steps
+from volgrid.suites.medthinkvqa.prompts import PROMPTS
+from volgrid.suites.showing import Inquiry, Turn
+from volgrid.suites.suite import CORRECTED, PUBLISHED, Request
+from volgrid.suites.summary import add_agreement, add_disagreement, add_table
+
+_TEST_CASES = 720
+_SAMPLE = 1_000  # of a published run's cases, read by the corrected rules too
+
+
+class MedThinkVqa(ItemSuite):
+    name = "medthinkvqa"
+    shown = showing.Shown
+    prompts = PROMPTS
+    ablations = showing.ABLATIONS
+    takes = ("judge", "step_labels")
+    scores = (
+        "correct",
+        "findings_rouge_l",
+        "summary_rouge_l",
+        "step_accuracy",
+        "discussion_correctness",
+        "discussion_teaching",
+    )
+    breakdowns = ("is_longitudinal", "images", "modalities", "icd_chapter")
+
+    def recognises(self, fields: frozenset[str]) -> bool:
+        return (
+            fields >= {"clinical_history", "options"}
+            or fields >= {"title", "prediction"}
+            or "parsed_answer_letter" in fields
+        )
+
+    def load(self, request: Request, counts: Counter[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """A submission holds its own references. With `--truth` those are ignored, and missing cases count."""
+        submission = cases.open_table(request.answers)
+        if request.truth is None and not submission.has("correct_answer"):
+            return super().load(request, counts)
+        table = cases.open_table(request.truth) if request.truth else submission
+        if request.truth:
+            table.ids("item_id")
+        found = cases.read_cases(table, request.grouped_by).unique("item_id", keep="last", maintain_order=True)
+        return found, cases.read_submission(submission)
+
+    def choose_protocol(self, request: Request, answers: pl.DataFrame) -> str:
+        return request.protocol or (PUBLISHED if answers["submitted"].any() else CORRECTED)
+
+    def mark(self, items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.DataFrame:
+        given, items = items, replies.with_parts(items, request.protocol == PUBLISHED)
+        if request.protocol == PUBLISHED:
+            step = len(items) // _SAMPLE + 1
+            meant = replies.with_parts(given.gather_every(step), published=False)["prediction"]
+            counts.update(
+                sampled_correct=len(meant),
+                differing_correct=int(meant.ne_missing(items["prediction"].gather_every(step)).sum()),
+            )
+        items = items.with_columns(
+            unread_status(pl.col("prediction").is_null()),
+            correct=pl.coalesce("person_correct", pl.col("prediction").eq_missing(pl.col("correct_answer"))),
+        )
+        counts["rationales_that_need_a_judge"] = (
+            0
+            if request.judge
+            else len(items.filter(pl.col("rationale").is_not_null(), pl.col("explanation_steps_checks").is_null()))
+        )
+        items = discussion.mark(steps.mark(overlap.mark(items, counts), request), request)
+        return items.drop("submitted", "discussion", "captions")
+
+    def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
+        add_disagreement(summary)
+        if request.truth is None and summary["items"] != _TEST_CASES:
+            summary["notes"].append(
+                f"Accuracy is over this file's {summary['items']:,} cases, and the leaderboard's is over all "
+                f"{_TEST_CASES}. Give the case file as --truth, so that missing cases count."
+            )
+        judged = (
+            items.drop_nulls("explanation_steps_checks")
+            .select("item_id", "question", "explanation_steps_checks")
+            .collect()
+        )
+        if len(judged):
+            _add_steps(judged, summary)
+        if request.step_labels:
+            summary["step_agreement"] = people.step_agreement(request.step_labels, judged)
+            add_agreement(summary, "The judge against people, step by step", summary["step_agreement"])
+        if len(given := items.select("item_id", "radcliq").drop_nulls().collect()):
+            summary["radcliq"] = found = summarise(given.lazy(), ["radcliq"], [])[0]["radcliq"]
+            add_table(
+                summary,
+                "RadCliQ, as given in the file",
+                ["Mean", "95% low", "95% high", "Cases"],
+                [[*(number(found[end]) for end in ("mean", "low", "high")), found["count"]]],
+            )
+
+    def questions(self, inquiry: Inquiry) -> Sequence[Any]:
+        return self.as_shown(showing.shown_rows(inquiry), inquiry.items)
+
+    def show(self, item: showing.Shown, inquiry: Inquiry) -> Iterable[Turn]:
+        return [showing.turn(item, inquiry)]
+
+
+def _add_steps(judged: pl.DataFrame, summary: dict[str, Any]) -> None:
+    checks = [
+        one for text in judged["explanation_steps_checks"] for one in msgspec.json.decode(text, type=list[steps.Check])
+    ]
+    wrong = [check for check in checks if not check.is_factual]
+    errors = {
+        name: [check.is_critical for check in wrong if name in (check.error_types or ())] for name in steps.ERROR_TYPES
+    }
+    summary["steps"] = {
+        "judged": len(checks),
+        "not_factual": len(wrong),
+        "critical": sum(check.is_critical for check in checks),
+        "error_type_counts": {name: len(found) for name, found in errors.items()},
+        "critical_error_type_counts": {name: sum(found) for name, found in errors.items()},
+    }
+    rows = [[name, len(found), percent(len(found) / len(wrong)), sum(found)] for name, found in errors.items() if wrong]
+    add_table(
+        summary,
+        f"Errors in {len(wrong):,} of {len(checks):,} steps",
+        ["Type", "Steps", "% of wrong steps", "Critical"],
+        rows,
+    )

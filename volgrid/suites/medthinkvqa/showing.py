@@ -1,0 +1,88 @@
+"""A case's request, with its ablations."""
+
+import hashlib
+import io
+import math
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from volgrid.chat import Picture, Prompt
+from volgrid.errors import InputError
+from volgrid.suites.medthinkvqa import cases
+from volgrid.suites.medthinkvqa.overlap import image_label
+from volgrid.suites.showing import Evidence, Inquiry, Turn, lettered
+
+_SHARES = {"no-images": 0, "options-only": 0} | {f"images-{share}": share for share in (20, 40, 60, 80)}
+ABLATIONS = (*_SHARES, "caption-hints", "summary-hint", "with-discussion")
+
+
+class Shown(msgspec.Struct, frozen=True):
+    """The two hints are the experts' hidden texts. They are filled only under the ablations that name them."""
+
+    item_id: str
+    history: str
+    options: list[str]
+    images: list[Any]
+    caption_hints: list[str] = []
+    summary_hint: str = ""
+
+
+def shown_rows(inquiry: Inquiry) -> pl.DataFrame:
+    """An image is a path, or the bytes that a Parquet file holds."""
+    if len(shares := sorted(inquiry.ablations & set(_SHARES))) > 1:
+        raise InputError(f"The ablations {' and '.join(shares)} each set the share of images. Give one.")
+    table = cases.open_table(inquiry.items)
+    slots = [
+        zip(
+            cases.embedded(table, slot),
+            table.text(f"{slot}_path", optional=True),
+            table.text(f"{slot}_caption", optional=True),
+            strict=True,
+        )
+        for slot in cases.image_slots(table)
+    ]
+    images = [
+        [data or path for data, path, caption in row if data or path or caption] for row in zip(*slots, strict=True)
+    ] or [[]] * len(table)
+    rows = pl.DataFrame({"item_id": table.ids("item_id"), "options": cases.options_of(table)}).with_columns(
+        history=table.text("clinical_history", optional=True).fill_null(""), images=pl.Series(images, dtype=pl.Object)
+    )
+    if "caption-hints" in inquiry.ablations:
+        rows = rows.with_columns(caption_hints=cases.per_image(table, "caption"))
+    if "summary-hint" in inquiry.ablations:
+        rows = rows.with_columns(summary_hint=table.text("imaging_findings"))
+    return rows
+
+
+def shown_images(item_id: str, count: int, percent: int) -> list[int]:
+    """The share, rounded up, in the case's order. It is drawn by the case's title, and holds every smaller share."""
+    drawn = sorted(range(count), key=lambda at: hashlib.sha256(f"{item_id}/{at}".encode()).digest())
+    return sorted(drawn[: math.ceil(count * percent / 100)])
+
+
+def turn(case: Shown, inquiry: Inquiry) -> Turn:
+    percent, say = min((_SHARES.get(name, 100) for name in inquiry.ablations), default=100), inquiry.wording
+    evidence = [_evidence(case.images[at], at, inquiry) for at in shown_images(case.item_id, len(case.images), percent)]
+    captions = "\n".join(f"{number}. {text}" for number, text in enumerate(case.caption_hints, start=1))
+    hints = [
+        captions and say("captions", captions=captions),
+        case.summary_hint and say("summary", summary=case.summary_hint),
+    ]
+    text = say(
+        "question",
+        history="not given" if "options-only" in inquiry.ablations or not case.history else case.history,
+        hints="".join(f"\n{hint}\n" for hint in hints if hint),
+        options=lettered(case.options),
+        more=f"\n{say('discussion')}" if "with-discussion" in inquiry.ablations else "",
+    )
+    return Turn(Prompt("", (text, *(one.pictures[0] for one in evidence))), evidence)
+
+
+def _evidence(image: str | bytes | None, position: int, inquiry: Inquiry) -> Evidence:
+    if image is None:
+        raise InputError(f"Its image {position + 1} has a caption and no path. Add the path.")
+    if isinstance(image, bytes):
+        return Evidence([Picture.read(io.BytesIO(image))], image_label(position))
+    return inquiry.image(image, image_label(position))

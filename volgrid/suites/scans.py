@@ -1,0 +1,48 @@
+"""Finding the scan that an item is about."""
+
+from functools import cached_property
+
+from volgrid.geometry import View
+
+
+class ScanFinder:
+    """Finds a scan by its key, by the name of the fastMRI file that it came from, or by a subject with one image."""
+
+    def __init__(self, address: str) -> None:
+        from volgrid.store import open as open_store
+
+        self.store = open_store(address)
+
+    def key(self, name: str) -> str | None:
+        from volgrid.ingest.layouts.plain import fastmri_key
+
+        if name.count("/") == 2:
+            return name if name in self.store else None
+        if (key := fastmri_key(name)) in self.store:
+            return key
+        images = [key for key in self._by_subject.get(name, []) if self.store[key].kind == "image"]
+        return images[0] if len(images) == 1 else None
+
+    def view(self, key: str, preset: str | None = None) -> View:
+        """What `volgrid render` shows, by default or under a preset. Without an orientation a pixel is a voxel."""
+        from volgrid import render
+
+        grid = self.store[key].grid
+        if preset:
+            return render.preset(preset, grid)
+        return View.of(grid) if grid.oriented else View.stored(grid)
+
+    @cached_property
+    def _by_subject(self) -> dict[str, list[str]]:
+        keys: dict[str, list[str]] = {}
+        for key in self.store:
+            keys.setdefault(key.partition("/")[0], []).append(key)
+        return keys
+
+    @cached_property
+    def by_session(self) -> dict[str, list[str]]:
+        """The keys of each session name, whoever the subject is."""
+        keys: dict[str, list[str]] = {}
+        for key in self.store:
+            keys.setdefault(key.split("/")[1], []).append(key)
+        return keys

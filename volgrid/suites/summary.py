@@ -1,0 +1,95 @@
+"""The part of summary.json that every suite has."""
+
+import platform
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+import volgrid
+from volgrid.answers import Status
+from volgrid.chat.judge import Judge
+from volgrid.metrics.agreement import agreement
+from volgrid.metrics.intervals import summarise
+from volgrid.runs.display import number, percent, title
+from volgrid.suites.suite import CORRECTED, PUBLISHED, Grading, Request
+
+if TYPE_CHECKING:
+    from volgrid.metrics.evaluation import Tally
+
+
+def common_summary(
+    request: Request, grading: Grading, items: pl.LazyFrame, tally: "Tally | None", counts: Counter[str]
+) -> dict[str, Any]:
+    columns = items.collect_schema().names()
+    resample_by = request.resample_by or grading.resample_by
+    breakdowns = [name for name in dict.fromkeys((*grading.breakdowns, *request.by)) if name in columns]
+    scores, by_group = summarise(items, [name for name in grading.scores if name in columns], breakdowns, resample_by)
+    statuses = dict(items.group_by("status").len().collect(engine="streaming").rows())
+    settings = {name: getattr(request, name) for name in ("image_size", "store", "by_label", "volume", "gap")}
+    summary: dict[str, Any] = {
+        "protocol": grading.protocol,
+        "model": request.model or grading.model,
+        "headline": [name for name in grading.headline if name in scores],
+        "scores": scores,
+        "breakdowns": {name: groups for name, groups in by_group.items() if set(groups) != {"(none)"}},
+        "resampled_by": resample_by,
+        "statuses": dict.fromkeys(map(str, Status), 0) | statuses,
+        "counts": dict(sorted((+counts).items())),
+        "tables": {},
+        "notes": grading.notes,
+        "settings": settings | grading.settings | ({"asked": request.asked} if request.asked else {}),
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"volgrid": volgrid.__version__, "python": platform.python_version()}
+        | {package: version(package) for package in ("numpy", "numba", "polars")},
+    }
+    if tally and tally.failures:
+        from volgrid.metrics.failures import summarise_failures
+
+        summary["failures"] = summarise_failures(tally.failures)
+    if tally and (ranking := tally.ranking()):
+        summary["ranking"] = ranking
+    if request.judge:
+        _add_judge(request.judge, summary)
+    if "judge_correct" in columns and len(
+        pairs := items.select("person_correct", "judge_correct").drop_nulls().collect()
+    ):
+        summary["agreement"] = agreement(*(column.to_list() for column in pairs))
+        add_agreement(summary, "The judge against people", summary["agreement"])
+    return summary
+
+
+def _add_judge(judge: Judge, summary: dict[str, Any]) -> None:
+    summary["judge"] = {"server": judge.server.url, "settings": judge.server.settings(), "ungraded": 0, **judge.counts}
+    if ungraded := judge.counts["ungraded"]:
+        summary["notes"].append(
+            f"The judge left {ungraded:,} ungraded. They are out of the scores, not wrong, which can bias them: run "
+            f"this again to finish. {judge.last_error}"
+        )
+
+
+def add_table(summary: dict[str, Any], heading: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A table as people read it, for the screen and the report."""
+    if rows:
+        summary["tables"][heading] = {"headings": list(headings), "rows": [list(map(str, row)) for row in rows]}
+
+
+def add_disagreement(summary: dict[str, Any]) -> None:
+    """Takes the tallies of a sample out of the counts, and adds a note if the protocols disagree on it."""
+    parts = []
+    for score in ("v_score", "a_score", "correct"):
+        sampled, differing = (summary["counts"].pop(f"{tally}_{score}", 0) for tally in ("sampled", "differing"))
+        parts += [f"{title(score)} on {differing:,} of {sampled:,} items"] if differing else []
+    if parts:
+        summary["notes"].append(
+            f"The {PUBLISHED} and {CORRECTED} protocols disagree on a sample of this file: {' and '.join(parts)}. "
+            f"These figures compare with the paper's; for what the answers mean, add --protocol {CORRECTED}."
+        )
+
+
+def add_agreement(summary: dict[str, Any], heading: str, found: dict[str, Any]) -> None:
+    row = [f"{found['pairs']:,}", percent(found["agreement"]), number(found["cohens_kappa"]), number(found["phi_mcc"])]
+    add_table(summary, heading, ["Pairs", "Agreement %", "Cohen's kappa", "Phi"], [row])
