@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from volgrid.data.scaling import scale
 from volgrid.errors import InputError
 from volgrid.geometry.window import Window
 from volgrid.store import Scan
+from volgrid_kernels.scaling import scale
 
 Rule = str | tuple[float, float] | None
 Rules = Rule | Mapping[str, Rule]

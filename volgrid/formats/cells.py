@@ -55,6 +55,9 @@ class Table:
             cells = cells.cast(pl.Int64, strict=False)  # a spreadsheet's id 7.0 is 7
         return cells.cast(pl.String)
 
+    def nulls(self) -> pl.Series:
+        return pl.Series(dtype=pl.String).extend_constant(None, len(self))
+
     def first(self, columns: Sequence[str]) -> pl.Series:
         """Each row's first cell among `columns` that is not empty, verbatim."""
         cells = [self.verbatim(name) for name in columns if self.has(name)] or [self.verbatim(columns[0])]
@@ -162,7 +165,7 @@ class Table:
             return self.frame[column]
         if not optional:
             raise InputError(f"{self.path}: no column {column!r} (found: {', '.join(self.frame.columns)}). Add it.")
-        return pl.Series(column, dtype=pl.String).extend_constant(None, len(self))
+        return self.nulls().alias(column)
 
     def _typed(self, column: str) -> pl.Series:
         """Text in which the ways of writing "nothing" are null."""

@@ -40,7 +40,7 @@ class _Answer(Reply, kw_only=True):
     time: str
     settings: dict[str, Any]
     view: dict[str, Any] | None = None
-    evidence: list[dict[str, Any]] = []
+    evidence: list[dict[str, Any]] = msgspec.field(default_factory=list)
 
 
 def ask(
@@ -142,8 +142,8 @@ class _Asking:
                 differ := [name for name in settings if answer.settings.get(name) != settings[name]]
             ):
                 raise InputError(
-                    f"{journal.path} holds answers with another {differ[0]} setting ({answer.settings.get(differ[0])}). "
-                    "Give the same settings to resume, or another --out."
+                    f"{journal.path} holds answers with another {differ[0]} setting: "
+                    f"{answer.settings.get(differ[0])}. Give the same settings to resume, or another --out."
                 )
 
     def ask(self, item: Any) -> tuple[Counter[str], list[str]]:

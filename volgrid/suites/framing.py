@@ -26,7 +26,7 @@ class Framing:
 
 
 def frame_items(items: pl.DataFrame, request: Request, preset: str | None = None) -> Framing:
-    """The size comes from the item (its own or its saved view's), else from its scan under `preset`, else from `--image-size`.
+    """The size is the item's or its saved view's, else its scan's under `preset`, else that of `--image-size`.
 
     A view of another size than the item's is not the one that the model saw, and is not used.
     """

@@ -1,7 +1,6 @@
 """Steps of marking that suites share, on whole columns."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -9,15 +8,12 @@ import numpy as np
 import polars as pl
 
 from volgrid.answers import Status
-from volgrid.answers.closed import read_letter
 from volgrid.answers.status import MAX_ANSWER_BYTES, REFUSAL, THINKING, visible
 
 if TYPE_CHECKING:
     from volgrid.chat.judge import Ruling
 
-LETTERS = "ABCDEFGH"
-_LABEL = r"(?:(?:[Tt]he )?(?:[Ff]inal |[Cc]orrect )?[Aa]nswer(?: is|:) )?"
-_BARE_LETTER = rf"^{_LABEL}(?:\*\*)?([A-H]|\([A-H]\))(?:\*\*)?\.?$"
+_MAY_REFUSE = r"(?i)\b(?:cannot|can not|can['’]t|won['’]t|will not|decline|able|unable|sorry|ai)\b"
 
 
 def with_visible_text(items: pl.DataFrame) -> pl.DataFrame:
@@ -29,78 +25,17 @@ def with_visible_text(items: pl.DataFrame) -> pl.DataFrame:
     status = pl.select(pl.when(text == "").then(pl.lit(str(Status.NO_ANSWER)))).to_series()
     if len(rows):
         texts, statuses = zip(*map(visible, output.gather(rows)), strict=True)
-        text, status = (
-            text.scatter(rows, texts),
-            status.scatter(rows, pl.Series([one and str(one) for one in statuses], dtype=pl.String)),
-        )
+        text.scatter(rows, texts)
+        status.scatter(rows, pl.Series([one and str(one) for one in statuses], dtype=pl.String))
     return items.with_columns(text=text, status=pl.coalesce("reported", status))
 
 
 def unread_status(unread: pl.Expr, *, only_refusals: bool = False) -> pl.Expr:
     """The `status`, with the reason where `unread` holds and none was known."""
-    refused = (
-        pl.when(unread)
-        .then("text")
-        .str.contains(r"(?i)\b(?:cannot|can not|can['’]t|won['’]t|will not|decline|able|unable|sorry|ai)\b")
-    )
-    refused = pl.when(refused).then("text").map_elements(lambda text: bool(REFUSAL.search(text)), pl.Boolean)
-    why = (
-        pl.when(refused)
-        .then(pl.lit(str(Status.REFUSED)))
-        .when(unread & (not only_refusals))
-        .then(pl.lit(str(Status.UNREADABLE)))
-    )
-    return pl.coalesce("status", why).alias("status")
-
-
-def chosen_letters(texts: pl.Series, options: pl.Series) -> pl.Series:
-    """`read_letter` of each text, given its list of options."""
-    found = evident_letters(texts, options)
-    rows = (found.is_null() & (texts != "") & (options.list.len() > 0)).fill_null(False).arg_true()
-    rest = map(_read_letter, texts.gather(rows).to_list(), map(tuple, options.gather(rows).to_list()))
-    return found.scatter(rows, pl.Series(list(rest), dtype=pl.String)) if len(rows) else found
-
-
-def evident_letters(texts: pl.Series, options: pl.Series, least: int = 0) -> pl.Series:
-    """The letter where a text has one of the commonest forms, found without Python; else null.
-
-    The first `least` letters count even where there are fewer options.
-    """
-    names = LETTERS[: options.list.len().fill_null(0).to_numpy().max(initial=least)]
-    frame = pl.DataFrame({"text": texts, "options": options}).select(
-        *(
-            pl.col("options").list.get(at, null_on_oob=True).str.to_lowercase().alias(name)
-            for at, name in enumerate(names)
-        ),
-        bare=pl.col("text").str.extract(_BARE_LETTER).str.strip_chars("()"),
-        said=pl.col("text").str.to_lowercase().str.strip_suffix("."),
-    )
-    frame = frame.with_columns(
-        prefix=pl.col("said").str.extract(r"^([a-h][.)] |\([a-h]\) )"),
-        confusable=pl.any_horizontal(
-            False, *(pl.col(name).str.contains(r"^[\W_]*[a-z][\W_]*$") for name in names)
-        ).fill_null(False),
-    ).with_columns(
-        rest=pl.col("said").str.strip_prefix(pl.col("prefix")), prefix=pl.col("prefix").str.strip_chars("(). ")
-    )
-    spelled = [
-        (
-            name,
-            (pl.col("said") == pl.col(name)) | ((pl.col("prefix") == name.lower()) & (pl.col("rest") == pl.col(name))),
-        )
-        for name in reversed(names)
-    ]
-    lone = [
-        (name, (pl.col("bare") == name) & (pl.col(name).is_not_null() | (at < least)) & ~pl.col("confusable"))
-        for at, name in enumerate(names)
-    ]
-    guesses = (pl.when(holds).then(pl.lit(name)) for name, holds in (*spelled, *lone))
-    return frame.with_columns(found=pl.coalesce(*guesses, pl.lit(None, pl.String)))["found"]
-
-
-@lru_cache(maxsize=4096)
-def _read_letter(text: str, options: tuple[str, ...]) -> str | None:
-    return read_letter(text, LETTERS[: len(options)], options)
+    suspect = pl.when(unread & pl.col("text").str.contains(_MAY_REFUSE)).then("text")
+    refused = suspect.map_elements(lambda text: bool(REFUSAL.search(text)), pl.Boolean)
+    unreadable = pl.when(unread & (not only_refusals)).then(pl.lit(str(Status.UNREADABLE)))
+    return pl.coalesce("status", pl.when(refused).then(pl.lit(str(Status.REFUSED))), unreadable).alias("status")
 
 
 def spread(

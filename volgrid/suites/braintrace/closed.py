@@ -6,7 +6,8 @@ import polars as pl
 
 from volgrid.answers import Status
 from volgrid.suites.braintrace.files import CLOSED
-from volgrid.suites.marking import LETTERS, chosen_letters, unread_status
+from volgrid.suites.choices import LETTERS, chosen_letters
+from volgrid.suites.marking import unread_status
 
 _SAMPLE = 1_000  # of a published run's items, matched by the corrected rules too
 _WRAPPED = r"\(?\[?[A-Ea-e]\]?"

@@ -16,7 +16,7 @@ from volgrid.errors import InputError
 from volgrid.metrics.intervals import share
 from volgrid.runs import Run, open_run
 from volgrid.runs.display import write_csv
-from volgrid.suites.marking import LETTERS
+from volgrid.suites.choices import LETTERS
 from volgrid.suites.medthinkvqa.cases import open_table, read_cases
 from volgrid.suites.medthinkvqa.prompts import PROMPTS
 from volgrid.suites.wording import Wording

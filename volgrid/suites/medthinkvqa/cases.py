@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -10,7 +11,7 @@ from volgrid.errors import InputError
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import read_table
 from volgrid.suites.answer_tables import reported_status
-from volgrid.suites.marking import LETTERS
+from volgrid.suites.choices import LETTERS
 
 _ALIASES = {"title": "item_id", "id": "item_id", "source_link": "item_id", "gt_letter": "correct_answer"}
 _TAGS = ("icd_chapter", "is_longitudinal")
@@ -36,7 +37,7 @@ def per_image(table: Table, field: str) -> pl.Series:
         pl.when(_used(table, slot)).then(table.text(f"{slot}_{field}", optional=True).fill_null(""))
         for slot in image_slots(table)
     ]
-    none = pl.lit(table.verbatim("no such column"))
+    none = pl.lit(table.nulls())
     return pl.select(pl.concat_list([none, *entries]).list.drop_nulls()).to_series()
 
 
@@ -50,15 +51,15 @@ def _used(table: Table, slot: str) -> pl.Series:
 
 def embedded(table: Table, slot: str) -> pl.Series:
     """The bytes of an image that a Parquet file holds itself."""
-    column = table.frame.get_column(slot, default=table.verbatim("no such column"))
+    column = table.frame.get_column(slot, default=table.nulls())
     if isinstance(column.dtype, pl.Struct) and "bytes" in column.struct.fields:
         column = column.struct["bytes"]
-    return column if column.dtype == pl.Binary else pl.Series(slot, dtype=pl.Binary).extend_constant(None, len(table))
+    return column if column.dtype == pl.Binary else table.nulls().cast(pl.Binary)
 
 
 def options_of(table: Table) -> pl.Series:
     """The texts in the order of their letters."""
-    cells = table.frame.get_column("options", default=table.verbatim("options"))
+    cells = table.frame.get_column("options", default=table.nulls())
     if cells.dtype == pl.String and cells.str.contains(r"^\s*\{").any():
         try:
             cells = cells.str.json_decode(pl.Struct(dict.fromkeys(LETTERS, pl.String)))
@@ -68,18 +69,9 @@ def options_of(table: Table) -> pl.Series:
     if not isinstance(cells.dtype, pl.Struct):
         return table.lists("options")
     texts = [cells.struct[letter].cast(pl.String) for letter in LETTERS if letter in cells.struct.fields]
-    if not texts or len(
-        gaps := pl.select(
-            pl.any_horizontal(
-                False, *(one.is_null() & after.is_not_null() for one, after in zip(texts, texts[1:], strict=False))
-            )
-        )
-        .to_series()
-        .arg_true()
-    ):
-        raise InputError(
-            f"{table.place(gaps[0] if texts else 0)}: its options are not lettered A, B, C and so on. Correct them."
-        )
+    gaps = [row for one, after in pairwise(texts) for row in (one.is_null() & after.is_not_null()).arg_true()]
+    if gaps or not texts:
+        raise InputError(f"{table.place(min(gaps, default=0))}: its options are not lettered A, B, C… Correct them.")
     return pl.select(pl.concat_list(texts).list.drop_nulls().alias("options")).to_series()
 
 
@@ -91,7 +83,7 @@ def read_cases(table: Table, extra: Sequence[str] = ()) -> pl.DataFrame:
         raise InputError(
             f"{table.place(odd[0])}: correct_answer {answer[odd[0]]!r} is not an option's letter. Correct it."
         )
-    captions = per_image(table, "caption")
+    captions, modalities = per_image(table, "caption"), per_image(table, "modality").list.filter(pl.element() != "")
     cases = pl.DataFrame(table.text(name, optional=True) for name in (*_TAGS, *_HIDDEN))
     cases = cases.with_columns(
         options,
@@ -104,11 +96,7 @@ def read_cases(table: Table, extra: Sequence[str] = ()) -> pl.DataFrame:
         captions=captions,
         is_longitudinal=table.flags("is_longitudinal", optional=True).cast(pl.String),
         images=pl.coalesce(pl.when(captions.list.len() >= least).then(pl.lit(name)) for least, name in _IMAGE_COUNTS),
-        modalities=pl.lit(per_image(table, "modality"))
-        .list.filter(pl.element() != "")
-        .list.n_unique()
-        .replace(0, None)
-        .cast(pl.String),
+        modalities=modalities.list.n_unique().replace(0, None).cast(pl.String),
     )
     return cases.with_columns(
         table.text(name, optional=True) for name in extra if table.has(name) and name not in cases

@@ -11,7 +11,7 @@ from volgrid.metrics.text import rouge_l
 
 
 def mark(items: pl.DataFrame, counts: Counter[str]) -> pl.DataFrame:
-    """If any case gives a step, one that does not scores 0 on it. A case's findings score is the mean over its images."""
+    """If any case gives a step, one that does not scores 0 on it. Findings are averaged over a case's images."""
     pairs: dict[str, list[tuple[int, str, str]]] = {"findings_rouge_l": [], "summary_rouge_l": []}
     if items["findings"].count():
         for row, (captions, findings, evidence) in enumerate(

@@ -8,7 +8,8 @@ from typing import Any
 import polars as pl
 
 from volgrid.answers.structured import json_object
-from volgrid.suites.marking import LETTERS, chosen_letters, spread
+from volgrid.suites.choices import LETTERS, chosen_letters
+from volgrid.suites.marking import spread
 
 _STEPS = ("step1_per_image_findings", "step2_integrated_summary", "step3_differential_reasoning")
 

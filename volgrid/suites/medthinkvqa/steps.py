@@ -1,13 +1,12 @@
 """Step 3: the reasoning, split into steps that the judge checks one by one."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import polars as pl
 
-from volgrid.chat.judge import Case, Ruling
+from volgrid.chat.judge import Case, Judge, Ruling
 from volgrid.errors import InputError
 from volgrid.formats import records
 from volgrid.suites.marking import spread, with_rulings
@@ -48,68 +47,53 @@ def account(case: dict[str, Any]) -> dict[str, Any]:
 
 def mark(items: pl.DataFrame, request: Request) -> pl.DataFrame:
     """Steps and checks that the file already holds are used as they are."""
-    rows = items.select(
-        pl.any_horizontal(pl.col("rationale", "explanation_steps").is_not_null()).arg_true()
-    ).to_series()
-    if not request.judge:
-        rows = items["explanation_steps"].is_not_null().arg_true()
-    cases = dict(zip(rows, items[rows].iter_rows(named=True), strict=True))
+    wanted = items["explanation_steps"].is_not_null() | (items["rationale"].is_not_null() & bool(request.judge))
+    cases = dict(zip(wanted.arg_true(), items.filter(wanted).iter_rows(named=True), strict=True))
     steps = {row: _stored(case, "explanation_steps", list[str], request) for row, case in cases.items()}
     checks = {row: _stored(case, "explanation_steps_checks", list[Check], request) for row, case in cases.items()}
     rulings: dict[int, Ruling] = {}
     if judge := request.judge:
-        texts = {
-            row: text[:_LONGEST]
-            for row, case in cases.items()
-            if steps[row] is None and (text := (case["rationale"] or "").strip())
-        }
-        context = {row: dict(list(account(cases[row]).items())[:3]) for row in texts}
-        splits = judge.rule(
-            [
-                Case(cases[row]["item_id"], request.wording("split"), context[row] | {"explanation": text}, Steps)
-                for row, text in texts.items()
-            ]
-        )
-        for (row, text), split in zip(texts.items(), splits, strict=True):
-            if split.verdict:
-                steps[row] = [" ".join(step.split()) for step in split.verdict.steps if step.strip()][:_MOST_STEPS]
-            elif split.replied:
-                steps[row], judge.counts["ungraded"] = split_plainly(text), judge.counts["ungraded"] - 1
-            else:
-                rulings[row] = split
-        asked = [row for row in cases if steps[row] and checks[row] is None]
-        material = {row: account(cases[row]) | {"steps": dict(enumerate(steps[row], start=1))} for row in asked}
-        found = judge.rule(
-            [
-                Case(cases[row]["item_id"], request.wording("judge"), material[row], Checks, _covers(len(steps[row])))
-                for row in asked
-            ]
-        )
+        rulings = _split(judge, request.wording("split"), cases, steps)
+        asked = {row: case for row, case in cases.items() if steps[row] and checks[row] is None}
+        found = judge.rule([_to_check(case, steps[row], request.wording("judge")) for row, case in asked.items()])
         rulings |= dict(zip(asked, found, strict=True))
         checks |= {row: ruling.verdict.verdicts for row, ruling in rulings.items() if ruling.verdict}
-    kept = {
-        row: [_tidied(one) for one in checks[row][: len(steps[row])]] for row in cases if steps[row] and checks[row]
-    }
+    rows = [row for row in cases if steps[row] and checks[row]]
+    kept = [list(map(_tidied, checks[row][: len(steps[row])])) for row in rows]
+    texts = [msgspec.json.encode(one).decode() for one in kept]
+    shares = [sum(check.is_factual for check in one) / len(one) for one in kept]
     return with_rulings(items, list(rulings), list(rulings.values())).with_columns(
         explanation_steps=spread(len(items), list(steps), list(steps.values()), pl.List(pl.String)),
-        explanation_steps_checks=spread(
-            len(items), list(kept), [msgspec.json.encode(one).decode() for one in kept.values()], pl.String
-        ),
-        step_accuracy=spread(
-            len(items),
-            list(kept),
-            [sum(check.is_factual for check in one) / len(one) for one in kept.values()],
-            pl.Float64,
-        ),
+        explanation_steps_checks=spread(len(items), rows, texts, pl.String),
+        step_accuracy=spread(len(items), rows, shares, pl.Float64),
     )
 
 
-def _covers(count: int) -> Callable[[Checks], None]:
-    def check(reply: Checks) -> None:
-        if len(reply.verdicts) < count:
-            raise ValueError(f"it has {len(reply.verdicts)} verdicts for {count} steps")
+def _split(judge: Judge, instructions: str, cases: dict[int, Any], steps: dict[int, Any]) -> dict[int, Ruling]:
+    """Fills in the `steps` that are None, and gives the rulings of the cases that an outage left without any."""
+    asked, failed = {}, {}
+    for row, case in cases.items():
+        if steps[row] is None and (text := (case["rationale"] or "").strip()[:_LONGEST]):
+            context = {name: account(case)[name] for name in ("title", "history", "expert_findings")}
+            asked[row] = Case(case["item_id"], instructions, context | {"explanation": text}, Steps)
+    for (row, case), ruling in zip(asked.items(), judge.rule(list(asked.values())), strict=True):
+        if ruling.verdict:
+            steps[row] = [" ".join(step.split()) for step in ruling.verdict.steps if step.strip()][:_MOST_STEPS]
+        elif ruling.replied:
+            steps[row] = split_plainly(case.material["explanation"])
+            judge.counts["ungraded"] -= 1
+        else:
+            failed[row] = ruling
+    return failed
 
-    return check
+
+def _to_check(case: dict[str, Any], steps: list[str], instructions: str) -> Case:
+    def covers_all(reply: Checks) -> None:
+        if len(reply.verdicts) < len(steps):
+            raise ValueError(f"it has {len(reply.verdicts)} verdicts for {len(steps)} steps")
+
+    material = account(case) | {"steps": dict(enumerate(steps, start=1))}
+    return Case(case["item_id"], instructions, material, Checks, covers_all)
 
 
 def _tidied(check: Check) -> Check:

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from volgrid.answers.closed import read_count, read_letters, read_yes_no
-from volgrid.suites.marking import LETTERS, evident_letters
+from volgrid.suites.choices import LETTERS, evident_letters
 
 CLOSED_TYPES = ("closed_ended", "single_choice", "multiple_choice", "multi_choice")
 
