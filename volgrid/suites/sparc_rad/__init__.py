@@ -3,30 +3,30 @@
 Its questions and its code are not public, so the file format and the exact rules are volgrid's.
 """
 
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from volgrid.chat import Prompt
 from volgrid.errors import InputError
-from volgrid.formats.tables import read_table
+from volgrid.formats.tables import read_table as read_table
 from volgrid.geometry import View
-from volgrid.metrics.agreement import chi_square
-from volgrid.runs.display import number, percent
+from volgrid.metrics.agreement import chi_square as chi_square
+from volgrid.runs.display import number as number
+from volgrid.runs.display import percent as percent
 from volgrid.runs.reviews import review_sheet
-from volgrid.suites.answer_tables import ID_ALIASES
+from volgrid.suites.answer_tables import ID_ALIASES as ID_ALIASES
 from volgrid.suites.item_suite import ItemSuite
 from volgrid.suites.showing import Inquiry, Turn
 from volgrid.suites.sparc_rad import aggregates, files, verdicts
 from volgrid.suites.sparc_rad.files import TAGS, Shown
-from volgrid.suites.sparc_rad.normalising import normalised, opposed
+from volgrid.suites.sparc_rad.normalising import normalised as normalised
+from volgrid.suites.sparc_rad.normalising import opposed as opposed
 from volgrid.suites.suite import Request
-from volgrid.suites.summary import add_table
+from volgrid.suites.summary import add_table as add_table
 
 
 class SparcRad(ItemSuite):
