@@ -12,21 +12,13 @@ import polars as pl
 
 from volgrid.chat import Prompt
 from volgrid.errors import InputError
-from volgrid.formats.tables import read_table as read_table
 from volgrid.geometry import View
-from volgrid.metrics.agreement import chi_square as chi_square
-from volgrid.runs.display import number as number
-from volgrid.runs.display import percent as percent
 from volgrid.runs.reviews import review_sheet
-from volgrid.suites.answer_tables import ID_ALIASES as ID_ALIASES
 from volgrid.suites.item_suite import ItemSuite
 from volgrid.suites.showing import Inquiry, Turn
 from volgrid.suites.sparc_rad import aggregates, files, verdicts
 from volgrid.suites.sparc_rad.files import TAGS, Shown
-from volgrid.suites.sparc_rad.normalising import normalised as normalised
-from volgrid.suites.sparc_rad.normalising import opposed as opposed
 from volgrid.suites.suite import Request
-from volgrid.suites.summary import add_table as add_table
 
 
 class SparcRad(ItemSuite):
