@@ -22,7 +22,10 @@ _LEAF: dict[str, Any] = _INTERNAL | {"_nrt": False}
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use and keep the machine code on disk. Dividing by zero follows NumPy, so loops vectorise."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    try:
+        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:  # no folder can be written to, so each process compiles its own
+        return numba.njit(nogil=True, error_model="numpy")(function)
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -101,3 +101,25 @@ def test_a_url_is_plain_and_holds_no_secret(url):
 def test_options_override_and_remove_settings():
     server = Server("http://127.0.0.1/v1", "m", options={"max_tokens": None, "max_completion_tokens": 9})
     assert server.settings() == {"model": "m", "temperature": 0, "max_completion_tokens": 9}
+
+
+def test_the_environment_adds_no_header_and_no_proxy(scripted, monkeypatch):
+    with Scripted() as proxy:
+        environment = {
+            "MY_KEY": "mine",
+            "OPENAI_ORG_ID": "theirs",
+            "HTTP_PROXY": proxy.url,
+            "NO_PROXY": "",
+            "no_proxy": "",
+        }
+        for name, value in (environment | {"OPENAI_CUSTOM_HEADERS": "Authorization: theirs\nx-key: theirs"}).items():
+            monkeypatch.setenv(name, value)
+        send(scripted, "A", key_env="MY_KEY", retries=0)
+        proxy.shutdown()
+    [sent] = scripted.sent
+    assert ("Bearer mine" in sent.headers.values(), "theirs" in str(sent.headers)) == (True, False)
+
+
+def test_an_aborted_generation_is_a_failure(scripted):
+    reply, _ = send(scripted, completion("The ans", "abort"))
+    assert (reply.output, "abort" in reply.error) == (None, True)

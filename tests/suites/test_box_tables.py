@@ -139,3 +139,9 @@ def test_bad_tables_are_named(tmp_path, answers, message):
     (tmp_path / "model.csv").write_text(answers)
     with pytest.raises(volgrid.InputError, match=message):
         score(tmp_path, "model.csv", truth="truth.csv", image_size=(50, 50))
+
+
+def test_too_many_pairs_name_their_item(tmp_path):
+    (tmp_path / "truth.csv").write_text("item_id,x1,y1,x2,y2\nfine,1,1,2,2\n" + "crowded,1,1,2,2\n" * 10_001)
+    with pytest.raises(volgrid.InputError, match="Item 'crowded' has 100,020,001 pairs"):
+        score(tmp_path, "truth.csv", truth="truth.csv")

@@ -37,6 +37,7 @@ def test_spellings_of_one_answer_agree(same):
     "pair",
     [
         ("L4", "left 4"),
+        ("Stanford A dissection", "Stanford dissection"),
         ("1.5 cm", "15 cm"),
         ("A", ""),
         ("LV", "RV"),

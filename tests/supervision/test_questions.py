@@ -12,9 +12,9 @@ import volgrid
 from tests.supervision.conftest import read
 from volgrid.geometry import View
 from volgrid.render import frames
+from volgrid.suites.sgmri_vqa.records import TASKS
 from volgrid.supervision import check_questions, write_questions
 from volgrid.supervision.options import Dealer
-from volgrid.supervision.tasks import TASKS
 
 FRAMINGS = [[], ["--plane", "sagittal", "--size", "77x50"], ["--plane", "coronal", "--slices", "9", "--size", "97"]]
 

@@ -195,5 +195,5 @@ def _status(text: str, early: Status | None, count: int, faults: int, seen: int)
 def _size_needed(dialect: Dialect) -> InputError:
     return InputError(
         f"The dialect {dialect.name!r} gives boxes relative to the image, whose size is not known. "
-        "Give it with --image-size WxH, or size=(width, height) in Python."
+        "Give --image-size WxH or the scans' --store, or size=(width, height) in Python."
     )

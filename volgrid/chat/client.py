@@ -1,6 +1,7 @@
 """Requests through OpenAI's client, which does the retrying. A failure is a reply too."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -73,12 +74,19 @@ class Client:
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"The key in {server.key_env} has characters that no key has. Copy it again.")
         self._outages, self._lock = 0, threading.Lock()
+        # The library would add headers that the environment holds for other services.
+        foreign = re.findall(r"(?m)^\s*([^:\s]+)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
+        headers = dict.fromkeys((*foreign, "OpenAI-Organization", "OpenAI-Project"), self._openai.Omit())
         self._client = self._openai.OpenAI(
             base_url=server.url,
             api_key=self._key or "none",
+            default_headers=headers | {"Authorization": f"Bearer {self._key or 'none'}"},
             timeout=server.timeout_s,
             max_retries=server.retries,
-            http_client=self._openai.DefaultHttpxClient(follow_redirects=False),  # scans go only where the user names
+            # Scans go only where the user names. A proxy cannot read what it tunnels, but would read plain HTTP.
+            http_client=self._openai.DefaultHttpxClient(
+                follow_redirects=False, trust_env=server.url.startswith("https")
+            ),
         )
 
     def __enter__(self) -> "Client":
@@ -117,7 +125,8 @@ class Client:
 
     def _failure(self, error: Any) -> str:
         status = getattr(error, "status_code", 0)
-        message = self._hidden(f"{self.server.url}: {f'HTTP {status}: ' if status else ''}{error.message}")
+        said = re.sub(r"^Error code: \d+( - )?", "", error.message).rstrip(".")
+        message = self._hidden(": ".join(filter(None, (self.server.url, status and f"HTTP {status}", said)))) + "."
         with self._lock:
             self._outages += not status or status in (408, 429) or status >= 500
             if status in _HINTS:
@@ -138,6 +147,8 @@ class Client:
 def _reply(content: bytes) -> Reply:
     completion = loads(content, _Completion)
     choice, usage = completion.choices[0], completion.usage or _Usage()
+    if choice.finish_reason in ("abort", "error"):
+        return Reply(None, error=f"The server ended the request early ({choice.finish_reason}).")
     message = choice.message
     text = "".join(part.text for part in message.content) if isinstance(message.content, list) else message.content
     thoughts = message.reasoning or message.reasoning_content

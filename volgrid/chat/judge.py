@@ -15,6 +15,7 @@ from volgrid.answers.structured import json_object
 from volgrid.chat.client import Client, Progress, Reply
 from volgrid.chat.prompt import Prompt
 from volgrid.chat.server import Server, fingerprint
+from volgrid.errors import require
 from volgrid.formats.journal import Journal, open_journal
 
 _ATTEMPTS = 2  # at a valid reply; the client retries outages itself
@@ -70,6 +71,7 @@ class Judge:
     """Rules on cases, keeping every call in the JSON Lines file `audit`, which is also the cache."""
 
     def __init__(self, server: Server, audit: Path, progress: Progress | None = None) -> None:
+        require("openai", "chat")
         self.server, self.audit, self._progress = server, audit, progress
         self.counts = Counter[str]()
         self.last_error: str | None = None
@@ -140,7 +142,9 @@ def _ruling(case: Case, request: str, reply: Reply) -> Ruling:
 
 
 def _schema(form: Any) -> dict[str, Any]:
-    """With the object itself at the root, as servers want it."""
+    """With the object at the root, as servers want it. Every key is required, or a grammar would let it be skipped."""
     _, parts = msgspec.json.schema_components([form])
+    for part in parts.values():
+        part["required"] = list(part["properties"])
     root = parts.pop(form.__name__)
     return root | ({"$defs": parts} if parts else {})

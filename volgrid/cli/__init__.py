@@ -44,5 +44,6 @@ def main(arguments: list[str] | None = None) -> None:
     except (VolgridError, OSError) as error:
         from volgrid.cli.screen import warn
 
-        warn(f"error: {error}")
+        in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
+        warn(f"error: {error}{'. A file stands where a folder is needed; give another path.' * in_the_way}")
         sys.exit(1 if isinstance(error, DamageError) else 2)

@@ -85,12 +85,18 @@ def pair_up(truth: Boxes, predicted: Boxes, items: ArrayLike | None, by_label: b
         for (boxes, starts, stops), key in zip(grouped, keys, strict=True)
     )
     pairing = Pairing(ids[chosen], first, second, labels, truth.device or predicted.device)
-    if len(truth) * len(predicted) > MAX_PAIRS and (pairs := first.counts * second.counts).max(initial=0) > MAX_PAIRS:
+    if len(truth) * len(predicted) > MAX_PAIRS:
+        refuse_crowded(pairing.items, first.counts, second.counts)
+    return pairing
+
+
+def refuse_crowded(items: NDArray[Any], wanted: NDArray[Any], given: NDArray[Any]) -> None:
+    """From each item's counts of reference and predicted boxes."""
+    if (pairs := wanted * given).max(initial=0) > MAX_PAIRS:
         raise InputError(
-            f"Item {pairing.items.tolist()[pairs.argmax()]!r} has {pairs.max():,} pairs of a reference and a predicted "
+            f"Item {items.tolist()[pairs.argmax()]!r} has {pairs.max():,} pairs of a reference and a predicted "
             f"box, past the limit of {MAX_PAIRS:,}. Give each scan its own item id, or thin the boxes with volgrid.nms."
         )
-    return pairing
 
 
 def _check(sides: tuple[Boxes, Boxes], by_label: bool) -> None:

@@ -19,6 +19,12 @@ _BERT_BATCH = 32
 Scores = NDArray[np.float64]
 
 
+def require_text() -> None:
+    """Raises now if the libraries are absent, before any long work that would need them later."""
+    for module in ("bert_score", "nltk", "rouge_score", "sentence_transformers"):
+        require(module, "text")
+
+
 def rouge_l(references: Sequence[str], answers: Sequence[str]) -> Scores:
     """ROUGE-L F1 on Porter-stemmed words, as `rouge-score` gives it."""
     scorers, tokenize = require("rouge_score.rouge_scorer", "text"), require("rouge_score.tokenize", "text").tokenize

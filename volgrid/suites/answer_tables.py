@@ -16,7 +16,9 @@ from volgrid.formats.tables import stream_table
 
 ID_ALIASES = {"sample_id": "item_id", "item": "item_id", "id": "item_id"}
 ANSWER_ALIASES = ID_ALIASES | dict.fromkeys(("model_output", "raw_output", "response", "completion"), "output")
-_FINISHES = {"length": Status.CUT_OFF.value, "content_filter": Status.REFUSED.value}
+_FINISHES = dict.fromkeys(("length", "max_tokens", "repetition"), Status.CUT_OFF.value) | {
+    "content_filter": Status.REFUSED.value
+}
 
 
 def stream_answers(path: Path) -> Iterator[Table]:

@@ -83,7 +83,11 @@ def ask(
             asking.tidy([question.item_id for question in questions])
     counts = sum((counts for counts, _ in outcomes), Counter[str]())
     failures = [failure for _, failures in outcomes for failure in failures]
-    return Asked(out, dict(counts), [client.stopped, *failures] if client.stopped else failures)
+    return Asked(
+        out,
+        dict(counts),
+        [client.stopped, *(one for one in failures if client.server.url not in one)] if client.stopped else failures,
+    )
 
 
 def inquire(

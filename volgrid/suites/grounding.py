@@ -13,7 +13,7 @@ from volgrid.geometry.ids import factorize
 from volgrid.metrics.evaluation import Outcomes, evaluate_pairing
 from volgrid.metrics.failures import CAUSES
 from volgrid.metrics.names import box_scores
-from volgrid.metrics.pairing import pair_up
+from volgrid.metrics.pairing import MAX_PAIRS, pair_up, refuse_crowded
 from volgrid.suites.suite import Batch, Request
 
 _SIDES = pl.Series("side", ["reference", "predicted"], pl.Enum(["reference", "predicted"]))
@@ -54,6 +54,9 @@ def grade_boxes(
     rows = np.arange(len(items)) if rows is None else rows
     if request.by_label:
         truth, predicted = (boxes.replace(label="") if boxes.label is None else boxes for boxes in (truth, predicted))
+    wanted, given = (np.bincount(np.asarray(boxes.item), minlength=len(rows)) for boxes in (truth, predicted))
+    if (wanted * given).max(initial=0) > MAX_PAIRS:
+        refuse_crowded(items["item_id"].gather(rows).to_numpy(), wanted, given)
     pairing = pair_up(truth, predicted, np.arange(len(rows)))
     shown = views and [views[row] for row in rows]
     result = evaluate_pairing(pairing, request.by_label, request.volume, request.gap, shown, wildcard)

@@ -46,6 +46,8 @@ def common_summary(
         "versions": {"volgrid": volgrid.__version__, "python": platform.python_version()}
         | {package: version(package) for package in ("numpy", "numba", "polars")},
     }
+    if scores and all(estimate["low"] is None for estimate in scores.values()):
+        summary["notes"].append(f"There are no intervals, because all items share one {resample_by}.")
     if tally and tally.failures:
         from volgrid.metrics.failures import summarise_failures
 
@@ -86,7 +88,8 @@ def add_disagreement(summary: dict[str, Any]) -> None:
     if parts:
         summary["notes"].append(
             f"The {PUBLISHED} and {CORRECTED} protocols disagree on a sample of this file: {' and '.join(parts)}. "
-            f"These figures compare with the paper's; for what the answers mean, add --protocol {CORRECTED}."
+            f"These figures compare with the paper's; for what the answers mean, add --protocol {CORRECTED}"
+            + (", which may ask for --image-size or --dialect." if "v_score" in summary["scores"] else ".")
         )
 
 

@@ -117,3 +117,10 @@ def test_no_name_id_or_date_reaches_the_store(tmp_path):
         assert not any(word in content for word in (b"Testname", b"7654321", b"19610203", b"20200409", b"2020-0"))
     assert ingest(tmp_path / "in/later", tmp_path / "store").unchanged == keys[1:]
     assert ingest(tmp_path / "in", tmp_path / "other").stored[0][:12] != keys[0][:12]
+
+
+def test_what_the_values_do_not_show_is_noted(tmp_path):
+    echoes = [path for time in (10, 80) for path in write_series(tmp_path / str(time), noise(), EchoTime=time)]
+    assert "mixes echoes" in read_scan("dicom", echoes).notes[0]
+    table = write_series(tmp_path / "table", noise(), ModalityLUTSequence=[pydicom.Dataset()])
+    assert "lookup table" in read_scan("dicom", table).notes[0]

@@ -139,3 +139,20 @@ def test_a_header_past_the_limit_is_refused_before_allocating(tmp_path):
     for name in ("a.nii", "a.mha"):
         with pytest.raises(InputError, match="the limit is 16 GiB"):
             read(tmp_path / name)
+
+
+def test_nifti_zarr_follows_its_headers_unit(tmp_path):
+    image = nib.Nifti1Image(noise().T, np.diag([20, 20, 20, 1]))
+    image.header.set_xyzt_units("micron")
+    ome = {"multiscales": [{"axes": [{"name": name, "type": "space"} for name in "zyx"], "datasets": [{"path": "0"}]}]}
+    group = zarr.create_group(tmp_path / "a.nii.zarr", attributes={"ome": ome})
+    group.create_array("0", data=noise())
+    group.create_array("nifti", data=np.frombuffer(image.header.binaryblock, np.uint8))
+    np.testing.assert_allclose(read(tmp_path / "a.nii.zarr").grid.spacing_mm, 0.02)
+
+
+def test_an_sform_that_contradicts_pixdim_is_noted(tmp_path):
+    image = nib.Nifti1Image(noise().T, None)
+    image.header.set_sform(np.diag([2, 2, 2, 1]), 1)
+    image.to_filename(tmp_path / "a.nii")
+    assert "different spacings" in read(tmp_path / "a.nii").notes[0]

@@ -219,3 +219,26 @@ def test_without_a_judge_open_items_are_counted_and_not_scored(tmp_path):
 def test_bad_items_are_named(tmp_path, item, message):
     with pytest.raises(volgrid.InputError, match=message):
         score(tmp_path, [item], [{"item_id": "a", "raw_output": "B"}])
+
+
+def test_loose_rubrics_and_a_schema_that_leaves_no_key_out(tmp_path, scripted):
+    scripted.reply = judge
+    loose = {
+        "reference_answer": "x",
+        "rubric_slots": [{"slot_name": "s0", "weight": None, "expected_keywords_regex": "y"}],
+    }
+    items = [
+        open_ended("loose", loose),
+        open_ended("nested", {"step_ground_truth": [loose]}),
+        open_ended("bare", rubric_json=None),
+    ]
+    run = score(
+        tmp_path, items, [{"item_id": item["item_id"], "raw_output": "s0"} for item in items], judge=scripted.server()
+    )
+    assert (run.items["item_pass"].to_list(), run.summary["counts"]["items_without_a_reference"]) == (
+        [True, True, None],
+        1,
+    )
+    schema = scripted.sent[0].body["response_format"]["json_schema"]["schema"]
+    assert "clinically_acceptable" in schema["required"]
+    assert "met" in schema["$defs"]["FactResult"]["required"]

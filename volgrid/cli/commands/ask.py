@@ -6,6 +6,8 @@ from typer import Exit, Option
 from volgrid.cli import options
 from volgrid.cli.screen import progress, say, show_failures
 
+_RESUME = "The answers so far are saved, and another run sends only what is left."
+
 
 def ask(
     items: options.Items,
@@ -40,14 +42,18 @@ def ask(
 
     fields = options.request_options(option)
     where = Server(server, model, temperature, max_tokens, fields, key_env, concurrency, timeout, retries)
-    with progress("Asking") as advance:
-        asked = asking.ask(
-            items, out, where, suite=suite, store=store, images=images, protocol=protocol, dialect=dialect,
-            ablations=ablation or (), prompts=prompts, max_images=max_images, limit=limit, progress=advance,
-        )  # fmt: skip
+    try:
+        with progress("Asking") as advance:
+            asked = asking.ask(
+                items, out, where, suite=suite, store=store, images=images, protocol=protocol, dialect=dialect,
+                ablations=ablation or (), prompts=prompts, max_images=max_images, limit=limit, progress=advance,
+            )  # fmt: skip
+    except KeyboardInterrupt:
+        say(_RESUME)
+        raise
     show_counts("Requests", asked.counts)
     show_failures(asked.failures)
     if asked.failures:
-        say("Run the same command again to send only what is left.")
+        say(_RESUME)
         raise Exit(1)
     say(f"Next: volgrid score {out} --truth {items} --out RUN")

@@ -54,7 +54,7 @@ def questions(
     )
     for reason, count in written.passed_over.items():
         warn(f"note: scans {reason} were left out: {count:,}.")
-    scans = f"{written.scans:,} scans ({written.healthy:,} healthy)"
+    scans = f"{written.scans:,} scan{'s' * (written.scans != 1)} ({written.healthy:,} healthy)"
     say(f"Wrote {written.questions.total():,} questions about {scans} to {out}.")
 
 

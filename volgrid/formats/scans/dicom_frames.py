@@ -21,7 +21,8 @@ STACKED_MODALITIES = ("MR", "CT", "PT")
 class Frame:
     """One slice. `axes` holds the step to the next column and to the next row; it and `position` are in LPS mm.
 
-    `pixels` indexes the file's (frame, row, column) array. `order` ranks frames that lie at one position.
+    `pixels` indexes the file's (frame, row, column) array. `order` ranks frames that lie at one position, and
+    `contrast` is its echo time and whether it is magnitude or phase.
     """
 
     path: Path
@@ -34,6 +35,7 @@ class Frame:
     slope: float
     intercept: float
     order: tuple[float, ...]
+    contrast: tuple[Any, ...]
 
 
 def frames_of(path: Path, dataset: Any) -> list[Frame]:
@@ -92,6 +94,10 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
             *(numbers("", "InstanceNumber") or [0]),
             *numbers("FrameContentSequence", "DimensionIndexValues"),
             at,
+        ),
+        (
+            *(numbers("MREchoSequence", "EffectiveEchoTime") or numbers("", "EchoTime")),
+            *(kind.get("ComplexImageComponent") for kind in own.get("MRImageFrameTypeSequence", ())),
         ),
     )
 

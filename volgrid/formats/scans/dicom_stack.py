@@ -41,6 +41,10 @@ def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
         voxels = _resampled(voxels, np.linalg.norm(positions - positions[0], axis=1), place, mask)
     if header.get("PhotometricInterpretation") == "MONOCHROME1":
         notes.append("it is MONOCHROME1: its low values are meant to be shown bright, and are stored as they are")
+    if header.get("PhotometricInterpretation") == "PALETTE COLOR" or "ModalityLUTSequence" in header:
+        notes.append("its values are indices into a lookup table, which is not applied")
+    if len({frame.contrast for frame in slices[0]}) > 1:
+        notes.append("its fourth axis mixes echoes, or magnitude and phase")
 
     count = voxels.shape[1]
     step = (positions[-1] - positions[0]) / (count - 1) if count > 1 else _normal(first) * first.thickness_mm

@@ -32,7 +32,7 @@ def read_nifti(path: Path) -> Volume:
 
     is_nifti = isinstance(header, nib.Nifti1Header)
     units = int(header["xyzt_units"]) if is_nifti else 0
-    unit_mm = _UNIT_MM.get(units & 0x07, 1.0)
+    unit_mm = millimetres_per_unit(units)
     time_step = float(header["pixdim"][4]) * _UNIT_S.get(units & 0x38, 1.0) if len(shape) > 3 else 0.0
     affine = np.diag([unit_mm] * 3 + [1.0]) @ image.affine
     oriented = not is_nifti or bool(header["sform_code"] or header["qform_code"])
@@ -49,6 +49,10 @@ def read_nifti(path: Path) -> Volume:
         rgb=rgb,
         notes=_notes(header, is_nifti, oriented),
     )
+
+
+def millimetres_per_unit(xyzt_units: int) -> float:
+    return _UNIT_MM.get(xyzt_units & 0x07, 1.0)
 
 
 def _stored(image: Any) -> NDArray[Any]:
@@ -72,4 +76,7 @@ def _notes(header: Any, is_nifti: bool, oriented: bool) -> tuple[str, ...]:
         qform_is_mirrored = header["pixdim"][0] < 0
         if qform_is_mirrored != (np.linalg.det(header.get_sform()) < 0):
             return ("its sform and qform are mirror images; the sform is used, so confirm left and right",)
+    spacing = np.linalg.norm(header.get_sform()[:3, :3], axis=0)
+    if header["sform_code"] and not np.allclose(spacing[: header["dim"][0]], header.get_zooms()[:3], rtol=1e-3):
+        return ("its sform and pixdim give different spacings; the sform is used, where MONAI may use the qform",)
     return ()

@@ -9,6 +9,7 @@ import numpy as np
 import zarr
 
 from volgrid.errors import InputError
+from volgrid.formats.scans.nifti import millimetres_per_unit
 from volgrid.formats.scans.volume import Volume, check_size, checked_grid
 
 _UNIT_MM = {None: 1.0, "millimeter": 1.0, "micrometer": 1e-3, "nanometer": 1e-6, "centimeter": 10.0, "meter": 1e3}
@@ -37,9 +38,12 @@ def read_ome_zarr(path: Path) -> Volume:
         slope, intercept = own["slope"], own["intercept"]
     elif "nifti" in group:
         header = _nifti_header(path, group["nifti"][...].tobytes(), spatial)
-        affine, oriented = header.get_best_affine(), bool(header["sform_code"] or header["qform_code"])
+        affine = np.diag([millimetres_per_unit(int(header["xyzt_units"]))] * 3 + [1.0]) @ header.get_best_affine()
+        oriented = bool(header["sform_code"] or header["qform_code"])
         slope, intercept = header.get_slope_inter()
     else:
+        if odd := [axes[at]["unit"] for at in space if axes[at].get("unit") not in _UNIT_MM]:
+            raise InputError(f"{path}: the unit {odd[0]!r} is not supported. Give the scale in millimeter.")
         spacing = (1.0, *(_scale(image, at) * _UNIT_MM[axes[at].get("unit")] for at in space))[-3:]
         affine, oriented, slope, intercept = np.diag([*spacing[::-1], 1.0]), False, None, None
     notes = () if oriented else ("OME-Zarr records no patient orientation, so it is stored without one",)

@@ -66,15 +66,13 @@ def scored_rows(items: pl.DataFrame, path: Path) -> pl.DataFrame:
     judged: list[tuple[Any, ...]] = []
     for item in items.filter(pl.col("answer_type") != CLOSED).iter_rows(named=True):
         name = item["item_id"]
+        text = item["rubric_json"] or "{}"
+        steps = _decoded(name, "rubric_json", text, Chain, path).step_ground_truth or []
         if item["answer_type"] == OPEN:
-            judged.append(
-                (name, None, item["question"], _decoded(name, "rubric_json", item["rubric_json"], Rubric, path))
-            )
+            rubric = steps[0] if steps else _decoded(name, "rubric_json", text, Rubric, path)
+            judged.append((name, None, item["question"], rubric))
             continue
-        rubrics = {
-            one.step_id: one
-            for one in _decoded(name, "rubric_json", item["rubric_json"], Chain, path).step_ground_truth
-        }
+        rubrics = {one.step_id: one for one in steps}
         for step in _steps(name, item["chain_steps"], path):
             if step.step_id not in rubrics:
                 raise InputError(f"{path}, item {name!r}: rubric_json has no step {step.step_id!r}. Add its rubric.")

@@ -26,6 +26,9 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
     for row, item in zip(rows, items[rows].iter_rows(named=True), strict=True) if judge else ():
         if published and not item["answered"] and item["answer_type"] == OPEN:
             continue
+        if not item["reference"]:
+            counts["items_without_a_reference"] += 1
+            continue
         if not (item["answered"] if published else item["text"]):
             audits[row] = UNANSWERED
         else:
@@ -58,13 +61,13 @@ def _material(item: dict[str, Any], rubric: Rubric, published: bool) -> dict[str
     if published and item["status"] != Status.OVER_LIMIT:
         answer = (item["output"] or "").split("</think>", 1)[-1].strip()
     slots = [
-        {"slot_name": slot.slot_name, "weight": slot.weight, "criterion": slot.llm_judge_criterion or slot.criterion}
+        {"slot_name": slot.slot_name, "weight": slot.points, "criterion": slot.llm_judge_criterion or slot.criterion}
         | (
             {"expected_keywords_regex": slot.expected_keywords_regex}
             if slot.expected_keywords_regex and not published
             else {}
         )
-        for slot in rubric.rubric_slots
+        for slot in rubric.slots
     ]
     return {
         "question": item["question"],

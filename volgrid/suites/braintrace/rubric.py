@@ -1,21 +1,25 @@
 """A rubric, the judge's verdict on it, and the scores that follow."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 
 class Slot(msgspec.Struct):
     slot_name: str
-    weight: float = 1.0
+    weight: float | None = None
     llm_judge_criterion: str | None = None
     criterion: str | None = None
-    expected_keywords_regex: list[str] | None = None
+    expected_keywords_regex: Any = None
+
+    @property
+    def points(self) -> float:
+        return 1.0 if self.weight is None else self.weight
 
 
 class Rubric(msgspec.Struct):
-    reference_answer: str
-    rubric_slots: list[Slot] = []
+    reference_answer: str | None = None
+    rubric_slots: list[Slot] | None = None
     critical_slots: list[str] | None = None
     total_weight: float | None = None
     pass_threshold: float | None = None
@@ -24,12 +28,16 @@ class Rubric(msgspec.Struct):
     step_id: str | None = None
 
     @property
+    def slots(self) -> list[Slot]:
+        return self.rubric_slots or []
+
+    @property
     def share_to_pass(self) -> float:
-        return self.pass_threshold / self.total_weight if self.total_weight and self.pass_threshold is not None else 0.5
+        return (self.pass_threshold or 0) / self.total_weight if self.total_weight else 0.5
 
 
 class Chain(msgspec.Struct):
-    step_ground_truth: list[Rubric]
+    step_ground_truth: list[Rubric] | None = None
 
 
 class FactResult(msgspec.Struct):
@@ -77,8 +85,8 @@ class Audit(NamedTuple):
 def audit(rubric: Rubric, verdict: Verdict, published: bool) -> Audit:
     """An omitted slot fails, an invented one is ignored, and of two results for a slot the first counts."""
     results = {result.slot_name: result.criterion_met for result in reversed(verdict.slot_results)}
-    met = [slot for slot in rubric.rubric_slots if results.get(slot.slot_name)]
-    rate = len(met) / (len(rubric.rubric_slots) or 1)
+    met = [slot for slot in rubric.slots if results.get(slot.slot_name)]
+    rate = len(met) / (len(rubric.slots) or 1)
     errors, claims, acceptable = (
         len(verdict.critical_errors),
         len(verdict.unsupported_claims),
@@ -89,11 +97,9 @@ def audit(rubric: Rubric, verdict: Verdict, published: bool) -> Audit:
         facts = all(result.met for result in verdict.required_fact_results if result.fact.strip())
         passed = passed and acceptable and facts and rate + 1e-9 >= rubric.share_to_pass
     else:
-        total = rubric.total_weight or sum(slot.weight for slot in rubric.rubric_slots)
+        total = rubric.total_weight or sum(slot.points for slot in rubric.slots)
         threshold = total / 2 if rubric.pass_threshold is None else rubric.pass_threshold
-        passed = passed and (
-            sum(slot.weight for slot in met) + 1e-9 >= threshold if rubric.rubric_slots else acceptable
-        )
+        passed = passed and (sum(slot.points for slot in met) + 1e-9 >= threshold if rubric.slots else acceptable)
     if errors:
         quality = 1
     elif acceptable and rate == 1 and not claims:

@@ -6,7 +6,7 @@ import msgspec
 class Step(msgspec.Struct, frozen=True):
     step_id: str
     question: str
-    timepoints_used: list[str | int] = []
+    timepoints_used: list[str | int] | None = None
 
 
 class Shown(msgspec.Struct, frozen=True):

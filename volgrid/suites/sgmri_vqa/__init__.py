@@ -30,13 +30,15 @@ class SgmriVqa(Suite):
         return inference or {"model_key", "results"} <= fields or {"volume_id", "task", "question", "answer"} <= fields
 
     def grade(self, request: Request, scratch: Path) -> Grading:
-        from volgrid.metrics.text import BERT_MODEL
+        from volgrid.metrics.text import BERT_MODEL, require_text
         from volgrid.suites.sgmri_vqa import free_text
         from volgrid.suites.sgmri_vqa.grading import grade_chunk
 
         results = open_results(request)
         protocol = request.protocol or (PUBLISHED if results.own else CORRECTED)
         request = request.replace(protocol=protocol, text=bool(request.text or request.judge or request.bert_model))
+        if request.text:
+            require_text()
         if protocol == PUBLISHED and (request.dialect or request.image_size or request.by_label):
             raise InputError(
                 "The published protocol guesses each box's scale and ignores labels, so it takes no --dialect, "

@@ -155,6 +155,8 @@ def _answered(request: Request, truth: Path) -> Results:
     """The references of `truth`, each with its plain answer in place of any that the file holds."""
     if "gt_answer" in field_names(request.answers):
         raise InputError(f"{request.answers} holds its own references. Leave --truth out.")
+    if {"task", "question", "answer"} <= field_names(request.answers) and "output" in field_names(truth):
+        raise InputError(f"{request.answers} holds the questions, and {truth} the answers. Swap them.")
     tables = list(stream_answers(request.answers))
     frame = pl.concat(map(answer_frame, tables))
     refuse_repeats(frame, request.answers, tables[0].unit)

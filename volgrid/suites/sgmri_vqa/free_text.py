@@ -42,17 +42,12 @@ def without_places(text: str) -> str:
 def finish(request: Request, items: pl.DataFrame, counts: Counter[str]) -> pl.DataFrame:
     """Then a person's verdict stands for the A-Score, or for the judge's term."""
     if request.text:
-        counts["free_text_items_not_scored"] -= len(
-            items.filter(_is_reasoned(request) | (_is_described(request) & (pl.col("task") == "captioning")))
-        )
-        items = _with_ar_score(_with_reasoned(items.with_columns(_texts(request, items)), request), request).drop(
-            "text", "labels"
-        )
-    return items.with_columns(
-        a_score=pl.when(pl.col("a_score").is_not_null()).then(
-            pl.coalesce(pl.col("person_correct").cast(pl.Float64), "a_score")
-        )
-    )
+        captioned = _is_described(request) & (pl.col("task") == "captioning")
+        counts["free_text_items_not_scored"] -= len(items.filter(_is_reasoned(request) | captioned))
+        items = _with_reasoned(items.with_columns(_texts(request, items)), request)
+        items = _with_ar_score(items, request, counts).drop("text", "labels")
+    settled = pl.coalesce(pl.col("person_correct").cast(pl.Float64), "a_score")
+    return items.with_columns(a_score=pl.when(pl.col("a_score").is_not_null()).then(settled))
 
 
 def _texts(request: Request, items: pl.DataFrame) -> pl.Series:
@@ -89,13 +84,14 @@ def _with_reasoned(items: pl.DataFrame, request: Request) -> pl.DataFrame:
     return items.with_columns(a_score=pl.coalesce(spread(len(items), rows, scores, pl.Float64), "a_score"))
 
 
-def _with_ar_score(items: pl.DataFrame, request: Request) -> pl.DataFrame:
+def _with_ar_score(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.DataFrame:
     rows = items.select(_is_described(request).arg_true()).to_series()
     chosen = items[rows].with_columns(pl.col("reference", "question").fill_null(""))
     references, answers = (
         [without_places(text) if task == "localization" else text for text, task in chosen.select(name, "task").rows()]
         for name in ("reference", "text")
     )
+    counts["items_whose_reference_has_no_words"] += references.count("")
     terms = {
         "bert_score": metrics.bert_score(references, answers, request.bert_model or metrics.BERT_MODEL),
         "bleu": metrics.bleu(references, answers),

@@ -68,7 +68,7 @@ def normalised(text: pl.Expr) -> pl.Expr:
         .str.to_lowercase()
         .str.replace_all(r"(\d)\.(\d)", "${1}\x01${2}")  # 1.5 is not 1 5
         .str.replace_all(r"\bl[ -](\d)\b", "l$1")  # a lumbar level is not "left"
-        .str.replace_all(r"\ban? (\pL\pL)|\bthe\b", "$1")
+        .str.replace_all(r"(^\W*|: |\b(?:is|s|in|on|of|with|to) )an? (\pL\pL)|\bthe\b", "$1$2")  # "type A" keeps its A
         .str.replace_all(r"[^\pL\pN\x01<>+]+", " ")
         .str.replace_all("\x01", ".", literal=True)
         .str.strip_chars()
