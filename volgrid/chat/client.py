@@ -126,7 +126,9 @@ class Client:
     def _failure(self, error: Any) -> str:
         status = getattr(error, "status_code", 0)
         said = re.sub(r"^Error code: \d+( - )?", "", error.message).rstrip(".")
-        message = self._hidden(": ".join(filter(None, (self.server.url, status and f"HTTP {status}", said)))) + "."
+        message = (
+            self._hidden(": ".join(filter(None, (self.server.url, f"HTTP {status}" if status else "", said)))) + "."
+        )
         with self._lock:
             self._outages += not status or status in (408, 429) or status >= 500
             if status in _HINTS:

@@ -235,7 +235,7 @@ def test_loose_rubrics_and_a_schema_that_leaves_no_key_out(tmp_path, scripted):
     run = score(
         tmp_path, items, [{"item_id": item["item_id"], "raw_output": "s0"} for item in items], judge=scripted.server()
     )
-    assert (run.items["item_pass"].to_list(), run.summary["counts"]["items_without_a_reference"]) == (
+    assert (run.items["item_pass"].to_list(), run.summary["counts"]["items_without_a_rubric"]) == (
         [True, True, None],
         1,
     )

@@ -26,17 +26,14 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
     for row, item in zip(rows, items[rows].iter_rows(named=True), strict=True) if judge else ():
         if published and not item["answered"] and item["answer_type"] == OPEN:
             continue
-        if not item["reference"]:
-            counts["items_without_a_reference"] += 1
-            continue
-        if not (item["answered"] if published else item["text"]):
+        rubric = msgspec.json.decode(item["rubric_json"], type=Rubric)
+        if not (rubric.reference_answer or rubric.slots):
+            counts["items_without_a_rubric"] += 1
+        elif not (item["answered"] if published else item["text"]):
             audits[row] = UNANSWERED
         else:
-            rubric = msgspec.json.decode(item["rubric_json"], type=Rubric)
-            cases[row] = (
-                Case(item["item_id"], request.wording("judge"), _material(item, rubric, published), Verdict),
-                rubric,
-            )
+            material = _material(item, rubric, published)
+            cases[row] = Case(item["item_id"], request.wording("judge"), material, Verdict), rubric
     rulings = judge.rule([case for case, _ in cases.values()]) if judge else []
     for (row, (_, rubric)), ruling in zip(cases.items(), rulings, strict=True):
         if ruling.verdict is not None:
