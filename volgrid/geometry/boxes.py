@@ -41,10 +41,14 @@ class Boxes:
         label: ArrayLike | None = None,
         score: ArrayLike | None = None,
     ) -> None:
+        self._fill(corners, item, frame, label, score)
+
+    def _fill(self, corners: Any, item: Any, frame: Any, label: Any, score: Any, *, trusted: bool = False) -> None:
+        """`trusted` corners have been checked before."""
         devices = {getattr(value, "device") for value in (corners, item, frame, label, score) if is_tensor(value)}  # noqa: B009
         if len(devices) > 1:
             raise InputError(f"The columns are on {' and '.join(sorted(map(str, devices)))}. Move them to one device.")
-        checked = _checked_corners(corners)
+        checked = corners if trusted else _checked_corners(corners)
         columns = {
             "item": None if item is None else id_array(item),
             "frame": np.zeros(len(checked), np.int64) if frame is None else _checked_frames(frame),
@@ -96,7 +100,9 @@ class Boxes:
 
     def replace(self, **columns: Any) -> "Boxes":
         """The same boxes with some columns replaced, or dropped with None."""
-        boxes = Boxes(**{name: getattr(self, name) for name in ("corners", *_COLUMNS)} | columns)
+        boxes = object.__new__(Boxes)
+        kept = {name: getattr(self, name) for name in ("corners", *_COLUMNS)}
+        boxes._fill(**kept | columns, trusted="corners" not in columns)
         if boxes.device is None:
             object.__setattr__(boxes, "device", self.device)
         return boxes

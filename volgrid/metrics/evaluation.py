@@ -147,7 +147,7 @@ def _numbered(side: Side) -> Boxes:
     counts, boxes = side.counts, side.boxes
     in_place = counts.sum() == len(boxes) and (np.diff(side.ragged.starts[counts > 0]) > 0).all()
     boxes = boxes if in_place else boxes[side.rows()]
-    return Boxes(boxes.corners, np.repeat(np.arange(len(counts)), counts), boxes.frame, boxes.label, boxes.score)
+    return boxes.replace(item=np.repeat(np.arange(len(counts)), counts))
 
 
 def _mirrors(views: View | Sequence[View | None] | None, count: int) -> NDArray[np.float64]:

@@ -18,6 +18,8 @@ from volgrid.suites.showing import Inquiry, Turn
 from volgrid.suites.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
 from volgrid.suites.summary import add_disagreement
 
+_COMPARED_EVERY = 5  # chunks of a published run, of which a sample is graded by the corrected rules too
+
 
 class SgmriVqa(Suite):
     name = "sgmri-vqa"
@@ -53,7 +55,10 @@ class SgmriVqa(Suite):
         return Grading(
             protocol,
             results.model,
-            (partial(grade_chunk, request.replace(judge=None), dialect, chunk) for chunk in results.chunks()),
+            (
+                partial(grade_chunk, request.replace(judge=None), dialect, chunk, compared=at % _COMPARED_EVERY == 0)
+                for at, chunk in enumerate(results.chunks())
+            ),
             ("a_score", *box_scores(request.volume), "map", *free_text.TEXT_SCORES),
             headline=("v_score", "v_f1", "a_score", "ar_score"),
             breakdowns=("dataset", "level", "task", "qa_type"),

@@ -18,12 +18,13 @@ from volgrid.suites.sgmri_vqa.published_boxes import without_thinking
 from volgrid.suites.sgmri_vqa.records import REPEAT, SLICE_IN_ID, TASKS, VOLUME_IN_ID, Result, as_text
 from volgrid.suites.suite import PUBLISHED, Batch, Request
 
-_SAMPLE = 100  # closed items of a chunk, graded under the other protocol too
+_SAMPLE = 300  # closed items of a chunk, graded under the other protocol too
 _TEXTS = ("volume_id", "dataset", "level", "task", "qa_type", "question", "key", "reported")
 _NUMBERS = {"slice_num": pl.Int64, "image_width": pl.Float64, "image_height": pl.Float64}
 
 
-def grade_chunk(request: Request, dialect: Dialect, chunk: Chunk) -> Batch:
+def grade_chunk(request: Request, dialect: Dialect, chunk: Chunk, *, compared: bool) -> Batch:
+    """If `compared`, a published run also tallies where the corrected protocol differs on a sample."""
     results, lines = chunk.decode()
     items = _items(results, lines, request.text)
     repeat = ((items["task"] == "localization") & items["question"].str.starts_with(REPEAT)).fill_null(False)
@@ -34,11 +35,13 @@ def grade_chunk(request: Request, dialect: Dialect, chunk: Chunk) -> Batch:
         chunk.counts + Counter(repeated_questions_dropped=int(repeat.sum())),
     )
     counts["items_of_an_unknown_task"] = int((~items["task"].is_in(TASKS)).sum())
-    items = _with_a_scores(framing.items, request.protocol == PUBLISHED, counts)
+    items = _with_a_scores(framing.items, request.protocol == PUBLISHED, compared, counts)
     if len(rows := (items["task"] == "localization").arg_true()):
         from volgrid.suites.sgmri_vqa.localization import grade_localization
 
-        batch = grade_localization(items, rows.to_numpy().astype(np.int64), results, framing, request, dialect, chunk)
+        batch = grade_localization(
+            items, rows.to_numpy().astype(np.int64), results, framing, request, dialect, chunk, compared
+        )
     else:
         batch = Batch(items.with_columns(pl.lit(None, pl.Float64).alias(name) for name in box_scores(request.volume)))
     batch.items = batch.items.with_columns(map=pl.mean_horizontal(f"f1@{level}" for level in THRESHOLDS)).drop(
@@ -78,7 +81,7 @@ def _items(results: Sequence[Result], lines: Sequence[int], labels: bool) -> pl.
     )
 
 
-def _with_a_scores(items: pl.DataFrame, published: bool, counts: Counter[str]) -> pl.DataFrame:
+def _with_a_scores(items: pl.DataFrame, published: bool, compared: bool, counts: Counter[str]) -> pl.DataFrame:
     """Adds `a_score`, and the `status` of every answer that is not about boxes."""
     statuses, scores = (pl.Series(dtype=kind).extend_constant(None, len(items)) for kind in (pl.String, pl.Float64))
     if len(rows := (items["task"] != "localization").arg_true()):
@@ -90,21 +93,18 @@ def _with_a_scores(items: pl.DataFrame, published: bool, counts: Counter[str]) -
         counts["free_text_items_not_scored"] += len(worded) - len(chosen)
         statuses.scatter(rows, worded["status"])
         if len(chosen):
-            found = _as_published(chosen, counts) if published else closed.corrected(chosen)
+            found = _as_published(chosen, compared, counts) if published else closed.corrected(chosen)
             counts["items_whose_reference_is_unreadable"] += found["score"].null_count()
             scores.scatter(chosen["row"], found["score"])
             statuses.scatter(chosen["row"], chosen.select(unread_status(pl.lit(~found["readable"]))).to_series())
     return items.with_columns(status=statuses.fill_null(str(Status.READ)), a_score=scores).drop("choices")
 
 
-def _as_published(items: pl.DataFrame, counts: Counter[str]) -> pl.DataFrame:
+def _as_published(items: pl.DataFrame, compared: bool, counts: Counter[str]) -> pl.DataFrame:
     too_long = (items["status"] == str(Status.OVER_LIMIT)).fill_null(False)
-    found, step = (
-        closed.published(items.with_columns(text=without_thinking(items["output"].set(too_long, "")))),
-        len(items) // _SAMPLE + 1,
-    )
-    meant = closed.corrected(items.gather_every(step))["score"]
-    counts.update(
-        sampled_a_score=meant.count(), differing_a_score=int((meant != found["score"].gather_every(step)).sum())
-    )
+    found = closed.published(items.with_columns(text=without_thinking(items["output"].set(too_long, ""))))
+    if compared:
+        step = len(items) // _SAMPLE + 1
+        meant, given = closed.corrected(items.gather_every(step))["score"], found["score"].gather_every(step)
+        counts.update(sampled_a_score=meant.count(), differing_a_score=int((meant != given).sum()))
     return found

@@ -17,7 +17,7 @@ from volgrid.suites.sgmri_vqa.files import Chunk
 from volgrid.suites.sgmri_vqa.records import Result
 from volgrid.suites.suite import PUBLISHED, Batch, Request
 
-_SAMPLE = 100  # items of a chunk, graded under the other protocol too
+_SAMPLE = 300  # items of a chunk, graded under the other protocol too
 
 
 def grade_localization(
@@ -28,6 +28,7 @@ def grade_localization(
     request: Request,
     dialect: Dialect,
     chunk: Chunk,
+    compared: bool,
 ) -> Batch:
     located, published, counts = items[rows], request.protocol == PUBLISHED, Counter[str]()
 
@@ -50,6 +51,7 @@ def grade_localization(
         both = np.zeros(len(items), bool)
         both[rows[np.intersect1d(_present(truth), _present(predicted))]] = True
         batch.items = batch.items.with_columns(pl.when(pl.Series(both)).then(pl.col("^.*@.*$")))
+    if published and compared:
         counts.update(_compare_boxes(batch.items[rows], truth, dialect, framing.sizes[rows]))
     batch.counts.update(counts)
     return batch

@@ -54,9 +54,9 @@ def read_tags(texts: pl.Series) -> pl.DataFrame:
 def _matches(texts: pl.DataFrame, pattern: str, marker: str = _MARKER) -> pl.DataFrame:
     """Each match as `text`, with the frame of the last marker that stood straight before a match."""
     found = texts.with_columns(pl.col("text").str.extract_all(marker + pattern)).explode("text").drop_nulls()
-    digits = pl.col("text").str.extract(r"^(?i-u:frame)\s+(\d+)").str.strip_chars_start("0").str.head(12).str.zfill(1)
+    number = pl.col("text").str.extract(r"^(?i-u:frame)\s+(\d+)").cast(pl.Float64, strict=False)
     marked_item = pl.when(pl.col("frame").is_not_null()).then("item").forward_fill()
-    found = found.with_columns(frame=digits.cast(pl.Int64, strict=False))
+    found = found.with_columns(frame=number.clip(0, 1e12).cast(pl.Int64))
     return found.with_columns(frame=pl.when(marked_item == pl.col("item")).then(pl.col("frame").forward_fill()))
 
 
