@@ -5,8 +5,9 @@ chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this t
 """
 
 import math
+import struct
 from collections.abc import Iterable, Iterator
-from itertools import product
+from itertools import cycle, product
 from typing import Any, NamedTuple
 
 import blosc
@@ -26,6 +27,7 @@ blosc.set_releasegil(True)  # which also gives each call its own context, and ta
 
 _INTACT = 0x48674BC7  # the CRC-32C of any bytes followed by their own CRC-32C
 _FRAMING = 20  # Blosc's header and the checksum; Blosc copies a chunk that it cannot shrink
+_SIZES = struct.Struct("<4xI4xI").unpack_from
 _MAX_OFFSET = 1 << 40
 
 
@@ -45,23 +47,20 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
         _cuts_by_shard(wanted, layout.chunks[axis], per_shard[axis], math.prod(per_shard[axis + 1 :]))
         for axis, wanted in enumerate(positions)
     ]
-    chunk = np.empty(layout.chunks, layout.dtype)
-    address, size_field = chunk.ctypes.data, chunk.nbytes.to_bytes(4, "little")
     listed = not all(isinstance(wanted, range) for wanted in positions)
     for shard in product(*axes):
-        entries, sources, targets = zip(*(axis[at] for axis, at in zip(axes, shard, strict=True)), strict=True)
+        *leading, last = cuts = [axis[at] for axis, at in zip(axes, shard, strict=True)]
+        row = np.empty((len(last.entries), *layout.chunks), layout.dtype)  # chunks that differ only in the last axis
+        copies = _row_copies(row, last, block)
+        entries = list(map(sum, product(*(one.entries for one in cuts))))
+        sources, targets = product(*(one.sources for one in leading)), product(*(one.targets for one in leading))
         name = f"{folder}/{layout.path}/c.{'.'.join(map(str, shard))}"
         try:
             with storage.ranges(name) as file:
-                stored = _chunks(file, math.prod(per_shard), list(map(sum, product(*entries))), chunk.nbytes)
-                for content, source, target in zip(stored, product(*sources), product(*targets), strict=True):
-                    if google_crc32c.value(content) != _INTACT:
-                        raise DamageError("a chunk fails its checksum or is cut off")
-                    # Blosc writes and reads as many bytes as these two fields of its header say.
-                    if content[4:8] != size_field or int.from_bytes(content[12:16], "little") != len(content) - 4:
-                        raise DamageError("a chunk has the wrong size")
-                    decompress_ptr(memoryview(content)[:-4], address)
-                    block[target] = _outer(chunk, source) if listed else chunk[source]
+                rows = _fill(row, _chunks(file, math.prod(per_shard), entries, row.strides[0]))
+                for _, source, target in zip(rows, sources, targets, strict=True):
+                    for chunks, columns, place in copies:
+                        place[target] = _outer(chunks, source)[..., columns] if listed else chunks[source]
         except DamageError as error:
             raise DamageError(f"{storage.url}/{name} is damaged: {error}. Run `volgrid check` on the store.") from None
         except BloscError:
@@ -93,6 +92,41 @@ def _chunks(file: RangeReader, count: int, entries: list[int], chunk_bytes: int)
     if min(lengths) < _FRAMING or max(lengths) > chunk_bytes + _FRAMING or max(starts) >= _MAX_OFFSET:
         raise DamageError("its index gives a chunk an impossible place or length")
     return file.read(starts, lengths)
+
+
+def _fill(row: NDArray[Any], stored: Iterable[bytes]) -> Iterator[None]:
+    """Decompresses chunks into `row`, and yields each time that it is full."""
+    first, size = row.ctypes.data, row.strides[0]
+    addresses = range(first, first + row.nbytes, size)
+    last = addresses[-1]
+    for content, address in zip(stored, cycle(addresses)):
+        if google_crc32c.value(content) != _INTACT or len(content) < _FRAMING:
+            raise DamageError("a chunk fails its checksum or is cut off")
+        # Blosc writes and reads as many bytes as these two fields of its header say.
+        if _SIZES(content) != (size, len(content) - 4):
+            raise DamageError("a chunk has the wrong size")
+        decompress_ptr(memoryview(content)[:-4], address)
+        if address == last:
+            yield
+
+
+def _row_copies(row: NDArray[Any], cuts: _Cuts, block: NDArray[Any]) -> list[tuple[NDArray[Any], Any, NDArray[Any]]]:
+    """Views of `row` and of `block` as (..., chunk, column), one pair for each run of chunks that are cut alike.
+
+    Copying a run at once writes the block in long stretches. Listed columns cannot be a view, so they are given apart.
+    """
+    chunks, copies, start = row.transpose(*range(1, row.ndim - 1), 0, -1), [], 0
+    for stop, columns in enumerate(cuts.sources, 1):
+        sliced = isinstance(columns, slice)
+        if not (sliced and cuts.sources[stop : stop + 1] == [columns]):
+            place = block[..., cuts.targets[start].start : cuts.targets[stop - 1].stop]
+            place = place.reshape(*block.shape[:-1], stop - start, -1)
+            if sliced:
+                copies.append((chunks[..., start:stop, columns], slice(None), place))
+            else:
+                copies.append((chunks[..., start:stop, :], columns, place))
+            start = stop
+    return copies
 
 
 def _cuts_by_shard(wanted: Positions, chunk_length: int, per_shard: int, stride: int) -> dict[int, _Cuts]:
