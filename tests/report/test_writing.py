@@ -49,6 +49,20 @@ def test_no_right_answer_is_among_the_worst_and_no_wrong_one_among_the_best(tmp_
     assert chosen == {row: "best" if row < right else "worst" for row in range(10)}
 
 
+def test_each_item_is_listed_with_its_own_boxes_and_under_their_causes(tmp_path):
+    rng = np.random.default_rng(0)
+    truth, answers = (
+        [box(f"i{item}", frame) for item, frame in rng.integers([0, 1], [20, 4], (count, 2)).tolist()]
+        for count in (60, 30)
+    )
+    run = box_run(tmp_path, truth, answers)
+    items, every = Items(run, "model"), run.read("boxes.parquet")
+    for row in range(len(items)):
+        assert items.boxes_of(row).equals(every.filter(row=row))
+    causes = {cause: sorted(set(every.filter(cause=cause)["row"])) for cause in every["cause"]}
+    assert len(causes) > 2 and listing.listings([items])[0]["causes"] == causes
+
+
 def test_any_box_that_a_model_writes_can_be_shown(store, tmp_path):
     rng = np.random.default_rng(0)
     numbers, frames = (

@@ -66,7 +66,10 @@ class Items:
 
     def __init__(self, run: Run, name: str) -> None:
         self.name, self.summary, self.table = name, run.summary, run.items
-        self.boxes = run.read(BOXES).sort("row", maintain_order=True) if BOXES in run.summary["files"] else None
+        self.boxes = run.read(BOXES) if BOXES in run.summary["files"] else None
+        owners = np.empty(0, int) if self.boxes is None else self.boxes["row"].to_numpy()
+        self._box_order = np.argsort(owners, kind="stable")  # sorting the table itself would hold it twice
+        self._box_edges = np.concatenate([[0], np.bincount(owners, minlength=len(self)).cumsum()])
         self.score_names = [name for name in run.summary["scores"] if name in self.table]
         ranked = dict.fromkeys((*_OWN_SCORES, *run.summary["headline"], *self.score_names))
         names = [name for name in ranked if name in self.score_names]
@@ -84,8 +87,9 @@ class Items:
     def boxes_of(self, row: int) -> pl.DataFrame:
         if self.boxes is None:
             return pl.DataFrame()
-        first, stop = self.boxes["row"].search_sorted(pl.Series([row, row + 1]), "left")
-        return self.boxes[first:stop]
+        places = self._box_order[self._box_edges[row] : self._box_edges[row + 1]]
+        first, last = places[[0, -1]] if len(places) else (0, -1)
+        return self.boxes[first : last + 1][places - first]  # polars would join the whole table's chunks to gather
 
     def examples(self, count: int) -> dict[int, str]:
         """Rows, each "worst", "best" or "random". The kinds take turns, so that any first few are a fair mix.
@@ -95,9 +99,7 @@ class Items:
         """
         rng = np.random.default_rng(0)
         scored = rng.permutation(self.scored_by.is_in(self._leading).arg_true().to_numpy())
-        drawn = np.bincount(
-            np.empty(0, int) if self.boxes is None else self.boxes["row"].to_numpy(), minlength=len(self)
-        )
+        drawn = np.diff(self._box_edges)
         ranked = scored[np.lexsort((-drawn[scored], self.score.to_numpy()[scored]))].tolist()
         lower = (len(ranked) + 1) // 2
         values = self.score.to_numpy()

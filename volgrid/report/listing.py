@@ -65,4 +65,9 @@ def _coded(column: pl.Series, name: Any) -> dict[str, Any]:
 
 
 def _rows_by_cause(boxes: pl.DataFrame | None) -> dict[str, list[int]]:
-    return {} if boxes is None else dict(boxes.group_by("cause").agg(pl.col("row").unique()).sort("cause").rows())
+    if boxes is None:
+        return {}
+    rows, causes = boxes["row"], boxes["cause"]
+    return {
+        cause: np.flatnonzero(np.bincount(rows.filter(causes == cause))).tolist() for cause in causes.unique().sort()
+    }
