@@ -5,6 +5,7 @@ All take visible text. Every pattern repeats a bounded number of times, so readi
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 _GAP = r"[\s*_`\"':=\-–—]{0,12}"
 _CUE = re.compile(
@@ -97,13 +98,13 @@ def read_letters(text: str, letters: str = "ABCD", options: Sequence[str] = ()) 
     `options` are their texts in order: an answer may give the text alone, but not one option's letter with
     another's text.
     """
-    by_text = {_bare(option): letter for letter, option in zip(letters, options, strict=False)}
     spelled = text.lower().removesuffix(".")
     prefix = _PREFIX.match(spelled)
     prefixed = (prefix[0].strip("(). ").upper(), spelled[prefix.end() :]) if prefix else None
     for letter, option in reversed(list(zip(letters, map(str.lower, options), strict=False))):
         if spelled == option or prefixed == (letter, option):
             return frozenset(letter)
+    by_text = dict(zip(map(_bare_option, options), letters, strict=False))
     for stated in _stated_answers(text):
         line = stated.split("\n", 1)[0]
         if named := by_text.get(_bare(line)):
@@ -143,6 +144,9 @@ def _letter(match: re.Match[str]) -> str:
 
 def _bare(text: str) -> str:
     return " ".join(_WORD.findall(text.casefold()))
+
+
+_bare_option = lru_cache(maxsize=4096)(_bare)  # items share options, but seldom answers
 
 
 def _listing(stated: str) -> str:

@@ -37,8 +37,9 @@ def per_image(table: Table, field: str) -> pl.Series:
         pl.when(_used(table, slot)).then(table.text(f"{slot}_{field}", optional=True).fill_null(""))
         for slot in image_slots(table)
     ]
-    none = pl.lit(table.nulls())
-    return pl.select(pl.concat_list([none, *entries]).list.drop_nulls()).to_series()
+    if not entries:
+        return pl.Series([[]], dtype=pl.List(pl.String)).new_from_index(0, len(table.frame))
+    return pl.select(pl.concat_list(entries).list.drop_nulls()).to_series()
 
 
 def _used(table: Table, slot: str) -> pl.Series:
@@ -69,6 +70,8 @@ def options_of(table: Table) -> pl.Series:
     if not isinstance(cells.dtype, pl.Struct):
         return table.lists("options")
     texts = [cells.struct[letter].cast(pl.String) for letter in LETTERS if letter in cells.struct.fields]
+    while len(texts) > 1 and not texts[-1].count():
+        texts.pop()
     gaps = [row for one, after in pairwise(texts) for row in (one.is_null() & after.is_not_null()).arg_true()]
     if gaps or not texts:
         raise InputError(f"{table.place(min(gaps, default=0))}: its options are not lettered A, B, C… Correct them.")
