@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid_kernels.jit import inline, kernel
+from volgrid_kernels.jit import inline, kernel, leaf
+from volgrid_kernels.lanes import LANES, blend, transpose
 from volgrid_kernels.taps import FACE
 
 Floats = NDArray[np.float32]
@@ -21,17 +22,48 @@ def _window(voxels: NDArray[Any], low: np.float32, gain: np.float32, out: Floats
 
 
 @inline
-def _widen(grey: Floats, columns: Taps, out: Floats) -> None:
-    """Resamples four rows along x. That cannot be vectorised, so each look at the table serves all four."""
+def _widen(grey: Floats, columns: Taps, turned: Floats, mixed: Floats, wide: Floats, row: int) -> None:
+    """Resamples eight rows along x, into `wide` from `row` on. Turned on their side, each column is one vector."""
     index, weight = columns
-    a, b, c, d, p, q, r, s = grey[0], grey[1], grey[2], grey[3], out[0], out[1], out[2], out[3]
-    for x in range(len(p)):
-        i, j, u, v = index[0, x], index[1, x], weight[0, x], weight[1, x]
-        p[x], q[x], r[x], s[x] = a[i] * u + a[j] * v, b[i] * u + b[j] * v, c[i] * u + c[j] * v, d[i] * u + d[j] * v
+    for x in range(0, len(turned), LANES):
+        transpose(grey, 0, x, turned, x, 0)
+    for x in range(index.shape[1]):
+        blend(mixed, x, turned, index[0, x], weight[0, x], turned, index[1, x], weight[1, x])
     for tap in range(2, len(index)):
-        for x in range(len(p)):
-            i, u = index[tap, x], weight[tap, x]
-            p[x], q[x], r[x], s[x] = p[x] + a[i] * u, q[x] + b[i] * u, r[x] + c[i] * u, s[x] + d[i] * u
+        for x in range(index.shape[1]):
+            blend(mixed, x, mixed, x, 1, turned, index[tap, x], weight[tap, x])
+    for x in range(0, len(mixed), LANES):
+        transpose(mixed, x, 0, wide, row, x)
+
+
+@leaf
+def _frame(
+    plane: NDArray[Any], levels: Floats, rows: Taps, columns: Taps, scratch: tuple[Floats, ...], out: NDArray[np.uint8]
+) -> None:
+    (index, weight), (height, width), (grey, turned, mixed, wide, lines) = rows, out.shape, scratch
+    start, end = np.int64(index[0, 0]), np.int64(index[-1, -1])  # the table runs one way, so these are its extremes
+    flipped, ready, bottom = start > end, min(start, end) // LANES * LANES, max(start, end)
+    wrap, line = len(wide) - 1, lines[0]
+    for step in range(height):
+        y = height - 1 - step if flipped else step
+        while ready <= max(index[0, y], index[-1, y]):
+            for row in range(LANES):
+                _window(plane[min(ready + row, bottom)], levels[0], levels[1], grey[row])
+            _widen(grey, columns, turned, mixed, wide, ready & wrap)
+            ready += LANES
+        pixels = out[y]
+        if len(index) == 2:
+            p, q, u, v = wide[index[0, y] & wrap], wide[index[1, y] & wrap], weight[0, y], weight[1, y]
+            for x in range(width):
+                pixels[x] = np.int32(p[x] * u + (q[x] * v + np.float32(0.5)))
+            continue
+        line[:] = 0.5
+        for tap in range(len(index)):
+            p, u = wide[index[tap, y] & wrap], weight[tap, y]
+            for x in range(width):
+                line[x] += p[x] * u
+        for x in range(width):
+            pixels[x] = np.int32(line[x])
 
 
 @kernel
@@ -40,35 +72,15 @@ def draw(planes: NDArray[Any], levels: Floats, rows: Taps, columns: Taps, out: N
 
     NaN is black. Rows are widened as they are needed, into a ring that stays in the nearest cache.
     """
-    (index, weight), (_, height, width) = rows, out.shape
-    top, bottom, flipped = np.int64(index.min()).item(), np.int64(index.max()).item(), index[0, 0] > index[-1, -1]
-    ring = 8
-    while ring < len(index) + 4:
+    ring = LANES
+    while ring < len(rows[0]) + LANES:
         ring *= 2
-    grey = np.empty((4, planes.shape[2]), np.float32)
-    wide, line = np.empty((ring, width), np.float32), np.empty(width, np.float32)
+    before, after = -(-planes.shape[2] // LANES) * LANES, -(-out.shape[2] // LANES) * LANES
+    grey, turned = np.zeros((LANES, before), np.float32), np.empty((before, LANES), np.float32)
+    mixed, wide = np.zeros((after, LANES), np.float32), np.empty((ring, after), np.float32)
+    scratch = grey, turned, mixed, wide, np.empty((1, after), np.float32)
     for frame in range(len(planes)):
-        ready = top // 4 * 4
-        for step in range(height):
-            y = height - 1 - step if flipped else step
-            while ready <= max(index[0, y], index[-1, y]):
-                for row in range(4):
-                    _window(planes[frame, min(ready + row, bottom)], levels[frame, 0], levels[frame, 1], grey[row])
-                _widen(grey, columns, wide[ready & (ring - 1) :])
-                ready += 4
-            pixels = out[frame, y]
-            if len(index) == 2:
-                p, q, u, v = wide[index[0, y] & (ring - 1)], wide[index[1, y] & (ring - 1)], weight[0, y], weight[1, y]
-                for x in range(width):
-                    pixels[x] = np.int32(p[x] * u + (q[x] * v + np.float32(0.5)))
-                continue
-            line[:] = 0.5
-            for tap in range(len(index)):
-                p, u = wide[index[tap, y] & (ring - 1)], weight[tap, y]
-                for x in range(width):
-                    line[x] += p[x] * u
-            for x in range(width):
-                pixels[x] = np.int32(line[x])
+        _frame(planes[frame], levels[frame], rows, columns, scratch, out[frame])
 
 
 @inline

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numba.extending
 
 # Python cannot call a function that has no wrappers, and leaving them out halves the time to compile it.
 _INTERNAL: dict[str, Any] = {
@@ -41,3 +42,8 @@ def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
 def internal(function: Callable[..., Any]) -> Callable[..., Any]:
     """Any other function that only kernels call."""
     return numba.njit(**_INTERNAL)(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that writes its own LLVM code. Kernels call it without its first argument."""
+    return numba.extending.intrinsic(function)
