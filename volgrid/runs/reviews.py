@@ -1,6 +1,7 @@
 """People's verdicts: those saved by `volgrid review`, and those typed into a table."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -54,7 +55,7 @@ def _typed_reviews(path: Path) -> dict[str, Review]:
 
 def review_sheet(items: pl.DataFrame) -> pl.DataFrame:
     """A table for a person to fill in `correct`, and then give to `volgrid score --review`."""
-    marks = pl.Series([answer_mark(output) for output in items["output"]], dtype=pl.String)
+    marks = pl.Series(list(map(cache(answer_mark), items["output"].to_list())), dtype=pl.String)
     blank = dict.fromkeys(("correct", "error_type", "note"), pl.lit(None, pl.String))
     return items.select(
         "item_id", "question", "reference", "output", judge_verdict="verdict", **blank, answer_mark=marks
