@@ -40,10 +40,10 @@ def _widen(grey: Floats, columns: Taps, turned: Floats, mixed: Floats, wide: Flo
 def _frame(
     plane: NDArray[Any], levels: Floats, rows: Taps, columns: Taps, scratch: tuple[Floats, ...], out: NDArray[np.uint8]
 ) -> None:
-    (index, weight), (height, width), (grey, turned, mixed, wide, lines) = rows, out.shape, scratch
+    (index, weight), (height, width), (grey, turned, mixed, wide, line) = rows, out.shape, scratch
     start, end = np.int64(index[0, 0]), np.int64(index[-1, -1])  # the table runs one way, so these are its extremes
     flipped, ready, bottom = start > end, min(start, end) // LANES * LANES, max(start, end)
-    wrap, line = len(wide) - 1, lines[0]
+    wrap = len(wide) - 1
     for step in range(height):
         y = height - 1 - step if flipped else step
         while ready <= max(index[0, y], index[-1, y]):
@@ -78,7 +78,7 @@ def draw(planes: NDArray[Any], levels: Floats, rows: Taps, columns: Taps, out: N
     before, after = -(-planes.shape[2] // LANES) * LANES, -(-out.shape[2] // LANES) * LANES
     grey, turned = np.zeros((LANES, before), np.float32), np.empty((before, LANES), np.float32)
     mixed, wide = np.zeros((after, LANES), np.float32), np.empty((ring, after), np.float32)
-    scratch = grey, turned, mixed, wide, np.empty((1, after), np.float32)
+    scratch = grey, turned, mixed, wide, np.empty(after, np.float32)
     for frame in range(len(planes)):
         _frame(planes[frame], levels[frame], rows, columns, scratch, out[frame])
 

@@ -7,7 +7,7 @@ chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this t
 import math
 import struct
 from collections.abc import Iterable, Iterator
-from itertools import cycle, product
+from itertools import cycle, groupby, product
 from typing import Any, NamedTuple
 
 import blosc
@@ -115,17 +115,15 @@ def _row_copies(row: NDArray[Any], cuts: _Cuts, block: NDArray[Any]) -> list[tup
 
     Copying a run at once writes the block in long stretches. Listed columns cannot be a view, so they are given apart.
     """
-    chunks, copies, start = row.transpose(*range(1, row.ndim - 1), 0, -1), [], 0
-    for stop, columns in enumerate(cuts.sources, 1):
-        sliced = isinstance(columns, slice)
-        if not (sliced and cuts.sources[stop : stop + 1] == [columns]):
-            place = block[..., cuts.targets[start].start : cuts.targets[stop - 1].stop]
-            place = place.reshape(*block.shape[:-1], stop - start, -1)
-            if sliced:
-                copies.append((chunks[..., start:stop, columns], slice(None), place))
-            else:
-                copies.append((chunks[..., start:stop, :], columns, place))
-            start = stop
+    chunks, copies = row.transpose(*range(1, row.ndim - 1), 0, -1), []
+    sliced = isinstance(cuts.sources[0], slice)
+    for _, alike in groupby(range(len(row)), cuts.sources.__getitem__ if sliced else None):
+        places = list(alike)
+        first, last = places[0], places[-1]
+        run, columns = chunks[..., first : last + 1, :], cuts.sources[first]
+        place = block[..., cuts.targets[first].start : cuts.targets[last].stop]
+        place = place.reshape(*block.shape[:-1], len(places), -1)
+        copies.append((run[..., columns], slice(None), place) if sliced else (run, columns, place))
     return copies
 
 

@@ -37,9 +37,8 @@ def per_image(table: Table, field: str) -> pl.Series:
         pl.when(_used(table, slot)).then(table.text(f"{slot}_{field}", optional=True).fill_null(""))
         for slot in image_slots(table)
     ]
-    if not entries:
-        return pl.Series([[]], dtype=pl.List(pl.String)).new_from_index(0, len(table.frame))
-    return pl.select(pl.concat_list(entries).list.drop_nulls()).to_series()
+    none = pl.lit(table.nulls())
+    return pl.select(pl.concat_list([none, *entries]).list.drop_nulls()).to_series()
 
 
 def _used(table: Table, slot: str) -> pl.Series:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 import polars as pl
@@ -21,9 +22,9 @@ def reference_boxes(results: Sequence[Result], published: bool, place: Callable[
     lists = [result.bboxes or () for result in results]
     boxes = list(chain.from_iterable(lists))
     item = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
-    xs, ys = [box.x for box in boxes], [box.y for box in boxes]
-    widths, heights = [box.width for box in boxes], [box.height for box in boxes]
-    sides = [np.fromiter(values, np.float64, len(boxes)) for values in (xs, ys, widths, heights)]
+    sides = [
+        np.fromiter(map(attrgetter(name), boxes), np.float64, len(boxes)) for name in ("x", "y", "width", "height")
+    ]
     frames = np.array([box.frame or box.slice_num or 0 for box in boxes], np.float64)
     labels = np.array([box.label or "" for box in boxes], object)
     listed = _checked(np.column_stack(sides), item, frames, place).replace(label=labels)
