@@ -122,7 +122,7 @@ def cohort(brain, tmp_path_factory):
         for file in files:
             (store / key / file).parent.mkdir(parents=True, exist_ok=True)
             os.link(store / KEY / file, store / key / file)
-    catalog.confirm(storage_at(store), keys)
+    catalog.rebuild(storage_at(store), 0)
     assert len(volgrid.open(store)) == COHORT_SCANS
     return store
 

@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 _NAMES = {
     "errors": ["DamageError", "InputError", "VolgridError"],
     "geometry": ["Boxes", "Grid", "View"],
-    "store": ["open"],
+    "store": ["create", "open"],
     "answers": ["Dialect", "parse_boxes"],
     "metrics.overlap": ["box_diou", "box_giou", "box_iou", "nms"],
     "metrics.tracking": ["track"],

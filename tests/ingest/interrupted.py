@@ -1,7 +1,7 @@
-"""`python -m tests.ingest.interrupted FAULT FOLDER`: ingests FOLDER/in into copies of FOLDER/store named 1, 2, 3, …
+"""`python -m tests.ingest.interrupted FAULT FOLDER ARGUMENT...`: runs volgrid on copies of FOLDER/store named 1, 2, …
 
-Ingest n is a process of its own, and meets the fault at its n-th call that makes a write durable or visible. The last
-is the first to make fewer calls than that.
+The argument STORE stands for the copy. Run n is a process of its own, and meets the fault at its n-th call that makes
+a change durable or visible. The last is the first to make fewer calls than that. `write STORE KEY` writes `noise(9)`.
 """
 
 import errno
@@ -13,12 +13,14 @@ from importlib import import_module
 from itertools import count
 from pathlib import Path
 
+import volgrid
+from tests.ingest.files import noise
 from volgrid.cli import main
 
-PRELOADED = ["rich.progress", "volgrid.formats.scans.nifti", "volgrid.ingest.aligning", "volgrid.store.arrays"]
+PRELOADED = ["rich.progress", "volgrid.formats.scans.nifti", "volgrid.ingest.aligning", "volgrid.store.removing"]
 
 
-def ingest_with_fault(fault, folder, at):
+def run_with_fault(fault, folder, at, arguments):
     calls = count(1)
 
     def faulty(function):
@@ -33,7 +35,13 @@ def ingest_with_fault(fault, folder, at):
         return call
 
     os.fsync, os.replace = faulty(os.fsync), faulty(os.replace)
-    main(["ingest", f"{folder}/in", "--store", f"{folder}/{at}", f"--transform=a/2/x={folder}/t.tfm", "--workers=1"])
+    arguments = [f"{folder}/{at}" if argument == "STORE" else argument for argument in arguments]
+    if arguments[0] != "ingest":
+        os.unlink = faulty(os.unlink)
+    if arguments[0] != "write":
+        main(arguments)
+    volgrid.open(arguments[1]).write(arguments[2], noise(9), like=arguments[2], meta={"site": "B"})
+    sys.exit(0)
 
 
 if __name__ == "__main__":
@@ -43,7 +51,7 @@ if __name__ == "__main__":
     for at in count(1):
         shutil.copytree(folder / "store", folder / str(at))
         if not os.fork():
-            ingest_with_fault(fault, folder, at)
+            run_with_fault(fault, folder, at, sys.argv[3:])
         print("status", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
         if not (folder / f"{at}.hit").exists():
             break

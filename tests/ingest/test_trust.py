@@ -53,7 +53,8 @@ def test_a_fault_at_every_write_leaves_scans_whole_and_a_rerun_finishes(fault, t
     write_nifti(tmp_path / "in/a/1/x.nii", noise(1))
     write_nifti(tmp_path / "in/a/2/x.nii", noise(2, (5, 9, 9)))
     sitk.WriteTransform(sitk.TranslationTransform(3, (1, 0, 0)), tmp_path / "t.tfm")
-    command = [sys.executable, "-m", "tests.ingest.interrupted", fault, tmp_path]
+    command = [sys.executable, "-m", "tests.ingest.interrupted", fault, tmp_path, "ingest", tmp_path / "in"]
+    command += ["--store", "STORE", f"--transform=a/2/x={tmp_path}/t.tfm", "--workers=1"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
     *statuses, last = (int(line.split()[1]) for line in run.stdout.splitlines() if line.startswith("status"))
     assert last == 0 and set(statuses) == ({-9} if fault == "kill" else {1, 2}) and "Traceback" not in run.stderr

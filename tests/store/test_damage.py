@@ -76,7 +76,7 @@ def test_a_wrong_blosc_header_with_a_right_checksum_is_an_error(scan, field):
 @given(data=st.data(), cut=st.booleans())
 def test_check_finds_a_flipped_bit_or_a_cut_in_any_file(scan, data, cut):
     folder = Path(scan.url).parents[3]
-    files = [*sorted((folder / "a").rglob("*.*")), folder / "zarr.json", *folder.glob("_volgrid/catalog/*.stored")]
+    files = [*sorted((folder / "a").rglob("*.*")), folder / "zarr.json", *folder.glob("_volgrid/catalog/*.page")]
     content = bytearray((path := data.draw(st.sampled_from(files))).read_bytes())
     at = data.draw(st.integers(0, len(content) - 1))
     content[at] ^= 1 << data.draw(st.integers(0, 4))  # bit 5 can turn an exponent's e into E, which changes nothing
@@ -136,7 +136,6 @@ def test_repair_rebuilds_the_catalog_and_sweeps_only_old_unused_arrays(tmp_path)
     swept = check(volgrid.open(folder), repair=True, grace_hours=0)
     assert (swept.files_removed, swept.problems) == (2, [])
     assert list(volgrid.open(folder)) == ["a/1/x", "c/1/x"]
-    assert len(list((folder / "_volgrid/catalog").iterdir())) == 2  # the merged list, and the announcement of b
     np.testing.assert_array_equal(volgrid.open(folder)["a/1/x"][...], noise(3))
     shutil.rmtree(folder / "_volgrid/catalog")
     assert list(volgrid.open(folder)) == ["a/1/x", "c/1/x"]
@@ -144,8 +143,8 @@ def test_repair_rebuilds_the_catalog_and_sweeps_only_old_unused_arrays(tmp_path)
 
 def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch, cli):
     with monkeypatch.context() as patch:
-        patch.setattr(groups, "FORMAT", 2)
+        patch.setattr(groups, "FORMAT", 3)
         ingest(write_nifti(tmp_path / "x.nii"), tmp_path / "store", key="a/1/x")
     for command in (["ls"], ["check"], ["ingest", tmp_path / "x.nii", "--store"]):
         refused = cli(*command, tmp_path / "store")
-        assert refused.status == 2 and "store format 2" in refused.err and "Upgrade" in refused.err
+        assert refused.status == 2 and "store format 3" in refused.err and "Upgrade" in refused.err

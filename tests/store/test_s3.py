@@ -7,7 +7,9 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ import zarr
 import volgrid
 from tests.conftest import unavailable
 from tests.ingest.files import noise, write_nifti, write_table
+from tests.store.test_workspace import fill, race
 from volgrid import DamageError
 from volgrid.ingest import ingest
 from volgrid.store import s3
@@ -30,6 +33,16 @@ VOXELS = noise(shape=(32, 128, 128))
 def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def use_endpoint(patch, port):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        patch.delenv(name)
+    patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+    patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    patch.setenv("no_proxy", "127.0.0.1")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):  # SeaweedFS takes these as its one user's
+        patch.setenv(name, os.urandom(12).hex())
 
 
 def wait_until_writable(server):
@@ -60,12 +73,7 @@ def bucket(tmp_path_factory):
     ]
     command = [weed, "server", f"-dir={folder}", *options, *(f"-{name}={port}" for name, port in ports.items())]
     with (folder / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{ports['s3.port']}")
-        patch.setenv("no_proxy", "127.0.0.1")
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):  # the server takes these as its one user's
-            patch.setenv(name, os.urandom(12).hex())
+        use_endpoint(patch, ports["s3.port"])
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         try:
             wait_until_writable(server)
@@ -136,3 +144,33 @@ def test_a_wrong_prefix_bucket_or_secret_is_named(url, cli, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     outcome = cli("ls", url)
     assert outcome.status == 2 and "AWS_SECRET_ACCESS_KEY" in outcome.err
+
+
+def test_write_remove_and_rename_with_other_writers_at_work(bucket, tmp_path):
+    store = fill(volgrid.create(f"{bucket}/{tmp_path.name}"))
+    store.rename("a", "c")
+    store.remove("b/1/T1")
+    assert store.select(site="A") == list(store) == ["c/1/T1", "c/1/mask"] and store["c/1/mask"].mask_of == "c/1/T1"
+    race(store, 1)
+
+
+@pytest.mark.parametrize("drops", [2, 99])
+def test_a_download_that_breaks_off_is_tried_again(drops, monkeypatch):
+    class Dropping(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "10")
+            self.send_header("ETag", "1")
+            self.end_headers()
+            self.wfile.write(b"0123456789"[: 4 if next(requests) < drops else 10])
+
+    requests = count()
+    with HTTPServer(("127.0.0.1", 0), Dropping) as server, ThreadPoolExecutor(1) as pool:
+        use_endpoint(monkeypatch, server.server_port)
+        pool.submit(server.serve_forever, 0.01)
+        try:
+            outcome = pytest.raises(OSError, match="broke off") if drops > 2 else nullcontext()
+            with outcome, storage_at("s3://scans").ranges("x") as file:
+                assert list(file.read([0], [10])) == [b"0123456789"]
+        finally:
+            server.shutdown()

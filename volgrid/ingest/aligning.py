@@ -14,10 +14,10 @@ from volgrid.formats.scans.volume import check_size
 from volgrid.geometry import Grid
 from volgrid.ingest import rigid, targets
 from volgrid.ingest.plan import Found, Report
-from volgrid.ingest.resampling import resample
 from volgrid.store import Scan, Store, writing
 from volgrid.store.keys import checked_key
 from volgrid.store.records import GridRecord, Reference, Registration
+from volgrid.store.resampling import write_aligned
 from volgrid.store.storage import Storage
 
 _STILL_VOXELS = 0.5
@@ -164,10 +164,7 @@ class _Subject:
         sampled = Grid(self._grid.shape, transform @ self._grid.affine)
         if not (sampled.matches(scan.grid) and self._grid.matches(scan.grid)):
             check_size(Path(scan.key), (*scan.shape[:-3], *self._grid.shape), scan.stored.dtype.itemsize)
-            moved, scale = resample(scan, transform, self._grid), (scan.slope, scan.intercept)
-            voxels = writing.write_voxels(
-                self._storage, scan.key, moved, self._grid, scan.kind, scale, record.origin.rgb
-            )
+            voxels = write_aligned(scan, transform, self._grid)
         change = partial(replace, registration=registration, aligned=voxels)
         writing.amend(self._storage, scan.key, record.origin.digest, change)
         self._report.registered.append(scan.key)

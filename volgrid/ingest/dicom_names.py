@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from volgrid.formats.scans.dicom_series import Series, group_series
 from volgrid.ingest.plan import Found, Report, make_key
 from volgrid.store import groups, writing
-from volgrid.store.mapping import is_store
 from volgrid.store.records import SubjectRecord
 from volgrid.store.storage import Storage
 
@@ -22,7 +21,7 @@ def name_series(paths: Sequence[Path], storage: Storage, report: Report, *, dry_
         return []
     if not dry_run:
         writing.create_store(storage)
-    elif not is_store(storage):
+    elif not groups.is_store(storage):
         report.notes.append("Unless VOLGRID_SALT is set, the hashes in DICOM keys will differ once the store is made.")
     salt, by_subject = writing.salt(storage, create=not dry_run), defaultdict[str, list[Series]](list)
     for series in all_series:

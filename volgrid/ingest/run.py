@@ -14,7 +14,8 @@ from volgrid.ingest.finding import find
 from volgrid.ingest.plan import Report
 from volgrid.ingest.storing import Outcome, store_scan
 from volgrid.store import catalog, writing
-from volgrid.store.mapping import Store, is_store
+from volgrid.store.groups import is_store
+from volgrid.store.mapping import Store
 from volgrid.store.storage import Storage, storage_at
 from volgrid_kernels.threads import thread_count
 
@@ -62,6 +63,8 @@ def ingest(
         return report
 
     with _executor(workers, cluster) as pool:
+        if report.found or tables or register:
+            writing.create_store(storage)
         _store_scans(pool, storage, report, resample, force, progress)
         if tables:
             annotating.annotate(storage, findings, report)
@@ -75,12 +78,10 @@ def ingest(
 def _store_scans(
     pool: Executor, storage: Storage, report: Report, resample: bool, force: bool, progress: Progress | None
 ) -> None:
-    if not report.found:
-        return
-    writing.create_store(storage)
     jobs = {found.key: partial(store_scan, storage, found, resample=resample, force=force) for found in report.found}
-    catalog.announce(storage, jobs)
-    for key, outcome in _run(pool, jobs, progress).items():
+    with catalog.changing(storage, jobs):
+        outcomes = _run(pool, jobs, progress)
+    for key, outcome in outcomes.items():
         if not isinstance(outcome, Outcome):
             report.failed.append(f"{key}: not stored ({outcome!r}). Run this again.")
         elif outcome.status == "failed":
@@ -88,10 +89,6 @@ def _store_scans(
         else:
             getattr(report, outcome.status).append(key)
             report.notes += outcome.messages
-    try:
-        catalog.confirm(storage, report.stored)
-    except OSError as error:
-        report.notes.append(f"The catalog was not updated ({error}), so listing is slower until the next ingest.")
 
 
 def _add_alignment(report: Report, subject: str, result: Report | BaseException) -> None:

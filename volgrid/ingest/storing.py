@@ -1,20 +1,21 @@
 """The job that brings one scan into the store. It is picklable, and running it twice does no harm."""
 
+import dataclasses
 import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from volgrid.errors import DamageError, VolgridError
-from volgrid.formats.scans import Volume, read_scan, scan_files
+from volgrid.formats.scans import read_scan, scan_files
 from volgrid.ingest.plan import Found
 from volgrid.store import groups, writing
 from volgrid.store.records import Origin, ScanRecord
 from volgrid.store.storage import Storage
 from volgrid.store.sweep import sweep_scan
+from volgrid.store.values import storable
 
 
 class Outcome(NamedTuple):
@@ -34,23 +35,29 @@ def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -
 
 def _store(storage: Storage, found: Found, resample: bool, force: bool) -> Outcome:
     stamp = _stamp(scan_files(found.format, found.paths))  # before reading, so a change meanwhile is seen next time
-    old = None
-    with suppress(DamageError):
+    old, notes = None, []
+    try:
         old = groups.read(storage, found.key, ScanRecord)
+    except DamageError:
+        if (old := writing.swap(storage, found.key, ScanRecord, lambda copy: copy)) is None:
+            notes.append("its record was damaged and had no copy, so any annotations must be ingested again")
     kept = old if old and old.kind == found.kind and not force else None
     if kept and kept.origin.stamp == stamp:
         return _keep(storage, found, kept, stamp)
     volume = read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample)
-    digest = _digest(volume)
+    volume = dataclasses.replace(volume, voxels=storable(volume.voxels, found.paths[0]))
+    digest = writing.digest(
+        volume.voxels, volume.grid, (volume.slope, volume.intercept), volume.time_step_s, volume.rgb
+    )
     if kept and kept.origin.digest == digest:
         return _keep(storage, found, kept, stamp)
 
     if old:
         sweep_scan(storage, found.key)
     scale = (volume.slope, volume.intercept)
-    native = writing.write_voxels(storage, found.key, volume.voxels, volume.grid, found.kind, scale, volume.rgb)
     shape = volume.file_shape or volume.voxels.shape[::-1][: 3 if volume.rgb else 4]
     origin = Origin(volume.format, shape, stamp, digest, volume.time_step_s, volume.unit_mm, volume.rgb)
+    native = writing.write_voxels(storage, found.key, volume.voxels, volume.grid, found.kind, scale, origin)
     record = ScanRecord(native, origin, found.kind, *scale, modality=volume.modality)
 
     def succeed(latest: ScanRecord | None) -> ScanRecord:
@@ -58,7 +65,7 @@ def _store(storage: Storage, found: Found, resample: bool, force: bool) -> Outco
         return _described(replace(record, **inherited), found)
 
     writing.commit(storage, found.key, succeed)
-    notes = list(volume.notes)
+    notes += volume.notes
     if old and old.annotations and old.annotations.corners and not old.annotations.grid.build().matches(volume.grid):
         notes.append("its boxes were drawn on another grid, and cannot be read until it is annotated again")
     if old and old.registration:
@@ -85,10 +92,3 @@ def _stamp(files: Sequence[Path]) -> str:
     """Changes whenever a file may have. The change time catches a copy that keeps the size and the modified time."""
     states = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns, state.st_ino) for state in map(Path.stat, files)]
     return hashlib.sha256(repr(states).encode()).hexdigest()[:32]
-
-
-def _digest(volume: Volume) -> str:
-    meaning = (volume.voxels.shape, volume.voxels.dtype.name, volume.grid.to_dict(), volume.slope, volume.intercept)
-    digest = hashlib.sha256(repr((*meaning, volume.time_step_s, volume.rgb)).encode())
-    digest.update(volume.voxels.data)
-    return digest.hexdigest()[:32]

@@ -1,25 +1,29 @@
 """Boxes and tracks from masks.
 
 A mask is a (slice, row, column) array, tensor or scan of whole numbers, with 0 for background. A lesion is a
-26-connected set of voxels of one value, and that value is its label.
+26-connected set of voxels of one value, and that value is its label, or its name in a scan that has `names`.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 from skimage import measure
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
+from volgrid.store import Scan
+from volgrid.store.components import find_components, region_corners
+from volgrid.store.labels import named
 from volgrid_kernels.arrays import is_tensor, to_device, to_numpy
 
 
 def mask_boxes(mask: Any) -> Boxes:
     """One 3D box in voxels round each lesion, in the order that a scan of the array meets them."""
-    lesions, labels = find_lesions(mask)
-    return Boxes(to_device(region_corners(lesions), _device(mask)), label=labels)
+    source = _checked(mask)
+    rows = find_components(partial(_labels, source), source.shape)
+    return Boxes(to_device(rows[:, :6].astype(np.float64), _device(mask)), label=_named(rows[:, 6], mask))
 
 
 def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
@@ -40,7 +44,7 @@ def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
             pieces, owners = _regions(plane)
             corners.append(np.insert(region_corners(pieces), [2 - axis, 4 - axis], [index, index + 1], axis=1))
             ids.append(owners - 1)
-    owner = np.concatenate(ids)
+    owner, labels = np.concatenate(ids), _named(labels, mask)
     shown = view.to_frames(Boxes(to_device(np.vstack(corners), _device(mask)), item=owner, label=labels[owner]))
     shown = shown[np.argsort(shown.frame, kind="stable")]
     return shown.replace(item=None), to_device(np.array(shown.item), shown.device)
@@ -48,20 +52,28 @@ def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
 
 def find_lesions(mask: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The mask with its lesions numbered from 1, and the label of each."""
-    values = to_numpy(mask[...] if hasattr(mask, "grid") else mask)
-    if values.ndim != 3:
-        raise InputError(f"A mask has the axes (slice, row, column), not the shape {values.shape}.")
-    if values.dtype.kind == "f":
-        if not (np.isfinite(values) & (values == np.rint(values))).all():
-            raise InputError("A mask holds whole numbers, and this one has others. Threshold it first: mask > 0.5.")
-        values = values.astype(np.int64)
-    return _regions(values)
+    source = _checked(mask)
+    lesions = np.zeros(source.shape, np.int32)
+    return lesions, find_components(partial(_labels, source), source.shape, lesions)[:, 6]
 
 
-def region_corners(regions: NDArray[Any]) -> NDArray[np.float64]:
-    """The corners round regions numbered 1, 2, … with none missing, last axis first."""
-    spans = [[(span.start, span.stop) for span in region[::-1]] for region in ndimage.find_objects(regions)]
-    return np.array(spans, np.float64).reshape(-1, regions.ndim, 2).transpose(0, 2, 1).reshape(-1, 2 * regions.ndim)
+def _checked(mask: Any) -> Any:
+    source = mask if hasattr(mask, "grid") else to_numpy(mask)
+    if source.ndim != 3:
+        raise InputError(f"A mask has the axes (slice, row, column), not the shape {source.shape}.")
+    return source
+
+
+def _labels(mask: Any, slices: slice) -> NDArray[Any]:
+    if (values := mask[slices]).dtype.kind != "f":
+        return values
+    if not (np.isfinite(values) & (values == np.rint(values))).all():
+        raise InputError("A mask holds whole numbers, and this one has others. Threshold it first: mask > 0.5.")
+    return values.astype(np.int64)
+
+
+def _named(labels: NDArray[np.int64], mask: Any) -> NDArray[Any]:
+    return named(labels, mask.names if isinstance(mask, Scan) else {})
 
 
 def _regions(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -1,41 +1,100 @@
-"""The list of a store's keys, as files that are only ever added. A look-up by key never comes here.
+"""The list of a store's keys, each with the fields that select it. A look-up by key never comes here.
 
-A writer announces its keys before it commits any, and confirms those that it stored. A key that is announced and not
-confirmed is looked up, so the list is right even while a writer runs or after one is killed.
+The list is split by subject into pages, so that a change rewrites little. A writer announces its keys on their pages
+before it commits any, and afterwards copies their fields from the records. An announced key is looked up, so the list
+is right while a writer runs and after one is killed.
 """
 
-import hashlib
-from collections.abc import Iterable
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import google_crc32c
+import msgspec
 
 from volgrid.errors import DamageError
-from volgrid.store.groups import group_file
+from volgrid.store import first_catalog, groups
 from volgrid.store.keys import is_part
+from volgrid.store.records import ScanRecord, Value
 from volgrid.store.storage import Storage
 
-_FOLDER = "_volgrid/catalog"
+FOLDER = "_volgrid/catalog"
+_PAGED = f"{FOLDER}/paged"  # an empty file, which says that every key has been put on its page
+_PAGES = 64
+_REQUESTS_AT_ONCE = 16
+
+Fields = dict[str, Value]
 
 
-def announce(storage: Storage, keys: Iterable[str]) -> None:
-    _add(storage, keys, "announced")
+class _Announcement(msgspec.Struct):
+    time: float
+    keys: list[str]
 
 
-def confirm(storage: Storage, keys: Iterable[str]) -> None:
-    _add(storage, keys, "stored")
+class _Page(msgspec.Struct):
+    scans: dict[str, Fields] = {}
+    announced: dict[str, _Announcement] = {}
+
+
+def fields_of(record: ScanRecord) -> Fields:
+    return {**record.meta, "kind": record.kind} | ({"modality": record.modality} if record.modality else {})
 
 
 def listed_keys(storage: Storage) -> list[str]:
-    while True:
-        names = storage.files(_FOLDER)
-        stored = {name for name in names if name.endswith(".stored")}
-        announced = [name for name in names if name.endswith(".announced") and f"{name[:-10]}.stored" not in stored]
-        if not stored and not announced:
-            return walk_keys(storage)
-        try:
-            keys = {key for name in stored for key in _read(storage, name)}
-            unsure = {key for name in announced for key in _read(storage, name)} - keys
-        except FileNotFoundError:  # a rebuild has merged it into a new file
-            continue
-        return sorted(keys | {key for key in unsure if storage.get(group_file(key)) is not None})
+    scans, trusted, unsure = _listing(storage)
+    return sorted({*scans, *trusted, *(key for key in unsure if groups.exists(storage, key))})
+
+
+def listed_fields(storage: Storage) -> dict[str, Fields]:
+    scans, trusted, unsure = _listing(storage)
+    for key in (trusted | unsure) - scans.keys():
+        if record := groups.read(storage, key, ScanRecord):
+            scans[key] = fields_of(record)
+    return scans
+
+
+@contextmanager
+def changing(storage: Storage, keys: Iterable[str]) -> Iterator[None]:
+    """Surrounds the commits that add or remove those keys, or change their fields."""
+    token, pages = os.urandom(8).hex(), _by_page(keys)
+
+    def announce(page: _Page, members: list[str]) -> None:
+        page.announced[token] = _Announcement(time.time(), members)
+
+    def confirm(page: _Page, members: list[str]) -> None:
+        _refresh(storage, page, members)
+        page.announced.pop(token, None)
+
+    _update(storage, pages, announce)
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # the announcement stays, which only slows listing
+            _update(storage, pages, confirm)
+
+
+def prepare(storage: Storage) -> None:
+    """Makes the pages of a store that has format 1's catalog, or has lost its own."""
+    if storage.get(_PAGED) is None:
+        rebuild(storage, 0)
+
+
+def rebuild(storage: Storage, forget_before: float) -> None:
+    """From the scans themselves. An announcement since that time stays: its writer may still be running."""
+
+    def renew(page: _Page, members: list[str]) -> None:
+        _refresh(storage, page, {*members, *page.scans})
+        page.announced = {token: one for token, one in page.announced.items() if one.time > forget_before}
+
+    names = storage.files(FOLDER)
+    _update(storage, {name: [] for name in _pages(names)} | _by_page(walk_keys(storage)), renew)
+    for name in first_catalog.files(names):
+        storage.delete(f"{FOLDER}/{name}")
+    storage.put(_PAGED, b"")
 
 
 def children(storage: Storage, folder: str) -> list[str]:
@@ -43,48 +102,84 @@ def children(storage: Storage, folder: str) -> list[str]:
 
 
 def scan_folders(storage: Storage, subjects: Iterable[str]) -> list[str]:
-    """Where scans may be. A folder without a zarr.json holds one that was never committed."""
+    """Where scans may be. A folder without a zarr.json holds one that was removed or never committed."""
     sessions = [f"{subject}/{session}" for subject in subjects for session in children(storage, subject)]
     return [f"{session}/{sequence}" for session in sessions for sequence in children(storage, session)]
 
 
-def walk_keys(storage: Storage) -> list[str]:
-    """The keys, from the scans themselves."""
-    folders = scan_folders(storage, children(storage, ""))
-    return sorted(key for key in folders if storage.get(group_file(key)) is not None)
+def walk_keys(storage: Storage, subjects: Iterable[str] | None = None) -> list[str]:
+    """The keys of the store or of some subjects, from the scans themselves."""
+    folders = scan_folders(storage, children(storage, "") if subjects is None else subjects)
+    return sorted(key for key in folders if groups.exists(storage, key))
 
 
-def rebuild(storage: Storage) -> None:
-    """Merge the files into one. An announcement of a key that is absent stays: its writer may still be running."""
-    old, present = storage.files(_FOLDER), set(walk_keys(storage))
-    new = _add(storage, present, "stored")
-    for name in old.keys() - {new}:
-        if name.endswith(".stored") or (name.endswith(".announced") and not _awaited(storage, name, present)):
-            storage.delete(f"{_FOLDER}/{name}")
+def _listing(storage: Storage) -> tuple[dict[str, Fields], set[str], set[str]]:
+    """Keys with their fields, keys without them, and keys that may be absent."""
+    while True:
+        names = storage.files(FOLDER)
+        with suppress(FileNotFoundError):  # a writer has just replaced format 1's catalog
+            trusted, unsure = first_catalog.read(storage, FOLDER, names)
+            break
+    if not (pages := _pages(names)) and not trusted and not unsure:
+        return {}, set(walk_keys(storage)), set()
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if "://" in storage.url else 1) as pool:
+        contents = list(pool.map(storage.get, [f"{FOLDER}/{name}" for name in pages]))
+    scans = {}
+    for page in map(partial(_decoded, storage), pages, contents):
+        scans.update(page.scans)
+        unsure.update(key for one in page.announced.values() for key in one.keys)
+    for key in unsure:
+        scans.pop(key, None)
+    return scans, trusted, unsure
 
 
-def _add(storage: Storage, keys: Iterable[str], state: str) -> str:
-    content = "".join(f"{key}\n" for key in sorted(keys)).encode()
-    name = f"{_digest(content)}.{state}"
-    if content and storage.get(f"{_FOLDER}/{name}") != content:
-        storage.put(f"{_FOLDER}/{name}", content)
-    return name
+def _pages(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.endswith(".page")]
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def _page_of(key: str) -> str:
+    return f"{google_crc32c.value(key.partition('/')[0].encode()) % _PAGES:02}.page"
 
 
-def _awaited(storage: Storage, name: str, present: set[str]) -> bool:
-    try:
-        return not present.issuperset(_read(storage, name))
-    except (DamageError, FileNotFoundError):
-        return False
+def _by_page(keys: Iterable[str]) -> dict[str, list[str]]:
+    pages = defaultdict(list)
+    for key in keys:
+        pages[_page_of(key)].append(key)
+    return pages
 
 
-def _read(storage: Storage, name: str) -> list[str]:
-    if (content := storage.get(f"{_FOLDER}/{name}")) is None:
-        raise FileNotFoundError(name)
-    if not name.startswith(_digest(content)):
-        raise DamageError(f"{storage.url}/{_FOLDER}/{name} is damaged. Run `volgrid check --repair` on the store.")
-    return content.decode().split()
+def _update(storage: Storage, pages: dict[str, list[str]], change: Callable[[_Page, list[str]], None]) -> None:
+    def swap(name: str, content: bytes | None) -> bytes:
+        try:
+            page = _decoded(storage, name, content)
+        except DamageError:
+            subjects = [subject for subject in children(storage, "") if _page_of(subject) == name]
+            _refresh(storage, page := _Page(), walk_keys(storage, subjects))
+        change(page, pages[name])
+        body = msgspec.json.encode(page)
+        return b"%08x\n%b" % (google_crc32c.value(body), body)
+
+    for name in pages:
+        storage.update(f"{FOLDER}/{name}", partial(swap, name))
+
+
+def _refresh(storage: Storage, page: _Page, keys: Iterable[str]) -> None:
+    for key in keys:
+        try:
+            record = groups.read(storage, key, ScanRecord)
+        except DamageError:
+            page.scans.setdefault(key, {})
+            continue
+        if record:
+            page.scans[key] = fields_of(record)
+        else:
+            page.scans.pop(key, None)
+
+
+def _decoded(storage: Storage, name: str, content: bytes | None) -> _Page:
+    if content is None:
+        return _Page()
+    checksum, _, body = content.partition(b"\n")
+    if checksum != b"%08x" % google_crc32c.value(body):
+        raise DamageError(f"{storage.url}/{FOLDER}/{name} is damaged. {groups.REPAIR}")
+    return msgspec.json.decode(body, type=_Page)

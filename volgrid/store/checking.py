@@ -1,5 +1,6 @@
 """Reads every byte of a store, and says what is wrong with it."""
 
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -11,9 +12,10 @@ import msgspec
 
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Boxes
-from volgrid.store import catalog, groups
+from volgrid.store import catalog, groups, writing
 from volgrid.store.mapping import Store
 from volgrid.store.records import Layout, Reference, ScanRecord, SubjectRecord
+from volgrid.store.repairing import repair_subject
 from volgrid.store.scan import Scan
 from volgrid.store.shards import read_block, shard_regions
 from volgrid.store.storage import Storage
@@ -44,10 +46,13 @@ def check(
     grace_hours: float = GRACE_HOURS,
     progress: Callable[[int, int], None] | None = None,
 ) -> Checkup:
-    """With `repair`, first rebuild the catalog, and remove the unused arrays of scans not changed lately."""
+    """With `repair`, first mend records and the catalog, and remove the unused arrays of scans not changed lately."""
     storage, checkup = store._storage, Checkup()
     if repair:
-        catalog.rebuild(storage)
+        writing.create_store(storage)
+        for subject in catalog.children(storage, ""):
+            checkup.warnings += repair_subject(storage, subject)
+        catalog.rebuild(storage, time.time() - grace_hours * 3600)
         checkup.files_removed += sweep_partials(storage, "_volgrid", grace_hours)
     checkup.problems += [*_group_problems(storage, ""), *_catalog_problems(storage)]
     subjects = catalog.children(storage, "")
@@ -69,7 +74,7 @@ def _catalog_problems(storage: Storage) -> list[str]:
         listed = set(catalog.listed_keys(storage))
     except DamageError as error:
         return [str(error)]
-    gone = [key for key in sorted(listed - present) if storage.get(groups.group_file(key)) is None]
+    gone = [key for key in sorted(listed - present) if not groups.exists(storage, key)]
     return [
         *(f"{key}: the catalog lists it, but it is gone. Ingest it again, or forget it with --repair." for key in gone),
         *(f"{key}: the catalog does not list it. Run this with --repair." for key in sorted(present - listed)),
@@ -88,7 +93,7 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
                 scans[key] = Scan(storage, key, record)
         except (DamageError, InputError) as error:
             checkup.scans += 1
-            checkup.problems.append(f"{key}: {error}")
+            checkup.problems.append(f"{key}: {_remedied(storage, key, error)}")
     try:
         reference = (groups.read(storage, subject, SubjectRecord) or SubjectRecord()).reference
     except (DamageError, InputError) as error:
@@ -110,19 +115,28 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
     return checkup
 
 
+def _remedied(storage: Storage, key: str, error: Exception) -> str:
+    if isinstance(error, InputError) or groups.read_copy(storage, key, ScanRecord):
+        return str(error)
+    lost = "It has no whole copy, so ingest its source and its annotations again, or remove it with `volgrid rm`."
+    return str(error).replace(groups.REPAIR, lost)
+
+
 def _group_problems(storage: Storage, name: str) -> Iterator[str]:
     """In the part of a group's zarr.json that only other Zarr readers need."""
     content = storage.get(file := groups.group_file(name))
     try:
         msgspec.json.decode(content or b"", type=_Group)
     except (msgspec.DecodeError, UnicodeError):
-        yield f"{storage.url}/{file} is missing or damaged. Restore it from a copy."
+        yield f"{storage.url}/{file} is missing or damaged. {groups.REPAIR}"
 
 
 def _is_group(content: bytes | None, expected: bytes) -> bool:
+    """Apart from the record, which has its own checksum."""
     try:
-        return content is not None and msgspec.json.decode(content) == msgspec.json.decode(expected)
-    except (msgspec.DecodeError, UnicodeError):
+        found, wanted = msgspec.json.decode(content or b""), msgspec.json.decode(expected)
+        return found == wanted | {"attributes": wanted["attributes"] | {"volgrid": found["attributes"]["volgrid"]}}
+    except (msgspec.DecodeError, UnicodeError, KeyError, TypeError):
         return False
 
 
@@ -148,11 +162,11 @@ def _unaligned_sessions(scans: list[Scan]) -> Iterator[str]:
 
 
 def _byte_problems(storage: Storage, scan: Scan) -> Iterator[str]:
-    record, remedy = scan._record, "Ingest its source again with --force."
+    record, remedy = scan._record, "Ingest its source again with --force, or write it again."
     content = storage.get(groups.group_file(scan.key))
     if not _is_group(content, groups.encode(record)) and groups.read(storage, scan.key, ScanRecord) == record:
-        yield f"the OME-Zarr part of its zarr.json has been changed. {remedy}"
-    for voxels in filter(None, (record.native, record.aligned)):
+        yield f"the OME-Zarr part of its zarr.json has been changed. {groups.REPAIR}"
+    for voxels in record.arrays:
         if voxels.layout.shape[-3:] != voxels.grid.shape:
             yield f"an array of shape {voxels.layout.shape} has a grid of shape {voxels.grid.shape}. {remedy}"
         yield from (f"{fault} {remedy}" for fault in _array_faults(storage, scan.key, voxels.layout))

@@ -1,5 +1,6 @@
 """Records to and from the zarr.json of a group, with a format version and a checksum."""
 
+import hashlib
 from typing import Any, TypeVar
 
 import google_crc32c
@@ -7,10 +8,12 @@ import msgspec
 import numpy as np
 
 from volgrid.errors import DamageError, InputError
-from volgrid.store.records import ScanRecord
+from volgrid.store.records import ScanRecord, StoreRecord
 from volgrid.store.storage import Storage
 
-FORMAT = 1
+FORMAT = 2
+MARKER = "_volgrid/zarr.json"
+REPAIR = "Run `volgrid check --repair` on the store."
 R = TypeVar("R", bound=msgspec.Struct)
 
 _CANONICAL = msgspec.msgpack.Encoder(order="sorted")  # the same bytes however the JSON is laid out
@@ -18,6 +21,15 @@ _CANONICAL = msgspec.msgpack.Encoder(order="sorted")  # the same bytes however t
 
 def group_file(name: str) -> str:
     return f"{name}/zarr.json" if name else "zarr.json"
+
+
+def copy_file(name: str) -> str:
+    """Where the copy of a group's record is kept."""
+    return f"_volgrid/copies/{hashlib.sha256(name.encode()).hexdigest()[:32]}"
+
+
+def exists(storage: Storage, name: str) -> bool:
+    return storage.get(group_file(name)) is not None
 
 
 def encode(record: msgspec.Struct | None) -> bytes:
@@ -34,22 +46,41 @@ def encode(record: msgspec.Struct | None) -> bytes:
 def decode(content: bytes, record_type: type[R], place: str) -> R:
     try:
         fields = msgspec.json.decode(content)["attributes"]["volgrid"]
+        if fields.pop("crc32c") != google_crc32c.value(_CANONICAL.encode(fields)):  # the format is under it too
+            raise msgspec.DecodeError("its checksum does not match")
         if fields["format"] > FORMAT:
             raise InputError(
                 f"{place} has store format {fields['format']}, and this volgrid reads up to format {FORMAT}. "
                 "Upgrade volgrid."
             )
-        if fields.pop("crc32c") != google_crc32c.value(_CANONICAL.encode(fields)):
-            raise msgspec.DecodeError("its checksum does not match")
         return msgspec.convert(fields, record_type, str_keys=True)
     except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, OverflowError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise DamageError(f"{place} is damaged: {fault}. Restore it from a copy, or ingest its source again.") from None
+        raise DamageError(f"{place} is damaged: {fault}. {REPAIR}") from None
 
 
 def read(storage: Storage, name: str, record_type: type[R]) -> R | None:
     content = storage.get(file := group_file(name))
     return None if content is None else decode(content, record_type, f"{storage.url}/{file}")
+
+
+def read_copy(storage: Storage, name: str, record_type: type[R]) -> R | None:
+    """None unless there is a whole one."""
+    try:
+        return decode(storage.get(file := copy_file(name)) or b"", record_type, f"{storage.url}/{file}")
+    except DamageError:
+        return None
+
+
+def is_store(storage: Storage) -> bool:
+    """Refuses a store of a newer format, and one whose root is damaged."""
+    content = storage.get("zarr.json")
+    if content is None and exists(storage, "_volgrid") and storage.files("_volgrid/catalog"):
+        content = storage.get("zarr.json") or b""  # unless another writer has just made it, it was lost
+    if content is None or not (b'"volgrid"' in content or exists(storage, "_volgrid")):
+        return False
+    decode(content, StoreRecord, f"{storage.url}/zarr.json")
+    return True
 
 
 def axis_names(record_shape: tuple[int, ...], rgb: bool) -> list[str]:

@@ -32,6 +32,10 @@ def checked_key(key: str, place: str) -> str:
     return key
 
 
+def subject_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
 def natural_order(name: str) -> tuple[list[int | str], str]:
     """A sort key that puts visit2 before visit10."""
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))], name

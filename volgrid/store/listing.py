@@ -1,10 +1,17 @@
 """A line about each scan of a store."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 from msgspec import Struct
 
+from volgrid.errors import DamageError
+from volgrid.store.keys import MissingKeyError, natural_order, subject_of
 from volgrid.store.mapping import Store
-from volgrid.store.records import Kind, Matrix, When
+from volgrid.store.records import Kind, Matrix, Value, When
 from volgrid.store.scan import Scan
+from volgrid.store.session import date_order
 
 
 class Description(Struct, frozen=True):
@@ -24,11 +31,25 @@ class Description(Struct, frozen=True):
     registration: str | None
     quality: float | None
     doubt: str | None
+    meta: Mapping[str, Value]
+    names: Mapping[int, str]
 
 
-def describe_scans(store: Store) -> list[Description]:
-    sessions = (session for subject in store.subjects for session in store.sessions(subject))
-    return [_describe(scan) for session in sessions for scan in session.values()]
+def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> list[Description]:
+    """With each subject's sessions in date order. A record that cannot be read adds its message to `damaged`."""
+    sessions = defaultdict[str, list[Description]](list)
+    for key in keys:
+        try:
+            sessions[key.rpartition("/")[0]].append(_describe(store[key]))
+        except DamageError as error:
+            damaged.append(str(error))
+        except MissingKeyError:  # it has been removed since the keys were listed
+            continue
+
+    def order(session: str) -> tuple[Any, ...]:
+        return subject_of(session), min(date_order(scan.date) for scan in sessions[session]), natural_order(session)
+
+    return [scan for session in sorted(filter(sessions.get, sessions), key=order) for scan in sessions[session]]
 
 
 def _describe(scan: Scan) -> Description:
@@ -50,4 +71,6 @@ def _describe(scan: Scan) -> Description:
         registration=registration.method if registration else None,
         quality=registration.quality if registration else None,
         doubt=registration.doubt if registration else None,
+        meta=scan.meta,
+        names=scan.names,
     )

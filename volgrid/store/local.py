@@ -56,7 +56,7 @@ class LocalStorage:
             partial.unlink(missing_ok=True)
         _sync_folder(path.parent)
 
-    def update(self, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+    def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
         import fcntl
 
         lock = Path(self.url, "_volgrid", "lock")
@@ -64,7 +64,10 @@ class LocalStorage:
         with lock.open("a") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # the system releases it if this process is killed
             try:
-                if (new := change(old := self.get(name))) != old:
+                if (new := change(old := self.get(name))) is None and old is not None:
+                    self.delete(name)
+                    _sync_folder(Path(self.url, name).parent)
+                elif new is not None and new != old:
                     self.put(name, new)
             finally:
                 fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do: a forked child may share the file

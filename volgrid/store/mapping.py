@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from volgrid.errors import InputError
-from volgrid.store import catalog, groups
-from volgrid.store.keys import MissingKeyError, is_key
-from volgrid.store.records import ScanRecord, StoreRecord
+from volgrid.geometry.grid import Grid
+from volgrid.store import catalog, from_arrays, groups, metadata, writing
+from volgrid.store.keys import MissingKeyError, is_key, subject_of
+from volgrid.store.records import ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.session import Session, session_order
 from volgrid.store.storage import Storage, storage_at
@@ -19,7 +20,8 @@ _NEAR_CANDIDATES = 2000
 class Store(Mapping[str, Any]):
     """`store["subject/session/sequence"]` is a `Scan`, and `store["subject/session"]` a `Session`.
 
-    A look-up always sees the latest commit. The list of keys is read once, when first needed.
+    A look-up always sees the latest commit. The list of keys is read once, when first needed, and again after
+    a change made through this object.
     """
 
     def __init__(self, storage: Storage) -> None:
@@ -41,6 +43,62 @@ class Store(Mapping[str, Any]):
             raise self._missing(subject, "subject", 1)
         return sorted(sessions, key=session_order)
 
+    def select(self, /, **where: Any) -> list[str]:
+        """The keys of the scans whose metadata, `kind`, `modality`, `subject`, `session` and `sequence` are as given.
+
+        A condition is a value, a list of values, None for no value, or a function that tests a value.
+        """
+        return metadata.select(catalog.listed_fields(self._storage), where, self.url)
+
+    def write(
+        self,
+        key: str,
+        voxels: Any,
+        *,
+        like: str | Scan | None = None,
+        grid: Grid | None = None,
+        kind: str | None = None,
+        names: Mapping[int, str] | None = None,
+        meta: Mapping[str, Any] | None = None,
+        modality: str | None = None,
+    ) -> Scan:
+        """Store an array or a tensor of (slice, row, column) on the grid of the scan `like`, or on `grid`.
+
+        `kind` is "image" or "mask"; by default it is a mask only if its labels have `names`. From a scan of its own
+        subject it takes the date, the metadata and the registration, and a mask counts as drawn on that scan.
+        A scan that has the key already is replaced, and its annotations and metadata stay.
+        """
+        place = self[like] if isinstance(like, str) else grid if like is None else like
+        if (like is None) == (grid is None) or not isinstance(place, Scan | Grid):
+            raise InputError(f"{key}: say where the voxels lie, with either like= and a scan or grid= and a Grid.")
+        self._forget_keys()
+        kind = kind or ("mask" if names else "image")
+        return from_arrays.write_scan(self._storage, key, voxels, place, kind, names or {}, meta or {}, modality)
+
+    def remove(self, key: str, *more: str, force: bool = False) -> list[str]:
+        """Remove scans and their voxels. Returns a note on each scan that depended on them.
+
+        Without `force`, nothing is removed if another scan is drawn on or registered to one of them, or if a key
+        names a whole session or subject.
+        """
+        from volgrid.store import removing
+
+        keys = {name: self._scans_under(name) for name in (key, *more)}
+        if not force and (whole := next((name for name in keys if not is_key(name)), None)):
+            raise InputError(
+                f"Nothing was removed: {whole} holds {', '.join(keys[whole])}. Name the scans, or use --force "
+                "(force=True) to remove them all."
+            )
+        self._forget_keys()
+        return removing.remove(self._storage, [one for scans in keys.values() for one in scans], force=force)
+
+    def rename(self, key: str, new_key: str) -> list[str]:
+        """Give a scan, a session or a subject a free name. Returns a note on each link that could not follow."""
+        from volgrid.store import removing
+
+        self._forget_keys()
+        return removing.rename(self._storage, key, new_key, self._scans_under(key))
+
     def __getitem__(self, key: str) -> Any:
         if is_key(key) and (record := groups.read(self._storage, key, ScanRecord)):
             return Scan(self._storage, key, record)
@@ -53,7 +111,7 @@ class Store(Mapping[str, Any]):
     def __contains__(self, key: object) -> bool:
         if is_key(key, 2):
             return bool(Session(self._storage, str(key)))
-        return is_key(key) and self._storage.get(groups.group_file(str(key))) is not None
+        return is_key(key) and groups.exists(self._storage, str(key))
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401 - a miss must not pay for suggestions
@@ -85,13 +143,24 @@ class Store(Mapping[str, Any]):
     def _keys(self) -> list[str]:
         return catalog.listed_keys(self._storage)
 
+    def _forget_keys(self) -> None:
+        vars(self).pop("_keys", None)
+
+    def _scans_under(self, name: str) -> list[str]:
+        """The keys that a scan's, a session's or a subject's name stands for."""
+        parts = min(3, str(name).count("/") + 1)
+        keys = catalog.walk_keys(self._storage, [subject_of(name)]) if is_key(name, parts) else []
+        if not (keys := [key for key in keys if f"{key}/".startswith(f"{name}/")]):
+            raise self._missing(name, ("subject", "session", "scan")[parts - 1], parts)
+        return keys
+
     def _missing(self, key: object, what: str, parts: int) -> MissingKeyError:
         from difflib import get_close_matches
 
         subject = str(key).partition("/")[0]
         subjects = catalog.children(self._storage, "")
         near = [subject] if subject in subjects else get_close_matches(subject, subjects[:_NEAR_CANDIDATES], cutoff=0.4)
-        folders = [folder for folder in catalog.scan_folders(self._storage, near)[:_NEAR_CANDIDATES] if folder != key]
+        folders = catalog.walk_keys(self._storage, near)[:_NEAR_CANDIDATES]
         names = {"/".join(folder.split("/")[:parts]) for folder in folders} - {key}
         close = [name for name in sorted(names) if name.lower() == str(key).lower()]
         close = close or get_close_matches(str(key), sorted(names), cutoff=0.3)
@@ -102,14 +171,13 @@ class Store(Mapping[str, Any]):
 def open(path_or_url: str | os.PathLike[str]) -> Store:
     """Open the store in a folder or at s3://bucket/prefix. This reads one small file, whatever the store's size."""
     storage = storage_at(path_or_url)
-    if not is_store(storage):
+    if not groups.is_store(storage):
         raise InputError(f"{storage.url} is not a volgrid store. Check the path, or make one with `volgrid ingest`.")
     return Store(storage)
 
 
-def is_store(storage: Storage) -> bool:
-    """Refuses a store of a newer format."""
-    if (content := storage.get("zarr.json")) is None or (b'"volgrid"' not in content and b'"crc32c":' not in content):
-        return False
-    groups.decode(content, StoreRecord, f"{storage.url}/zarr.json")
-    return True
+def create(path_or_url: str | os.PathLike[str]) -> Store:
+    """Make an empty store in a new or empty folder, or at s3://bucket/prefix. One that is there is opened as it is."""
+    if not groups.is_store(storage := storage_at(path_or_url)):
+        writing.create_store(storage)
+    return Store(storage)

@@ -1,17 +1,26 @@
 """What the `volgrid` attribute of a store's groups holds. docs/store-format.md describes each field."""
 
 import datetime
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
 
+from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 
 Matrix = list[list[float]]
 Kind = Literal["image", "mask"]
+Value = str | bool | int | float  # of metadata
 When = datetime.date | int | None  # a date, or days from the subject's first stored visit
 _Lengths = Annotated[tuple[Annotated[int, Meta(gt=0)], ...], Meta(min_length=3, max_length=4)]
+
+
+def checked_kind(kind: str, place: str) -> Kind:
+    if (word := str(kind).lower()) not in ("image", "mask"):
+        raise InputError(f"{place}: kind {kind!r} is neither image nor mask. Give one of those.")
+    return "mask" if word == "mask" else "image"
 
 
 class GridRecord(Struct, frozen=True):
@@ -49,6 +58,10 @@ class Layout(Struct, frozen=True):
     shards: _Lengths
     metadata_crc32c: int
 
+    def files(self) -> list[str]:
+        counts = [range(-(-length // shard)) for length, shard in zip(self.shape, self.shards, strict=True)]
+        return [*(".".join(map(str, ("c", *shard))) for shard in product(*counts)), "zarr.json"]
+
 
 class Voxels(Struct, frozen=True):
     """`components` has a row (x1, y1, z1, x2, y2, z2, label, voxel count) for each connected part of a mask."""
@@ -60,7 +73,11 @@ class Voxels(Struct, frozen=True):
 
 
 class Origin(Struct, frozen=True):
-    """The file that a scan came from, without its name. `shape` is in the file's own order, (i, j, k, …)."""
+    """The file that a scan came from, without its name. `shape` is in the file's own order, (i, j, k, …).
+
+    `padding` is the range of stored numbers that lie outside the field of view. `series` is a salted hash of a DICOM
+    series' UID. `copy_of` is a hash of the record that a rename copied.
+    """
 
     format: str
     shape: tuple[int, ...]
@@ -69,6 +86,9 @@ class Origin(Struct, frozen=True):
     time_step_s: float | None = None
     unit_mm: float = 1.0
     rgb: bool = False
+    padding: tuple[float, float] | None = None
+    series: str | None = None
+    copy_of: str | None = None
 
 
 class Annotations(Struct, frozen=True):
@@ -109,6 +129,12 @@ class ScanRecord(Struct, frozen=True):
     annotations: Annotations | None = None
     registration: Registration | None = None
     aligned: Voxels | None = None
+    meta: dict[str, Value] = {}
+    names: dict[int, str] = {}
+
+    @property
+    def arrays(self) -> list[Voxels]:
+        return [self.native, self.aligned] if self.aligned else [self.native]
 
 
 class Reference(Struct, frozen=True):

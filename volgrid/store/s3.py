@@ -1,6 +1,7 @@
 """A store's bytes on S3-compatible storage, through boto3, which unlike the Rust clients works after a fork."""
 
 import os
+import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,12 @@ botocore = require("botocore", "s3")
 
 _JOIN_GAP_BYTES = 16 << 10  # ranges this close share a request
 _REQUESTS_AT_ONCE = 16
+_ATTEMPTS = 5
+_DROPPED = (
+    botocore.exceptions.HTTPClientError,
+    botocore.exceptions.IncompleteReadError,
+    require("urllib3", "s3").exceptions.HTTPError,
+)
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
@@ -59,8 +66,7 @@ class S3Storage:
 
     def ranges(self, name: str) -> AbstractContextManager[_Object]:
         def fetch(start: int, end: int) -> bytes:
-            with self._connection() as client:
-                return client.get_object(**self._place(name), Range=f"bytes={start}-{end - 1}")["Body"].read()
+            return self._download(name, Range=f"bytes={start}-{end - 1}")[0]
 
         return nullcontext(_Object(fetch))
 
@@ -68,15 +74,18 @@ class S3Storage:
         with self._connection() as client:
             client.put_object(**self._place(name), Body=content)
 
-    def update(self, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+    def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
         """A conditional write, tried again whenever another writer got there first."""
         while True:
             old, tag = self._versioned(name)
             if (new := change(old)) == old:
                 return new
             condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
-            with suppress(FileExistsError), self._connection() as client:
-                client.put_object(**self._place(name), Body=new, **condition)
+            with suppress(FileExistsError, FileNotFoundError), self._connection() as client:
+                if new is None:
+                    client.delete_object(**self._place(name), **condition)
+                else:
+                    client.put_object(**self._place(name), Body=new, **condition)
                 return new
 
     def folders(self, folder: str) -> list[str]:
@@ -100,10 +109,19 @@ class S3Storage:
             return [item for page in pages for item in page.get(field, ())]
 
     def _versioned(self, name: str) -> tuple[bytes | None, str | None]:
-        with suppress(FileNotFoundError), self._connection() as client:
-            found = client.get_object(**self._place(name))
-            return found["Body"].read(), found["ETag"]
+        with suppress(FileNotFoundError):
+            return self._download(name)
         return None, None
+
+    def _download(self, name: str, **options: str) -> tuple[bytes, str]:
+        """boto3 tries a request again, but not a body that stops on its way."""
+        with self._connection() as client:
+            for attempt in range(1, _ATTEMPTS + 1):
+                found = client.get_object(**self._place(name), **options)
+                with suppress(*_DROPPED):
+                    return found["Body"].read(), found["ETag"]
+                time.sleep(0.05 * attempt)
+        raise OSError(f"{self.url}/{name}: the download broke off {_ATTEMPTS} times. Check the network, and try again.")
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """One stored scan, read on demand."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +12,9 @@ from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, groups
 from volgrid.store.indexing import split_index
+from volgrid.store.labels import named
 from volgrid.store.moving import moved_boxes
-from volgrid.store.records import Kind, Layout, Registration, ScanRecord, Stats, SubjectRecord, When
+from volgrid.store.records import Kind, Layout, Registration, ScanRecord, Stats, SubjectRecord, Value, When
 from volgrid.store.shards import read_block
 from volgrid.store.storage import Storage
 from volgrid.store.values import real_dtype, real_values
@@ -92,6 +94,16 @@ class Scan:
         return self._record.mask_of
 
     @property
+    def meta(self) -> Mapping[str, Value]:
+        """What a manifest, a participants table, the header or `Store.write` said of it, such as its `site`."""
+        return dict(self._record.meta)
+
+    @property
+    def names(self) -> Mapping[int, str]:
+        """A mask's label names by value, such as {1: "liver"}; empty if it has none."""
+        return dict(self._record.names)
+
+    @property
     def url(self) -> str:
         """The plain, unscaled Zarr array."""
         return f"{self._storage.url}/{self.key}/{self._voxels.layout.path}"
@@ -102,9 +114,12 @@ class Scan:
 
     @property
     def components(self) -> Boxes:
-        """A box around each connected part of a mask, largest first: `label` is its value, `score` its voxel count."""
+        """A box around each connected part of a mask, largest first, with its voxel count as `score`.
+
+        `label` is its value, or its name if the mask has `names`.
+        """
         rows = np.array(self._voxels.components, dtype=np.int64).reshape(-1, 8)
-        return Boxes(rows[:, :6], label=rows[:, 6], score=rows[:, 7])
+        return Boxes(rows[:, :6], label=named(rows[:, 6], self.names), score=rows[:, 7])
 
     @property
     def reviewed(self) -> bool:

@@ -26,8 +26,11 @@ class Storage(Protocol):
     def put(self, name: str, content: bytes) -> None:
         """Write a file durably, so that it is seen whole or not at all."""
 
-    def update(self, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
-        """Replace a file by `change(its content)` without losing another writer's change. May call it again."""
+    def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
+        """Replace a file by `change(its content)`, or remove it for None, without losing another writer's change.
+
+        `change` may be called again, and may not call this.
+        """
 
     def folders(self, folder: str) -> list[str]:
         """The names of the folders directly inside one."""

@@ -3,6 +3,7 @@
 import re
 import time
 
+from volgrid.errors import DamageError
 from volgrid.store import groups
 from volgrid.store.local import PARTIAL_SUFFIX
 from volgrid.store.records import ScanRecord
@@ -21,8 +22,11 @@ def sweep_scan(storage: Storage, key: str, grace_hours: float = GRACE_HOURS) -> 
     files = storage.files(key)
     if max(files.values(), default=0) > time.time() - grace_hours * 3600:
         return 0
-    record = groups.read(storage, key, ScanRecord)
-    used = {voxels.layout.path for voxels in (record.native, record.aligned) if voxels} if record else set()
+    try:
+        record = groups.read(storage, key, ScanRecord)
+    except DamageError:
+        return 0
+    used = {voxels.layout.path for voxels in record.arrays} if record else set()
     unused = [name for name in files if _LEFTOVER.fullmatch(name) and name.partition("/")[0] not in used]
     for name in unused:
         storage.delete(f"{key}/{name}")

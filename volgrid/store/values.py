@@ -5,6 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volgrid.errors import InputError
+
+
+def storable(voxels: NDArray[Any], place: object) -> NDArray[Any]:
+    """Contiguous and in native byte order, with booleans as bytes."""
+    dtype = voxels.dtype
+    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+        raise InputError(f"{place}: voxels of type {dtype} cannot be stored. Convert them to float64 or narrower.")
+    return np.ascontiguousarray(voxels, np.uint8 if dtype.kind == "b" else dtype.name)
+
 
 def real_dtype(stored: np.dtype[Any], slope: float, intercept: float) -> np.dtype[Any]:
     if slope == 1 and intercept == 0:

@@ -7,15 +7,23 @@ from volgrid.cli.screen import progress, say, warn
 
 def check(
     store: Annotated[str, typer.Argument(metavar="STORE")],
-    repair: Annotated[bool, typer.Option("--repair", help="Rebuild the catalog and remove unused arrays.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Mend records, and remove unused arrays.")] = False,
     grace_hours: Annotated[
         float, typer.Option(min=0, help="Keep the unused arrays of scans changed this recently, for running jobs.")
     ] = 24,
 ) -> None:
     """Read a whole store, and find damage, grids that disagree and boxes outside their scan."""
     import volgrid
-    from volgrid.store import checking
+    from volgrid.errors import DamageError
+    from volgrid.store import checking, writing
+    from volgrid.store.storage import storage_at
 
+    try:
+        volgrid.open(store)
+    except DamageError:
+        if not repair:
+            raise
+        writing.create_store(storage_at(store))
     with progress("Checking") as advance:
         checkup = checking.check(volgrid.open(store), repair=repair, grace_hours=grace_hours, progress=advance)
     for warning in checkup.warnings:

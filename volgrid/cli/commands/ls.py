@@ -1,24 +1,37 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from volgrid.cli.screen import say, show_table
+from volgrid.cli.screen import say, show_failures, show_table
 
 
 def ls(
     store: Annotated[str, typer.Argument(metavar="STORE")],
     as_json: Annotated[bool, typer.Option("--json", help="A JSON list, with one object a scan.")] = False,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
+    ] = None,
+    meta: Annotated[bool, typer.Option("--meta", help="Add a column for each field of metadata.")] = False,
 ) -> None:
     """List a store's scans, with each subject's sessions in date order."""
     import msgspec
 
     import volgrid
     from volgrid.store.listing import describe_scans
+    from volgrid.store.metadata import conditions
 
-    scans = describe_scans(volgrid.open(store))
+    opened, damaged = volgrid.open(store), list[str]()
+    scans = describe_scans(opened, opened.select(**conditions(where)) if where else opened, damaged)
     if as_json:
         say(msgspec.json.format(msgspec.json.encode(scans).decode()))
-        return
+    else:
+        _show(scans, sorted({name for scan in scans for name in scan.meta}) if meta else [])
+    show_failures(damaged)
+    if damaged:
+        raise typer.Exit(1)
+
+
+def _show(scans: list[Any], fields: list[str]) -> None:
     rows = [
         (
             scan.key,
@@ -30,7 +43,8 @@ def ls(
             scan.dtype,
             scan.boxes if scan.reviewed else "",
             "DOUBTFUL" if scan.doubt else scan.registration or "",
+            *(scan.meta.get(name, "") for name in fields),
         )
         for scan in scans
     ]
-    show_table(("key", "kind", "date", "shape", "spacing, mm", "axes", "dtype", "boxes", "registration"), rows)
+    show_table(("key", "kind", "date", "shape", "spacing, mm", "axes", "dtype", "boxes", "registration", *fields), rows)

@@ -1,7 +1,6 @@
 """Scan files to voxels and a grid. Each reader, and the library behind it, is imported when first needed."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,23 +45,19 @@ def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
 
 
 def read_scan(format_: str, paths: Sequence[Path], *, mask: bool = False, resample: bool = False) -> Volume:
-    """A file, a Zarr folder or the files of a DICOM series, as contiguous voxels in native byte order."""
+    """A file, a Zarr folder or the files of a DICOM series."""
     try:
         volume = _read(format_, paths, mask, resample)
-    except VolgridError:
+    except (VolgridError, MemoryError):
         raise
     except Exception as error:  # each library fails on a bad file in its own ways
         detail = " ".join(str(error).split())[-300:] or type(error).__name__
         raise InputError(
             f"{paths[0]}: cannot be read ({detail}). It may be cut off, damaged or of another format; copy it again."
         ) from error
-    dtype = volume.voxels.dtype
-    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
-        raise InputError(f"{paths[0]}: voxels of type {dtype} cannot be stored. Convert them to float64 or narrower.")
     if not np.isfinite([volume.slope, volume.intercept]).all():
         raise InputError(f"{paths[0]}: the scaling {volume.slope}, {volume.intercept} is not finite. Correct it.")
-    stored = np.dtype(np.uint8) if dtype.kind == "b" else np.dtype(dtype.name)
-    return replace(volume, voxels=np.ascontiguousarray(volume.voxels, stored))
+    return volume
 
 
 def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool) -> Volume:

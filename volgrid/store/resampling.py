@@ -7,9 +7,17 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from volgrid.geometry import Grid
-from volgrid.store import Scan
+from volgrid.store import writing
+from volgrid.store.records import Voxels
+from volgrid.store.scan import Scan
 
 _AIR_HU = -900
+
+
+def write_aligned(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> Voxels:
+    """Write the resampled copy into the scan's folder, for the caller to commit."""
+    moved, scale = resample(scan, transform, grid), (scan.slope, scan.intercept)
+    return writing.write_voxels(scan._storage, scan.key, moved, grid, scan.kind, scale, scan._record.origin)
 
 
 def resample(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> NDArray[Any]:

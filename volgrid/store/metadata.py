@@ -1,0 +1,84 @@
+"""A scan's metadata: which names and values it may have, and which scans a condition selects."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from volgrid.errors import InputError
+from volgrid.store.records import Value
+
+KEY_PARTS = ("subject", "session", "sequence")
+OWN_FIELDS = (*KEY_PARTS, "kind", "modality")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+
+
+def checked_meta(meta: Mapping[str, Any], place: str) -> dict[str, Value | None]:
+    """With NumPy's scalars as Python's, and None for NaN."""
+    checked: dict[str, Value | None] = {}
+    for name, given in meta.items():
+        if not isinstance(name, str) or not name or name in OWN_FIELDS:
+            raise InputError(f"{place}: {name!r} cannot name metadata. Use text other than {', '.join(OWN_FIELDS)}.")
+        value = given.item() if isinstance(given, np.generic) else given
+        if isinstance(value, float) and math.isnan(value):
+            value = None
+        if not (value is None or isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 2**63)):
+            raise InputError(f"{place}: the metadata {name} is {given!r}. Give text, a finite number or a boolean.")
+        checked[name] = value
+    return checked
+
+
+def merged(*layers: Mapping[str, Value | None]) -> dict[str, Value]:
+    """Later values replace earlier ones, and None removes one."""
+    latest = {name: value for layer in layers for name, value in layer.items()}
+    return {name: value for name, value in latest.items() if value is not None}
+
+
+def as_number(text: str) -> int | float | None:
+    """None for text such as 007, which a number would not give back."""
+    return (float(text) if match[2] else int(text)) if (match := _NUMBER.fullmatch(text)) else None
+
+
+def select(scans: Mapping[str, Mapping[str, Value]], where: Mapping[str, Any], place: str) -> list[str]:
+    keys = list(scans)
+    for name, wanted in where.items():
+        if scans and name not in OWN_FIELDS and not any(name in fields for fields in scans.values()):
+            known = ", ".join(sorted({*OWN_FIELDS, *(field for fields in scans.values() for field in fields)}))
+            raise InputError(f"{place}: no scan has the metadata {name!r}. Select by one of: {known}.")
+        fits = cache(_test(wanted))
+        keys = [key for key in keys if fits(value_of(key, scans[key], name))]
+    return sorted(keys)
+
+
+def value_of(key: str, fields: Mapping[str, Value], name: str) -> Value | None:
+    return key.split("/")[KEY_PARTS.index(name)] if name in KEY_PARTS else fields.get(name)
+
+
+def conditions(texts: Iterable[str] | None) -> dict[str, list[str | None]]:
+    """From --where's NAME=VALUE. A name that is repeated may have any of its values, and `NAME=` has none."""
+    where: dict[str, list[str | None]] = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            raise InputError(f"--where {text!r} is not a condition. Write NAME=VALUE, as in site=A.")
+        where.setdefault(name.strip(), []).append(value.strip() or None)
+    return where
+
+
+def _test(wanted: Any) -> Callable[[Value | None], bool]:
+    if callable(wanted):
+        return lambda value: value is not None and bool(wanted(value))
+    several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
+    allowed = {_comparable(one) for one in (wanted if several else [wanted])}
+    return lambda value: _comparable(value) in allowed
+
+
+def _comparable(value: Any) -> Any:
+    """3, 3.0 and "3" are one value, as are True and "true", since a command line has only text."""
+    if not isinstance(value, str):
+        return value
+    number = as_number(value)
+    return {"true": True, "false": False}.get(value.lower(), value) if number is None else number
