@@ -79,7 +79,7 @@ def test_verdicts_come_back_on_reload_and_can_be_taken_back(served, visit):
     expect(page.locator("#item-id")).to_have_text("mirrored")
     page.click("text=Take back")
     expect(page.locator("#standing")).to_contain_text("No verdict yet")
-    assert served.desk.verdicts() == {}
+    assert served.session.verdicts() == {}
 
 
 def test_only_its_own_page_reads_or_writes(served, run):
@@ -113,7 +113,7 @@ def test_a_verdict_on_another_answer_is_not_shown(run):
     reviews = [{"item_id": "found", "correct": True, "answer_mark": "m0"}, {"item_id": "gone", "correct": True}]
     write_lines(run.path / "reviews.jsonl", [*reviews, {"item_id": "far", "correct": False}])
     with review_server(run.path) as server:
-        assert [review.item_id for review in server.desk.verdicts().values()] == ["far"]
+        assert [review.item_id for review in server.session.verdicts().values()] == ["far"]
 
 
 def test_a_busy_run_or_port_is_refused(served, run, store, tmp_path, cli):

@@ -204,4 +204,4 @@ def test_notebook_previews(run, store):
     scan = opened[KEY]._repr_html_()
     assert scan.count("data:image/png") == 5 and "left edge is the patient&#39;s right" in scan
     shown = run._repr_html_()
-    assert "<td>V-Score</td><td>16.67</td>" in shown and "&lt;img" in shown and MARKUP not in shown
+    assert "<td>V-Score %</td><td>16.67</td>" in shown and "&lt;img" in shown and MARKUP not in shown

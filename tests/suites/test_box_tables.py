@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 
 import volgrid
 from tests.scripted import by_id
-from volgrid.suites import partitions
+from volgrid.harness import partitions
 
 CORNERS = ["x1", "y1", "x2", "y2"]
 

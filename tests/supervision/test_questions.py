@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import volgrid
 from tests.supervision.conftest import read
 from volgrid.geometry import View
+from volgrid.harness.questions.records import TASKS
 from volgrid.render import frames
-from volgrid.suites.sgmri_vqa.records import TASKS
 from volgrid.supervision import check_questions, write_questions
-from volgrid.supervision.options import Dealer
+from volgrid.supervision.options import OptionSampler
 
 FRAMINGS = [[], ["--plane", "sagittal", "--size", "77x50"], ["--plane", "coronal", "--slices", "9", "--size", "97"]]
 
@@ -98,18 +98,18 @@ def test_no_wrong_option_is_a_form_of_a_right_one(clinic, tmp_path):
 
 @given(st.integers(0, 2**32), st.lists(st.booleans(), max_size=40), st.integers(1, 3))
 def test_the_dealer_keeps_letters_and_yes_and_no_level(seed, wishes, wrong):
-    dealer, places = Dealer(Counter(), np.random.default_rng(seed)), [0] * (wrong + 1)
+    sampler, places = OptionSampler(Counter(), np.random.default_rng(seed)), [0] * (wrong + 1)
     for _ in wishes:
-        options, (at,) = dealer.arrange("kind", ["right"], list("xyz")[:wrong])
+        options, (at,) = sampler.arrange("kind", ["right"], list("xyz")[:wrong])
         assert options[at] == "right" and len(set(options)) == wrong + 1
         places[at] += 1
     assert max(places) - min(places) <= 1
-    assert abs(sum(1 if yes else -1 for yes in wishes if dealer.may_answer("kind", yes))) <= 1
+    assert abs(sum(1 if yes else -1 for yes in wishes if sampler.may_answer("kind", yes))) <= 1
 
 
 def test_wrong_options_are_as_common_as_their_labels():
-    dealer = Dealer(Counter(common=9, rare=1, own=5), np.random.default_rng(0))
-    drawn = Counter(dealer.absent(("own",), 1)[0] for _ in range(1000))
+    sampler = OptionSampler(Counter(common=9, rare=1, own=5), np.random.default_rng(0))
+    drawn = Counter(sampler.absent(("own",), 1)[0] for _ in range(1000))
     assert 870 < drawn["common"] == 1000 - drawn["rare"] < 930
 
 

@@ -47,7 +47,7 @@ class Case:
         return verdict
 
 
-class Ruling(NamedTuple):
+class Judgement(NamedTuple):
     """`verdict` is None, and `error` says why, if the item is ungraded. `request` finds its audit records."""
 
     verdict: Any
@@ -77,7 +77,7 @@ class Judge:
         self.last_error: str | None = None
         self._stopped = ""
 
-    def rule(self, cases: Sequence[Case]) -> list[Ruling]:
+    def grade(self, cases: Sequence[Case]) -> list[Judgement]:
         """Cases that show the judge the same thing cost one call."""
         if not cases:
             return []
@@ -88,23 +88,23 @@ class Judge:
         with open_journal(self.audit, _Record) as journal, Client(self.server) as client:
             client.stopped = self._stopped
             known = {one.request: one.reply for one in journal.records if not one.reply.error and not one.rejected}
-            rulings = {
-                request: ruling
+            judgements = {
+                request: judgement
                 for request, (case, _) in distinct.items()
-                if request in known and not (ruling := _ruling(case, request, known[request])).error
+                if request in known and not (judgement := _judgement(case, request, known[request])).error
             }
-            self.counts["cached"] += len(rulings)
-            asked = [request for request in distinct if request not in rulings]
+            self.counts["cached"] += len(judgements)
+            asked = [request for request in distinct if request not in judgements]
             calls = client.each(lambda one: self._call(client, journal, one, *distinct[one]), asked, self._progress)
             self._stopped = client.stopped
-        for ruling, replies in calls:
-            rulings[ruling.request] = ruling
+        for judgement, replies in calls:
+            judgements[judgement.request] = judgement
             self.counts["calls"] += len(replies)
             self.counts["prompt_tokens"] += sum(reply.prompt_tokens or 0 for reply in replies)
             self.counts["completion_tokens"] += sum(reply.completion_tokens or 0 for reply in replies)
-            self.last_error = self._stopped or ruling.error or self.last_error
-        self.counts["ungraded"] += sum(rulings[request].verdict is None for request in requests)
-        return [rulings[request] for request in requests]
+            self.last_error = self._stopped or judgement.error or self.last_error
+        self.counts["ungraded"] += sum(judgements[request].verdict is None for request in requests)
+        return [judgements[request] for request in requests]
 
     def _body(self, case: Case, schema: dict[str, Any]) -> dict[str, Any]:
         system = f"{case.instructions.strip()}\n\n{_GUARD}\n{json.dumps(schema)}"
@@ -115,30 +115,30 @@ class Judge:
 
     def _call(
         self, client: Client, journal: Journal, request: str, case: Case, body: dict[str, Any]
-    ) -> tuple[Ruling, list[Reply]]:
+    ) -> tuple[Judgement, list[Reply]]:
         replies: list[Reply] = []
-        ruling = Ruling(None, request, client.stopped)
+        judgement = Judgement(None, request, client.stopped)
         while len(replies) < _ATTEMPTS and not client.stopped:
             replies.append(reply := client.send(body))
-            ruling = _ruling(case, request, reply)
+            judgement = _judgement(case, request, reply)
             now, sent = datetime.now(UTC).isoformat(timespec="seconds"), msgspec.Raw(msgspec.json.encode(body))
-            rejected = None if reply.error else ruling.error
+            rejected = None if reply.error else judgement.error
             journal.add(_Record(request, case.item_id, now, self.server.url, sent, reply, rejected))
             if not rejected:
                 break
             system, user = body["messages"]
             body = body | {"messages": [system | {"content": f"{system['content']}\n\n{_AGAIN}"}, user]}
-        return ruling, replies
+        return judgement, replies
 
 
-def _ruling(case: Case, request: str, reply: Reply) -> Ruling:
+def _judgement(case: Case, request: str, reply: Reply) -> Judgement:
     if reply.error:
-        return Ruling(None, request, reply.error)
+        return Judgement(None, request, reply.error)
     try:
-        return Ruling(case.read(reply.output), request)
+        return Judgement(case.read(reply.output), request)
     except ValueError as error:
         cut = " It was cut off." if reply.finish_reason == "length" else ""
-        return Ruling(None, request, f"The judge's reply is not a verdict ({str(error)[:200]}).{cut}", replied=True)
+        return Judgement(None, request, f"The judge's reply is not a verdict ({str(error)[:200]}).{cut}", replied=True)
 
 
 def _schema(form: Any) -> dict[str, Any]:

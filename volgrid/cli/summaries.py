@@ -5,7 +5,8 @@ from typing import Any
 
 from volgrid.cli.screen import say, show_table
 from volgrid.runs import Run
-from volgrid.runs.display import percent, score_rows, title
+from volgrid.runs.display import basis, figure, percent, score_rows
+from volgrid.runs.run import labels_of
 
 _MOST_SUBGROUPS = 12
 
@@ -14,7 +15,7 @@ def show_run(run: Run) -> None:
     summary = run.summary
     scores = summary["scores"]
     say(f"{summary['model']}: {summary['items']:,} items, suite {summary['suite']}, protocol {summary['protocol']}\n")
-    show_table(*score_rows({name: estimate for name, estimate in scores.items() if "@" not in name}))
+    show_table(*score_rows(summary))
     _show_thresholds({name: estimate["mean"] for name, estimate in scores.items()} | summary.get("ranking", {}))
     _show_breakdowns(summary)
     for heading, table in summary["tables"].items():
@@ -22,7 +23,7 @@ def show_run(run: Run) -> None:
         show_table(table["headings"], table["rows"])
     say()
     show_counts("Answers", summary["statuses"])
-    show_counts("Boxes", summary.get("failures", {}).get("all", {}))
+    show_counts("Boxes, pooled", summary.get("failures", {}).get("all", {}))
     show_counts("Counted", summary["counts"])
     show_counts("Judge", {name: n for name, n in summary.get("judge", {}).items() if isinstance(n, int)})
     for note in summary["notes"]:
@@ -32,26 +33,29 @@ def show_run(run: Run) -> None:
 
 def _show_thresholds(values: Mapping[str, Any]) -> None:
     names = {"precision": "Precision", "recall": "Recall", "f1": "F1", "ap": "AP", "froc": "FROC"}
-    levels = sorted({name.partition("@")[2] for name in values} - {""}, key=float)
+    levels = sorted({name.removeprefix("f1@") for name in values if name.startswith("f1@")}, key=float)
     if shown := [name for name in names if levels and f"{name}@{levels[0]}" in values]:
         say()
         rows = [[level, *(percent(values[f"{name}@{level}"]) for name in shown)] for level in levels]
         show_table(["IoU ≥", *(f"{names[name]} %" for name in shown)], rows)
+        say(f"Precision, recall and F1 are means over items.{' AP and FROC are pooled over boxes.' * ('ap' in shown)}")
 
 
 def _show_breakdowns(summary: Mapping[str, Any]) -> None:
-    rows, headline = [], summary["headline"]
+    rows, headline = [], {name: labels_of(summary)[name] for name in summary["headline"]}
     for column, groups in summary["breakdowns"].items():
         for value, scores in list(groups.items())[:_MOST_SUBGROUPS]:
             cells = (
-                f"{percent(one['mean'])} ({one['count']:,})" if (one := scores.get(name)) else "–" for name in headline
+                f"{figure(label, one['mean'])} ({one['count']:,})" if (one := scores.get(name)) else "–"
+                for name, label in headline.items()
             )
             rows.append([column, value, *cells])
         if len(groups) > _MOST_SUBGROUPS:
             rows.append([column, f"… {len(groups) - _MOST_SUBGROUPS} more in summary.json", *[""] * len(headline)])
     if rows:
         say()
-        show_table(["By", "Group", *(f"{title(name)} % (items)" for name in headline)], rows)
+        show_table(["By", "Group", *(f"{label.heading} (items)" for label in headline.values())], rows)
+        say(basis(headline))
 
 
 def show_counts(heading: str, counts: Mapping[str, int]) -> None:

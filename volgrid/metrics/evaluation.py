@@ -14,8 +14,8 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.metrics.curves import FROC_RATES, Curve
 from volgrid.metrics.failures import UNKNOWN_MIRROR, Failures, count_causes, find_causes, mirror_of, summarise_failures
-from volgrid.metrics.names import THRESHOLDS
 from volgrid.metrics.pairing import Pairing, Side, label_numbers, pair_up
+from volgrid.metrics.scores import THRESHOLDS
 from volgrid.metrics.volumes import volume_scores
 from volgrid.metrics.vscore import share
 from volgrid_kernels.matching import greedy_hits

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry.boxes import Boxes
-from volgrid.metrics.names import VOLUME_SCORES
 from volgrid.metrics.pairing import Pairing, Side, label_numbers
+from volgrid.metrics.scores import VOLUME_SCORES
 from volgrid.metrics.tracking import track, track_boxes
 from volgrid.metrics.vscore import v_score
 from volgrid_kernels.matching import Ragged

@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from volgrid.metrics.scores import Score
 from volgrid.report.templating import data_url
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555")  # Okabe and Ito's
@@ -54,16 +55,17 @@ def _legend(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
     axes.figure.legend(handles, list(map(_short, names)), loc="outside upper center", ncols=2)
 
 
-def intervals(heading: str, estimates: Mapping[str, Mapping[str, Any] | None]) -> str:
+def intervals(score: Score, estimates: Mapping[str, Mapping[str, Any] | None]) -> str:
     """Each run's mean and interval."""
+    scale, limits = (100, (0, 100)) if score.unit == "%" else (1, (None, None))
     with _axes(0.75 + 0.3 * len(estimates)) as axes:
         for at, (one, colour, marker) in enumerate(zip(estimates.values(), cycle(_COLOURS), cycle(_MARKERS))):
             if one and one["low"] is not None:
-                axes.hlines(at, 100 * one["low"], 100 * one["high"], colour, linewidth=2.5)
+                axes.hlines(at, scale * one["low"], scale * one["high"], colour, linewidth=2.5)
             if one and one["mean"] is not None:
-                axes.plot(100 * one["mean"], at, marker, color=colour, markersize=7, clip_on=False)
+                axes.plot(scale * one["mean"], at, marker, color=colour, markersize=7, clip_on=False)
         axes.set_yticks(range(len(estimates)), list(map(_short, estimates)))
-        axes.set(xlim=(0, 100), ylim=(len(estimates) - 0.4, -0.6), xlabel=f"{heading} %")
+        axes.set(xlim=limits, ylim=(len(estimates) - 0.4, -0.6), xlabel=score.heading)
         axes.grid(axis="x")
         return _image(axes)
 

@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 
 from volgrid.geometry import Boxes
+from volgrid.metrics.scores import Score
 from volgrid.metrics.tracking import track
 from volgrid.report.items import Items
 from volgrid.report.listing import LONGEST_TEXT
-from volgrid.report.panels import Scene, Stager
-from volgrid.runs.display import percent, title
+from volgrid.report.panels import Scene, SceneBuilder
+from volgrid.runs.display import figure
 
 _TEXTS = {"question": "Question", "options": "Options", "reference": "Reference", "output": "Raw answer"}
 _TRACKS = {"reference": "Ref", "predicted": "Pred"}  # R and P alone would read as side markers
-_ONE_ITEM = {"correct": "Correct", "matched": "Matches the reference"}
+_ONE_ITEM = {"correct": "Correct"}
 _FINDINGS = {
     "prediction": "Read as",
     "decided_by": "Decided by",
@@ -27,8 +28,8 @@ _FINDINGS = {
 }
 
 
-def stage(items: Items, row: int, stager: Stager) -> Scene:
-    return stager.stage(items.summary["suite"], items.table.row(row, named=True), items.boxes_of(row))
+def scene_of(items: Items, row: int, builder: SceneBuilder) -> Scene:
+    return builder.build(items.suite, items.table.row(row, named=True), items.boxes_of(row))
 
 
 def details(items: Items, row: int, scene: Scene, longest: int = LONGEST_TEXT) -> dict[str, Any]:
@@ -36,13 +37,13 @@ def details(items: Items, row: int, scene: Scene, longest: int = LONGEST_TEXT) -
     texts = {heading: _text(item[name]) for name, heading in _TEXTS.items() if item.get(name) is not None}
     if item.get("verdict"):
         texts["Judge's verdict"] = _verdict(str(item["verdict"]))
-    scores = [name for name in items.score_names if "@" not in name and name != "map" and item[name] is not None]
+    scores = [name for name in items.score_names if not items.labels[name].minor and item[name] is not None]
     return {
         "texts": {heading: text[:longest] + "…" * (len(text) > longest) for heading, text in texts.items()},
         "facts": {
-            _ONE_ITEM.get(name) or title(name): _text(item[name])
+            _ONE_ITEM.get(name) or items.labels[name].title: _text(item[name])
             if isinstance(item[name], bool)
-            else f"{percent(item[name])}%"
+            else _measure(items.labels[name], item[name])
             for name in scores
         }
         | {heading: _text(item[name]) for name, heading in _FINDINGS.items() if item.get(name) is not None},
@@ -51,6 +52,10 @@ def details(items: Items, row: int, scene: Scene, longest: int = LONGEST_TEXT) -
         "panels": scene.panels,
         "notes": list(dict.fromkeys(scene.notes)),
     }
+
+
+def _measure(score: Score, value: float) -> str:
+    return f"{figure(score, value)}{' ' * (score.unit != '%')}{score.unit}".strip()
 
 
 def _text(value: Any) -> str:

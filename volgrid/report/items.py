@@ -10,10 +10,10 @@ import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.runs import Run, open_run
-from volgrid.runs.run import BOXES, SUMMARY
+from volgrid.runs.run import BOXES, SUMMARY, labels_of
+from volgrid.suites.registry import suite_named
 
 MOST_ITEMS = 1_000_000
-_OWN_SCORES = ("v_score", "correct", "item_pass", "step_pass", "a_score", "ar_score", "ar_text", "v_f1")
 
 
 class _Estimate(TypedDict):
@@ -50,6 +50,8 @@ def checked_run(run: Run | Path | str) -> Run:
         msgspec.convert(run.summary, _Summary)
     except msgspec.ValidationError as error:
         raise InputError(f"{run.path / SUMMARY} is damaged: {error}. Run `volgrid score` again.") from None
+    declared = suite_named(run.summary["suite"]).labels(run.summary["scores"])  # for a run that holds no labels
+    run.summary.setdefault("labels", {name: score._asdict() for name, score in declared.items()})
     return run
 
 
@@ -70,8 +72,9 @@ class Items:
         owners = np.empty(0, int) if self.boxes is None else self.boxes["row"].to_numpy()
         self._box_order = np.argsort(owners, kind="stable")  # sorting the table itself would hold it twice
         self._box_edges = np.concatenate([[0], np.bincount(owners, minlength=len(self)).cumsum()])
+        self.suite, self.labels = suite_named(run.summary["suite"]), labels_of(run.summary)
         self.score_names = [name for name in run.summary["scores"] if name in self.table]
-        ranked = dict.fromkeys((*_OWN_SCORES, *run.summary["headline"], *self.score_names))
+        ranked = dict.fromkeys((*self.suite.listed_by, *run.summary["headline"], *self.score_names))
         names = [name for name in ranked if name in self.score_names]
         self.score, self.scored_by = self.table.with_columns(
             _score=pl.coalesce(*(pl.col(name).cast(pl.Float64) for name in names), pl.lit(None, pl.Float64)),
@@ -79,6 +82,7 @@ class Items:
                 *(pl.when(pl.col(name).is_not_null()).then(pl.lit(name)) for name in names), pl.lit(None, pl.String)
             ),
         ).select("_score", "_by")
+        self._merit = self.score.to_numpy() * (-1 if names and self.labels[names[0]].lower_is_better else 1)
         self._leading = names[:1] if self.boxes is not None else names
 
     def __len__(self) -> int:
@@ -100,9 +104,9 @@ class Items:
         rng = np.random.default_rng(0)
         scored = rng.permutation(self.scored_by.is_in(self._leading).arg_true().to_numpy())
         drawn = np.diff(self._box_edges)
-        ranked = scored[np.lexsort((-drawn[scored], self.score.to_numpy()[scored]))].tolist()
+        ranked = scored[np.lexsort((-drawn[scored], self._merit[scored]))].tolist()
         lower = (len(ranked) + 1) // 2
-        values = self.score.to_numpy()
+        values = self._merit
         if (
             ranked and values[ranked[0]] < values[ranked[-1]]
         ):  # neither kind takes an item with the other's extreme score

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from volgrid.report.items import Items
-from volgrid.runs.display import title
 
 LONGEST_TEXT = 20_000
 _TEXTS = ("question", "reference", "output")
@@ -49,7 +48,7 @@ def _listing(items: Items, length: int) -> dict[str, Any]:
         "name": items.name,
         "ids": table["item_id"].to_list(),
         "scores": items.score.round(4).to_list(),
-        "scoredBy": _coded(items.scored_by, title),
+        "scoredBy": _coded(items.scored_by, lambda name: items.labels[name].title),
         "groups": {
             name: _coded(one, str) for name, one in groups.items() if 0 < one.drop_nulls().n_unique() <= _MOST_GROUPS
         },

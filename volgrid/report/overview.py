@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from volgrid.metrics.scores import Score
 from volgrid.report import charts
 from volgrid.runs import Run, display
 from volgrid.runs.comparison import compare
-from volgrid.runs.display import title
+from volgrid.runs.run import labels_of
 
 Summaries = Mapping[str, Mapping[str, Any]]
 
@@ -65,16 +66,17 @@ def _words(name: str) -> str:
     return name.replace("_", " ")
 
 
-def _estimate(one: Mapping[str, Any] | None) -> str:
-    return f"{display.percent(one['mean'])} {display.interval(one['low'], one['high'])}".strip() if one else "–"
+def _estimate(score: Score, one: Mapping[str, Any] | None) -> str:
+    return display.estimate(score, **one) if one else "–"
 
 
 def _leaderboard(runs: Mapping[str, Run], summaries: Summaries) -> Section:
+    labels = labels_of(*summaries.values())
     every = [
-        [title(score), *(_estimate(one["scores"].get(score)) for one in summaries.values())]
-        for score in _union(one["scores"] for one in summaries.values())
+        [score.heading, *(_estimate(score, one["scores"].get(name)) for one in summaries.values())]
+        for name, score in labels.items()
     ]
-    all_scores = Table("All scores, %", ["Score", *runs], every, folded=True)
+    all_scores = Table("All scores", ["Score", *runs], every, folded=True)
     if not any(one["headline"] for one in summaries.values()):
         return Section("Leaderboard", "These runs have no headline score.", [all_scores])
     compared = compare(list(runs.values()))
@@ -84,14 +86,18 @@ def _leaderboard(runs: Mapping[str, Run], summaries: Summaries) -> Section:
         all_scores,
     ]
     plots = {
-        f"{title(score)} of each run, with its interval": charts.intervals(
-            title(score), {name: one["scores"].get(score) for name, one in summaries.items()}
+        f"{labels[score].title} of each run, with its interval": charts.intervals(
+            labels[score], {name: one["scores"].get(score) for name, one in summaries.items()}
         )
         for score in compared.scores
     }
     units = " or ".join(_union([one["resampled_by"]] for one in summaries.values()))
     return Section(
-        "Leaderboard", f"Brackets and bars are 95% intervals, resampled by {units}.", tables, plots, compared.notes
+        "Leaderboard",
+        f"{display.basis(labels)} Brackets and bars are 95% intervals, resampled by {units}.",
+        tables,
+        plots,
+        compared.notes,
     )
 
 
@@ -142,7 +148,10 @@ def _failures(summaries: Summaries) -> Section:
         else {}
     )
     return Section(
-        "Failures by cause", "Every reference box counts once, and so does every invented one.", tables, plots
+        "Failures by cause",
+        "Counts are pooled over boxes. Every reference box counts once, and so does every invented one.",
+        tables,
+        plots,
     )
 
 
@@ -164,7 +173,7 @@ def _attrition(summaries: Summaries) -> Section:
 
 
 def _subgroups(summaries: Summaries) -> Section:
-    tables, notes = [], []
+    tables, notes, labels = [], [], labels_of(*summaries.values())
     scores = _union(one["headline"] for one in summaries.values())
     for column in _union(one["breakdowns"] for one in summaries.values()):
         parts = [one["breakdowns"].get(column, {}) for one in summaries.values()]
@@ -173,13 +182,20 @@ def _subgroups(summaries: Summaries) -> Section:
             for score in scores:
                 if any(cells := [part.get(group, {}).get(score) for part in parts]):
                     sizes = " / ".join(_union([f"{cell['count']:,}"] for cell in cells if cell))
-                    rows.append([_words(group), title(score), sizes, *map(_estimate, cells)])
-        tables.append(
-            Table(f"By {_words(column)}, %", ["Group", "Score", "Items", *summaries], rows, 2, len(rows) > 12)
-        )
+                    rows.append(
+                        [
+                            _words(group),
+                            labels[score].heading,
+                            sizes,
+                            *(_estimate(labels[score], cell) for cell in cells),
+                        ]
+                    )
+        tables.append(Table(f"By {_words(column)}", ["Group", "Score", "Items", *summaries], rows, 2, len(rows) > 12))
         if len(groups) > _MOST_GROUPS:
             notes.append(f"{len(groups) - _MOST_GROUPS:,} more groups by {column} are in each run's summary.json.")
-    return Section("Subgroups", "The headline scores within each group of items.", tables, notes=notes)
+    return Section(
+        "Subgroups", f"The headline scores within each group of items. {display.basis(labels)}", tables, notes=notes
+    )
 
 
 def _statuses(summaries: Summaries) -> Section:

@@ -14,10 +14,11 @@ import polars as pl
 from volgrid.chat import Picture
 from volgrid.errors import InputError
 from volgrid.geometry import View
+from volgrid.harness.scans import ScanFinder
+from volgrid.harness.suite import Suite
 from volgrid.render import frames
-from volgrid.report.album import Album
 from volgrid.report.companions import companion_frames, companions, placement
-from volgrid.suites.scans import ScanFinder
+from volgrid.report.pictures import PictureCache
 
 NO_STORE = "No store was given, so the frames are blank. Add --store to see the scans."
 NO_ROOM = "Some pictures are left out to keep the file small. Raise --picture-mb, or use `volgrid review`."
@@ -44,16 +45,16 @@ class Scene:
     source: tuple[str, View] | None = None
 
 
-class Stager:
+class SceneBuilder:
     """What cannot be shown becomes a note on the item."""
 
-    def __init__(self, finder: ScanFinder | None, album: Album) -> None:
-        self._finder, self._album = finder, album
+    def __init__(self, finder: ScanFinder | None, cache: PictureCache) -> None:
+        self._finder, self._cache = finder, cache
 
-    def stage(self, suite: str, item: dict[str, Any], boxes: pl.DataFrame) -> Scene:
+    def build(self, suite: Suite, item: dict[str, Any], boxes: pl.DataFrame) -> Scene:
         scene = Scene()
         try:
-            if suite in ("sgmri-vqa", "boxes") or len(boxes):
+            if suite.shows_scan or len(boxes):
                 self._add_shown(scene, suite, item, boxes)
             else:
                 self._add_evidence(scene, json.loads(item.get("evidence") or "[]"))
@@ -78,7 +79,7 @@ class Stager:
                 f"{apart} more of this subject's scans can be shown beside this one after `volgrid ingest --register`."
             )
 
-    def _add_shown(self, scene: Scene, suite: str, item: dict[str, Any], boxes: pl.DataFrame) -> None:
+    def _add_shown(self, scene: Scene, suite: Suite, item: dict[str, Any], boxes: pl.DataFrame) -> None:
         name = item.get("key") or item.get("volume_id") or item["item_id"]
         key = self._finder.key(name) if self._finder else None
         view = self._view(suite, item, key, boxes)
@@ -90,7 +91,7 @@ class Stager:
             if key and (names := self._scan_frames(scene, key, view)):
                 panel.frames, scene.source = names, (key, view)
 
-    def _view(self, suite: str, item: dict[str, Any], key: str | None, boxes: pl.DataFrame) -> View | None:
+    def _view(self, suite: Suite, item: dict[str, Any], key: str | None, boxes: pl.DataFrame) -> View | None:
         solid = len(boxes) and boxes["z1"].count()
         if item.get("view") and not solid:
             return View.from_dict(json.loads(item["view"]))
@@ -98,10 +99,7 @@ class Stager:
             return None
         if solid:
             return View.stored(self._finder.store[key].grid)
-        view = self._finder.view(key, "sgmri-vqa" if suite == "sgmri-vqa" else None)
-        if suite == "sgmri-vqa" and item.get("level") != "volume" and item.get("slice_num") is not None:
-            return view.replace(slices=[item["slice_num"] - 1])
-        return view
+        return suite.view(item, key, self._finder)
 
     def _add_evidence(self, scene: Scene, evidence: list[dict[str, Any]]) -> None:
         """Pictures of one scan under one label make one stack."""
@@ -132,7 +130,7 @@ class Stager:
         return self._names(scene, (key, view), partial(frames, scan, view))
 
     def _names(self, scene: Scene, source: Hashable, draw: Callable[[], Any]) -> list[str | None] | None:
-        if (names := self._album.add(source, draw)) is None:
+        if (names := self._cache.add(source, draw)) is None:
             scene.notes.append(NO_ROOM)
             return None
         return list(names)

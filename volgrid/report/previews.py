@@ -50,7 +50,7 @@ def scan_html(scan: Scan) -> str:
 
 def run_html(run: Run) -> str:
     summary = run.summary
-    headings, rows = score_rows({name: one for name, one in summary["scores"].items() if "@" not in name})
+    headings, rows = score_rows(summary)
     statuses = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["statuses"].items() if count)
     notes = [f"Answers: {statuses}.", *summary["notes"]]
     return fill("preview.html", caption=repr(run), headings=headings, rows=rows, pictures=[], notes=notes)

@@ -9,20 +9,19 @@ import msgspec
 from volgrid.answers.status import MAX_ANSWER_BYTES
 from volgrid.errors import InputError
 from volgrid.formats.journal import Journal
-from volgrid.report.album import Album
-from volgrid.report.details import details, stage
+from volgrid.harness.scans import ScanFinder
+from volgrid.report.details import details, scene_of
 from volgrid.report.items import Items
 from volgrid.report.listing import listings
 from volgrid.report.page import page
-from volgrid.report.panels import Stager
+from volgrid.report.panels import SceneBuilder
+from volgrid.report.pictures import PictureCache
 from volgrid.runs.reviews import Review, answer_mark
-from volgrid.suites.scans import ScanFinder
-from volgrid.suites.sparc_rad.verdicts import ERROR_TYPES
 
 _SIDE, _QUALITY = 2048, 92
 
 
-class Verdict(msgspec.Struct, forbid_unknown_fields=True):
+class ReviewRequest(msgspec.Struct, forbid_unknown_fields=True):
     """`correct` is None to take a verdict back."""
 
     item_id: str
@@ -31,12 +30,12 @@ class Verdict(msgspec.Struct, forbid_unknown_fields=True):
     note: str | None = None
 
 
-class Desk:
+class ReviewSession:
     def __init__(self, items: Items, finder: ScanFinder | None, journal: Journal) -> None:
         self._items, self._finder, self._journal, self._lock = items, finder, journal, threading.Lock()
         self._rows = {item: row for row, item in enumerate(items.table["item_id"].to_list())}
         self._listings = listings([items])
-        self._error_types = list(ERROR_TYPES) if items.summary["suite"] == "sparc-rad" else []
+        self._error_types = list(items.suite.error_types)
         self._latest: dict[str, Review] = {review.item_id: review for review in journal.records}
 
     def verdicts(self) -> dict[int, Review]:
@@ -57,14 +56,14 @@ class Desk:
     def item(self, row: int) -> dict[str, Any]:
         if not 0 <= row < len(self._items):
             raise InputError(f"The run has no row {row}. Load the page again.")
-        stager = Stager(self._finder, album := Album(_SIDE, _QUALITY))
-        stager.add_companions(scene := stage(self._items, row, stager))
+        builder = SceneBuilder(self._finder, cache := PictureCache(_SIDE, _QUALITY))
+        builder.add_companions(scene := scene_of(self._items, row, builder))
         return details(self._items, row, scene, MAX_ANSWER_BYTES) | {
-            "pictures": album.pictures,
-            "counts": self._counts(row),
+            "pictures": cache.pictures,
+            "counts": self._items.suite.verdict_counts(self._items.table.row(row, named=True)),
         }
 
-    def record(self, verdict: Verdict) -> Review:
+    def record(self, verdict: ReviewRequest) -> Review:
         """On the disk when this returns."""
         if (row := self._rows.get(verdict.item_id)) is None:
             raise InputError(f"The run has no item {verdict.item_id!r}. Load the page again.")
@@ -83,10 +82,3 @@ class Desk:
 
     def _mark(self, row: int) -> str:
         return answer_mark(self._items.table["output"][row] if "output" in self._items.table else None)
-
-    def _counts(self, row: int) -> bool:
-        """Whether a verdict on the item changes a score."""
-        item = self._items.table.row(row, named=True)
-        return any(name in item for name in ("correct", "item_pass", "step_pass")) or any(
-            item.get(name) is not None for name in ("a_score", "ar_text")
-        )

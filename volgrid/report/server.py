@@ -13,10 +13,10 @@ import msgspec
 
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.journal import open_journal
+from volgrid.harness.scans import ScanFinder
 from volgrid.report.items import Items, checked_run, refuse_too_many
-from volgrid.report.reviewing import Desk, Verdict
+from volgrid.report.reviewing import ReviewRequest, ReviewSession
 from volgrid.runs.reviews import REVIEWS, Review
-from volgrid.suites.scans import ScanFinder
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # any port, which an SSH tunnel may change
 _MOST_BYTES = 1 << 16
@@ -30,12 +30,12 @@ _HEADERS = {
 
 
 class ReviewServer(ThreadingHTTPServer):
-    def __init__(self, desk: Desk, port: int) -> None:
+    def __init__(self, session: ReviewSession, port: int) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise InputError(f"Port {port} cannot be used ({error.strerror}). Give another --port, or none.") from None
-        self.desk, self.token = desk, secrets.token_urlsafe(24)
+        self.session, self.token = session, secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.token}/"
 
 
@@ -47,7 +47,7 @@ def review_server(path: Path | str, store: Path | str | None = None, port: int =
     items, finder = Items(run, run.summary["model"]), None if store is None else ScanFinder(str(store))
     with (
         open_journal(run.path / REVIEWS, Review) as journal,
-        ReviewServer(Desk(items, finder, journal), port) as server,
+        ReviewServer(ReviewSession(items, finder, journal), port) as server,
     ):
         yield server
 
@@ -82,16 +82,16 @@ class _Handler(BaseHTTPRequestHandler):
         return bool(_LOOPBACK.fullmatch(host)) and origin == f"http://{host}"
 
     def _route(self, route: str) -> None:
-        desk = self.server.desk
+        session = self.server.session
         if (self.command, route) == ("GET", ""):
-            self._send(HTTPStatus.OK, desk.page(), "text/html")
+            self._send(HTTPStatus.OK, session.page(), "text/html")
         elif self.command == "GET" and (row := re.fullmatch(r"items/([0-9]{1,10})", route)):
-            self._send_json(desk.item(int(row[1])))
+            self._send_json(session.item(int(row[1])))
         elif (self.command, route) == ("POST", "verdicts"):
             length = self.headers.get("Content-Length", "")
             if not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > _MOST_BYTES:
                 raise InputError(f"A verdict is at most {_MOST_BYTES:,} bytes. Shorten the note.")
-            self._send_json(desk.record(msgspec.json.decode(self.rfile.read(int(length)), type=Verdict)))
+            self._send_json(session.record(msgspec.json.decode(self.rfile.read(int(length)), type=ReviewRequest)))
         else:
             self._send(HTTPStatus.NOT_FOUND, "There is no such page.")
 

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from volgrid.errors import InputError
-from volgrid.report.album import Album
-from volgrid.report.details import details, stage
+from volgrid.harness.scans import ScanFinder
+from volgrid.report.details import details, scene_of
 from volgrid.report.items import Items, checked_run, refuse_too_many
 from volgrid.report.listing import listings
 from volgrid.report.page import page
-from volgrid.report.panels import Scene, Stager
+from volgrid.report.panels import Scene, SceneBuilder
+from volgrid.report.pictures import PictureCache
 from volgrid.runs import Run
 from volgrid.runs.comparison import run_names
-from volgrid.suites.scans import ScanFinder
 
 _SIDE, _QUALITY = 448, 80
 
@@ -46,10 +46,10 @@ def write_report(
         raise InputError(f"Give runs of one suite for a report ({found}).")
     refuse_too_many(opened)
     named = dict(zip(run_names(opened), opened, strict=True))
-    finder, album = None if store is None else ScanFinder(str(store)), Album(_SIDE, _QUALITY, picture_mb * 1e6)
+    finder, cache = None if store is None else ScanFinder(str(store)), PictureCache(_SIDE, _QUALITY, picture_mb * 1e6)
     loaded = [Items(run, name) for name, run in named.items()]
     chosen = [items.examples(examples) for items in loaded]
-    scenes = _scenes(loaded, chosen, Stager(finder, album))
+    scenes = _scenes(loaded, chosen, SceneBuilder(finder, cache))
     shown: dict[str, Any] = {f"{at}/{row}": details(loaded[at], row, scene) for (at, row), scene in scenes.items()}
     listed = [one | {"examples": list(rows.items())} for one, rows in zip(listings(loaded), chosen, strict=True)]
     data = {"runs": listed, "details": shown}
@@ -57,7 +57,7 @@ def write_report(
     text = page(
         "report.html",
         data,
-        album.pictures,
+        cache.pictures,
         title=title or f"Report on {', '.join(named) if len(named) < 4 else suite}",
         suite=suite,
         runs=loaded,
@@ -73,16 +73,16 @@ def write_report(
     return dict(Counter(note for one in shown.values() for note in one["notes"]).most_common())
 
 
-def _scenes(runs: list[Items], chosen: list[dict[int, str]], stager: Stager) -> dict[tuple[int, int], Scene]:
+def _scenes(runs: list[Items], chosen: list[dict[int, str]], builder: SceneBuilder) -> dict[tuple[int, int], Scene]:
     """By run and row. One run's example is shown for every run that has the item.
 
-    What the models saw has the first claim on the album, and the scans beside it get what is left.
+    What the models saw has the first claim on the cache, and the scans beside it get what is left.
     """
     turns = zip_longest(*(items.table["item_id"].gather(list(rows)) for items, rows in zip(runs, chosen, strict=True)))
     ids = list(dict.fromkeys(item for turn in turns for item in turn if item is not None))
     rows = [dict(zip(items.table["item_id"].to_list(), range(len(items)), strict=True)) for items in runs]
     places = [(at, row[item]) for item in ids for at, row in enumerate(rows) if item in row]
-    scenes = {(at, row): stage(runs[at], row, stager) for at, row in places}
+    scenes = {(at, row): scene_of(runs[at], row, builder) for at, row in places}
     for scene in scenes.values():
-        stager.add_companions(scene)
+        builder.add_companions(scene)
     return scenes

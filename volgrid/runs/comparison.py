@@ -1,7 +1,7 @@
 """Several runs side by side: a leaderboard, and differences on the items that two runs share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.metrics.agreement import chi_square, holm, mcnemar
 from volgrid.metrics.intervals import RESAMPLES, cluster_totals, clustered, estimates, resampled_means
-from volgrid.runs.run import Run, open_run
+from volgrid.metrics.scores import Score
+from volgrid.runs.run import Run, labels_of, open_run
 
 _DIFFERENCES = (
     dict.fromkeys(("first", "second", "score", "test"), pl.String)
@@ -33,6 +34,7 @@ class Comparison:
     leaderboard: pl.DataFrame
     differences: pl.DataFrame
     notes: list[str]
+    labels: dict[str, Score] = field(default_factory=dict)
 
 
 def run_names(runs: Sequence[Run]) -> list[str]:
@@ -58,7 +60,9 @@ def compare(runs: Sequence[Run | Path | str], scores: Sequence[str] = ()) -> Com
         raise InputError("These runs have no scores to compare. Score files that have references.")
     named = dict(zip(run_names(opened), opened, strict=True))
     board = pl.DataFrame([_entry(name, run, scores) for name, run in named.items()], infer_schema_length=None)
-    board = board.sort(scores[0], descending=True, nulls_last=True, maintain_order=True)
+    labels = labels_of(*(run.summary for run in opened))
+    descending = not labels[scores[0]].lower_is_better
+    board = board.sort(scores[0], descending=descending, nulls_last=True, maintain_order=True)
     pairs = [
         {"first": first, "second": second, **row}
         for first, second in combinations(board["run"], 2)
@@ -66,8 +70,9 @@ def compare(runs: Sequence[Run | Path | str], scores: Sequence[str] = ()) -> Com
     ]
     for pair, corrected in zip(pairs, holm([pair["p"] for pair in pairs]), strict=True):
         pair["p_holm"] = corrected
-    ranks = board[scores[0]].cast(pl.Float64).rank("min", descending=True).alias("rank")
-    return Comparison(scores, board.insert_column(0, ranks), pl.DataFrame(pairs, _DIFFERENCES), _notes(named, pairs))
+    ranks = board[scores[0]].cast(pl.Float64).rank("min", descending=descending).alias("rank")
+    differences = pl.DataFrame(pairs, _DIFFERENCES)
+    return Comparison(scores, board.insert_column(0, ranks), differences, _notes(named, pairs), labels)
 
 
 def _entry(name: str, run: Run, scores: Sequence[str]) -> dict[str, Any]:
@@ -124,7 +129,8 @@ def _differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[st
 def _is_binary(run: Run, score: str) -> bool:
     if run.scan().collect_schema()[score] == pl.Boolean:
         return True
-    return score == "a_score" and run.scan().select(pl.col(score).is_in([0.0, 1.0]).all()).collect().item()
+    declared = labels_of(run.summary)[score].right_or_wrong
+    return declared and run.scan().select(pl.col(score).is_in([0.0, 1.0]).all()).collect().item()
 
 
 def _notes(named: dict[str, Run], pairs: list[dict[str, Any]]) -> list[str]:

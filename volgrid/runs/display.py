@@ -7,37 +7,12 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.metrics.scores import Score
 from volgrid.runs.comparison import Comparison
+from volgrid.runs.run import labels_of
 
 Rows = tuple[list[str], list[list[str]]]
 """Headings, and rows of cells."""
-
-_TITLES = {
-    "v_score": "V-Score",
-    "v_f1": "V-F1",
-    "a_score": "A-Score",
-    "ar_score": "AR-Score",
-    "v_score_track": "V-Score by track",
-    "v_score_3d": "V-Score by 3D box",
-    "frame_range_iou": "Frame-range IoU",
-    "map": "Mean F1 (map)",
-    "correct": "Accuracy",
-    "matched": "Accuracy by match alone",
-    "ar_text": "AR-Score without the judge",
-    "judge_score": "Judge's term",
-    "bert_score": "BERTScore",
-    "bleu": "BLEU",
-    "rouge_l": "ROUGE-L",
-    "item_pass": "Open-ended pass",
-    "step_pass": "Step Pass",
-    "case_success": "Case Success",
-    "findings_rouge_l": "Findings ROUGE-L",
-    "summary_rouge_l": "Summary ROUGE-L",
-}
-
-
-def title(score: str) -> str:
-    return _TITLES.get(score, score.replace("_", " ").capitalize())
 
 
 def percent(value: float | None, sign: str = "") -> str:
@@ -48,23 +23,45 @@ def number(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
 
-def interval(low: float | None, high: float | None, sign: str = "") -> str:
-    return "" if low is None else f"[{percent(low, sign)}, {percent(high, sign)}]"
+def figure(score: Score, value: float | None, sign: str = "") -> str:
+    """In the score's unit, which is not written."""
+    return percent(value, sign) if score.unit == "%" or value is None else f"{value:{sign},.2f}"
 
 
-def score_rows(estimates: Mapping[str, Mapping[str, Any]]) -> Rows:
-    return ["Score", "%", "95% interval", "Items"], [
-        [title(name), percent(one["mean"]), interval(one["low"], one["high"]), f"{one['count']:,}"]
-        for name, one in estimates.items()
+def interval(score: Score, low: float | None, high: float | None, sign: str = "") -> str:
+    return "" if low is None else f"[{figure(score, low, sign)}, {figure(score, high, sign)}]"
+
+
+def estimate(score: Score, mean: float | None, low: float | None, high: float | None, **_: Any) -> str:
+    return f"{figure(score, mean)} {interval(score, low, high)}".strip()
+
+
+def score_rows(summary: Mapping[str, Any]) -> Rows:
+    labels = labels_of(summary)
+    return ["Score", "Value", "95% interval", "Taken as"], [
+        [
+            score.heading,
+            figure(score, one["mean"]),
+            interval(score, one["low"], one["high"]),
+            f"mean over {one['count']:,} items",
+        ]
+        for name, one in summary["scores"].items()
+        if not (score := labels[name]).minor
     ]
 
 
 def leaderboard_rows(comparison: Comparison) -> Rows:
-    return ["Rank", "Run", "Protocol", "Items", *(f"{title(score)} %" for score in comparison.scores)], [
+    scores = {name: comparison.labels[name] for name in comparison.scores}
+    return ["Rank", "Run", "Protocol", "Items", *(score.heading for score in scores.values())], [
         [str(row["rank"] or "–"), row["run"], row["protocol"], f"{row['items']:,}"]
-        + [f"{percent(row[name])} {interval(row[f'{name}_low'], row[f'{name}_high'])}" for name in comparison.scores]
+        + [estimate(score, row[name], row[f"{name}_low"], row[f"{name}_high"]) for name, score in scores.items()]
         for row in comparison.leaderboard.iter_rows(named=True)
     ]
+
+
+def basis(labels: Mapping[str, Score]) -> str:
+    """A sentence that says how the scores of a table were taken."""
+    return "Each score is a mean over items."
 
 
 def difference_rows(comparison: Comparison) -> Rows:
@@ -72,15 +69,16 @@ def difference_rows(comparison: Comparison) -> Rows:
         [
             row["first"],
             row["second"],
-            title(row["score"]),
+            score.title,
             f"{row['items']:,}",
-            percent(row["difference"], "+"),
-            interval(row["low"], row["high"], "+"),
+            figure(score, row["difference"], "+"),
+            interval(score, row["low"], row["high"], "+"),
             row["test"],
             number(row["p"]),
             number(row["p_holm"]),
         ]
         for row in comparison.differences.iter_rows(named=True)
+        for score in [comparison.labels[row["score"]]]
     ]
 
 
@@ -98,11 +96,13 @@ def write_csv(frame: pl.DataFrame, path: Path) -> None:
 
 
 def write_comparison(comparison: Comparison, out: Path) -> list[Path]:
-    """The leaderboard and the differences as CSV, in fractions, and together as Markdown, in percentages."""
+    """The leaderboard and the differences as CSV, in fractions, and together as Markdown, as on screen."""
     out.mkdir(parents=True, exist_ok=True)
     paths = [out / name for name in ("leaderboard.csv", "differences.csv", "leaderboard.md")]
     write_csv(comparison.leaderboard, paths[0])
     write_csv(comparison.differences, paths[1])
     tables = [markdown(*rows) for rows in (leaderboard_rows(comparison), difference_rows(comparison)) if rows[1]]
-    paths[2].write_text("\n".join(tables + [f"{note}\n" for note in comparison.notes]), encoding="utf-8")
+    paths[2].write_text(
+        "\n".join(tables + [f"{note}\n" for note in (basis(comparison.labels), *comparison.notes)]), encoding="utf-8"
+    )
     return paths

@@ -1,5 +1,6 @@
 """Reading a run folder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.formats import records
+from volgrid.metrics.scores import Score
 
 FORMAT_VERSION = 1
 SUMMARY, ITEMS, BOXES = "summary.json", "items.parquet", "boxes.parquet"
@@ -49,6 +51,12 @@ class Run:
     def __repr__(self) -> str:
         about = self.summary
         return f"Run({about['model']!r}, {about['suite']}, {about['protocol']}, {about['items']:,} items)"
+
+
+def labels_of(*summaries: Mapping[str, Any]) -> dict[str, Score]:
+    """How each score of these runs is shown. A run that does not say has its scores shown by their names."""
+    named = {name: Score.named(name) for summary in summaries for name in summary["scores"]}
+    return named | {name: Score(**one) for summary in summaries for name, one in summary.get("labels", {}).items()}
 
 
 def open_run(path: Path | str) -> Run:

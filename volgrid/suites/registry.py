@@ -5,13 +5,13 @@ from pathlib import Path
 
 from volgrid.errors import InputError
 from volgrid.formats.heads import field_names
-from volgrid.suites.answer_tables import asked_with
+from volgrid.harness.answer_tables import asked_with
+from volgrid.harness.suite import Suite
 from volgrid.suites.box_tables import BoxTables
 from volgrid.suites.braintrace import BrainTrace
 from volgrid.suites.medthinkvqa import MedThinkVqa
 from volgrid.suites.sgmri_vqa import SgmriVqa
 from volgrid.suites.sparc_rad import SparcRad
-from volgrid.suites.suite import Suite
 
 SUITES: dict[str, Suite] = {one.name: one for one in (SgmriVqa(), BrainTrace(), SparcRad(), MedThinkVqa(), BoxTables())}
 
@@ -23,7 +23,7 @@ def choose_suite(files: Sequence[Path], asked: str | Suite | None) -> Suite:
     name, owner = None if asked is None else asked.strip().casefold().replace("_", "-"), None
     if name is not None and name not in SUITES:
         raise InputError(f"There is no suite {asked!r}. Choose from: {', '.join(SUITES)}.")
-    for path in files:
+    for path in files if name is None or SUITES[name].reads_tables else ():
         owners = _owners(path)
         if owners and name not in (None, *owners):
             remedy = f"It does not go with {owner}" if owner else f"Use --suite {owners[0]}, or another file"
@@ -35,15 +35,13 @@ def choose_suite(files: Sequence[Path], asked: str | Suite | None) -> Suite:
     return SUITES[name or BoxTables.name]
 
 
+def suite_named(name: str) -> Suite:
+    """The suite that a run names. One that is not built in has the defaults."""
+    return SUITES.get(name, Suite())
+
+
 def _owners(path: Path) -> list[str]:
     if suite := asked_with(path).get("suite"):
         return [suite]
     fields = field_names(path)
     return [suite.name for suite in SUITES.values() if suite.recognises(fields)]
-
-
-def refuse_unused(suite: Suite, **arguments: object) -> None:
-    """An argument that would change nothing is a mistake worth hearing of."""
-    for name, value in arguments.items():
-        if value and name not in suite.takes:
-            raise InputError(f"The {suite.name} suite has no use for --{name.replace('_', '-')}. Leave it out.")

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.suites.scans import ScanFinder
-from volgrid.supervision.box_verdicts import box_verdicts
+from volgrid.harness.scans import ScanFinder
+from volgrid.supervision.box_checks import box_checks
 from volgrid.supervision.cases import Case
 from volgrid.supervision.claims import ClaimReader
 from volgrid.supervision.names import name_of
 from volgrid.supervision.records import Entry, read_entries, scan_lookup
-from volgrid.supervision.verdicts import Verdict, word_verdicts
+from volgrid.supervision.text_checks import Check, word_checks
 
 KINDS = ("side", "count", "label", "frame", "box")
 
@@ -47,7 +47,7 @@ def check_questions(store: str | Path, questions: str | Path) -> Checkup:
     checker, checkup, shifts = _Checker(ScanFinder(str(store))), Checkup(), Counter[int]()
     for entry in read_entries(Path(questions)):
         checkup.questions += 1
-        for kind, fault, shift in checker.verdicts(entry):
+        for kind, fault, shift in checker.checks(entry):
             if fault:
                 checkup.problems.append(
                     Problem(entry.place, entry.record.sample_id, entry.record.volume_id, kind, fault)
@@ -74,19 +74,19 @@ class _Checker:
         self._reader = ClaimReader(map(name_of, sorted(names)))
         self._scan, self._case = scan_lookup(finder), lru_cache(256)(Case.of)
 
-    def verdicts(self, entry: Entry) -> Iterator[Verdict]:
+    def checks(self, entry: Entry) -> Iterator[Check]:
         name, number = entry.record.key or entry.record.volume_id, entry.record.slice_num
         if (scan := self._scan(name)) is None or not scan.reviewed:
-            yield Verdict("scan", f"{name} is not in the store." if scan is None else f"{name} has no annotations.")
+            yield Check("scan", f"{name} is not in the store." if scan is None else f"{name} has no annotations.")
             return
         try:
             view = entry.view(scan)
         except InputError as error:
-            yield Verdict("frame", str(error).removeprefix(f"{entry.place}: "))
+            yield Check("frame", str(error).removeprefix(f"{entry.place}: "))
             return
         frame = 0 if number is None else view.slices[0] + 1
         if number is not None and number != frame:
-            yield Verdict("frame", f"slice_num is {number}, but the view shows number {frame}.")
+            yield Check("frame", f"slice_num is {number}, but the view shows number {frame}.")
         whole = self._case(scan, view.replace(slices=range(view.shape[0])) if frame else view)
-        yield from box_verdicts(entry, whole, frame, self._reader)
-        yield from word_verdicts(entry, whole.image(frame) if frame else whole, self._reader)
+        yield from box_checks(entry, whole, frame, self._reader)
+        yield from word_checks(entry, whole.image(frame) if frame else whole, self._reader)

@@ -9,7 +9,7 @@ import numpy as np
 from volgrid.supervision.names import is_within
 
 
-class Dealer:
+class OptionSampler:
     """`frequency` says how many scans have each label. Wrong options are drawn in that proportion."""
 
     def __init__(self, frequency: Counter[str], rng: np.random.Generator) -> None:

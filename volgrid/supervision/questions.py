@@ -13,12 +13,12 @@ import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.geometry import View
+from volgrid.harness.questions.records import PRESET, TASKS, Box
 from volgrid.render import preset
 from volgrid.store import Scan, Store
 from volgrid.store import open as open_store
-from volgrid.suites.sgmri_vqa.records import TASKS, Box
 from volgrid.supervision.cases import Case
-from volgrid.supervision.options import Dealer
+from volgrid.supervision.options import OptionSampler
 from volgrid.supervision.records import Record, Truth, TruthBox, write_records
 from volgrid.supervision.tasks import Asker, Draft
 
@@ -104,7 +104,7 @@ def _source(scan: Scan, view: Callable[[Scan], View] | None, domain: str | None)
     """A fastMRI file is stored upside down, and is shown and named as in the benchmark."""
     subject, fastmri = scan.key.partition("/")[0], scan._record.origin.format == "fastMRI"
     try:
-        shown = view(scan) if view else preset("sgmri-vqa", scan) if fastmri else View.of(scan.grid)
+        shown = view(scan) if view else preset(PRESET, scan) if fastmri else View.of(scan.grid)
     except InputError as error:
         raise InputError(f"{scan.key}: {error}") from None
     named = _FASTMRI_NAME.fullmatch(subject) if fastmri else None
@@ -116,11 +116,11 @@ def _source(scan: Scan, view: Callable[[Scan], View] | None, domain: str | None)
 def _records(
     sources: list[_Source], levels: Sequence[str], tasks: Sequence[str], rng: np.random.Generator
 ) -> Iterator[Record]:
-    dealer = Dealer(Counter(name for *_, case in sources for name in (*case.box_names, *case.unplaced)), rng)
+    sampler = OptionSampler(Counter(name for *_, case in sources for name in (*case.box_names, *case.unplaced)), rng)
     images = _images(sources, rng) if "image" in levels else [{}] * len(sources)
     for source, chosen in zip(sources, images, strict=True):
         for frame, all_tasks in ({0: True} | chosen if "volume" in levels else chosen).items():
-            asker = Asker(source.case.image(frame) if frame else source.case, dealer, is_image=frame > 0)
+            asker = Asker(source.case.image(frame) if frame else source.case, sampler, is_image=frame > 0)
             asked = [task for task in TASKS if task in tasks and (all_tasks or task == "detection")]
             drafts = [(task, draft) for task in asked for draft in getattr(asker, task)()]
             for at in rng.permutation(len(drafts)):

@@ -12,11 +12,10 @@ import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
+from volgrid.harness.questions.records import PRESET, Box, GroundTruth, Question, as_text, option_texts, read_questions
+from volgrid.harness.scans import ScanFinder
 from volgrid.render import preset
 from volgrid.store import Scan
-from volgrid.suites.scans import ScanFinder
-from volgrid.suites.sgmri_vqa.files import read_questions
-from volgrid.suites.sgmri_vqa.records import Box, GroundTruth, Question, as_text
 
 LETTERS = "ABCDEFGH"
 _LINES = (".jsonl", ".ndjson")
@@ -54,7 +53,7 @@ class Entry(NamedTuple):
 
     @property
     def options(self) -> list[str]:
-        return self.record.as_result(0, None).options
+        return option_texts(self.record.choices, self.record.question)
 
     @property
     def stem(self) -> str:
@@ -80,7 +79,7 @@ class Entry(NamedTuple):
         """The saved view, or else the benchmark's own frames: all of them, or at image level the one."""
         try:
             if self.record.view is None:
-                view, number = preset("sgmri-vqa", scan), self.record.slice_num
+                view, number = preset(PRESET, scan), self.record.slice_num
                 if number is not None and not 1 <= number <= len(view):
                     raise InputError(f"slice_num is {number}, but {scan.key} has 1 to {len(view)}. Count from 1.")
                 return view if number is None else view.replace(slices=[number - 1])

@@ -9,6 +9,7 @@ import numpy as np
 from volgrid.answers import DIALECTS, Dialect
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
+from volgrid.harness.questions.records import PRESET
 from volgrid.render import preset
 from volgrid.supervision.claims import BOX_TAG, FRAMES, SENTENCE_END, frame_spans
 
@@ -25,7 +26,7 @@ class Reframing:
         cls, asked: View, modality: str | None, name: str | None, size: int | tuple[int, int] | None, slices: int | None
     ) -> "Reframing":
         """A preset brings its size, its limit on slices and its windows."""
-        if name == "sgmri-vqa":
+        if name == PRESET:
             raise InputError(
                 "Questions bring their own frames. Give a model's preset, or none to keep them as they are."
             )

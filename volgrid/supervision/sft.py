@@ -11,9 +11,9 @@ from typing import Any
 from volgrid.answers import Dialect
 from volgrid.errors import InputError
 from volgrid.geometry import View
+from volgrid.harness.scans import ScanFinder
 from volgrid.render import frames, png
 from volgrid.store import Scan
-from volgrid.suites.scans import ScanFinder
 from volgrid.supervision.records import Entry, read_entries, scan_lookup, write_records
 from volgrid.supervision.reframing import Reframing
 from volgrid.supervision.targets import example

@@ -9,13 +9,13 @@ from volgrid.answers import DIALECTS, Dialect, Status
 from volgrid.answers.status import visible
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
+from volgrid.harness.questions.marking import mark_closed
+from volgrid.harness.questions.prompting import PROMPTS, Shown, question_turn
+from volgrid.harness.questions.records import CLOSED_TYPES
+from volgrid.harness.showing import Inquiry
+from volgrid.harness.wording import Wording
 from volgrid.metrics.tracking import track
 from volgrid.metrics.vscore import v_score
-from volgrid.suites.sgmri_vqa import closed
-from volgrid.suites.sgmri_vqa.prompts import PROMPTS
-from volgrid.suites.sgmri_vqa.showing import Shown, turn
-from volgrid.suites.showing import Inquiry
-from volgrid.suites.wording import Wording
 from volgrid.supervision.claims import BOX_TAG
 from volgrid.supervision.names import name_of
 from volgrid.supervision.records import Entry
@@ -77,8 +77,8 @@ def _prompt(entry: Entry, question: str, view: View, dialect: Dialect) -> str:
     """The text that `volgrid ask` sends, with the options and the form of the answer, so that training matches it."""
     record, level = entry.record, "volume" if entry.record.slice_num is None else "image"
     item = Shown("", record.task, question, record.type, level, record.choices, view=view.to_dict())
-    inquiry = Inquiry(Path(), Wording(PROMPTS), dialect=dialect, ablations=frozenset({"no-images"}))
-    return str(turn(item, inquiry).prompt.parts[-1])
+    inquiry = Inquiry(Path(), Wording(PROMPTS), dialect=dialect)
+    return str(question_turn(item, [], inquiry).prompt.parts[-1])
 
 
 def _tolerance(dialect: Dialect, size: tuple[int, int]) -> float:
@@ -94,6 +94,6 @@ def _same(read: Boxes, written: Boxes, tolerance: float) -> bool:
 
 def _reads_as_answer(entry: Entry, target: str) -> bool:
     text, fault = visible(target)
-    if fault or entry.record.type not in closed.CLOSED_TYPES:
+    if fault or entry.record.type not in CLOSED_TYPES:
         return not fault
-    return closed.is_right(entry.record.type, entry.record.task, entry.answer, text, entry.options)
+    return mark_closed(entry.record.type, entry.record.task, entry.answer, text, entry.options)[0] == 1

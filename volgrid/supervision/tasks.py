@@ -7,7 +7,7 @@ import numpy as np
 
 from volgrid.answers import DIALECTS
 from volgrid.supervision.cases import Case
-from volgrid.supervision.options import Dealer
+from volgrid.supervision.options import OptionSampler
 from volgrid.supervision.records import LETTERS
 from volgrid.supervision.traces import NOTHING, describe
 
@@ -29,8 +29,8 @@ class Draft(NamedTuple):
 class Asker:
     """Has a method for each task."""
 
-    def __init__(self, case: Case, dealer: Dealer, *, is_image: bool) -> None:
-        self._case, self._dealer, self._is_image = case, dealer, is_image
+    def __init__(self, case: Case, sampler: OptionSampler, *, is_image: bool) -> None:
+        self._case, self._sampler, self._is_image = case, sampler, is_image
         self._noun = "image" if is_image else "scan"
         self._unplaced = () if is_image else case.unplaced  # nothing says which frames show these
         self._account = describe(case, self._unplaced)
@@ -40,7 +40,7 @@ class Asker:
     def detection(self) -> Iterator[Draft]:
         yield self._closed(f"Is there any abnormal finding in this {self._noun}?", "Yes" if self.names else "No")
         for yes, names in ((True, self.names), (False, self._absent(1))):
-            if names and self._dealer.may_answer(self._noun, yes):
+            if names and self._sampler.may_answer(self._noun, yes):
                 name = self._any(names)
                 denial = "" if yes else f" There is no {name}."
                 yield self._closed(f"Does this {self._noun} show {name}?", "Yes" if yes else "No", denial)
@@ -57,7 +57,7 @@ class Asker:
         yield from self._one_of(f"Which of these does this {self._noun} show?", self._any(self.names or [NOTHING]))
         if len(self.names) > 1 and (wrong := self._absent(max(_OPTIONS - len(self.names), 1))):
             question = f"Which of these does this {self._noun} show? Choose all that apply."
-            right = [self.names[at] for at in self._dealer.rng.permutation(len(self.names))[: _OPTIONS - 1]]
+            right = [self.names[at] for at in self._sampler.rng.permutation(len(self.names))[: _OPTIONS - 1]]
             yield self._choice("multiple_choice", question, right, wrong, self._case)
         if sided := [name for name in self._case.box_names if self._only(name).side]:
             case = self._only(name := self._any(sided))
@@ -92,7 +92,7 @@ class Asker:
             yield self._choice("single_choice", question, [right], wrong, self._case)
 
     def _choice(self, kind: str, question: str, right: Sequence[str], wrong: Sequence[str], case: Case) -> Draft:
-        options, places = self._dealer.arrange((self._noun, question.split()[1]), right, wrong)
+        options, places = self._sampler.arrange((self._noun, question.split()[1]), right, wrong)
         choices = [f"({letter}) {option}" for letter, option in zip(LETTERS, options, strict=False)]
         answer = ", ".join(choices[at] if len(places) == 1 else choices[at][:3] for at in places)
         account = self._account if case is self._case else describe(case)
@@ -103,10 +103,10 @@ class Asker:
 
     def _absent(self, count: int) -> list[str]:
         """From the whole scan's labels, since a lesion may well show faintly on a frame beside its boxes."""
-        return self._dealer.absent(self._case.scan_names, count)
+        return self._sampler.absent(self._case.scan_names, count)
 
     def _any(self, names: Sequence[str]) -> str:
-        return names[int(self._dealer.rng.integers(len(names)))]
+        return names[int(self._sampler.rng.integers(len(names)))]
 
 
 def _concluded(account: str, answer: str) -> str:

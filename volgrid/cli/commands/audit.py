@@ -29,7 +29,7 @@ def audit(
     server = options.judge_server(judge, judge_model, judge_option, **how)
     with progress("Judging") as advance:
         found = write_audit(cases, out, probe or (), every_probe, server, prompts, advance)
-    show_table(*score_rows({name: share for name, share in found.items() if isinstance(share, dict)}))
+    show_table(*score_rows({"scores": {name: share for name, share in found.items() if isinstance(share, dict)}}))
     if longest := found["longest_is_correct"]:
         say(f"By chance the longest option is right in {longest['chance']:.1%} of cases (p = {number(longest['p'])}).")
     say(f"Leaks were found by {found['leaks_by']}. Each case's flags are in {out / 'audit.csv'}")

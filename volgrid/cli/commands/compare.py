@@ -22,6 +22,7 @@ def compare(
     if len(result.differences):
         say()
         show_table(*display.difference_rows(result))
+    say(display.basis(result.labels))
     for note in result.notes:
         say(f"Note: {note}")
     if out:

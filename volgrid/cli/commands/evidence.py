@@ -20,8 +20,8 @@ def evidence(
 ) -> None:
     """Write the images and prompts that `ask` would send. For BrainTRACE: its image folders and native volumes."""
     from volgrid.cli.summaries import show_counts
+    from volgrid.harness.asking import export_all
     from volgrid.suites.asking import inquire
-    from volgrid.suites.exporting import export_all
 
     chosen, inquiry = inquire(items, suite, store, images, None, dialect, ablation or (), prompts, None)
     with progress("Rendering") as advance:

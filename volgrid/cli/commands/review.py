@@ -23,4 +23,4 @@ def review(
             say(f"Each verdict is saved at once in {run / REVIEWS}. Ctrl+C stops the server.")
             sys.stdout.flush()
             server.serve_forever()
-        say(f"\nVerdicts saved: {len(server.desk.verdicts()):,}. To apply them, run the same `volgrid score` again.")
+        say(f"\nVerdicts saved: {len(server.session.verdicts()):,}. To apply them, run the same `volgrid score` again.")

@@ -12,23 +12,23 @@ from volgrid.errors import InputError
 from volgrid.formats.box_tables import BOX_ALIASES, has_corners
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import stream_table
-from volgrid.metrics.names import box_scores
-from volgrid.suites.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame, answering_model, stream_answers
-from volgrid.suites.dialects import choose_dialect
-from volgrid.suites.partitions import partitions
-from volgrid.suites.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
+from volgrid.harness.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame, answering_model, stream_answers
+from volgrid.harness.box_options import BoxOptions, choose_dialect
+from volgrid.harness.partitions import partitions
+from volgrid.harness.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
+from volgrid.metrics.scores import BOX_SCORES
 
 _CLUSTERS = ("patient_id", "patient", "subject", "volume_id", "key")  # the first that the references have
-_BREAKDOWNS = ("dataset", "level", "task")
 
 
 class BoxTables(Suite):
     name = "boxes"
-    takes = ("dialect", "image_size", "store", "by_label", "volume", "gap")
-
-    def recognises(self, fields: frozenset[str]) -> bool:
-        """Never: these files are whatever no benchmark claims."""
-        return False
+    options = BoxOptions
+    takes = ("store",)
+    scores = BOX_SCORES
+    headline = ("v_score", "v_f1")
+    breakdowns = ("dataset", "level", "task")
+    shows_scan = True
 
     def grade(self, request: Request, scratch: Path) -> Grading:
         from volgrid.suites.box_tables.grading import Plan, grade_partition
@@ -49,10 +49,10 @@ class BoxTables(Suite):
         if answers.has("output"):
             texts = (table.verbatim("output").to_list() for table in stream_answers(request.answers))
             dialect, notes = choose_dialect(request, model, texts)
-        elif request.dialect:
+        elif request.options.dialect:
             raise InputError(f"{request.answers} is a box table, in pixels, and has no dialect. Leave --dialect out.")
         _check_alike(request, truth, answers)
-        wanted = (*_CLUSTERS, *_BREAKDOWNS, "question", "view", *request.grouped_by)
+        wanted = (*_CLUSTERS, *self.breakdowns, "question", "view", *request.grouped_by)
         described = [name for name in dict.fromkeys(wanted) if name != "item_id" and truth.has(name)]
         predictions = map(answer_frame, answer_pieces) if dialect else box_frames(answer_pieces, [])
         plan = Plan(request, dialect, truth.unit, answers.unit)
@@ -61,9 +61,6 @@ class BoxTables(Suite):
             CORRECTED,
             model,
             (partial(grade_partition, plan, *pair) for pair in pairs),
-            box_scores(request.volume),
-            headline=("v_score", "v_f1"),
-            breakdowns=_BREAKDOWNS,
             resample_by=next((name for name in _CLUSTERS if name in described), "item_id"),
             settings={"dialect": dialect and dialect.name},
             notes=notes,
@@ -89,8 +86,8 @@ def _check_alike(request: Request, truth: Table, answers: Table) -> None:
             f"{solid.path} has 3D boxes (z1, z2), and {flat.path} has 2D ones. "
             "Convert one side with volgrid.metrics.track_boxes or frame_boxes."
         )
-    if request.volume and truth.has("z1"):
+    if request.options.volume and truth.has("z1"):
         raise InputError(f"{truth.path} has 3D boxes, so V-Score is already by 3D box. Leave --volume out.")
     for table in (truth,) if answers.has("output") else (truth, answers):
-        if request.by_label and not table.has("label"):
+        if request.options.by_label and not table.has("label"):
             raise InputError(f"{table.path}: no column 'label'. Add it, or leave --by-label out.")

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from volgrid.answers import Dialect, Status
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.suites.answer_tables import refuse_repeats, status_column
+from volgrid.harness.answer_tables import refuse_repeats, status_column
+from volgrid.harness.framing import frame_items
+from volgrid.harness.grounding import grade_boxes, read_predictions, without_area
+from volgrid.harness.suite import Batch, Request
 from volgrid.suites.box_tables.rows import corner_names
-from volgrid.suites.framing import frame_items
-from volgrid.suites.grounding import grade_boxes, read_predictions, without_area
-from volgrid.suites.suite import Batch, Request
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,12 +9,13 @@ import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.formats import records
+from volgrid.harness.item_suite import ItemSuite
+from volgrid.harness.showing import Inquiry, Turn
+from volgrid.harness.suite import CORRECTED, PUBLISHED, Request
+from volgrid.metrics.scores import Score
 from volgrid.suites.braintrace import aggregates, closed, files, judged, showing
 from volgrid.suites.braintrace.prompts import PROMPTS
 from volgrid.suites.braintrace.shown import Shown
-from volgrid.suites.item_suite import ItemSuite
-from volgrid.suites.showing import Inquiry, Turn
-from volgrid.suites.suite import CORRECTED, PUBLISHED, Request
 
 
 class BrainTrace(ItemSuite):
@@ -23,12 +24,19 @@ class BrainTrace(ItemSuite):
     prompts = PROMPTS
     ablations = ("latest-visit", "t2-only", "no-images")
     headline = ("correct", "item_pass", "step_pass", "case_success")
-    scores = (*headline, "slot_match", "faithfulness")
+    scores = {  # noqa: RUF012
+        "correct": Score("Accuracy"),
+        "item_pass": Score("Open-ended pass"),
+        "step_pass": Score("Step Pass"),
+        "case_success": Score("Case Success"),
+        "slot_match": Score("Slot match"),
+        "faithfulness": Score("Faithfulness"),
+    }
     breakdowns = ("track", "level", "sub_category")
     resample_by = "patient_id_anon"
 
-    def recognises(self, fields: frozenset[str]) -> bool:
-        return "item_id" in fields and (fields >= {"track", "answer_type"} or fields >= {"raw_output", "template"})
+    def recognises(self, columns: frozenset[str]) -> bool:
+        return "item_id" in columns and (columns >= {"track", "answer_type"} or columns >= {"raw_output", "template"})
 
     def read_items(self, path: Path, extra: Sequence[str] = ()) -> pl.DataFrame:
         return files.read_items(path, extra)

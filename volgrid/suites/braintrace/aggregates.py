@@ -4,9 +4,9 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.harness.suite import PUBLISHED
+from volgrid.harness.summary import add_disagreement, add_table
 from volgrid.suites.braintrace import bootstrap
-from volgrid.suites.suite import PUBLISHED
-from volgrid.suites.summary import add_disagreement, add_table
 
 _CASES, _STEPS = 70, 6
 _BUCKETS = {

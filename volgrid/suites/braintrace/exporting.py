@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volgrid.harness.showing import Inquiry
 from volgrid.ingest.plan import key_part
 from volgrid.suites.braintrace.pixels import real_voxels, windowed
 from volgrid.suites.braintrace.series import find_scan
 from volgrid.suites.braintrace.shots import find_shots
 from volgrid.suites.braintrace.shown import Shown
-from volgrid.suites.showing import Inquiry
 
 _CANONICAL, _STORED = (128, 128, 64), (64, 128, 128)
 

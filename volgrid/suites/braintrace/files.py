@@ -14,7 +14,7 @@ from volgrid.errors import InputError
 from volgrid.formats import records
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import from_records, read_table
-from volgrid.suites.answer_tables import ID_ALIASES, reported_status
+from volgrid.harness.answer_tables import ID_ALIASES, reported_status
 from volgrid.suites.braintrace.rubric import Chain, Rubric
 from volgrid.suites.braintrace.shown import Step
 

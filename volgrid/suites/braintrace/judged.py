@@ -8,10 +8,10 @@ import polars as pl
 
 from volgrid.answers import Status
 from volgrid.chat.judge import Case
+from volgrid.harness.marking import spread, with_judgements
+from volgrid.harness.suite import PUBLISHED, Request
 from volgrid.suites.braintrace.files import CHAIN, CLOSED, OPEN
 from volgrid.suites.braintrace.rubric import UNANSWERED, Audit, Rubric, Verdict, audit
-from volgrid.suites.marking import spread, with_rulings
-from volgrid.suites.suite import PUBLISHED, Request
 
 _LONGEST = 24_000
 _KINDS = (pl.Boolean, pl.Float64, pl.Float64, pl.Int64, pl.Int64, pl.Int64)
@@ -34,15 +34,15 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
         else:
             material = _material(item, rubric, published)
             cases[row] = Case(item["item_id"], request.wording("judge"), material, Verdict), rubric
-    rulings = judge.rule([case for case, _ in cases.values()]) if judge else []
-    for (row, (_, rubric)), ruling in zip(cases.items(), rulings, strict=True):
-        if ruling.verdict is not None:
-            audits[row] = audit(rubric, ruling.verdict, published)
+    judgements = judge.grade([case for case, _ in cases.values()]) if judge else []
+    for (row, (_, rubric)), judgement in zip(cases.items(), judgements, strict=True):
+        if judgement.verdict is not None:
+            audits[row] = audit(rubric, judgement.verdict, published)
     columns = {
         name: spread(len(items), list(audits), [one[at] for one in audits.values()], kind)
         for at, (name, kind) in enumerate(zip(Audit._fields, _KINDS, strict=True))
     }
-    items = with_rulings(items, list(cases), rulings).with_columns(**columns)
+    items = with_judgements(items, list(cases), judgements).with_columns(**columns)
     passed = pl.coalesce("person_correct", "judge_correct")
     items = items.with_columns(
         item_pass=pl.when(pl.col("answer_type") == OPEN).then(passed),

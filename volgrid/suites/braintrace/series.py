@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from volgrid.harness.scans import ScanFinder
 from volgrid.suites.braintrace.shown import Shown
-from volgrid.suites.scans import ScanFinder
 
 PLANE_TAGS = {"axial": "-axi", "sagittal": "-sag", "coronal": "-cor", "oblique": "-obl"}
 _COPIES = ("center_", "coreg_", "")  # the centre series, then those registered to it, then unregistered ones

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from volgrid.chat import Picture
 from volgrid.errors import InputError
+from volgrid.harness.showing import Evidence, Inquiry
 from volgrid.suites.braintrace.pixels import picture, plane_axes
 from volgrid.suites.braintrace.series import file_base, find_scan
 from volgrid.suites.braintrace.shown import Shown
-from volgrid.suites.showing import Evidence, Inquiry
 
 CHAIN_RULE, STACK_RULE, PROJECTION_RULE = "multi_tp_key_slices", "multi_slice_contiguous", "full_3d_volume"
 CHAIN_DEPTHS = {"top": 0.25, "mid": 0.5, "btm": 0.75}

@@ -6,11 +6,11 @@ from itertools import groupby
 
 from volgrid.chat import Picture, Prompt
 from volgrid.errors import InputError
+from volgrid.harness.showing import Inquiry, Turn, lettered
+from volgrid.harness.suite import CORRECTED
 from volgrid.suites.braintrace.packing import packed_step, thinned
 from volgrid.suites.braintrace.shots import STACK_RULE, Shot, find_shots
 from volgrid.suites.braintrace.shown import Shown, Step
-from volgrid.suites.showing import Inquiry, Turn, lettered
-from volgrid.suites.suite import CORRECTED
 
 _MOST_IMAGES = 16
 

@@ -2,23 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import polars as pl
 
+from volgrid.harness.item_suite import ItemSuite
+from volgrid.harness.marking import unread_status
+from volgrid.harness.showing import Inquiry, Turn
+from volgrid.harness.suite import CORRECTED, PUBLISHED, Request
+from volgrid.harness.summary import add_agreement, add_disagreement, add_table
 from volgrid.metrics.intervals import summarise
+from volgrid.metrics.scores import Score
 from volgrid.runs.display import number, percent
-from volgrid.suites.item_suite import ItemSuite
-from volgrid.suites.marking import unread_status
 from volgrid.suites.medthinkvqa import cases, discussion, overlap, people, replies, showing, steps
 from volgrid.suites.medthinkvqa.prompts import PROMPTS
-from volgrid.suites.showing import Inquiry, Turn
-from volgrid.suites.suite import CORRECTED, PUBLISHED, Request
-from volgrid.suites.summary import add_agreement, add_disagreement, add_table
 
 _TEST_CASES = 720
 _SAMPLE = 1_000  # of a published run's cases, read by the corrected rules too
+
+
+@dataclass(frozen=True)
+class Options:
+    step_labels: Path | None = None
 
 
 class MedThinkVqa(ItemSuite):
@@ -26,22 +34,23 @@ class MedThinkVqa(ItemSuite):
     shown = showing.Shown
     prompts = PROMPTS
     ablations = showing.ABLATIONS
-    takes = ("judge", "step_labels")
-    scores = (
-        "correct",
-        "findings_rouge_l",
-        "summary_rouge_l",
-        "step_accuracy",
-        "discussion_correctness",
-        "discussion_teaching",
-    )
+    options = Options
+    takes = ("judge",)
+    scores = {  # noqa: RUF012
+        "correct": Score("Accuracy"),
+        "findings_rouge_l": Score("Findings ROUGE-L"),
+        "summary_rouge_l": Score("Summary ROUGE-L"),
+        "step_accuracy": Score("Step accuracy"),
+        "discussion_correctness": Score("Discussion correctness"),
+        "discussion_teaching": Score("Discussion teaching"),
+    }
     breakdowns = ("is_longitudinal", "images", "modalities", "icd_chapter")
 
-    def recognises(self, fields: frozenset[str]) -> bool:
+    def recognises(self, columns: frozenset[str]) -> bool:
         return (
-            fields >= {"clinical_history", "options"}
-            or fields >= {"title", "prediction"}
-            or "parsed_answer_letter" in fields
+            columns >= {"clinical_history", "options"}
+            or columns >= {"title", "prediction"}
+            or "parsed_answer_letter" in columns
         )
 
     def load(self, request: Request, counts: Counter[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -93,8 +102,8 @@ class MedThinkVqa(ItemSuite):
         )
         if len(judged):
             _add_steps(judged, summary)
-        if request.step_labels:
-            summary["step_agreement"] = people.step_agreement(request.step_labels, judged)
+        if request.options.step_labels:
+            summary["step_agreement"] = people.step_agreement(request.options.step_labels, judged)
             add_agreement(summary, "The judge against people, step by step", summary["step_agreement"])
         if len(given := items.select("item_id", "radcliq").drop_nulls().collect()):
             summary["radcliq"] = found = summarise(given.lazy(), ["radcliq"], [])[0]["radcliq"]

@@ -13,13 +13,12 @@ from volgrid.chat import Server
 from volgrid.chat.client import Progress
 from volgrid.chat.judge import Case, Judge
 from volgrid.errors import InputError
+from volgrid.harness.wording import Wording
 from volgrid.metrics.intervals import share
 from volgrid.runs import Run, open_run
 from volgrid.runs.display import write_csv
-from volgrid.suites.choices import LETTERS
-from volgrid.suites.medthinkvqa.cases import open_table, read_cases
+from volgrid.suites.medthinkvqa.cases import LETTERS, open_table, read_cases
 from volgrid.suites.medthinkvqa.prompts import PROMPTS
-from volgrid.suites.wording import Wording
 
 _TEXT_ONLY = {"no-images", "options-only"}
 
@@ -78,7 +77,7 @@ def _leaks(rows: list[tuple[Any, ...]], judge: Judge | None, wording: Wording) -
         {"history": history, "options": dict(zip(LETTERS, options, strict=False))} for _, history, options, _ in rows
     ]
     cases = [Case(row[0], wording("judge_leak"), shown, Leak) for row, shown in zip(rows, material, strict=True)]
-    verdicts = [ruling.verdict for ruling in judge.rule(cases)] if judge else [Leak([], 0)] * len(rows)
+    verdicts = [judgement.verdict for judgement in judge.grade(cases)] if judge else [Leak([], 0)] * len(rows)
     found = []
     for (_, history, options, right), verdict in zip(rows, verdicts, strict=True):
         named = {

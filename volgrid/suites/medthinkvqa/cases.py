@@ -10,9 +10,9 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import read_table
-from volgrid.suites.answer_tables import reported_status
-from volgrid.suites.choices import LETTERS
+from volgrid.harness.answer_tables import reported_status
 
+LETTERS = "ABCDEFGH"
 _ALIASES = {"title": "item_id", "id": "item_id", "source_link": "item_id", "gt_letter": "correct_answer"}
 _TAGS = ("icd_chapter", "is_longitudinal")
 _IMAGE_COUNTS = ((11, "over 10"), (7, "7–10"), (4, "4–6"), (1, "1–3"))

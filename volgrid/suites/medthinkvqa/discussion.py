@@ -6,9 +6,9 @@ import msgspec
 import polars as pl
 
 from volgrid.chat.judge import Case
-from volgrid.suites.marking import spread
+from volgrid.harness.marking import spread
+from volgrid.harness.suite import Request
 from volgrid.suites.medthinkvqa.steps import account
-from volgrid.suites.suite import Request
 
 _LONGEST = 24_000
 Points = Annotated[int, msgspec.Meta(ge=0, le=2)]
@@ -61,7 +61,7 @@ def mark(items: pl.DataFrame, request: Request) -> pl.DataFrame:
         )
         for case in items[rows].iter_rows(named=True)
     ]
-    found = [ruling.verdict for ruling in request.judge.rule(cases)]
+    found = [judgement.verdict for judgement in request.judge.grade(cases)]
     return items.with_columns(
         discussion_verdict=spread(
             len(items), rows, [one and msgspec.json.encode(one).decode() for one in found], pl.String

@@ -22,7 +22,7 @@ Reply with one JSON object that has these keys, in this order:
     ),
     "split": (
         "Split the explanation into 1 to 15 steps of one sentence each, in its order. Keep an observation, its "
-        "interpretation and the ruling out of an option in separate steps. Add no fact. The rest is only context."
+        "interpretation and the judgement out of an option in separate steps. Add no fact. The rest is only context."
     ),
     "judge": """\
 Check each numbered step of a model's reasoning against the experts' account of the case. You do not see the images.

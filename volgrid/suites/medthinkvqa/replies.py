@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from volgrid.answers.structured import json_object
-from volgrid.suites.choices import LETTERS, chosen_letters
-from volgrid.suites.marking import spread
+from volgrid.harness.marking import chosen_letters, spread
+from volgrid.suites.medthinkvqa.cases import LETTERS
 
 _STEPS = ("step1_per_image_findings", "step2_integrated_summary", "step3_differential_reasoning")
 

@@ -10,9 +10,9 @@ import polars as pl
 
 from volgrid.chat import Picture, Prompt
 from volgrid.errors import InputError
+from volgrid.harness.showing import Evidence, Inquiry, Turn, lettered
 from volgrid.suites.medthinkvqa import cases
 from volgrid.suites.medthinkvqa.overlap import image_label
-from volgrid.suites.showing import Evidence, Inquiry, Turn, lettered
 
 _SHARES = {"no-images": 0, "options-only": 0} | {f"images-{share}": share for share in (20, 40, 60, 80)}
 ABLATIONS = (*_SHARES, "caption-hints", "summary-hint", "with-discussion")

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 import polars as pl
 
-from volgrid.chat.judge import Case, Judge, Ruling
+from volgrid.chat.judge import Case, Judge, Judgement
 from volgrid.errors import InputError
 from volgrid.formats import records
-from volgrid.suites.marking import spread, with_rulings
-from volgrid.suites.suite import Request
+from volgrid.harness.marking import spread, with_judgements
+from volgrid.harness.suite import Request
 
 ErrorType = Literal["Image Understanding Err", "Reasoning Err", "Medical Knowledge Err", "Clinical Scenario Err"]
 ERROR_TYPES: tuple[str, ...] = get_args(ErrorType)
@@ -51,39 +51,39 @@ def mark(items: pl.DataFrame, request: Request) -> pl.DataFrame:
     cases = dict(zip(wanted.arg_true(), items.filter(wanted).iter_rows(named=True), strict=True))
     steps = {row: _stored(case, "explanation_steps", list[str], request) for row, case in cases.items()}
     checks = {row: _stored(case, "explanation_steps_checks", list[Check], request) for row, case in cases.items()}
-    rulings: dict[int, Ruling] = {}
+    judgements: dict[int, Judgement] = {}
     if judge := request.judge:
-        rulings = _split(judge, request.wording("split"), cases, steps)
+        judgements = _split(judge, request.wording("split"), cases, steps)
         asked = {row: case for row, case in cases.items() if steps[row] and checks[row] is None}
-        found = judge.rule([_to_check(case, steps[row], request.wording("judge")) for row, case in asked.items()])
-        rulings |= dict(zip(asked, found, strict=True))
-        checks |= {row: ruling.verdict.verdicts for row, ruling in rulings.items() if ruling.verdict}
+        found = judge.grade([_to_check(case, steps[row], request.wording("judge")) for row, case in asked.items()])
+        judgements |= dict(zip(asked, found, strict=True))
+        checks |= {row: judgement.verdict.verdicts for row, judgement in judgements.items() if judgement.verdict}
     rows = [row for row in cases if steps[row] and checks[row]]
     kept = [list(map(_tidied, checks[row][: len(steps[row])])) for row in rows]
     texts = [msgspec.json.encode(one).decode() for one in kept]
     shares = [sum(check.is_factual for check in one) / len(one) for one in kept]
-    return with_rulings(items, list(rulings), list(rulings.values())).with_columns(
+    return with_judgements(items, list(judgements), list(judgements.values())).with_columns(
         explanation_steps=spread(len(items), list(steps), list(steps.values()), pl.List(pl.String)),
         explanation_steps_checks=spread(len(items), rows, texts, pl.String),
         step_accuracy=spread(len(items), rows, shares, pl.Float64),
     )
 
 
-def _split(judge: Judge, instructions: str, cases: dict[int, Any], steps: dict[int, Any]) -> dict[int, Ruling]:
-    """Fills in the `steps` that are None, and gives the rulings of the cases that an outage left without any."""
+def _split(judge: Judge, instructions: str, cases: dict[int, Any], steps: dict[int, Any]) -> dict[int, Judgement]:
+    """Fills in the `steps` that are None, and gives the judgements of the cases that an outage left without any."""
     asked, failed = {}, {}
     for row, case in cases.items():
         if steps[row] is None and (text := (case["rationale"] or "").strip()[:_LONGEST]):
             context = {name: account(case)[name] for name in ("title", "history", "expert_findings")}
             asked[row] = Case(case["item_id"], instructions, context | {"explanation": text}, Steps)
-    for (row, case), ruling in zip(asked.items(), judge.rule(list(asked.values())), strict=True):
-        if ruling.verdict:
-            steps[row] = [" ".join(step.split()) for step in ruling.verdict.steps if step.strip()][:_MOST_STEPS]
-        elif ruling.replied:
+    for (row, case), judgement in zip(asked.items(), judge.grade(list(asked.values())), strict=True):
+        if judgement.verdict:
+            steps[row] = [" ".join(step.split()) for step in judgement.verdict.steps if step.strip()][:_MOST_STEPS]
+        elif judgement.replied:
             steps[row] = split_plainly(case.material["explanation"])
             judge.counts["ungraded"] -= 1
         else:
-            failed[row] = ruling
+            failed[row] = judgement
     return failed
 
 

@@ -1,6 +1,7 @@
 """SGMRI-VQA (Moukheiber et al., 2026): questions about brain and knee MRI, at image and volume level."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,27 +10,54 @@ import polars as pl
 
 from volgrid.answers.inference import AmbiguousDialectError
 from volgrid.errors import InputError
-from volgrid.metrics.names import box_scores
-from volgrid.suites.dialects import choose_dialect
+from volgrid.geometry import View
+from volgrid.harness.box_options import BoxOptions, choose_dialect
+from volgrid.harness.questions.prompting import PROMPTS, Shown
+from volgrid.harness.questions.records import PRESET
+from volgrid.harness.scans import ScanFinder
+from volgrid.harness.showing import Inquiry, Turn
+from volgrid.harness.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
+from volgrid.harness.summary import add_disagreement
+from volgrid.metrics.scores import BOX_SCORES, Score
 from volgrid.suites.sgmri_vqa import paper, showing
 from volgrid.suites.sgmri_vqa.files import open_results, refuse_repeated_ids
-from volgrid.suites.sgmri_vqa.prompts import PROMPTS
-from volgrid.suites.showing import Inquiry, Turn
-from volgrid.suites.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
-from volgrid.suites.summary import add_disagreement
 
 _COMPARED_EVERY = 5  # chunks of a published run, of which a sample is graded by the corrected rules too
+
+
+@dataclass(frozen=True)
+class Options(BoxOptions):
+    text: bool = False
+    bert_model: str | None = None
 
 
 class SgmriVqa(Suite):
     name = "sgmri-vqa"
     prompts = PROMPTS
     ablations = ("no-images",)
-    takes = ("dialect", "image_size", "store", "by_label", "volume", "gap", "judge", "text", "bert_model")
+    options = Options
+    takes = ("store", "judge")
+    scores = {  # noqa: RUF012
+        "a_score": Score("A-Score", right_or_wrong=True),
+        **BOX_SCORES,
+        "map": Score("Mean F1 (map)"),
+        "ar_score": Score("AR-Score"),
+        "ar_text": Score("AR-Score without the judge"),
+        "judge_score": Score("Judge's term"),
+        "bert_score": Score("BERTScore"),
+        "bleu": Score("BLEU"),
+        "rouge_l": Score("ROUGE-L"),
+    }
+    headline = ("v_score", "v_f1", "a_score", "ar_score")
+    listed_by = ("v_score", "a_score", "ar_score", "ar_text")
+    breakdowns = ("dataset", "level", "task", "qa_type")
+    shows_scan = True
 
-    def recognises(self, fields: frozenset[str]) -> bool:
-        inference = "sample_id" in fields and not fields.isdisjoint({"gt_answer", "qa_type", "bboxes"})
-        return inference or {"model_key", "results"} <= fields or {"volume_id", "task", "question", "answer"} <= fields
+    def recognises(self, columns: frozenset[str]) -> bool:
+        inference = "sample_id" in columns and not columns.isdisjoint({"gt_answer", "qa_type", "bboxes"})
+        return (
+            inference or {"model_key", "results"} <= columns or {"volume_id", "task", "question", "answer"} <= columns
+        )
 
     def grade(self, request: Request, scratch: Path) -> Grading:
         from volgrid.metrics.text import BERT_MODEL, require_text
@@ -38,10 +66,12 @@ class SgmriVqa(Suite):
 
         results = open_results(request)
         protocol = request.protocol or (PUBLISHED if results.own else CORRECTED)
-        request = request.replace(protocol=protocol, text=bool(request.text or request.judge or request.bert_model))
-        if request.text:
+        text = bool(request.options.text or request.judge or request.options.bert_model)
+        options = replace(request.options, text=text, bert_model=request.options.bert_model or BERT_MODEL)
+        request = request.replace(protocol=protocol, options=options)
+        if text:
             require_text()
-        if protocol == PUBLISHED and (request.dialect or request.image_size or request.by_label):
+        if protocol == PUBLISHED and (options.dialect or options.image_size or options.by_label):
             raise InputError(
                 "The published protocol guesses each box's scale and ignores labels, so it takes no --dialect, "
                 f"--image-size or --by-label. Add --protocol {CORRECTED}."
@@ -59,12 +89,9 @@ class SgmriVqa(Suite):
                 partial(grade_chunk, request.replace(judge=None), dialect, chunk, compared=at % _COMPARED_EVERY == 0)
                 for at, chunk in enumerate(results.chunks())
             ),
-            ("a_score", *box_scores(request.volume), "map", *free_text.TEXT_SCORES),
-            headline=("v_score", "v_f1", "a_score", "ar_score"),
-            breakdowns=("dataset", "level", "task", "qa_type"),
             resample_by="volume_id",
             settings={"dialect": dialect.name if protocol == CORRECTED else None}
-            | ({"bert_model": request.bert_model or BERT_MODEL} if request.text else {}),
+            | {"text": text, "bert_model": options.bert_model if text else None},
             notes=notes if protocol == CORRECTED else [],
             finish=partial(free_text.finish, request),
         )
@@ -73,14 +100,22 @@ class SgmriVqa(Suite):
         refuse_repeated_ids(request, items)
         add_disagreement(summary)
         paper.add_tables(items, summary)
-        if summary["counts"].get("free_text_items_not_scored") and "bert_model" not in summary["settings"]:
+        if summary["counts"].get("free_text_items_not_scored") and not summary["settings"]["text"]:
             summary["notes"].append(
                 "A-Score covers the closed types only. --text adds chain_of_thought items and AR-Score's text terms, "
                 "and --judge completes AR-Score."
             )
 
+    def view(self, item: Mapping[str, Any], key: str, scans: ScanFinder) -> View:
+        view = scans.view(key, PRESET)
+        is_image = item.get("level") != "volume" and item.get("slice_num") is not None
+        return view.replace(slices=[item["slice_num"] - 1]) if is_image else view
+
+    def verdict_counts(self, item: Mapping[str, Any]) -> bool:
+        return any(item.get(name) is not None for name in ("a_score", "ar_text"))
+
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
         return showing.questions(inquiry.items)
 
-    def show(self, item: showing.Shown, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: Shown, inquiry: Inquiry) -> Iterable[Turn]:
         return [showing.turn(item, inquiry)]

@@ -13,8 +13,9 @@ from volgrid.answers.status import MAX_ANSWER_BOXES, MAX_ANSWER_BYTES
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.geometry.boxes import first_bad_box
+from volgrid.harness.questions.records import as_text
 from volgrid.suites.sgmri_vqa import published_boxes
-from volgrid.suites.sgmri_vqa.records import Result, as_text
+from volgrid.suites.sgmri_vqa.records import Result
 
 
 def reference_boxes(results: Sequence[Result], published: bool, place: Callable[[int], str]) -> Boxes:

@@ -4,19 +4,15 @@ A set of letters is a bit mask, with A as 1.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
-from volgrid.answers.closed import read_count, read_letters, read_yes_no
-from volgrid.suites.choices import LETTERS, evident_letters
+from volgrid.harness.questions.marking import mark_closed
+from volgrid.harness.questions.records import option_texts
 
-CLOSED_TYPES = ("closed_ended", "single_choice", "multiple_choice", "multi_choice")
-
-_LEAST_OPTIONS = 4
-_BITS = {letter: 1 << at for at, letter in enumerate(LETTERS)}
-_VERDICT = {"score": pl.Float64, "readable": pl.Boolean}
+_MARK = {"score": pl.Float64, "readable": pl.Boolean}
 _STATED_YES_NO = re.compile(r"(?:my|the) answer is[:\s*]*(yes|no)")
 _STATED_NUMBER = re.compile(r"therefore,? the final answer is:[\s*]*(\d+)")
 _WORDED, _SINGLE = pl.col("qa_type") == "closed_ended", pl.col("qa_type") == "single_choice"
@@ -27,20 +23,18 @@ _SET_F1 = (
 
 
 def corrected(items: pl.DataFrame) -> pl.DataFrame:
-    """Both sides are read as a person would. The score is null if the reference itself cannot be read."""
-    items = items.with_columns(options=pl.when(~_WORDED).then(_options()))
-    worded = _by_row(items, _WORDED, ("task", "reference", "text"), _corrected_words)
-    items = items.with_columns(right=_letters_meant(items, "reference"), chosen=_letters_meant(items, "text"))
-    score = pl.when(_RIGHT > 0).then(pl.when(_SINGLE).then(_RIGHT == _CHOSEN).otherwise(_SET_F1))
-    readable = (_RIGHT == 0) | pl.when(_SINGLE).then(_CHOSEN.bitwise_count_ones() == 1).otherwise(_CHOSEN > 0)
-    return _either(items, worded, score, readable)
+    def mark(kind: str, task: str, reference: str, text: str, choices: str | None, question: str | None) -> Any:
+        return mark_closed(
+            kind, task, reference, text, option_texts(choices.split("\0") if choices else None, question)
+        )
 
-
-def is_right(qa_type: str, task: str, reference: str, text: str, options: Sequence[str]) -> bool:
-    """Whether `corrected` gives one answer full marks."""
-    if qa_type == "closed_ended":
-        return _corrected_words(task, reference, text)[0] == 1
-    return _read_mask(reference, options) == _read_mask(text, options) > 0
+    items = items.with_columns(
+        pl.when(~_WORDED).then(pl.col("choices").list.join("\0")),
+        pl.when(~_WORDED & pl.col("choices").is_null()).then("question"),
+    )
+    return _by_row(items, pl.lit(True), ("qa_type", "task", "reference", "text", "choices", "question"), mark).select(
+        *_MARK
+    )
 
 
 def published(items: pl.DataFrame) -> pl.DataFrame:
@@ -70,38 +64,8 @@ def _either(items: pl.DataFrame, worded: pl.DataFrame, score: pl.Expr, readable:
 def _by_row(items: pl.DataFrame, where: pl.Expr, columns: tuple[str, ...], read: Callable[..., Any]) -> pl.DataFrame:
     """`read` of each distinct row of the `columns`, where `where` holds; null elsewhere."""
     distinct = items.filter(where).select(columns).unique()
-    found = distinct.hstack(pl.DataFrame([read(*row) for row in distinct.rows()], _VERDICT, orient="row"))
+    found = distinct.hstack(pl.DataFrame([read(*row) for row in distinct.rows()], _MARK, orient="row"))
     return items.select(columns).join(found, on=columns, how="left", maintain_order="left", nulls_equal=True)
-
-
-def _options() -> pl.Expr:
-    """The texts of `choices`, or else of those that the question lists."""
-    listed = pl.col("question").str.replace_all(r"(?:^|\s)\([A-H]\)", "\0").str.split("\0").list.slice(1)
-    bare = pl.element().str.strip_chars().str.replace(r"^(?:\([A-H]\)|[A-H][.):] )\s*", "").str.replace(r"(?s)\n.*", "")
-    return pl.coalesce("choices", listed, pl.lit([], pl.List(pl.String))).list.eval(bare)
-
-
-def _letters_meant(items: pl.DataFrame, column: str) -> pl.Series:
-    evident = evident_letters(items[column], items["options"], least=_LEAST_OPTIONS)
-    masks = evident.replace_strict(_BITS, default=None, return_dtype=pl.Int64)
-    rows = items.select((masks.is_null() & ~_WORDED).arg_true()).to_series()
-    return masks.scatter(
-        rows, pl.Series([_read_mask(*row) for row in items[rows].select(column, "options").rows()], dtype=pl.Int64)
-    )
-
-
-def _read_mask(text: str, options: Sequence[str]) -> int:
-    return sum(
-        _BITS[letter] for letter in read_letters(text, LETTERS[: max(len(options), _LEAST_OPTIONS)], options) or ()
-    )
-
-
-def _corrected_words(task: str, reference: str, text: str) -> tuple[float | None, bool]:
-    for read in (read_count, read_yes_no) if task == "counting" else (read_yes_no, read_count):
-        if (wanted := read(reference)) is not None:
-            given = read(text)
-            return float(given == wanted), given is not None
-    return None, True
 
 
 def _letters_named(items: pl.DataFrame, column: str) -> pl.Series:

@@ -1,6 +1,5 @@
 """Inference files, and question files with plain answers, as chunks of results."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,9 +12,10 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.formats import records
 from volgrid.formats.heads import field_names
-from volgrid.suites.answer_tables import answer_frame, answering_model, refuse_repeats, stream_answers
-from volgrid.suites.sgmri_vqa.records import Question, Result, as_text, spelled
-from volgrid.suites.suite import Request
+from volgrid.harness.answer_tables import answer_frame, answering_model, refuse_repeats, stream_answers
+from volgrid.harness.questions.records import as_text, read_questions
+from volgrid.harness.suite import Request
+from volgrid.suites.sgmri_vqa.records import Result, as_result, spelled
 
 _CHUNK_BYTES = 4 << 20
 _SAMPLE_RECORDS = 2_000
@@ -126,29 +126,13 @@ def read_items(path: Path) -> list[Result]:
         dataset = next((part for part in file.parts[-4:] if part in ("brain", "knee")), None)
         for question, _ in read_questions(file):
             volume = question.volume_id, question.slice_num is None
-            items.append(question.as_result(numbers[volume], dataset))
+            items.append(as_result(question, numbers[volume], dataset))
             numbers[volume] += 1
     return items
 
 
 class _Unanswered(Result):
     model_output: Any = None
-
-
-def read_questions(path: Path, kind: type[Question] = Question) -> Iterator[tuple[Any, str]]:
-    """Each record of a question file as `kind`, with its place."""
-    if records.suffix(path) in (".jsonl", ".ndjson"):
-        for first, block in records.line_blocks(path):
-            for question, line in zip(*records.decode_lines(block, kind, path, first), strict=True):
-                yield question, f"{path}, line {line}"
-        return
-    content = records.decode(records.read_bytes(path), list[msgspec.Raw] | dict[str, msgspec.Raw], path)
-    if isinstance(content, dict):
-        if len(lists := [raw for raw in map(bytes, content.values()) if re.match(rb"\[\s*\{", raw)]) != 1:
-            raise InputError(f"{path}: expected one list of questions. Check that this is an SGMRI-VQA question file.")
-        content = records.decode(lists[0], list[msgspec.Raw], path)
-    for number, raw in enumerate(content, 1):
-        yield records.decode(bytes(raw), kind, path, number, "record"), f"{path}, record {number}"
 
 
 def _answered(request: Request, truth: Path) -> Results:

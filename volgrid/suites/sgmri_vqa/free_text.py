@@ -9,13 +9,12 @@ import polars as pl
 
 from volgrid.answers import Status
 from volgrid.chat.judge import Case
+from volgrid.harness.marking import spread, with_judgements, with_visible_text
+from volgrid.harness.suite import PUBLISHED, Request
 from volgrid.metrics import text as metrics
-from volgrid.suites.marking import spread, with_rulings, with_visible_text
 from volgrid.suites.sgmri_vqa.closed import conclusion
 from volgrid.suites.sgmri_vqa.published_boxes import without_thinking
-from volgrid.suites.suite import PUBLISHED, Request
 
-TEXT_SCORES = ("ar_score", "ar_text", "judge_score", "bert_score", "bleu", "rouge_l")
 _JUDGE_WEIGHT = 0.4
 _LONGEST = 24_000  # of an answer that the judge is shown
 _NUMBER = r"\s{0,3}-?\d{1,9}(?:\.\d{1,20})?\s{0,3}"
@@ -41,7 +40,7 @@ def without_places(text: str) -> str:
 
 def finish(request: Request, items: pl.DataFrame, counts: Counter[str]) -> pl.DataFrame:
     """Then a person's verdict stands for the A-Score, or for the judge's term."""
-    if request.text:
+    if request.options.text:
         captioned = _is_described(request) & (pl.col("task") == "captioning")
         counts["free_text_items_not_scored"] -= len(items.filter(_is_reasoned(request) | captioned))
         items = _with_reasoned(items.with_columns(_texts(request, items)), request)
@@ -93,7 +92,7 @@ def _with_ar_score(items: pl.DataFrame, request: Request, counts: Counter[str]) 
     )
     counts["items_whose_reference_has_no_words"] += references.count("")
     terms = {
-        "bert_score": metrics.bert_score(references, answers, request.bert_model or metrics.BERT_MODEL),
+        "bert_score": metrics.bert_score(references, answers, request.options.bert_model),
         "bleu": metrics.bleu(references, answers),
         "rouge_l": metrics.rouge_l(references, answers),
     }
@@ -114,9 +113,9 @@ def _with_ar_score(items: pl.DataFrame, request: Request, counts: Counter[str]) 
         for texts in (answers, references)
         for at in spoken
     ]
-    rulings = judge.rule(cases)
+    judgements = judge.grade(cases)
     shares: list[float | None] = [0.0] * len(rows)
-    for at, given, ideal in zip(spoken, rulings, rulings[len(spoken) :], strict=False):
+    for at, given, ideal in zip(spoken, judgements, judgements[len(spoken) :], strict=False):
         both = given.verdict and ideal.verdict
         shares[at] = (
             min(1.0, sum(msgspec.structs.astuple(given.verdict)) / sum(msgspec.structs.astuple(ideal.verdict)))
@@ -125,7 +124,7 @@ def _with_ar_score(items: pl.DataFrame, request: Request, counts: Counter[str]) 
         )
         judge.counts["ungraded"] -= given.verdict is None and ideal.verdict is None
     judged = spread(len(items), rows, shares, pl.Float64)
-    items = with_rulings(items, rows.gather(spoken), rulings[: len(spoken)]).with_columns(
+    items = with_judgements(items, rows.gather(spoken), judgements[: len(spoken)]).with_columns(
         judge_score=pl.when(pl.col("ar_text").is_not_null()).then(
             pl.coalesce(pl.col("person_correct").cast(pl.Float64), judged)
         )

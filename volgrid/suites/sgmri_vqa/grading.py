@@ -9,14 +9,15 @@ import numpy as np
 import polars as pl
 
 from volgrid.answers import Dialect, Status
-from volgrid.metrics.names import THRESHOLDS, box_scores
-from volgrid.suites.framing import frame_items
-from volgrid.suites.marking import unread_status, with_visible_text
+from volgrid.harness.framing import frame_items
+from volgrid.harness.marking import unread_status, with_visible_text
+from volgrid.harness.questions.records import CLOSED_TYPES, PRESET, TASKS, as_text
+from volgrid.harness.suite import PUBLISHED, Batch, Request
+from volgrid.metrics.scores import THRESHOLDS, box_scores
 from volgrid.suites.sgmri_vqa import closed
 from volgrid.suites.sgmri_vqa.files import Chunk
 from volgrid.suites.sgmri_vqa.published_boxes import without_thinking
-from volgrid.suites.sgmri_vqa.records import REPEAT, SLICE_IN_ID, TASKS, VOLUME_IN_ID, Result, as_text
-from volgrid.suites.suite import PUBLISHED, Batch, Request
+from volgrid.suites.sgmri_vqa.records import REPEAT, SLICE_IN_ID, VOLUME_IN_ID, Result
 
 _SAMPLE = 300  # closed items of a chunk, graded under the other protocol too
 _TEXTS = ("volume_id", "dataset", "level", "task", "qa_type", "question", "key", "reported")
@@ -26,12 +27,12 @@ _NUMBERS = {"slice_num": pl.Int64, "image_width": pl.Float64, "image_height": pl
 def grade_chunk(request: Request, dialect: Dialect, chunk: Chunk, *, compared: bool) -> Batch:
     """If `compared`, a published run also tallies where the corrected protocol differs on a sample."""
     results, lines = chunk.decode()
-    items = _items(results, lines, request.text)
+    items = _items(results, lines, request.options.text)
     repeat = ((items["task"] == "localization") & items["question"].str.starts_with(REPEAT)).fill_null(False)
     if repeat.any():
         items, results = items.filter(~repeat), [results[at] for at in (~repeat).arg_true()]
     framing, counts = (
-        frame_items(items, request, "sgmri-vqa"),
+        frame_items(items, request, PRESET),
         chunk.counts + Counter(repeated_questions_dropped=int(repeat.sum())),
     )
     counts["items_of_an_unknown_task"] = int((~items["task"].is_in(TASKS)).sum())
@@ -43,7 +44,9 @@ def grade_chunk(request: Request, dialect: Dialect, chunk: Chunk, *, compared: b
             items, rows.to_numpy().astype(np.int64), results, framing, request, dialect, chunk, compared
         )
     else:
-        batch = Batch(items.with_columns(pl.lit(None, pl.Float64).alias(name) for name in box_scores(request.volume)))
+        batch = Batch(
+            items.with_columns(pl.lit(None, pl.Float64).alias(name) for name in box_scores(request.options.volume))
+        )
     batch.items = batch.items.with_columns(map=pl.mean_horizontal(f"f1@{level}" for level in THRESHOLDS)).drop(
         "reported"
     )
@@ -86,9 +89,7 @@ def _with_a_scores(items: pl.DataFrame, published: bool, compared: bool, counts:
     statuses, scores = (pl.Series(dtype=kind).extend_constant(None, len(items)) for kind in (pl.String, pl.Float64))
     if len(rows := (items["task"] != "localization").arg_true()):
         worded = with_visible_text(items[rows]).with_columns(pl.col("reference").fill_null(""), row=rows)
-        is_closed = pl.col("qa_type").is_in(closed.CLOSED_TYPES) & (
-            pl.col("item_id").str.contains("_qa_") | (not published)
-        )
+        is_closed = pl.col("qa_type").is_in(CLOSED_TYPES) & (pl.col("item_id").str.contains("_qa_") | (not published))
         chosen = worded.filter(is_closed)
         counts["free_text_items_not_scored"] += len(worded) - len(chosen)
         statuses.scatter(rows, worded["status"])

@@ -9,13 +9,13 @@ import polars as pl
 from volgrid.answers import Dialect, Status
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
+from volgrid.harness.framing import Framing
+from volgrid.harness.grounding import grade_boxes, read_predictions
+from volgrid.harness.suite import PUBLISHED, Batch, Request
 from volgrid.metrics.vscore import v_score
-from volgrid.suites.framing import Framing
-from volgrid.suites.grounding import grade_boxes, read_predictions
 from volgrid.suites.sgmri_vqa.boxes import assumed_sides, published_predictions, reference_boxes
 from volgrid.suites.sgmri_vqa.files import Chunk
 from volgrid.suites.sgmri_vqa.records import Result
-from volgrid.suites.suite import PUBLISHED, Batch, Request
 
 _SAMPLE = 300  # items of a chunk, graded under the other protocol too
 

@@ -13,18 +13,20 @@ import polars as pl
 from volgrid.chat import Prompt
 from volgrid.errors import InputError
 from volgrid.geometry import View
+from volgrid.harness.item_suite import ItemSuite
+from volgrid.harness.showing import Inquiry, Turn
+from volgrid.harness.suite import Request
+from volgrid.metrics.scores import Score
 from volgrid.runs.reviews import review_sheet
-from volgrid.suites.item_suite import ItemSuite
-from volgrid.suites.showing import Inquiry, Turn
 from volgrid.suites.sparc_rad import aggregates, files, verdicts
 from volgrid.suites.sparc_rad.files import TAGS, Shown
-from volgrid.suites.suite import Request
 
 
 class SparcRad(ItemSuite):
     name = "sparc-rad"
     shown = Shown
-    scores = ("correct", "matched")
+    scores = {"correct": Score("Accuracy"), "matched": Score("Accuracy by match alone")}  # noqa: RUF012
+    error_types = verdicts.ERROR_TYPES
     breakdowns = TAGS
     ablations = ("no-images",)
     prompts = {  # noqa: RUF012
@@ -37,8 +39,8 @@ class SparcRad(ItemSuite):
         ),
     }
 
-    def recognises(self, fields: frozenset[str]) -> bool:
-        return "reasoning_type" in fields or fields >= {"question", "anatomy", "modality"}
+    def recognises(self, columns: frozenset[str]) -> bool:
+        return "reasoning_type" in columns or columns >= {"question", "anatomy", "modality"}
 
     def read_items(self, path: Path, extra: Sequence[str] = ()) -> pl.DataFrame:
         return files.read_items(path, extra)

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.harness.summary import add_table
 from volgrid.metrics.agreement import chi_square
 from volgrid.runs.display import number, percent
 from volgrid.suites.sparc_rad.verdicts import ERROR_TYPES
-from volgrid.suites.summary import add_table
 
 
 def add_sections(items: pl.LazyFrame, summary: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import read_table
-from volgrid.suites.answer_tables import ID_ALIASES
+from volgrid.harness.answer_tables import ID_ALIASES
 from volgrid.suites.sparc_rad.normalising import normalised, opposed
 from volgrid.suites.sparc_rad.verdicts import is_relation
 

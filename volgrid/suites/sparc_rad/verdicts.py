@@ -8,9 +8,9 @@ import polars as pl
 
 from volgrid.chat.judge import Case
 from volgrid.errors import InputError
-from volgrid.suites.marking import spread, unread_status, with_rulings
+from volgrid.harness.marking import spread, unread_status, with_judgements
+from volgrid.harness.suite import Request
 from volgrid.suites.sparc_rad.normalising import normalised, opposed
-from volgrid.suites.suite import Request
 
 ErrorType = Literal[
     "laterality", "wrong_structure", "wrong_region", "too_vague", "relation", "modality_misunderstood",
@@ -54,16 +54,16 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
         .select("item_id", "question", "reference", "synonyms", "text")
         .rows()
     ]
-    rulings = request.judge.rule(cases) if request.judge else []
+    judgements = request.judge.grade(cases) if request.judge else []
     judged = {
-        name: spread(len(items), rows, [getattr(one.verdict, field, None) for one in rulings], kind)
+        name: spread(len(items), rows, [getattr(one.verdict, field, None) for one in judgements], kind)
         for name, field, kind in (
             ("judge_correct", "correct", pl.Boolean),
             ("certainty", "certainty", pl.String),
             ("error_type", "error_type", pl.String),
         )
     }
-    items = with_rulings(items, rows, rulings).with_columns(
+    items = with_judgements(items, rows, judgements).with_columns(
         **judged, contrast=spread(len(items), pending, contrast.to_list(), pl.String)
     )
     return _decided(items, request)

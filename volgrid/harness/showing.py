@@ -1,20 +1,18 @@
 """What a model is shown for an item, and the record of where it came from."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from volgrid.answers import Dialect
 from volgrid.chat import Picture, Prompt
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View
-from volgrid.suites.wording import Wording
-
-if TYPE_CHECKING:
-    from volgrid.suites.scans import ScanFinder
+from volgrid.harness.scans import ScanFinder
+from volgrid.harness.wording import Wording
 
 
 class Evidence(NamedTuple):
@@ -61,9 +59,7 @@ class Inquiry:
     max_images: int | None = None
 
     @cached_property
-    def scans(self) -> "ScanFinder":
-        from volgrid.suites.scans import ScanFinder
-
+    def scans(self) -> ScanFinder:
         if self.store is None:
             raise InputError("Its evidence is in a scan. Give the store with --store, or image files with --images.")
         return ScanFinder(self.store)
@@ -94,3 +90,22 @@ def view_of_pictures(pictures: Sequence[Picture]) -> View | None:
 
 def lettered(options: Sequence[str], form: str = "{}) {}") -> str:
     return "\n".join(form.format(chr(ord("A") + at), option) for at, option in enumerate(options))
+
+
+def export_turns(item_id: str, turns: Iterable[Turn], out: Path) -> Counter[str]:
+    """A folder for each turn: its pictures in order, and `prompt.txt`, which names them where they stand."""
+    from volgrid.ingest.plan import key_part
+
+    counts = Counter[str]()
+    for turn in turns:
+        folder = out.joinpath(*map(key_part, filter(None, (item_id, turn.step_id))))
+        folder.mkdir(parents=True, exist_ok=True)
+        lines, pictures = [f"[system]\n{turn.prompt.system}\n[user]"], 0
+        for part in turn.prompt.parts:
+            if not isinstance(part, str):
+                pictures += 1
+                (folder / f"image_{pictures:03}.png").write_bytes(part.png())
+            lines.append(part if isinstance(part, str) else f"[image_{pictures:03}.png]")
+        (folder / "prompt.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        counts.update(turn.counts + Counter(prompts=1, images=pictures))
+    return counts

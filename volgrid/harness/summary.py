@@ -3,45 +3,53 @@
 import platform
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import fields
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import polars as pl
 
 import volgrid
 from volgrid.answers import Status
 from volgrid.chat.judge import Judge
+from volgrid.harness.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
 from volgrid.metrics.agreement import agreement
 from volgrid.metrics.intervals import summarise
-from volgrid.runs.display import number, percent, title
-from volgrid.suites.suite import CORRECTED, PUBLISHED, Grading, Request
+from volgrid.runs.display import number, percent
 
 if TYPE_CHECKING:
     from volgrid.metrics.evaluation import Tally
 
 
 def common_summary(
-    request: Request, grading: Grading, items: pl.LazyFrame, tally: "Tally | None", counts: Counter[str]
+    suite: Suite, request: Request, grading: Grading, items: pl.LazyFrame, tally: "Tally | None", counts: Counter[str]
 ) -> dict[str, Any]:
     columns = items.collect_schema().names()
     resample_by = request.resample_by or grading.resample_by
-    breakdowns = [name for name in dict.fromkeys((*grading.breakdowns, *request.by)) if name in columns]
-    scores, by_group = summarise(items, [name for name in grading.scores if name in columns], breakdowns, resample_by)
+    breakdowns = [name for name in dict.fromkeys((*suite.breakdowns, *request.by)) if name in columns]
+    labels = suite.labels(columns)
+    scores, by_group = summarise(items, list(labels), breakdowns, resample_by)
     statuses = dict(items.group_by("status").len().collect(engine="streaming").rows())
-    settings = {name: getattr(request, name) for name in ("image_size", "store", "by_label", "volume", "gap")}
+    settings = {one.name: getattr(request.options, one.name) for one in fields(request.options)} | {
+        "store": request.store
+    }
     summary: dict[str, Any] = {
         "protocol": grading.protocol,
         "model": request.model or grading.model,
-        "headline": [name for name in grading.headline if name in scores],
+        "headline": [name for name in suite.headline if name in scores],
         "scores": scores,
+        "labels": {name: labels[name]._asdict() for name in scores},
         "breakdowns": {name: groups for name, groups in by_group.items() if set(groups) != {"(none)"}},
         "resampled_by": resample_by,
         "statuses": dict.fromkeys(map(str, Status), 0) | statuses,
         "counts": dict(sorted((+counts).items())),
         "tables": {},
         "notes": grading.notes,
-        "settings": settings | grading.settings | ({"asked": request.asked} if request.asked else {}),
+        "settings": msgspec.to_builtins(
+            settings | grading.settings | ({"asked": request.asked} if request.asked else {}), enc_hook=str
+        ),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"volgrid": volgrid.__version__, "python": platform.python_version()}
         | {package: version(package) for package in ("numpy", "numba", "polars")},
@@ -82,9 +90,9 @@ def add_table(summary: dict[str, Any], heading: str, headings: Sequence[str], ro
 def add_disagreement(summary: dict[str, Any]) -> None:
     """Takes the tallies of a sample out of the counts, and adds a note if the protocols disagree on it."""
     parts = []
-    for score in ("v_score", "a_score", "correct"):
+    for score, label in summary["labels"].items():
         sampled, differing = (summary["counts"].pop(f"{tally}_{score}", 0) for tally in ("sampled", "differing"))
-        parts += [f"{title(score)} on {differing:,} of {sampled:,} items"] if differing else []
+        parts += [f"{label['title']} on {differing:,} of {sampled:,} items"] if differing else []
     if parts:
         summary["notes"].append(
             f"The {PUBLISHED} and {CORRECTED} protocols disagree on a sample of this file: {' and '.join(parts)}. "

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from volgrid.answers import Dialect, Status
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.ids import factorize
+from volgrid.harness.suite import Batch, Request
 from volgrid.metrics.evaluation import Outcomes, evaluate_pairing
 from volgrid.metrics.failures import CAUSES
-from volgrid.metrics.names import box_scores
 from volgrid.metrics.pairing import MAX_PAIRS, pair_up, refuse_crowded
-from volgrid.suites.suite import Batch, Request
+from volgrid.metrics.scores import box_scores
 
 _SIDES = pl.Series("side", ["reference", "predicted"], pl.Enum(["reference", "predicted"]))
 _CAUSES = pl.Series("cause", CAUSES, pl.Enum(CAUSES))
@@ -52,16 +52,18 @@ def grade_boxes(
 ) -> Batch:
     """Add the box scores to `items`. Only its `rows` are about boxes, and a box's `item` is a position among them."""
     rows = np.arange(len(items)) if rows is None else rows
-    if request.by_label:
+    if request.options.by_label:
         truth, predicted = (boxes.replace(label="") if boxes.label is None else boxes for boxes in (truth, predicted))
     wanted, given = (np.bincount(np.asarray(boxes.item), minlength=len(rows)) for boxes in (truth, predicted))
     if (wanted * given).max(initial=0) > MAX_PAIRS:
         refuse_crowded(items["item_id"].gather(rows).to_numpy(), wanted, given)
     pairing = pair_up(truth, predicted, np.arange(len(rows)))
     shown = views and [views[row] for row in rows]
-    result = evaluate_pairing(pairing, request.by_label, request.volume, request.gap, shown, wildcard)
+    result = evaluate_pairing(
+        pairing, request.options.by_label, request.options.volume, request.options.gap, shown, wildcard
+    )
     columns = []
-    for name in box_scores(request.volume):
+    for name in box_scores(request.options.volume):
         values = np.full(len(items), np.nan)
         values[rows] = result.scores.get(name, np.nan)
         columns.append(pl.Series(name, values, nan_to_null=True))

@@ -12,10 +12,10 @@ from PIL import Image
 from volgrid.report.templating import data_url
 
 _MAGNIFIED_SIDE, _MAGNIFIED_QUALITY = 200, 92  # the page enlarges such frames, and their artefacts with them
-_MOST_MISSES = 8  # so that a full album does not go on rendering for nothing
+_MOST_MISSES = 8  # so that a full cache does not go on rendering for nothing
 
 
-class Album:
+class PictureCache:
     """`pictures` are JPEG data URLs by name, no more than `side` pixels wide or high."""
 
     def __init__(self, side: int, quality: int, budget: float = math.inf) -> None:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import View
-from volgrid.suites.scans import ScanFinder
-from volgrid.suites.suite import Request
+from volgrid.harness.scans import ScanFinder
+from volgrid.harness.suite import Request
 
 FRAMING_COLUMNS = {"key": pl.String, "view": pl.String, "image_width": pl.Float64, "image_height": pl.Float64}
 
@@ -46,8 +46,8 @@ def frame_items(items: pl.DataFrame, request: Request, preset: str | None = None
         shown = np.array([view.size if view else (np.nan, np.nan) for view in views], np.float64).reshape(-1, 2)
         sizes = np.where(np.isnan(sizes), shown, sizes)
         views = [view if same else None for view, same in zip(views, (shown == sizes).all(axis=1), strict=True)]
-    if request.image_size:
-        sizes = np.where(np.isnan(sizes), request.image_size, sizes)
+    if request.options.image_size:
+        sizes = np.where(np.isnan(sizes), request.options.image_size, sizes)
     known = (pl.Series(f"image_{side}", sizes[:, at], nan_to_null=True) for at, side in enumerate(("width", "height")))
     return Framing(items.with_columns(known), sizes, views)
 

@@ -11,12 +11,12 @@ from volgrid.supervision.cases import Case
 from volgrid.supervision.claims import BOX_TAG, ClaimReader
 from volgrid.supervision.names import is_within, name_of
 from volgrid.supervision.records import Entry
-from volgrid.supervision.verdicts import Verdict
+from volgrid.supervision.text_checks import Check
 
 _EDGE_PIXELS = 1.0  # generated questions copy their boxes, so only rounding is allowed for
 
 
-def box_verdicts(entry: Entry, whole: Case, frame: int, reader: ClaimReader) -> Iterator[Verdict]:
+def box_checks(entry: Entry, whole: Case, frame: int, reader: ClaimReader) -> Iterator[Check]:
     """`whole` is the volume's case. `frame` is the one shown of it at image level, and otherwise 0."""
     listed, answered = entry.listed_boxes(), _tagged(entry.answer)
     sound = True
@@ -31,9 +31,9 @@ def box_verdicts(entry: Entry, whole: Case, frame: int, reader: ClaimReader) -> 
             boxes.corners, boxes.frame.tolist(), names, _fits(boxes, whole), strict=True
         ):
             if (corners[2:] > corners[:2]).all():
-                verdict = _placed(f"The box {_xywh(corners)} in {where}", on, name, whole.boxes, fits)
-                sound &= not verdict.fault
-                yield verdict
+                check = _placed(f"The box {_xywh(corners)} in {where}", on, name, whole.boxes, fits)
+                sound &= not check.fault
+                yield check
     if entry.record.task == "localization" and sound:
         asked, rows = reader.subject(entry.stem), whole.boxes.frame == frame if frame else slice(None)
         truth = entry.record.ground_truth
@@ -54,20 +54,20 @@ def _fits(boxes: Boxes, case: Case) -> NDArray[np.bool_]:
     return np.array(fits, bool).reshape(len(boxes), len(case.boxes))
 
 
-def _placed(box: str, frame: int, label: str, annotated: Boxes, fits: NDArray[np.bool_]) -> Verdict:
+def _placed(box: str, frame: int, label: str, annotated: Boxes, fits: NDArray[np.bool_]) -> Check:
     frames = annotated.frame[fits]
     if not len(frames):
-        return Verdict("box", f"{box} is not an annotated one.")
+        return Check("box", f"{box} is not an annotated one.")
     names = np.asarray(annotated.label)[fits][(frames == frame) | (frame == 0)].tolist()
     if not names:
         nearest = int(frames[np.abs(frames - frame).argmin()])
-        return Verdict("frame", f"{box} is on frame {frame}, but is annotated on frame {nearest}.", nearest - frame)
+        return Check("frame", f"{box} is on frame {frame}, but is annotated on frame {nearest}.", nearest - frame)
     if label and not is_within(name_of(label), names):
-        return Verdict("label", f"{box} is called {label}, but is annotated as {names[0]}.")
-    return Verdict("box")
+        return Check("label", f"{box} is called {label}, but is annotated as {names[0]}.")
+    return Check("box")
 
 
-def _complete(where: str, boxes: Boxes, case: Case, labels: list[str], frame: int) -> Verdict:
+def _complete(where: str, boxes: Boxes, case: Case, labels: list[str], frame: int) -> Check:
     """An answer that marks a kind of finding at all must mark all of it."""
     on_frame = (boxes.frame[:, None] == case.boxes.frame) | (boxes.frame[:, None] == 0) | (frame > 0)
     given = (_fits(boxes, case) & on_frame).any(axis=0)
@@ -76,8 +76,8 @@ def _complete(where: str, boxes: Boxes, case: Case, labels: list[str], frame: in
     for row in np.flatnonzero(~given):
         if names[row] in due:
             box = f"{names[row]} at {_xywh(case.boxes.corners[row])} on frame {case.boxes.frame[row]}"
-            return Verdict("box", f"{where} leaves out {box}.")
-    return Verdict("box")
+            return Check("box", f"{where} leaves out {box}.")
+    return Check("box")
 
 
 def _xywh(corners: NDArray[np.float64]) -> str:

@@ -1,18 +1,20 @@
 """Steps of marking that suites share, on whole columns."""
 
 from collections.abc import Sequence
+from string import ascii_uppercase
 from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from volgrid.answers import Status
+from volgrid.answers import Status, read_letter
 from volgrid.answers.status import MAX_ANSWER_BYTES, REFUSAL, THINKING, visible
 
 if TYPE_CHECKING:
-    from volgrid.chat.judge import Ruling
+    from volgrid.chat.judge import Judgement
 
+LETTERS = ascii_uppercase
 _MAY_REFUSE = r"(?i)\b(?:cannot|can not|can['’]t|won['’]t|will not|decline|able|unable|sorry|ai)\b"
 
 
@@ -38,6 +40,17 @@ def unread_status(unread: pl.Expr, *, only_refusals: bool = False) -> pl.Expr:
     return pl.coalesce("status", pl.when(refused).then(pl.lit(str(Status.REFUSED))), unreadable).alias("status")
 
 
+def chosen_letters(texts: pl.Series, options: pl.Series) -> pl.Series:
+    """`read_letter` of each text, given its list of options. Each distinct pair is read once."""
+    pairs = pl.DataFrame({"text": texts, "options": options.list.join("\0").replace("", None)})
+    distinct, letters = pairs.drop_nulls().unique(), []
+    for text, joined in distinct.iter_rows():
+        offered = joined.split("\0")
+        letters.append(read_letter(text, LETTERS[: len(offered)], offered))
+    distinct = distinct.with_columns(letter=pl.Series(letters, dtype=pl.String))
+    return pairs.join(distinct, on=pairs.columns, how="left", maintain_order="left")["letter"]
+
+
 def spread(
     count: int, rows: Sequence[int] | pl.Series, values: Sequence[object], kind: pl.DataType | type[pl.DataType]
 ) -> pl.Series:
@@ -47,11 +60,13 @@ def spread(
     return pl.Series([*values, None], dtype=kind).gather(positions)
 
 
-def with_rulings(items: pl.DataFrame, rows: Sequence[int] | pl.Series, rulings: Sequence["Ruling"]) -> pl.DataFrame:
+def with_judgements(
+    items: pl.DataFrame, rows: Sequence[int] | pl.Series, judgements: Sequence["Judgement"]
+) -> pl.DataFrame:
     """Adds the judge's `verdict` as JSON, the `judge_request` that finds its audit record, and any `judge_error`."""
-    verdicts = [None if one.verdict is None else msgspec.json.encode(one.verdict).decode() for one in rulings]
+    verdicts = [None if one.verdict is None else msgspec.json.encode(one.verdict).decode() for one in judgements]
     return items.with_columns(
         verdict=spread(len(items), rows, verdicts, pl.String),
-        judge_request=spread(len(items), rows, [one.request for one in rulings], pl.String),
-        judge_error=spread(len(items), rows, [one.error for one in rulings], pl.String),
+        judge_request=spread(len(items), rows, [one.request for one in judgements], pl.String),
+        judge_error=spread(len(items), rows, [one.error for one in judgements], pl.String),
     )

@@ -1,8 +1,8 @@
 """The common ground of benchmarks whose items are a table, answered one by one."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,21 @@ import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.formats.tables import read_table
-from volgrid.suites.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame
-from volgrid.suites.marking import with_visible_text
-from volgrid.suites.showing import Inquiry
-from volgrid.suites.suite import CORRECTED, PUBLISHED, Batch, Grading, Request, Suite
+from volgrid.harness.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame
+from volgrid.harness.marking import with_visible_text
+from volgrid.harness.showing import Inquiry
+from volgrid.harness.suite import CORRECTED, PUBLISHED, Batch, Grading, Request, Suite
+from volgrid.metrics.scores import Score
 
 
-class ItemSuite(Suite):
+class ItemSuite(Suite, ABC):
     """Give it a `name`, `fields`, `shown`, `show` and `mark`. See examples/fifth_benchmark.py."""
 
     fields: Sequence[str]
     """The columns, beside `item_id`, that its item table must have."""
     shown: type[msgspec.Struct]
     """The columns that `show` is given. All others are hidden from it."""
-    scores: Sequence[str] = ("correct",)
+    scores: Mapping[str, Score] | Sequence[str] = ("correct",)
     headline: Sequence[str] = ("correct",)
     breakdowns: Sequence[str] = ()
     resample_by = "item_id"
@@ -37,8 +38,8 @@ class ItemSuite(Suite):
         that is null if there is something to read, and `person_correct`. `request.protocol` is settled.
         """
 
-    def recognises(self, fields: frozenset[str]) -> bool:
-        return fields >= set(self.fields)
+    def recognises(self, columns: frozenset[str]) -> bool:
+        return columns >= set(self.fields)
 
     def read_items(self, path: Path, extra: Sequence[str] = ()) -> pl.DataFrame:
         """`item_id` and the other columns, with the `extra` ones that the user groups by. Here all are text."""
@@ -72,9 +73,6 @@ class ItemSuite(Suite):
             protocol,
             str(model or request.file_model),
             [partial(Batch, with_visible_text(joined), counts)],
-            self.scores,
-            self.headline,
-            self.breakdowns,
             self.resample_by if self.resample_by in items else "item_id",
             finish=lambda items, counts: _finished(self.mark(items, settled, counts)),
         )

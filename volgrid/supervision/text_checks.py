@@ -20,7 +20,7 @@ _ANY_FINDING = re.compile(
 _COUNTED = re.compile(r"(separate)|(kinds|types|categories)|many (frames|slices)|many (?:bounding )?(boxes)", re.I)
 
 
-class Verdict(NamedTuple):
+class Check(NamedTuple):
     """`fault` is empty where the claim holds, and None where the annotations cannot tell."""
 
     kind: str
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
     """How many frames on a misplaced box fits."""
 
 
-def word_verdicts(entry: Entry, case: Case, reader: ClaimReader) -> Iterator[Verdict]:
+def word_checks(entry: Entry, case: Case, reader: ClaimReader) -> Iterator[Check]:
     record, subject = entry.record, reader.subject(entry.stem)
     for label in (record.ground_truth and record.ground_truth.labels) or ():
         yield _present(name_of(label), case, "ground_truth")
@@ -48,25 +48,25 @@ def word_verdicts(entry: Entry, case: Case, reader: ClaimReader) -> Iterator[Ver
                 yield from _sentence(claim, subject, case, is_image=record.slice_num is not None)
 
 
-def _sentence(claim: Claim, subject: Claim, case: Case, *, is_image: bool) -> Iterator[Verdict]:
+def _sentence(claim: Claim, subject: Claim, case: Case, *, is_image: bool) -> Iterator[Check]:
     labels = [_present(name, case, f'"{claim.text:.120}"') for name in claim.names]
     yield from labels
     named = _named(claim.names or ([] if claim.about_a_finding else subject.names), case)
-    if any(verdict.fault for verdict in labels) or (claim.names and not len(named.boxes)):
+    if any(check.fault for check in labels) or (claim.names and not len(named.boxes)):
         return
     if claim.spans and not is_image:
         marked = np.unique(named.boxes.frame).tolist()
         if stray := sorted({end for span in claim.spans for end in span}.difference(marked)):
-            yield Verdict("frame", f'"{claim.text:.120}" names frame {stray[0]}, but the boxes are on {marked}.')
+            yield Check("frame", f'"{claim.text:.120}" names frame {stray[0]}, but the boxes are on {marked}.')
             return
-        yield Verdict("frame")
+        yield Check("frame")
         named = _on_frames(claim, named)
     yield from _sides(claim, named)
     if claim.number is not None and not (claim.patient_sides or claim.image_sides):
         yield _count(claim.number, "", named)
 
 
-def _sides(claim: Claim, case: Case, *, only: bool = False) -> Iterator[Verdict]:
+def _sides(claim: Claim, case: Case, *, only: bool = False) -> Iterator[Check]:
     """A side holds if a box reaches into it and, with `only`, none lies wholly on a side that is not named."""
     middle, corners = case.view.size[0] / 2, case.boxes.corners
     in_image = np.stack([corners[:, 0] < middle, corners[:, 2] > middle], axis=1)
@@ -75,24 +75,24 @@ def _sides(claim: Claim, case: Case, *, only: bool = False) -> Iterator[Verdict]
         ("image's", claim.image_sides, in_image),
     ):
         if said and (reach is None or not len(reach)):
-            yield Verdict("side", None)
+            yield Check("side", None)
         elif said and reach is not None:
             named = np.isin(SIDES, list(said))
             holds = reach[:, named].any(axis=0).all() and (not only or reach[:, named].any(axis=1).all())
             found = " and ".join(np.array(SIDES)[reach.any(axis=0)])
-            yield Verdict("side", "" if holds else f'"{claim.text:.120}", but the boxes are on the {whose} {found}.')
+            yield Check("side", "" if holds else f'"{claim.text:.120}", but the boxes are on the {whose} {found}.')
 
 
-def _choice(entry: Entry, case: Case, subject: Claim, reader: ClaimReader) -> Iterator[Verdict]:
+def _choice(entry: Entry, case: Case, subject: Claim, reader: ClaimReader) -> Iterator[Check]:
     options = dict(zip(LETTERS, entry.options, strict=False))
     if not (chosen := read_letters(entry.answer, "".join(options), list(options.values()))):
-        yield Verdict("label", f"The answer {entry.answer!r:.120} is not one of the options.")
+        yield Check("label", f"The answer {entry.answer!r:.120} is not one of the options.")
         return
     for letter, option in options.items():
         claim = reader.subject(option)
         if letter not in chosen:
             if "multi" in (entry.record.type or "") and words(option) in map(words, _shown(case)):
-                yield Verdict("label", f"Option {letter}, {option}, is annotated but is not in the answer.")
+                yield Check("label", f"Option {letter}, {option}, is annotated but is not in the answer.")
         elif claim.names and (not says_normal(option) or words(option) == words(claim.names[0])):
             yield from (_present(name, case, f"Option {letter}") for name in claim.names)
             yield from _sides(claim, _named(claim.names, case))
@@ -101,15 +101,15 @@ def _choice(entry: Entry, case: Case, subject: Claim, reader: ClaimReader) -> It
         elif entry.record.task == "counting":
             yield _count(read_count(option), entry.stem, _about(subject, case))
         else:
-            yield _clear(case, option) if says_normal(option) else Verdict("label", None)
+            yield _clear(case, option) if says_normal(option) else Check("label", None)
 
 
-def _yes_no(entry: Entry, case: Case, subject: Claim) -> Verdict:
+def _yes_no(entry: Entry, case: Case, subject: Claim) -> Check:
     said, general = read_yes_no(entry.answer), _ANY_FINDING.search(entry.stem)
     if general and all(is_within(name, [general[0]]) for name in subject.names):
         subject = subject._replace(names=[])
     elif len(subject.names) != 1:
-        return Verdict("label", None)
+        return Check("label", None)
     sided = subject.patient_sides or subject.image_sides
     about = _about(subject, case)
     unplaced = [name for name in case.unplaced if not subject.names or is_within(subject.names[0], [name])]
@@ -119,15 +119,15 @@ def _yes_no(entry: Entry, case: Case, subject: Claim) -> Verdict:
         sides = list(_sides(subject, about))
         if sides[0].fault is None:
             return sides[0]
-        found = not any(verdict.fault for verdict in sides)
+        found = not any(check.fault for check in sides)
     if said is None or (unplaced and placed and not found):
-        return Verdict("label", None)
+        return Check("label", None)
     right = (found or bool(unplaced)) != bool(general and general[1])
     fault = f"The answer is {'yes' if said else 'no'}, but the annotations say otherwise: {_listing(case)}."
-    return Verdict("side" if sided else "label", "" if said == right else fault)
+    return Check("side" if sided else "label", "" if said == right else fault)
 
 
-def _count(said: int | None, question: str, case: Case) -> Verdict:
+def _count(said: int | None, question: str, case: Case) -> Check:
     """Where the wording does not say what is counted, lesions, kinds and boxes will each do."""
     counts = {
         "lesions": case.lesion_count,
@@ -138,21 +138,21 @@ def _count(said: int | None, question: str, case: Case) -> Verdict:
     meant = _COUNTED.search(question)
     units = [list(counts)[(meant.lastindex or 1) - 1]] if meant else ["lesions", "kinds of finding", "boxes"]
     if said in [counts[unit] for unit in units]:
-        return Verdict("count")
+        return Check("count")
     if said is None or (case.unplaced and units != ["kinds of finding"]):
-        return Verdict("count", None)
-    return Verdict("count", f"It says {said}, but there are {', '.join(f'{counts[unit]} {unit}' for unit in units)}.")
+        return Check("count", None)
+    return Check("count", f"It says {said}, but there are {', '.join(f'{counts[unit]} {unit}' for unit in units)}.")
 
 
-def _present(name: str, case: Case, where: str) -> Verdict:
+def _present(name: str, case: Case, where: str) -> Check:
     holds = is_within(name, [*_shown(case), *filter(says_normal, case.scan_names)])
-    return Verdict("label", "" if holds else f"{where} names {name}, but the annotations have {_listing(case)}.")
+    return Check("label", "" if holds else f"{where} names {name}, but the annotations have {_listing(case)}.")
 
 
-def _clear(case: Case, text: str) -> Verdict:
+def _clear(case: Case, text: str) -> Check:
     if case.unplaced and len(case.view) == 1 and not len(case.boxes):
-        return Verdict("label", None)
-    return Verdict("label", f'It says "{text:.120}", but there is {_listing(case)}.' if _shown(case) else "")
+        return Check("label", None)
+    return Check("label", f'It says "{text:.120}", but there is {_listing(case)}.' if _shown(case) else "")
 
 
 def _about(claim: Claim, case: Case) -> Case:

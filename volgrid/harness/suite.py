@@ -1,18 +1,19 @@
 """What a benchmark must provide."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from volgrid.answers import Dialect
 from volgrid.errors import InputError
-from volgrid.suites.showing import Inquiry, Turn
-from volgrid.suites.wording import Wording
+from volgrid.geometry import View
+from volgrid.harness.scans import ScanFinder
+from volgrid.harness.showing import Inquiry, Turn, export_turns
+from volgrid.harness.wording import Wording
+from volgrid.metrics.scores import Score
 
 if TYPE_CHECKING:
     from volgrid.chat.judge import Judge
@@ -28,27 +29,28 @@ def checked_protocol(name: str | None) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
+class NoOptions:
+    """The options of a suite that has none."""
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
-    """What to score and how: the arguments of `volgrid.score`. `asked` is the settings that `ask` recorded, if any."""
+    """What to score and how: the arguments of `volgrid.score` that mean the same for every suite.
+
+    `options` is a value of the suite's own `options` type. `asked` is the settings that `ask` recorded, if any.
+    """
 
     answers: Path
     truth: Path | None = None
     protocol: str | None = None
-    dialect: Dialect | None = None
-    image_size: tuple[float, float] | None = None
     store: str | None = None
     model: str | None = None
-    by_label: bool = False
-    volume: bool = False
-    gap: int = 0
     by: tuple[str, ...] = ()
     resample_by: str | None = None
     judge: "Judge | None" = None
     wording: Wording = field(default_factory=Wording)
-    text: bool = False
-    bert_model: str | None = None
-    step_labels: Path | None = None
     asked: Mapping[str, Any] = field(default_factory=dict)
+    options: Any = NoOptions()
 
     @property
     def grouped_by(self) -> list[str]:
@@ -68,7 +70,7 @@ class Request:
 class Batch:
     """Items: `item_id`, `status`, a column per score, and whatever describes them.
 
-    Every batch of a run has the same columns. `counts` are of things worth telling, such as clipped boxes.
+    `counts` are of things worth telling, such as clipped boxes.
     """
 
     items: pl.DataFrame
@@ -82,41 +84,69 @@ class Grading:
     """How a file is graded. `jobs` may run on threads or, pickled, on a cluster.
 
     `finish` then gets each batch's items and counts in this process, with people's verdicts joined, for the work
-    that needs the judge or a model. `scores` and `breakdowns` name columns of the items, and `headline` the scores
-    that rank runs. Intervals resample the values of `resample_by`. `settings` and `notes` record what was decided.
+    that needs the judge or a model. Intervals resample the values of the column `resample_by`. `settings` and `notes`
+    record what was decided.
     """
 
     protocol: str
     model: str
     jobs: Iterable[Callable[[], Batch]]
-    scores: Sequence[str]
-    headline: Sequence[str]
-    breakdowns: Sequence[str] = ()
     resample_by: str = "item_id"
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     finish: Callable[[pl.DataFrame, Counter[str]], pl.DataFrame] | None = None
 
 
-class Suite(ABC):
-    """A benchmark. One whose items are a table is quicker to write as an `ItemSuite`."""
+class Suite:
+    """A benchmark: what it declares, and `grade`. One whose items are a table is quicker to write as an `ItemSuite`."""
 
     name: str
+    options: type = NoOptions
+    """A frozen dataclass of the arguments of `volgrid.score` that are its own, with their defaults."""
+    takes: Sequence[str] = ()
+    """Which of `judge` and `store` it uses."""
+    scores: Mapping[str, Score] | Sequence[str] = ()
+    """The columns of its items that are scores, with how each is shown or by name alone."""
+    headline: Sequence[str] = ()
+    """The scores that rank runs."""
+    listed_by: Sequence[str] = ()
+    """A report lists an item by the first of these, and then of the headline scores, that the item has."""
+    breakdowns: Sequence[str] = ()
+    """The columns that the scores are always broken down by."""
+    reads_tables = True
+    """Its inputs are tables or JSON files, which tell their suite and are hashed. If not, they are left to `grade`."""
+    error_types: Sequence[str] = ()
+    """What a reviewer may call a wrong answer."""
     prompts: Mapping[str, str] = {}
     """Its texts for the model and the judge by name, with `$placeholders`. Users may replace them."""
     ablations: Sequence[str] = ()
-    takes: Sequence[str] = ()
-    """The arguments of `score` and `ask` that it uses, of those that only some suites do."""
+    shows_scan = False
+    """Each item is about the frames of one scan, which a report finds with `view`."""
 
-    @abstractmethod
-    def recognises(self, fields: frozenset[str]) -> bool:
+    def recognises(self, columns: frozenset[str]) -> bool:
         """Whether a file of answers or items with these columns or keys is this benchmark's."""
+        return False
 
-    @abstractmethod
     def grade(self, request: Request, scratch: Path) -> Grading:
         """Check the request and plan the work. `scratch` is a folder that lasts until the run is written."""
+        raise NotImplementedError
 
-    def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:  # noqa: B027
+    def labels(self, columns: Collection[str]) -> dict[str, Score]:
+        """The scores among the items' columns. Override it where they depend on the data, as with one per organ."""
+        declared = (
+            self.scores if isinstance(self.scores, Mapping) else {name: Score.named(name) for name in self.scores}
+        )
+        return {name: score for name, score in declared.items() if name in columns}
+
+    def view(self, item: Mapping[str, Any], key: str, scans: ScanFinder) -> View:
+        """How the scan `key` was shown for a scored item that has no saved view."""
+        return scans.view(key)
+
+    def verdict_counts(self, item: Mapping[str, Any]) -> bool:
+        """Whether a person's verdict on a scored item changes a score."""
+        return "correct" in item
+
+    def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
         """Add the benchmark's own figures, `tables` and `notes` to a summary that already has the common ones."""
 
     def worksheets(self, items: pl.LazyFrame) -> dict[str, pl.DataFrame]:
@@ -133,6 +163,12 @@ class Suite(ABC):
 
     def export(self, item: Any, inquiry: Inquiry, out: Path) -> Counter[str]:
         """Write an item's evidence under `out`, and count what was written."""
-        from volgrid.suites.exporting import export_turns
-
         return export_turns(item.item_id, self.show(item, inquiry), out)
+
+
+def refuse_unused(suite: Suite, **arguments: object) -> None:
+    """An argument that would change nothing is a mistake worth hearing of."""
+    used = {*suite.takes, *(one.name for one in fields(suite.options))}
+    for name, value in arguments.items():
+        if value and name not in used:
+            raise InputError(f"The {suite.name} suite has no use for --{name.replace('_', '-')}. Leave it out.")

@@ -1,16 +1,30 @@
-"""Which dialect a file's boxes are read in."""
+"""The options of every suite that has boxes, and the dialect that a file's boxes are read in."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from volgrid.answers import DIALECTS, Dialect
+from volgrid.answers import DIALECTS, Dialect, get_dialect
+from volgrid.answers.dialect import checked_size
 from volgrid.answers.inference import AmbiguousDialectError, infer_dialect
-from volgrid.suites.suite import Request
+from volgrid.harness.suite import PUBLISHED, Request
+
+
+@dataclass(frozen=True)
+class BoxOptions:
+    dialect: str | Dialect | None = None
+    image_size: tuple[float, float] | None = None
+    by_label: bool = False
+    volume: bool = False
+    gap: int = 0
+
+    def __post_init__(self) -> None:
+        checked_size(self.image_size, DIALECTS["tags"])
 
 
 def choose_dialect(request: Request, model: str, batches: Iterable[Sequence[str | None]]) -> tuple[Dialect, list[str]]:
     """The dialect asked for, or that of the first batch of answers with boxes; and a note that says which."""
-    if request.dialect:
-        return request.dialect, []
+    if named := request.options.dialect or (request.protocol != PUBLISHED and request.asked.get("dialect")):
+        return get_dialect(named), []
     for texts in batches:
         try:
             if texts and (inferred := infer_dialect(texts, request.model or model)):

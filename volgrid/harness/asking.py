@@ -1,0 +1,168 @@
+"""Sending a suite's questions to a model, or writing their evidence to files."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from volgrid.chat import Picture, Server
+from volgrid.chat.client import Client, Reply
+from volgrid.chat.server import fingerprint
+from volgrid.errors import InputError, VolgridError
+from volgrid.formats.journal import Journal, open_journal
+from volgrid.harness.showing import Inquiry, Turn
+from volgrid.harness.suite import Suite
+
+_GIVE_UP_AFTER = 25  # items without evidence, while none has had any
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """What `ask` did. `counts` has the requests `answered` now, `kept` from before and `failed`, and the tokens."""
+
+    path: Path
+    counts: dict[str, int]
+    failures: list[str]
+
+
+class _Answer(Reply, kw_only=True):
+    item_id: str
+    step_id: str | None = None
+    model: str
+    request: str
+    time: str
+    settings: dict[str, Any]
+    view: dict[str, Any] | None = None
+    evidence: list[dict[str, Any]] = msgspec.field(default_factory=list)
+
+
+def ask_items(
+    suite: Suite,
+    inquiry: Inquiry,
+    questions: Sequence[Any],
+    out: Path,
+    server: Server,
+    progress: Callable[[int, int], None] | None,
+) -> Asked:
+    settings = {
+        "suite": suite.name,
+        "protocol": inquiry.protocol,
+        "dialect": inquiry.dialect and inquiry.dialect.name,
+        "ablations": sorted(inquiry.ablations),
+        "max_images": inquiry.max_images,
+        "request": msgspec.json.decode(msgspec.json.encode(server.settings())),
+    }
+    with Client(server) as client, open_journal(out, _Answer) as journal:
+        asking = _Asking(suite, inquiry, settings, client, journal)
+        try:
+            outcomes = client.each(asking.ask, questions, progress)
+        finally:
+            asking.tidy([question.item_id for question in questions])
+    counts = sum((counts for counts, _ in outcomes), Counter[str]())
+    failures = [failure for _, failures in outcomes for failure in failures]
+    return Asked(
+        out,
+        dict(counts),
+        [client.stopped, *(one for one in failures if client.server.url not in one)] if client.stopped else failures,
+    )
+
+
+def export_all(
+    suite: Suite, inquiry: Inquiry, items: Sequence[Any], out: Path, progress: Callable[[int, int], None]
+) -> tuple[Counter[str], list[str]]:
+    """What was written, and the items that failed."""
+    counts, failures = Counter[str](), []
+    for done, item in enumerate(items, start=1):
+        try:
+            counts.update(suite.export(item, inquiry, out))
+        except VolgridError as error:
+            failures.append(f"{item.item_id}: {error}")
+        progress(done, len(items))
+    return counts, failures
+
+
+class _Asking:
+    def __init__(
+        self, suite: Suite, inquiry: Inquiry, settings: dict[str, Any], client: Client, journal: Journal
+    ) -> None:
+        self._suite, self._inquiry, self._settings, self._client, self._journal = (
+            suite,
+            inquiry,
+            settings,
+            client,
+            journal,
+        )
+        self._answers: dict[tuple[str, str | None], _Answer] = {
+            (one.item_id, one.step_id): one for one in journal.records
+        }
+        self._shown = self._unshown = 0
+        for answer in self._answers.values():
+            if not answer.error and (
+                differ := [name for name in settings if answer.settings.get(name) != settings[name]]
+            ):
+                raise InputError(
+                    f"{journal.path} holds answers with another {differ[0]} setting: "
+                    f"{answer.settings.get(differ[0])}. Give the same settings to resume, or another --out."
+                )
+
+    def ask(self, item: Any) -> tuple[Counter[str], list[str]]:
+        counts, failures = Counter[str](), list[str]()
+        if self._client.stopped:
+            return Counter(items_not_reached=1), []
+        try:
+            turns = list(self._suite.show(item, self._inquiry))
+            for turn in turns:
+                _check_count(turn, self._inquiry.max_images)
+        except VolgridError as error:
+            self._unshown += 1
+            if self._unshown >= _GIVE_UP_AFTER and not self._shown:
+                self._client.stopped = f"The first {_GIVE_UP_AFTER} items could not be shown, so the rest were left."
+            return Counter(failed=1), [f"{item.item_id}: {error}"]
+        self._shown += 1
+        for turn in turns:
+            counts.update(turn.counts)
+            if error_text := self._send(item.item_id, turn, counts):
+                failures.append(f"{item.item_id}: {error_text}")
+        return counts, failures
+
+    def _send(self, item_id: str, turn: Turn, counts: Counter[str]) -> str | None:
+        body = self._client.server.settings() | {"messages": turn.prompt.messages()}
+        request, earlier = fingerprint(body), self._answers.get((item_id, turn.step_id))
+        if earlier and earlier.request == request and not earlier.error:
+            counts["kept"] += 1
+            return None
+        reply = self._client.send(body)
+        answer = _Answer(
+            **msgspec.structs.asdict(reply),
+            item_id=item_id,
+            step_id=turn.step_id,
+            model=self._client.server.model,
+            request=request,
+            time=datetime.now(UTC).isoformat(timespec="seconds"),
+            settings=self._settings | {"server": self._client.server.url},
+            view=turn.view.to_dict() if turn.view else None,
+            evidence=[one.to_dict() for one in turn.evidence],
+        )
+        if not (reply.error and earlier and not earlier.error):  # an outage never costs an answer
+            self._journal.add(answer)
+            self._answers[item_id, turn.step_id] = answer
+        counts["failed" if reply.error else "answered"] += 1
+        counts["cut_off"] += reply.finish_reason == "length"
+        counts.update(prompt_tokens=reply.prompt_tokens or 0, completion_tokens=reply.completion_tokens or 0)
+        return reply.error
+
+    def tidy(self, order: list[str]) -> None:
+        """One record for each request, in the items' order."""
+        place = {item_id: at for at, item_id in enumerate(order)}
+        if self._answers:
+            self._journal.replace(sorted(self._answers.values(), key=lambda one: place.get(one.item_id, len(place))))
+
+
+def _check_count(turn: Turn, most: int | None) -> None:
+    count = sum(isinstance(part, Picture) for part in turn.prompt.parts)
+    if most is not None and count > most:
+        raise InputError(f"It has {count} images, more than --max-images {most}, and none is dropped. Raise the limit.")

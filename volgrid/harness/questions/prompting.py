@@ -1,0 +1,80 @@
+"""A question as a prompt, in volgrid's wording. Other wording can be given with `--prompts`."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from volgrid.answers import DIALECTS
+from volgrid.chat import Picture, Prompt
+from volgrid.geometry import Boxes, View
+from volgrid.harness.showing import Evidence, Inquiry, Turn, lettered, view_of_pictures
+
+PROMPTS = {
+    "system": "You are reading MRI. Answer from the images alone.",
+    "frame": "Frame $number:",
+    "question": "$question\n$options\n$form",
+    "closed_ended": "Begin your reply with the answer itself.",
+    "single_choice": "Begin your reply with the letter of one option.",
+    "multiple_choice": "Begin your reply with the letters of all the options that apply, as in (A), (C).",
+    "localization": (
+        "Each image is $width×$height pixels. Write a box for each finding asked about, or say that there is no "
+        "finding. A box is written like this:\n$example"
+    ),
+    "judge": (
+        "Rate an answer about an MRI against the reference, from 1 to 10, on each of accuracy, relevance and "
+        "helpfulness. You do not see the images, so take the reference as the truth."
+    ),
+}
+_EXAMPLE = np.array([0.1, 0.2, 0.3, 0.45])
+
+
+class Shown(msgspec.Struct, frozen=True):
+    """There is no field for the answer, the reasoning, the labels or the boxes."""
+
+    sample_id: str
+    task: str
+    question: str
+    qa_type: str | None = None
+    level: str | None = None
+    choices: list[str] | dict[str, str] | None = None
+    volume_id: str | None = None
+    slice_num: int | None = None
+    key: str | None = None
+    view: dict[str, Any] | None = None
+
+    @property
+    def item_id(self) -> str:
+        return self.sample_id
+
+    @property
+    def is_volume(self) -> bool:
+        return self.level == "volume" or (self.level is None and "_video_" in self.item_id)
+
+
+def question_turn(item: Shown, evidence: Sequence[Evidence], inquiry: Inquiry) -> Turn:
+    is_volume, say = item.is_volume, inquiry.wording
+    pictures = [picture for one in evidence for picture in one.pictures]
+    view = evidence[0].view or view_of_pictures(pictures) if evidence else item.view and View.from_dict(item.view)
+    parts: list[str | Picture] = []
+    for number, picture in enumerate(pictures, start=1):
+        parts += [say("frame", number=str(number)), picture] if is_volume else [picture]
+    kind = "multiple_choice" if item.qa_type == "multi_choice" else item.qa_type
+    form = say(kind) if kind in ("closed_ended", "single_choice", "multiple_choice") else ""
+    if item.task == "localization":
+        size = view.size if view else (320, 320)
+        example = Boxes([np.rint(_EXAMPLE * (*size, *size))], frame=[int(is_volume)], label=["finding"])
+        written = (inquiry.dialect or DIALECTS["tags"]).write(example, size)
+        form = say("localization", width=str(size[0]), height=str(size[1]), example=written)
+    text = say("question", question=item.question, options=_options(item), form=form)
+    return Turn(Prompt(say("system"), (*parts, text)), evidence, view=view or None)
+
+
+def _options(item: Shown) -> str:
+    """Nothing, if the question lists them itself."""
+    given = list(item.choices.values() if isinstance(item.choices, dict) else item.choices or ())
+    if not given or "(A)" in item.question or item.qa_type == "closed_ended":
+        return ""
+    return lettered([re.sub(r"^(?:\([A-H]\)|[A-H][.):] )\s*", "", text) for text in given], "({}) {}") + "\n"

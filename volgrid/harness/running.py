@@ -1,0 +1,70 @@
+"""Running a suite: its jobs in order, then the summary, then the run folder."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from pathlib import Path
+
+import polars as pl
+
+from volgrid.cluster import executor
+from volgrid.errors import InputError
+from volgrid.harness.suite import Batch, Request, Suite
+from volgrid.harness.summary import common_summary
+from volgrid.runs import Run
+from volgrid.runs.reviews import read_reviews, with_reviews
+from volgrid.runs.writing import describe_input, writing_run
+
+_LOCAL_JOBS, _CLUSTER_JOBS = 2, 16  # in flight at once, which bounds memory
+
+
+def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path, cluster: str | None) -> Run:
+    with (
+        writing_run(out, list(inputs.values())) as writer,
+        ThreadPoolExecutor(1) as hasher,
+        executor(cluster) if cluster else ThreadPoolExecutor(_LOCAL_JOBS) as pool,
+    ):
+        hashes = {role: hasher.submit(describe_input, path) for role, path in inputs.items() if suite.reads_tables}
+        reviews = read_reviews(out, inputs.get("review"))
+        grading = suite.grade(request, writer.scratch)
+        counts, tally = Counter(verdicts_on_other_answers=len(reviews)), None
+        for batch in _in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS):
+            items = batch.items
+            counts.update(batch.counts)
+            if reviews or grading.finish:
+                items = with_reviews(items, reviews)
+                counts["verdicts_on_other_answers"] -= items["person_correct"].count()
+            items = grading.finish(items, counts) if grading.finish else items
+            _check_columns(request, items)
+            writer.add(items, batch.boxes)
+            if tally and batch.tally:
+                tally.add(batch.tally)
+            tally = tally or batch.tally
+        if not writer.count:
+            raise InputError(f"{request.answers}: there is nothing to score. Check that this is the right file.")
+        written = writer.close_items()
+        summary = {"suite": suite.name, "items": writer.count} | common_summary(
+            suite, request, grading, written, tally, counts
+        )
+        suite.summarise(request, written, summary)
+        summary["inputs"] = {
+            role: hashes[role].result() if hashes else {"path": str(path)} for role, path in inputs.items()
+        }
+        return writer.commit(summary, suite.worksheets(written))
+
+
+def _in_order(pool: Executor, jobs: Iterable[Callable[[], Batch]], most: int) -> Iterator[Batch]:
+    running: deque[Future[Batch]] = deque()
+    for job in jobs:
+        running.append(pool.submit(job))
+        if len(running) > most:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
+def _check_columns(request: Request, items: pl.DataFrame) -> None:
+    for column in request.grouped_by:
+        if column not in items.columns or items[column].dtype.is_nested():
+            known = ", ".join(items.select(pl.col(pl.String)).columns)
+            raise InputError(f"The items have no column {column!r} to group by. Choose from: {known}.")
