@@ -1,4 +1,7 @@
-"""The one pass from narrow integers to a network's input. NumPy takes three, and copies reversed rows slowly."""
+"""Copies between blocks of voxels in one pass. NumPy takes several, and copies short or reversed rows slowly.
+
+Indices are made unsigned where a loop must vectorise: a signed one needs a test for wrapping round.
+"""
 
 from typing import Any
 
@@ -9,18 +12,43 @@ from volgrid_kernels.jit import kernel
 
 
 @kernel
-def scale(stored: NDArray[Any], flips: NDArray[np.bool_], gain: float, offset: float, out: NDArray[np.float32]) -> None:
-    """Writes flipped `stored * gain + offset` to the near corner of `out`. Both are (channel, slice, row, column)."""
-    channels, slices, rows, columns = stored.shape
-    times, plus = np.float32(gain), np.float32(offset)
-    for channel in range(channels):
+def scale(
+    block: NDArray[Any],
+    first: NDArray[np.int64],
+    shape: NDArray[np.int64],
+    flips: NDArray[np.bool_],
+    levels: NDArray[np.floating[Any]],
+    out: NDArray[np.float32],
+) -> None:
+    """Writes the `shape` voxels of `block` from `first` on, flipped, to the near corner of `out`.
+
+    Both are (channel, slice, row, column). `levels` is gain, offset, and the least and the greatest result; its dtype
+    sets the precision. A voxel that is not finite counts as 0 after the gain and the offset.
+    """
+    gain, offset, low, high = levels[0], levels[1], np.float32(levels[2]), np.float32(levels[3])
+    slices, rows, columns = shape[0], shape[1], shape[2]
+    for channel in range(len(block)):
         for z in range(slices):
             for y in range(rows):
-                source = stored[channel, slices - 1 - z if flips[0] else z, rows - 1 - y if flips[1] else y]
-                target = out[channel, z, y]
-                if flips[2]:
-                    for x in range(columns):  # an unsigned index needs no wrap-around test, so this vectorises
-                        target[x] = np.float32(source[np.uint64(columns - 1 - x)]) * times + plus
-                else:
-                    for x in range(columns):
-                        target[x] = np.float32(source[x]) * times + plus
+                plane, row = slices - 1 - z if flips[0] else z, rows - 1 - y if flips[1] else y
+                source, target = block[channel, first[0] + plane, first[1] + row, first[2] :], out[channel, z, y]
+                for x in range(columns):
+                    stored = type(gain)(source[np.uint64(columns - 1 - x)] if flips[2] else source[x])
+                    value = np.float32(stored * gain + offset) if stored - stored == 0 else np.float32(0)
+                    target[x] = min(max(value, low), high)
+
+
+@kernel
+def paste(chunks: NDArray[np.uint8], corners: NDArray[np.int64], block: NDArray[np.uint8]) -> None:
+    """Copies what `block` holds of each chunk, whose near corner is at its row of `corners`.
+
+    `block` is (channel, slice, row, byte) and `chunks` (chunk, slice, row, byte), so one kernel serves every dtype.
+    """
+    for chunk in range(len(chunks)):
+        channel, z0, y0, x0 = corners[chunk, 0], corners[chunk, 1], corners[chunk, 2], corners[chunk, 3]
+        left, right = max(-x0, 0), min(chunks.shape[3], block.shape[3] - x0)
+        for z in range(max(-z0, 0), min(chunks.shape[1], block.shape[1] - z0)):
+            for y in range(max(-y0, 0), min(chunks.shape[2], block.shape[2] - y0)):
+                source, target = chunks[chunk, z, y, left:], block[channel, z0 + z, y0 + y, x0 + left :]
+                for x in range(right - left):
+                    target[x] = source[x]

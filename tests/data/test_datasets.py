@@ -57,6 +57,13 @@ def test_uniform_patches_reach_every_place_and_flip(store):
     assert {tuple(step.diagonal()[:3].round()) for step in steps} == {(z, 1, x) for z in (1, -1) for x in (1, -1)}
 
 
+def test_a_seed_draws_the_patches_that_it_always_has(store):
+    options = {"sampling": "lesions", "lesion_share": 0.5, "flip": True, "patches": 4, "seed": 3}
+    items = list(PatchDataset(store, ["T1"], 6, subjects=["b"], **options))
+    firsts = [store["b/1"].grid.to_indices(item["affine"][:3, 3]).round().tolist() for item in items]
+    assert firsts == [[6, 21, 33], [13, 17, 62], [4, 20, 56], [6, 23, 34]]
+
+
 def test_lesions_come_from_the_mask_where_there_are_no_boxes(store):
     options = {"subjects": ["b"], "sampling": "lesions", "lesion_share": 0.5, "patches": 200}
     assert 80 < sum(bool(item["mask"].any()) for item in PatchDataset(store, ["T2"], 2, mask="mask", **options)) < 125

@@ -6,7 +6,9 @@ from typing import Any
 from volgrid.errors import require
 
 _NAMES = {
+    "augment": ["Augment"],
     "batching": ["collate"],
+    "deferred": ["warp_batch"],
     "frames": ["FrameDataset"],
     "monai_boxes": ["FollowBoxesd"],
     "monai_reader": ["StoreReader"],
@@ -23,7 +25,7 @@ __all__ = sorted(_HOME)
 def __getattr__(name: str) -> Any:
     if name not in _HOME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name != "split_subjects":
+    if _HOME[name] not in ("augment", "splits"):
         require("monai" if _HOME[name].startswith("monai") else "torch", "torch")
     return getattr(import_module(f"{__name__}.{_HOME[name]}"), name)
 

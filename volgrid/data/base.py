@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import Dataset
 
 from volgrid.data import batching  # noqa: F401 - importing it teaches torch's default collation about boxes
-from volgrid.data.visits import Selection
+from volgrid.data.selection import Selection
 from volgrid.errors import InputError
 from volgrid.store import Store, open
 

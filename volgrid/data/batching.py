@@ -1,4 +1,4 @@
-"""Items to batches. Importing this adds `Boxes`, `View` and `Row` to the types that torch's default collate knows."""
+"""Items to batches. Importing this adds the types that items hold to those that torch's default collate knows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map  # the table that default_collate's docs name
 
+from volgrid.data.deferred import Blocks
 from volgrid.geometry import Boxes, View
 
 _PER_BOX = ("frame_boxes", "frames", "labels", "box")
@@ -72,4 +73,4 @@ def _joined(batch: Sequence[Boxes], **_: Any) -> Boxes:
 
 default_collate_fn_map[Boxes] = _joined
 default_collate_fn_map[Row] = lambda batch, **_: _columns(batch, lambda _, values: default_collate(values))
-default_collate_fn_map[View] = lambda batch, **_: list(batch)
+default_collate_fn_map[View] = default_collate_fn_map[Blocks] = lambda batch, **_: list(batch)

@@ -1,7 +1,7 @@
 """A dataset of rendered frames, for vision-language and 2D models."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 import numpy as np
@@ -10,7 +10,8 @@ import torch
 from volgrid import render
 from volgrid.data.base import Item, StoreDataset, StoreLike, Transform
 from volgrid.data.packed import Packed
-from volgrid.data.visits import Selection, Visit
+from volgrid.data.selection import Selection, Where
+from volgrid.data.visits import BoxSet, Visit
 from volgrid.errors import InputError, require
 from volgrid.geometry import View
 from volgrid.store import Scan
@@ -39,6 +40,7 @@ class FrameDataset(StoreDataset):
         *,
         preset: str | None = None,
         subjects: Sequence[str] | None = None,
+        where: Where = None,
         boxes: str | None = None,
         missing: Literal["error", "skip"] = "error",
         tv_tensors: bool = False,
@@ -46,7 +48,7 @@ class FrameDataset(StoreDataset):
         seed: int = 0,
         **view: Any,
     ) -> None:
-        super().__init__(store, Selection(sequences, None, boxes, missing, None), seed, transform)
+        super().__init__(store, Selection(sequences, None, boxes, missing, None, where=where), seed, transform)
         if len(sequences) not in (1, 3) or missing not in ("error", "skip"):
             raise InputError(
                 'Frames take a list of one sequence or of three, and missing="error" or "skip"; '
@@ -70,7 +72,7 @@ class FrameDataset(StoreDataset):
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         stack = self._stacks[index]
         scans = [Scan(self._store._storage, key, record, resampled=aligned) for key, record, aligned in stack.scans]
-        view, boxes = View.from_dict(stack.view), stack.visit.boxes
+        view, boxes = View.from_dict(stack.view), cast(list[BoxSet], stack.visit.boxes)[0].boxes
         pixels = torch.from_numpy(render.frames(scans if len(scans) == 3 else scans[0], view))
         item = {
             "key": stack.visit.key,

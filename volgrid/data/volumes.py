@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 import torch
 
 from volgrid.data import placing
-from volgrid.data.base import Item, StoreDataset, StoreLike, Transform
-from volgrid.data.blocks import Region, read_item
+from volgrid.data.augment import Augment
+from volgrid.data.base import Item, StoreLike, Transform
+from volgrid.data.grids import Spacing
+from volgrid.data.items import VoxelDataset
 from volgrid.data.levels import Rules
 from volgrid.data.packed import Packed
-from volgrid.data.visits import Missing, Selection, Visit
+from volgrid.data.selection import Missing, Selection, Where
+from volgrid.data.visits import Visit
 from volgrid.errors import InputError
 from volgrid.store.session import date_order
 
 
-class VolumeDataset(StoreDataset):
+class VolumeDataset(VoxelDataset):
     """Each session whole, with the keys and options of `PatchDataset`. `collate` batches those of different shapes."""
 
     def __init__(
@@ -25,8 +28,13 @@ class VolumeDataset(StoreDataset):
         store: StoreLike,
         sequences: Sequence[str],
         *,
+        spacing: Spacing = None,
+        orientation: str | None = None,
+        augment: Augment | None = None,
+        cache: int | str | None = None,
         flip: bool | Sequence[int] = False,
         subjects: Sequence[str] | None = None,
+        where: Where = None,
         mask: str | None = None,
         boxes: str | None = None,
         normalise: Rules = "z-score",
@@ -35,20 +43,20 @@ class VolumeDataset(StoreDataset):
         transform: Transform | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__(store, Selection(sequences, mask, boxes, missing, normalise), seed, transform, meta_tensor)
-        self._flips = placing.checked_flips(flip)
-        self._visits = Packed(self._selection.visits(self._store, subjects), Visit)
+        selection = Selection(sequences, mask, boxes, missing, normalise, where, spacing, orientation)
+        super().__init__(store, selection, seed, transform, meta_tensor, flip, augment, cache)
+        self._visits = Packed(_whole(selection, selection.visits(self._store, subjects)), Visit)
+        self._reserve_cache(self._visits)
 
     def __len__(self) -> int:
         return len(self._visits)
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         visit = self._visits[index]
-        region = Region((0, 0, 0), visit.grid.shape, placing.random_flips(self._flips, rng))
-        return read_item(self._store._storage, self._selection, visit, region)
+        return self._read(visit, self._place(visit, (0, 0, 0), visit.grid.shape, rng), rng)
 
 
-class SeriesDataset(StoreDataset):
+class SeriesDataset(VoxelDataset):
     """A subject's aligned sessions in date order: "image" is (visit, channel, slice, row, column).
 
     An item is all of a subject's sessions, or each run of `visits` in a row. With a `size` it is one random patch,
@@ -62,8 +70,13 @@ class SeriesDataset(StoreDataset):
         size: int | Sequence[int] | None = None,
         *,
         visits: int | None = None,
+        spacing: Spacing = None,
+        orientation: str | None = None,
+        augment: Augment | None = None,
+        cache: int | str | None = None,
         flip: bool | Sequence[int] = False,
         subjects: Sequence[str] | None = None,
+        where: Where = None,
         mask: str | None = None,
         boxes: str | None = None,
         normalise: Rules = "z-score",
@@ -71,19 +84,22 @@ class SeriesDataset(StoreDataset):
         transform: Transform | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__(store, Selection(sequences, mask, boxes, missing, normalise), seed, transform)
+        selection = Selection(sequences, mask, boxes, missing, normalise, where, spacing, orientation)
+        super().__init__(store, selection, seed, transform, False, flip, augment, cache)
         if visits is not None and visits < 1:
             raise InputError(f"visits is 1 or more, or None for all of a subject's; not {visits}.")
-        self._size, self._flips = None if size is None else placing.checked_size(size), placing.checked_flips(flip)
+        self._size = None if size is None else placing.checked_size(size)
         self._series = Packed(self._runs(subjects, visits), list[Visit])
         if not len(self._series):
             raise InputError(f"No subject has {visits} sessions with these sequences. Ask for fewer visits.")
+        self._reserve_cache(chain.from_iterable(self._series))
 
     def __len__(self) -> int:
         return len(self._series)
 
     def _runs(self, subjects: Sequence[str] | None, length: int | None) -> Iterator[list[Visit]]:
-        for _, group in groupby(self._selection.visits(self._store, subjects), _subject):
+        found = self._selection.visits(self._store, subjects)
+        for _, group in groupby(found if self._size else _whole(self._selection, found), _subject):
             visits = list(group)
             if len(visits) < (count := length or len(visits)):
                 self._selection.skipped += [visit.key for visit in visits]
@@ -100,9 +116,9 @@ class SeriesDataset(StoreDataset):
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         visits = self._series[index]
         size = self._size or visits[0].grid.shape
-        start = placing.random_start(visits[0].grid.shape, size, [], rng)
-        region = Region(start, size, placing.random_flips(self._flips, rng))
-        items = [read_item(self._store._storage, self._selection, visit, region) for visit in visits]
+        start = placing.random_start(visits[0].grid.shape, size, None, rng)
+        place = self._place(visits[0], start, size, rng)
+        items = [self._read(visit, place, rng) for visit in visits]
         stacked = [name for name in ("image", "mask", "present") if name in items[0]]
         (first_kind, first_day), days = date_order(visits[0].date), [date_order(visit.date) for visit in visits]
         known = visits[0].date is not None
@@ -121,3 +137,14 @@ class SeriesDataset(StoreDataset):
 
 def _subject(visit: Visit) -> str:
     return visit.key.partition("/")[0]
+
+
+def _whole(selection: Selection, visits: Iterator[Visit]) -> Iterator[Visit]:
+    """Refuses a spacing that makes a session too large to be one item."""
+    for visit in visits:
+        if selection.spacing and math.prod(visit.grid.shape) > placing.MAX_PATCH_VOXELS:
+            raise InputError(
+                f"At a spacing of {selection.spacing} mm, {visit.key} is {visit.grid.build()}, past the limit of "
+                f"{placing.MAX_PATCH_VOXELS:,} voxels an item. Give a coarser spacing, or read patches."
+            )
+        yield visit

@@ -7,7 +7,8 @@ chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this t
 import math
 import struct
 from collections.abc import Iterable, Iterator
-from itertools import cycle, groupby, product
+from contextlib import contextmanager
+from itertools import chain, cycle, groupby, product
 from typing import Any, NamedTuple
 
 import blosc
@@ -29,6 +30,7 @@ _INTACT = 0x48674BC7  # the CRC-32C of any bytes followed by their own CRC-32C
 _FRAMING = 20  # Blosc's header and the checksum; Blosc copies a chunk that it cannot shrink
 _SIZES = struct.Struct("<4xI4xI").unpack_from
 _MAX_OFFSET = 1 << 40
+_CHUNKS_AT_ONCE = 8  # they stay in the processor's cache until they are copied
 
 
 class _Cuts(NamedTuple):
@@ -54,23 +56,49 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
         copies = _row_copies(row, last, block)
         entries = list(map(sum, product(*(one.entries for one in cuts))))
         sources, targets = product(*(one.sources for one in leading)), product(*(one.targets for one in leading))
-        name = f"{folder}/{layout.path}/c.{'.'.join(map(str, shard))}"
-        try:
-            with storage.ranges(name) as file:
-                rows = _fill(row, _chunks(file, math.prod(per_shard), entries, row.strides[0]))
-                for _, source, target in zip(rows, sources, targets, strict=True):
-                    for chunks, columns, place in copies:
-                        place[target] = _outer(chunks, source)[..., columns] if listed else chunks[source]
-        except DamageError as error:
-            raise DamageError(f"{storage.url}/{name} is damaged: {error}. Run `volgrid check` on the store.") from None
-        except BloscError:
-            raise DamageError(f"{storage.url}/{name} is damaged: a chunk is not Blosc. Run `volgrid check`.") from None
-        except FileNotFoundError:
-            raise DamageError(
-                f"{storage.url}/{name} is missing. If the scan was replaced since it was looked up, look it up again; "
-                "otherwise run `volgrid check` on the store."
-            ) from None
+        with _opened(storage, folder, layout, shard) as file:
+            rows = _fill(row, _chunks(file, math.prod(per_shard), entries, row.strides[0]))
+            for _, source, target in zip(rows, sources, targets, strict=True):
+                for chunks, columns, place in copies:
+                    place[target] = _outer(chunks, source)[..., columns] if listed else chunks[source]
     return block
+
+
+def read_chunks(
+    storage: Storage, folder: str, layout: Layout, places: NDArray[np.int64]
+) -> Iterator[tuple[NDArray[np.int64], NDArray[Any]]]:
+    """The chunks at (n, axes) `places`, counted in chunks. Yields a few at a time: their rows, and their voxels.
+
+    The voxels are overwritten by the next few.
+    """
+    per_shard = np.array(layout.shards) // layout.chunks
+    shards, within = np.divmod(places, per_shard)
+    entries = np.ravel_multi_index(tuple(within.T), per_shard)
+    few = np.empty((_CHUNKS_AT_ONCE, *layout.chunks), layout.dtype)
+    for shard in set(map(tuple, shards.tolist())):
+        rows = np.flatnonzero((shards == shard).all(axis=1))
+        with _opened(storage, folder, layout, shard) as file:
+            stored = _chunks(file, int(per_shard.prod()), entries[rows].tolist(), few.strides[0])
+            for first, _ in zip(range(0, len(rows), len(few)), chain(_fill(few, stored), [None]), strict=False):
+                done = rows[first : first + len(few)]
+                yield done, few[: len(done)]
+
+
+@contextmanager
+def _opened(storage: Storage, folder: str, layout: Layout, shard: tuple[int, ...]) -> Iterator[RangeReader]:
+    name = f"{folder}/{layout.path}/c.{'.'.join(map(str, shard))}"
+    try:
+        with storage.ranges(name) as file:
+            yield file
+    except DamageError as error:
+        raise DamageError(f"{storage.url}/{name} is damaged: {error}. Run `volgrid check` on the store.") from None
+    except BloscError:
+        raise DamageError(f"{storage.url}/{name} is damaged: a chunk is not Blosc. Run `volgrid check`.") from None
+    except FileNotFoundError:
+        raise DamageError(
+            f"{storage.url}/{name} is missing. If the scan was replaced since it was looked up, look it up again; "
+            "otherwise run `volgrid check` on the store."
+        ) from None
 
 
 def shard_regions(layout: Layout) -> Iterator[list[range]]:

@@ -1,0 +1,164 @@
+"""Samples a block of voxels at the points that a map gives, a row of the output at a time.
+
+Output voxel (z, y, x) is read at index `matrix @ (z, y, x, 1) + bends[z, y] @ basis[:, x] - origin` of the block.
+`matrix` is (3, 4), and `basis` is (terms, columns), with no terms unless the map is elastic. The block ends half a
+voxel beyond its outer centres: up to there the outer voxels hold, and past there the output is 0.
+
+The kernels fill `out[start:stop, :rows, :columns]`. Each splits a row into short loops, so that all but the one that
+fetches voxels vectorise.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+from volgrid_kernels.jit import intrinsic, kernel, leaf
+
+TIE = 1e-7  # a point midway between two voxels goes to the farther one, whatever rounding did to it
+
+Floats = NDArray[np.float64]
+
+
+@leaf
+def _trace(matrix: Floats, bends: Floats, basis: Floats, origin: Floats, z: int, y: int, points: Floats) -> None:
+    """The origin comes off last, which is exact, so that the result is the same from any block of a scan."""
+    for axis in range(3):
+        along, step = points[axis], matrix[axis, 2]
+        first = matrix[axis, 0] * z + matrix[axis, 1] * y + matrix[axis, 3]
+        last = 0.0 if len(basis) else origin[axis]
+        for x in range(len(along)):
+            along[x] = first + step * np.int32(x) - last
+        for term in range(len(basis)):
+            weight, curve = bends[z, y, axis, term], basis[term]
+            last = origin[axis] if term == len(basis) - 1 else 0.0
+            for x in range(len(along)):
+                along[x] = along[x] + weight * curve[x] - last
+
+
+@intrinsic
+def _copy_pair(typing: Any, source: Any, at: Any, target: Any, to: Any) -> Any:
+    """target[to : to + 2] = source[at : at + 2] with one load, for flat arrays of one dtype. Checks no bounds."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(place: int) -> Any:
+            array = context.make_array(signature.args[place])(context, builder, arguments[place])
+            return builder.gep(array.data, [arguments[place + 1]])
+
+        size = context.get_abi_sizeof(context.get_data_type(source.dtype))
+        cgutils.raw_memcpy(builder, address(2), address(0), context.get_constant(types.intp, 2), size)
+
+    return types.void(source, types.intp, target, types.intp), emit
+
+
+@kernel
+def linear(
+    block: NDArray[Any],
+    origin: Floats,
+    matrix: Floats,
+    bends: Floats,
+    basis: Floats,
+    levels: NDArray[np.float32],
+    out: NDArray[np.float32],
+    rows: int,
+    columns: int,
+    start: int,
+    stop: int,
+) -> None:
+    """Trilinear, and then `levels`: gain, offset, the least and the greatest result."""
+    gain, offset, low, high = levels[0], levels[1], levels[2], levels[3]
+    depth, height, width = block.shape
+    down, deeper = width * (height > 1), width * height * (depth > 1)
+    voxels, points = block.reshape(-1), np.empty((3, columns))
+    places, inside = np.empty(columns), np.empty(columns, np.int32)
+    shares, pairs = np.empty((3, columns), np.float32), np.empty((4, 2 * columns), block.dtype)
+    a, b, c, d = pairs[0], pairs[1], pairs[2], pairs[3]
+    for z in range(start, stop):
+        for y in range(rows):
+            _trace(matrix, bends, basis, origin, z, y, points)
+            _split(points, depth, height, width, places, shares, inside)
+            if width > 1:
+                for x in range(columns):
+                    at = np.int64(places[x])
+                    _copy_pair(voxels, at, a, 2 * x)
+                    _copy_pair(voxels, at + down, b, 2 * x)
+                    _copy_pair(voxels, at + deeper, c, 2 * x)
+                    _copy_pair(voxels, at + deeper + down, d, 2 * x)
+            else:  # a voxel has no neighbour in its row
+                for x in range(2 * columns):
+                    at = np.int64(places[x // 2])
+                    a[x], b[x] = voxels[at], voxels[at + down]
+                    c[x], d[x] = voxels[at + deeper], voxels[at + deeper + down]
+            target = out[z, y]
+            for x in range(columns):
+                left, right, share = np.uint64(2 * x), np.uint64(2 * x + 1), shares[2, x]
+                near = _between(_between(a[left], a[right], share), _between(b[left], b[right], share), shares[1, x])
+                far = _between(_between(c[left], c[right], share), _between(d[left], d[right], share), shares[1, x])
+                value = min(max(_between(near, far, shares[0, x]) * gain + offset, low), high)
+                target[x] = value if inside[x] else np.float32(0)
+
+
+@leaf
+def _between(near: Any, far: Any, share: np.float32) -> np.float32:
+    return np.float32(near) + (np.float32(far) - np.float32(near)) * share
+
+
+@leaf
+def _split(
+    points: Floats,
+    depth: int,
+    height: int,
+    width: int,
+    places: Floats,
+    shares: NDArray[np.float32],
+    inside: NDArray[np.int32],
+) -> None:
+    """Each point as the flat index of its nearest lower corner, and its share of the way to the next voxels."""
+    for x in range(len(places)):
+        z, shares[0, x], z_inside = _cell(points[0, x], depth)
+        y, shares[1, x], y_inside = _cell(points[1, x], height)
+        at, shares[2, x], x_inside = _cell(points[2, x], width)
+        places[x], inside[x] = (z * height + y) * width + at, z_inside & y_inside & x_inside
+
+
+@leaf
+def _cell(point: float, length: int) -> tuple[float, float, bool]:
+    held = min(max(point, 0.0), length - 1.0)
+    corner = min(np.floor(held), max(length - 2.0, 0.0))
+    return corner, held - corner, (point >= -0.5 - TIE) & (point < length - 0.5 - TIE)
+
+
+@kernel
+def nearest(
+    block: NDArray[Any],
+    origin: Floats,
+    matrix: Floats,
+    bends: Floats,
+    basis: Floats,
+    out: NDArray[Any],
+    rows: int,
+    columns: int,
+    start: int,
+    stop: int,
+) -> None:
+    """The nearest voxel's value, so the output holds only values of the block, and 0."""
+    depth, height, width = block.shape
+    voxels, points, places = block.reshape(-1), np.empty((3, columns)), np.empty(columns)
+    for z in range(start, stop):
+        for y in range(rows):
+            _trace(matrix, bends, basis, origin, z, y, points)
+            for x in range(columns):
+                k = np.floor(points[0, x] + (0.5 + TIE))
+                j = np.floor(points[1, x] + (0.5 + TIE))
+                i = np.floor(points[2, x] + (0.5 + TIE))
+                inside = (k >= 0) & (k < depth) & (j >= 0) & (j < height) & (i >= 0) & (i < width)
+                places[x] = (k * height + j) * width + i if inside else -1.0
+            target = out[z, y]
+            for x in range(columns):
+                at = np.int64(places[x])
+                if at >= 0:
+                    target[x] = voxels[np.uint64(at)]
+                else:
+                    target[x] = 0

@@ -1,0 +1,25 @@
+"""What an item should hold, worked out with SciPy from a scan's native voxels."""
+
+import numpy as np
+from scipy import ndimage
+
+
+def scan_points(scan, item):
+    """Where the item's affine says that its voxels are, as (3, slice, row, column) indices of the scan."""
+    to_scan = np.array(scan.registration.transform) if scan.registration else np.eye(4)
+    matrix = np.linalg.inv(scan.grid.affine) @ to_scan @ item["affine"].numpy()
+    return np.tensordot(matrix[:3, :3], np.indices(item["shape"].tolist()), 1) + matrix[:3, 3, None, None, None]
+
+
+def sampled(voxels, points, order):
+    """Outer voxels hold to the scan's edge, half a voxel beyond their centres. Past that is 0."""
+    points = points + 1e-7 * (order == 0)
+    inside = ((points >= -0.5 - 1e-7) & (np.array(voxels.shape) - 0.5 - 1e-7 > points.T).T).all(axis=0)
+    return ndimage.map_coordinates(np.asarray(voxels, np.float64), points, order=order, mode="nearest") * inside
+
+
+def assert_is_scan(patch, scan, item, order=1, values=lambda whole: whole):
+    whole = values(np.asarray(scan[...], np.float64))
+    want = sampled(whole, scan_points(scan, item), order)
+    want = np.pad(want, [(0, side - length) for side, length in zip(patch.shape, want.shape, strict=True)])
+    np.testing.assert_allclose(patch, want, atol=order * 2e-6 * np.abs(whole).max())

@@ -1,0 +1,47 @@
+import pickle
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from volgrid.data import Augment, PatchDataset, reading
+from volgrid.data.cache import checked_bytes
+
+AUGMENT = Augment(rotate=30, zoom=(0.7, 1.4), elastic=2, noise=0.1, gamma=(0.7, 1.5), probability=0.5)
+
+
+def patches(store, cache):
+    return PatchDataset(store, ["T1", "T2"], 16, mask="mask", missing="zeros", augment=AUGMENT, cache=cache)
+
+
+def voxels(dataset, **options):
+    return torch.cat([torch.cat([b["image"], b["mask"]], 1) for b in DataLoader(dataset, 4, **options)])
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The keys of the scans whose chunks this process has decoded."""
+    keys, read = [], reading.read_chunks
+    monkeypatch.setattr(reading, "read_chunks", lambda *given: keys.append(given[1]) or read(*given))
+    return keys
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_fill_one_cache_and_give_the_same_items(store, method, decoded):
+    want, cached = voxels(patches(store, None)), patches(store, "1GB")
+    assert torch.equal(voxels(cached, num_workers=2, multiprocessing_context=method, timeout=120), want)
+    decoded.clear()
+    assert torch.equal(voxels(cached), want) and not decoded
+
+
+def test_a_small_cache_keeps_what_fits(store, decoded):
+    want, cached = voxels(patches(store, None)), patches(store, "450kB")
+    voxels(cached)
+    decoded.clear()
+    assert torch.equal(voxels(cached), want) and 400_000 < cached._reader.cache.bytes <= 450_000
+    assert "a/1/T1" not in decoded and "b/1/T1" in decoded
+    assert torch.equal(voxels(pickle.loads(pickle.dumps(cached))), want)  # noqa: S301
+
+
+def test_sizes():
+    assert [checked_bytes(size) for size in ("8GB", "1.5 gib", "500M", 7, 2e9)] == [8e9, 1.5 * 2**30, 5e8, 7, 2e9]

@@ -1,0 +1,50 @@
+"""Runs the kernels that sample voxels through a `Warp`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from volgrid.geometry.warp import Warp
+from volgrid_kernels import warp as kernels
+from volgrid_kernels.threads import run_blocks
+
+_AS_THEY_ARE = (1.0, 0.0, -np.inf, np.inf)
+_THREAD_VOXELS = 1 << 17
+
+
+def sample_linear(
+    voxels: NDArray[Any],
+    warp: Warp,
+    out: NDArray[np.float32],
+    origin: ArrayLike = (0, 0, 0),
+    levels: ArrayLike = _AS_THEY_ARE,
+    *,
+    threads: bool = True,
+) -> None:
+    """Fills the near corner of `out` from (channel, slice, row, column) `voxels`, whose first is at `origin`.
+
+    `levels` is a gain and an offset for the interpolated values, and the least and the greatest result.
+    """
+    arguments = (np.array(origin, np.float64), *warp.terms(), np.array(levels, np.float32))
+    for volume, target in zip(voxels, out, strict=True):
+        _run(kernels.linear, (_plain(volume), *arguments, target), warp, threads)
+
+
+def sample_nearest(
+    voxels: NDArray[Any], warp: Warp, out: NDArray[Any], origin: ArrayLike = (0, 0, 0), *, threads: bool = True
+) -> None:
+    """The same for one (slice, row, column) volume, with each value that of the nearest voxel."""
+    _run(kernels.nearest, (_plain(voxels), np.array(origin, np.float64), *warp.terms(), out), warp, threads)
+
+
+def _run(kernel: Callable[..., None], arguments: tuple[Any, ...], warp: Warp, threads: bool) -> None:
+    slices, rows, columns = map(int, warp.shape)
+    least = -(-_THREAD_VOXELS // (rows * columns)) if threads else slices
+    run_blocks(lambda start, stop: kernel(*arguments, rows, columns, start, stop), slices, min_block=least)
+
+
+def _plain(volume: NDArray[Any]) -> NDArray[Any]:
+    """numba compiles again for an array that is strided or read-only."""
+    return np.require(volume, requirements=["C", "A", "W"])

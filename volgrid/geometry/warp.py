@@ -1,0 +1,121 @@
+"""A map from the voxels of a patch to those of an array. Points are indices (slice, row, column), whole at centres."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.int64]
+
+_WHOLE = 1e-9
+_INVERSION_STEPS = 12
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Elastic:
+    """A smooth displacement in a patch's voxels: a cubic B-spline whose (3, …) `controls` lie `step` voxels apart."""
+
+    controls: Floats
+    step: Floats
+
+    @staticmethod
+    def lattice(shape: Sequence[int], step: Floats) -> list[int]:
+        """How many controls a patch needs on each axis."""
+        return [int((length - 1) / apart) + 4 for length, apart in zip(shape, step, strict=True)]
+
+    @property
+    def reach(self) -> Floats:
+        """No point moves farther than this on each axis."""
+        return np.abs(self.controls).max(axis=(1, 2, 3))
+
+    def weights(self, axis: int, places: ArrayLike) -> Floats:
+        """(place, control): what each control along an axis adds at each place."""
+        away = np.abs(np.asarray(places)[:, None] / self.step[axis] + 1 - np.arange(self.controls.shape[1 + axis]))
+        return (np.maximum(2 - away, 0) ** 3 - 4 * np.maximum(1 - away, 0) ** 3) / 6
+
+    def at(self, points: Floats) -> Floats:
+        return np.einsum("aijk,ni,nj,nk->na", self.controls, *map(self.weights, range(3), points.T))
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """Each voxel of a patch of `shape` is displaced by `elastic`, if any, and then goes through the 4×4 `matrix`."""
+
+    matrix: Floats
+    shape: tuple[int, ...]
+    elastic: Elastic | None = None
+
+    def then(self, matrix: ArrayLike | None) -> "Warp":
+        """The map onto another array, which `matrix` leads to from this one. None leads to the same array."""
+        return self if matrix is None else replace(self, matrix=np.asarray(matrix) @ self.matrix)
+
+    def forward(self, points: Floats) -> Floats:
+        return moved(self.matrix, points if self.elastic is None else points + self.elastic.at(points))
+
+    def backward(self, points: Floats) -> Floats:
+        """Where (n, 3) points of the array are in the patch."""
+        found = displaced = moved(np.linalg.inv(self.matrix), points)
+        if self.elastic:
+            for _ in range(_INVERSION_STEPS):
+                found = displaced - self.elastic.at(found)
+        return found
+
+    @property
+    def reach(self) -> Floats:
+        return np.zeros(3) if self.elastic is None else self.elastic.reach
+
+    @cached_property
+    def is_crop(self) -> bool:
+        """Whether the patch is a part of the array as it is, or flipped."""
+        whole = self.matrix.round()
+        on_voxels = np.abs(self.matrix - whole).max() < _WHOLE
+        return bool(self.elastic is None and on_voxels and (np.abs(whole[:3, :3]) == np.eye(3)).all())
+
+    def bounds(self, shape: ArrayLike) -> tuple[Ints, Ints]:
+        """The start and the end of a block that has every voxel of an array of `shape` that the patch draws on.
+
+        It is never empty, even where the patch lies outside the array.
+        """
+        half = (np.array(self.shape) - 1) / 2
+        middle, radius = moved(self.matrix, half), np.abs(self.matrix[:3, :3]) @ (half + self.reach)
+        final = np.array(shape) - 1
+        if self.is_crop:
+            first, last = np.rint(middle - radius), np.rint(middle + radius)
+        else:  # two voxels at the least, as interpolation reads
+            first = np.minimum(np.floor(middle - radius - _WHOLE), final - 1)
+            last = np.maximum(np.floor(middle + radius + _WHOLE) + 1, 1)
+        return first.clip(0, final).astype(np.int64), last.clip(0, final).astype(np.int64) + 1
+
+    def touches(self, starts: Ints, size: Sequence[int]) -> NDArray[np.bool_]:
+        """False for those blocks of one `size`, at (n, 3) `starts`, that the patch surely does not draw on."""
+        inverse, half = np.linalg.inv(self.matrix), (np.array(self.shape) - 1) / 2
+        middles = moved(inverse, starts + (np.array(size) - 1) / 2)
+        # A point draws on voxels up to 1 away, and up to 1.5 away just outside the array.
+        radius = np.abs(inverse[:3, :3]) @ ((np.array(size) - 1) / 2 + 1.5 + 1e-6)
+        return np.asarray((np.abs(middles - half) <= half + self.reach + radius).all(axis=1))
+
+    def terms(self) -> tuple[Floats, Floats, Floats]:
+        """The `matrix`, `bends` and `basis` that the kernels of `volgrid_kernels.warp` take."""
+        matrix = np.array(self.matrix[:3], order="C")
+        if self.elastic is None:
+            return matrix, np.empty((0, 0, 3, 0)), np.empty((0, 0))
+        slices, rows, columns = (self.elastic.weights(axis, np.arange(n)) for axis, n in enumerate(self.shape))
+        by_slice = np.einsum("ba,aijk,zi->zjbk", matrix[:, :3], self.elastic.controls, slices)
+        bends = np.einsum("zjbk,yj->zybk", by_slice, rows)
+        return matrix, np.ascontiguousarray(bends), np.ascontiguousarray(columns.T)
+
+
+def moved(matrix: Floats, points: NDArray[Any]) -> Floats:
+    """(…, 3) points through a 4×4 matrix."""
+    return np.asarray(points @ matrix[:3, :3].T + matrix[:3, 3])
+
+
+def crop_matrix(start: ArrayLike, shape: ArrayLike = 1, flips: ArrayLike = False) -> Floats:
+    """From a block of `shape`, flipped, to the array where it lies from `start` on."""
+    matrix = np.diag([*np.where(np.broadcast_to(flips, 3), -1.0, 1.0), 1.0])
+    matrix[:3, 3] = np.add(start, np.multiply(flips, np.subtract(shape, 1)))
+    return matrix
