@@ -16,7 +16,7 @@ from volgrid.answers import read_count
 from volgrid.suites import ItemSuite, Prompt, Turn
 
 
-class Shown(msgspec.Struct):
+class VisibleItem(msgspec.Struct):
     """All that `show` can see. `lesions` is not here, so it cannot reach a prompt."""
 
     item_id: str
@@ -26,7 +26,7 @@ class Shown(msgspec.Struct):
 class LesionCounts(ItemSuite):
     name = "lesion-counts"
     fields = ("image", "lesions")
-    shown = Shown
+    shown = VisibleItem
     breakdowns = ("lesions",)
 
     def show(self, item, inquiry):

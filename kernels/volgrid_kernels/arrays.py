@@ -1,10 +1,19 @@
-"""Moving between NumPy and torch, without importing torch for those who do not use it."""
+"""The arrays that kernels take, and moving between NumPy and torch. It imports neither numba nor torch."""
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+class Ragged(NamedTuple):
+    """Item i owns rows `starts[i]:stops[i]` of (n, 4) or (n, 6) corners, in any order. Only equal keys can match."""
+
+    corners: NDArray[np.float64]
+    key: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
 
 
 def is_tensor(value: object) -> bool:

@@ -1,20 +1,12 @@
 """Pairs reference and predicted boxes, item by item, so that their summed IoU is largest."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from volgrid_kernels.arrays import Ragged
 from volgrid_kernels.assignment import Floats, Indices, assign, workspace
 from volgrid_kernels.jit import inline, kernel, leaf
-
-
-class Ragged(NamedTuple):
-    """Item i owns rows `starts[i]:stops[i]` of (n, 4) or (n, 6) corners, in any order. Only equal keys can match."""
-
-    corners: Floats
-    key: Indices
-    starts: Indices
-    stops: Indices
 
 
 @inline
@@ -63,29 +55,22 @@ def run_end(key: Indices, rows: Indices, at: int, count: int, value: int) -> int
 
 
 @kernel
-def match(truth: Ragged, predicted: Ragged, wildcard: bool, totals: Floats, partner: Indices, iou: Floats) -> None:
-    """Put each item's largest summed IoU in `totals`.
-
-    Unless they are empty, `partner` and `iou` get each overlapping reference box's predicted row and IoU. With
-    `wildcard`, a reference box whose key is 0 matches any key. Scratch is one number per pair of an item's boxes.
-    """
+def match(truth: Ragged, predicted: Ragged, totals: Floats) -> None:
+    """Put each item's largest summed IoU in `totals`. Scratch is one number per pair of an item's boxes."""
     longest = most_pairs = 0
     for item in range(len(totals)):
         wanted, given = truth.stops[item] - truth.starts[item], predicted.stops[item] - predicted.starts[item]
         longest, most_pairs = max(longest, wanted, given), max(most_pairs, wanted * given)
     floats, indices = workspace(longest)
     rows, gain = np.empty((2, longest), np.int64), np.empty(most_pairs)
-    _match_items(truth, predicted, wildcard, totals, partner, iou, rows[0], rows[1], gain, floats, indices)
+    _match_items(truth, predicted, totals, rows[0], rows[1], gain, floats, indices)
 
 
 @leaf
 def _match_items(
     truth: Ragged,
     predicted: Ragged,
-    wildcard: bool,
     totals: Floats,
-    partner: Indices,
-    iou: Floats,
     a_rows: Indices,
     b_rows: Indices,
     gain: Floats,
@@ -97,20 +82,16 @@ def _match_items(
         a_count, b_count = truth.stops[item] - truth.starts[item], predicted.stops[item] - predicted.starts[item]
         order_by_key(truth.key, truth.starts[item], truth.stops[item], a_rows)
         order_by_key(predicted.key, predicted.starts[item], predicted.stops[item], b_rows)
-        whole = wildcard and a_count > 0 and truth.key[a_rows[0]] == 0
         total, a_end, b_end = 0.0, 0, 0
         while a_end < a_count and b_end < b_count:
             key, a_at = truth.key[a_rows[a_end]], a_end
-            if whole:
-                b_at, a_end, b_end = 0, a_count, b_count
-            else:
-                b_at = run_end(predicted.key, b_rows, b_end, b_count, key - 1)
-                a_end = run_end(truth.key, a_rows, a_at, a_count, key)
-                b_end = run_end(predicted.key, b_rows, b_at, b_count, key)
+            b_at = run_end(predicted.key, b_rows, b_end, b_count, key - 1)
+            a_end = run_end(truth.key, a_rows, a_at, a_count, key)
+            b_end = run_end(predicted.key, b_rows, b_at, b_count, key)
             wanted, given = a_end - a_at, b_end - b_at
             if not given:
                 continue
-            if wanted == 1 and not len(partner):  # the usual case needs no table
+            if wanted == 1:  # the usual case needs no table
                 best = 0.0
                 for at in range(b_at, b_end):
                     best = max(best, pair_iou(a, a_rows[a_at], b, b_rows[at]))
@@ -120,16 +101,11 @@ def _match_items(
             for i in range(wanted):
                 row = a_rows[a_at + i]
                 for j in range(given):
-                    apart = whole and truth.key[row] != 0 and truth.key[row] != predicted.key[b_rows[b_at + j]]
-                    gain[i * a_step + j * b_step] = 0.0 if apart else pair_iou(a, row, b, b_rows[b_at + j])
+                    gain[i * a_step + j * b_step] = pair_iou(a, row, b, b_rows[b_at + j])
             assign(gain, min(wanted, given), max(wanted, given), floats, indices)
             for short in range(min(wanted, given)):
-                i, j = (short, indices[0, short]) if wanted <= given else (indices[0, short], short)
-                value = gain[i * a_step + j * b_step] if indices[0, short] >= 0 else 0.0
-                if value > 0:
-                    total += value
-                    if len(partner):
-                        partner[a_rows[a_at + i]], iou[a_rows[a_at + i]] = b_rows[b_at + j], value
+                if indices[0, short] >= 0:
+                    total += gain[short * max(wanted, given) + indices[0, short]]
         totals[item] = total
 
 

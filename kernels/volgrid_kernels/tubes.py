@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from volgrid_kernels.arrays import Ragged
 from volgrid_kernels.assignment import Floats, Indices, assign, workspace
 from volgrid_kernels.jit import internal, kernel
-from volgrid_kernels.matching import Ragged
 
 
 @kernel

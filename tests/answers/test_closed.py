@@ -1,4 +1,9 @@
+import gzip
+import json
+from string import ascii_uppercase
+
 import pytest
+from num2words import num2words
 
 from volgrid.answers.closed import read_count, read_letter, read_letters, read_yes_no
 
@@ -95,3 +100,48 @@ def test_letters(text, meant):
 )
 def test_one_option_by_letter_or_text(text, meant):
     assert read_letter(text, "ABCD", ["Smaller", "Larger", "Unchanged", "Resolved"]) == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "meant"),
+    [
+        ("Answer: B", "CADB", "B"),
+        ("B", "CADB", "B"),
+        ("The answer is (B).", "CADB", "B"),
+        ("B. A", "CADB", "B"),
+        ("I'm sorry, I can't help with that.", ["I", "II", "III", "IV"], None),
+        ("I think that this is hard to say.", ["I", "II", "III", "IV"], None),
+        ("I think it is III.", ["I", "II", "III", "IV"], "C"),
+        ("I", ["I", "II", "III", "IV"], "A"),
+        ("I cannot tell a cyst from this image.", ["Tear", "Cyst"], None),
+        (r"Answer: \( \text{J} \)", "0123456789", "J"),
+        (r"So $\boxed{\textbf{(I)}}$", "0123456789", "I"),
+        ("Answer:\n\\[\n\\mathrm{C}\n\\]", "0123", "C"),
+        ("Option A does not fit, and option B is rare.\n**C**", "0123", "C"),
+        ("The answer could be A, but no.\n\nD.", "0123", "D"),
+        ("Answer: A\nB", "0123", "B"),
+        ("A\nC", "0123", None),
+    ],
+)
+def test_a_stated_letter_names_its_option(text, options, meant):
+    assert read_letter(text, ascii_uppercase[: len(options)], list(options)) == meant
+
+
+def test_real_replies(shared_data):
+    with gzip.open(shared_data / "mmmu-pro/replies.jsonl.gz") as file:
+        rows = list(map(json.loads, file))
+    read = [read_letter(row["reply"], ascii_uppercase[: len(row["options"])], row["options"]) for row in rows]
+    assert (len(read), read) == (2515, [row["letter"] for row in rows])
+
+
+@pytest.mark.parametrize("number", [0, 7, 13, 20, 21, 48, 70, 99, 100, 101, 342])
+def test_numbers_in_words_are_read_whole(number):
+    words = num2words(number)
+    assert {read_count(text) for text in (words, f"I count {words.replace('-', ' ')} lesions.")} == {number}
+
+
+@pytest.mark.parametrize(
+    "text", ["No image was provided.", "There is no image attached.", "No answer.", "No one can say"]
+)
+def test_no_about_the_request_is_no_answer(text):
+    assert (read_yes_no(text), read_count(text)) == (None, None)

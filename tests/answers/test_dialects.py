@@ -209,7 +209,7 @@ def test_any_text_gives_boxes_inside_the_image(text):
 @given(
     st.lists(st.tuples(st.integers(1, 99), *[st.floats(0, 100, width=32)] * 4), max_size=8), st.sampled_from([None, 2])
 )
-def test_the_scanner_agrees_with_a_json_parser(rows, indent):
+def test_the_grammar_agrees_with_a_json_parser(rows, indent):
     text = json.dumps({"bboxes": [{"bbox": list(box), "frame": frame} for frame, *box in rows]}, indent=indent)
     plain = json.loads(text)["bboxes"]
     boxes = parse_boxes(text, "sft-json")

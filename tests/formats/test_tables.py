@@ -105,4 +105,24 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, content, method, message)
 @given(st.lists(st.text('ab,;"\n\t é', max_size=8), min_size=1, max_size=5), st.sampled_from([",", ";", "\t"]))
 def test_any_text_survives_quoting(tmp_path, texts, separator):
     frame = pl.DataFrame({"item_id": np.arange(len(texts)), "x": texts})
-    assert table_of(tmp_path, frame.write_csv(separator=separator)).verbatim("x").fill_null("").to_list() == texts
+    written = frame.write_csv(separator=separator, quote_style="non_numeric")
+    assert table_of(tmp_path, written).verbatim("x").fill_null("").to_list() == texts
+
+
+def test_answers_with_lines_commas_and_markdown(tmp_path):
+    texts = ["One, two, three, four.\n| item id | x | size | side |\n|---|---|---|---|\n```", 'It is 2" wide;\n\nso, B']
+    content = pl.DataFrame({"item_id": ["a", "b"], "x": texts}).write_csv()
+    for required in (("item_id", "x"), ()):
+        table = table_of(tmp_path, content, required=required)
+        assert (table.verbatim("x").to_list(), table.lines.tolist()) == (texts, [2, 6])
+
+
+def test_a_space_after_the_separator_and_a_stray_quote_mark(tmp_path):
+    table = table_of(tmp_path, 'item_id, x, label\nk, 2, "cyst, small"\nm, 3, 2" cyst\nn, 4, 3" cyst')
+    assert table.text("label").to_list() == ["cyst, small", '2" cyst', '3" cyst']
+
+
+@pytest.mark.parametrize("rest", ["", "\n", "\nc,d\n", '\nc,"d"\ne,f'])
+def test_a_quote_that_is_not_closed_is_refused_with_its_line(tmp_path, rest):
+    with pytest.raises(InputError, match="line 3: a quotation mark is not closed"):
+        table_of(tmp_path, f'item_id,x\na,1\nb,"cyst{rest}')

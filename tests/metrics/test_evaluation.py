@@ -10,7 +10,7 @@ from scipy import stats
 from tests.metrics.plain import best_total, iou, of_item, random_boxes
 from volgrid import Boxes, Grid, InputError, View, track
 from volgrid.metrics import Accumulator, curves, evaluate
-from volgrid.metrics.failures import CAUSES
+from volgrid.metrics.causes import CAUSES
 from volgrid.metrics.intervals import summarise
 
 

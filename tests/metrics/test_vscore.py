@@ -56,7 +56,8 @@ def test_labels_match_without_regard_to_case_or_outer_spaces():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_tensors_give_a_tensor_on_their_device(device):
-    boxes = Boxes(torch.tensor([[0, 0, 300, 300]], dtype=torch.float16, device=device, requires_grad=True))
+    with pytest.warns(UserWarning, match="no gradient"):
+        boxes = Boxes(torch.tensor([[0, 0, 300, 300]], dtype=torch.float16, device=device, requires_grad=True))
     score = v_score(boxes, boxes)
     assert (score.device.type, score.tolist()) == (device, [1])
 

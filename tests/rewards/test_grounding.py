@@ -141,7 +141,7 @@ def test_the_three_trainers_calls():
         "size": [None, SIZE, (320, 128)],
     }
     trl = function(prompts=[""] * 3, completions=[text, chat, text], completion_ids=[], trainer_state=None, **columns)
-    assert trl == [1, 1, pytest.approx(64 / 176)] and function.__name__ == "grounding_reward"
+    assert trl == [1, 1, pytest.approx(64 / 112)] and function.__name__ == "grounding_reward"
     assert function([text] * 3, messages=[], **columns) == trl
     for truth in (json.dumps([box]), np.array([box]), {"bboxes": [box]}):
         assert function.compute_score(data_source="scans", solution_str=text, ground_truth=truth, other=1) == 1

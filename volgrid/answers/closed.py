@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+from volgrid.answers.status import DECLINING
+
 _GAP = r"[\s*_`\"':=\-–—]{0,12}"
 _CUE = re.compile(
     rf"(?:\b(final[ _])?(?:answers?|(?:correct|best|right) (?:options?|choices?))\b{_GAP}(?:(?:is|are|would be)\b)?"
@@ -14,10 +16,18 @@ _CUE = re.compile(
     re.IGNORECASE,
 )
 _SEGMENT = 400
-_MARKUP = re.compile(r"[*_`$]|\\text(?:bf)?\{|</answer>|<\|end_of_box\|>")
+_MARKUP = re.compile(
+    r"[*_`$]|\\(?:text|math)[a-z]{0,4}\{ ?|\\[(\[]\s{0,8}| ?\\[)\]]|\\[ ,;!]|</?(?:b|strong|answer)>|<\|end_of_box\|>"
+)
 
 _YES_NO = re.compile(
     r"\W{0,8}(?:(yes|no)\b(?!\s?(?:or|and|/)\s?(?:yes|no)\W{0,3}$| (?:idea|doubt|way)\b)|([yn])\W{0,3}$)", re.I
+)
+# "No" before one of these words is about the request, and does not answer it.
+_NOT_AN_ANSWER = re.compile(
+    r"\bno (?:\w{1,20} )?(?:image|picture|photo|scan|mri|ct|slice|frame|file|attachment|input|data|information|context"
+    r"|question|answer|comment|opinion|access|one|clue|way|means)s?\b(?! (?:shows?|contains?|has|evidence))",
+    re.IGNORECASE,
 )
 _LONE_YES_NO = re.compile(r"\b(yes)\b|\b(no)(?=\s{0,3}(?:[.,!?;]|$))", re.IGNORECASE)
 _THERE_IS_NO = re.compile(r"(?:there (?:is|are)|i see|(?:the|this) \w{1,20} shows) no\b", re.IGNORECASE)
@@ -26,7 +36,14 @@ NUMBER_WORDS = [
     "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
     "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
 ]  # fmt: skip
-_NUMBER = rf"(?:(?<![\w.])\d{{1,9}}(?:\.0)?(?![\w%]|\.\d)|\b(?:{'|'.join(NUMBER_WORDS)})\b(?!-\w))"
+_TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+_WORD_VALUES = {word: at for at, word in enumerate(NUMBER_WORDS)} | {word: 10 * at for at, word in enumerate(_TENS, 2)}
+_UNITS = "|".join(NUMBER_WORDS[1:10])
+_BELOW_100 = rf"(?:(?:{'|'.join(_TENS)})(?:[-\u2010-\u2013 ](?:{_UNITS})\b)?|{'|'.join(NUMBER_WORDS[:20])})\b"
+_NUMBER = (
+    r"(?:(?<![\w.])(?:\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?:\.0)?(?![\w%]|\.\d)"
+    rf"|\b(?<!\w-)(?>(?:a|{_UNITS}) hundred\b(?: (?:and )?{_BELOW_100})?|{_BELOW_100})(?!-\w| (?:thousand|dozen)))"
+)
 _NOT_A_COUNT = re.compile(
     rf"\b(?:frames?|slices?|grade|type|image)\s{{1,3}}\d{{1,9}}(?:\s?(?:[-–,]|to|and|, and)\s?\d{{1,9}}){{0,40}}"
     rf"|{_NUMBER}\s?(?:frames?|slices?|images?|mm|cm)\b|^\s{{0,4}}\d{{1,2}}[.)] (?=\w)|\[[\d.,\s]{{0,60}}\]",
@@ -46,10 +63,12 @@ _LETTER = (
 )
 _PREFIX = re.compile(r"[a-h][.)] |\([a-h]\) ")
 _WORD = re.compile(r"[^\W_]+|[<>≤≥+]")
+_ONLY_A_LETTER = re.compile(r"[\s#>{(\[]{0,8}(?:(?i:option|choice) )?([A-Z])[\s.)\]}]{0,8}")
+_PRONOUN = re.compile(r"\bI(?=['’][a-z]| (?!is\b|and\b|or\b|only\b)[a-z])")
 _LEADING_LETTER = re.compile(rf"[\s\"']{{0,4}}{_LETTER}")
 _NEXT_LETTER = re.compile(rf"\s{{0,2}}(?:(?P<either>,? ?or |/)|,? ?(?:and |& )|[,;])\s{{0,2}}{_LETTER}")
 _MARKED_LETTER = re.compile(
-    r"(?<!\w)[(\[]([A-Za-z])[)\]]|\b(?i:option|choice) ([A-Z])\b|(?:^|[,;] )([A-Z])[.):] ", re.M
+    r"(?<!\w)[(\[]([A-Za-z])[)\]]|\b(?i:option|choice) ([A-Z])\b|(?:^|[,;] )([A-Z])[.):] |^([A-Z])$", re.M
 )
 _LONE_LETTER = re.compile(r"(?<![\w-])([B-H]|A(?! [a-z]))(?![\w-])")
 _DENIED_BEFORE = re.compile(r"(?:\bnot|n['’]t|\bnor|\bneither|rather than|rules? out|excludes?|unlike) (?:be )?$", re.I)
@@ -59,14 +78,25 @@ _DENIED_AFTER = re.compile(
 
 
 def _stated_answers(text: str) -> Iterator[str]:
-    """What follows each "the answer is" and the like: final answers first, later before earlier. Then the start."""
+    """What follows each "the answer is" and the like: final answers first, later before earlier. Then the start.
+
+    A last line that holds only a letter is a stated answer too, unless it ends a list of such lines.
+    """
     cues = [(bool(cue[1] or cue[2]), cue.end()) for cue in _CUE.finditer(text)]
+    before, _, last = text.rstrip().rpartition("\n")
+    if before and _is_only_a_letter(last) and not _is_only_a_letter(before.rstrip().rpartition("\n")[2]):
+        cues.append((True, len(before) + 1))
     for _, start in [*sorted(cues, reverse=True)[:8], (False, 0)]:
         yield _MARKUP.sub("", text[start : start + _SEGMENT])
 
 
+def _is_only_a_letter(line: str) -> bool:
+    return len(line) < 40 and bool(_ONLY_A_LETTER.fullmatch(_MARKUP.sub("", line)))
+
+
 def read_yes_no(text: str) -> bool | None:
     """True for yes and False for no."""
+    text = _NOT_AN_ANSWER.sub("~ lacking", text)
     for stated in _stated_answers(text):
         if word := _YES_NO.match(stated):
             return (word[1] or word[2])[0] in "yY"
@@ -78,7 +108,7 @@ def read_yes_no(text: str) -> bool | None:
 
 def read_count(text: str) -> int | None:
     """The count stated. Frame numbers, sizes and the numbers of a list are not counts."""
-    text = _NOT_A_COUNT.sub(" ", _MARKUP.sub("", text))
+    text = _NOT_A_COUNT.sub(" ", _MARKUP.sub("", _NOT_AN_ANSWER.sub(" ", text)))
     for stated in list(_stated_answers(text))[:-1]:
         if number := _LEADING_COUNT.match(stated):
             return _count(number[1])
@@ -89,15 +119,22 @@ def read_count(text: str) -> int | None:
 
 
 def _count(word: str) -> int:
-    return int(float(word)) if word[0].isdigit() else NUMBER_WORDS.index(word.casefold())
+    if word[0].isdigit():
+        return int(float(word.replace(",", "")))
+    total = 0
+    for part in _WORD.findall(word.casefold()):
+        total = 100 * max(total, 1) if part == "hundred" else total + _WORD_VALUES.get(part, 0)
+    return total
 
 
 def read_letters(text: str, letters: str = "ABCD", options: Sequence[str] = ()) -> frozenset[str] | None:
     """The options chosen, as capitals among `letters`. "B or C" is no answer.
 
     `options` are their texts in order: an answer may give the text alone, but not one option's letter with
-    another's text.
+    another's text. A letter alone names its option, even where it is another option's text.
     """
+    if (alone := _ONLY_A_LETTER.fullmatch(text)) and alone[1] in letters:
+        return frozenset(alone[1])
     spelled = text.lower().removesuffix(".")
     prefix = _PREFIX.match(spelled)
     prefixed = (prefix[0].strip("(). ").upper(), spelled[prefix.end() :]) if prefix else None
@@ -107,6 +144,8 @@ def read_letters(text: str, letters: str = "ABCD", options: Sequence[str] = ()) 
     by_text = dict(zip(map(_bare_option, options), letters, strict=False))
     for stated in _stated_answers(text):
         line = stated.split("\n", 1)[0]
+        if (alone := _ONLY_A_LETTER.fullmatch(line)) and alone[1] in letters and "\n" not in _listing(stated):
+            return frozenset(alone[1])
         if named := by_text.get(_bare(line)):
             return frozenset(named)
         if (first := _LEADING_LETTER.match(stated)) and _letter(first) in letters:
@@ -123,9 +162,11 @@ def read_letters(text: str, letters: str = "ABCD", options: Sequence[str] = ()) 
                 return None
             listed = _affirmed(_MARKED_LETTER, _listing(stated), letters)
             return None if listed is None else frozenset(chosen | listed)
-    plain = _MARKUP.sub("", text)
+    plain = _PRONOUN.sub("we", _MARKUP.sub("", text))
     if (marked := _affirmed(_MARKED_LETTER, plain, letters)) != set():
         return frozenset(marked) if marked else None
+    if DECLINING.search(text):
+        return None
     if mentioned := _mentioned(plain, by_text):
         return frozenset(mentioned) if len(mentioned) == 1 else None
     lone = _affirmed(_LONE_LETTER, plain, letters)
@@ -176,6 +217,8 @@ def _mentioned(text: str, by_text: dict[str, str]) -> set[str]:
     """The options whose text occurs, not denied and not merely as part of a longer option."""
     bare, found = f" {_bare(text)} ", set()
     for option in sorted(filter(None, by_text), key=len, reverse=True):
+        if len(option) == 1 and option.isalpha() and not re.search(rf"\b{option.upper()}\b(?! [a-z])", text):
+            continue  # the article, or the "m" of "I'm"
         at = bare.find(f" {option} ")
         if at >= 0 and not re.search(r"\b(?:not|no|t|than|without)(?: an?| the| any)?$", bare[max(0, at - 16) : at]):
             found.add(by_text[option])

@@ -1,76 +1,55 @@
 """The model families, and how each writes boxes."""
 
 import re
+import warnings
 
 from numpy.typing import ArrayLike
 
 from volgrid.answers.dialect import Dialect
 from volgrid.answers.scales import Resize, Scale
+from volgrid.answers.status import MAX_ANSWER_BOXES, MAX_ANSWER_BYTES, Status
+from volgrid.answers.syntaxes import (
+    BBOX_2D,
+    BBOXES,
+    BBX_TAG,
+    BEGIN_OF_BOX,
+    BOX_2D,
+    BOX_START,
+    BOX_TAG,
+    DET,
+    LOC,
+    LOC_UNDERSCORE,
+)
 from volgrid.answers.writing import JsonList, Lines
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes
-from volgrid_kernels.text import forms
-from volgrid_kernels.text.forms import LABEL_AFTER, LABEL_BEFORE
 
 _PIXELS, _THOUSANDTHS = Scale(decimals=2), Scale(1000)
 _LIST = "[{}, {}, {}, {}]"
 _QWEN2 = Lines("<|box_start|>({},{}),({},{})<|box_end|>", "<|object_ref_start|>{label}<|object_ref_end|>{box}")
+_INTERNVL = Lines(f"<box>[{_LIST}]</box>", "<ref>{label}</ref>{box}")
+_GLM = Lines("<|begin_of_box|>[[{},{},{},{}]]<|end_of_box|>")
+_DEEPSEEK = Lines(f"<|det|>[{_LIST}]<|/det|>", "<|ref|>{label}<|/ref|>{box}")
+_FLORENCE, _LLAVA = Lines("<loc_{}>" * 4, "{label}{box}"), Lines("[{:.2f}, {:.2f}, {:.2f}, {:.2f}]")
+_QWEN, _MEDGEMMA = JsonList("bbox_2d"), JsonList("box_2d", "Final Answer: {}")
+_BINS = Scale(1000, centred=True, rounding="down")
 
 # Each dialect, and what its models' names look like without case or punctuation.
 _FAMILIES = {
-    Dialect("tags", "xywh", _PIXELS, forms.BBX_TAG, Lines(f"<bbx>{_LIST}</bbx>"), label_side=LABEL_AFTER): "",
-    Dialect("sft-json", "xywh", _PIXELS, forms.BBOXES, JsonList("bbox", '{{"bboxes": {}}}')): "",
-    Dialect("pixels", "xyxy", _PIXELS, 0, Lines(_LIST), label_side=LABEL_AFTER): "",
-    Dialect("qwen2-vl", "xyxy", _THOUSANDTHS, forms.BOX_START, _QWEN2, forms.BBOX_2D, LABEL_BEFORE): "qwen2?vl",
-    Dialect(
-        "qwen2.5-vl", "xyxy", Scale(resize=Resize()), forms.BBOX_2D, JsonList("bbox_2d"), forms.BOX_START, LABEL_BEFORE
-    ): "qwen25",
-    Dialect(
-        "qwen3-vl", "xyxy", _THOUSANDTHS, forms.BBOX_2D, JsonList("bbox_2d"), forms.BOX_START, LABEL_BEFORE
-    ): "qwen3",
-    Dialect("gemini", "yxyx", _THOUSANDTHS, forms.BOX_2D, JsonList("box_2d")): "gemini",
-    Dialect(
-        "medgemma", "yxyx", Scale(1000, padded=True), forms.BOX_2D, JsonList("box_2d", "Final Answer: {}")
-    ): "medgemma",
-    Dialect(
-        "internvl",
-        "xyxy",
-        Scale(1000, rounding="down"),
-        forms.BOX_TAG,
-        Lines(f"<box>[{_LIST}]</box>", "<ref>{label}</ref>{box}"),
-        label_side=LABEL_BEFORE,
-    ): "internvl",
-    Dialect(
-        "paligemma", "yxyx", Scale(1024, written_span=1023), forms.LOC, Lines("<loc{:04}>" * 4), label_side=LABEL_AFTER
-    ): "paligemma",
-    Dialect(
-        "glm",
-        "xyxy",
-        _THOUSANDTHS,
-        forms.BEGIN_OF_BOX,
-        Lines("<|begin_of_box|>[[{},{},{},{}]]<|end_of_box|>"),
-        forms.BOX_2D | forms.BBOX_2D,
-        LABEL_AFTER,
-    ): "glm",
-    Dialect(
-        "deepseek-vl2",
-        "xyxy",
-        Scale(999),
-        forms.DET,
-        Lines(f"<|det|>[{_LIST}]<|/det|>", "<|ref|>{label}<|/ref|>{box}"),
-        label_side=LABEL_BEFORE,
-    ): "deepseek",
-    Dialect(
-        "florence-2",
-        "xyxy",
-        Scale(1000, centred=True, rounding="down"),
-        forms.LOC_UNDERSCORE,
-        Lines("<loc_{}>" * 4, "{label}{box}"),
-        label_side=LABEL_BEFORE,
-    ): "florence",
-    Dialect(
-        "llava", "xyxy", Scale(1, padded=True, decimals=2), 0, Lines("[{:.2f}, {:.2f}, {:.2f}, {:.2f}]"), 0, LABEL_AFTER
-    ): "llava",
+    Dialect("tags", "xywh", _PIXELS, (BBX_TAG,), Lines(f"<bbx>{_LIST}</bbx>"), "after"): "",
+    Dialect("sft-json", "xywh", _PIXELS, (BBOXES,), JsonList("bbox", '{{"bboxes": {}}}')): "",
+    Dialect("pixels", "xyxy", _PIXELS, (), Lines(_LIST), "after"): "",
+    Dialect("qwen2-vl", "xyxy", _THOUSANDTHS, (BOX_START, BBOX_2D), _QWEN2, "before"): "qwen2?vl",
+    Dialect("qwen2.5-vl", "xyxy", Scale(resize=Resize()), (BBOX_2D, BOX_START), _QWEN, "before"): "qwen25",
+    Dialect("qwen3-vl", "xyxy", _THOUSANDTHS, (BBOX_2D, BOX_START), _QWEN, "before"): "qwen3",
+    Dialect("gemini", "yxyx", _THOUSANDTHS, (BOX_2D,), JsonList("box_2d")): "gemini",
+    Dialect("medgemma", "yxyx", Scale(1000, padded=True), (BOX_2D,), _MEDGEMMA): "medgemma",
+    Dialect("internvl", "xyxy", Scale(1000, rounding="down"), (BOX_TAG,), _INTERNVL, "before"): "internvl",
+    Dialect("paligemma", "yxyx", Scale(1024, written_span=1023), (LOC,), Lines("<loc{:04}>" * 4), "after"): "paligemma",
+    Dialect("glm", "xyxy", _THOUSANDTHS, (BEGIN_OF_BOX, BOX_2D, BBOX_2D), _GLM, "after"): "glm",
+    Dialect("deepseek-vl2", "xyxy", Scale(999), (DET,), _DEEPSEEK, "before"): "deepseek",
+    Dialect("florence-2", "xyxy", _BINS, (LOC_UNDERSCORE,), _FLORENCE, "before"): "florence",
+    Dialect("llava", "xyxy", Scale(1, padded=True, decimals=2), (), _LLAVA, "after"): "llava",
 }
 
 DIALECTS = {dialect.name: dialect for dialect in _FAMILIES}
@@ -98,4 +77,8 @@ def parse_boxes(text: str | None, dialect: str | Dialect = "tags", size: ArrayLi
 
     `Dialect.read` also says whether the answer was read, refused, cut off and so on.
     """
-    return get_dialect(dialect).read(text, size).boxes
+    reading = get_dialect(dialect).read(text, size)
+    if reading.status is Status.OVER_LIMIT:
+        limits = f"{MAX_ANSWER_BOXES:,} boxes or {MAX_ANSWER_BYTES:,} bytes"
+        warnings.warn(f"The answer is past the limit of {limits}, so no box was read. Split it.", stacklevel=2)
+    return reading.boxes

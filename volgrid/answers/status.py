@@ -17,12 +17,19 @@ class Status(StrEnum):
     OVER_LIMIT = "over_limit"
 
 
-THINKING = re.compile(r"<(?:(think(?:ing)?|unused94)|/think(?:ing)?|unused95)>", re.IGNORECASE)
-REFUSAL = re.compile(
-    r"\b(?:i (?:cannot|can not|can['’]t|won['’]t|will not|must decline)|i(?: am|['’]m) (?:not able|unable) to)"
-    r"(?! (?:see|find|identify|detect|rule|exclude)\b)|\bi(?: am|['’]m) sorry\b|\bas an ai\b",
+# The first group opens a thought, and the rest close one. polars reads this pattern too.
+THINKING = re.compile(
+    r"(<(?:think(?:ing)?|seed:think|unused94|\|begin_of_thought\|)>|\[think\]|◁think▷|<\|channel\|>analysis)"
+    r"|<(?:/think(?:ing)?|/seed:think|unused95|\|end_of_thought\|)>|\[/think\]|◁/think▷"
+    r"|<\|channel\|>final(?:<\|message\|>)?|assistantfinal",
     re.IGNORECASE,
 )
+DECLINING = re.compile(
+    r"\b(?:i (?:cannot|can not|can['’]t|won['’]t|will not|must decline)|i(?: am|['’]m) (?:not able|unable) to)"
+    r"(?! (?:see|find|identify|detect|locate|rule|exclude)\b)",
+    re.IGNORECASE,
+)
+REFUSAL = re.compile(rf"{DECLINING.pattern}|\bi(?: am|['’]m) sorry\b|\bas an ai\b", re.IGNORECASE)
 
 
 def over_limit(text: str) -> bool:
@@ -39,7 +46,8 @@ def visible(text: str | None) -> tuple[str, Status | None]:
         return "", Status.NO_ANSWER
     if over_limit(text):
         return "", Status.OVER_LIMIT
-    if THINKING.search(text):
+    lower = text.lower()  # plain searches rule nearly all texts out, many times faster than the pattern
+    if "think" in lower or "<unused9" in lower or "_thought|" in lower or "<|channel" in lower or "antfinal" in lower:
         parts: list[str] = []
         thinking, position = False, 0
         for tag in THINKING.finditer(text):

@@ -1,17 +1,23 @@
 """The `volgrid` command. Each module of `commands` holds the function of its own name."""
 
 import atexit
+import errno
 import gc
+import os
 import pkgutil
 import sys
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import volgrid
 from volgrid.cli import commands
 from volgrid.errors import DamageError, VolgridError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _version(asked: bool) -> None:
@@ -26,11 +32,28 @@ def _root(
     """Store, render and score 3D medical scans. For research, not for clinical use."""
 
 
+def _naming_output(command: Callable[..., None]) -> Callable[..., None]:
+    """The error of a failed write, as on a full disk, does not say which file it was."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except OSError as error:
+            if (out := arguments.get("out")) and any(os.strerror(code) in str(error) for code in _NO_ROOM):
+                raise VolgridError(
+                    f"{out}: could not be written ({error}). Free some space, or write elsewhere."
+                ) from error
+            raise
+
+    return run
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_root)
     for module in pkgutil.iter_modules(commands.__path__):
-        app.command()(getattr(import_module(f"{commands.__name__}.{module.name}"), module.name))
+        app.command()(_naming_output(getattr(import_module(f"{commands.__name__}.{module.name}"), module.name)))
     return app
 
 

@@ -13,7 +13,8 @@ from volgrid.geometry.boxes import first_bad_box
 BOX_ALIASES = {
     "w": "width",
     "h": "height",
-    "confidence": "score",
+    **dict.fromkeys(("confidence", "conf", "probability", "prob"), "score"),
+    **dict.fromkeys(("class", "class_name", "category", "labels"), "label"),
     **{
         spelling.format(axis=axis, end=end): f"{axis}{number}"
         for axis in "xyz"
@@ -42,9 +43,7 @@ def read_corners(table: Table) -> tuple[NDArray[np.float64], Table]:
             f"{table.path}: no column {', '.join(map(repr, missing))} (found: {', '.join(table.frame.columns)}). "
             "A box is x1, y1, x2, y2 or x, y, width, height, with z1 and z2 in 3D."
         )
-    blank = [
-        table.text(name, optional=True) if table.frame[name].dtype == pl.String else table.frame[name] for name in names
-    ]
+    blank = [table.typed(name) if table.frame[name].dtype == pl.String else table.frame[name] for name in names]
     table = table.filter(~np.logical_and.reduce([cells.is_null().to_numpy() for cells in blank]))
     corners = np.column_stack([table.numbers(name) for name in names])
     if sized:

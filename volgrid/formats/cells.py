@@ -101,7 +101,7 @@ class Table:
         cells = self._cells(column, optional)
         numbers = cells.cast(pl.Float64, strict=False) if cells.dtype.is_numeric() or cells.dtype == pl.String else None
         if numbers is None or numbers.null_count() > cells.null_count():
-            cells = self._typed(column)
+            cells = self.typed(column)
             numbers = self._decimal_points(cells).cast(pl.Float64, strict=False)
         values = numbers.to_numpy()
         bad = ~np.isfinite(values) & self._filled(cells, optional).is_not_null().to_numpy()
@@ -122,7 +122,7 @@ class Table:
     def flags(self, column: str, *, optional: bool = False) -> pl.Series:
         """Booleans from yes and no, true and false, or 1 and 0; null where empty."""
         self._cells(column, optional)
-        cells = self._filled(self._typed(column), optional)
+        cells = self._filled(self.typed(column), optional)
         words = cells.str.to_lowercase()
         if len(bad := (~words.is_in(_TRUE + _FALSE)).arg_true()):
             self._refuse(cells, bad[0], "is neither yes nor no. Correct the cell")
@@ -130,7 +130,7 @@ class Table:
 
     def dates(self, column: str) -> list[date | None]:
         """Dates, and None where empty. Day and month may come in either order if the column settles which."""
-        cells = self._typed(column)
+        cells = self.typed(column)
         plain = (
             cells.str.replace(r"[T ]\d{1,2}:\d\d.*$", "")
             .str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1/$2/$3")
@@ -167,7 +167,7 @@ class Table:
             raise InputError(f"{self.path}: no column {column!r} (found: {', '.join(self.frame.columns)}). Add it.")
         return self.nulls().alias(column)
 
-    def _typed(self, column: str) -> pl.Series:
+    def typed(self, column: str) -> pl.Series:
         """Text in which the ways of writing "nothing" are null."""
         cells = self.text(column, optional=True)
         return cells.set(cells.str.to_lowercase().is_in(_NOTHING).fill_null(False), None)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ from volgrid.formats.cells import Table
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
 _FOOTER = re.compile(r"(grand )?totals?:?|```", re.IGNORECASE)
-_BATCH_ROWS = 1 << 16
+_CSV_ROWS = 1 << 12
+_BATCH_ROWS = 1 << 18
 
 
 def column_name(text: str) -> str:
@@ -108,17 +110,13 @@ def _pieces(path: Path, header: _Header) -> Iterator[Table]:
 
 
 def _parquet(path: Path) -> Iterator[Table]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     try:
-        with records.opened(path) as file, pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as parquet:
-            row = 1
-            batches = parquet.iter_batches(_BATCH_ROWS) if parquet.metadata.num_rows else [parquet.read()]
-            for batch in batches:
-                yield Table(path, pl.DataFrame(batch), np.arange(row, row + len(batch)), "row")
-                row += len(batch)
-    except (pa.ArrowException, OSError) as error:
+        with records.opened(path) as file:
+            rows = pl.scan_parquet(file.read() if path.suffix.lower() == ".gz" else path, glob=False)
+        for start in range(0, max(rows.select(pl.len()).collect().item(), 1), _BATCH_ROWS):
+            batch = rows.slice(start, _BATCH_ROWS).collect()
+            yield Table(path, batch, np.arange(start + 1, start + 1 + len(batch)), "row")
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{path}: not a whole Parquet file ({error}). Copy or write it again.") from error
 
 
@@ -177,35 +175,53 @@ def _spreadsheet(path: Path, header: _Header) -> Table:
 def _delimited(path: Path, header: _Header) -> Table:
     from charset_normalizer import from_bytes
 
-    decoded = from_bytes(records.read_bytes(path), threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    readings = from_bytes(records.read_bytes(path), threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    decoded = max(readings, key=lambda one: one.encoding == "utf_8" and one.multi_byte_usage > 0, default=None)
     if decoded is None or "\0" in str(decoded):
         raise InputError(f"{path}: not a text table. Give a CSV file in UTF-8, or a .xlsx, .parquet or .jsonl file.")
-    text = io.StringIO(str(decoded), newline=None)
-    top = list(islice(text, _HEADER_SEARCH_ROWS)) or [""]
-    splits = [
-        (at, separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []))
-        for at, line in enumerate(top)
-        for separator in _SEPARATORS
-    ]
-    at, separator, headings = max(splits, key=lambda split: header.fit(split[2]))
-    # One spare column catches rows that are too long, which would otherwise shift their cells unseen.
-    spare = separator.join(map(str, range(len(headings) + 1)))
-    body = f"{spare}\n{''.join(top[at + 1 :])}{text.read()}".encode()
-    try:
-        cells = pl.read_csv(body, separator=separator, infer_schema=False, truncate_ragged_lines=True)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(
-            f"{path}: a quotation mark is not closed, or the file is cut off ({str(error).splitlines()[0][:200]}). "
-            'Put quotes around cells that hold the separator, and write a quote inside them as "".'
-        ) from error
-    heights = cells.select(pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)) + 1).to_series().to_numpy()
-    lines = at + 2 + np.cumsum(heights, dtype=np.int64) - heights
-    if len(long := (cells[:, -1].str.strip_chars() != "").arg_true()):
-        raise InputError(
-            f"{path}, line {lines[long[0]]}: more cells than the {len(headings)} headings. "
-            f"Put quotes around any cell that holds {separator!r}."
-        )
-    return _body(path, headings, cells[:, :-1], lines, "line")
+    lines = io.StringIO(str(decoded), newline=None).readlines() or [""]
+    lines[-1] = lines[-1].removesuffix("\n") + "\n"
+    at, separator, headings = max(_header_rows(lines), key=lambda split: header.fit(split[2]))
+    rows, frames, starts = _rows(path, lines, at + 1, separator, len(headings)), [], list[int]()
+    while batch := list(islice(rows, _CSV_ROWS)):
+        starts += (line for line, _ in batch)
+        columns = zip(*(cells for _, cells in batch), strict=True)
+        frames.append(pl.DataFrame([pl.Series(str(at), cells, pl.String) for at, cells in enumerate(columns)]))
+    cells = pl.concat(frames) if frames else pl.DataFrame(schema={str(at): pl.String for at in range(len(headings))})
+    return _body(path, headings, cells.select(pl.all().replace("", None)), np.array(starts, np.int64), "line")
+
+
+def _rows(path: Path, lines: list[str], start: int, separator: str, width: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row of cells from `lines[start]` on, with its line number."""
+    csv.field_size_limit(1 << 30)
+    split, skipped = partial(csv.reader, delimiter=separator, skipinitialspace=True), start
+    reader = split(islice(lines, start, None))
+    for row in reader:
+        end = skipped + reader.line_num
+        if end > start + 1 or (end == len(lines) and row and row[-1].endswith("\n")):
+            try:  # a stray quote mark would otherwise take in the rows below it, unseen
+                list(split(lines[start:end], strict=True))
+            except csv.Error as error:
+                raise InputError(
+                    f"{path}, line {start + 1}: a quotation mark is not closed, or the file is cut off. "
+                    'Put quotes around cells that hold the separator, and write a quote inside them as "".'
+                ) from error
+        if len(row) > width and any(map(str.strip, row[width:])):
+            raise InputError(
+                f"{path}, line {start + 1}: more cells than the {width} headings. "
+                f"Put quotes around any cell that holds {separator!r}."
+            )
+        yield start + 1, row if len(row) == width else (row + [""] * width)[:width]
+        start = end
+
+
+def _header_rows(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """The lines near the top, split at each separator. One that lies within a quoted cell is no heading."""
+    quotes = 0
+    for at, line in enumerate(lines[:_HEADER_SEARCH_ROWS]):
+        for separator in _SEPARATORS if quotes % 2 == 0 else ():
+            yield at, separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+        quotes += line.count('"') if quotes % 2 or re.search(rf'(?:^|[{_SEPARATORS}]) *"', line) else 0
 
 
 def _body(path: Path, headings: Sequence[str | None], cells: pl.DataFrame, lines: Any, unit: str) -> Table:

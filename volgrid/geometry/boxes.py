@@ -1,5 +1,7 @@
 """Boxes as columns."""
 
+import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +13,7 @@ from volgrid.errors import InputError
 from volgrid.geometry.ids import id_array
 from volgrid_kernels.arrays import is_tensor, to_numpy
 
-_KERNEL_ROWS = 50_000  # below this, NumPy has checked the corners long before numba has loaded
+_KERNEL_ROWS = 50_000  # from here a kernel checks corners faster than NumPy, if numba is loaded already
 _COLUMNS = ("item", "frame", "label", "score")
 
 
@@ -23,7 +25,7 @@ class Boxes:
     to. `frame` counts from 1, and 0 means none. `item`, `label` and `score` are None where they were not given.
 
     Columns are read-only, and share memory with the arrays given where the type allows. Tensors are brought to
-    the host, and `device` remembers where they were so that results can go back there.
+    the host without their gradient, and `device` remembers where they were so that results can go back.
     """
 
     corners: NDArray[np.float64]
@@ -48,6 +50,12 @@ class Boxes:
         devices = {getattr(value, "device") for value in (corners, item, frame, label, score) if is_tensor(value)}  # noqa: B009
         if len(devices) > 1:
             raise InputError(f"The columns are on {' and '.join(sorted(map(str, devices)))}. Move them to one device.")
+        if is_tensor(corners) and corners.requires_grad:
+            warnings.warn(
+                "Boxes holds no gradient, so nothing computed from it can be trained on. For a loss, give the tensors "
+                "themselves to box_iou, box_giou or box_diou; otherwise call .detach() first.",
+                stacklevel=3,
+            )
         checked = corners if trusted else _checked_corners(corners)
         columns = {
             "item": None if item is None else id_array(item),
@@ -135,9 +143,27 @@ class Boxes:
         return f"Boxes({len(self)} in {self.ndim}D{''.join(f', {name}' for name in given)})"
 
 
+def fit_to_images(
+    corners: NDArray[np.float64], sizes: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
+    """Corners with x and y cut to each box's (width, height), which boxes were cut, and which lie wholly outside.
+
+    A size of NaN is unknown, and cuts nothing.
+    """
+    fitted, far = corners.copy(), corners.shape[1] // 2
+    clipped, outside = np.zeros((2, len(corners)), bool)
+    for axis in range(0 if np.isnan(sizes).all() else 2):
+        low, high, last = corners[:, axis], corners[:, axis + far], sizes[:, axis]
+        first = 0 * last
+        clipped |= (low < first) | (high > last)
+        outside |= ((low < first) & (high <= first)) | ((low >= last) & (high > last))
+        fitted[:, axis], fitted[:, axis + far] = np.fmax(low, first), np.fmin(high, last)
+    return fitted, clipped & ~outside, outside
+
+
 def first_bad_box(corners: NDArray[np.float64]) -> int:
     """Index of the first row of corners that is reversed or not finite; -1 if there is none."""
-    if len(corners) >= _KERNEL_ROWS:
+    if len(corners) >= _KERNEL_ROWS and "numba" in sys.modules:
         from volgrid_kernels import checks
         from volgrid_kernels.threads import run_blocks
 

@@ -1,5 +1,6 @@
 """Item ids and labels, and the whole numbers that stand for them in kernels."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ def id_array(values: Any) -> NDArray[Any]:
     if isinstance(values, list | tuple) and values and isinstance(values[0], str):
         return np.array(values, dtype=object)
     return to_numpy(values)
+
+
+def same_label(label: str) -> str:
+    """One spelling for labels that differ only in case, in spacing or in characters that look alike or do not show."""
+    shown = "".join(letter for letter in unicodedata.normalize("NFKC", label) if unicodedata.category(letter) != "Cf")
+    return " ".join(shown.casefold().replace("\u2010", "-").split())
 
 
 def run_edges(column: NDArray[Any]) -> NDArray[np.int64]:

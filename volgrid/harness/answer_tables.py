@@ -1,6 +1,6 @@
 """Plain answers: a table of `item_id` and `output`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -77,8 +77,3 @@ def refuse_repeats(frame: pl.DataFrame, path: Path, unit: str) -> None:
             f"{path}, {unit} {line}: the id {item[:80]!r} repeats {unit} {frame.filter(item_id=item)['line'][0]}. "
             f"Keep one answer for each item, or give each its own id ({len(again):,} repeated in all)."
         )
-
-
-def status_column(statuses: Sequence[Status]) -> pl.Expr:
-    """What the server reported goes before what the text shows."""
-    return pl.coalesce("reported", pl.Series(list(map(str, statuses)), dtype=pl.String)).alias("status")

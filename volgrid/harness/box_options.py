@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from volgrid.answers import DIALECTS, Dialect, get_dialect
 from volgrid.answers.dialect import checked_size
@@ -19,6 +20,11 @@ class BoxOptions:
 
     def __post_init__(self) -> None:
         checked_size(self.image_size, DIALECTS["tags"])
+
+    @property
+    def matching(self) -> dict[str, Any]:
+        """The grader's options."""
+        return {"by_label": self.by_label, "volume": self.volume, "gap": self.gap}
 
 
 def choose_dialect(request: Request, model: str, batches: Iterable[Sequence[str | None]]) -> tuple[Dialect, list[str]]:

@@ -1,75 +1,31 @@
-"""Grading boxes, for every suite that has them."""
-
-from collections import Counter
-from collections.abc import Sequence
+"""What the grader found, as the tables of a run."""
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from volgrid.answers import Dialect, Status
-from volgrid.geometry import Boxes, View
 from volgrid.geometry.ids import factorize
-from volgrid.harness.suite import Batch, Request
-from volgrid.metrics.evaluation import Outcomes, evaluate_pairing
-from volgrid.metrics.failures import CAUSES
-from volgrid.metrics.pairing import MAX_PAIRS, pair_up, refuse_crowded
+from volgrid.grading import Graded
+from volgrid.harness.suite import Batch
+from volgrid.metrics.causes import CAUSES
+from volgrid.metrics.evaluation import Outcomes
 from volgrid.metrics.scores import box_scores
 
 _SIDES = pl.Series("side", ["reference", "predicted"], pl.Enum(["reference", "predicted"]))
 _CAUSES = pl.Series("cause", CAUSES, pl.Enum(CAUSES))
 
 
-def read_predictions(
-    texts: Sequence[str | None], dialect: Dialect, sizes: NDArray[np.float64], is_image: NDArray[np.bool_]
-) -> tuple[Boxes, list[Status], Counter[str]]:
-    """Boxes by the corrected rules. An item that is one image has no frames, whatever the answer calls it."""
-    boxes, statuses, clipped, invalid = dialect.read_many(texts, sizes)
-    on_image = is_image[np.asarray(boxes.item)]
-    counts = Counter(
-        predicted_boxes_clipped=int(clipped.sum()),
-        predicted_boxes_reversed_or_outside=int(invalid.sum()),
-        predicted_boxes_without_area=int((without_area(boxes) & ~invalid).sum()),
-        predicted_boxes_without_a_frame=int(((boxes.frame == 0) & ~on_image).sum()),
-    )
-    return boxes.replace(frame=np.where(on_image, 0, boxes.frame)), statuses, counts
-
-
-def without_area(boxes: Boxes) -> NDArray[np.bool_]:
-    corners, axes = boxes.corners, boxes.ndim
-    return np.logical_or.reduce([corners[:, axis] == corners[:, axis + axes] for axis in range(axes)])
-
-
-def grade_boxes(
-    items: pl.DataFrame,
-    truth: Boxes,
-    predicted: Boxes,
-    request: Request,
-    views: Sequence[View | None] | None,
-    *,
-    rows: NDArray[np.int64] | None = None,
-    wildcard: bool = False,
-) -> Batch:
-    """Add the box scores to `items`. Only its `rows` are about boxes, and a box's `item` is a position among them."""
+def graded_batch(items: pl.DataFrame, graded: Graded, volume: bool, rows: NDArray[np.int64] | None = None) -> Batch:
+    """Adds the statuses and box scores to `items`. If only its `rows` were graded, the others have a status already."""
+    result, statuses = graded.evaluation, pl.Series("status", list(map(str, graded.statuses)), pl.String)
+    columns = [statuses if rows is None else items["status"].clone().scatter(rows, statuses)]
     rows = np.arange(len(items)) if rows is None else rows
-    if request.options.by_label:
-        truth, predicted = (boxes.replace(label="") if boxes.label is None else boxes for boxes in (truth, predicted))
-    wanted, given = (np.bincount(np.asarray(boxes.item), minlength=len(rows)) for boxes in (truth, predicted))
-    if (wanted * given).max(initial=0) > MAX_PAIRS:
-        refuse_crowded(items["item_id"].gather(rows).to_numpy(), wanted, given)
-    pairing = pair_up(truth, predicted, np.arange(len(rows)))
-    shown = views and [views[row] for row in rows]
-    result = evaluate_pairing(
-        pairing, request.options.by_label, request.options.volume, request.options.gap, shown, wildcard
-    )
-    columns = []
-    for name in box_scores(request.options.volume):
+    for name in box_scores(volume):
         values = np.full(len(items), np.nan)
         values[rows] = result.scores.get(name, np.nan)
         columns.append(pl.Series(name, values, nan_to_null=True))
     boxes = pl.concat(_box_rows(side, outcomes, rows) for side, outcomes in enumerate((result.truth, result.predicted)))
-    counts = Counter(reference_boxes_without_area=int(without_area(truth).sum()))
-    return Batch(items.with_columns(columns), counts, boxes, result.tally)
+    return Batch(items.with_columns(columns), graded.counts, boxes, result.tally)
 
 
 def _box_rows(side: int, outcomes: Outcomes, rows: NDArray[np.int64]) -> pl.DataFrame:

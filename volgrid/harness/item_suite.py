@@ -13,6 +13,7 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.formats.tables import read_table
 from volgrid.harness.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame
+from volgrid.harness.ids import as_in_references
 from volgrid.harness.marking import with_visible_text
 from volgrid.harness.showing import Inquiry
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Batch, Grading, Request, Suite
@@ -94,6 +95,7 @@ class ItemSuite(Suite, ABC):
 
 def _joined(items: pl.DataFrame, answers: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.DataFrame:
     """Every item, with `answered` and its last answer."""
+    answers = answers.with_columns(as_in_references(answers["item_id"], items["item_id"], request, counts))
     latest = answers.unique("item_id", keep="last").with_columns(answered=True)
     items = items.drop([name for name in latest.columns if name != "item_id"], strict=False)
     joined = items.join(latest, on="item_id", how="left", maintain_order="left").with_columns(

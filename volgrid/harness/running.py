@@ -9,12 +9,14 @@ import polars as pl
 
 from volgrid.cluster import executor
 from volgrid.errors import InputError
+from volgrid.harness.scans import ScanFinder
 from volgrid.harness.suite import Batch, Request, Suite
-from volgrid.harness.summary import common_summary
+from volgrid.harness.summary import add_repeated_box, common_summary
 from volgrid.runs import Run
 from volgrid.runs.reviews import read_reviews, with_reviews
 from volgrid.runs.writing import describe_input, writing_run
 
+_SCAN_NAMES = ("key", "volume_id", "subject", "patient_id_anon", "patient_id", "item_id")
 _LOCAL_JOBS, _CLUSTER_JOBS = 2, 16  # in flight at once, which bounds memory
 
 
@@ -28,6 +30,7 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
         reviews = read_reviews(out, inputs.get("review"))
         grading = suite.grade(request, writer.scratch)
         counts, tally = Counter(verdicts_on_other_answers=len(reviews)), None
+        scans = ScanFinder(request.store) if request.store and request.grouped_by else None
         for batch in _in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS):
             items = batch.items
             counts.update(batch.counts)
@@ -35,7 +38,7 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
                 items = with_reviews(items, reviews)
                 counts["verdicts_on_other_answers"] -= items["person_correct"].count()
             items = grading.finish(items, counts) if grading.finish else items
-            _check_columns(request, items)
+            items = _with_groups(items, request, scans)
             writer.add(items, batch.boxes)
             if tally and batch.tally:
                 tally.add(batch.tally)
@@ -46,6 +49,8 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
         summary = {"suite": suite.name, "items": writer.count} | common_summary(
             suite, request, grading, written, tally, counts
         )
+        if (boxes := writer.boxes()) is not None:
+            add_repeated_box(summary, boxes)
         suite.summarise(request, written, summary)
         summary["inputs"] = {
             role: hashes[role].result() if hashes else {"path": str(path)} for role, path in inputs.items()
@@ -63,8 +68,18 @@ def _in_order(pool: Executor, jobs: Iterable[Callable[[], Batch]], most: int) ->
         yield running.popleft().result()
 
 
-def _check_columns(request: Request, items: pl.DataFrame) -> None:
+def _with_groups(items: pl.DataFrame, request: Request, scans: ScanFinder | None) -> pl.DataFrame:
+    """A column to group by that the items lack is taken from their scans' metadata."""
     for column in request.grouped_by:
-        if column not in items.columns or items[column].dtype.is_nested():
-            known = ", ".join(items.select(pl.col(pl.String)).columns)
-            raise InputError(f"The items have no column {column!r} to group by. Choose from: {known}.")
+        if column in items.columns and not items[column].dtype.is_nested():
+            continue
+        if not scans or column not in scans.fields:
+            known = ", ".join([*items.select(pl.col(pl.String)).columns, *(scans.fields if scans else ())])
+            raise InputError(
+                f"The items have no column {column!r} to group by. Choose from: {known}."
+                + " With --store, a field of the scans' metadata will do too." * (not scans)
+            )
+        names = items.select(pl.coalesce(name for name in _SCAN_NAMES if name in items)).to_series()
+        values = {name: scans.field(name, column) for name in names.unique()}
+        items = items.with_columns(names.replace_strict(values, return_dtype=pl.String).alias(column))
+    return items

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from volgrid.formats.tables import column_name
 from volgrid.geometry import View
 
 
@@ -31,6 +32,21 @@ class ScanFinder:
         if preset:
             return render.preset(preset, grid)
         return View.of(grid) if grid.oriented else View.stored(grid)
+
+    def field(self, name: str, field: str) -> str | None:
+        """One of `fields`, for the scan that `name` finds, or for a subject whose scans agree on it."""
+        keys = [key] if (key := self.key(name)) else self._by_subject.get(name, [])
+        values = {self._metadata[key].get(field) for key in keys} - {None}
+        return str(values.pop()) if len(values) == 1 else None
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The names in the scans' metadata, spelled as columns."""
+        return sorted({name for values in self._metadata.values() for name in values})
+
+    @cached_property
+    def _metadata(self) -> dict[str, dict[str, object]]:
+        return {key: {column_name(name): one for name, one in self.store[key].meta.items()} for key in self.store}
 
     @cached_property
     def _by_subject(self) -> dict[str, list[str]]:

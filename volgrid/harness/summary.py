@@ -14,6 +14,7 @@ import polars as pl
 import volgrid
 from volgrid.answers import Status
 from volgrid.chat.judge import Judge
+from volgrid.harness.ids import RESPELLED
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
 from volgrid.metrics.agreement import agreement
 from volgrid.metrics.intervals import summarise
@@ -21,6 +22,8 @@ from volgrid.runs.display import number, percent
 
 if TYPE_CHECKING:
     from volgrid.metrics.evaluation import Tally
+
+_SAMPLED_BOXES, _SAME_BOX_LEAST, _SAME_BOX_SHARE = 100_000, 5, 0.2
 
 
 def common_summary(
@@ -56,6 +59,10 @@ def common_summary(
     }
     if scores and all(estimate["low"] is None for estimate in scores.values()):
         summary["notes"].append(f"There are no intervals, because all items share one {resample_by}.")
+    if respelled := counts[RESPELLED]:
+        summary["notes"].append(
+            f"{respelled:,} ids differ from the references' only in zeros, case or spaces, and were matched."
+        )
     if tally and tally.failures:
         from volgrid.metrics.failures import summarise_failures
 
@@ -79,6 +86,20 @@ def _add_judge(judge: Judge, summary: dict[str, Any]) -> None:
             f"The judge left {ungraded:,} ungraded. They are out of the scores, not wrong, which can bias them: run "
             f"this again to finish. {judge.last_error}"
         )
+
+
+def add_repeated_box(summary: dict[str, Any], boxes: pl.LazyFrame) -> None:
+    """A note if many answers hold one box that is no hit, as when a model copies the prompt's example."""
+    corners = ["x1", "y1", "x2", "y2"]
+    given = boxes.head(_SAMPLED_BOXES).filter(pl.col("side") == "predicted").select("row", "cause", *corners).collect()
+    missed = given.filter(pl.col("cause") != "hit", pl.col("x2") > pl.col("x1")).unique(["row", *corners])
+    answers = given["row"].n_unique()
+    for *box, count in missed.group_by(corners).len().top_k(1, by=["len", *corners]).rows():
+        if count >= max(_SAME_BOX_LEAST, _SAME_BOX_SHARE * answers):
+            summary["notes"].append(
+                f"Warning: {count:,} of {answers:,} answers with boxes give the same box, x1 y1 x2 y2 = "
+                f"{' '.join(f'{value:g}' for value in box)}. The model may be copying the prompt's example."
+            )
 
 
 def add_table(summary: dict[str, Any], heading: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

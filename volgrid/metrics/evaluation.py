@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
+from volgrid.metrics.causes import UNKNOWN_MIRROR, find_causes, mirror_of
 from volgrid.metrics.curves import FROC_RATES, Curve
-from volgrid.metrics.failures import UNKNOWN_MIRROR, Failures, count_causes, find_causes, mirror_of, summarise_failures
+from volgrid.metrics.failures import Failures, count_causes, summarise_failures
+from volgrid.metrics.matching import best_pairs
 from volgrid.metrics.pairing import Pairing, Side, label_numbers, pair_up
 from volgrid.metrics.scores import THRESHOLDS
-from volgrid.metrics.volumes import volume_scores
 from volgrid.metrics.vscore import share
-from volgrid_kernels.matching import greedy_hits
 
 
 @dataclass(slots=True)
@@ -30,10 +30,12 @@ class Tally:
     failures: Failures = field(default_factory=Counter)
     curves: dict[Any, Curve] = field(default_factory=dict)  # by label, or one under None
     unscored: int = 0  # predicted boxes without a confidence
+    has_scores: bool = False  # the predictions have a column of confidences, though it may be empty
 
     def add(self, other: "Tally") -> None:
         self.items += other.items
         self.unscored += other.unscored
+        self.has_scores |= other.has_scores
         self.failures.update(other.failures)
         for name, pair in other.sums.items():
             self.sums[name] = self.sums.get(name, 0) + pair
@@ -46,7 +48,7 @@ class Tally:
     def ranking(self) -> dict[str, Any]:
         """AP and FROC at each IoU threshold; empty without confidences. AP by label is the mean over labels."""
         curves = [curve for curve in self.curves.values() if curve.wanted]
-        if not curves or not any(len(curve.scores) for curve in self.curves.values()):
+        if not curves or not self.has_scores:
             return {}
         if self.unscored:
             raise InputError(f"{self.unscored:,} predicted boxes have no score, and the others do. Give all or none.")
@@ -66,7 +68,7 @@ class Tally:
 class Outcomes:
     """One side's boxes, item after item, with `item` as the position in `Evaluation.items`.
 
-    `iou` is each box's with its partner, and `cause` its position in `volgrid.metrics.failures.CAUSES`.
+    `iou` is each box's with its partner, and `cause` its position in `volgrid.metrics.causes.CAUSES`.
     """
 
     boxes: Boxes
@@ -113,22 +115,30 @@ def evaluate_pairing(
     volume: bool,
     gap: int,
     views: View | Sequence[View | None] | None,
+    *,
     wildcard: bool = False,
+    answered: NDArray[np.bool_] | bool = True,
 ) -> Evaluation:
-    """`evaluate`, where `wildcard` lets a reference box with no frame match a box on any frame."""
+    """`evaluate`, where `wildcard` lets a reference box with no frame match a box on any frame.
+
+    An item with no box on either side scores 1 only where it was `answered`.
+    """
     count = len(given.items)
     pairing = pair_up(_numbered(given.truth), _numbered(given.predicted), np.arange(count), by_label)
     truth, predicted = pairing.truth.boxes, pairing.predicted.boxes
-    totals, partner, iou = pairing.match(per_box=True, wildcard=wildcard)
+    partner, iou = best_pairs(pairing, wildcard)
+    totals = np.bincount(np.asarray(truth.item), iou, count)
     wanted, offered = pairing.truth.counts, pairing.predicted.counts
-    scores = {"v_score": share(totals, wanted), "v_f1": share(2 * totals, wanted + offered, 1)}
+    scores = {"v_score": share(totals, wanted), "v_f1": share(2 * totals, wanted + offered, answered)}
     if volume and max(truth.ndim, predicted.ndim) == 2:
+        from volgrid.metrics.volumes import volume_scores
+
         scores |= volume_scores(pairing, by_label, gap)
     for threshold in THRESHOLDS:
         hits = np.bincount(np.asarray(truth.item)[iou >= threshold], minlength=count)
         scores[f"precision@{threshold}"] = np.where(wanted + offered > 0, share(hits, offered, 0), np.nan)
         scores[f"recall@{threshold}"] = share(hits, wanted)
-        scores[f"f1@{threshold}"] = share(2 * hits, wanted + offered, 1)
+        scores[f"f1@{threshold}"] = share(2 * hits, wanted + offered, answered)
     truth_causes, predicted_causes = find_causes(pairing, partner, iou, _mirrors(views, count))
     predicted_iou = np.zeros(len(predicted) + 1)  # the last entry takes the boxes without a partner
     predicted_iou[partner] = iou
@@ -138,6 +148,7 @@ def evaluate_pairing(
         count_causes(truth, truth_causes, predicted, predicted_causes),
         _curves(pairing, by_label),
         len(predicted) if predicted.score is None else 0,
+        predicted.score is not None,
     )
     outcomes = Outcomes(truth, iou, truth_causes), Outcomes(predicted, predicted_iou[:-1], predicted_causes)
     return Evaluation(given.items, scores, *outcomes, tally)
@@ -164,6 +175,8 @@ def _curves(pairing: Pairing, by_label: bool) -> dict[Any, Curve]:
     scores = np.zeros(0) if predicted.score is None else predicted.score
     hits = np.zeros(len(scores), np.int64)
     if len(scores):
+        from volgrid_kernels.matching import greedy_hits
+
         order = np.lexsort((-scores, np.asarray(predicted.item)))
         pairing.in_blocks(lambda wanted, given, _: greedy_hits(wanted, given, order, np.array(THRESHOLDS), hits))
     counts = np.column_stack([np.ones_like(hits), *(hits >> level & 1 for level in range(len(THRESHOLDS)))])

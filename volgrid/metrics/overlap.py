@@ -50,7 +50,7 @@ def nms(boxes: Any, scores: Any = None, threshold: float = 0.5, *, groups: Any =
     if not 0 <= threshold <= 1:
         raise InputError(f"The IoU threshold lies between 0 and 1, not {threshold!r}.")
     if not isinstance(boxes, Boxes):
-        boxes = Boxes(boxes, score=scores)
+        boxes = Boxes(boxes.detach() if is_tensor(boxes) else boxes, score=scores)
     elif scores is not None:
         boxes = boxes.replace(score=scores)
     if boxes.score is None:

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes
-from volgrid.geometry.ids import factorize, id_array, run_edges
-from volgrid_kernels.matching import Ragged, match
+from volgrid.geometry.ids import factorize, id_array, run_edges, same_label
+from volgrid_kernels.arrays import Ragged
 from volgrid_kernels.threads import run_blocks
 
 MAX_PAIRS = 10_000**2
@@ -55,14 +55,13 @@ class Pairing:
             min_block=_BLOCK_ITEMS,
         )
 
-    def match(
-        self, *, per_box: bool = False, wildcard: bool = False
-    ) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.float64]]:
-        """Each item's largest summed IoU; and `per_box`, each reference box's partner (or -1) and IoU."""
-        count = len(self.truth.boxes) if per_box else 0
-        totals, partner, iou = np.empty(len(self.items)), np.full(count, -1), np.zeros(count)
-        self.in_blocks(lambda truth, predicted, part: match(truth, predicted, wildcard, totals[part], partner, iou))
-        return totals, partner, iou
+    def summed_iou(self) -> NDArray[np.float64]:
+        """Each item's largest summed IoU."""
+        from volgrid_kernels.matching import match
+
+        totals = np.empty(len(self.items))
+        self.in_blocks(lambda truth, predicted, part: match(truth, predicted, totals[part]))
+        return totals
 
 
 def pair_up(truth: Boxes, predicted: Boxes, items: ArrayLike | None, by_label: bool = False) -> Pairing:
@@ -132,11 +131,11 @@ def _grouped(
 
 
 def label_numbers(*sides: Boxes) -> tuple[NDArray[Any], list[NDArray[np.int64]]]:
-    """The distinct labels, without regard to case or outer spaces, and each box's place among them."""
+    """The distinct labels, as `same_label` spells them, and each box's place among them."""
     distinct, codes = factorize(*(np.full(len(boxes), "") if boxes.label is None else boxes.label for boxes in sides))
     if distinct.dtype.kind not in "OU":
         return distinct, codes
-    names, (merged,) = factorize(id_array([str(label).strip().casefold() for label in distinct]))
+    names, (merged,) = factorize(id_array([same_label(str(label)) for label in distinct]))
     return names, [merged[column] for column in codes]
 
 

@@ -8,7 +8,7 @@ from volgrid.metrics.pairing import Pairing, Side, label_numbers
 from volgrid.metrics.scores import VOLUME_SCORES
 from volgrid.metrics.tracking import track, track_boxes
 from volgrid.metrics.vscore import v_score
-from volgrid_kernels.matching import Ragged
+from volgrid_kernels.arrays import Ragged
 from volgrid_kernels.tubes import match_tracks
 
 

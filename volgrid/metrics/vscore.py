@@ -18,7 +18,7 @@ def v_score(truth: Boxes, predicted: Boxes, items: ArrayLike | None = None, *, b
     order of `items` (by default all ids, sorted), and is a tensor on the boxes' device if they came as tensors.
     """
     pairing = pair_up(truth, predicted, items, by_label)
-    return to_device(share(pairing.match()[0], pairing.truth.counts), pairing.device)
+    return to_device(share(pairing.summed_iou(), pairing.truth.counts), pairing.device)
 
 
 def v_f1(truth: Boxes, predicted: Boxes, items: ArrayLike | None = None, *, by_label: bool = False) -> Any:
@@ -27,8 +27,9 @@ def v_f1(truth: Boxes, predicted: Boxes, items: ArrayLike | None = None, *, by_l
     It is 0 for a false alarm, and 1 where neither side has a box.
     """
     pairing = pair_up(truth, predicted, items, by_label)
-    return to_device(share(2 * pairing.match()[0], pairing.truth.counts + pairing.predicted.counts, 1), pairing.device)
+    boxes = pairing.truth.counts + pairing.predicted.counts
+    return to_device(share(2 * pairing.summed_iou(), boxes, 1), pairing.device)
 
 
-def share(part: ArrayLike, whole: NDArray[Any], of_nothing: float = np.nan) -> NDArray[np.float64]:
+def share(part: ArrayLike, whole: NDArray[Any], of_nothing: ArrayLike = np.nan) -> NDArray[np.float64]:
     return np.divide(part, whole, out=np.full(len(whole), of_nothing, np.float64), where=whole > 0)

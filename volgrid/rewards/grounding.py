@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from volgrid.answers import Dialect, Status
+from volgrid.answers import Dialect
 from volgrid.answers.dialect import checked_size
 from volgrid.errors import InputError
-from volgrid.metrics.vscore import v_f1
+from volgrid.grading import Items, grade, read_answers
 from volgrid.rewards.columns import completion_text, reference_boxes
 
 
@@ -42,20 +42,14 @@ class GroundingReward:
         if not len(completions):
             return []
         truth = reference_boxes(boxes)
-        predicted, statuses, *_unused = self.dialect.read_many(
-            list(map(completion_text, completions)),
-            [checked_size(self.size if own is None else own, self.dialect) for own in sizes],
+        items = Items(
+            range(len(completions)),
+            truth,
+            lambda box: f"Row {np.asarray(truth.item)[box]} of the reference boxes",
+            np.array([checked_size(self.size if own is None else own, self.dialect) for own in sizes]),
         )
-        rows, answer = np.arange(len(completions)), np.asarray(predicted.item)
-        in_volume = np.isin(rows, np.asarray(truth.item)[truth.frame > 0])
-        predicted = predicted.replace(
-            frame=predicted.frame * in_volume[answer], label="" if predicted.label is None else predicted.label
-        )
-        scores = v_f1(truth, predicted, rows, by_label=self.by_label).tolist()
-        return [
-            score if status is Status.READ or (status is Status.CUT_OFF and boxed) else 0.0
-            for score, status, boxed in zip(scores, statuses, np.isin(rows, answer), strict=True)
-        ]
+        answers = read_answers(items, list(map(completion_text, completions)), self.dialect)
+        return grade(items, answers, by_label=self.by_label).evaluation.scores["v_f1"].tolist()
 
     def compute_score(
         self,

@@ -1,6 +1,8 @@
 """Reading a run folder."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,13 +10,18 @@ from typing import Any
 import google_crc32c
 import polars as pl
 
-from volgrid.errors import InputError
+from volgrid.errors import DamageError, InputError
 from volgrid.formats import records
 from volgrid.metrics.scores import Score
 
 FORMAT_VERSION = 1
 SUMMARY, ITEMS, BOXES = "summary.json", "items.parquet", "boxes.parquet"
+COMMITTED, CHECKSUM = ".committed", "summary_crc32c"
 _KEYS = ("format_version", "suite", "protocol", "model", "items", "scores", "breakdowns", "statuses", "files")
+
+
+class DamagedRunError(DamageError, InputError):
+    """A run's files are not those that were written."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,18 +68,43 @@ def labels_of(*summaries: Mapping[str, Any]) -> dict[str, Score]:
 
 def open_run(path: Path | str) -> Run:
     """The run in a folder that `volgrid score` wrote."""
-    path = Path(path)
+    finish_commit(path := Path(path))
     if not (path / SUMMARY).is_file():
         raise InputError(f"{path} is not a run: it has no {SUMMARY}. Give the --out folder of `volgrid score`.")
-    summary = records.decode(records.read_bytes(path / SUMMARY), dict[str, Any], path / SUMMARY)
+    try:
+        summary = records.loads(records.read_bytes(path / SUMMARY), dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        raise DamagedRunError(f"{path / SUMMARY} is damaged ({error}). Run `volgrid score` again.") from error
     if isinstance(version := summary.get("format_version"), int) and version > FORMAT_VERSION:
-        raise InputError(f"{path} has run format {version}, and this volgrid reads {FORMAT_VERSION}. Upgrade volgrid.")
+        raise InputError(
+            f"{path} has run format {version}, and this volgrid reads {FORMAT_VERSION}. Upgrade volgrid. "
+            f"If no later volgrid wrote it, its {SUMMARY} is damaged."
+        )
+    # Runs of the first release have neither key, and one flipped bit cannot take both away.
+    if (CHECKSUM in summary or "labels" in summary) and summary.get(CHECKSUM) != summary_checksum(summary):
+        raise DamagedRunError(f"{path / SUMMARY} is damaged or was edited. Run `volgrid score` again.")
     if missing := [key for key in _KEYS if key not in summary]:
         raise InputError(f"{path / SUMMARY} has no {missing[0]!r}, so it is not a run's. Run `volgrid score` again.")
     for name in (ITEMS, BOXES) if BOXES in summary["files"] else (ITEMS,):
         if not (path / name).is_file() or describe_file(path / name) != summary["files"].get(name):
-            raise InputError(f"{path / name} is missing, damaged or from another run. Run `volgrid score` again.")
+            raise DamagedRunError(f"{path / name} is missing, damaged or from another run. Run `volgrid score` again.")
     return Run(path, summary)
+
+
+def finish_commit(path: Path) -> None:
+    """Moves a committed run's files into place. Any process may do it, and do it again after a kill."""
+    staged = path / COMMITTED
+    with suppress(FileNotFoundError, NotADirectoryError):  # there is nothing to finish, or another process has
+        if BOXES not in json.loads((staged / SUMMARY).read_bytes())["files"]:
+            (path / BOXES).unlink(missing_ok=True)
+        for name in (ITEMS, BOXES, SUMMARY):
+            with suppress(FileNotFoundError):
+                (staged / name).replace(path / name)
+
+
+def summary_checksum(summary: Mapping[str, Any]) -> int:
+    """Of the content, however it is laid out."""
+    return google_crc32c.value(json.dumps({key: summary[key] for key in summary if key != CHECKSUM}).encode())
 
 
 def describe_file(path: Path) -> dict[str, int]:

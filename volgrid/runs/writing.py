@@ -1,4 +1,7 @@
-"""Writing a run folder. An earlier run there stays whole until the new one is complete."""
+"""Writing a run folder. An earlier run there stays whole until the new one is complete.
+
+The new run is written to a hidden folder. Renaming that folder commits it, and its files are then moved into place.
+"""
 
 import hashlib
 import json
@@ -6,27 +9,38 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
 
 from volgrid.errors import InputError
 from volgrid.runs.display import write_csv
-from volgrid.runs.run import BOXES, FORMAT_VERSION, ITEMS, SUMMARY, Run, describe_file
+from volgrid.runs.run import (
+    BOXES,
+    CHECKSUM,
+    COMMITTED,
+    FORMAT_VERSION,
+    ITEMS,
+    SUMMARY,
+    Run,
+    describe_file,
+    finish_commit,
+    summary_checksum,
+)
 
-_REPEATING = ["status", "side", "cause", "label", "dataset", "level", "task", "qa_type", "key", "view"]
+_SCRATCH = ".scoring-"
 
 
 class RunWriter:
-    """Takes items in batches. The first batch of each table fixes its columns."""
+    """Takes items in batches."""
 
-    def __init__(self, out: Path, scratch: Path, files: ExitStack) -> None:
+    def __init__(self, out: Path, scratch: Path) -> None:
         self.out, self.scratch, self.count = out, scratch, 0
-        self._files, self._writers = files, dict[str, pq.ParquetWriter]()
+        self._staged, self._parts = scratch / "run", dict[str, list[Path]]()
 
     def add(self, items: pl.DataFrame, boxes: pl.DataFrame | None) -> None:
         """The `row` of a box is its item's within this batch."""
@@ -36,8 +50,16 @@ class RunWriter:
         self.count += len(items)
 
     def close_items(self) -> pl.LazyFrame:
-        self._files.close()
-        return pl.scan_parquet(self.scratch / ITEMS, glob=False)
+        """Joins the batches into one Parquet file for each table."""
+        self._staged.mkdir()
+        for name, parts in self._parts.items():
+            batches = pl.concat(pl.scan_ipc(part, glob=False) for part in parts)
+            batches.sink_parquet(self._staged / name, compression="lz4", statistics=name == BOXES)
+        return pl.scan_parquet(self._staged / ITEMS, glob=False)
+
+    def boxes(self) -> pl.LazyFrame | None:
+        """After `close_items`."""
+        return pl.scan_parquet(self._staged / BOXES, glob=False) if BOXES in self._parts else None
 
     def commit(self, summary: dict[str, Any], worksheets: dict[str, pl.DataFrame]) -> Run:
         """A worksheet that is there already may hold someone's work, so a new one goes beside it."""
@@ -50,23 +72,18 @@ class RunWriter:
                 if not path.exists() or path.read_bytes() == fresh.read_bytes()
             )
             summary["notes"].append(f"{len(sheet):,} items wait for a person in {fresh.replace(next(free))}.")
-        files = {name: describe_file(self.scratch / name) for name in self._writers}
-        text = json.dumps({"format_version": FORMAT_VERSION, **summary, "files": files}, indent=1, allow_nan=False)
-        (self.scratch / SUMMARY).write_text(text + "\n")
-        for name in (*files, SUMMARY):
-            (self.scratch / name).replace(self.out / name)
-        if BOXES not in files:
-            (self.out / BOXES).unlink(missing_ok=True)
-        return Run(self.out, json.loads(text))
+        files = {name: describe_file(self._staged / name) for name in self._parts}
+        written = json.loads(json.dumps({"format_version": FORMAT_VERSION, **summary, "files": files}, allow_nan=False))
+        written[CHECKSUM] = summary_checksum(written)
+        (self._staged / SUMMARY).write_text(json.dumps(written, indent=1) + "\n")
+        self._staged.replace(self.out / COMMITTED)
+        _settle(self.out)
+        return Run(self.out, written)
 
     def _append(self, name: str, frame: pl.DataFrame) -> None:
-        table = frame.to_arrow()
-        if name not in self._writers:
-            options = {"compression": "lz4", "use_dictionary": _REPEATING, "write_statistics": ["row"]}
-            self._writers[name] = self._files.enter_context(
-                pq.ParquetWriter(self.scratch / name, table.schema, **options)
-            )
-        self._writers[name].write_table(table)
+        parts = self._parts.setdefault(name, [])
+        parts.append(self.scratch / f"{len(parts)}-{name}.arrow")
+        frame.write_ipc(parts[-1], compression="lz4")
 
 
 @contextmanager
@@ -74,15 +91,23 @@ def writing_run(out: Path, inputs: Sequence[Path]) -> Iterator[RunWriter]:
     """Other files in the folder, such as a person's verdicts, are left alone."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, and a run is a folder. Give another --out.")
+    _settle(out)
     for name in (SUMMARY, ITEMS, BOXES):
         if (out / name).exists() and (any(map((out / name).samefile, inputs)) or not _holds_a_run(out)):
             raise InputError(f"{out / name} would be overwritten, and is an input or not a run's. Give another --out.")
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".scoring-", dir=out))
+    for left in out.glob(f"{_SCRATCH}*"):
+        with suppress(Timeout), FileLock(left / "lock", timeout=0):  # held by a `score` that is still running
+            shutil.rmtree(left, ignore_errors=True)
+    scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=out))
     try:
-        with ExitStack() as files:
-            yield RunWriter(out, scratch, files)
+        with FileLock(scratch / "lock"):
+            yield RunWriter(out, scratch)
+    except pl.exceptions.ComputeError as error:
+        if "os error" not in str(error):
+            raise
+        raise OSError(str(error)) from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         if created:
@@ -90,8 +115,16 @@ def writing_run(out: Path, inputs: Sequence[Path]) -> Iterator[RunWriter]:
                 out.rmdir()
 
 
+def _settle(out: Path) -> None:
+    finish_commit(out)
+    with suppress(OSError):
+        (out / COMMITTED).rmdir()
+
+
 def _holds_a_run(out: Path) -> bool:
-    return (out / SUMMARY).is_file() and b'"format_version"' in (out / SUMMARY).read_bytes()[:100]
+    """Either key will do, so that a damaged run can be scored again."""
+    text = (out / SUMMARY).read_bytes() if (out / SUMMARY).is_file() else b""
+    return b'"format_version"' in text[:100] or CHECKSUM.encode() in text[-100:]
 
 
 def describe_input(path: Path) -> dict[str, Any]:

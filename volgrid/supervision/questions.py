@@ -3,11 +3,11 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,17 +55,19 @@ def write_questions(
     view: Callable[[Scan], View] | None = None,
     domain: str | None = None,
     seed: int = 0,
+    where: Mapping[str, Any] | None = None,
 ) -> Written:
     """Write questions about the annotated scans whose key matches one of the glob patterns `keys`, or about all.
 
     `view` gives each scan's frames. By default they are those of `View.of`, or for a fastMRI file SGMRI-VQA's.
+    `where` keeps only the scans that `Store.select` gives for it.
     """
     for given, known in ((levels, LEVELS), (tasks, TASKS)):
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"{unknown[0]!r} is not one of {', '.join(known)}. Choose from those.")
     written, rng = Written(), np.random.default_rng(seed)
     by_domain = defaultdict[str | None, list[_Source]](list)
-    for scan in _annotated(open_store(store), [keys] if isinstance(keys, str) else keys, written):
+    for scan in _annotated(open_store(store), [keys] if isinstance(keys, str) else keys, where, written):
         source = _source(scan, view, domain)
         if len(source.case.boxes) or not len(scan.boxes) or source.case.unplaced:
             by_domain[source.domain].append(source)
@@ -76,7 +78,7 @@ def write_questions(
     if not by_domain:
         reasons = "".join(f" Scans {reason}: {count:,}." for reason, count in written.passed_over.items())
         raise InputError(
-            f"{store} has no annotated scan to ask about.{reasons} Check any key patterns, or add boxes with "
+            f"{store} has no annotated scan to ask about.{reasons} Check any --keys and --where, or add boxes with "
             "`volgrid ingest --annotations`."
         )
 
@@ -90,8 +92,10 @@ def write_questions(
     return written
 
 
-def _annotated(store: Store, patterns: Sequence[str], written: Written) -> Iterator[Scan]:
-    for key in store:
+def _annotated(
+    store: Store, patterns: Sequence[str], where: Mapping[str, Any] | None, written: Written
+) -> Iterator[Scan]:
+    for key in store.select(**where) if where else store:
         wanted = not patterns or any(fnmatchcase(f"{key}/", f"{pattern.rstrip('/')}/*") for pattern in patterns)
         if wanted and (scan := store[key]).kind == "image":
             if scan.reviewed:

@@ -10,7 +10,7 @@ from volgrid.answers.status import visible
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.harness.questions.marking import mark_closed
-from volgrid.harness.questions.prompting import PROMPTS, Shown, question_turn
+from volgrid.harness.questions.prompting import PROMPTS, VisibleItem, question_turn
 from volgrid.harness.questions.records import CLOSED_TYPES
 from volgrid.harness.showing import Inquiry
 from volgrid.harness.wording import Wording
@@ -76,7 +76,7 @@ def _truth(entry: Entry, count: int) -> Boxes:
 def _prompt(entry: Entry, question: str, view: View, dialect: Dialect) -> str:
     """The text that `volgrid ask` sends, with the options and the form of the answer, so that training matches it."""
     record, level = entry.record, "volume" if entry.record.slice_num is None else "image"
-    item = Shown("", record.task, question, record.type, level, record.choices, view=view.to_dict())
+    item = VisibleItem("", record.task, question, record.type, level, record.choices, view=view.to_dict())
     inquiry = Inquiry(Path(), Wording(PROMPTS), dialect=dialect)
     return str(question_turn(item, [], inquiry).prompt.parts[-1])
 

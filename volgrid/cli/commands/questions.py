@@ -20,6 +20,9 @@ def questions(
     keys: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Only these subjects or keys. May be repeated.")
     ] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
+    ] = None,
     level: Annotated[str | None, typer.Option(metavar="L", help="Only image, or only volume.")] = None,
     task: Annotated[
         list[str] | None,
@@ -36,18 +39,27 @@ def questions(
     """Turn a store's annotations into questions in SGMRI-VQA's format, or test anyone's questions against them."""
     framing = {"plane": plane, "size": size, "slices": slices, "window": window}
     if check is not None:
-        if any((keys, level, task, preset, domain, seed, *framing.values())):
+        if any((keys, where, level, task, preset, domain, seed, *framing.values())):
             raise typer.BadParameter("it takes no option but --out", param_hint="--check")
         return _check(store, check, out)
     if out is None:
         raise typer.BadParameter("give a file to write, or --check and a file to test", param_hint="--out")
     from volgrid.render.options import view_from_text
+    from volgrid.store.metadata import conditions
     from volgrid.supervision.questions import LEVELS, TASKS, write_questions
 
     view = (lambda scan: view_from_text(scan, preset, None, **framing)) if preset or any(framing.values()) else None
     levels = [level] if level else LEVELS
     written = write_questions(
-        store, out, keys=keys or (), levels=levels, tasks=task or TASKS, view=view, domain=domain, seed=seed
+        store,
+        out,
+        keys=keys or (),
+        levels=levels,
+        tasks=task or TASKS,
+        view=view,
+        domain=domain,
+        seed=seed,
+        where=conditions(where or []),
     )
     show_table(
         ("task", *levels), [(name, *(f"{written.questions[at, name]:,}" for at in levels)) for name in task or TASKS]

@@ -27,7 +27,10 @@ def score(
         bool, Option("--volume", help="Add V-Score by track and by 3D box, and frame-range IoU.")
     ] = False,
     gap: Annotated[int, Option(min=0, metavar="N", help="Frames that a track may skip.")] = 0,
-    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Break the scores down by this too.")] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Break the scores down by this column, or field of --store's metadata."),
+    ] = None,
     resample_by: Annotated[
         str | None, Option(metavar="COLUMN", help="What intervals resample. By default the patient or the volume.")
     ] = None,

@@ -31,7 +31,7 @@ PROMPTS = {
 _EXAMPLE = np.array([0.1, 0.2, 0.3, 0.45])
 
 
-class Shown(msgspec.Struct, frozen=True):
+class VisibleItem(msgspec.Struct, frozen=True):
     """There is no field for the answer, the reasoning, the labels or the boxes."""
 
     sample_id: str
@@ -54,7 +54,7 @@ class Shown(msgspec.Struct, frozen=True):
         return self.level == "volume" or (self.level is None and "_video_" in self.item_id)
 
 
-def question_turn(item: Shown, evidence: Sequence[Evidence], inquiry: Inquiry) -> Turn:
+def question_turn(item: VisibleItem, evidence: Sequence[Evidence], inquiry: Inquiry) -> Turn:
     is_volume, say = item.is_volume, inquiry.wording
     pictures = [picture for one in evidence for picture in one.pictures]
     view = evidence[0].view or view_of_pictures(pictures) if evidence else item.view and View.from_dict(item.view)
@@ -72,7 +72,7 @@ def question_turn(item: Shown, evidence: Sequence[Evidence], inquiry: Inquiry) -
     return Turn(Prompt(say("system"), (*parts, text)), evidence, view=view or None)
 
 
-def _options(item: Shown) -> str:
+def _options(item: VisibleItem) -> str:
     """Nothing, if the question lists them itself."""
     given = list(item.choices.values() if isinstance(item.choices, dict) else item.choices or ())
     if not given or "(A)" in item.question or item.qa_type == "closed_ended":

@@ -54,7 +54,7 @@ def option_texts(choices: list[str] | dict[str, str] | None, question: str | Non
     return [re.sub(r"^(?:\([A-H]\)|[A-H][.):] )", "", text.strip()).strip().split("\n")[0] for text in texts]
 
 
-def read_questions(path: Path, kind: type[Question] = Question) -> Iterator[tuple[Any, str]]:
+def read_questions(path: Path, kind: Any = Question) -> Iterator[tuple[Any, str]]:
     """Each record of a question file as `kind`, with its place."""
     if records.suffix(path) in (".jsonl", ".ndjson"):
         for first, block in records.line_blocks(path):

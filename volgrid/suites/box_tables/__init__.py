@@ -1,6 +1,6 @@
 """Anyone's own items: a box table of references, against plain answers or a box table of predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -18,6 +18,10 @@ from volgrid.harness.partitions import partitions
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
 from volgrid.metrics.scores import BOX_SCORES
 
+_READ = (
+    "item_id", "x1", "y1", "z1", "x2", "y2", "z2", "x", "y", "width", "height", "frame", "label", "score",
+    "image_width", "image_height", "model",
+)  # fmt: skip
 _CLUSTERS = ("patient_id", "patient", "subject", "volume_id", "key")  # the first that the references have
 
 
@@ -54,6 +58,7 @@ class BoxTables(Suite):
         _check_alike(request, truth, answers)
         wanted = (*_CLUSTERS, *self.breakdowns, "question", "view", *request.grouped_by)
         described = [name for name in dict.fromkeys(wanted) if name != "item_id" and truth.has(name)]
+        notes += _unused(truth, wanted) + ([] if dialect else _unused(answers, ()))
         predictions = map(answer_frame, answer_pieces) if dialect else box_frames(answer_pieces, [])
         plan = Plan(request, dialect, truth.unit, answers.unit)
         pairs = partitions(box_frames(truth_pieces, described), predictions, scratch)
@@ -72,6 +77,24 @@ class BoxTables(Suite):
             raise InputError(f"{request.answers} and {request.truth} have no item_id in common. Check both files' ids.")
         if unknown:
             summary["notes"].append("An id that the references lack is scored as an item with no finding.")
+        if summary["settings"]["dialect"]:
+            return
+        if unframed := summary["counts"].get("predicted_boxes_without_a_frame"):
+            summary["notes"].append(
+                f"{unframed:,} predicted boxes are on frame 0, which means no frame, so they match nothing. Frames "
+                f"count from 1. If {request.answers} counts from 0, all its boxes are one frame off: add 1 to each."
+            )
+        if missing:
+            summary["notes"].append(
+                "An item with no row among the predictions has no answer, and scores 0 even if it is healthy. "
+                "To say that nothing is there, give it a row with empty corners."
+            )
+
+
+def _unused(table: Table, described: Sequence[str]) -> list[str]:
+    """A note, since a column that is passed over may be a label or a frame under another name."""
+    unused = [name for name in table.frame.columns if name not in (*_READ, *described)]
+    return [f"These columns of {table.path} are not used: {', '.join(unused)[:300]}."] if unused else []
 
 
 def _peek(tables: Iterator[Table]) -> tuple[Table, Iterator[Table]]:

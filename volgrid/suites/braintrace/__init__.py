@@ -8,19 +8,19 @@ from typing import Any
 import polars as pl
 
 from volgrid.errors import InputError
-from volgrid.formats import records
+from volgrid.formats.heads import field_names
 from volgrid.harness.item_suite import ItemSuite
 from volgrid.harness.showing import Inquiry, Turn
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Request
 from volgrid.metrics.scores import Score
 from volgrid.suites.braintrace import aggregates, closed, files, judged, showing
 from volgrid.suites.braintrace.prompts import PROMPTS
-from volgrid.suites.braintrace.shown import Shown
+from volgrid.suites.braintrace.visible import VisibleItem
 
 
 class BrainTrace(ItemSuite):
     name = "braintrace"
-    shown = Shown
+    shown = VisibleItem
     prompts = PROMPTS
     ablations = ("latest-visit", "t2-only", "no-images")
     headline = ("correct", "item_pass", "step_pass", "case_success")
@@ -60,16 +60,16 @@ class BrainTrace(ItemSuite):
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
         return self.as_shown(files.asked_rows(inquiry.items), inquiry.items)
 
-    def show(self, item: Shown, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
         return showing.turns(item, inquiry)
 
-    def export(self, item: Shown, inquiry: Inquiry, out: Path) -> Counter[str]:
+    def export(self, item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
         from volgrid.suites.braintrace.exporting import export_item
 
         return export_item(item, inquiry, out)
 
 
 def _protocol(request: Request) -> str:
-    """Answers are scored under the protocol that they were asked under. A table is not the benchmark's own format."""
-    own = request.answers.is_dir() or records.suffix(request.answers) in (".jsonl", ".ndjson")
+    """Answers are scored under the protocol that they were asked under. Else their fields tell, in any file format."""
+    own = request.answers.is_dir() or not field_names(request.answers).isdisjoint({"raw_output", "steps"})
     return request.protocol or request.asked.get("protocol") or (PUBLISHED if own else CORRECTED)

@@ -13,12 +13,12 @@ from volgrid.ingest.plan import key_part
 from volgrid.suites.braintrace.pixels import real_voxels, windowed
 from volgrid.suites.braintrace.series import find_scan
 from volgrid.suites.braintrace.shots import find_shots
-from volgrid.suites.braintrace.shown import Shown
+from volgrid.suites.braintrace.visible import VisibleItem
 
 _CANONICAL, _STORED = (128, 128, 64), (64, 128, 128)
 
 
-def export_item(item: Shown, inquiry: Inquiry, out: Path) -> Counter[str]:
+def export_item(item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
     counts = Counter[str]()
     template = "case_reasoning" if item.chain_steps else (item.template or "none").replace(".", "_")
     shots = find_shots(item, inquiry, counts)
@@ -37,7 +37,7 @@ def export_item(item: Shown, inquiry: Inquiry, out: Path) -> Counter[str]:
     return counts
 
 
-def native_volume(item: Shown, inquiry: Inquiry) -> tuple[NDArray[np.float16], dict[str, Any]]:
+def native_volume(item: VisibleItem, inquiry: Inquiry) -> tuple[NDArray[np.float16], dict[str, Any]]:
     """(modalities, timepoints, …) in 0 to 1, with zeros for a missing scan, and what its axes are."""
     chained = bool(item.chain_steps)
     plane = "axial" if chained or not item.input_planes else item.input_planes[0]

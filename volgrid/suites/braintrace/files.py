@@ -16,7 +16,7 @@ from volgrid.formats.cells import Table
 from volgrid.formats.tables import from_records, read_table
 from volgrid.harness.answer_tables import ID_ALIASES, reported_status
 from volgrid.suites.braintrace.rubric import Chain, Rubric
-from volgrid.suites.braintrace.shown import Step
+from volgrid.suites.braintrace.visible import Step
 
 CLOSED, OPEN, CHAIN = "closed_form", "open_ended", "chain"
 _TEXTS = ("track", "subset", "template", "sub_category", "level", "question", "patient_id_anon")

@@ -10,12 +10,12 @@ from volgrid.harness.showing import Inquiry, Turn, lettered
 from volgrid.harness.suite import CORRECTED
 from volgrid.suites.braintrace.packing import packed_step, thinned
 from volgrid.suites.braintrace.shots import STACK_RULE, Shot, find_shots
-from volgrid.suites.braintrace.shown import Shown, Step
+from volgrid.suites.braintrace.visible import Step, VisibleItem
 
 _MOST_IMAGES = 16
 
 
-def turns(item: Shown, inquiry: Inquiry) -> Iterator[Turn]:
+def turns(item: VisibleItem, inquiry: Inquiry) -> Iterator[Turn]:
     """A chain's step is a request of its own, with only its timepoints and no earlier answer."""
     counts, most, corrected = Counter[str](), inquiry.max_images or _MOST_IMAGES, inquiry.protocol == CORRECTED
     everything = [] if "no-images" in inquiry.ablations else find_shots(item, inquiry, counts)
@@ -39,7 +39,7 @@ def turns(item: Shown, inquiry: Inquiry) -> Iterator[Turn]:
         counts = Counter()
 
 
-def _visits(item: Shown, step: Step | None) -> list[int]:
+def _visits(item: VisibleItem, step: Step | None) -> list[int]:
     """The positions of the timepoints to show, in time order."""
     labels, days = item.visits, item.shown_relative_days_from_first_tp
     used = step.timepoints_used if step and step.timepoints_used else labels
@@ -50,7 +50,12 @@ def _visits(item: Shown, step: Step | None) -> list[int]:
 
 
 def _turn(
-    item: Shown, step: Step | None, visits: list[int], shots: Sequence[Shot], inquiry: Inquiry, counts: Counter[str]
+    item: VisibleItem,
+    step: Step | None,
+    visits: list[int],
+    shots: Sequence[Shot],
+    inquiry: Inquiry,
+    counts: Counter[str],
 ) -> Turn:
     days = item.shown_relative_days_from_first_tp
     details = {

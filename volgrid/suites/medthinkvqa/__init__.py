@@ -31,7 +31,7 @@ class Options:
 
 class MedThinkVqa(ItemSuite):
     name = "medthinkvqa"
-    shown = showing.Shown
+    shown = showing.VisibleItem
     prompts = PROMPTS
     ablations = showing.ABLATIONS
     options = Options
@@ -117,7 +117,7 @@ class MedThinkVqa(ItemSuite):
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
         return self.as_shown(showing.shown_rows(inquiry), inquiry.items)
 
-    def show(self, item: showing.Shown, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: showing.VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
         return [showing.turn(item, inquiry)]
 
 

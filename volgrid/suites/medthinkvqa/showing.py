@@ -18,7 +18,7 @@ _SHARES = {"no-images": 0, "options-only": 0} | {f"images-{share}": share for sh
 ABLATIONS = (*_SHARES, "caption-hints", "summary-hint", "with-discussion")
 
 
-class Shown(msgspec.Struct, frozen=True):
+class VisibleItem(msgspec.Struct, frozen=True):
     """The two hints are the experts' hidden texts. They are filled only under the ablations that name them."""
 
     item_id: str
@@ -62,7 +62,7 @@ def shown_images(item_id: str, count: int, percent: int) -> list[int]:
     return sorted(drawn[: math.ceil(count * percent / 100)])
 
 
-def turn(case: Shown, inquiry: Inquiry) -> Turn:
+def turn(case: VisibleItem, inquiry: Inquiry) -> Turn:
     percent, say = min((_SHARES.get(name, 100) for name in inquiry.ablations), default=100), inquiry.wording
     evidence = [_evidence(case.images[at], at, inquiry) for at in shown_images(case.item_id, len(case.images), percent)]
     captions = "\n".join(f"{number}. {text}" for number, text in enumerate(case.caption_hints, start=1))

@@ -10,9 +10,10 @@ import polars as pl
 
 from volgrid.answers.inference import AmbiguousDialectError
 from volgrid.errors import InputError
+from volgrid.formats.heads import field_names
 from volgrid.geometry import View
 from volgrid.harness.box_options import BoxOptions, choose_dialect
-from volgrid.harness.questions.prompting import PROMPTS, Shown
+from volgrid.harness.questions.prompting import PROMPTS, VisibleItem
 from volgrid.harness.questions.records import PRESET
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.showing import Inquiry, Turn
@@ -82,11 +83,14 @@ class SgmriVqa(Suite):
             if protocol == CORRECTED:
                 raise
             dialect = error.likeliest  # only to see whether the protocols disagree
+        fields = field_names(request.truth or request.answers) if request.grouped_by else frozenset()
         return Grading(
             protocol,
             results.model,
             (
-                partial(grade_chunk, request.replace(judge=None), dialect, chunk, compared=at % _COMPARED_EVERY == 0)
+                partial(
+                    grade_chunk, request.replace(judge=None), dialect, fields, chunk, compared=at % _COMPARED_EVERY == 0
+                )
                 for at, chunk in enumerate(results.chunks())
             ),
             resample_by="volume_id",
@@ -117,5 +121,5 @@ class SgmriVqa(Suite):
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
         return showing.questions(inquiry.items)
 
-    def show(self, item: Shown, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
         return [showing.turn(item, inquiry)]

@@ -12,7 +12,9 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.formats import records
 from volgrid.formats.heads import field_names
+from volgrid.formats.tables import column_name
 from volgrid.harness.answer_tables import answer_frame, answering_model, refuse_repeats, stream_answers
+from volgrid.harness.ids import as_in_references
 from volgrid.harness.questions.records import as_text, read_questions
 from volgrid.harness.suite import Request
 from volgrid.suites.sgmri_vqa.records import Result, as_result, spelled
@@ -117,12 +119,24 @@ def _listed(
     return Results(own, model, names, chunks, sample)
 
 
-def read_items(path: Path) -> list[Result]:
-    """The items of an inference file, of a question file, or of a folder of question files."""
+def read_items(path: Path, wanted: Sequence[str] = ()) -> list[Result]:
+    """The items of an inference file, a question file or a folder of them, with any `wanted` fields."""
     if {"sample_id", "gt_answer"} <= field_names(path):
-        return [result for chunk in _inference(path, "").chunks() for result in chunk.decode(_Unanswered)[0]]
+        chunks = _inference(path, "").chunks
+        items = [result for chunk in chunks() for result in chunk.decode(_Unanswered)[0]]
+        whole = (record for chunk in chunks() for record in chunk.decode(dict[str, Any])[0])
+    else:
+        files = sorted(path.rglob("*.json")) if path.is_dir() else [path]
+        items = _as_results(files)
+        whole = (record for file in files for record, _ in read_questions(file, dict[str, Any]))
+    for item, record in zip(items, whole, strict=True) if wanted else ():
+        item.others = {name: value for name, value in record.items() if column_name(name) in wanted}
+    return items
+
+
+def _as_results(files: Sequence[Path]) -> list[Result]:
     items, numbers = [], Counter[tuple[str, bool]]()
-    for file in sorted(path.rglob("*.json")) if path.is_dir() else [path]:
+    for file in files:
         dataset = next((part for part in file.parts[-4:] if part in ("brain", "knee")), None)
         for question, _ in read_questions(file):
             volume = question.volume_id, question.slice_num is None
@@ -142,10 +156,11 @@ def _answered(request: Request, truth: Path) -> Results:
     if {"task", "question", "answer"} <= field_names(request.answers) and "output" in field_names(truth):
         raise InputError(f"{request.answers} holds the questions, and {truth} the answers. Swap them.")
     tables = list(stream_answers(request.answers))
-    frame = pl.concat(map(answer_frame, tables))
+    frame, items, counts = pl.concat(map(answer_frame, tables)), read_items(truth, request.grouped_by), Counter[str]()
+    known = pl.Series([item.sample_id for item in items], dtype=pl.String)
+    frame = frame.with_columns(as_in_references(frame["item_id"], known, request, counts))
     refuse_repeats(frame, request.answers, tables[0].unit)
     answers = {item: rest for item, *rest in frame.select("item_id", "output", "reported", "view").iter_rows()}
-    items = read_items(truth)
     unknown = len(answers.keys() - {item.sample_id for item in items})
     if answers and unknown == len(answers):
         raise InputError(f"{request.answers} and {truth} have no id in common. Check both files' ids.")
@@ -154,7 +169,7 @@ def _answered(request: Request, truth: Path) -> Results:
         item.view = records.decode(view.encode(), dict[str, Any], request.answers) if view else item.view
     missing = sum(item.sample_id not in answers and not item.is_repeat for item in items)
     model = answering_model(tables[0]) or request.file_model
-    return _listed(False, model, model, truth, items, Counter(missing_ids=missing, unknown_ids=unknown))
+    return _listed(False, model, model, truth, items, counts + Counter(missing_ids=missing, unknown_ids=unknown))
 
 
 def refuse_repeated_ids(request: Request, items: pl.LazyFrame) -> None:

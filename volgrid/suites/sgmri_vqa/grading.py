@@ -1,4 +1,4 @@
-"""Grades one chunk of results under either protocol. Boxes need numba, which loads only if a chunk has them."""
+"""Grades one chunk of results under either protocol."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from volgrid.answers import Dialect, Status
+from volgrid.formats.tables import column_name, from_records
 from volgrid.harness.framing import frame_items
 from volgrid.harness.marking import unread_status, with_visible_text
 from volgrid.harness.questions.records import CLOSED_TYPES, PRESET, TASKS, as_text
@@ -16,6 +17,7 @@ from volgrid.harness.suite import PUBLISHED, Batch, Request
 from volgrid.metrics.scores import THRESHOLDS, box_scores
 from volgrid.suites.sgmri_vqa import closed
 from volgrid.suites.sgmri_vqa.files import Chunk
+from volgrid.suites.sgmri_vqa.localization import grade_localization
 from volgrid.suites.sgmri_vqa.published_boxes import without_thinking
 from volgrid.suites.sgmri_vqa.records import REPEAT, SLICE_IN_ID, VOLUME_IN_ID, Result
 
@@ -24,10 +26,16 @@ _TEXTS = ("volume_id", "dataset", "level", "task", "qa_type", "question", "key",
 _NUMBERS = {"slice_num": pl.Int64, "image_width": pl.Float64, "image_height": pl.Float64}
 
 
-def grade_chunk(request: Request, dialect: Dialect, chunk: Chunk, *, compared: bool) -> Batch:
-    """If `compared`, a published run also tallies where the corrected protocol differs on a sample."""
+def grade_chunk(request: Request, dialect: Dialect, fields: frozenset[str], chunk: Chunk, *, compared: bool) -> Batch:
+    """If `compared`, a published run also tallies where the corrected protocol differs on a sample.
+
+    `fields` are those of the file that holds the questions.
+    """
     results, lines = chunk.decode()
     items = _items(results, lines, request.options.text)
+    if others := [name for name in request.grouped_by if name not in items and name in fields]:
+        table = from_records(chunk.path, list(map(_flattened, chunk.decode(dict[str, Any])[0])), lines, chunk.unit)
+        items = items.with_columns(table.text(name, optional=True) for name in others)
     repeat = ((items["task"] == "localization") & items["question"].str.starts_with(REPEAT)).fill_null(False)
     if repeat.any():
         items, results = items.filter(~repeat), [results[at] for at in (~repeat).arg_true()]
@@ -38,8 +46,6 @@ def grade_chunk(request: Request, dialect: Dialect, chunk: Chunk, *, compared: b
     counts["items_of_an_unknown_task"] = int((~items["task"].is_in(TASKS)).sum())
     items = _with_a_scores(framing.items, request.protocol == PUBLISHED, compared, counts)
     if len(rows := (items["task"] == "localization").arg_true()):
-        from volgrid.suites.sgmri_vqa.localization import grade_localization
-
         batch = grade_localization(
             items, rows.to_numpy().astype(np.int64), results, framing, request, dialect, chunk, compared
         )
@@ -52,6 +58,11 @@ def grade_chunk(request: Request, dialect: Dialect, chunk: Chunk, *, compared: b
     )
     batch.counts.update(counts)
     return batch
+
+
+def _flattened(record: dict[str, Any]) -> dict[str, Any]:
+    """A result's own fields and those that its question had, spelled as columns."""
+    return {column_name(name): value for name, value in (record | (record.get("others") or {})).items()}
 
 
 def _items(results: Sequence[Result], lines: Sequence[int], labels: bool) -> pl.DataFrame:

@@ -1,18 +1,18 @@
 """Grades a chunk's localization items, and sees whether the corrected protocol would disagree with the published."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from volgrid.answers import Dialect, Status
-from volgrid.errors import InputError
+from volgrid.answers import Dialect
 from volgrid.geometry import Boxes
+from volgrid.grading import Answers, Items, grade, grade_as_given, read_answers
 from volgrid.harness.framing import Framing
-from volgrid.harness.grounding import grade_boxes, read_predictions
+from volgrid.harness.grounding import graded_batch
 from volgrid.harness.suite import PUBLISHED, Batch, Request
-from volgrid.metrics.vscore import v_score
 from volgrid.suites.sgmri_vqa.boxes import assumed_sides, published_predictions, reference_boxes
 from volgrid.suites.sgmri_vqa.files import Chunk
 from volgrid.suites.sgmri_vqa.records import Result
@@ -36,17 +36,25 @@ def grade_localization(
         return f"{chunk.path}, {chunk.unit} {located['line'][int(at)]} ({located['item_id'][int(at)][:80]})"
 
     truth = reference_boxes([results[row] for row in rows.tolist()], published, place)
+    asked = Items(
+        located["item_id"],
+        truth,
+        lambda box: place(np.asarray(truth.item)[box]),
+        framing.sizes[rows],
+        located["level"].eq_missing("image").to_numpy(),
+        framing.views and [framing.views[row] for row in rows],
+    )
+    reported = located["reported"].to_list()
     if published:
         predicted, found = published_predictions(located["output"], located["dataset"])
-        unframed = (predicted.frame == 0) & ~_is_image(located, truth)[np.asarray(predicted.item)]
+        unframed = (predicted.frame == 0) & asked.kinds()[1][np.asarray(predicted.item)]
         counts["predicted_boxes_put_on_frame_1"] = int(unframed.sum())
-        predicted = predicted.replace(frame=np.maximum(predicted.frame, 1))
+        answers = Answers(predicted.replace(frame=np.maximum(predicted.frame, 1)), found, Counter()).reported(reported)
+        graded = grade_as_given(asked, truth, answers, **request.options.matching, wildcard=True)
     else:
-        truth, predicted, found, counts = _corrected_boxes(located, truth, dialect, framing.sizes[rows])
-        _refuse_outside(truth, framing, rows, place)
-    statuses = items["status"].clone().scatter(rows, pl.Series(list(map(str, found))))
-    items = items.with_columns(status=pl.coalesce("reported", statuses))
-    batch = grade_boxes(items, truth, predicted, request, framing.views, rows=rows, wildcard=published)
+        answers = read_answers(asked, located["output"].to_list(), dialect).reported(reported)
+        graded = grade(asked, answers, **request.options.matching)
+    batch = graded_batch(items, graded, request.options.volume, rows)
     if published:  # it leaves an item out of these unless both sides have a box
         both = np.zeros(len(items), bool)
         both[rows[np.intersect1d(_present(truth), _present(predicted))]] = True
@@ -61,31 +69,6 @@ def _present(boxes: Boxes) -> np.ndarray:
     return np.flatnonzero(np.bincount(np.asarray(boxes.item)))
 
 
-def _is_image(located: pl.DataFrame, truth: Boxes) -> np.ndarray:
-    """By the item's level or, where it has none, by its reference boxes having no frames."""
-    unframed = np.bincount(np.asarray(truth.item), truth.frame > 0, len(located)) == 0
-    return np.where(located["level"].is_null().to_numpy(), unframed, located["level"].eq_missing("image").to_numpy())
-
-
-def _corrected_boxes(
-    located: pl.DataFrame, truth: Boxes, dialect: Dialect, sizes: np.ndarray
-) -> tuple[Boxes, Boxes, list[Status], Counter[str]]:
-    is_image = _is_image(located, truth)
-    truth = truth.replace(frame=np.where(is_image[np.asarray(truth.item)], 0, truth.frame))
-    return truth, *read_predictions(located["output"].to_list(), dialect, sizes, is_image)
-
-
-def _refuse_outside(truth: Boxes, framing: Framing, rows: np.ndarray, place: Callable[[int], str]) -> None:
-    item = np.asarray(truth.item)
-    sizes = framing.sizes[rows][item]
-    if (outside := truth.outside(sizes) & ~np.isnan(sizes[:, 0])).any():
-        at = int(outside.argmax())
-        raise InputError(
-            f"{place(item[at])}: the reference box {truth.corners[at].tolist()} lies wholly outside its image of "
-            f"{sizes[at, 0]:g}×{sizes[at, 1]:g}. Check --image-size; with --store each scan has its own size."
-        )
-
-
 def _compare_boxes(located: pl.DataFrame, truth: Boxes, dialect: Dialect, sizes: np.ndarray) -> Counter[str]:
     """Corrected V-Scores of a sample against the published ones. An unknown size is taken as the protocol takes it."""
     step = len(located) // _SAMPLE + 1
@@ -98,7 +81,9 @@ def _compare_boxes(located: pl.DataFrame, truth: Boxes, dialect: Dialect, sizes:
         wrong_size[item[truth.corners.max(axis=1) > sides[item]]] = True
         wrong_size &= np.isnan(sizes[:, 0])
         sizes = np.where(np.isnan(sizes), sides[:, None], sizes)
-    truth, predicted, _, _ = _corrected_boxes(sample, truth.replace(item=item), dialect, sizes)
-    meant, given = v_score(truth, predicted, np.arange(len(sample))), sample["v_score"].to_numpy()
+    is_image = sample["level"].eq_missing("image").to_numpy()
+    asked = Items(sample["item_id"], truth.replace(item=item), str, np.full_like(sizes, np.nan), is_image)
+    answers = read_answers(replace(asked, sizes=sizes), sample["output"].to_list(), dialect)
+    meant, given = grade(asked, answers).evaluation.scores["v_score"], sample["v_score"].to_numpy()
     differing = (np.abs(meant - given) > 1e-6) | wrong_size
     return Counter(sampled_v_score=int(np.isfinite(given).sum()), differing_v_score=int(differing.sum()))

@@ -31,4 +31,9 @@ def add_tables(items: pl.LazyFrame, summary: dict[str, Any]) -> None:
             summary["paper"][level] = cells = cells | {
                 "Average": sum(known) / len(known) if len(known) == len(cells) else None
             }
-            add_table(summary, f"{level.capitalize()} level, %", list(cells), [list(map(percent, cells.values()))])
+            add_table(
+                summary,
+                f"{level.capitalize()} level, % (means over items)",
+                list(cells),
+                [list(map(percent, cells.values()))],
+            )

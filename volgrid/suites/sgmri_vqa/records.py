@@ -36,6 +36,7 @@ class Result(msgspec.Struct, gc=False):
     image_width: float | None = None
     image_height: float | None = None
     reported: str | None = None
+    others: dict[str, Any] | None = None  # the fields of its question that scores are grouped by
 
     def __post_init__(self) -> None:
         self.task, self.level, self.qa_type = spelled(self.task), spelled(self.level), spelled(self.qa_type)

@@ -19,12 +19,12 @@ from volgrid.harness.suite import Request
 from volgrid.metrics.scores import Score
 from volgrid.runs.reviews import review_sheet
 from volgrid.suites.sparc_rad import aggregates, files, verdicts
-from volgrid.suites.sparc_rad.files import TAGS, Shown
+from volgrid.suites.sparc_rad.files import TAGS, VisibleItem
 
 
 class SparcRad(ItemSuite):
     name = "sparc-rad"
-    shown = Shown
+    shown = VisibleItem
     scores = {"correct": Score("Accuracy"), "matched": Score("Accuracy by match alone")}  # noqa: RUF012
     error_types = verdicts.ERROR_TYPES
     breakdowns = TAGS
@@ -59,7 +59,7 @@ class SparcRad(ItemSuite):
                 "Without --judge an answer is right only if it matches, so accuracy is a lower bound."
             )
 
-    def show(self, item: Shown, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
         if "no-images" in inquiry.ablations:
             evidence = []
         elif item.key and item.slice is not None:

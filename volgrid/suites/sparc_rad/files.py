@@ -23,7 +23,7 @@ _ALIASES = (
 _MODALITIES = {"ct": "CT", "mr": "MRI", "mri": "MRI"} | dict.fromkeys(("xray", "x-ray", "x ray", "radiograph"), "X-ray")
 
 
-class Shown(msgspec.Struct, frozen=True):
+class VisibleItem(msgspec.Struct, frozen=True):
     item_id: str
     question: str
     image: str | None = None
@@ -36,7 +36,7 @@ class Shown(msgspec.Struct, frozen=True):
 def read_items(path: Path, extra: Sequence[str]) -> pl.DataFrame:
     """`accepted` lists the reference and then the synonyms, normalised."""
     table = read_table(path, ["item_id", "question", "reference"], _ALIASES)
-    optional = dict.fromkeys((*TAGS, *filter(table.has, (*Shown.__struct_fields__, *extra))))
+    optional = dict.fromkeys((*TAGS, *filter(table.has, (*VisibleItem.__struct_fields__, *extra))))
     items = (
         pl.DataFrame(table.text(name, optional=True) for name in optional)
         .with_columns(table.ids("item_id"), table.text("question"), table.text("reference"), table.lists("synonyms"))

@@ -9,7 +9,7 @@ class Step(msgspec.Struct, frozen=True):
     timepoints_used: list[str | int] | None = None
 
 
-class Shown(msgspec.Struct, frozen=True):
+class VisibleItem(msgspec.Struct, frozen=True):
     item_id: str
     answer_type: str
     track: str = "broadQA"

@@ -1,1 +1,0 @@
-"""Finding boxes in UTF-8 text, in one pass and without a Python object per box."""

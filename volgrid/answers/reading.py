@@ -1,0 +1,112 @@
+"""Many answers as columns of boxes in a dialect's own units, and each answer's status."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from itertools import compress
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.answers.absence import says_nothing_is_there
+from volgrid.answers.grammar import Box, parse
+from volgrid.answers.labels import label_after, label_before
+from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
+from volgrid.answers.syntaxes import BBOXES, PLAIN
+from volgrid.answers.writing import Lane, Row, Written, joined
+
+if TYPE_CHECKING:
+    from volgrid.answers.dialect import Dialect
+
+_FRAME, _NUMBERS, _LABEL = map(itemgetter, range(3))
+
+
+class Found(NamedTuple):
+    """`statuses` and `counts` are per answer, and the rest per box. Corners are x1, y1, x2, y2."""
+
+    statuses: list[Status]
+    counts: NDArray[np.int64]
+    corners: NDArray[np.float64]
+    frames: NDArray[np.int64]
+    labels: NDArray[Any] | None
+
+
+def read_rows(dialect: "Dialect", texts: Sequence[str | None]) -> Found:
+    """The fast lane takes an answer if each of its labels is one that the grammar would read back."""
+    lane, plain_labels = _lane(dialect), {""}
+    rows, counts, statuses, orders = list[Row](), list[int](), list[Status](), list[str | None]()
+    by_lane = np.ones(len(texts), bool)
+    for at, (text, status) in enumerate(map(visible, texts)):
+        found = () if status else lane.read(text)
+        if not plain_labels.issuperset(map(_LABEL, found)):
+            plain_labels.update(label for *_, label in found if label and _reads_back(dialect, label))
+            found = found if plain_labels.issuperset(map(_LABEL, found)) else ()
+        if not 0 < len(found) <= MAX_ANSWER_BOXES:
+            found, told, read = _by_grammar(dialect, text)
+            by_lane[at], status = False, status or read
+            orders += told
+        rows += found
+        counts.append(len(found))
+        statuses.append(status or Status.READ)
+    by_lane, corners = np.repeat(by_lane, counts), np.empty((len(rows), 4))
+    quick, parsed = (list(compress(map(_NUMBERS, rows), mask.tolist())) for mask in (by_lane, ~by_lane))
+    corners[by_lane] = _corners(lane.values(quick), dialect.order, None)
+    corners[~by_lane] = _corners(joined(parsed), dialect.order, np.array(orders, object))
+    frames, labels = list(map(_FRAME, rows)), np.fromiter(map(_LABEL, rows), object, len(rows))
+    numbered = np.fromiter(map({one: int(one or 0) for one in set(frames)}.get, frames), np.int64, len(rows))
+    return Found(statuses, np.array(counts, np.int64), corners, numbered, labels if any(labels) else None)
+
+
+@cache
+def _lane(dialect: "Dialect") -> Lane:
+    return dialect.writer.lane()
+
+
+@lru_cache(maxsize=4096)
+def _reads_back(dialect: "Dialect", label: str) -> bool:
+    rows, _, status = _by_grammar(dialect, dialect.writer([Written([1, 2, 3, 4], 0, label)] * 2))
+    return status is Status.READ and rows == [(0, [1, 2, 3, 4], label)] * 2
+
+
+def _by_grammar(dialect: "Dialect", text: str) -> tuple[list[Row], list[str | None], Status]:
+    """A row for each box on each of its frames, and the order of its numbers where the text tells it."""
+    found = parse(text)
+    if len(found.boxes) > MAX_ANSWER_BOXES:
+        return [], [], Status.OVER_LIMIT
+    own = dialect.syntaxes if any(box.syntax in dialect.syntaxes for box in found.boxes) else (PLAIN, BBOXES)
+    rows, orders, label, floor = list[Row](), list[str | None](), "", 0
+    for box in found.boxes:
+        if box.syntax in own:
+            label = _label(dialect, text, box, floor, label)
+            for span in box.keyed_frames or box.frames or [range(1)]:
+                if len(rows) + len(span) > MAX_ANSWER_BOXES:
+                    return [], [], Status.OVER_LIMIT
+                rows += [(frame, box.values, label) for frame in span]
+                orders += [box.order] * len(span)
+        floor = box.end
+    if found.cut or rows:
+        return rows, orders, Status.CUT_OFF if found.cut else Status.READ
+    if found.boxes or found.broken:
+        return [], [], Status.UNREADABLE
+    return [], [], Status.READ if says_nothing_is_there(text) else why_unread(text)
+
+
+def _label(dialect: "Dialect", text: str, box: Box, floor: int, previous: str) -> str:
+    if box.label is not None or not dialect.label_side:
+        return box.label or ""
+    if dialect.label_side == "after":
+        return label_after(text, box.end)
+    return previous if (label := label_before(text, floor, box.start)) is None else label
+
+
+def _corners(numbers: NDArray[Any], usual: str, told: Any) -> NDArray[np.float64]:
+    """Two points are never a position and a size, but follow the dialect in which axis comes first."""
+    values, untold = numbers.reshape(-1, 4).astype(np.float64), np.equal(told, np.array(None))
+    if usual == "yxyx":
+        values = np.where(np.reshape(untold | (told == "points"), (-1, 1)), values[:, [1, 0, 3, 2]], values)
+    sized = (untold & (usual == "xywh")) | (told == "xywh")
+    with np.errstate(all="ignore"):
+        for axis in range(2):
+            np.add(values[:, axis + 2], values[:, axis], out=values[:, axis + 2], where=sized)
+    return values
