@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import volgrid
+from volgrid.runs.run import CHECKSUM, summary_checksum
 from tests.report.runs import KEY, LESION, MARKUP, box, box_run, page_data, picture
 from tests.scripted import write_lines
 from volgrid.ingest import ingest
@@ -166,7 +167,8 @@ def test_pictures_keep_to_their_budget_and_what_was_shown_comes_first(store, tmp
 
 
 def change_summary(run, **changes):
-    (run.path / "summary.json").write_text(json.dumps(run.summary | changes))
+    changed = run.summary | changes
+    (run.path / "summary.json").write_text(json.dumps(changed | {CHECKSUM: summary_checksum(changed)}))
 
 
 @pytest.mark.parametrize("command", ["report", "review"])

@@ -144,6 +144,12 @@ def test_a_seed_repeats_and_options_narrow(clinic, asked, cli, tmp_path):
     assert "the chosen frames do not show were left out: 3" in done.err
 
 
+def test_where_keeps_the_scans_that_the_store_selects(clinic, cli, tmp_path):
+    for flag, value in (("--where", "subject=ann"), ("--keys", "ann")):
+        assert cli("questions", clinic, "--out", tmp_path / f"{flag}.json", flag, value).status == 0
+    assert read(tmp_path / "--where.json") == read(tmp_path / "--keys.json") != []
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -1,6 +1,6 @@
 """How a model family writes boxes. The same object reads and writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from volgrid.answers.reading import read_rows
 from volgrid.answers.scales import Floats, Scale
 from volgrid.answers.status import Status
 from volgrid.answers.syntaxes import Syntax
-from volgrid.answers.writing import JsonList, Lines, Written
+from volgrid.answers.writing import Written
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes, fit_to_images
 
@@ -54,7 +54,7 @@ class Dialect:
     order: Order
     scale: Scale
     syntaxes: tuple[Syntax, ...]
-    writer: Lines | JsonList
+    writer: Callable[[Sequence[Written]], str]
     label_side: Literal["before", "after"] | None = None
 
     @staticmethod

@@ -74,7 +74,6 @@ class _Object:
     frames_outside: Frames | None
     frames: Frames | None = None
     label: str | None = None
-    label_end: int = 0
 
 
 @dataclass(slots=True)
@@ -90,6 +89,7 @@ class Parse:
     marker: Syntax | None = None  # holds for the boxes that follow it with no word between
     frames: Frames | None = None
     unclaimed: int | None = 0  # the first box that a frame after it could claim; None if the line named a frame
+    label_end: int = 0
     listed: bool = False
     open_lists: int = 0
     objects: list[_Object] = field(default_factory=list)
@@ -126,7 +126,7 @@ class Parse:
 
     def frame(self, match: re.Match[str]) -> None:
         frames = [_frame_range(*ends) for ends in _RANGE_ENDS(match[0])]
-        if self.objects and (match["key"] or match.start() < self.objects[-1].label_end):
+        if self.objects and (match["key"] or match.start() < self.label_end):
             self.objects[-1].frames = frames
         elif self.unclaimed is not None and self.unclaimed < len(self.boxes) and self._trails(match.start()):
             for box in self.boxes[self.unclaimed :]:
@@ -142,7 +142,7 @@ class Parse:
     def label_key(self, match: re.Match[str]) -> None:
         if self.objects:
             start, end = match.span("label")
-            self.objects[-1].label, self.objects[-1].label_end = unescaped(self.text[start:end]), end
+            self.objects[-1].label, self.label_end = unescaped(self.text[start:end]), end
 
     def final_answer(self, _: re.Match[str]) -> None:
         self.final = len(self.boxes)
@@ -225,7 +225,9 @@ def parse(text: str) -> Parse:
     for match in _TOKENS(found.lower):
         if found.marker and _LETTER(found.lower, end, match.start()):
             found.marker = None
-        _ACTIONS[match.lastgroup](found, match)  # type: ignore[index]
+        action = _ACTIONS[match.lastgroup]  # type: ignore[index]
+        if action is Parse.frame or match.start() >= found.label_end:  # in a label, only a frame means anything
+            action(found, match)
         end = match.end()
         if len(boxes) > MAX_ANSWER_BOXES:
             return found

@@ -14,7 +14,7 @@ from volgrid.answers.grammar import Box, parse
 from volgrid.answers.labels import label_after, label_before
 from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
 from volgrid.answers.syntaxes import BBOXES, PLAIN
-from volgrid.answers.writing import Lane, Row, Written, joined
+from volgrid.answers.writing import JsonList, Lane, Lines, Row, Written, joined
 
 if TYPE_CHECKING:
     from volgrid.answers.dialect import Dialect
@@ -60,7 +60,7 @@ def read_rows(dialect: "Dialect", texts: Sequence[str | None]) -> Found:
 
 @cache
 def _lane(dialect: "Dialect") -> Lane:
-    return dialect.writer.lane()
+    return dialect.writer.lane() if isinstance(dialect.writer, Lines | JsonList) else Lane(lambda _: (), joined)
 
 
 @lru_cache(maxsize=4096)

@@ -10,7 +10,7 @@ from typing import Any
 import google_crc32c
 import polars as pl
 
-from volgrid.errors import DamageError, InputError
+from volgrid.errors import InputError
 from volgrid.formats import records
 from volgrid.metrics.scores import Score
 
@@ -18,10 +18,6 @@ FORMAT_VERSION = 1
 SUMMARY, ITEMS, BOXES = "summary.json", "items.parquet", "boxes.parquet"
 COMMITTED, CHECKSUM = ".committed", "summary_crc32c"
 _KEYS = ("format_version", "suite", "protocol", "model", "items", "scores", "breakdowns", "statuses", "files")
-
-
-class DamagedRunError(DamageError, InputError):
-    """A run's files are not those that were written."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,7 +70,7 @@ def open_run(path: Path | str) -> Run:
     try:
         summary = records.loads(records.read_bytes(path / SUMMARY), dict[str, Any])
     except (ValueError, RecursionError) as error:
-        raise DamagedRunError(f"{path / SUMMARY} is damaged ({error}). Run `volgrid score` again.") from error
+        raise InputError(f"{path / SUMMARY} is damaged ({error}). Run `volgrid score` again.") from error
     if isinstance(version := summary.get("format_version"), int) and version > FORMAT_VERSION:
         raise InputError(
             f"{path} has run format {version}, and this volgrid reads {FORMAT_VERSION}. Upgrade volgrid. "
@@ -82,12 +78,12 @@ def open_run(path: Path | str) -> Run:
         )
     # Runs of the first release have neither key, and one flipped bit cannot take both away.
     if (CHECKSUM in summary or "labels" in summary) and summary.get(CHECKSUM) != summary_checksum(summary):
-        raise DamagedRunError(f"{path / SUMMARY} is damaged or was edited. Run `volgrid score` again.")
+        raise InputError(f"{path / SUMMARY} is damaged or was edited. Run `volgrid score` again.")
     if missing := [key for key in _KEYS if key not in summary]:
         raise InputError(f"{path / SUMMARY} has no {missing[0]!r}, so it is not a run's. Run `volgrid score` again.")
     for name in (ITEMS, BOXES) if BOXES in summary["files"] else (ITEMS,):
         if not (path / name).is_file() or describe_file(path / name) != summary["files"].get(name):
-            raise DamagedRunError(f"{path / name} is missing, damaged or from another run. Run `volgrid score` again.")
+            raise InputError(f"{path / name} is missing, damaged or from another run. Run `volgrid score` again.")
     return Run(path, summary)
 
 
