@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import volgrid
-from volgrid.runs.run import CHECKSUM, summary_checksum
 from tests.report.runs import KEY, LESION, MARKUP, box, box_run, page_data, picture
 from tests.scripted import write_lines
 from volgrid.ingest import ingest
 from volgrid.report import listing, write_report
 from volgrid.report.items import Items
+from volgrid.runs.run import CHECKSUM, summary_checksum
 
 
 def only_report(runs, store, folder, **options):
