@@ -55,6 +55,7 @@ def dicom_slice(pixels, position, series="1", **tags):
     dataset.set_pixel_data(pixels, "MONOCHROME2", 8 * pixels.itemsize)
     dataset.update(tags)
     dataset.StudyInstanceUID = generate_uid(entropy_srcs=[dataset.PatientID, dataset.StudyDate])
+    dataset.FrameOfReferenceUID = generate_uid(entropy_srcs=[dataset.StudyInstanceUID, "space"])
     dataset.SeriesInstanceUID = generate_uid(entropy_srcs=[dataset.StudyInstanceUID, series])
     return dataset
 

@@ -41,7 +41,7 @@ LAYOUTS = {
         "mri/batch00/S1/seg/S1_t1w-raw-axi_brain-mask": "P9/S1/t1w-raw-axi_brain-mask of P9/S1/t1w-raw-axi",
         "P3/S2/images_coreg_optional/S2_coreg_flair-raw-sag-2": "P3/S2/flair-raw-sag-2",
     },
-    "folders": {"p 1/2020/T1 post": "p_1/2020/T1_post", "p2/ct": "p2/1/ct", "p2/ct_seg": "p2/1/ct_seg of None"},
+    "folders": {"p 1/2020/T1 post": "p_1/2020/T1_post", "p2/ct": "p2/1/ct", "p2/ct_seg": "p2/1/ct_seg of p2/1/ct"},
 }
 
 

@@ -42,3 +42,10 @@ def test_components_agree_with_scikit_image(monkeypatch):
             where = np.argwhere(parts == part)[:, ::-1]
             assert row == [*where.min(axis=0), *where.max(axis=0) + 1, mask[parts == part][0], len(where)]
         assert len(rows) == parts.max()
+
+
+def test_each_label_keeps_its_largest_part_within_the_cap():
+    mask = np.zeros((3, 99, 99), np.uint8)
+    mask[:2, ::2, ::2], mask[2, 1, 1], mask[2, 5, 5] = 1, 2, 2
+    rows = np.array(summaries.mask_components(mask))
+    assert len(rows) == 1000 and rows[:, 6].tolist() == [1] * 999 + [2] and rows[:, 7].tolist() == [2] * 999 + [1]

@@ -1,46 +1,71 @@
-"""Annotation files: box tables by key, and fastMRI+'s tables and file lists."""
+"""Annotation files: tables in voxels or in millimetres, fastMRI+'s tables and file lists, COCO and Slicer's markups."""
 
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.formats import records
+from volgrid.formats import coco, records
 from volgrid.formats.box_tables import BOX_ALIASES, read_corners, read_labels_and_scores
 from volgrid.formats.cells import Table
+from volgrid.formats.findings import TO_RAS, Findings, Mark
+from volgrid.formats.markups import read_markups
 from volgrid.formats.tables import read_table
 from volgrid.geometry import Boxes
 
 _FILE_LIST = "_file_list"
+_MM_ALIASES = {
+    "diameter_mm": "diameter",
+    "probability": "score",
+    **{
+        form.format(axis): axis for axis in "xyz" for form in ("coord{}", "coord_{}", "{}_mm", "center_{}", "centre_{}")
+    },
+}
 
 
-@dataclass(frozen=True, slots=True)
-class Findings:
-    """What one file says. Scans are named by key, or by their fastMRI file's name if `fastmri` is set.
+def read_findings(path: Path, coordinates: str | None = None) -> list[Findings]:
+    """A fastMRI+ table comes with the file list beside it, if there is one: `knee.csv`, `knee_file_list.csv`.
 
-    `boxes` has six corners and the scan's name as `item`. In fastMRI+ they are on slices flipped top to bottom.
-    `reviewed` gives each scan that the file names, with the place where it first does. `places` has one for each box.
+    `coordinates` is "LPS" or "RAS", for a table in millimetres.
     """
-
-    path: Path
-    fastmri: bool
-    reviewed: dict[str, str]
-    boxes: Boxes = field(default_factory=lambda: Boxes(np.empty((0, 6)), item=np.empty(0, object)))
-    places: list[str] = field(default_factory=list)
-    labels: dict[str, list[str]] = field(default_factory=dict)
-
-
-def read_findings(path: Path) -> list[Findings]:
-    """A fastMRI+ table comes with the file list beside it, if there is one: `knee.csv`, `knee_file_list.csv`."""
     if not path.is_file():
         raise InputError(f"{path}: no such annotation file. Check the path.")
     if path.stem.endswith(_FILE_LIST):
         return [_file_list(path)]
-    findings = _table(read_table(path, ["key"], {"file": "key", **BOX_ALIASES}))
-    listed = path.with_stem(path.stem + _FILE_LIST)
-    return [findings, _file_list(listed)] if findings.fastmri and listed.is_file() else [findings]
+    if path.name.lower().endswith(".mrk.json"):
+        return [read_markups(path)]
+    if coco.is_coco(path):
+        return [coco.read_coco(path)]
+    table = read_table(path, ["key"], {"file": "key", "seriesuid": "key", **BOX_ALIASES, **_MM_ALIASES})
+    if table.has("diameter") and not (table.has("slice") or table.has("z1")):
+        return [_in_millimetres(table, coordinates)]
+    findings, listed = _table(table), path.with_stem(path.stem + _FILE_LIST)
+    return [findings, _file_list(listed)] if findings.public and listed.is_file() else [findings]
+
+
+def _in_millimetres(table: Table, coordinates: str | None) -> Findings:
+    """Centres and diameters. Scans are named by key or, as in LUNA16, all by their files' names."""
+    if (to_ras := TO_RAS.get((coordinates or "").upper())) is None:
+        raise InputError(
+            f"{table.path}: it is in millimetres, and does not say which way they run. Give --coordinates LPS "
+            "(DICOM, ITK, LUNA16) or --coordinates RAS (NIfTI)."
+        )
+    names, reviewed = table.text("key").to_list(), dict[str, str]()
+    for row, name in enumerate(names):
+        reviewed.setdefault(name, table.place(row))
+    empty = [np.isnan(table.numbers(name, optional=True)) for name in ("x", "y", "z", "diameter")]
+    table = table.filter(~np.logical_and.reduce(empty))
+    centres, diameters = np.column_stack([table.numbers(axis) for axis in "xyz"]) * to_ras, table.numbers("diameter")
+    if len(negative := np.flatnonzero(diameters < 0)):
+        raise InputError(f"{table.place(negative[0])}: the diameter is negative. Correct it or remove the row.")
+    labels = table.text("label", optional=True).fill_null("")
+    scores = table.numbers("score").tolist() if table.has("score") else [None] * len(table)
+    marks = [
+        Mark(name, table.place(row), labels[row], centres[[row]], diameters[row] / 2, scores[row])
+        for row, name in enumerate(table.text("key"))
+    ]
+    return Findings(table.path, reviewed, marks=marks, public=None if any("/" in name for name in names) else "LUNA16")
 
 
 def _table(table: Table) -> Findings:
@@ -65,7 +90,8 @@ def _table(table: Table) -> Findings:
         reviewed.setdefault(name, table.place(row))
         if label and boxless[row]:
             labels.setdefault(name, []).append(label)
-    return Findings(table.path, fastmri, reviewed, boxes, [boxed.place(row) for row in range(len(boxed))], labels)
+    places = [boxed.place(row) for row in range(len(boxed))]
+    return Findings(table.path, reviewed, boxes, places, labels, public="fastMRI+" if fastmri else None)
 
 
 def _names(table: Table, fastmri: bool) -> list[str]:
@@ -75,4 +101,4 @@ def _names(table: Table, fastmri: bool) -> list[str]:
 def _file_list(path: Path) -> Findings:
     """One name a line, without a header."""
     names = re.findall(r"[\w.-]+", records.read_bytes(path).decode("utf-8-sig", errors="replace"))
-    return Findings(path, True, {name.removesuffix(".h5"): str(path) for name in names})
+    return Findings(path, {name.removesuffix(".h5"): str(path) for name in names}, public="fastMRI+")

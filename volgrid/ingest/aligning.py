@@ -15,6 +15,7 @@ from volgrid.geometry import Grid
 from volgrid.ingest import rigid, targets
 from volgrid.ingest.plan import Found, Report
 from volgrid.store import Scan, Store, writing
+from volgrid.store.amending import set_registration
 from volgrid.store.keys import checked_key
 from volgrid.store.records import GridRecord, Reference, Registration
 from volgrid.store.resampling import write_aligned
@@ -64,13 +65,13 @@ def align_subject(storage: Storage, subject: str, asked: str | None, given: Mapp
     reference = record.reference or first
     if asked and reference.key != chosen.key:
         raise InputError(f"its reference was fixed as {reference.key}. Use a new store for another.")
-    _Subject(storage, reference, given, report).align(scans)
+    _Subject(reference, given, report).align(scans)
     return report
 
 
 class _Subject:
-    def __init__(self, storage: Storage, reference: Reference, given: Mapping[str, Given], report: Report) -> None:
-        self._storage, self._given, self._report = storage, given, report
+    def __init__(self, reference: Reference, given: Mapping[str, Given], report: Report) -> None:
+        self._given, self._report = given, report
         self._reference, self._grid = reference.key, reference.grid.build()
         self._aligned: dict[str, Scan] = {}
         self._moved: set[str] = set()  # those whose earlier transform this run has corrected
@@ -160,18 +161,16 @@ class _Subject:
     def _store(self, scan: Scan, registration: Registration) -> Scan:
         if registration == scan.registration:
             return scan
-        transform, record, voxels = np.array(registration.transform), scan._record, None
+        transform, voxels = np.array(registration.transform), None
         sampled = Grid(self._grid.shape, transform @ self._grid.affine)
         if not (sampled.matches(scan.grid) and self._grid.matches(scan.grid)):
             check_size(Path(scan.key), (*scan.shape[:-3], *self._grid.shape), scan.stored.dtype.itemsize)
             voxels = write_aligned(scan, transform, self._grid)
-        change = partial(replace, registration=registration, aligned=voxels)
-        writing.amend(self._storage, scan.key, record.origin.digest, change)
+        stored = set_registration(scan, registration, voxels)
         self._report.registered.append(scan.key)
         if scan.registration:
             self._moved.add(scan.key)
-        stored = Scan(self._storage, scan.key, change(record))
-        if record.annotations and (lost := len(stored.boxes) - len(stored.aligned.boxes)):
+        if scan.reviewed and (lost := len(stored.boxes) - len(stored.aligned.boxes)):
             self._report.notes.append(
                 f"{scan.key}: {lost} boxes lie outside the reference grid, and only on the native."
             )

@@ -2,40 +2,125 @@
 
 import hmac
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace as changed
+from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from volgrid.errors import DamageError
 from volgrid.formats.scans.dicom_series import Series, group_series
 from volgrid.ingest.plan import Found, Report, make_key
-from volgrid.store import groups, writing
-from volgrid.store.records import SubjectRecord
+from volgrid.store import catalog, groups, writing
+from volgrid.store.records import ScanRecord, SubjectRecord
 from volgrid.store.storage import Storage
 
 
-def name_series(paths: Sequence[Path], storage: Storage, report: Report, *, dry_run: bool) -> list[Found]:
-    """`<hash of the patient>/day<offset>-<hash of the study>/<description>_<series number>`."""
-    if not (all_series := group_series(paths, report.failed, report.notes)):
-        return []
-    if not dry_run:
-        writing.create_store(storage)
-    elif not groups.is_store(storage):
-        report.notes.append("Unless VOLGRID_SALT is set, the hashes in DICOM keys will differ once the store is made.")
-    salt, by_subject = writing.salt(storage, create=not dry_run), defaultdict[str, list[Series]](list)
-    for series in all_series:
-        by_subject[_hash(salt, _patient(series))[:12]].append(series)
-    found = []
-    for subject, members in by_subject.items():
-        days = [series.date.toordinal() for series in members if series.date]
-        first_day = _first_day(storage, subject, salt, min(days), dry_run) if days else 0
-        for series in members:
-            day = series.date.toordinal() - first_day if series.date else None
-            study = _hash(salt, str(series.header.get("StudyInstanceUID")))[:6]
-            key = make_key(subject, f"undated-{study}" if day is None else f"day{day}-{study}", _sequence(series, salt))
-            found.append(Found(key, "dicom", series.paths, "DICOM", date=day))
-    return found
+class DicomNames:
+    def __init__(self, storage: Storage, report: Report, *, dry_run: bool) -> None:
+        self._storage, self._report, self._dry_run = storage, report, dry_run
+
+    def name_all(self, paths: Sequence[Path]) -> list[Found]:
+        """`<hash of the patient>/day<offset>-<hash of the study>/<description>_<series number>`.
+
+        Labels go in the session of their image, which may have been stored earlier.
+        """
+        images, labels = self._series(paths)
+        if images and self._dry_run and not groups.is_store(self._storage):
+            note = "Unless VOLGRID_SALT is set, the hashes in DICOM keys will differ once the store is made."
+            self._report.notes.append(note)
+        by_subject, named = defaultdict[str, list[Series]](list), []
+        for series in images:
+            by_subject[_hash(self._salt, _patient(series))[:12]].append(series)
+        for subject, members in by_subject.items():
+            days = [series.date.toordinal() for series in members if series.date]
+            first_day = _first_day(self._storage, subject, self._salt, min(days), self._dry_run) if days else 0
+            for series in members:
+                day = series.date.toordinal() - first_day if series.date else None
+                study = _hash(self._salt, str(series.header.get("StudyInstanceUID")))[:6]
+                session = f"undated-{study}" if day is None else f"day{day}-{study}"
+                key = make_key(subject, session, _sequence(series, self._salt))
+                named.append((series, changed(self._found(key, series), date=day)))
+        named = self._told_apart(named)
+        masks = []
+        for series in labels:
+            if image := _drawn_on(series, named) or self._stored.get(self._series_hash(series) or ""):
+                masks.append((series, self._mask(series, image)))
+            else:
+                (self._report.notes if images else self._report.failed).append(
+                    f"{series.paths[0]}: not stored, since the images that its labels refer to are neither among the "
+                    "files nor in the store. Ingest them with it, or give --key and --mask-of."
+                )
+        return [found for _, found in (*named, *self._told_apart(masks))]
+
+    def name_one(self, paths: Sequence[Path], key: str) -> tuple[list[Found], list[Found]]:
+        """The scans that could have a given key, and the labels that are drawn on them."""
+        images, labels = self._series(paths)
+        named = [(series, self._found(key, series)) for series in images or labels]
+        masks = [(series, self._mask(series, key)) for series in labels if images and _drawn_on(series, named)]
+        if images and len(masks) < len(labels):
+            self._report.notes.append(f"{key}: labels beside it that refer to other images were passed over.")
+        return [found for _, found in named], [found for _, found in self._told_apart(masks)]
+
+    @cached_property
+    def _salt(self) -> bytes:
+        if not self._dry_run:
+            writing.create_store(self._storage)
+        return writing.salt(self._storage, create=not self._dry_run)
+
+    @cached_property
+    def _stored(self) -> dict[str, str]:
+        """The store's keys by the hash of their series. Where a series gave several scans, the first is taken."""
+        keys = dict[str, str]()
+        for key in catalog.listed_keys(self._storage) if groups.is_store(self._storage) else ():
+            with suppress(DamageError):
+                if (record := groups.read(self._storage, key, ScanRecord)) and record.origin.series:
+                    keys.setdefault(record.origin.series, key)
+        return keys
+
+    def _series(self, paths: Sequence[Path]) -> tuple[list[Series], list[Series]]:
+        """Images, and files of labels without their copies."""
+        found = group_series(paths, self._report.failed, self._report.notes)
+        labels = {
+            (one.header.get("SOPInstanceUID"), one.paths[0].stat().st_size): one
+            for one in found
+            if one.format != "dicom"
+        }
+        return [one for one in found if one.format == "dicom"], list(labels.values())
+
+    def _series_hash(self, series: Series) -> str | None:
+        uids = [series.header.SeriesInstanceUID] if series.format == "dicom" else series.references("SeriesInstanceUID")
+        return _hash(self._salt, uids[0])[:32] if uids else None
+
+    def _found(self, key: str, series: Series) -> Found:
+        return Found(key, series.format, series.paths, "DICOM", series=self._series_hash(series))
+
+    def _mask(self, series: Series, image: str) -> Found:
+        key = make_key(*image.split("/")[:2], _sequence(series, self._salt))
+        return changed(self._found(key, series), mask_of=image)
+
+    def _told_apart(self, named: list[tuple[Series, Found]]) -> list[tuple[Series, Found]]:
+        """Series with one description and number get a hash of their UID too."""
+        counts, result = Counter(found.key for _, found in named), []
+        for series, found in named:
+            uid = series.header.get("SeriesInstanceUID" if series.format == "dicom" else "SOPInstanceUID")
+            key = f"{found.key}_{_hash(self._salt, str(uid))[:6]}" if counts[found.key] > 1 else found.key
+            result.append((series, changed(found, key=make_key(*key.split("/")))))
+        return result
+
+
+def _drawn_on(labels: Series, images: list[tuple[Series, Found]]) -> str | None:
+    """The key of the scan with most of the images that labels refer to, or of the only one in their space."""
+    uids, instances = labels.references("SeriesInstanceUID"), set(labels.references("ReferencedSOPInstanceUID"))
+    referred = [pair for pair in images if pair[0].header.SeriesInstanceUID in uids or pair[0].instances & instances]
+    if referred:
+        return max(referred, key=lambda pair: len(pair[0].instances & instances))[1].key
+    spaces = {labels.header.get("FrameOfReferenceUID"), *labels.references("FrameOfReferenceUID")} - {None, ""}
+    keys = [found.key for series, found in images if series.header.get("FrameOfReferenceUID") in spaces]
+    return keys[0] if len(keys) == 1 and not uids else None
 
 
 def _hash(salt: bytes, text: str) -> str:
@@ -78,7 +163,7 @@ def _sequence(series: Series, salt: bytes) -> str:
     number = header.get("SeriesNumber")
     words = (
         description.strip(" ._-^") or header.get("Modality") or "series",
-        _hash(salt, header.SeriesInstanceUID)[:6] if number is None else str(int(number)),
+        _hash(salt, str(header.get("SeriesInstanceUID")))[:6] if number is None else str(int(number)),
         series.variant,
     )
     return "_".join(filter(None, words))

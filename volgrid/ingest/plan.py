@@ -3,18 +3,24 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from volgrid.store.keys import MAX_PART_LENGTH, is_part
-from volgrid.store.records import Kind, When
+from volgrid.errors import InputError
+from volgrid.store.keys import MAX_PART_LENGTH, checked_key, is_part
+from volgrid.store.records import Kind, Value, When
 
 ONLY_SESSION = "1"  # for layouts that know of no visits
 
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """One scan, and the key that it gets. `transform` is an ITK file that takes points of the scan `fixed` to it."""
+    """One scan, and the key that it gets. `transform` is an ITK file that takes points of the scan `fixed` to it.
+
+    None in `meta` removes a field. `organ` names label 1 if the mask has no other. `series` is the hash of its DICOM
+    series, or of the one that its labels refer to.
+    """
 
     key: str
     format: str
@@ -26,6 +32,10 @@ class Found:
     mask_of: str | None = None
     transform: Path | None = None
     fixed: str | None = None
+    meta: Mapping[str, Value | None] = field(default_factory=dict)
+    names: Mapping[int, str] = field(default_factory=dict)
+    organ: str | None = None
+    series: str | None = None
 
 
 @dataclass(slots=True)
@@ -51,6 +61,20 @@ class Report:
 def make_key(*names: str) -> str:
     """A key from names of files or from headers, whatever they hold."""
     return "/".join(map(key_part, names))
+
+
+def layer_key(key: str, layer: int) -> str:
+    """Of a further mask that overlapping segments need. The first layer has the file's own key."""
+    return key if layer == 1 else make_key(*f"{key}_layer{layer}".split("/"))
+
+
+def completed_key(name: str, key: str, place: str) -> str:
+    """`T1` and `visit1/T1` stand for scans of the same session and subject as `key`."""
+    parts = name.split("/")
+    other = checked_key("/".join([*key.split("/")[: max(0, 3 - len(parts))], *parts]), place)
+    if other == key or other.partition("/")[0] != key.partition("/")[0]:
+        raise InputError(f"{place}: {name!r} must be another scan of the same subject as {key}. Correct it.")
+    return other
 
 
 def key_part(name: str) -> str:

@@ -4,18 +4,26 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from volgrid import cluster as clusters
 from volgrid.errors import InputError
-from volgrid.ingest.finding import find
-from volgrid.ingest.plan import Report
+from volgrid.formats.scans import LABEL_FORMATS
+from volgrid.ingest.archives import Scratch
+from volgrid.ingest.columns import Columns
+from volgrid.ingest.finding import Finder
+from volgrid.ingest.mask_boxes import annotate_from_masks, grid_warnings
+from volgrid.ingest.plan import Found, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
 from volgrid.store import catalog, writing
 from volgrid.store.groups import is_store
+from volgrid.store.keys import subject_of
+from volgrid.store.labels import checked_names
 from volgrid.store.mapping import Store
+from volgrid.store.records import checked_kind
 from volgrid.store.storage import Storage, storage_at
 from volgrid_kernels.threads import thread_count
 
@@ -29,7 +37,13 @@ def ingest(
     store: Location,
     *,
     key: str | None = None,
+    kind: str | None = None,
+    mask_of: str | None = None,
+    names: Mapping[int, str] | None = None,
+    keep_columns: str | Sequence[str] = (),
     annotations: Location | Sequence[Location] | None = None,
+    coordinates: str | None = None,
+    boxes_from: str | Sequence[str] = (),
     register: bool = False,
     reference: str | None = None,
     transforms: Mapping[str, Location] | None = None,
@@ -46,49 +60,89 @@ def ingest(
     manifest or an annotation file raises `InputError`. `progress` is called with (done, total).
     """
     storage, report = storage_at(store), Report()
-    paths, tables = _paths(sources), _paths(annotations)
+    paths, tables, patterns = _paths(sources), _paths(annotations), _texts(boxes_from)
     register = register or bool(reference or transforms)
-    if not paths and not ((tables or register) and is_store(storage)):
-        raise InputError("Give scans to ingest, or give --annotations or --register with a store that exists.")
+    if not paths and not ((tables or patterns or register) and is_store(storage)):
+        raise InputError("Give scans to ingest, or --annotations, --boxes-from or --register with a store that exists.")
     if tables:
         from volgrid.ingest import annotating
 
-        findings = annotating.read_files(tables)
-    report.found = find(paths, storage, report, key=key, dry_run=dry_run)
-    if register := register or any(found.transform for found in report.found):
-        from volgrid.ingest import aligning
+        findings = annotating.read_files(tables, coordinates)
+    with _scratch(report) as scratch:
+        finder = Finder(storage, report, scratch, Columns(_texts(keep_columns), report.notes), dry_run)
+        report.found = [_as_told(found, kind, mask_of, names) for found in finder.find(paths, key)]
+        if register := register or any(found.transform for found in report.found):
+            from volgrid.ingest import aligning
 
-        given = aligning.given_transforms(report.found, transforms or {})
-    if dry_run:
-        return report
+            given = aligning.given_transforms(report.found, transforms or {})
+        if dry_run:
+            return report
 
-    with _executor(workers, cluster) as pool:
-        if report.found or tables or register:
-            writing.create_store(storage)
-        _store_scans(pool, storage, report, resample, force, progress)
-        if tables:
-            annotating.annotate(storage, findings, report)
-        if register:
-            subjects = sorted({key.partition("/")[0] for key in report.stored}) if paths else Store(storage).subjects
-            for subject, result in _run(pool, aligning.jobs(storage, subjects, reference, given), progress).items():
-                _add_alignment(report, subject, result)
+        with _executor(workers, cluster) as pool:
+            if report.found or tables or patterns or register:
+                writing.create_store(storage)
+            masks, opened = _store_scans(pool, storage, report, resample, force, progress), Store(storage)
+            subjects = sorted(set(map(subject_of, report.stored))) if paths else opened.subjects
+            if tables:
+                annotating.annotate(opened, findings, key, report)
+            if patterns and subjects:
+                annotate_from_masks(opened, opened.select(kind="mask", subject=subjects), patterns, report)
+            if register:
+                jobs = aligning.jobs(storage, subjects, reference, given)
+                for subject, result in _run(pool, jobs, progress).items():
+                    _add_alignment(report, subject, result)
+            report.notes += grid_warnings(opened, masks)
     return report
+
+
+def _as_told(found: Found, kind: str | None, mask_of: str | None, names: Mapping[int, str] | None) -> Found:
+    """The arguments prevail over a layout. `mask_of` and `names` speak only of masks, and make one of a single scan."""
+    kind = kind or ("mask" if (mask_of or names) and found.layout == "--key" else found.kind)
+    if found.format not in LABEL_FORMATS:
+        found = replace(found, kind=checked_kind(kind, "--kind"))
+    if found.kind == "mask" and mask_of:
+        found = replace(found, mask_of=completed_key(mask_of, found.key, "--mask-of"))
+    if found.kind == "mask" and names:
+        found = replace(found, names=checked_names(names, "--names"))
+    return found
 
 
 def _store_scans(
     pool: Executor, storage: Storage, report: Report, resample: bool, force: bool, progress: Progress | None
-) -> None:
-    jobs = {found.key: partial(store_scan, storage, found, resample=resample, force=force) for found in report.found}
-    with catalog.changing(storage, jobs):
-        outcomes = _run(pool, jobs, progress)
-    for key, outcome in outcomes.items():
-        if not isinstance(outcome, Outcome):
-            report.failed.append(f"{key}: not stored ({outcome!r}). Run this again.")
-        elif outcome.status == "failed":
-            report.failed += outcome.messages
-        else:
-            getattr(report, outcome.status).append(key)
-            report.notes += outcome.messages
+) -> list[str]:
+    """Files of labels come last, since they take their image's grid. Returns the keys of the masks just written."""
+    masks = []
+    for labels in (False, True):
+        batch = {found.key: found for found in report.found if (found.format in LABEL_FORMATS) == labels}
+        jobs = {key: partial(store_scan, storage, batch[key], resample=resample, force=force) for key in batch}
+        with catalog.changing(storage, jobs):
+            results = _run(pool, jobs, progress)
+        for key, outcomes in results.items():
+            if isinstance(outcomes, BaseException):
+                outcomes = [Outcome(key, "failed", (f"{key}: not stored ({outcomes!r}). Run this again.",))]
+            for outcome in outcomes:
+                if outcome.status == "failed":
+                    report.failed += outcome.messages
+                    continue
+                getattr(report, outcome.status).append(outcome.key)
+                report.notes += outcome.messages
+                masks += [outcome.key] if batch[key].kind == "mask" and outcome.status != "unchanged" else []
+    return masks
+
+
+@contextmanager
+def _scratch(report: Report) -> Iterator[Scratch]:
+    """Afterwards, the report and any error name the archives, and not the folder that they were unpacked in."""
+    with Scratch() as scratch:
+        name = scratch.restore_names
+        try:
+            yield scratch
+        except InputError as error:
+            error.args = (name(str(error)),)
+            raise
+        finally:
+            report.failed, report.notes = list(map(name, report.failed)), list(map(name, report.notes))
+            report.found = [replace(one, paths=tuple(Path(name(str(at))) for at in one.paths)) for one in report.found]
 
 
 def _add_alignment(report: Report, subject: str, result: Report | BaseException) -> None:
@@ -124,6 +178,10 @@ def _executor(workers: int | None, cluster: str | None) -> Iterator[Executor]:
         raise InputError(f"The number of workers must be 1 or more, not {workers}.")
     with clusters.executor(cluster) if cluster else ThreadPoolExecutor(workers or thread_count()) as pool:
         yield pool
+
+
+def _texts(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _paths(given: Any) -> list[Path]:

@@ -1,5 +1,6 @@
 """A mask's labels: whole numbers, which may have names."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +41,14 @@ def checked_names(names: Mapping[Any, Any], place: str) -> dict[int, str]:
     ):
         raise InputError(f'{place}: names go from label to text, as in {{1: "liver"}}, not {str(names)[:200]}.')
     return dict(sorted((int(value), name.strip()) for value, name in names.items() if int(value)))
+
+
+def parsed_names(text: str, place: str) -> dict[int, str]:
+    """From "1=liver, 2=tumour". A name may hold a comma."""
+    pairs = [pair.partition("=") for pair in re.split(r"[,;|]\s*(?=-?\d+\s*=)", text.strip(" ,;|"))]
+    if not all(value.strip().removeprefix("-").isdecimal() and name.strip() for value, _, name in pairs):
+        raise InputError(f"{place}: {text[:200]!r} does not name labels. Write them as 1=liver,2=tumour.")
+    return checked_names({value.strip(): name for value, _, name in pairs}, place)
 
 
 def named(labels: NDArray[np.int64], names: Mapping[int, str]) -> NDArray[Any]:

@@ -1,12 +1,13 @@
 """A line about each scan of a store."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from volgrid.errors import DamageError
+from volgrid.store import catalog, metadata
 from volgrid.store.keys import MissingKeyError, natural_order, subject_of
 from volgrid.store.mapping import Store
 from volgrid.store.records import Kind, Matrix, Value, When
@@ -50,6 +51,17 @@ def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> lis
         return subject_of(session), min(date_order(scan.date) for scan in sessions[session]), natural_order(session)
 
     return [scan for session in sorted(filter(sessions.get, sessions), key=order) for scan in sessions[session]]
+
+
+def subject_values(store: Store, names: Sequence[str]) -> dict[str, list[set[Value]]]:
+    """For each subject and each of those fields, the values that its scans have."""
+    scans, values = catalog.listed_fields(store._storage), dict[str, list[set[Value]]]()
+    metadata.check_names(scans, names, store.url)
+    for key, fields in scans.items():
+        for name, seen in zip(names, values.setdefault(subject_of(key), [set[Value]() for _ in names]), strict=True):
+            if (value := metadata.value_of(key, fields, name)) is not None:
+                seen.add(value)
+    return values
 
 
 def _describe(scan: Scan) -> Description:

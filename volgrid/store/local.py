@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 
-PARTIAL_SUFFIX = ".partial"
+from volgrid.files import written_whole
 
 
 class _OpenFile:
@@ -45,15 +45,8 @@ class LocalStorage:
     def put(self, name: str, content: bytes) -> None:
         path = Path(self.url, name)
         _make_folder(path.parent)
-        partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
-        try:
-            with partial.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with written_whole(path) as file:
+            file.write(content)
         _sync_folder(path.parent)
 
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:

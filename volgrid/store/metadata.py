@@ -43,14 +43,19 @@ def as_number(text: str) -> int | float | None:
 
 
 def select(scans: Mapping[str, Mapping[str, Value]], where: Mapping[str, Any], place: str) -> list[str]:
+    check_names(scans, where, place)
     keys = list(scans)
     for name, wanted in where.items():
-        if scans and name not in OWN_FIELDS and not any(name in fields for fields in scans.values()):
-            known = ", ".join(sorted({*OWN_FIELDS, *(field for fields in scans.values() for field in fields)}))
-            raise InputError(f"{place}: no scan has the metadata {name!r}. Select by one of: {known}.")
         fits = cache(_test(wanted))
         keys = [key for key in keys if fits(value_of(key, scans[key], name))]
     return sorted(keys)
+
+
+def check_names(scans: Mapping[str, Mapping[str, Value]], names: Iterable[str], place: str) -> None:
+    for name in names:
+        if scans and name not in OWN_FIELDS and not any(name in fields for fields in scans.values()):
+            known = ", ".join(sorted({*OWN_FIELDS, *(field for fields in scans.values() for field in fields)}))
+            raise InputError(f"{place}: no scan has the metadata {name!r}. Select by one of: {known}.")
 
 
 def value_of(key: str, fields: Mapping[str, Value], name: str) -> Value | None:

@@ -1,5 +1,7 @@
 """A stored scan as a NIfTI image."""
 
+from contextlib import nullcontext
+from gzip import GzipFile
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,7 @@ import nibabel as nib
 import numpy as np
 
 from volgrid.errors import InputError
+from volgrid.files import written_whole
 from volgrid.store.scan import Scan
 
 _UNITS = {1.0: "mm", 1000.0: "meter", 0.001: "micron"}
@@ -45,11 +48,9 @@ def to_nifti(scan: Scan, *, real: bool = False) -> nib.Nifti1Image:
 def export(scan: Scan, path: Path) -> None:
     """Write a .nii or .nii.gz file, whole or not at all."""
     if not path.name.endswith((".nii", ".nii.gz")):
-        raise InputError(f"{path}: scans are exported as NIfTI. End the name in .nii.gz or .nii.")
-    image, partial = to_nifti(scan), path.with_name(f".partial-{path.name}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        image.to_filename(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        raise InputError(f"{path}: end the name in .nii.gz or .nii for NIfTI, .dcm for DICOM SEG, or .json for COCO.")
+    image = to_nifti(scan)
+    with written_whole(path) as file:
+        packed: Any = GzipFile("", "wb", 1, file, mtime=0) if path.suffix == ".gz" else nullcontext(file)
+        with packed as stream:
+            image.to_stream(stream)

@@ -84,6 +84,11 @@ class Scan:
         return self._record.modality
 
     @property
+    def format(self) -> str:
+        """What it was read from, such as "NIfTI-1", "DICOM" or "fastMRI"; "array" if it came from `Store.write`."""
+        return self._record.origin.format
+
+    @property
     def date(self) -> When:
         """A date, or for DICOM the days from the subject's first stored visit; None if unknown."""
         return self._record.date

@@ -43,7 +43,10 @@ def intensity_stats(stored: NDArray[Any], scale: Scale = (1.0, 0.0), padding: Sc
 
 
 def mask_components(stored: NDArray[Any], scale: Scale = (1.0, 0.0)) -> list[list[int]]:
-    """(x1, y1, z1, x2, y2, z2, label, voxel count) of the largest 26-connected parts of each label, largest first."""
+    """(x1, y1, z1, x2, y2, z2, label, voxel count) of the largest 26-connected parts, largest first.
+
+    Within `MAX_COMPONENTS`, each label's largest part is kept before any label's second.
+    """
 
     def labels(volume: NDArray[Any], slices: slice) -> NDArray[Any]:
         real = real_values(volume[slices], *scale)
@@ -51,7 +54,9 @@ def mask_components(stored: NDArray[Any], scale: Scale = (1.0, 0.0)) -> list[lis
 
     volumes = stored.reshape(-1, *stored.shape[-3:])
     rows = np.vstack([find_components(partial(labels, volume), volume.shape) for volume in volumes])
-    return rows[np.argsort(-rows[:, 7], kind="stable")[:MAX_COMPONENTS]].tolist()
+    rows, is_further = rows[np.argsort(-rows[:, 7], kind="stable")], np.ones(len(rows), bool)
+    is_further[np.unique(rows[:, 6], return_index=True)[1]] = False
+    return rows[np.sort(np.argsort(is_further, kind="stable")[:MAX_COMPONENTS])].tolist()
 
 
 def _blocks(values: NDArray[Any]) -> Iterator[NDArray[Any]]:

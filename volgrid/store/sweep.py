@@ -4,8 +4,8 @@ import re
 import time
 
 from volgrid.errors import DamageError
+from volgrid.files import PARTIAL_SUFFIX
 from volgrid.store import groups
-from volgrid.store.local import PARTIAL_SUFFIX
 from volgrid.store.records import ScanRecord
 from volgrid.store.storage import Storage
 

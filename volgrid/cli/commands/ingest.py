@@ -9,11 +9,28 @@ from volgrid.cli.screen import progress, say, show_table, warn
 def ingest(
     store: Annotated[str, typer.Option(help="A folder or s3://bucket/prefix. It is made if need be.")],
     sources: Annotated[
-        list[Path] | None, typer.Argument(metavar="SOURCE...", help="Scan files, folders of them, or manifests.")
+        list[Path] | None, typer.Argument(metavar="SOURCE...", help="Scan files, folders, archives or manifests.")
     ] = None,
     key: Annotated[str | None, typer.Option(metavar="SUBJECT/SESSION/SEQUENCE", help="The key of one scan.")] = None,
+    kind: Annotated[
+        str | None, typer.Option(metavar="image|mask", help="What the files are, whatever their names.")
+    ] = None,
+    mask_of: Annotated[str | None, typer.Option(metavar="NAME", help="The scan that the masks were drawn on.")] = None,
+    names: Annotated[
+        str | None, typer.Option(metavar="1=liver,2=tumour", help="The names of the masks' labels.")
+    ] = None,
+    keep_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Keep a column that may identify. May be repeated.")
+    ] = None,
     annotations: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A box table or a fastMRI+ CSV. May be repeated.")
+        list[Path] | None, typer.Option(metavar="FILE", help="A table, COCO or Slicer markups. May be repeated.")
+    ] = None,
+    coordinates: Annotated[
+        str | None, typer.Option(metavar="LPS|RAS", help="Which way the millimetres of an annotation table run.")
+    ] = None,
+    boxes_from: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Annotate scans from their masks of this name or pattern. May be repeated."),
     ] = None,
     register: Annotated[bool, typer.Option("--register", help="Align each subject's scans to one grid.")] = False,
     reference: Annotated[
@@ -31,6 +48,7 @@ def ingest(
 ) -> None:
     """Bring scans and their annotations into a store."""
     from volgrid.ingest import ingest as run
+    from volgrid.store.labels import parsed_names
 
     if not all("=" in given for given in transform or ()):
         raise typer.BadParameter("write it as KEY=FILE", param_hint="--transform")
@@ -39,7 +57,13 @@ def ingest(
             sources or [],
             store,
             key=key,
+            kind=kind,
+            mask_of=mask_of,
+            names=parsed_names(names, "--names") if names else None,
+            keep_columns=keep_column or (),
             annotations=annotations,
+            coordinates=coordinates,
+            boxes_from=boxes_from or (),
             register=register,
             reference=reference,
             transforms=dict(given.split("=", 1) for given in transform or ()),

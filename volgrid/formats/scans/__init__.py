@@ -1,15 +1,18 @@
 """Scan files to voxels and a grid. Each reader, and the library behind it, is imported when first needed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.scans.volume import Volume
+from volgrid.geometry import Grid
 
-__all__ = ["Volume", "read_scan", "scan_files", "split_name"]
+__all__ = ["LABEL_FORMATS", "Volume", "read_labels", "read_scan", "scan_files", "split_name"]
 
+LABEL_FORMATS = ("dicom-seg", "rtstruct", "slicer-seg")
 _FORMATS = {
     **{f".{kind}{packing}": "nifti" for kind in ("nii", "hdr", "img") for packing in ("", ".gz", ".bz2")},
     **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
@@ -25,7 +28,8 @@ def split_name(path: Path) -> tuple[str, str | None]:
     suffix = next((suffix for suffix in _FORMATS if lower.endswith(suffix)), "")
     if not suffix and path.is_dir() and ((path / "zarr.json").exists() or (path / ".zgroup").exists()):
         return path.name, "ome-zarr"
-    return path.name[: len(path.name) - len(suffix)], _FORMATS.get(suffix)
+    format_ = "slicer-seg" if lower.endswith((".seg.nrrd", ".seg.nhdr")) else _FORMATS.get(suffix)
+    return path.name[: len(path.name) - len(suffix)], format_
 
 
 def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
@@ -33,7 +37,7 @@ def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
     path = paths[0]
     if format_ == "ome-zarr":
         return sorted(file for file in path.rglob("*") if file.is_file())
-    if format_ == "itk":
+    if format_ in ("itk", "slicer-seg"):
         from volgrid.formats.scans.itk import data_files
 
         return [path, *data_files(path)]
@@ -46,18 +50,43 @@ def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
 
 def read_scan(format_: str, paths: Sequence[Path], *, mask: bool = False, resample: bool = False) -> Volume:
     """A file, a Zarr folder or the files of a DICOM series."""
-    try:
+    with _reading(paths[0]):
         volume = _read(format_, paths, mask, resample)
-    except (VolgridError, MemoryError):
-        raise
-    except Exception as error:  # each library fails on a bad file in its own ways
-        detail = " ".join(str(error).split())[-300:] or type(error).__name__
-        raise InputError(
-            f"{paths[0]}: cannot be read ({detail}). It may be cut off, damaged or of another format; copy it again."
-        ) from error
     if not np.isfinite([volume.slope, volume.intercept]).all():
         raise InputError(f"{paths[0]}: the scaling {volume.slope}, {volume.intercept} is not finite. Correct it.")
     return volume
+
+
+def read_labels(format_: str, path: Path, grid: Grid | None) -> Iterator[Volume]:
+    """A file in one of the `LABEL_FORMATS`, as a mask for each layer of overlapping segments, on its image's grid."""
+    with _reading(path):
+        if format_ == "slicer-seg" or grid is None:
+            from volgrid.formats.scans.slicer_seg import read_slicer_seg
+
+            yield from read_slicer_seg(path, grid)
+        elif format_ == "rtstruct":
+            from volgrid.formats.scans.dicom_rtstruct import read_rtstruct
+
+            yield from read_rtstruct(path, grid)
+        else:
+            from volgrid.formats.scans.dicom_seg import read_seg
+
+            yield from read_seg(path, grid)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (VolgridError, MemoryError):
+        raise
+    except Exception as error:  # each library fails on a bad file in its own ways
+        if "Failed to allocate memory" in str(error) or "bad_alloc" in str(error):  # ITK has no MemoryError
+            raise MemoryError from error
+        detail = " ".join(str(error).split())[-300:] or type(error).__name__
+        raise InputError(
+            f"{path}: cannot be read ({detail}). It may be cut off, damaged or of another format; copy it again."
+        ) from error
 
 
 def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool) -> Volume:
@@ -66,7 +95,7 @@ def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool) -> Vo
             from volgrid.formats.scans.nifti import read_nifti
 
             return read_nifti(paths[0])
-        case "itk":
+        case "itk" | "slicer-seg":
             from volgrid.formats.scans.itk import read_itk
 
             return read_itk(paths[0])

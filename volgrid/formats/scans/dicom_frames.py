@@ -1,6 +1,7 @@
 """Where each picture of one DICOM file lies: classic, enhanced multi-frame or Siemens mosaic."""
 
 import math
+import re
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,14 +16,30 @@ with warnings.catch_warnings(action="ignore"):  # nibabel calls all its DICOM co
     from nibabel.nicom import csareader
 
 STACKED_MODALITIES = ("MR", "CT", "PT")
+MEASURES = {  # what a fourth axis may measure, by priority: a functional group and an attribute, or several
+    "time": ("", "FrameReferenceTime"),
+    "temporal position": ("FrameContentSequence", "TemporalPositionIndex", "", "TemporalPositionIdentifier"),
+    "echo time": ("MREchoSequence", "EffectiveEchoTime", "", "EchoTime"),
+    "inversion time": ("MRModifierSequence", "InversionTimes", "", "InversionTime"),
+    "trigger time": ("CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime", "", "TriggerTime"),
+    "cardiac phase": ("CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase"),
+    "b-value": ("MRDiffusionSequence", "DiffusionBValue"),
+    "flip angle": ("MRTimingAndRelatedParametersSequence", "FlipAngle"),
+    "acquisition time": ("FrameContentSequence", "FrameAcquisitionDateTime", "", "AcquisitionDateTime"),
+    "acquisition number": ("FrameContentSequence", "FrameAcquisitionNumber", "", "AcquisitionNumber"),
+}
+
+
+class UnplacedError(InputError):
+    """The standard attributes do not say where a frame lies."""
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
     """One slice. `axes` holds the step to the next column and to the next row; it and `position` are in LPS mm.
 
-    `pixels` indexes the file's (frame, row, column) array. `order` ranks frames that lie at one position, and
-    `contrast` is its echo time and whether it is magnitude or phase.
+    `pixels` indexes the file's (frame, row, column) array. `measures` has a value or None for each of `MEASURES`.
+    `order` ranks frames at one position that no measure tells apart, and `contrast` says what kind of image it is.
     """
 
     path: Path
@@ -34,8 +51,14 @@ class Frame:
     thickness_mm: float
     slope: float
     intercept: float
+    measures: tuple[float | None, ...]
     order: tuple[float, ...]
     contrast: tuple[Any, ...]
+
+    @property
+    def normal(self) -> NDArray[np.float64]:
+        normal = np.cross(*self.axes)
+        return normal / np.linalg.norm(normal)
 
 
 def frames_of(path: Path, dataset: Any) -> list[Frame]:
@@ -52,12 +75,21 @@ def frames_of(path: Path, dataset: Any) -> list[Frame]:
 def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
     shared = (dataset.get("SharedFunctionalGroupsSequence") or [{}])[0]
 
+    def attribute(group: str, name: str) -> Any:
+        """Of this frame, of all frames or of the file."""
+        holders = (*own.get(group, ()), *shared.get(group, ()), dataset) if group and (own or shared) else (dataset,)
+        return next((value for holder in holders if (value := holder.get(name)) is not None and value != ""), None)
+
     def numbers(group: str, name: str) -> list[float]:
-        """An attribute of this frame, of all frames or of the file."""
-        for holder in (*own.get(group, ()), *shared.get(group, ()), dataset):
-            if (value := holder.get(name)) is not None and value != "":
-                return [float(number) for number in np.ravel(value)]
-        return []
+        return [] if (value := attribute(group, name)) is None else [float(number) for number in np.ravel(value)]
+
+    def measure(places: tuple[str, ...]) -> float | None:
+        for group, name in zip(places[::2], places[1::2], strict=True):
+            if name == "AcquisitionDateTime" and dataset.get("AcquisitionTime"):
+                return _seconds(str(dataset.get("AcquisitionDate") or "0" * 8) + str(dataset.AcquisitionTime))
+            if (value := attribute(group, name)) is not None:
+                return _seconds(str(value)) if name.endswith("DateTime") else _number(value)
+        return None
 
     position = numbers("PlanePositionSequence", "ImagePositionPatient")
     cosines = numbers("PlaneOrientationSequence", "ImageOrientationPatient")
@@ -69,7 +101,7 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
     }
     missing = [name for name, (values, count) in needed.items() if len(values) != count]
     if missing and (own or dataset.get("Modality") in STACKED_MODALITIES):
-        raise InputError(
+        raise UnplacedError(
             f"{path}: {'frame ' + str(at + 1) if own else 'it'} has no {' or '.join(missing)}, so it cannot be placed. "
             "Export the series again without removing its geometry."
         )
@@ -87,6 +119,7 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
         next((abs(depth[0]) for depth in depths if depth and depth[0]), 1.0),
         (numbers("PixelValueTransformationSequence", "RescaleSlope") or [1.0])[0] or 1.0,
         (numbers("PixelValueTransformationSequence", "RescaleIntercept") or [0.0])[0],
+        tuple(map(measure, MEASURES.values())),
         (
             *(numbers("", "TemporalPositionIdentifier") or [0]),
             *(numbers("FrameContentSequence", "TemporalPositionIndex") or [0]),
@@ -98,8 +131,23 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
         (
             *(numbers("MREchoSequence", "EffectiveEchoTime") or numbers("", "EchoTime")),
             *(kind.get("ComplexImageComponent") for kind in own.get("MRImageFrameTypeSequence", ())),
+            *(str(kind.get("FrameType")) for kind in own.get("MRImageFrameTypeSequence", ())),
         ),
     )
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return float(np.ravel(value)[0])
+    except ValueError:
+        return None
+
+
+def _seconds(moment: str) -> float | None:
+    """A number that grows with a DICOM date and time, YYYYMMDDHHMMSS.FFFFFF. Only its order means anything."""
+    if not (match := re.match(r"(\d{8})(\d{0,6})(\.\d+)?", moment.replace(":", ""))):
+        return None
+    return (int(match[1]) - 20_000_000) * 1e6 + float(match[2].ljust(6, "0") + (match[3] or ""))
 
 
 def _tiles(dataset: Any, whole: Frame) -> list[Frame]:
@@ -107,7 +155,7 @@ def _tiles(dataset: Any, whole: Frame) -> list[Frame]:
     header = csareader.get_csa_header(dataset)
     count, normal = (csareader.get_n_mosaic(header), csareader.get_slice_normal(header)) if header else (None, None)
     if not count or normal is None:
-        raise InputError(
+        raise UnplacedError(
             f"{whole.path}: a mosaic without the Siemens CSA header that gives its slices' number and direction. "
             "Export it again with its private tags."
         )

@@ -1,29 +1,39 @@
-"""A pydicom plug-in for lossless and 12-bit JPEG, through imagecodecs.
-
-Of pydicom's own two, pylibjpeg-libjpeg is under the GPL, and GDCM aborts the process on some damaged files.
-"""
+"""A pydicom plug-in that decodes JPEG, JPEG-LS and JPEG 2000 with imagecodecs. Baseline JPEG is left to Pillow."""
 
 from typing import Any
 
+from pydicom import uid
 from pydicom.pixels import get_decoder
-from pydicom.uid import JPEGExtended12Bit, JPEGLossless, JPEGLosslessSV1
 
-DECODER_DEPENDENCIES = dict.fromkeys((JPEGExtended12Bit, JPEGLossless, JPEGLosslessSV1), ("imagecodecs",))
+_JPEG = (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
+_JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
+_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K)
+DECODER_DEPENDENCIES = dict.fromkeys((*_JPEG, *_JPEG_LS, *_JPEG_2000), ("imagecodecs",))
 
 
 def is_available(syntax: str) -> bool:
     return syntax in DECODER_DEPENDENCIES
 
 
+def plugin_for(syntax: str) -> str:
+    """Named outright, so that the voxels do not depend on which other decoders are installed."""
+    return "volgrid" if is_available(syntax) else ""
+
+
 def decode_frame(content: bytes, runner: Any) -> bytes:
     """The samples as they were coded: pydicom converts colours and signs."""
-    from imagecodecs import jpeg8_decode
+    import imagecodecs
 
-    if b"\xff\xd9" not in content[-16:]:  # the library would fill the rest of the picture with grey
+    if runner.transfer_syntax in _JPEG_2000:
+        pixels = imagecodecs.jpeg2k_decode(content)
+    elif runner.transfer_syntax in _JPEG_LS:
+        pixels = imagecodecs.jpegls_decode(content)
+    elif b"\xff\xd9" in content[-16:]:
+        space = "RGB" if runner.samples_per_pixel == 3 else "GRAYSCALE"
+        pixels = imagecodecs.jpeg8_decode(content, colorspace=space, outcolorspace=space)
+    else:  # the library would fill the rest of the picture with grey
         raise ValueError("the JPEG data has no end marker")
-    space = "RGB" if runner.samples_per_pixel == 3 else "GRAYSCALE"
     runner.set_option("planar_configuration", 0)
-    pixels = jpeg8_decode(content, colorspace=space, outcolorspace=space)
     return pixels.astype(f"<u{runner.bits_allocated // 8}", copy=False).tobytes()
 
 

@@ -1,33 +1,47 @@
 """Sorts DICOM files into scans by their headers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pydicom
-from pydicom.uid import UID, ImplicitVRLittleEndian
+from pydicom.uid import UID
 
+from volgrid.formats.scans.dicom_files import read_header
 from volgrid.formats.scans.dicom_frames import STACKED_MODALITIES
+from volgrid.formats.scans.dicom_order import are_separate_passes
 
 _PARTS = {"P": "phase", "PHASE": "phase", "R": "real", "REAL": "real", "I": "imaginary", "IMAGINARY": "imaginary"}
+_LABEL_FORMATS = {
+    "1.2.840.10008.5.1.4.1.1.66.4": "dicom-seg",
+    "1.2.840.10008.5.1.4.1.1.66.7": "dicom-seg",
+    "1.2.840.10008.5.1.4.1.1.481.3": "rtstruct",
+}
 _TAGS = [
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "StudyDate", "SeriesDate", "Modality"),
     *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "SeriesNumber", "SeriesDescription"),
     *("ProtocolName", "InstanceNumber", "ImageType", "EchoNumbers", "ImageOrientationPatient", "Rows", "Columns"),
+    *("ImagePositionPatient", "SliceThickness", "SeriesTime", "AcquisitionNumber", "AcquisitionTime", "NumberOfFrames"),
+    *("ContrastBolusAgent", "ConvolutionKernel", "FrameOfReferenceUID", "ReferencedSeriesSequence"),
+    "ReferencedFrameOfReferenceSequence",
 ]
 
 
 @dataclass(frozen=True, slots=True)
 class Series:
-    """The files of one scan. `variant` tells it from others of its DICOM series, such as a second echo."""
+    """The files of one scan. `variant` tells it from others of its DICOM series, such as a second echo.
+
+    `format` is "dicom" for images, and "dicom-seg" or "rtstruct" for a file of labels.
+    """
 
     paths: tuple[Path, ...]
     variant: str
     header: Any = field(repr=False)  # it names the patient
+    instances: frozenset[str] = frozenset()
+    format: str = "dicom"
 
     @property
     def date(self) -> date | None:
@@ -36,65 +50,180 @@ class Series:
         except ValueError:
             return None
 
+    def references(self, keyword: str) -> list[str]:
+        """The UIDs of that kind that a file of labels points to, such as its images' SeriesInstanceUID."""
+        names = ("ReferencedSeriesSequence", "ReferencedFrameOfReferenceSequence")
+        items = [item for name in names for item in self.header.get(name) or ()]
+        return [str(element.value) for item in items for element in item.iterall() if element.keyword == keyword]
 
-class _Stack(NamedTuple):
+
+class _Image(NamedTuple):
+    """`depth` is the distance along the normal, and None where the file's top level does not place it."""
+
+    path: Path
     header: Any
-    traits: tuple[Any, ...]
     cosines: list[float]
-    files: dict[str, tuple[int, Path]]
-
-
-def read_header(path: Path, **options: Any) -> Any:
-    dataset = pydicom.dcmread(path, force=True, **options)
-    if "TransferSyntaxUID" not in dataset.file_meta:  # the standard's default, for files without a preamble
-        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
-    return dataset
+    depth: float | None
 
 
 def group_series(paths: Sequence[Path], failed: list[str], notes: list[str]) -> list[Series]:
-    """Files that cannot be read are added to `failed`, and those that hold no image are counted in `notes`."""
-    stacks, broken, passed_over = defaultdict[str, list[_Stack]](list), set(), Counter[str]()
+    """Files that cannot be read are added to `failed`, and those that hold no scan are counted in `notes`."""
+    images, labels, broken, passed_over = defaultdict[str, list[_Image]](list), [], set(), Counter[str]()
     for path in paths:
         series_id = None
         try:
-            header = read_header(path, stop_before_pixels=True, specific_tags=_TAGS)
-            class_name = UID(header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID).name
-            if "Image" not in class_name and (not class_name[0].isdigit() or "Rows" not in header):
-                passed_over[class_name] += 1
-                continue
-            series_id = header.SeriesInstanceUID
-            _place(stacks[series_id], header, path)
+            with path.open("rb") as file:
+                header = read_header(file, stop_before_pixels=True, specific_tags=_TAGS)
+                has_pixels = bool(file.read(1)) or header.file_meta.TransferSyntaxUID.name.startswith("Deflated")
+            sop_class = UID(header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID)
+            if sop_class in _LABEL_FORMATS:
+                labels.append(Series((path,), "", header, format=_LABEL_FORMATS[sop_class]))
+            elif len(header) and not _is_scan(sop_class, header, has_pixels):
+                passed_over[sop_class.name] += 1
+            else:
+                images[series_id := header.SeriesInstanceUID].append(_image(path, header))
+        except MemoryError:
+            raise
         except Exception as error:  # pydicom fails on a bad file in many ways
             broken.add(series_id)
             fate = "so its series is not stored" if series_id else "so a series beside it may lack a slice"
             failed.append(f"{path}: not a whole DICOM image ({str(error)[:200]}), {fate}. Copy it again or remove it.")
     notes += [f"{count} DICOM files of the class {name} were passed over." for name, count in passed_over.items()]
-    return [series for series_id, parts in stacks.items() if series_id not in broken for series in _named(parts)]
+    whole = _joined([members for series_id, members in images.items() if series_id not in broken], notes)
+    return [*(series for members in whole for series in _scans(members, notes)), *labels]
 
 
-def _place(stacks: list[_Stack], header: Any, path: Path) -> None:
+def _is_scan(sop_class: UID, header: Any, has_pixels: bool) -> bool:
+    """Not a report, a vendor's private data or a screenshot of a CT, MR or PET study."""
+    unplaced = header.get("Modality") in STACKED_MODALITIES and not header.get("ImagePositionPatient")
+    if sop_class.name[0].isdigit():
+        return has_pixels and "Rows" in header and not (unplaced and int(header.get("NumberOfFrames") or 1) == 1)
+    return "Image" in sop_class.name and not (unplaced and "Secondary Capture" in sop_class.name)
+
+
+def _image(path: Path, header: Any) -> _Image:
+    if not (header.Rows and header.Columns):
+        raise ValueError("it has no rows or no columns")
     cosines = [float(cosine) for cosine in header.get("ImageOrientationPatient") or ()]
-    instance = header.get("SOPInstanceUID") or str(path)
-    alone = instance if not cosines and header.get("Modality") not in STACKED_MODALITIES else None
-    part = next((_PARTS[word] for word in np.ravel(header.get("ImageType") or ())[2:] if word in _PARTS), "")
-    traits = (str(header.get("EchoNumbers") or ""), part, header.Rows, header.Columns, alone)
-    for stack in stacks:
-        unplaced = not cosines or not stack.cosines  # stays with its series, which is then refused by name
-        if stack.traits == traits and (unplaced or np.abs(np.subtract(stack.cosines, cosines)).max() < 1e-3):
-            break
-    else:
-        stacks.append(stack := _Stack(header, traits, cosines, {}))
-    number = int(header.get("InstanceNumber") or 0)
-    stack.files.setdefault(f"{instance}/{number}", (number, path))  # a second copy of a file is passed over
+    position = [float(along) for along in header.get("ImagePositionPatient") or ()]
+    placed = len(cosines) == 6 and len(position) == 3
+    depth = float(np.cross(cosines[:3], cosines[3:]) @ position) if placed else None
+    return _Image(path, header, cosines if len(cosines) == 6 else [], depth)
 
 
-def _named(stacks: list[_Stack]) -> list[Series]:
-    several_echoes = len({stack.traits[0] for stack in stacks}) > 1
-    series, taken = [], Counter[str]()
-    for stack in sorted(stacks, key=lambda stack: (-len(stack.files), min(stack.files.values()))):
-        echo, part = stack.traits[:2]
-        words = [f"echo{echo}" if several_echoes else "", part]
-        taken[name := "_".join(words)] += 1
-        variant = "_".join(filter(None, [*words, f"part{taken[name]}" if taken[name] > 1 else ""]))
-        series.append(Series(tuple(sorted(path for _, path in stack.files.values())), variant, stack.header))
+def _grouped(images: Iterable[_Image], trait: Callable[[Any], Hashable]) -> dict[Any, list[_Image]]:
+    groups = defaultdict(list)
+    for image in images:
+        groups[trait(image.header)].append(image)
+    return groups
+
+
+def _texts(header: Any, *names: str) -> tuple[str, ...]:
+    return tuple(str(header.get(name) or "") for name in names)
+
+
+def _joined(all_series: list[list[_Image]], notes: list[str]) -> list[list[_Image]]:
+    """Some scanners give each slice position a SeriesInstanceUID of its own."""
+    alike, result = defaultdict(list), []
+    for images in all_series:
+        header, depths = images[0].header, {image.depth for image in images}
+        if len(depths) == 1 and None not in depths and header.get("SeriesNumber") is not None:
+            names = ("StudyInstanceUID", "SeriesNumber", "SeriesDate", "SeriesTime", "SeriesDescription", "Modality")
+            alike[_texts(header, *names)].append(images)
+        else:
+            result.append(images)
+    for parts in alike.values():
+        if len({images[0].depth for images in parts}) == len(parts) > 1:
+            result.append([image for images in parts for image in images])
+            notes.append(f"{parts[0][0].path.parent}: {len(parts)} slices with a SeriesInstanceUID each were joined.")
+        else:
+            result += parts
+    return result
+
+
+def _scans(images: list[_Image], notes: list[str]) -> list[Series]:
+    """One DICOM series as scans, largest first."""
+    stacks = [
+        (echo, [part, *words], members)
+        for (echo, part, *_), alike in _grouped(images, _traits).items()
+        for parallel in _by_orientation(alike)
+        for words, members in _by_acquisition(parallel, notes)
+    ]
+    several_echoes, series, taken = len({echo for echo, _, _ in stacks}) > 1, [], Counter[str]()
+    for echo, words, members in sorted(stacks, key=lambda stack: (-len(stack[2]), min(map(_rank, stack[2])))):
+        taken[name := "_".join(filter(None, [f"echo{echo}" if several_echoes else "", *words]))] += 1
+        variant = "_".join(filter(None, [name, f"part{taken[name]}" if taken[name] > 1 else ""]))
+        instances = frozenset(str(image.header.get("SOPInstanceUID")) for image in members)
+        series.append(Series(tuple(sorted(image.path for image in members)), variant, members[0].header, instances))
     return series
+
+
+def _rank(image: _Image) -> tuple[int, Path]:
+    number = image.header.get("InstanceNumber")
+    return number if isinstance(number, int) else 0, image.path
+
+
+def _traits(header: Any) -> tuple[Any, ...]:
+    """Each projection, such as a radiograph, is a scan of its own."""
+    is_projection = not header.get("ImageOrientationPatient") and header.get("Modality") not in STACKED_MODALITIES
+    part = next((_PARTS[word] for word in _image_type(header)[2:] if word in _PARTS), "")
+    instance = (header.get("SOPInstanceUID") or id(header), *_texts(header, "InstanceNumber"))
+    return *_texts(header, "EchoNumbers"), part, header.Rows, header.Columns, is_projection and instance
+
+
+def _image_type(header: Any) -> tuple[str, ...]:
+    return tuple(map(str, np.ravel(header.get("ImageType") or ())))
+
+
+def _by_orientation(images: list[_Image]) -> list[list[_Image]]:
+    stacks: list[list[_Image]] = []
+    for image in images:
+        for stack in stacks:
+            unplaced = not image.cosines or not stack[0].cosines  # stays with its series, which is refused by name
+            if unplaced or np.abs(np.subtract(stack[0].cosines, image.cosines)).max() < 1e-3:
+                stack.append(image)
+                break
+        else:
+            stacks.append([image])
+    return stacks
+
+
+def _by_acquisition(images: list[_Image], notes: list[str]) -> list[tuple[list[str], list[_Image]]]:
+    """Splits what one stack would blend: kinds of image, such as Dixon's water and fat, and passes of the table."""
+    if any(image.depth is None for image in images):
+        return [([], images)]
+    if _overlap(kinds := _grouped(images, _image_type)):
+        common = set.intersection(*map(set, kinds))
+        named = {"_".join(word.lower() for word in kind if word not in common): kinds[kind] for kind in kinds}
+        if len(named) == len(kinds):
+            return [([name, *words], one) for name in named for words, one in _by_acquisition(named[name], notes)]
+    if len(passes := _passes(images)) == 1:
+        return [([], images)]
+    notes.append(f"{images[0].path.parent}: a series has {len(passes)} acquisitions that overlap, so each is a scan.")
+    return [([f"pass{at}"], members) for at, members in enumerate(passes, 1)]
+
+
+def _passes(images: list[_Image]) -> list[list[_Image]]:
+    """In the order of acquisition."""
+    first = images[0].header
+    modality, thickness_mm = first.get("Modality"), first.get("SliceThickness")
+    groups = _grouped(images, lambda header: _texts(header, "ContrastBolusAgent", "ConvolutionKernel"))
+    if modality != "CT" or not _overlap(groups):
+        for name in ("AcquisitionNumber", "AcquisitionTime") if modality == "CT" else ("AcquisitionNumber",):
+            depths = [(image.header.get(name), image.depth or 0.0) for image in images]
+            if are_separate_passes(depths, modality, thickness_mm if isinstance(thickness_mm, float) else 0.0):
+                groups = _grouped(images, lambda header: header.get(name))  # noqa: B023 - it is called at once
+                break
+        else:
+            return [images]
+    ordered = sorted(groups.values(), key=lambda one: (_texts(one[0].header, "AcquisitionTime"), min(map(_rank, one))))
+    return [members for group in ordered for members in _passes(group)]
+
+
+def _overlap(groups: dict[Any, list[_Image]]) -> bool:
+    """Whether any two groups cover some of the same stretch. A lone odd slice within a stack does not count."""
+    depths = [[round(image.depth or 0.0, 1) for image in images] for images in groups.values()]
+    if sum(len(set(along)) for along in depths) > len({depth for along in depths for depth in along}):
+        return True
+    spans = sorted((min(along), max(along)) for along in depths if len(along) > 1)
+    return any(spans[at][0] < spans[at - 1][1] for at in range(1, len(spans)))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.formats.scans import dicom_jpeg  # noqa: F401 - importing it registers its decoder
-from volgrid.formats.scans.dicom_frames import Frame, frames_of
-from volgrid.formats.scans.dicom_series import read_header
+from volgrid.formats.scans import dicom_converter
+from volgrid.formats.scans.dicom_files import acquisition_meta, padding_range, read_header, read_pixels, value_notes
+from volgrid.formats.scans.dicom_frames import Frame, UnplacedError, frames_of
+from volgrid.formats.scans.dicom_order import Slices, are_separate_passes, in_order, without_copies
 from volgrid.formats.scans.volume import LPS_TO_RAS, Volume, check_size, checked_grid
 
 _TOLERANCE_MM = 0.05  # positions are decimal text, often with two places
@@ -22,54 +24,22 @@ Positions = NDArray[np.float64]
 
 def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
     """Slices run along the normal of their rows and columns. Frames at one position make a fourth axis."""
-    header = read_header(paths[0], stop_before_pixels=True)
-    frames = [frame for path in paths for frame in frames_of(path, read_header(path, stop_before_pixels=True))]
-    first, place = frames[0], paths[0].parent if len(paths) > 1 else paths[0]
-    slices = _by_position(frames, place)
-    positions = np.array([same[0].position for same in slices])
-    even = _lie_evenly(positions, first, place, resample)
-
-    rgb = header.get("SamplesPerPixel", 1) > 1
-    if rgb and len(slices[0]) > 1:
-        raise InputError(f"{place}: colour with several frames at a position is not supported. Convert it to NIfTI.")
-    scales = {(frame.slope, frame.intercept) for frame in frames}
-    shape = (3 if rgb else len(slices[0]), len(slices), *first.shape)
-    check_size(place, shape, 4 if len(scales) > 1 else max(1, header.BitsAllocated // 8))
-    voxels, notes = _pixels(slices, shape, rescale=len(scales) > 1), []
-    if not even:
-        notes.append(f"its slices, {_gaps(positions, first)} mm apart, were resampled to even spacing")
-        voxels = _resampled(voxels, np.linalg.norm(positions - positions[0], axis=1), place, mask)
-    if header.get("PhotometricInterpretation") == "MONOCHROME1":
-        notes.append("it is MONOCHROME1: its low values are meant to be shown bright, and are stored as they are")
-    if header.get("PhotometricInterpretation") == "PALETTE COLOR" or "ModalityLUTSequence" in header:
-        notes.append("its values are indices into a lookup table, which is not applied")
-    if len({frame.contrast for frame in slices[0]}) > 1:
-        notes.append("its fourth axis mixes echoes, or magnitude and phase")
-
-    count = voxels.shape[1]
-    step = (positions[-1] - positions[0]) / (count - 1) if count > 1 else _normal(first) * first.thickness_mm
-    affine = np.vstack([np.column_stack([*first.axes, step, positions[0]]), [0, 0, 0, 1]])
-    slope, intercept = scales.pop() if len(scales) == 1 else (1.0, 0.0)
-    return Volume(
-        voxels[0] if len(voxels) == 1 else voxels,
-        checked_grid(place, voxels.shape, LPS_TO_RAS @ affine, oriented=first.oriented),
-        "DICOM",
-        slope,
-        intercept,
-        modality=header.get("Modality") or None,
-        rgb=rgb and voxels.dtype == np.uint8,
-        notes=tuple(notes),
-    )
+    header, place = read_header(paths[0], stop_before_pixels=True), paths[0].parent if len(paths) > 1 else paths[0]
+    try:
+        frames = [frame for path in paths for frame in frames_of(path, read_header(path, stop_before_pixels=True))]
+    except UnplacedError:
+        if (volume := _unpacked(paths, header)) is None:
+            raise
+    else:
+        volume = _stacked(frames, header, place, mask, resample)
+    notes = (*volume.notes, *value_notes(header))
+    return replace(volume, modality=header.get("Modality") or None, meta=acquisition_meta(header), notes=notes)
 
 
-def _normal(frame: Frame) -> NDArray[np.float64]:
-    normal = np.cross(*frame.axes)
-    return normal / np.linalg.norm(normal)
-
-
-def _by_position(frames: list[Frame], place: Path) -> list[list[Frame]]:
-    first, normal = frames[0], _normal(frames[0])
-    slices: list[list[Frame]] = []
+def by_position(frames: list[Frame], place: Path, modality: str | None) -> Slices:
+    """The frames at each position, along the normal, without copies. Frames that make no one grid are refused."""
+    first, normal = frames[0], frames[0].normal
+    slices: Slices = []
     for frame in sorted(frames, key=lambda frame: frame.position @ normal):
         drift = np.abs(frame.axes - first.axes).max() * max(first.shape)
         if frame.shape != first.shape or not drift <= 5 * _TOLERANCE_MM:
@@ -80,16 +50,86 @@ def _by_position(frames: list[Frame], place: Path) -> list[list[Frame]]:
         if not slices or np.linalg.norm(frame.position - slices[-1][0].position) > _TOLERANCE_MM / 5:
             slices.append([])
         slices[-1].append(frame)
+    depths = [(frame.measures[-1], float(frame.position @ normal)) for frame in frames]
+    numbers = [f"{number:g}" for number in sorted({frame.measures[-1] or 0 for frame in frames})]
+    named = f"acquisitions {', '.join(numbers[:12])}" if len(numbers) > 1 else "two acquisitions"
+    if are_separate_passes(depths, modality, first.thickness_mm):
+        raise InputError(f"{place}: {named} overlap, and one stack would blend them. Export each on its own.")
+    slices = without_copies(slices)
     if (fewest := min(map(len, slices))) != (most := max(map(len, slices))):
         raise InputError(
             f"{place}: some slice positions have {most} images and others {fewest}. "
-            "Files are missing, or two acquisitions are mixed; complete or separate them."
+            f"Files are missing, or {named} are mixed; complete or separate them."
         )
-    return [sorted(same, key=lambda frame: frame.order) for same in slices]
+    return slices
+
+
+def _stacked(frames: list[Frame], header: Any, place: Path, mask: bool, resample: bool) -> Volume:
+    slices, measure = in_order(by_position(frames, place, header.get("Modality")))
+    first, times, positions = frames[0], len(slices[0]), np.array([same[0].position for same in slices])
+    even = _lie_evenly(positions, first, place, resample)
+    if (rgb := header.get("SamplesPerPixel", 1) > 1) and times > 1:
+        raise InputError(f"{place}: colour with several frames at a position is not supported. Convert it to NIfTI.")
+    scales = {(frame.slope, frame.intercept) for frame in frames}
+    shape = (3 if rgb else times, len(slices), *first.shape)
+    check_size(place, shape, 4 if len(scales) > 1 else max(1, header.BitsAllocated // 8))
+    voxels, notes = _pixels(slices, shape, rescale=len(scales) > 1), []
+    if copies := len(frames) - times * len(slices):
+        notes.append(f"copies of its slices were passed over: {copies}")
+    if not even:
+        notes.append(f"its slices, {_gaps(positions, first)} mm apart, were resampled to even spacing")
+        voxels = _resampled(voxels, np.linalg.norm(positions - positions[0], axis=1), place, mask)
+    if len({frame.contrast for frame in slices[0]}) > 1:
+        notes.append("its fourth axis mixes echoes or kinds of image, such as magnitude and phase")
+
+    count = voxels.shape[1]
+    step = (positions[-1] - positions[0]) / (count - 1) if count > 1 else first.normal * first.thickness_mm
+    affine = np.vstack([np.column_stack([*first.axes, step, positions[0]]), [0, 0, 0, 1]])
+    volume = Volume(
+        voxels[0] if len(voxels) == 1 else voxels,
+        checked_grid(place, voxels.shape, LPS_TO_RAS @ affine, oriented=first.oriented),
+        "DICOM",
+        *(next(iter(scales)) if len(scales) == 1 else (1.0, 0.0)),
+        rgb=rgb and voxels.dtype == np.uint8,
+        padding=padding_range(header) if len(scales) == 1 else None,
+        notes=tuple(notes),
+    )
+    paths = sorted({frame.path for same in slices for frame in same})
+    if len(paths) == len(slices) and times == 1:  # a plain stack, with a file for each slice
+        return volume
+    theirs = dicom_converter.convert(paths) if even and first.oriented and not rgb else None
+    return _checked(volume, theirs, measure, is_mosaic=first.shape != (header.Rows, header.Columns))
+
+
+def _checked(ours: Volume, theirs: Volume | None, measure: str | None, *, is_mosaic: bool) -> Volume:
+    """What the standard attributes state is kept. Where vendors' habits decide, dcm2niix's reading is taken."""
+    theirs = theirs and dicom_converter.turned_like(theirs, ours.grid)
+    notes, order = [], f"its fourth axis is in order of {measure or 'instance number'}"
+    if theirs is None or theirs.voxels.shape != ours.voxels.shape:
+        order += "" if measure else ", which dcm2niix could not confirm"
+    elif (difference := dicom_converter.compare(ours, theirs)) == "placement" and is_mosaic:
+        ours = replace(ours, voxels=theirs.voxels, grid=theirs.grid, slope=theirs.slope, intercept=theirs.intercept)
+        notes, order = ["its mosaics were unpacked by dcm2niix"], "its fourth axis is in dcm2niix's order"
+    elif difference == "placement":
+        notes = ["it follows its positions and scaling, and dcm2niix reads it differently, so look at it"]
+    elif difference == "order" and measure:
+        order += ", and dcm2niix orders it differently"
+    elif difference == "order":
+        ours = replace(ours, voxels=theirs.voxels, slope=theirs.slope, intercept=theirs.intercept)
+        order = "its fourth axis is in dcm2niix's order, since no standard attribute gives one"
+    return replace(ours, notes=(*ours.notes, *notes, *([order] if ours.voxels.ndim == 4 and not ours.rgb else [])))
+
+
+def _unpacked(paths: Sequence[Path], header: Any) -> Volume | None:
+    """Mosaics that only private attributes describe. Anything else that dcm2niix made of them would be a guess."""
+    volume = dicom_converter.convert(paths)
+    if volume is None or not volume.grid.oriented or volume.grid.shape[1:] == (header.Rows, header.Columns):
+        return None
+    return replace(volume, format="DICOM", notes=("its mosaics were unpacked by dcm2niix",))
 
 
 def _gaps(positions: Positions, frame: Frame) -> str:
-    gaps = dict.fromkeys(f"{gap:.2f}" for gap in np.diff(positions @ _normal(frame)))
+    gaps = dict.fromkeys(f"{gap:.2f}" for gap in np.diff(positions @ frame.normal))
     return ", ".join(list(gaps)[:12])
 
 
@@ -116,7 +156,7 @@ def _lie_evenly(positions: Positions, frame: Frame, place: Path, resample: bool)
     return False
 
 
-def _pixels(slices: list[list[Frame]], shape: tuple[int, ...], *, rescale: bool) -> NDArray[Any]:
+def _pixels(slices: Slices, shape: tuple[int, ...], *, rescale: bool) -> NDArray[Any]:
     """Each file is decoded once. Where frames differ in scaling, as in PET, it is applied and the result is float32."""
     by_file = defaultdict[Path, list[tuple[int, int, Frame]]](list)
     for at, same in enumerate(slices):
@@ -124,7 +164,7 @@ def _pixels(slices: list[list[Frame]], shape: tuple[int, ...], *, rescale: bool)
             by_file[frame.path].append((time, at, frame))
     voxels = None
     for path, members in by_file.items():
-        pixels = _decoded(path)
+        pixels = read_pixels(path)
         if voxels is None:
             voxels = np.empty(shape, np.float32 if rescale else pixels.dtype)
         elif not rescale:
@@ -137,18 +177,6 @@ def _pixels(slices: list[list[Frame]], shape: tuple[int, ...], *, rescale: bool)
                 voxels[time, at] = picture
     assert voxels is not None
     return voxels
-
-
-def _decoded(path: Path) -> NDArray[Any]:
-    dataset = read_header(path)
-    try:
-        pixels = dataset.pixel_array
-    except Exception as error:  # each decoder fails in its own way
-        detail = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"{path}: its pixels cannot be decoded ({detail}). If it is cut off, copy it again."
-        ) from error
-    return pixels if int(dataset.get("NumberOfFrames") or 1) > 1 else pixels[None]
 
 
 def _resampled(voxels: NDArray[Any], distances: Positions, place: Path, mask: bool) -> NDArray[Any]:

@@ -12,6 +12,16 @@ from volgrid.formats.scans.volume import LPS_TO_RAS, Volume, check_not_cut_off, 
 
 _HEADER_BYTES = 1 << 16
 _ANATOMICAL_SPACE = re.compile(r"(right|left)-anterior-superior|left-posterior-superior|ras|las|lps")
+_UNIT_MM = {
+    **dict.fromkeys(("mm", "millimeter", "pixel", "voxel", "???"), 1.0),
+    **dict.fromkeys(("um", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometer"), 1e-3),
+    "nm": 1e-6,
+    "nanometer": 1e-6,
+    "cm": 10.0,
+    "centimeter": 10.0,
+    "m": 1e3,
+    "meter": 1e3,
+}
 _DIRECTION_FIELDS = ("transformmatrix", "rotation", "orientation")
 
 
@@ -38,6 +48,7 @@ def read_itk(path: Path) -> Volume:
     steps = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
     affine[:axes, :axes], affine[:axes, 3] = steps[:axes, :axes], reader.GetOrigin()[:axes]
     if is_nrrd:
+        affine[:axes] *= _millimetres_per_unit(path, fields, axes)[:, None]
         oriented = bool(_ANATOMICAL_SPACE.match(fields.get("space", "").lower()))
     else:
         oriented = any(field in fields for field in _DIRECTION_FIELDS)
@@ -45,6 +56,15 @@ def read_itk(path: Path) -> Volume:
     grid = checked_grid(path, voxels.shape, LPS_TO_RAS @ affine, oriented=oriented)
     notes = () if oriented else ("its header names no patient orientation, so it is stored without one",)
     return Volume(voxels, grid, "NRRD" if is_nrrd else "MetaImage", notes=notes)
+
+
+def _millimetres_per_unit(path: Path, fields: dict[str, str], axes: int) -> NDArray[np.float64]:
+    """Of an NRRD's axes of space. ITK ignores the units."""
+    units = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units") or "")
+    units = [unit for unit in (unit.strip().lower().replace("metre", "meter") for unit in units) if unit][:axes]
+    if odd := [unit for unit in units if unit.removesuffix("s") not in _UNIT_MM]:
+        raise InputError(f"{path}: the unit {odd[0]!r} is not a known length. Write its spacing in mm or um.")
+    return np.resize([_UNIT_MM[unit.removesuffix("s")] for unit in units] or [1.0], axes)
 
 
 def data_files(path: Path) -> list[Path]:

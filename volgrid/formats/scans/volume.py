@@ -1,8 +1,8 @@
 """What every scan reader returns, and the limits that they all keep."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,16 @@ from volgrid.geometry import Grid
 
 MAX_SCAN_BYTES = 16 << 30
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+ACQUISITION_FIELDS = {
+    "Manufacturer": "manufacturer",
+    "ManufacturerModelName": "scanner_model",
+    "MagneticFieldStrength": "field_strength_t",
+    "EchoTime": "echo_time_ms",
+    "RepetitionTime": "repetition_time_ms",
+    "FlipAngle": "flip_angle_deg",
+    "KVP": "kvp",
+    "ConvolutionKernel": "kernel",
+}
 _DEFLATE_BEST_RATIO = 1100
 
 
@@ -23,6 +33,7 @@ class Volume:
 
     `file_shape` is the shape in the file's order, (i, j, k, …), where that is not simply the reverse. `rgb` says that
     the fourth axis is 8-bit colour. `unit_mm` is the length unit of the file's header; `grid` is always in mm.
+    `padding` is the range of stored numbers outside the field of view, and `names` are those of a mask's labels.
     """
 
     voxels: NDArray[Any]
@@ -36,6 +47,9 @@ class Volume:
     unit_mm: float = 1.0
     rgb: bool = False
     notes: tuple[str, ...] = ()
+    padding: tuple[float, float] | None = None
+    meta: Mapping[str, str | float] = field(default_factory=dict)
+    names: Mapping[int, str] = field(default_factory=dict)
 
 
 def check_size(path: Path, shape: Sequence[int], itemsize: int) -> int:

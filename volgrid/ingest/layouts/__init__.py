@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from volgrid.formats.scans import split_name
+from volgrid.ingest.columns import Columns
 from volgrid.ingest.layouts import plain
 from volgrid.ingest.layouts.bids import Bids
 from volgrid.ingest.layouts.brats import name_brats
@@ -14,9 +15,9 @@ from volgrid.ingest.plan import Found, Report
 Layout = Callable[[Path, str, str], Found | None]  # a file's path, its name without the suffix, and its format
 
 
-def name_files(root: Path, files: Sequence[Path], report: Report, *, alone: bool = False) -> list[Found]:
-    """With `alone`, only a file's own name is looked at, for a caller that has the key already."""
-    layouts: list[Layout] = [] if alone else [Bids(), Decathlon(), MrRate(), name_brats]
+def name_files(root: Path, files: Sequence[Path], report: Report, columns: Columns | None) -> list[Found]:
+    """Without `columns` for its tables, only a file's own name is looked at, for a caller that has the key already."""
+    layouts: list[Layout] = [Bids(columns), Decathlon(), MrRate(), name_brats] if columns else []
     known, others = [], []
     for path in files:
         stem, format_ = split_name(path)
@@ -28,4 +29,4 @@ def name_files(root: Path, files: Sequence[Path], report: Report, *, alone: bool
     if known and (pictures := [found for found in others if found.format == "picture"]):
         report.notes.append(f"{root}: {len(pictures)} pictures outside the {known[0].layout} layout were passed over.")
         others = [found for found in others if found.format != "picture"]
-    return plain.link_masks(known) + others
+    return plain.link_masks(known) + plain.link_masks(plain.beside_their_images(others))

@@ -1,20 +1,24 @@
-"""BIDS: `sub-01/ses-1/anat/sub-01_ses-1_T1w.nii.gz`, with dates from its `_sessions.tsv` and `_scans.tsv` tables."""
+"""BIDS: `sub-01/ses-1/anat/sub-01_ses-1_T1w.nii.gz`, with dates, metadata and label names from its other files."""
 
 import re
 from datetime import date
 from functools import cache
 from pathlib import Path
 
+from volgrid.ingest.columns import Columns
 from volgrid.ingest.layouts.plain import kind_by_name
+from volgrid.ingest.layouts.sidecars import acquisition_meta
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
+from volgrid.store.records import Value
 
 _NAME = re.compile(r"(sub-[A-Za-z0-9+]+)(?:_(ses-[A-Za-z0-9+]+))?_(.+)")
 _MODALITIES = {"pet": "PT", "ct": "CT", **dict.fromkeys(("anat", "func", "dwi", "fmap", "perf"), "MR")}
 
 
 class Bids:
-    def __init__(self) -> None:
-        self._dates = cache(_dates)
+    def __init__(self, columns: Columns) -> None:
+        self._columns, self._dates = columns, cache(_dates)
+        self._participants = cache(self._read_participants)
 
     def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
         if format_ == "picture" or not (match := _NAME.fullmatch(stem)):
@@ -38,7 +42,21 @@ class Bids:
             self._date(raw, session),
             _MODALITIES.get(path.parent.name) if kind == "image" else None,
             make_key(subject, session or ONLY_SESSION, source) if source and linked else None,
+            meta={
+                **self._participants(raw.parent).get(subject, {}),
+                **acquisition_meta(path.with_name(f"{stem}.json")),
+            },
+            names=_label_names(path.with_name(f"{stem}.tsv"), folder.parent / "dseg.tsv") if kind == "mask" else {},
         )
+
+    def _read_participants(self, root: Path) -> dict[str, dict[str, Value | None]]:
+        if not (path := root / "participants.tsv").is_file():
+            return {}
+        from volgrid.formats.tables import read_table
+
+        table = read_table(path, ["participant_id"])
+        subjects = (f"sub-{name.removeprefix('sub-')}" for name in table.text("participant_id"))
+        return dict(zip(subjects, self._columns.read(table, ["participant_id"]), strict=True))
 
     def _date(self, folder: Path, session: str | None) -> date | None:
         if session is None:
@@ -48,6 +66,17 @@ class Bids:
         else:
             scans = folder / session / f"{folder.name}_{session}_scans.tsv"
         return min(self._dates(scans, "filename").values(), default=None)
+
+
+def _label_names(*paths: Path) -> dict[int, str]:
+    """From the first of those look-up tables that exists."""
+    if not (path := next(filter(Path.is_file, paths), None)):
+        return {}
+    from volgrid.formats.tables import read_table
+
+    table = read_table(path, ["index", "name"])
+    rows = zip(table.integers("index").tolist(), table.text("name", optional=True), strict=True)
+    return {value: name for value, name in rows if value and name}
 
 
 def _dates(path: Path, column: str) -> dict[str, date]:

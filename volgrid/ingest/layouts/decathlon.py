@@ -14,6 +14,7 @@ _CHANNEL = re.compile(r"(.+)_(\d{4})")
 class Decathlon:
     def __init__(self) -> None:
         self._channels, self._has_channel_files = cache(_channels), cache(_has_channel_files)
+        self._label_names = cache(_label_names)
 
     def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
         if not (folder := _FOLDER.fullmatch(path.parent.name)):
@@ -22,7 +23,8 @@ class Decathlon:
         split = self._has_channel_files(path.parent.with_name(f"images{folder[2]}"))
         layout = "nnU-Net" if split else "Decathlon"
         if folder[1] == "labels":
-            return Found(make_key(stem, ONLY_SESSION, "label"), format_, (path,), layout, "mask")
+            names = self._label_names(path.parent.parent)
+            return Found(make_key(stem, ONLY_SESSION, "label"), format_, (path,), layout, "mask", names=names)
         if split and (match := _CHANNEL.fullmatch(stem)):
             case, name = match[1], channels.get(str(int(match[2])), match[2])
             sequence = f"{name}_{match[2]}" if list(channels.values()).count(name) > 1 else name
@@ -35,6 +37,17 @@ def _channels(folder: Path) -> dict[str, str]:
     described = read_object(folder / "dataset.json")
     names = described.get("channel_names") or described.get("modality")
     return {number: str(name) for number, name in names.items()} if isinstance(names, dict) else {}
+
+
+def _label_names(folder: Path) -> dict[int, str]:
+    """The Decathlon writes {"1": "liver"}, and nnU-Net {"liver": 1}. A region of several labels names none."""
+    labels, names = read_object(folder / "dataset.json").get("labels"), {}
+    for one, other in labels.items() if isinstance(labels, dict) else ():
+        value, name = (one, other) if one.isdecimal() and isinstance(other, str) else (other, one)
+        value = str(value[0] if isinstance(value, list) and len(value) == 1 else value)
+        if value.isdecimal() and int(value) and name.strip():
+            names[int(value)] = name.strip()
+    return names
 
 
 def _has_channel_files(folder: Path) -> bool:

@@ -27,12 +27,28 @@ def name_plain(root: Path, path: Path, stem: str, format_: str) -> Found:
         return Found(fastmri_key(stem), format_, (path,), "fastMRI")
     subject, *session = path.relative_to(root).parts[:-1] or [root.name]
     key = make_key(subject, "_".join(session) or ONLY_SESSION, stem)
-    in_mask_folder = path.parent.name.lower() in ("masks", "labels", "segmentations")
-    return Found(key, format_, (path,), "folders", "mask" if in_mask_folder else kind_by_name(stem))
+    return Found(key, format_, (path,), "folders", "mask" if _in_mask_folder(path) else kind_by_name(stem))
+
+
+def beside_their_images(found: list[Found]) -> list[Found]:
+    """A folder of masks beside an image, as TotalSegmentator writes it, joins that session. Each file is an organ."""
+    sessions = {scan.paths[0].parent: scan.key.rpartition("/")[0] for scan in found if scan.kind == "image"}
+    taken, moved = {scan.key for scan in found}, []
+    for scan in found:
+        session, organ = sessions.get(scan.paths[0].parent.parent), scan.key.rpartition("/")[2]
+        if session and _in_mask_folder(scan.paths[0]) and f"{session}/{organ}" not in taken:
+            named = None if kind_by_name(organ) == "mask" else organ
+            scan = replace(scan, key=f"{session}/{organ}", layout="organ files", organ=named)
+        moved.append(scan)
+    return moved
+
+
+def _in_mask_folder(path: Path) -> bool:
+    return path.parent.name.lower() in ("masks", "labels", "segmentations")
 
 
 def link_masks(found: list[Found]) -> list[Found]:
-    """Where a layout says that a mask belongs to its whole case, link it to the case's first image."""
+    """Links a mask to its session's only image, or to the first where its layout says that it is of them all."""
     images = defaultdict[str, list[str]](list)
     for scan in found:
         if scan.kind == "image":

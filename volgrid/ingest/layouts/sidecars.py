@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from volgrid.errors import InputError
 from volgrid.formats import records
+from volgrid.formats.scans.volume import ACQUISITION_FIELDS
 
 _MODALITY_BY_START = {"CT": "CT", "PET": "PT", "PT": "PT", **dict.fromkeys(("MR", "T1", "T2", "FLAIR", "ADC"), "MR")}
 
@@ -11,6 +13,21 @@ _MODALITY_BY_START = {"CT": "CT", "PET": "PT", "PT": "PT", **dict.fromkeys(("MR"
 def read_object(path: Path) -> dict[str, Any]:
     """Empty if there is no such file."""
     return records.decode(records.read_bytes(path), dict[str, Any], path) if path.is_file() else {}
+
+
+def acquisition_meta(path: Path) -> dict[str, str | float]:
+    """From a BIDS sidecar, under the names and in the units that DICOM headers get. A broken one has none."""
+    try:
+        described = read_object(path)
+    except InputError:
+        return {}
+    meta: dict[str, str | float] = {}
+    for keyword, name in ACQUISITION_FIELDS.items():
+        if isinstance(value := described.get(keyword), str):
+            meta[name] = value
+        elif isinstance(value, int | float) and abs(value) < 1e9:
+            meta[name] = round(value * (1000.0 if name.endswith("_ms") else 1.0), 6)  # BIDS has seconds
+    return meta
 
 
 def modality_of(name: str) -> str | None:

@@ -1,0 +1,165 @@
+"""Series that are more than a plain stack."""
+
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import uid
+
+import volgrid
+from tests.ingest.files import dicom_slice, noise, write_series
+from volgrid import InputError
+from volgrid.formats.scans import dicom_converter, read_scan
+from volgrid.formats.scans.dicom_files import read_pixels
+from volgrid.ingest import ingest
+
+MR = {"Modality": "MR", "SOPClassUID": uid.MRImageStorage}
+
+
+def stored(folder):
+    report = ingest(folder / "in", folder / "store")
+    assert not report.failed
+    return {key.rpartition("/")[2]: scan for key, scan in volgrid.open(folder / "store").items()}, report.notes
+
+
+def numbered(first):
+    return lambda at, dataset: dataset.update({"InstanceNumber": first + at})
+
+
+@pytest.mark.parametrize(
+    ("tag", "values", "measure"),
+    [
+        ("TriggerTime", [0, 40, 80], "trigger time"),
+        ("InversionTime", [90, 400, 1200], "inversion time"),
+        ("EchoTime", [5, 10, 20], "echo time"),
+        ("DiffusionBValue", [0.0, 50.0, 800.0], "b-value"),
+        ("FlipAngle", [2, 5, 15], "flip angle"),
+        ("AcquisitionTime", ["0959", "100000.5", "100001"], "acquisition time"),
+        ("AcquisitionDateTime", ["20191231235959", "20200101000001", "20200101000002"], "acquisition time"),
+    ],
+)
+def test_a_fourth_axis_is_in_the_order_of_what_it_measures(tag, values, measure, tmp_path):
+    voxels = noise(shape=(3, 4, 6, 8))
+    for time, first in enumerate((9, 1, 5)):
+        write_series(tmp_path / f"in/{first}", voxels[time], change=numbered(first), **MR, **{tag: values[time]})
+    scans, notes = stored(tmp_path)
+    np.testing.assert_array_equal(scans["MR_1"][...], voxels)
+    assert f"in order of {measure}" in notes[-1]
+
+
+def test_where_only_a_private_attribute_gives_the_order_dcm2niix_decides(tmp_path):
+    """Philips numbers its diffusion images in no useful order."""
+    voxels, numbers = noise(shape=(3, 4, 6, 8)), np.random.default_rng(1).permutation(12).reshape(3, 4) + 1
+
+    def change(at, dataset):
+        dataset.InstanceNumber = int(numbers[time, at])
+        dataset.private_block(0x2005, "Philips MR Imaging DD 006", create=True)
+        dataset.add_new(0x20051596, "IS", time + 1)
+        dataset.add_new(0x20011003, "FL", 1000.0 if time else 0.0)
+
+    for time in range(3):
+        write_series(tmp_path / f"in/{time}", voxels[time], change=change, **MR, Manufacturer="Philips")
+    scans, notes = stored(tmp_path)
+    np.testing.assert_array_equal(scans["MR_1"][...], voxels)
+    assert "dcm2niix's order" in notes[-1]
+
+
+def test_the_real_series_agree_with_dcm2niix(shared_data, monkeypatch):
+    verdicts, compare = [], dicom_converter.compare
+    monkeypatch.setattr(dicom_converter, "compare", lambda *pair: verdicts.append(compare(*pair)) or verdicts[-1])
+    for name in ("coronal-mosaic", "enhanced-4d", "rle-mosaic"):
+        read_scan("dicom", sorted((shared_data / f"scans/dicom-{name}/dicom").iterdir()))
+    assert verdicts == ["same"] * 3
+
+
+def test_a_mosaic_of_another_maker_is_unpacked(tmp_path):
+    voxels = noise(shape=(4, 6, 8))
+    mosaic = dicom_slice(np.block([[*voxels[:2]], [*voxels[2:]]]), (0, 0, 0), **MR, Manufacturer="UIH")
+    mosaic.update({"SliceThickness": 2, "SpacingBetweenSlices": 2, "ImageType": ["ORIGINAL", "PRIMARY", "M", "VFRAME"]})
+    del mosaic.ImagePositionPatient
+    tiles = [pydicom.Dataset() for _ in voxels]
+    for at, tile in enumerate(tiles):
+        tile.ImagePositionPatient, tile.ImageOrientationPatient = [10, 20, 2 * at], [1, 0, 0, 0, 1, 0]
+    block = mosaic.private_block(0x0065, "Image Private Header", create=True)
+    block.add_new(0x50, "DS", 4)
+    block.add_new(0x51, "SQ", tiles)
+    mosaic.save_as(tmp_path / "mosaic.dcm", enforce_file_format=True)
+    plain = read_scan("dicom", write_series(tmp_path / "plain", voxels))
+    volume = dicom_converter.turned_like(read_scan("dicom", [tmp_path / "mosaic.dcm"]), plain.grid)
+    np.testing.assert_array_equal(volume.voxels, voxels)
+    assert volume.grid.matches(plain.grid) and "dcm2niix" in volume.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("tags", "depths", "scans"),
+    [
+        ({"AcquisitionNumber": (1, 2)}, [(0, 2, 4), (6, 8, 10)], 1),  # step and shoot
+        ({"AcquisitionNumber": (1, 2), **{tag: (one, one) for tag, one in MR.items()}}, [(0, 4, 8), (2, 6, 10)], 1),
+        ({"AcquisitionNumber": (1, 2), **{tag: (one, one) for tag, one in MR.items()}}, [(0, 2, 4), (1, 3, 5)], 2),
+        ({"AcquisitionNumber": (1, 2)}, [(0, 4, 8), (2, 6, 10)], 2),
+        ({"AcquisitionNumber": (1, 2)}, [(0, 2, 4), (4, 6, 8)], 2),
+        ({"AcquisitionTime": ("1000", "1001")}, [(0, 4, 8), (2, 6, 10)], 2),
+        ({"ContrastBolusAgent": ("", "iodine")}, [(0, 2, 4), (0, 2, 4)], 2),
+    ],
+)
+def test_acquisitions_are_one_scan_only_if_they_make_one_volume(tags, depths, scans, tmp_path):
+    for at in (0, 1):
+        own = {tag: values[at] for tag, values in tags.items()}
+        positions = [(0, 0, z) for z in depths[at]]
+        write_series(tmp_path / f"in/{at}", noise(at, (3, 6, 8)), positions, SliceThickness=2, **own)
+    assert [scan.shape for scan in stored(tmp_path)[0].values()] == [(6 // scans, 6, 8)] * scans
+
+
+def test_overlapping_acquisitions_given_as_one_scan_are_refused_by_name(tmp_path):
+    passes = [[(0, 0, z + at) for z in (0, 2, 4)] for at in (0, 1)]
+    paths = [write_series(tmp_path / str(at), noise()[:3], passes[at], AcquisitionNumber=at + 3) for at in (0, 1)]
+    with pytest.raises(InputError, match="acquisitions 3, 4 overlap"):
+        read_scan("dicom", paths[0] + paths[1], resample=True)
+
+
+def test_a_second_copy_of_a_series_is_passed_over_but_equal_volumes_are_not(tmp_path):
+    for folder in ("a", "b"):
+        write_series(tmp_path / "in" / folder, noise(), change=numbered(1))
+        write_series(tmp_path / "in" / folder, noise(), series="2", change=numbered(1 if folder == "a" else 7))
+    assert [scan.shape for scan in stored(tmp_path)[0].values()] == [(6, 10, 12), (2, 6, 10, 12)]
+
+
+def test_series_of_one_number_and_description_are_both_stored(tmp_path):
+    for seed in (1, 2):
+        write_series(tmp_path / f"in/{seed}", noise(seed), series=str(seed), SeriesNumber=5)
+    assert {scan[...].tobytes() for scan in stored(tmp_path)[0].values()} == {noise(1).tobytes(), noise(2).tobytes()}
+
+
+@pytest.mark.parametrize("lost", [["PixelData"], ["ImagePositionPatient"], ["PixelData", "Rows", "SeriesInstanceUID"]])
+def test_a_private_file_does_not_lose_its_series(lost, tmp_path):
+    write_series(tmp_path / "in", noise())
+    private = dicom_slice(noise()[0], (10, 20, 0), SOPClassUID="1.3.46.670589.11.0.0.12.2")
+    for name in lost:
+        delattr(private, name)
+    private.save_as(tmp_path / "in/XX_0001", enforce_file_format=True)
+    scans, notes = stored(tmp_path)
+    np.testing.assert_array_equal(scans["CT_1"][...], noise())
+    assert "passed over" in notes[0]
+
+
+def test_only_harmless_fields_are_copied_from_a_header(tmp_path):
+    tags = {"Manufacturer": "Maker", "MagneticFieldStrength": 3, "EchoTime": 2.5, "InstitutionName": "A hospital"}
+    write_series(tmp_path / "in", noise(), **MR, **tags)
+    assert stored(tmp_path)[0]["MR_1"].meta == {"manufacturer": "Maker", "field_strength_t": 3, "echo_time_ms": 2.5}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("MR_small_jp2klossless", "MR_small_jpeg_ls_lossless", "JPEG2000", "J2K_pixelrep_mismatch", "693_J2KI"),
+        *("SC_rgb_gdcm_KY", "examples_jpeg2k", "GDCMJ2K_TextGBR", "JPEGLSNearLossless_16", "SC_rgb_jls_lossy_line"),
+        "SC_rgb_jls_lossy_sample",
+    ],
+)
+def test_pixels_equal_those_of_pydicoms_own_decoders(name):
+    path = Path(pydicom.__file__).parent / f"data/test_files/{name}.dcm"
+    theirs = pydicom.pixels.pixel_array(
+        path, decoding_plugin="pyjpegls" if "ls" in name.lower().replace("less", "") else "pylibjpeg"
+    )
+    np.testing.assert_array_equal(read_pixels(path)[0], theirs)

@@ -1,0 +1,220 @@
+"""DICOM SEG, RTSTRUCT and Slicer's segmentations in, and DICOM SEG out."""
+
+import highdicom as hd
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from pydicom.sr.codedict import codes
+from skimage.measure import points_in_poly
+
+import volgrid
+from tests.ingest.files import dicom_slice, noise, write_nifti, write_series, write_table
+from volgrid.formats.scans import read_scan
+from volgrid.formats.scans.dicom_rtstruct import fill
+from volgrid.ingest import ingest
+
+PATIENT = dict.fromkeys(("PatientSex", "AccessionNumber", "StudyID", "StudyTime"), "") | {"SliceThickness": 2}
+
+
+def masks_of(path):
+    store = volgrid.open(path)
+    return [store[key] for key in store.select(kind="mask")]
+
+
+@pytest.mark.parametrize(("name", "images"), [("liver", "ct"), ("overlapping", "ct"), ("odd-width", "odd-width")])
+def test_real_segmentations_give_their_expected_voxels(name, images, shared_data, tmp_path):
+    folder = shared_data / "segmentations"
+    assert not ingest([folder / images, folder / name / "seg.dcm"], tmp_path / "store").failed
+    expected = [read_scan("itk", [path]) for path in sorted((folder / name).glob("expected*.nrrd"))]
+    for mask, want in zip(masks_of(tmp_path / "store"), expected, strict=True):
+        np.testing.assert_array_equal(mask[...], want.voxels)
+        assert mask.grid.matches(want.grid) and mask.grid == volgrid.open(tmp_path / "store")[mask.mask_of].grid
+        assert list(mask.names) == np.unique(want.voxels)[1:].tolist()
+    assert not ingest([folder / images, folder / name / "seg.dcm"], tmp_path / "store").replaced
+
+
+def labels():
+    voxels = np.zeros((6, 10, 13), np.uint8)
+    voxels[1:3, 1:4, 2:9], voxels[4, 5:9, :3] = 1, 2
+    return voxels
+
+
+@pytest.fixture
+def series(tmp_path):
+    return write_series(tmp_path / "in", noise(shape=labels().shape), **PATIENT)
+
+
+def write_seg(path, series, pixels, kind, **options):
+    count = pixels.shape[-1] if pixels.ndim == 4 else 2
+    described = [
+        hd.seg.SegmentDescription(at + 1, name, codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
+        for at, name in enumerate(("liver", "tumour")[:count])
+    ]
+    sources = [pydicom.dcmread(file) for file in series]
+    identity = (hd.UID(), 9, hd.UID(), 1, "maker", "model", "1", "1")
+    hd.seg.Segmentation(sources, pixels, kind, described, *identity, **options).save_as(path)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
+def test_each_type_of_seg_is_read(kind, series, tmp_path):
+    fractions = np.stack([np.where(labels() == label, 0.6, 0.3) for label in (1, 2)], axis=-1)
+    write_seg(tmp_path / "in/seg.dcm", series, fractions if kind == "FRACTIONAL" else labels(), kind)
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    (mask,) = masks_of(tmp_path / "store")
+    np.testing.assert_array_equal(mask[...], labels())
+    assert mask.names == {1: "liver", 2: "tumour"} and mask.date == 0 and mask.mask_of.endswith("/CT_1")
+    assert len(report.notes) == (kind == "FRACTIONAL")
+
+
+def test_a_seg_finds_an_image_that_was_stored_earlier(series, tmp_path):
+    seg = write_seg(tmp_path / "seg.dcm", series, labels(), "BINARY")
+    assert "neither among the files nor in the store" in ingest(seg, tmp_path / "store").failed[0]
+    ingest(tmp_path / "in", tmp_path / "store", key="p/v/CT")
+    assert ingest(seg, tmp_path / "store").added == ["p/v/SEG_9"]
+    assert ingest(seg, tmp_path / "store", key="p/v/organs").added == ["p/v/organs"]
+    assert [mask.mask_of for mask in masks_of(tmp_path / "store")] == ["p/v/CT"] * 2
+
+
+def converted(path, voxels):
+    """As a converter writes the series: rows reversed."""
+    return write_nifti(
+        path, voxels[:, ::-1], np.array([[-0.8, 0, 0, -10], [0, 0.5, 0, -24.5], [0, 0, 2, 0], [0, 0, 0, 1]])
+    )
+
+
+def test_a_seg_goes_onto_a_converted_image_by_millimetres(series, tmp_path):
+    write_seg(tmp_path / "seg.dcm", series, labels(), "BINARY")
+    converted(tmp_path / "ct.nii", noise(shape=labels().shape))
+    rows = ("subject,session,sequence,path,mask_of", "p,v,organs,seg.dcm,CT", "p,v,CT,ct.nii,")
+    report = ingest(write_table(tmp_path / "manifest.csv", *rows), tmp_path / "store")
+    np.testing.assert_array_equal(masks_of(tmp_path / "store")[0][...], labels()[:, ::-1])
+    assert not report.notes
+
+
+def test_a_seg_on_other_pixels_or_another_place_is_told(series, tmp_path):
+    seg = write_seg(tmp_path / "seg.dcm", series, labels(), "BINARY")
+    fine = np.array([[-0.4, 0, 0, -9.8], [0, -0.25, 0, -19.875], [0, 0, 1, -0.5], [0, 0, 0, 1]])
+    grids = {"fine": fine, "far": fine + np.eye(4, k=3) * 900, "across": fine[[2, 1, 0, 3]]}
+    reports = {}
+    for name, affine in grids.items():
+        ingest(
+            write_nifti(tmp_path / f"{name}.nii", noise(shape=(12, 20, 26)), affine),
+            tmp_path / "store",
+            key=f"{name}/1/CT",
+        )
+        reports[name] = ingest(seg, tmp_path / "store", key=f"{name}/1/seg", mask_of="CT")
+    np.testing.assert_array_equal(masks_of(tmp_path / "store")[0][...], np.kron(labels(), np.ones((2, 2, 2))))
+    assert "nearest" in reports["fine"].notes[0]
+    assert "wholly outside" in reports["far"].failed[0] and "another plane" in reports["across"].failed[0]
+
+
+def test_layers_that_a_file_no_longer_has_are_removed(series, tmp_path):
+    write_seg(tmp_path / "in/seg.dcm", series, np.stack([labels() > 0, labels() == 2], axis=-1), "BINARY")
+    assert ingest(tmp_path / "in", tmp_path / "store", key="p/v/CT").added == [
+        "p/v/CT",
+        "p/v/SEG_9",
+        "p/v/SEG_9_layer2",
+    ]
+    write_seg(tmp_path / "in/seg.dcm", series, labels(), "BINARY")
+    ingest(tmp_path / "in", tmp_path / "store", key="p/v/CT")
+    assert [mask.names for mask in masks_of(tmp_path / "store")] == [{1: "liver", 2: "tumour"}]
+
+
+def item(**tags):
+    dataset = pydicom.Dataset()
+    dataset.update(tags)
+    return dataset
+
+
+def test_rtstruct_with_a_hole_an_overlap_and_a_point(series, tmp_path):
+    def rectangle(index, top, bottom, left, right, kind="CLOSED_PLANAR"):
+        corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
+        points = [round(at, 3) for x, y in corners for at in (10 + 0.8 * (x - 0.5), 20 + 0.5 * (y - 0.5), 2.0 * index)]
+        return item(ContourGeometricType=kind, ContourData=points)
+
+    rois = {
+        "body": [rectangle(1, 1, 9, 1, 11), rectangle(1, 3, 5, 4, 6), rectangle(2, -2, 4, 9, 15)],
+        "GTV": [rectangle(1, 6, 8, 2, 5)],
+        "marker": [rectangle(3, 1, 1, 1, 1, "POINT")],
+    }
+    structures = dicom_slice(
+        noise()[0], (0, 0, 0), "7", Modality="RTSTRUCT", SOPClassUID=pydicom.uid.RTStructureSetStorage
+    )
+    del structures.PixelData
+    studied = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=pydicom.dcmread(series[0]).SeriesInstanceUID)])
+    structures.ReferencedFrameOfReferenceSequence = [item(RTReferencedStudySequence=[studied])]
+    structures.StructureSetROISequence = [item(ROINumber=at, ROIName=name) for at, name in enumerate(rois, 1)]
+    structures.ROIContourSequence = [
+        item(ReferencedROINumber=at, ContourSequence=rois[name]) for at, name in enumerate(rois, 1)
+    ]
+    structures.save_as(tmp_path / "in/rs.dcm", enforce_file_format=True)
+    notes = " ".join(ingest(tmp_path / "in", tmp_path / "store").notes)
+    want = np.zeros((2, *labels().shape), np.uint8)
+    want[0, 1, 1:9, 1:11], want[0, 1, 3:5, 4:6], want[0, 2, :4, 9:], want[1, 1, 6:8, 2:5] = 1, 0, 1, 2
+    masks = masks_of(tmp_path / "store")
+    np.testing.assert_array_equal([mask[...] for mask in masks], want)
+    assert [mask.names for mask in masks] == [{1: "body", 3: "marker"}, {2: "GTV"}]
+    assert "20 of its voxels lie outside" in notes and "open contours" in notes
+
+
+@given(st.integers(0, 10**6))
+def test_filling_agrees_with_scikit_image(seed):
+    rng = np.random.default_rng(seed)
+    polygons = [rng.uniform(-5, 25, (rng.integers(3, 9), 2)) for _ in range(rng.integers(1, 4))]
+    top, left, inside = fill(polygons, (20, 20))
+    ours = np.zeros((30, 30), bool)
+    ours[top + 5 : top + 5 + inside.shape[0], left + 5 : left + 5 + inside.shape[1]] = inside
+    centres = np.argwhere(np.ones((30, 30))) - 5
+    np.testing.assert_array_equal(
+        ours.ravel(), np.logical_xor.reduce([points_in_poly(centres, one) for one in polygons])
+    )
+
+
+def test_a_cropped_slicer_segmentation_is_padded_to_its_image(tmp_path):
+    image, mask = sitk.GetImageFromArray(noise(shape=labels().shape)), sitk.GetImageFromArray(labels())
+    mask = mask[0:9, 1:9, 1:5]
+    for at, name in enumerate(("liver", "tumour")):
+        for field, value in {"Name": name, "Layer": 0, "LabelValue": at + 1}.items():
+            mask.SetMetaData(f"Segment{at}_{field}", str(value))
+    (folder := tmp_path / "in/p").mkdir(parents=True)
+    sitk.WriteImage(image, folder / "ct.nrrd")
+    sitk.WriteImage(mask, folder / "Segmentation.seg.nrrd")
+    assert not ingest(tmp_path / "in", tmp_path / "store").notes
+    (stored,) = masks_of(tmp_path / "store")
+    np.testing.assert_array_equal(stored[...], labels())
+    assert stored.names == {1: "liver", 2: "tumour"}
+
+
+@pytest.mark.parametrize("from_nifti", [False, True])
+def test_an_exported_seg_reads_back_with_highdicom_alone(from_nifti, tmp_path, cli):
+    series = write_series(tmp_path / "in", noise(shape=labels().shape))
+    source = converted(tmp_path / "ct.nii", noise(shape=labels().shape)) if from_nifti else tmp_path / "in"
+    ingest(source, tmp_path / "store", key="p/v/CT")
+    voxels = labels()[:, ::-1] if from_nifti else labels()
+    volgrid.open(tmp_path / "store").write("p/v/m", voxels * 3, like="p/v/CT", names={3: "Leber", 6: "Läsion"})
+    outcome = cli("export", tmp_path / "store", "p/v/m", tmp_path / "out.dcm", "--source", tmp_path / "in")
+    assert outcome.status == 0 and "3 is 1, 6 is 2" in outcome.err
+    seg, uids = hd.seg.segread(tmp_path / "out.dcm"), [pydicom.dcmread(path).SOPInstanceUID for path in series]
+    read = seg.get_pixels_by_source_instance(uids, combine_segments=True, assert_missing_frames_are_empty=True)
+    np.testing.assert_array_equal(read, labels())
+    assert [seg.get_segment_description(at).segment_label for at in (1, 2)] == ["Leber", "Läsion"]
+    ingest(tmp_path / "out.dcm", tmp_path / "store", key="p/v/again")
+    np.testing.assert_array_equal(volgrid.open(tmp_path / "store")["p/v/again"][...], voxels)
+
+
+def test_a_seg_is_not_exported_onto_other_images(series, tmp_path, cli):
+    ingest(tmp_path / "in", tmp_path / "store", key="p/v/CT")
+    volgrid.open(tmp_path / "store").write("p/v/m", labels(), like="p/v/CT", kind="mask")
+    write_series(tmp_path / "shifted", noise(shape=labels().shape), [(10.4, 20, 2 * at) for at in range(6)])
+    write_series(tmp_path / "short", noise(shape=(3, 10, 13)))
+    for key, source, message in (
+        ("m", "shifted", "not voxels"),
+        ("m", "short", "12 labelled"),
+        ("CT", "in", "not a 3D mask"),
+    ):
+        outcome = cli("export", tmp_path / "store", f"p/v/{key}", tmp_path / "out.dcm", "--source", tmp_path / source)
+        assert outcome.status == 2 and message in outcome.err and not (tmp_path / "out.dcm").exists()

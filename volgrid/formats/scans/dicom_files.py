@@ -1,0 +1,75 @@
+"""One DICOM file's header and pixels."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from pydicom.uid import ImplicitVRLittleEndian
+
+from volgrid.errors import InputError
+from volgrid.formats.scans.dicom_jpeg import plugin_for
+from volgrid.formats.scans.volume import ACQUISITION_FIELDS
+
+
+def read_header(file: Path | BinaryIO, **options: Any) -> Any:
+    dataset = pydicom.dcmread(file, force=True, **options)
+    if "TransferSyntaxUID" not in dataset.file_meta:  # the standard's default, for files without a preamble
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+    return dataset
+
+
+def read_pixels(path: Path) -> NDArray[Any]:
+    """As (frame, row, column), with any colour last."""
+    dataset = read_header(path)
+    try:
+        dataset.pixel_array_options(decoding_plugin=plugin_for(dataset.file_meta.TransferSyntaxUID))
+        pixels = dataset.pixel_array
+    except MemoryError:
+        raise
+    except Exception as error:  # each decoder fails in its own way
+        detail = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{path}: its pixels cannot be decoded ({detail}). If it is cut off, copy it again."
+        ) from error
+    return pixels if int(dataset.get("NumberOfFrames") or 1) > 1 else pixels[None]
+
+
+def acquisition_meta(header: Any) -> dict[str, str | float]:
+    """The only fields that are copied from a header. None of them identifies a patient."""
+    shared = (header.get("SharedFunctionalGroupsSequence") or [()])[0]
+    holders = [header, *(item for group in shared if group.VR == "SQ" for item in group.value)]
+    meta: dict[str, str | float] = {}
+    for keyword, name in ACQUISITION_FIELDS.items():
+        value = next((holder.get(keyword) for holder in holders if holder.get(keyword)), None)
+        if isinstance(value, float):
+            meta |= {name: float(value)} if abs(value) < 1e9 else {}
+        elif value:
+            meta[name] = " ".join(map(str, np.ravel(value))).strip()
+    return meta
+
+
+def padding_range(header: Any) -> tuple[float, float] | None:
+    """The stored numbers that lie outside the field of view. Writers often mark a signed value as unsigned."""
+    ends = [header.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    ends = [int.from_bytes(end, "little") if isinstance(end, bytes) else end for end in ends if end is not None]
+    ends = [end - 65536 if header.get("PixelRepresentation") and end > 32767 else end for end in ends]
+    return (min(ends), max(ends)) if ends else None
+
+
+def value_notes(header: Any) -> list[str]:
+    """What the stored values do not show."""
+    notes, photometric = [], header.get("PhotometricInterpretation")
+    if photometric == "MONOCHROME1":
+        notes.append("it is MONOCHROME1: its low values are meant to be shown bright, and are stored as they are")
+    if photometric == "PALETTE COLOR" or "ModalityLUTSequence" in header:
+        notes.append("its values are indices into a lookup table, which is not applied")
+    frame = (header.get("PerFrameFunctionalGroupsSequence") or [{}])[0]
+    holders = [header, *(frame[0x2005140F].value if 0x2005140F in frame and frame[0x2005140F].VR == "SQ" else ())]
+    if "philips" in str(header.get("Manufacturer")).lower() and any(0x2005100E in holder for holder in holders):
+        notes.append(
+            "its values follow RescaleSlope; Philips' private scale slope (2005,100E), which makes series comparable, "
+            "is not applied"
+        )
+    return notes

@@ -1,0 +1,64 @@
+"""Which frames of a DICOM series belong to one volume, and the order of the volumes."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import combinations
+
+import numpy as np
+
+from volgrid.formats.scans.dicom_files import read_pixels
+from volgrid.formats.scans.dicom_frames import MEASURES, Frame
+
+Slices = list[list[Frame]]  # the frames at each position
+
+
+def are_separate_passes(depths: Iterable[tuple[Hashable, float]], modality: str | None, thickness_mm: float) -> bool:
+    """Whether acquisitions cover the same anatomy at other positions, so that one stack would blend them.
+
+    `depths` has each frame's acquisition and its distance along the normal. Acquisitions that follow one another
+    make one volume, and those that repeat positions make a time series. So do MR's interleaved packages of slices.
+    """
+    by_pass = defaultdict[Hashable, set[float]](set)
+    for acquisition, depth in depths:
+        by_pass[acquisition].add(round(depth, 1))
+    spans = [(min(covered), max(covered), covered) for covered in set(map(frozenset, by_pass.values()))]
+    crossing = any(
+        low <= other_high and other_low <= high and not (one <= other or other <= one)
+        for (low, high, one), (other_low, other_high, other) in combinations(spans, 2)
+    )
+    if not crossing or modality != "MR":
+        return crossing
+    gaps = np.diff(sorted(depth for _, _, covered in spans for depth in covered))
+    return bool(gaps.min() < 0.9 * thickness_mm - 0.1)
+
+
+def without_copies(slices: Slices) -> Slices:
+    """A copy has the position, the measures and the pixels of another frame.
+
+    It has its InstanceNumber too, unless that leaves positions with different numbers of frames.
+    """
+    for numbered in (True, False):
+        slices = [_distinct(same, numbered) for same in slices]
+        if len(set(map(len, slices))) == 1:
+            break
+    return slices
+
+
+def in_order(slices: Slices) -> tuple[Slices, str | None]:
+    """Sorted by the first measure that tells the frames at every position apart, and that measure's name."""
+    for at, name in enumerate(MEASURES):
+        if all(len({frame.measures[at] for frame in same} - {None}) == len(same) for same in slices):
+            return [sorted(same, key=lambda frame: frame.measures[at] or 0) for same in slices], name
+    return [sorted(same, key=lambda frame: frame.order) for same in slices], None
+
+
+def _distinct(same: list[Frame], numbered: bool) -> list[Frame]:
+    alike = defaultdict[Hashable, list[Frame]](list)
+    for frame in same:
+        number = frame.order if numbered else frame.pixels[0]
+        alike[frame.measures, frame.contrast, frame.slope, frame.intercept, number].append(frame)
+    return [frame for frames in alike.values() for frame in (frames if len(frames) == 1 else _by_pixels(frames))]
+
+
+def _by_pixels(frames: list[Frame]) -> Iterable[Frame]:
+    return {read_pixels(frame.path)[frame.pixels].tobytes(): frame for frame in reversed(frames)}.values()

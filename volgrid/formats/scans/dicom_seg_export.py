@@ -1,0 +1,105 @@
+"""Writes a mask as a binary DICOM SEG on the series that it was drawn on, with highdicom."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import highdicom
+import numpy as np
+from numpy.typing import NDArray
+from pydicom.sr.codedict import codes
+
+from volgrid import __version__
+from volgrid.errors import InputError
+from volgrid.files import written_whole
+from volgrid.formats.scans.dicom_files import read_header
+from volgrid.formats.scans.dicom_frames import Frame, frames_of
+from volgrid.formats.scans.dicom_series import group_series
+from volgrid.formats.scans.segments import ON_GRID_VOXELS
+from volgrid.geometry import Grid
+
+_MAY_BE_EMPTY = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate"),
+    *("StudyTime", "ReferringPhysicianName"),
+)
+_LABEL_LENGTH = 64
+
+
+def write_seg(
+    labels: NDArray[Any], grid: Grid, names: Mapping[int, str], source: Sequence[Path], out: Path
+) -> dict[int, int]:
+    """Returns each label's segment number, since those must count up from 1. `source` has the files of one series."""
+    headers, frames = _source(source)
+    values = sorted({*names, *(int(value) for plane in labels for value in np.unique(plane))} - {0}) or [1]
+    numbered = np.empty((len(frames), *frames[0].shape), np.min_scalar_type(len(values)))
+    for at, frame in enumerate(frames):
+        plane = _plane(labels, grid, frame)
+        numbered[at] = np.where(plane == 0, 0, np.searchsorted(values, plane) + 1)
+    if lost := np.count_nonzero(labels) - np.count_nonzero(numbered):
+        raise InputError(
+            f"{source[0].parent}: the mask and this series differ by {abs(lost):,} labelled voxels. "
+            "Give the whole 3D series that the mask was drawn on."
+        )
+    seg = highdicom.seg.Segmentation(
+        headers,
+        numbered,
+        "BINARY",
+        [_described(number, names.get(value, f"label {value}")) for number, value in enumerate(values, 1)],
+        series_instance_uid=highdicom.UID(),
+        series_number=1000 + int(headers[0].get("SeriesNumber") or 0),
+        sop_instance_uid=highdicom.UID(),
+        instance_number=1,
+        manufacturer="volgrid",
+        manufacturer_model_name="volgrid",
+        software_versions=__version__,
+        device_serial_number="0",
+        omit_empty_frames=bool(numbered.any()),
+        specific_character_set="ISO_IR 192",
+    )
+    with written_whole(out) as file:
+        seg.save_as(file)
+    return {value: number for number, value in enumerate(values, 1)}
+
+
+def _source(paths: Sequence[Path]) -> tuple[list[Any], list[Frame]]:
+    failed: list[str] = []
+    series = [one for one in group_series(paths, failed, []) if one.format == "dicom"]
+    if failed:
+        raise InputError(failed[0])
+    if len(series) != 1:
+        raise InputError(f"--source holds {len(series)} DICOM scans. Give the folder of the one that has the mask.")
+    headers = [read_header(path, stop_before_pixels=True) for path in series[0].paths]
+    frames = [frame for path, header in zip(series[0].paths, headers, strict=True) for frame in frames_of(path, header)]
+    if not headers[0].get("FrameOfReferenceUID") or frames[0].shape != (headers[0].Rows, headers[0].Columns):
+        raise InputError(f"{frames[0].path}: a SEG needs images with a FrameOfReferenceUID, and no mosaics. Use NIfTI.")
+    for header in headers:
+        header.update({name: "" for name in _MAY_BE_EMPTY if name not in header})
+        header.SliceThickness = header.get("SliceThickness") or frames[0].thickness_mm
+    return headers, frames
+
+
+def _plane(labels: NDArray[Any], grid: Grid, frame: Frame) -> NDArray[Any]:
+    """The mask at a frame's pixels. Its axes may run in any direction, as after a conversion to NIfTI."""
+    size = np.array(frame.shape)[:, None]
+    points = grid.to_indices((frame.position + np.vstack([np.zeros(3), frame.axes[::-1] * size])) * [-1, -1, 1])
+    whole = np.rint(points).astype(int)
+    steps = (whole[1:] - whole[0]) / size
+    off_grid = np.abs(points - whole).max() > ON_GRID_VOXELS or sorted(np.abs(steps).flat) != [0, 0, 0, 0, 1, 1]
+    if off_grid or not grid.oriented:
+        raise InputError(
+            f"{frame.path}: its pixels are not voxels of the mask's {grid}. Give the series that the mask was drawn "
+            "on, or resample the mask onto it."
+        )
+    rows, columns = np.ogrid[: frame.shape[0], : frame.shape[1]]
+    indices = [
+        start + down * rows + along * columns for start, down, along in zip(whole[0], *steps.astype(int), strict=True)
+    ]
+    inside = np.logical_and.reduce([(at >= 0) & (at < length) for at, length in zip(indices, grid.shape, strict=True)])
+    return np.where(inside, labels[tuple(at * inside for at in indices)], 0)
+
+
+def _described(number: int, name: str) -> Any:
+    """A name is free text, so the coded type says only "tissue"."""
+    algorithm = highdicom.AlgorithmIdentificationSequence("volgrid", codes.DCM.ArtificialIntelligence, __version__)
+    label = name.replace("\\", "/")[:_LABEL_LENGTH]
+    return highdicom.seg.SegmentDescription(number, label, codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm)

@@ -1,0 +1,78 @@
+"""Labels that are drawn slice by slice, put on an image's grid and packed into as few masks as keeps each whole."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.errors import InputError
+from volgrid.formats.scans.volume import Volume
+from volgrid.geometry import Grid
+
+MAX_LAYERS = 256
+ON_GRID_VOXELS = 0.1  # positions are rounded decimal text
+
+
+class Piece(NamedTuple):
+    """Part of a segment on one slice: `inside` covers the voxels at `region`."""
+
+    region: tuple[int, slice, slice]
+    inside: NDArray[np.bool_]
+
+
+class Segments:
+    """Collects the pieces of numbered segments."""
+
+    def __init__(self, path: Path, grid: Grid, names: Mapping[int, str]) -> None:
+        if not grid.oriented:
+            raise InputError(f"{path}: its image has no orientation to place labels by. Ingest the image's DICOM.")
+        self.path, self.grid, self.names = path, grid, names
+        self._pieces = defaultdict[int, list[Piece]](list)
+        self._outside = 0
+
+    def indices(self, points_lps: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(slice, row, column) of points that must lie in a plane parallel to the image's slices."""
+        indices = self.grid.to_indices(points_lps * [-1, -1, 1])
+        if not np.ptp(indices[:, 0]) <= 0.5:
+            raise InputError(
+                f"{self.path}: its labels are drawn in another plane than the slices of its image. "
+                "Check that they belong together, or export them again on the image's own slices."
+            )
+        return indices
+
+    def add(self, number: int, index: int, top: int, left: int, inside: NDArray[np.bool_]) -> None:
+        """Pixels of a segment on slice `index`, from row `top` and column `left`. What is off the grid is counted."""
+        depth, height, width = self.grid.shape
+        kept = inside[max(0, -top) : max(0, height - top), max(0, -left) : max(0, width - left)]
+        count = np.count_nonzero(kept) if 0 <= index < depth else 0
+        self._outside += int(np.count_nonzero(inside) - count)
+        if count:
+            top, left = max(0, top), max(0, left)
+            region = (index, slice(top, top + kept.shape[0]), slice(left, left + kept.shape[1]))
+            self._pieces[number].append(Piece(region, kept.copy()))
+
+    def layers(self, format_: str, notes: Sequence[str]) -> Iterator[Volume]:
+        """One mask at a time. A segment keeps its number, and goes in the first mask where it covers no other."""
+        if self._outside and not self._pieces:
+            raise InputError(f"{self.path}: its labels lie wholly outside its image. Check that they belong together.")
+        if self._outside:
+            notes = [*notes, f"{self._outside:,} of its voxels lie outside its image, and are left out"]
+        waiting = sorted({*self.names, *self._pieces})
+        for layer in range(MAX_LAYERS):
+            voxels: NDArray[Any] = np.zeros(self.grid.shape, np.min_scalar_type(max(waiting, default=0)))
+            placed = [number for number in waiting if self._paint(voxels, number)]
+            names = {number: self.names[number] for number in placed if self.names.get(number)}
+            yield Volume(voxels, self.grid, format_, names=names, notes=() if layer else tuple(notes))
+            if not (waiting := sorted(set(waiting) - set(placed))):
+                return
+        raise InputError(f"{self.path}: its segments overlap in more than {MAX_LAYERS} layers. Split the file.")
+
+    def _paint(self, voxels: NDArray[Any], number: int) -> bool:
+        if any(voxels[region][inside].any() for region, inside in self._pieces[number]):
+            return False
+        for region, inside in self._pieces[number]:
+            voxels[region][inside] = number
+        return True

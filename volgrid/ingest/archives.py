@@ -1,0 +1,121 @@
+"""Unpacks zip and tar archives into a scratch folder, where they are read like the folders that they stand for."""
+
+import lzma
+import shutil
+import stat
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from volgrid.errors import InputError
+
+MAX_UNPACKED_BYTES = 256 << 30
+MAX_MEMBERS = 2_000_000
+MAX_DEPTH = 3
+_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
+
+Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # a regular file's name, its size, and how to open it
+
+
+def archive_stem(path: Path) -> str | None:
+    """The name without its suffix, if that is an archive's."""
+    return next((path.name[: -len(suffix)] for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), None)
+
+
+class Scratch:
+    """The archives of one ingest, which share the limits. The folder is made on first use, and removed on exit."""
+
+    def __init__(self) -> None:
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._archives: dict[Path, Path] = {}
+        self._bytes = self._members = 0
+
+    def __enter__(self) -> "Scratch":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
+    def unpack(self, archive: Path, root: Path) -> Path:
+        """Returns a stand-in for the source `root`, in which the archive is a folder of its name."""
+        if len(self._nesting(archive)) >= MAX_DEPTH:
+            raise InputError(f"{archive}: archives lie more than {MAX_DEPTH} deep in each other. Unpack it yourself.")
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="volgrid-")
+        stem, base = archive_stem(archive) or "", Path(tempfile.mkdtemp(dir=self._folder.name))
+        stand_in = base / (stem if root == archive else root.name)
+        folder = stand_in if root == archive else stand_in / archive.parent.relative_to(root) / stem
+        self._archives[folder] = archive
+        try:
+            self._extract(archive, folder)
+        except BaseException as error:
+            shutil.rmtree(base)
+            if isinstance(error, _READ_ERRORS):
+                raise InputError(
+                    f"{archive}: cannot be unpacked ({str(error)[:200]}). Copy it again, or unpack it yourself."
+                ) from error
+            raise
+        if (inner := folder / stem).is_dir() and [inner] == list(filter(is_visible, folder.iterdir())):
+            inner.rename(moved := base / ".inner")  # cohort.zip holds cohort/, which is one level and not two
+            shutil.rmtree(folder)
+            moved.rename(folder)
+        return stand_in
+
+    def restore_names(self, text: str) -> str:
+        """A message with each scratch path as a path inside its archive."""
+        if self._folder and self._folder.name in text:
+            for folder, archive in reversed(self._archives.items()):
+                text = text.replace(str(folder), str(archive))
+        return text
+
+    def _nesting(self, path: Path) -> list[Path]:
+        outer = next((self._archives[folder] for folder in path.parents if folder in self._archives), None)
+        return [outer, *self._nesting(outer)] if outer else []
+
+    def _extract(self, archive: Path, folder: Path) -> None:
+        """Only regular files are written, so no link can lead a later member out of the folder."""
+        folder.mkdir(parents=True)
+        room = shutil.disk_usage(folder).free
+        for name, size, opened in _members(archive):
+            parts = PurePosixPath(name.replace("\\", "/").lstrip("/")).parts
+            if ".." in parts or not parts:
+                raise InputError(f"{archive}: its member {name[:200]!r} points out of the archive. Pack it again.")
+            self._bytes, self._members, room = self._bytes + size, self._members + 1, room - size
+            if self._bytes > MAX_UNPACKED_BYTES or self._members > MAX_MEMBERS:
+                self._bytes -= size
+                raise InputError(
+                    f"{archive}: one ingest unpacks at most {MAX_UNPACKED_BYTES >> 30} GiB and {MAX_MEMBERS:,} files. "
+                    "Give fewer archives at a time, or unpack it yourself."
+                )
+            if room < 0:
+                raise InputError(f"{archive}: {tempfile.gettempdir()} has no room for it. Set TMPDIR to a larger disk.")
+            (path := folder.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+            if content := opened():
+                with content, path.open("xb") as file:  # a repeated name is an error, since one would be lost
+                    shutil.copyfileobj(content, file)
+
+
+def is_visible(path: Path) -> bool:
+    return not path.name.startswith(".") and path.name != "__MACOSX"
+
+
+def _members(archive: Path) -> Iterator[Member]:
+    """Neither library reads past a member's stated size."""
+    if archive.suffix.lower() == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            for info in zipped.infolist():
+                if not (info.filename.endswith(("/", "\\")) or stat.S_ISLNK(info.external_attr >> 16)):
+                    yield info.filename, info.file_size, partial(zipped.open, info)
+        return
+    with tarfile.open(archive) as tarred:
+        for member in tarred:
+            if member.isfile():
+                yield member.name, member.size, partial(tarred.extractfile, member)
+        while tarred.fileobj and tarred.fileobj.read(1 << 20):  # the checksum is verified only on reaching the end
+            pass

@@ -1,0 +1,83 @@
+"""Lists the scan files below a path, looking into archives too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from volgrid.errors import InputError
+from volgrid.formats.scans import split_name
+from volgrid.ingest.archives import Scratch, archive_stem, is_visible
+from volgrid.ingest.plan import Report
+
+_DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
+_UNREAD = {
+    ".mrk.json": "3D Slicer's markups are read only through --annotations",
+    **dict.fromkeys((".7z", ".rar"), "only zip and tar archives are read, so unpack it yourself"),
+}
+
+
+@dataclass(slots=True)
+class Tree:
+    """`files` are scans that are known by their suffix. Their folders below `root` may name them."""
+
+    root: Path
+    files: list[Path] = field(default_factory=list)
+    dicom: list[Path] = field(default_factory=list)
+
+
+def walk(source: Path, store: Path | None, scratch: Scratch, report: Report) -> list[Tree]:
+    """The source's own files, and then those of each archive. Hidden files and stores are passed over."""
+    trees, waiting, seen = [tree := Tree(source.parent)], [source], {store and store.resolve()}
+    while waiting:
+        path = waiting.pop()
+        try:
+            format_ = split_name(path)[1]
+            if path.is_dir() and (format_ != "ome-zarr" or (path / "_volgrid").exists()):
+                if (real := path.resolve()) not in seen and not (path / "_volgrid").exists():
+                    seen.add(real)
+                    tree.root = source
+                    waiting += sorted(filter(is_visible, path.iterdir()), reverse=True)
+            elif format_ and not (path.name.lower().endswith(".img") and _is_dicom(path)):
+                if path == source or not _has_header(path):
+                    tree.files.append(path)
+            elif (stem := archive_stem(path)) and path != source and path.with_name(stem).is_dir():
+                report.notes.append(f"{path}: passed over, since the folder {stem} beside it is taken as its content.")
+            elif stem:
+                trees += walk(scratch.unpack(path, source), store, scratch, report)
+            elif _is_dicom(path):
+                tree.dicom.append(path)
+            else:
+                report.notes += [f"{path}: {why}." for end, why in _UNREAD.items() if path.name.lower().endswith(end)]
+        except InputError as error:
+            report.failed.append(str(error))
+        except OSError as error:
+            report.failed.append(f"{path}: cannot be opened ({error.strerror}). Check its permissions.")
+    return trees
+
+
+@contextmanager
+def dicom_files(source: Path) -> Iterator[list[Path]]:
+    """Those of a folder or an archive."""
+    with Scratch() as scratch:
+        trees = walk(source, None, scratch, report := Report())
+        if report.failed:
+            raise InputError(report.failed[0])
+        yield [path for tree in trees for path in tree.dicom]
+
+
+def _has_header(path: Path) -> bool:
+    """Whether this is the data half of a pair, which is read through its header."""
+    stem = split_name(path)[0]
+    suffix = path.name[len(stem) :]
+    headers = (stem + kind + suffix[4:] for kind in (".hdr", ".HDR", ".mhd", ".nhdr"))
+    return suffix.lower().startswith(".img") and any(path.with_name(name).exists() for name in headers)
+
+
+def _is_dicom(path: Path) -> bool:
+    if not path.is_file() or path.name.upper() == "DICOMDIR":
+        return False
+    with path.open("rb") as file:
+        start = file.read(132)
+    bare = start[:2] == b"\x08\x00" and start[3:4] == b"\x00" and not path.suffix.lower().endswith("raw")
+    return start[128:] == b"DICM" or path.suffix.lower() in _DICOM_SUFFIXES or (bare and b"1.2.840.10008" in start)
