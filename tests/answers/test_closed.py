@@ -23,6 +23,7 @@ from volgrid.answers.closed import read_count, read_letter, read_letters, read_y
         ("There is a tear with no effusion.", None),
         ("The eyes are normal.", None),
         ("Looking closely, yes.", True),
+        ("No tendon is attached to the fragment.", False),
         ('{"reasoning": "no fluid", "answer": "Yes"}', True),
     ],
 )
@@ -45,6 +46,7 @@ def test_yes_no(text, meant):
         ("At first 5. Therefore, the final answer is: **2**.", 2),
         ("2 or 3 findings", None),
         ("Several.", None),
+        ("-1", None),
     ],
 )
 def test_count(text, meant):
@@ -141,7 +143,19 @@ def test_numbers_in_words_are_read_whole(number):
 
 
 @pytest.mark.parametrize(
-    "text", ["No image was provided.", "There is no image attached.", "No answer.", "No one can say"]
+    "text",
+    [
+        "No image was provided.",
+        "There is no image attached.",
+        "No answer.",
+        "No one can say",
+        "No-one can tell",
+        "No response",
+        "No video was provided",
+        "No volume has been attached.",
+        "I can't say yes.",
+        "I cannot tell which one.",
+    ],
 )
 def test_no_about_the_request_is_no_answer(text):
     assert (read_yes_no(text), read_count(text)) == (None, None)

@@ -14,30 +14,51 @@ _CONCLUSION = re.compile(r"final[ _]answer(?: is)?|<answer>")
 _EMPTY_LIST = re.compile(r"(?<![-*] )\[\s*+(?:\[\]\s*+)?\]")
 _MARKUP = re.compile(r"<[^<>]{0,24}>|```\w*|[*_`#\"]")
 _CLAUSES = re.compile(
-    r"[.!?;\n]|\b(?:but|however|although|though|yet|whereas|while|just|only)\b"
+    r"[.!?;\n]|\b(?:but|however|although|though|yet|whereas|while|just|only|despite|because)\b"
     r"|(?:,|:|\band|\bwith| [-–—])\s(?=(?:an?|one|two|three|several|multiple|the|there|i|it|this|so|no)\b)|(?<=\bno),"
-    r"|,(?=[^,.]{0,60}\b(?:is|are) (?:seen|present|noted|visible)\b)(?![^,.]{0,60}\bn?or\b)|,(?= (?:large|small|mild))"
+    r"|,(?=[^,.]{0,60}\b(?:seen|present|noted|visible|torn|ruptured|fractured)\b)(?![^,.]{0,60}\bn?or\b)"
+    r"|(?:,|\band)(?= (?:large|small|mild|torn)\b)(?![^.]{0,80}\bn?or\b)"
 )
 _FINDING = re.compile(
     r"\b(?:abnormal|finding|lesion|patholog|anomal|disease|injur|tumou?r|mass(?:es)?\b|cyst|nodul|tear|torn|ruptur"
     r"|fractur|o?edema|effusion|bleed|ha?emorrhag|infarct|stroke|metasta|cancer|malignan|neoplas|aneurysm|abscess"
     r"|opacit|enlarg|dilat|atroph|swell|swollen|thicken|defect|damage|sprain|contusion|calcifi|plaque|polyp|growth"
     r"|hyperintens|hypointens|enhanc|malform|herniat|degenerat|suspicious|irregular|shift|consolidat|foc(?:us|i)\b"
+    r"|pneumo|stones?\b|calcul(?:us|i)\b|thromb|embol|ascites|atelecta|infiltrat|ischa?em|obstruct|dislocat|scar"
     r"|spots?\b|unusual|concern|wrong|problem|issue)|\w(?:omas?|itis|(?<!diagn)osis|pathy|malacia|megaly|cephalus)\b"
 )
-_NEGATION = re.compile(r"\b(?:no|not|none|nothing|neither|nor|cannot|without|unable|free of|negative for|absence of)\b")
-_DENIED_AFTER = re.compile(r"\b(?:not (?:be )?(?:seen|present|visible|found|detected|identified)|absent|none\W*$)")
+# "No oedema around the lesion" denies one finding, and takes another for granted.
+_PRESUPPOSED = re.compile(
+    r"\b(?:from|around|surrounding|within|inside|in|by|near|beside|to|(?<!sign )(?<!signs )(?<!evidence )of)"
+    rf" (?:the|this) (?:(?!of )[\w-]+ ){{0,2}}(?:{_FINDING.pattern})"
+)
+_NEGATION = re.compile(
+    r"\b(?:no|not|none|nothing|neither|nor|cannot|without|unable|free of|negative for|absence of|zero)\b|^\W*0 "
+)
+_DENIED_AFTER = re.compile(
+    r"\b(?:not (?:be )?(?:seen|present|visible|found|detected|identified)|absent|(?<=-)free\b"
+    r"|none(?: seen| found| detected| identified)?\W*$)"
+)
 _SOUGHT = re.compile(r"\b(?:box|bbox|found|seen|detected|visible|identified|present|anything|nothing|remarkable|note)")
 _NORMAL = re.compile(r"\b(?:normal|unremarkable|healthy|intact|clear|negative|preserved)\b|^\W*(?:no|none)\W*$")
 _UNSURE = re.compile(
     r"\b(?:except|apart from|aside from|other than|besides|otherwise|elsewhere|the rest|remainder|remaining)\b"
-    r"|\b(?:no|any|nothing|anything) (?:other|else|further|additional|new|(?:\w+ )?change|increase|decrease|idea)"
+    r"|\b(?:no|any|nothing|anything) (?:other|else|further|additional|new|(?:\w+ )?change|increase|decrease|idea|doubt)"
     r"|\bnot (?:\w+ ){0,2}(?:normal|unremarkable|healthy|intact|clear|sure|certain|know|tell|say)\b"
     r"|\b(?:rule[d ]+out|exclude|whether)|\b(?:no|any|see an?|see the|without an?) (?:image|scan|picture|attach)"
+    r"|\b(?:be (?:assessed|evaluated|determined)|it is (?:on|in|at))\b|\b(?:seen|visible) (?:clearly|well)\b"
 )
 _REMARK = re.compile(
     r"\b(?:image|scan|mri?|ct|slice|frame|volume|study|review|examin|look|inspect|analy|answer|sorry|therefore"
     r"|impression|conclusion|radiolog|consult|symmetric)|^[\W\d]*(?:findings?)?\W*$"
+)
+# A remark that reports what is seen may only name the images: "This image shows an axial T2 slice of the brain."
+_REPORTS = re.compile(r"\b(?:show|reveal|demonstrat|depict|display|contain|there (?:is|are)|see|visible|present|noted)")
+_SCENE = re.compile(
+    r"\b(?:show|reveal|demonstrate|depict|display|contain|an?|the|this|these|of|in|at|on|from|through|is|are|it|there"
+    r"|provided|given|shown|presented|image|scan|mri?|ct|slice|frame|volume|study|series|sequence|view|plane|level"
+    r"|cross|section(?:al)?|axial|coronal|sagittal|t[12]w?|flair|pd|dwi|weighted|non|contrast|human|patient|s|left|right"
+    r"|brain|head|neck|knee|joint|spine|chest|lung|abdomen|abdominal|pelvis|and)s?\b|[\W\d]"
 )
 
 
@@ -52,7 +73,7 @@ def says_nothing_is_there(text: str) -> bool:
     if DECLINING.search(text):
         return False
     for clause in _CLAUSES.split(_MARKUP.sub(" ", text).replace("n't", " not")):
-        if _UNSURE.search(clause):
+        if _UNSURE.search(clause) or _PRESUPPOSED.search(clause):
             return False
         clause = re.sub(r"^\W*findings?\s*:", "", clause)
         finding, negation, after = _FINDING.search(clause), _NEGATION.search(clause), _DENIED_AFTER.search(clause)
@@ -60,6 +81,10 @@ def says_nothing_is_there(text: str) -> bool:
             return False
         if finding or after or _NORMAL.search(clause) or (negation and _SOUGHT.search(clause)):
             denied = True
-        elif not (empty_lists or negation or _REMARK.search(clause)):
+        elif not (empty_lists or negation or _is_a_remark(clause)):
             return False
     return denied
+
+
+def _is_a_remark(clause: str) -> bool:
+    return bool(_REMARK.search(clause)) and not (_REPORTS.search(clause) and _SCENE.sub("", clause))

@@ -25,8 +25,12 @@ _YES_NO = re.compile(
 )
 # "No" before one of these words is about the request, and does not answer it.
 _NOT_AN_ANSWER = re.compile(
-    r"\bno (?:\w{1,20} )?(?:image|picture|photo|scan|mri|ct|slice|frame|file|attachment|input|data|information|context"
-    r"|question|answer|comment|opinion|access|one|clue|way|means)s?\b(?! (?:shows?|contains?|has|evidence))",
+    r"\bno[ -](?:\w{1,20} )?(?:image|picture|photo|scan|mri|ct|slice|frame|file|attachment|input|data|information"
+    r"|context|question|answer|response|comment|opinion|access|one|clue|way|means)s?\b"
+    r"(?! (?:shows?|contains?|has|evidence))"
+    r"|\bno (?:\w{1,20} ){1,2}(?:was|were|is|are|ha(?:s|ve) been) "
+    r"(?:provided|uploaded|supplied|shared|attached(?! to))\b"
+    r"|(?:\bnot|cannot|n['’]t) (?:say|answer) (?:yes|no)\b(?: or (?:yes|no)\b)?",
     re.IGNORECASE,
 )
 _LONE_YES_NO = re.compile(r"\b(yes)\b|\b(no)(?=\s{0,3}(?:[.,!?;]|$))", re.IGNORECASE)
@@ -41,12 +45,13 @@ _WORD_VALUES = {word: at for at, word in enumerate(NUMBER_WORDS)} | {word: 10 * 
 _UNITS = "|".join(NUMBER_WORDS[1:10])
 _BELOW_100 = rf"(?:(?:{'|'.join(_TENS)})(?:[-\u2010-\u2013 ](?:{_UNITS})\b)?|{'|'.join(NUMBER_WORDS[:20])})\b"
 _NUMBER = (
-    r"(?:(?<![\w.])(?:\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?:\.0)?(?![\w%]|\.\d)"
+    r"(?:(?<![\w.−])(?<!^-)(?<! -)(?:\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?:\.0)?(?![\w%]|\.\d)"
     rf"|\b(?<!\w-)(?>(?:a|{_UNITS}) hundred\b(?: (?:and )?{_BELOW_100})?|{_BELOW_100})(?!-\w| (?:thousand|dozen)))"
 )
 _NOT_A_COUNT = re.compile(
     rf"\b(?:frames?|slices?|grade|type|image)\s{{1,3}}\d{{1,9}}(?:\s?(?:[-–,]|to|and|, and)\s?\d{{1,9}}){{0,40}}"
-    rf"|{_NUMBER}\s?(?:frames?|slices?|images?|mm|cm)\b|^\s{{0,4}}\d{{1,2}}[.)] (?=\w)|\[[\d.,\s]{{0,60}}\]",
+    rf"|{_NUMBER}\s?(?:frames?|slices?|images?|mm|cm)\b|^\s{{0,4}}\d{{1,2}}[.)] (?=\w)|\[[\d.,\s]{{0,60}}\]"
+    r"|\b(?:which|this|that|no|any) one\b",
     re.IGNORECASE | re.MULTILINE,
 )
 _COUNT = re.compile(_NUMBER, re.IGNORECASE)
@@ -70,7 +75,7 @@ _NEXT_LETTER = re.compile(rf"\s{{0,2}}(?:(?P<either>,? ?or |/)|,? ?(?:and |& )|[
 _MARKED_LETTER = re.compile(
     r"(?<!\w)[(\[]([A-Za-z])[)\]]|\b(?i:option|choice) ([A-Z])\b|(?:^|[,;] )([A-Z])[.):] |^([A-Z])$", re.M
 )
-_LONE_LETTER = re.compile(r"(?<![\w-])([B-H]|A(?! [a-z]))(?![\w-])")
+_LONE_LETTER = re.compile(r"(?<![\w-])(?i:(?<!vitamin )(?<!hepatitis ))([B-H]|A(?! [a-z]))(?![\w-])")
 _DENIED_BEFORE = re.compile(r"(?:\bnot|n['’]t|\bnor|\bneither|rather than|rules? out|excludes?|unlike) (?:be )?$", re.I)
 _DENIED_AFTER = re.compile(
     r"[^.,;()\n]{0,60}?\b(?:is|are) (?:not|incorrect|wrong|unlikely|excluded|ruled out|less likely)\b", re.I

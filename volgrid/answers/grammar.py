@@ -195,8 +195,9 @@ _RULES: list[tuple[str, Callable[[Parse, re.Match[str]], None]]] = [
         Parse.frame,
     ),
     (
-        r"(?:images|sections|levels|indices|options|grades|scores|labels|shape|segments|ribs|vertebrae)"
-        rf"[ \"':=]*+(?:(?:are|is|of) )?{_OPEN}{_FOUR}{_CLOSE}",
+        r"(?:frames|slices|images|sections|levels|indices|options|grades|scores|labels|shape|segments|ribs|vertebrae"
+        r"|references|sizes|counts|ids|intensities)"
+        rf"[ \"':=]*+(?:(?:are|were|is|of|numbered|includes?):? )?{_OPEN}{_FOUR}{_CLOSE}",
         Parse.skip,
     ),
     (
