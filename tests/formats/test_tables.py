@@ -44,6 +44,17 @@ def test_a_table_as_people_save_it(tmp_path, name, content):
     assert (table.numbers("x").tolist(), table.text("label").to_list()) == ([1.5, 2], ["méniscus", "cyst"])
 
 
+@pytest.mark.parametrize("rows", [1, 900])
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [(label, encoding) for label in ("≥5", "опухоль", "腫瘍", "é") for encoding in ("utf-8", "utf-16")]
+    + [(label, "cp1252") for label in ("é", "5×3", "“a”", "±", "Ödem")],
+)
+def test_the_encodings_that_the_manual_names(tmp_path, label, encoding, rows):
+    table = table_of(tmp_path, ("item_id,x,label\n" + f"a,1,{label}\n" * rows).encode(encoding))
+    assert table.text("label").to_list() == [label] * rows
+
+
 def test_a_spreadsheet_with_a_title(tmp_path):
     import openpyxl
 

@@ -175,8 +175,10 @@ def _spreadsheet(path: Path, header: _Header) -> Table:
 def _delimited(path: Path, header: _Header) -> Table:
     from charset_normalizer import from_bytes
 
-    readings = from_bytes(records.read_bytes(path), threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"])
-    decoded = max(readings, key=lambda one: one.encoding == "utf_8" and one.multi_byte_usage > 0, default=None)
+    # With a sample of one byte, nothing is guessed from the words: valid UTF-8 is always read as UTF-8.
+    decoded = from_bytes(
+        records.read_bytes(path), steps=1, chunk_size=1, threshold=10, cp_isolation=["utf_8", "utf_16", "cp1252"]
+    ).best()
     if decoded is None or "\0" in str(decoded):
         raise InputError(f"{path}: not a text table. Give a CSV file in UTF-8, or a .xlsx, .parquet or .jsonl file.")
     lines = io.StringIO(str(decoded), newline=None).readlines() or [""]
