@@ -8,44 +8,39 @@ import polars as pl
 from volgrid.harness.ids import id_key
 
 PARTITION_BYTES = 48 << 20
-_BUCKETS = 1 << 16
-_ROW_GROUPS = 64  # in each spilled file, so that a partition reads little more than its own rows
 
 
 def partitions(
     left: Iterable[pl.DataFrame], right: Iterable[pl.DataFrame], scratch: Path
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Pairs of frames that between them hold every row, with all the rows of an `item_id` in one pair, in order.
+    """Pairs of frames that between them hold every row, with all the rows of an `item_id` in one pair, by `line`.
 
-    Each side has at least one piece. Small tables come back whole. Large ones are written under `scratch`, sorted by
-    a hash of the id, and polars reads them back a range of hashes at a time.
+    Each side has at least one piece. Small tables come back whole. polars splits large ones by a hash of the id, into
+    files under `scratch`.
     """
-    held: list[list[pl.DataFrame]] = [[], []]
-    files: list[list[Path]] = [[], []]
-
-    def spill() -> None:
-        for side, pieces in enumerate(held):
-            if pieces:
-                bucket = (id_key(pl.col("item_id")).hash() % _BUCKETS).alias("__bucket")
-                frame = pl.concat(pieces).with_columns(bucket).sort("__bucket", maintain_order=True)
-                files[side].append(scratch / f"spill-{side}-{len(files[side])}.parquet")
-                frame.write_parquet(files[side][-1], compression="lz4", row_group_size=len(frame) // _ROW_GROUPS + 1)
-                pieces.clear()
-
-    total = spilled = 0
-    for side, stream in enumerate((left, right)):
-        for piece in stream:
-            held[side].append(piece)
-            total += int(piece.estimated_size()) + 16 * len(piece)
-            if total - spilled > 2 * PARTITION_BYTES:
-                spill()
-                spilled = total
-    if total <= PARTITION_BYTES:
-        yield pl.concat(held[0]), pl.concat(held[1])
+    sides: tuple[list[pl.LazyFrame], ...] = [], []
+    size = 0
+    for side, pieces in enumerate((left, right)):
+        for at, piece in enumerate(pieces):
+            size += int(piece.estimated_size()) + 16 * len(piece)
+            if size > PARTITION_BYTES:
+                piece.write_parquet(path := scratch / f"piece-{side}-{at}.parquet", compression="lz4")
+            sides[side].append(pl.scan_parquet(path, glob=False) if size > PARTITION_BYTES else piece.lazy())
+    tables, count = [pl.concat(pieces) for pieces in sides], size // PARTITION_BYTES + 1
+    if size <= PARTITION_BYTES:
+        yield tables[0].collect(), tables[1].collect()
         return
-    spill()
-    tables, step = [pl.scan_parquet(paths, glob=False) for paths in files], _BUCKETS * PARTITION_BYTES // total + 1
-    for low in range(0, _BUCKETS, step):
-        within = pl.col("__bucket").is_between(low, low + step, closed="left")
-        first, second = (table.filter(within).drop("__bucket").collect() for table in tables)
+    key = {"part": id_key(pl.col("item_id")).hash() % count}
+    for side, table in enumerate(tables):
+        target = pl.PartitionBy(scratch / f"side-{side}", key=key, include_key=False)
+        table.sink_parquet(target, compression="lz4", row_group_size=1 << 14, mkdir=True)
+    for part in range(count):
+        first, second = (_read(scratch / f"side-{side}/part={part}", table) for side, table in enumerate(tables))
         yield first, second
+
+
+def _read(folder: Path, table: pl.LazyFrame) -> pl.DataFrame:
+    files = sorted(folder.glob("*.parquet"))
+    if not files:
+        return pl.DataFrame(schema=table.collect_schema())
+    return pl.read_parquet(files, glob=False).sort("line")  # not every version of polars writes them in order
