@@ -19,12 +19,12 @@ print(time.perf_counter() - start)
 class Process:
     """A call runs Python code in a new interpreter. `megabytes` is then its peak memory, and `printed` its output."""
 
-    def __init__(self, code, *arguments):
+    def __init__(self, code, *arguments, **how):
         self.command, self.megabytes = [sys.executable, "-c", _MEASURED + code, *map(str, arguments)], 0
-        self.printed = []
+        self.printed, self.how = [], how
 
     def __call__(self):
-        done = subprocess.run(self.command, capture_output=True, text=True, check=False)
+        done = subprocess.run(self.command, capture_output=True, text=True, check=False, **self.how)
         assert done.returncode == 0, done.stderr
         self.printed.append(done.stdout)
         self.megabytes = int(done.stderr.split()[-1]) / 1024

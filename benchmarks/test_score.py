@@ -1,6 +1,10 @@
 """V-Score and `volgrid score` on 100,000 items drawn from the fastMRI+ boxes, and on 10 million from Parquet."""
 
+import os
+import shutil
+import statistics
 import time
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -8,6 +12,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 import volgrid
+import volgrid_kernels
 from benchmarks.answers import drawn_items, write_inference
 from benchmarks.processes import JSON_LOAD, VOLGRID, Process
 
@@ -64,6 +69,26 @@ def test_score_process(items, tmp_path, race, record, protocol):
     record(f"{name}: time over json.load's", seconds["volgrid"] / seconds["json.load"], at_most=2, detail=seconds)
     memory = f"volgrid {ours.megabytes:,.0f} MB, json.load {peer.megabytes:,.0f} MB"
     record(f"{name}: memory over json.load's", ours.megabytes / peer.megabytes, at_most=1, detail=memory)
+
+
+@pytest.mark.parametrize("protocol", ["published", "corrected"])
+def test_first_score(items, tmp_path, record, protocol):
+    """Each pair runs a new copy of volgrid, with no bytecode of its own and no compiled kernel."""
+    path, pairs = write_inference(tmp_path / "simulated_inference.json", items[:50_000]), []
+    for install in (tmp_path / f"install-{number}" for number in range(3)):
+        for package in (volgrid, volgrid_kernels):
+            source = Path(package.__file__).parent
+            shutil.copytree(source, install / source.name, ignore=shutil.ignore_patterns("__pycache__"))
+        fresh = dict.fromkeys(("PYTHONPATH", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME"), str(install))
+        arguments = "score", path, "--out", install / "run", "--protocol", protocol
+        process, times = Process(VOLGRID, *arguments, cwd=install, env=os.environ | fresh), [time.perf_counter()]
+        for _ in range(2):
+            process()
+            times.append(time.perf_counter())
+        pairs.append(np.diff(times))
+    seconds = dict(zip(("first", "second"), np.median(pairs, axis=0), strict=True))
+    ratio = statistics.median(first / second for first, second in pairs)
+    record(f"score, {protocol}, 50,000 answers: a first run over a second", ratio, at_most=2, detail=seconds)
 
 
 def write_boxes(path, count, seed):

@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 
 import pytest
 
@@ -10,7 +9,6 @@ import volgrid
 from benchmarks.processes import VOLGRID, Process
 from tests.scripted import write_lines
 from volgrid.metrics import text
-from volgrid.suites.braintrace.bootstrap import exact_interval
 
 COUNT = 100_000
 ORGANS = ["liver", "left kidney", "right kidney", "spleen", "aorta", "pancreas", "left lung", "right upper lobe"]
@@ -59,6 +57,7 @@ def braintrace(folder):
 
 
 def sparc_rad(folder):
+    """Half the answers are a few words, which repeat. The others are sentences, and nearly all of those differ."""
     rng = random.Random(0)
     items = [
         {
@@ -75,10 +74,13 @@ def sparc_rad(folder):
         }
         for n in range(COUNT)
     ]
-    answers = [
-        {"item_id": f"q{n}", "output": rng.choice(["The {}.", "{}", "It is the {}"]).format(rng.choice(ORGANS))}
-        for n in range(COUNT)
+    forms = ["The {0}.", "{0}", "It is the {0}", "The marker lies in the {0}, {2} mm from the {1} on image {3}."]
+    forms += [
+        "A {2} mm lesion of the {0}, on slice {3}, beside the {1}",
+        "Most likely the {0} ({2} HU), not the {1} ({3} HU)",
     ]
+    outputs = (rng.choice(forms).format(*rng.sample(ORGANS, 2), *rng.sample(range(2, 200), 2)) for _ in range(COUNT))
+    answers = [{"item_id": f"q{n}", "output": output} for n, output in enumerate(outputs)]
     return write_lines(folder / "answers.jsonl", answers), write_lines(folder / "items.jsonl", items)
 
 
@@ -103,7 +105,7 @@ def medthinkvqa(folder):
 @pytest.mark.parametrize("protocol", [None, "corrected"])
 @pytest.mark.parametrize("write", [sgmri_vqa, braintrace, sparc_rad, medthinkvqa])
 def test_closed_form(tmp_path, race, record, write, protocol):
-    """`json.load` gets the same records as one array in each file. BrainTRACE's exact bootstrap is timed apart."""
+    """`json.load` gets the same records as one array in each file. Ours is the whole process, intervals included."""
     if write is sparc_rad and protocol is None:
         pytest.skip("it has one protocol")
     answers, *truth = write(tmp_path)
@@ -120,16 +122,7 @@ def test_closed_form(tmp_path, race, record, write, protocol):
     seconds = race(Process(VOLGRID, "score", answers, "--out", tmp_path / "run", *flags), {"json.load": load}, rounds=3)
     run = volgrid.open_run(tmp_path / "run")
     assert run.summary["items"] == COUNT
-    if write is braintrace:
-        parts = [
-            part["correct"].to_numpy()
-            for by in ("track", "level", "sub_category")
-            for part in run.items.partition_by(by)
-        ]
-        start = time.perf_counter()
-        list(map(exact_interval, parts))
-        seconds["its exact bootstrap"] = time.perf_counter() - start
-    share = (seconds["volgrid"] - seconds.get("its exact bootstrap", 0)) / (3 * seconds["json.load"] + 1)
+    share = seconds["volgrid"] / (3 * seconds["json.load"] + 1)
     record(
         f"{run.summary['suite']}, {run.summary['protocol']}: time over 3 × json.load + 1 s",
         share,
@@ -139,45 +132,30 @@ def test_closed_form(tmp_path, race, record, write, protocol):
 
 
 def test_text_terms(race, record):
-    """With roberta-large. The function `bert_score.score` loads its model at each call; a `BERTScorer` keeps it."""
+    """With roberta-large, which both sides load beforehand. The libraries are called once an item, and in one batch."""
     import bert_score
     from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
     from rouge_score.rouge_scorer import RougeScorer
 
-    rng, kept = random.Random(0), bert_score.BERTScorer(lang="en", rescale_with_baseline=True)
+    rng, bert = random.Random(0), bert_score.BERTScorer(lang="en", rescale_with_baseline=True)
+    rouge, smoothing = RougeScorer(["rougeL"], use_stemmer=True), SmoothingFunction().method1
+    sentence = "There is a {} mm lesion in the {}, close to the {}, with edema."
     references, answers = (
-        [
-            "There is a {} mm lesion in the {}, close to the {}, with edema.".format(
-                rng.randrange(2, 60), *rng.sample(ORGANS, 2)
-            )
-            for _ in range(48)
-        ]
-        for _ in range(2)
+        [sentence.format(rng.randrange(2, 60), *rng.sample(ORGANS, 2)) for _ in range(48)] for _ in range(2)
     )
 
-    def once_an_item(bert):
+    def libraries(batch):
+        for start in range(0, len(answers), batch):
+            bert.score(answers[start : start + batch], references[start : start + batch])
         for reference, answer in zip(references, answers, strict=True):
-            bert([answer], [reference])
-            sentence_bleu(
-                [reference.lower().split()], answer.lower().split(), smoothing_function=SmoothingFunction().method1
-            )
-            RougeScorer(["rougeL"], use_stemmer=True).score(reference, answer)
+            sentence_bleu([reference.lower().split()], answer.lower().split(), smoothing_function=smoothing)
+            rouge.score(reference, answer)
 
     def ours():
-        text._bert.cache_clear()
         return [term(references, answers) for term in (text.bert_score, text.bleu, text.rouge_l)]
 
-    peers = {
-        "bert_score.score": lambda: once_an_item(
-            lambda *pair: bert_score.score(*pair, lang="en", rescale_with_baseline=True)
-        ),
-        "a kept BERTScorer": lambda: once_an_item(kept.score),
-    }
-    seconds = race(ours, peers, rounds=1)
-    for peer in peers:
-        record(
-            f"AR-Score's text terms, against {peer} once an item",
-            seconds[peer] / seconds["volgrid"],
-            at_least=5,
-            detail=seconds,
-        )
+    peers = {"once an item": lambda: libraries(1), "in one batch": lambda: libraries(len(answers))}
+    seconds = race(ours, peers, rounds=3)
+    for peer, target in zip(peers, (5, None), strict=True):
+        name = f"AR-Score's text terms, against their libraries {peer}"
+        record(name, seconds[peer] / seconds["volgrid"], at_least=target, detail=seconds)
