@@ -14,15 +14,12 @@ from volgrid.data.selection import Selection, Where
 from volgrid.data.visits import BoxSet, Visit
 from volgrid.errors import InputError, require
 from volgrid.geometry import View
-from volgrid.store import Scan
-from volgrid.store.records import ScanRecord
+from volgrid.store.loading import Snapshot
 
 
 class _Stack(msgspec.Struct, frozen=True, array_like=True):
-    """`scans` has each one's key, its record, and whether to read its aligned copy."""
-
     visit: Visit
-    scans: list[tuple[str, ScanRecord, bool]]
+    scans: list[Snapshot]
     view: dict[str, Any]
 
 
@@ -67,11 +64,11 @@ class FrameDataset(StoreDataset):
                 view = render.preset(preset, scans[0], **options) if preset else View.of(scans[0].grid, **options)
             except InputError as error:
                 raise InputError(f"{scans[0].key}: {error}") from None
-            yield _Stack(visit, [(scan.key, scan._record, scan._resampled) for scan in scans], view.to_dict())
+            yield _Stack(visit, [Snapshot.of(scan) for scan in scans], view.to_dict())
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         stack = self._stacks[index]
-        scans = [Scan(self._store._storage, key, record, resampled=aligned) for key, record, aligned in stack.scans]
+        scans = [snapshot.scan_in(self._store) for snapshot in stack.scans]
         view, boxes = View.from_dict(stack.view), cast(list[BoxSet], stack.visit.boxes)[0].boxes
         pixels = torch.from_numpy(render.frames(scans if len(scans) == 3 else scans[0], view))
         item = {

@@ -22,6 +22,7 @@ from volgrid.data.selection import Selection
 from volgrid.data.visits import Outlines, Source, Visit
 from volgrid.errors import InputError
 from volgrid.geometry.warp import Warp
+from volgrid.store.loading import storage_of
 
 
 class Place(NamedTuple):
@@ -51,7 +52,7 @@ class VoxelDataset(StoreDataset):
         selection.native |= augment is not None
         self._flips, self._augment = checked_flips(flip), augment
         self._cache_bytes = 0 if cache is None else checked_bytes(cache)
-        self._reader = BlockReader(self._store._storage)
+        self._reader = BlockReader(storage_of(self._store))
 
     @property
     def spacing(self) -> tuple[float, ...] | None:

@@ -15,6 +15,7 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid
 from volgrid.geometry.respacing import checked_orientation
 from volgrid.store import Scan, Session, Store
+from volgrid.store.loading import component_rows, layout_of
 from volgrid.store.moving import moved_boxes
 from volgrid.store.records import GridRecord, Matrix
 
@@ -163,7 +164,7 @@ class Selection:
         if not (self.native or self.classes):
             return Lesions(parts.corners.tolist())
         source = self._source(mask, grid, None)
-        rows = np.array(mask.scan._voxels.components, np.float64).reshape(-1, 8)
+        rows = component_rows(mask.scan)
         shown = moved_boxes(parts.replace(item=np.arange(len(rows))), source.to_grid, grid.shape)
         return Lesions(rows[np.asarray(shown.item, np.int64)].tolist(), source)
 
@@ -178,7 +179,7 @@ class Selection:
 
     def _source(self, placed: Placed, grid: Grid, rules: Rules) -> Source:
         scan = placed.scan
-        return Source(scan.key, scan._voxels.layout, levels_of(scan, rules), self._from_grid(placed, grid))
+        return Source(scan.key, layout_of(scan), levels_of(scan, rules), self._from_grid(placed, grid))
 
     def _from_grid(self, placed: Placed, grid: Grid) -> Matrix | None:
         return placed.from_grid(grid) if self.native else None

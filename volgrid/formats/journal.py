@@ -11,6 +11,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from volgrid.errors import InputError
+from volgrid.files import written_whole
 from volgrid.formats import records
 
 
@@ -43,12 +44,8 @@ class Journal:
         self._append(msgspec.json.encode(record) + b"\n")
 
     def replace(self, kept: Iterable[Any]) -> None:
-        fresh = self.path.with_name(f".{self.path.name}.new")
-        with fresh.open("wb") as file:
+        with written_whole(self.path) as file:
             file.writelines(msgspec.json.encode(record) + b"\n" for record in kept)
-            file.flush()
-            os.fsync(file.fileno())
-        fresh.replace(self.path)
 
     def _append(self, data: bytes) -> None:
         with self._lock, self.path.open("ab") as file:

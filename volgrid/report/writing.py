@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from volgrid.errors import InputError
+from volgrid.files import written_whole
 from volgrid.harness.scans import ScanFinder
 from volgrid.report.details import details, scene_of
 from volgrid.report.items import Items, checked_run, refuse_too_many
@@ -63,13 +64,8 @@ def write_report(
         runs=loaded,
         sections=sections(named),
     )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.partial")
-    try:
-        partial.write_text(text, "utf-8", "replace")
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_whole(out) as file:
+        file.write(text.encode("utf-8", "replace"))
     return dict(Counter(note for one in shown.values() for note in one["notes"]).most_common())
 
 

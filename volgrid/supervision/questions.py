@@ -106,7 +106,7 @@ def _annotated(
 
 def _source(scan: Scan, view: Callable[[Scan], View] | None, domain: str | None) -> _Source:
     """A fastMRI file is stored upside down, and is shown and named as in the benchmark."""
-    subject, fastmri = scan.key.partition("/")[0], scan._record.origin.format == "fastMRI"
+    subject, fastmri = scan.key.partition("/")[0], scan.format == "fastMRI"
     try:
         shown = view(scan) if view else preset(PRESET, scan) if fastmri else View.of(scan.grid)
     except InputError as error:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from volgrid.errors import InputError
+from volgrid.files import written_whole
 from volgrid.geometry import Boxes, View
 from volgrid.harness.questions.records import PRESET, Box, GroundTruth, Question, as_text, option_texts, read_questions
 from volgrid.harness.scans import ScanFinder
@@ -120,14 +121,8 @@ def write_records(path: Path, rows: Iterable[Any]) -> None:
     if path.suffix.lower() not in (".json", *_LINES):
         raise InputError(f"{path}: records are written as JSON. Give a name that ends in .json or .jsonl.")
     start, between, end = (b"[\n", b",\n", b"\n]\n") if path.suffix.lower() == ".json" else (b"", b"\n", b"\n")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(start)
-            for at, row in enumerate(rows):
-                file.write(between * (at > 0) + msgspec.json.encode(row))
-            file.write(end * (file.tell() > 0))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_whole(path) as file:
+        file.write(start)
+        for at, row in enumerate(rows):
+            file.write(between * (at > 0) + msgspec.json.encode(row))
+        file.write(end * (file.tell() > 0))
