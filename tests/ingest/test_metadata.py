@@ -1,5 +1,6 @@
 import json
 
+import nibabel as nib
 import numpy as np
 import pytest
 
@@ -100,3 +101,47 @@ def test_running_out_of_memory_is_not_blamed_on_the_file(error, tmp_path, monkey
     monkeypatch.setattr(scans, "_read", fail)
     (failure,) = ingest(write_nifti(tmp_path / "a.nii"), tmp_path / "store").failed
     assert "memory ran out" in failure and "damaged" not in failure
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (("7.05E+01", "1e-3", "+.5"), [70.5, 0.001, 0.5]),
+        (("1,081.25", "NaN", "3"), [1081.25, None, 3]),
+        (("TRUE", "false", ""), [True, False, None]),
+        (("12E5", "13", "14"), ["12E5", "13", "14"]),
+        (("90+", "61", "45"), ["90+", "61", "45"]),
+        (("Zu\u0308rich", "Zürich", "-"), ["Zürich", "Zürich", "-"]),
+    ],
+)
+def test_metadata_is_read_as_it_was_typed(cells, values, tmp_path):
+    write_nifti(tmp_path / "a.nii")
+    rows = [f"p{at}\t1\tT1\ta.nii\t{cell}" for at, cell in enumerate(cells)]
+    table = write_table(tmp_path / "m.tsv", "subject\tsession\tsequence\tpath\tTumour Size (mm)", *rows)
+    notes, store = ingest(table, tmp_path / "store").notes, volgrid.open(tmp_path / "store")
+    assert repr([scan.meta.get("tumour_size_mm") for scan in store.values()]) == repr(values)
+    assert any("line 2" in note and "kept as text" in note for note in notes) == ("90+" in cells)
+    assert "p0/1/T1" in store.select(**{"Tumour Size (mm)": values[0]})
+
+
+def test_headings_are_judged_by_their_words(tmp_path):
+    write_nifti(tmp_path / "a.nii")
+    heading = "subject,session,sequence,path,Name of patient,AccNo,MedRecNo,lname,StudyUID,candidate,fluid,site_name"
+    ingest(write_table(tmp_path / "m.csv", heading, "p,1,T1,a.nii" + ",x" * 8), tmp_path / "store")
+    assert list(volgrid.open(tmp_path / "store")["p/1/T1"].meta) == ["candidate", "fluid", "site_name"]
+
+
+def test_a_subject_without_a_row_of_participants_is_told(tmp_path):
+    write_nifti(tmp_path / "in/sub-01/anat/sub-01_T1w.nii")
+    write_table(tmp_path / "in/participants.tsv", "participant_id\tage", "1\t34")
+    assert "such as sub-01, have no row" in ingest(tmp_path / "in", tmp_path / "store").notes[0]
+
+
+def test_label_names_come_from_a_nifti_extension(tmp_path):
+    image = nib.Nifti1Image(lesions().T, np.eye(4))
+    labels = '<Label Key="0">none</Label><Label Key="2" Red="1"><![CDATA[left kidney]]></Label>'
+    text = f'<?xml version="1.0"?> <CaretExtension><LabelTable>{labels}</LabelTable></CaretExtension>'
+    image.header.extensions.append(nib.nifti1.Nifti1Extension(0, text.encode()))
+    image.to_filename(tmp_path / "organs.nii.gz")
+    ingest(tmp_path / "organs.nii.gz", tmp_path / "store", key="p/1/organs", kind="mask")
+    assert volgrid.open(tmp_path / "store")["p/1/organs"].names == {2: "left kidney"}

@@ -217,3 +217,9 @@ def race(store, rounds):
 
 def test_two_changes_at_once_leave_scans_whole_or_absent(store):
     race(store, 4)
+
+
+def test_a_boolean_array_is_a_mask_unless_told(tmp_path):
+    store, voxels, grid = volgrid.create(tmp_path), np.ones((2, 3, 4), bool), volgrid.Grid.unoriented((2, 3, 4))
+    assert store.write("p/1/found", voxels, grid=grid).kind == "mask"
+    assert store.write("p/1/found", voxels, grid=grid, kind="image").kind == "image"

@@ -40,9 +40,10 @@ def grid_warnings(store: Store, masks: Iterable[str]) -> list[str]:
         except DamageError:  # a neighbour's record, which `check` reports
             continue
         if images and not any(image.grid.matches(mask.grid) for image in images):
+            apart = f", up to {offset:.3g} mm apart" if (offset := mask.grid.offset_mm(images[0].grid)) else ""
             warnings.append(
-                f"{key}: the mask is on another grid than {images[0].key}: {mask.grid} against {images[0].grid}, up to "
-                f"{mask.grid.offset_mm(images[0].grid):.3g} mm apart. If they belong together, use --register."
+                f"{key}: the mask is on another grid than {images[0].key}: {mask.grid} against {images[0].grid}"
+                f"{apart}. If they belong together, use --register."
             )
     return warnings
 

@@ -13,7 +13,10 @@ from volgrid.ingest.plan import Report
 _DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
 _UNREAD = {
     ".mrk.json": "3D Slicer's markups are read only through --annotations",
-    **dict.fromkeys((".7z", ".rar"), "only zip and tar archives are read, so unpack it yourself"),
+    **dict.fromkeys(
+        (".7z", ".rar", ".tar.zst", ".iso", ".dcm.gz", ".ima.gz", ".dcm.bz2"),
+        "only zip and tar archives are read, so unpack it yourself",
+    ),
 }
 
 

@@ -28,12 +28,14 @@ def write_scan(
     key: str,
     voxels: Any,
     place: Scan | Grid,
-    kind: str,
+    kind: str | None,
     names: Mapping[int, str],
     meta: Mapping[str, Any],
     modality: str | None,
 ) -> Scan:
     checked_key(key, storage.url)
+    voxels = to_numpy(voxels)
+    kind = kind or ("mask" if names or voxels.dtype == bool else "image")
     kind, names, meta = checked_kind(kind, key), checked_names(names, key), checked_meta(meta, key)
     if names and kind != "mask":
         raise InputError(f'{key}: only a mask has label names. Give kind="mask".')
@@ -56,8 +58,7 @@ def write_scan(
         return Scan(storage, key, writing.commit(storage, key, succeed))
 
 
-def _checked_voxels(key: str, voxels: Any, grid: Grid, kind: Kind) -> NDArray[Any]:
-    array = to_numpy(voxels)
+def _checked_voxels(key: str, array: NDArray[Any], grid: Grid, kind: Kind) -> NDArray[Any]:
     if array.ndim not in (3, 4) or array.shape[-3:] != grid.shape or not array.size:
         reversed_ = array.shape[:3] == grid.shape[::-1]
         remedy = "An array from nibabel or LoadImaged needs transposing" if reversed_ else "Resample it onto the grid"

@@ -56,7 +56,7 @@ def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> lis
 def subject_values(store: Store, names: Sequence[str]) -> dict[str, list[set[Value]]]:
     """For each subject and each of those fields, the values that its scans have."""
     scans, values = catalog.listed_fields(store._storage), dict[str, list[set[Value]]]()
-    metadata.check_names(scans, names, store.url)
+    names = [metadata.field_named(scans, name, store.url) for name in names]
     for key, fields in scans.items():
         for name, seen in zip(names, values.setdefault(subject_of(key), [set[Value]() for _ in names]), strict=True):
             if (value := metadata.value_of(key, fields, name)) is not None:

@@ -64,15 +64,14 @@ class Store(Mapping[str, Any]):
     ) -> Scan:
         """Store an array or a tensor of (slice, row, column) on the grid of the scan `like`, or on `grid`.
 
-        `kind` is "image" or "mask"; by default it is a mask only if its labels have `names`. From a scan of its own
-        subject it takes the date, the metadata and the registration, and a mask counts as drawn on that scan.
-        A scan that has the key already is replaced, and its annotations and metadata stay.
+        `kind` is "image" or "mask"; by default it is a mask only if it is boolean or its labels have `names`. From a
+        scan of its own subject it takes the date, the metadata and the registration, and a mask counts as drawn on that
+        scan. A scan that has the key already is replaced, and its annotations and metadata stay.
         """
         place = self[like] if isinstance(like, str) else grid if like is None else like
         if (like is None) == (grid is None) or not isinstance(place, Scan | Grid):
             raise InputError(f"{key}: say where the voxels lie, with either like= and a scan or grid= and a Grid.")
         self._forget_keys()
-        kind = kind or ("mask" if names else "image")
         return from_arrays.write_scan(self._storage, key, voxels, place, kind, names or {}, meta or {}, modality)
 
     def remove(self, key: str, *more: str, force: bool = False) -> list[str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -43,19 +44,26 @@ def as_number(text: str) -> int | float | None:
 
 
 def select(scans: Mapping[str, Mapping[str, Value]], where: Mapping[str, Any], place: str) -> list[str]:
-    check_names(scans, where, place)
     keys = list(scans)
-    for name, wanted in where.items():
+    for given, wanted in where.items():
+        name = field_named(scans, given, place)
         fits = cache(_test(wanted))
         keys = [key for key in keys if fits(value_of(key, scans[key], name))]
     return sorted(keys)
 
 
-def check_names(scans: Mapping[str, Mapping[str, Value]], names: Iterable[str], place: str) -> None:
-    for name in names:
-        if scans and name not in OWN_FIELDS and not any(name in fields for fields in scans.values()):
-            known = ", ".join(sorted({*OWN_FIELDS, *(field for fields in scans.values() for field in fields)}))
-            raise InputError(f"{place}: no scan has the metadata {name!r}. Select by one of: {known}.")
+def field_named(scans: Mapping[str, Mapping[str, Value]], name: str, place: str) -> str:
+    """The field of that name, or the only one that differs from it just in case and punctuation."""
+    if not scans or name in OWN_FIELDS or any(name in fields for fields in scans.values()):
+        return name
+    known = sorted({*OWN_FIELDS, *(field for fields in scans.values() for field in fields)})
+    if len(alike := [field for field in known if _letters(field) == _letters(name)]) != 1:
+        raise InputError(f"{place}: no scan has the metadata {name!r}. Select by one of: {', '.join(known)}.")
+    return alike[0]
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, str(name).casefold()))
 
 
 def value_of(key: str, fields: Mapping[str, Value], name: str) -> Value | None:
@@ -86,4 +94,4 @@ def _comparable(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     number = as_number(value)
-    return {"true": True, "false": False}.get(value.lower(), value) if number is None else number
+    return {"true": True, "false": False}.get(value.lower(), normalize("NFC", value)) if number is None else number

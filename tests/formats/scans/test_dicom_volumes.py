@@ -163,3 +163,21 @@ def test_pixels_equal_those_of_pydicoms_own_decoders(name):
         path, decoding_plugin="pyjpegls" if "ls" in name.lower().replace("less", "") else "pylibjpeg"
     )
     np.testing.assert_array_equal(read_pixels(path)[0], theirs)
+
+
+def test_two_measures_order_a_fourth_axis_together(tmp_path):
+    voxels = noise(shape=(6, 4, 6, 8))
+    for at, volume in enumerate(voxels):
+        tags = {"TemporalPositionIdentifier": at // 2 + 1, "EchoTime": (5, 10)[at % 2]}
+        write_series(tmp_path / f"in/{at}", volume, change=numbered(50 - 4 * at), **MR, **tags)
+    scans, notes = stored(tmp_path)
+    np.testing.assert_array_equal(scans["MR_1"][...], voxels)
+    assert "temporal position and then echo time" in notes[-1]
+
+
+def test_two_tube_voltages_are_two_scans(tmp_path):
+    for at, kvp in enumerate((80, 140)):
+        write_series(tmp_path / f"in/{kvp}", noise(kvp), change=numbered(6 * at), KVP=kvp)
+    scans = stored(tmp_path)[0].values()
+    assert [scan.meta["kvp"] for scan in scans] == [80, 140]
+    np.testing.assert_array_equal([scan[...] for scan in scans], [noise(80), noise(140)])

@@ -218,3 +218,9 @@ def test_a_seg_is_not_exported_onto_other_images(series, tmp_path, cli):
     ):
         outcome = cli("export", tmp_path / "store", f"p/v/{key}", tmp_path / "out.dcm", "--source", tmp_path / source)
         assert outcome.status == 2 and message in outcome.err and not (tmp_path / "out.dcm").exists()
+
+
+def test_a_segment_that_skips_slices_is_told(tmp_path):
+    series = write_series(tmp_path / "in", noise(shape=(4, 10, 13)), [(0, 0, z) for z in (0, 2, 6, 10)], **PATIENT)
+    write_seg(tmp_path / "in/seg.dcm", series, np.ones((4, 10, 13), np.uint8), "BINARY")
+    assert "are left empty, in liver" in ingest(tmp_path / "in", tmp_path / "store", resample=True).notes[-1]

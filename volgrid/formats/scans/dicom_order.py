@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from itertools import combinations
+from itertools import chain, combinations
+from operator import itemgetter
 
 import numpy as np
 
@@ -45,10 +46,14 @@ def without_copies(slices: Slices) -> Slices:
 
 
 def in_order(slices: Slices) -> tuple[Slices, str | None]:
-    """Sorted by the first measure that tells the frames at every position apart, and that measure's name."""
-    for at, name in enumerate(MEASURES):
-        if all(len({frame.measures[at] for frame in same} - {None}) == len(same) for same in slices):
-            return [sorted(same, key=lambda frame: frame.measures[at] or 0) for same in slices], name
+    """Sorted by the first measure, or else pair of them, that tells each position's frames apart; and its name."""
+    names = list(MEASURES)
+    stated = [at for at in range(len(names)) if all(one.measures[at] is not None for same in slices for one in same)]
+    for chosen in chain(combinations(stated, 1), combinations(stated, 2)):
+        pick = itemgetter(*chosen)
+        if all(len({pick(frame.measures) for frame in same}) == len(same) for same in slices):
+            ordered = [sorted(same, key=lambda frame: pick(frame.measures)) for same in slices]
+            return ordered, " and then ".join(names[at] for at in chosen)
     return [sorted(same, key=lambda frame: frame.order) for same in slices], None
 
 

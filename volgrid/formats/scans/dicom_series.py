@@ -25,7 +25,7 @@ _TAGS = [
     *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "SeriesNumber", "SeriesDescription"),
     *("ProtocolName", "InstanceNumber", "ImageType", "EchoNumbers", "ImageOrientationPatient", "Rows", "Columns"),
     *("ImagePositionPatient", "SliceThickness", "SeriesTime", "AcquisitionNumber", "AcquisitionTime", "NumberOfFrames"),
-    *("ContrastBolusAgent", "ConvolutionKernel", "FrameOfReferenceUID", "ReferencedSeriesSequence"),
+    *("ContrastBolusAgent", "ConvolutionKernel", "KVP", "FrameOfReferenceUID", "ReferencedSeriesSequence"),
     "ReferencedFrameOfReferenceSequence",
 ]
 
@@ -207,7 +207,7 @@ def _passes(images: list[_Image]) -> list[list[_Image]]:
     """In the order of acquisition."""
     first = images[0].header
     modality, thickness_mm = first.get("Modality"), first.get("SliceThickness")
-    groups = _grouped(images, lambda header: _texts(header, "ContrastBolusAgent", "ConvolutionKernel"))
+    groups = _grouped(images, lambda header: _texts(header, "ContrastBolusAgent", "ConvolutionKernel", "KVP"))
     if modality != "CT" or not _overlap(groups):
         for name in ("AcquisitionNumber", "AcquisitionTime") if modality == "CT" else ("AcquisitionNumber",):
             depths = [(image.header.get(name), image.depth or 0.0) for image in images]

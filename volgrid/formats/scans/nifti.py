@@ -1,8 +1,10 @@
 """NIfTI-1 and NIfTI-2, single or paired, and Analyze 7.5, through nibabel."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import nibabel as nib
 import numpy as np
@@ -47,6 +49,7 @@ def read_nifti(path: Path) -> Volume:
         time_step_s=time_step if 0 < time_step < math.inf else None,
         unit_mm=unit_mm,
         rgb=rgb,
+        names=_label_names(header) if is_nifti else {},
         notes=_notes(header, is_nifti, oriented),
     )
 
@@ -65,6 +68,17 @@ def _stored(image: Any) -> NDArray[Any]:
         stored = array_from_file(proxy.shape, proxy.dtype, file, proxy.offset, mmap=False)
         file.read(1)  # gzip verifies its checksum only on reaching the end
     return stored
+
+
+def _label_names(header: Any) -> dict[int, str]:
+    """From a Caret label table, which TotalSegmentator and Connectome Workbench put in an extension."""
+    for extension in header.extensions:
+        if b"<LabelTable" in extension.content:
+            with suppress(ElementTree.ParseError):  # the voxels are no worse for it
+                labels = ElementTree.fromstring(extension.content.strip(b"\0 \r\n")).iter("Label")
+                named = {label.get("Key", ""): (label.text or "").strip() for label in labels}
+                return {int(key): name for key, name in named.items() if key.isdecimal() and int(key) and name}
+    return {}
 
 
 def _notes(header: Any, is_nifti: bool, oriented: bool) -> tuple[str, ...]:

@@ -60,6 +60,8 @@ class Segments:
             raise InputError(f"{self.path}: its labels lie wholly outside its image. Check that they belong together.")
         if self._outside:
             notes = [*notes, f"{self._outside:,} of its voxels lie outside its image, and are left out"]
+        if sparse := [self.names.get(number) or str(number) for number in self._pieces if self._skips_slices(number)]:
+            notes = [*notes, f"the slices between those drawn are left empty, in {', '.join(sparse)}"]
         waiting = sorted({*self.names, *self._pieces})
         for layer in range(MAX_LAYERS):
             voxels: NDArray[Any] = np.zeros(self.grid.shape, np.min_scalar_type(max(waiting, default=0)))
@@ -69,6 +71,11 @@ class Segments:
             if not (waiting := sorted(set(waiting) - set(placed))):
                 return
         raise InputError(f"{self.path}: its segments overlap in more than {MAX_LAYERS} layers. Split the file.")
+
+    def _skips_slices(self, number: int) -> bool:
+        """Whether it has a lone slice between two gaps, as when it was drawn on thicker slices than the image's."""
+        gaps = np.diff(np.unique([piece.region[0] for piece in self._pieces[number]])) > 1
+        return bool((gaps[1:] & gaps[:-1]).any())
 
     def _paint(self, voxels: NDArray[Any], number: int) -> bool:
         if any(voxels[region][inside].any() for region, inside in self._pieces[number]):

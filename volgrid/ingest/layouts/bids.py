@@ -55,7 +55,9 @@ class Bids:
         from volgrid.formats.tables import read_table
 
         table = read_table(path, ["participant_id"])
-        subjects = (f"sub-{name.removeprefix('sub-')}" for name in table.text("participant_id"))
+        subjects = [f"sub-{name.removeprefix('sub-')}" for name in table.ids("participant_id")]
+        if absent := sorted({folder.name for folder in root.glob("sub-*/")} - set(subjects)):
+            self._columns.note(f"{path}: {len(absent)} subjects, such as {absent[0]}, have no row and so no metadata.")
         return dict(zip(subjects, self._columns.read(table, ["participant_id"]), strict=True))
 
     def _date(self, folder: Path, session: str | None) -> date | None:
