@@ -1,5 +1,6 @@
 """Times volgrid and its peers in turn, and prints each figure beside its target."""
 
+import statistics
 import time
 
 import pytest
@@ -11,7 +12,7 @@ _FIGURES = []
 
 @pytest.fixture
 def race(benchmark):
-    """`race(ours, {"peer": function})` gives each one's best seconds by name; ours is "volgrid".
+    """`race(ours, {"peer": function})` gives each one's median seconds by name; ours is "volgrid".
 
     After one warm-up the contenders take turns, so a slow spell of the machine touches all of them.
     """
@@ -29,9 +30,9 @@ def race(benchmark):
                 timed(name, peer)
 
         benchmark.pedantic(lambda: timed("volgrid", ours), setup=run_peers, rounds=rounds, warmup_rounds=1)
-        best = {name: min(times[1:] or times) for name, times in seconds.items()}
-        benchmark.extra_info["seconds"] = best
-        return best
+        medians = {name: statistics.median(times[1:] or times) for name, times in seconds.items()}
+        benchmark.extra_info["seconds"] = medians
+        return medians
 
     return run
 

@@ -20,6 +20,7 @@ from volgrid.ingest import ingest
 SEQUENCES, SIDE, BATCH = ["T1", "T2", "FLAIR"], 96, 2
 PATCHES = 48  # in a round; loaders that decompress whole files for each patch get fewer
 QUEUED = 16
+CACHED = 76_000_000  # bytes, the limit of volgrid's cache
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +94,7 @@ def test_patches(folder, workers, race, record, one_thread):
     )
     datasets = {
         "volgrid": PatchDataset(folder / "store", SEQUENCES, SIDE, patches=PATCHES, flip=True),
+        "cache=": PatchDataset(folder / "store", SEQUENCES, SIDE, patches=PATCHES, flip=True, cache=CACHED),
         "blosc2": fastest_blosc2(folder),
         "CacheDataset": cached,
         "PersistentDataset": PersistentDataset([files] * PATCHES, monai_steps(track_meta=False), folder / "cache"),
@@ -107,8 +109,11 @@ def test_patches(folder, workers, race, record, one_thread):
     record(f"{name} PersistentDataset", seconds["PersistentDataset"] / ours, at_least=8, detail=seconds)
     record(f"{name} MONAI's Dataset", seconds["Dataset"] / ours, at_least=80)
     record(f"{name} a blosc2 loader", seconds["blosc2"] / ours, at_least=1.5)
-    held = f"it holds {cached._cache[0]['image'].nbytes / 1e6:.0f} MB a session; volgrid holds no voxels"
-    record(f"{name} CacheDataset", seconds["CacheDataset"] / ours, detail=held)
+    record(f"{name} CacheDataset", seconds["CacheDataset"] / ours)
+    held = (
+        f"a session takes {cached._cache[0]['image'].nbytes / 1e6:.0f} MB there, and {CACHED / 1e6:.0f} MB in volgrid"
+    )
+    record(f"{name} CacheDataset, with cache=", seconds["CacheDataset"] / seconds["cache="], at_least=1, detail=held)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

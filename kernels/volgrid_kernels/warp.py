@@ -15,9 +15,10 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from volgrid_kernels.jit import intrinsic, kernel, leaf
+from volgrid_kernels.jit import inline, intrinsic, kernel, leaf
 
 TIE = 1e-7  # a point midway between two voxels goes to the farther one, whatever rounding did to it
+_RUN = 2048  # voxels whose best scores so far stay in the processor's cache
 
 Floats = NDArray[np.float64]
 
@@ -162,3 +163,75 @@ def nearest(
                     target[x] = voxels[np.uint64(at)]
                 else:
                     target[x] = 0
+
+
+@kernel
+def best_classes(scores: NDArray[np.float32], best: NDArray[np.int16], start: int, stop: int) -> int:
+    """The first class with the highest of the (class, voxel) `scores`, by voxel. Counts those that are not finite."""
+    top, unordered = np.empty(_RUN, np.float32), 0
+    for first in range(start, stop, _RUN):
+        target = best[first : min(first + _RUN, stop)]
+        for label in range(len(scores)):
+            source = scores[label, first:]
+            for at in range(len(target)):
+                unordered += source[at] - source[at] != 0
+                leads = (label == 0) | (source[at] > top[at])
+                top[at], target[at] = source[at] if leads else top[at], label if leads else target[at]
+    return unordered
+
+
+@kernel
+def argmax(
+    scores: NDArray[np.float32],
+    agreed: NDArray[np.int16],
+    limits: Floats,
+    origin: Floats,
+    matrix: Floats,
+    bends: Floats,
+    basis: Floats,
+    out: NDArray[Any],
+    rows: int,
+    columns: int,
+    start: int,
+    stop: int,
+) -> None:
+    """The class whose trilinear score is highest, at the points within the (2, 3) `limits`. Others are left as is.
+
+    `scores` is (class, voxel). `agreed` has the block's shape, and gives for each voxel the class that is best at it
+    and at the seven beyond it, or -1. Such a class is best between them too, and nothing need be interpolated.
+    """
+    depth, height, width = agreed.shape
+    right, down, deeper = np.int64(width > 1), width * (height > 1), width * height * (depth > 1)
+    settled, points = agreed.reshape(-1), np.empty((3, columns))
+    places, inside, shares = np.empty(columns), np.empty(columns, np.int32), np.empty((3, columns), np.float32)
+    disputed, top = np.empty(columns, np.int64), np.empty(columns, np.float32)
+    for z in range(start, stop):
+        for y in range(rows):
+            _trace(matrix, bends, basis, origin, z, y, points)
+            _split(points, depth, height, width, places, shares, inside)
+            for axis in range(3):
+                along, low, high = points[axis], limits[0, axis], limits[1, axis]
+                for x in range(columns):
+                    inside[x] &= (along[x] >= low) & (along[x] <= high)
+            target, count = out[z, y], 0
+            for x in range(columns):
+                if inside[x]:
+                    label = settled[np.uint64(places[x])]
+                    target[x], disputed[count], top[count] = max(label, 0), x, -np.inf
+                    count += label < 0
+            for label in range(len(scores) if count else 0):
+                voxels = scores[label]
+                for n in range(count):
+                    column = np.uint64(disputed[n])
+                    at, across, along_row = np.int64(places[column]), shares[1, column], shares[2, column]
+                    near = _bilinear(voxels, at, down, right, across, along_row)
+                    far = _bilinear(voxels, at + deeper, down, right, across, along_row)
+                    value = _between(near, far, shares[0, column])
+                    leads = value > top[n]
+                    top[n], target[column] = value if leads else top[n], label if leads else target[column]
+
+
+@inline
+def _bilinear(voxels: NDArray[np.float32], at: int, down: int, right: int, y: np.float32, x: np.float32) -> np.float32:
+    upper = _between(voxels[np.uint64(at)], voxels[np.uint64(at + right)], x)
+    return _between(upper, _between(voxels[np.uint64(at + down)], voxels[np.uint64(at + down + right)], x), y)

@@ -14,6 +14,7 @@ _NAMES = {
     "monai_reader": ["StoreReader"],
     "order": ["EpochSampler"],
     "patches": ["PatchDataset"],
+    "prediction": ["predict"],
     "splits": ["split_subjects"],
     "volumes": ["SeriesDataset", "VolumeDataset"],
 }

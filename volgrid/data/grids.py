@@ -25,6 +25,11 @@ class Placed(NamedTuple):
     scan: Scan
     affine: Floats
 
+    @classmethod
+    def native(cls, scan: Scan) -> "Placed":
+        to_scan = scan.registration.transform if scan.registration else np.eye(4)
+        return cls(scan, np.linalg.solve(to_scan, scan.grid.affine))
+
     def from_grid(self, grid: Grid) -> Matrix | None:
         """From the indices of a grid in those millimetres to the scan's; None if they are the same."""
         if Grid(self.scan.grid.shape, np.asarray(self.affine, float), self.scan.grid.oriented).matches(grid):
@@ -54,14 +59,10 @@ def native_scans(session: Session, names: Sequence[str], *, any_grids: bool) -> 
     """
     scans = [session[name] for name in names]
     if not any_grids or any(scan.registration for scan in session.values()):
-        grid = session.aligned(names)[0].grid
-        transforms = [scan.registration.transform if scan.registration else np.eye(4) for scan in scans]
-        return grid, [
-            Placed(scan, np.linalg.solve(to, scan.grid.affine)) for scan, to in zip(scans, transforms, strict=True)
-        ]
+        return session.aligned(names)[0].grid, list(map(Placed.native, scans))
     for scan in scans[1:]:
         _require_shared_space(scan, scans[0])
-    return scans[0].grid, [Placed(scan, scan.grid.affine) for scan in scans]
+    return scans[0].grid, list(map(Placed.native, scans))
 
 
 def target_grid(key: str, grid: Grid, spacing: Sequence[float] | None, orientation: str | None) -> Grid:

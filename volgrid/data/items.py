@@ -1,7 +1,7 @@
 """What the patch, volume and series datasets share: from a place on a session's grid to an item."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,27 +98,27 @@ class VoxelDataset(StoreDataset):
 
     def _read(self, visit: Visit, place: Place, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         """The image is written `into` a tensor of its shape, if one is given."""
-        starts = self._channel_starts
-        into = torch.from_numpy(np.empty((starts[-1], *place.size), np.float32)) if into is None else into
-        image = into.numpy()
-        if place.warp.shape != tuple(place.size) or not all(visit.images):
-            image.fill(0)
-        for source, first, end in zip(visit.images, starts, starts[1:], strict=False):
-            if source:
-                fill_image(self._reader.read(source, place.warp), source.levels, image[first:end])
+        shape = (self._channel_starts[-1], *place.size)
+        into = torch.from_numpy(np.empty(shape, np.float32)) if into is None else into
+        self._fill(visit, place.warp, image := into.numpy())
         apply_steps(image[:, *map(slice, place.warp.shape)], self._steps(visit, place, rng))
         mask = self._labels(visit.mask, place, self._selection.mask_dtype) if visit.mask else None
         item = {"key": visit.key, "image": into} | self._described(visit, place, mask)
         return item if mask is None else item | {"mask": torch.from_numpy(mask[None])}
 
+    def _fill(self, visit: Visit, warp: Warp, image: NDArray[np.float32]) -> None:
+        if warp.shape != image.shape[1:] or not all(visit.images):
+            image.fill(0)
+        for source, (first, end) in zip(visit.images, pairwise(self._channel_starts), strict=True):
+            if source:
+                fill_image(self._reader.read(source, warp), source.levels, image[first:end])
+
     def _steps(self, visit: Visit, place: Place, rng: np.random.Generator) -> list[Step]:
         """The intensity steps of `augment`. A sequence that is absent gets none."""
         if not self._augment:
             return []
-        starts = self._channel_starts
-        channels = [
-            at for source, *ends in zip(visit.images, starts, starts[1:], strict=False) if source for at in range(*ends)
-        ]
+        spans = zip(visit.images, pairwise(self._channel_starts), strict=True)
+        channels = [at for source, ends in spans if source for at in range(*ends)]
         return draw_steps(self._augment, channels, place.thick_axis, rng)
 
     def _labels(self, mask: Source, place: Place, dtype: type) -> NDArray[Any]:

@@ -23,6 +23,7 @@ from volgrid.data.packed import Packed
 from volgrid.data.selection import Missing, Selection, Where
 from volgrid.data.visits import Visit
 from volgrid.errors import InputError
+from volgrid.geometry.warp import Warp, crop_matrix
 
 
 class PatchDataset(VoxelDataset):
@@ -127,6 +128,14 @@ class PatchDataset(VoxelDataset):
         mask = StoredBlock.of(as_labels(read(labels), labels.levels), labels.levels) if labels else None
         mask_dtype = torch.uint8 if self._selection.mask_dtype is np.uint8 else torch.int32
         return Blocks(place.size, place.warp, images, mask, mask_dtype, self._steps(visit, place, rng))
+
+    def _windows(self, visit: Visit, starts: Sequence[Sequence[int]]) -> torch.Tensor:
+        """A batch of plain tiles."""
+        images = new_batch((len(starts), self._channel_starts[-1], *self._size))
+        shape = tuple(np.minimum(self._size, visit.grid.shape).tolist())
+        for start, image in zip(starts, images.numpy(), strict=True):
+            self._fill(visit, Warp(crop_matrix(start), shape), image)
+        return images
 
     def _tiles(self, visit: Visit) -> list[list[int]]:
         return placing.grid_starts(visit.grid.shape, self._size, self._overlap)

@@ -1,5 +1,6 @@
 """The phantom cohort as a user's files would be: NIfTI scans, a manifest and a table of boxes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import polars as pl
 
 from volgrid.demo.phantom import GRID, LABELS, Head, Lesion
 from volgrid.errors import VolgridError
+from volgrid.geometry import Grid
 from volgrid.ingest import ingest
 from volgrid.metrics.masks import mask_tracks
 
@@ -16,12 +18,13 @@ _VISITS = {"visit-1": "2024-01-15", "visit-2": "2024-07-22"}
 _HEALTHY_EVERY = 4
 
 
-def write_cohort(folder: Path, subjects: int, seed: int = 0) -> tuple[Path, Path]:
+def write_cohort(folder: Path, subjects: int, seed: int = 0, grids: Sequence[Grid] = (GRID,)) -> tuple[Path, Path]:
     """Writes the scans, and gives the manifest and the annotations. Every fourth subject is healthy."""
     scans: list[dict[str, str]] = []
     boxes: list[dict[str, Any]] = []
     for number in range(1, subjects + 1):
-        head, subject = Head(np.random.default_rng([seed, number])), f"sub-{number:02}"
+        grid = grids[number % len(grids)]
+        head, subject = Head(np.random.default_rng([seed, number]), grid), f"sub-{number:02}"
         lesions: list[Lesion] = []
         for _ in range(0 if number % _HEALTHY_EVERY == 0 else 1 + number % 3):
             lesions.append(head.new_lesion(lesions))
@@ -30,7 +33,7 @@ def write_cohort(folder: Path, subjects: int, seed: int = 0) -> tuple[Path, Path
             volumes = head.scan(present)
             for name, voxels in volumes.items():
                 path = f"{subject}/{session}/{name}.nii"
-                nibabel.Nifti1Image(voxels.T, GRID.affine[:, [2, 1, 0, 3]]).to_filename(folder / path)
+                nibabel.Nifti1Image(voxels.T, grid.affine[:, [2, 1, 0, 3]]).to_filename(folder / path)
                 about = {"date": date, "mask_of": "FLAIR" if name == "lesions" else ""}
                 scans.append({"subject": subject, "session": session, "sequence": name, "path": path} | about)
             boxes += _box_rows(f"{subject}/{session}/FLAIR", volumes["lesions"])

@@ -9,6 +9,11 @@ from scipy import ndimage
 from volgrid.geometry import Grid
 
 GRID = Grid((24, 128, 128), np.array([[0, 0, -1.5, 95.25], [0, -1.5, 0, 95.25], [5, 0, 0, -57.5], [0, 0, 0, 1]]))
+MIXED_GRIDS = (  # axial, axial from the other sides, and sagittal
+    GRID,
+    Grid((30, 96, 96), np.array([[0, 0, 2, -95], [0, 2, 0, -95], [-4, 0, 0, 58], [0, 0, 0, 1]])),
+    Grid((52, 68, 106), np.array([[3, 0, 0, -76.5], [0, 0, -1.8, 94.5], [0, -1.8, 0, 60.3], [0, 0, 0, 1]])),
+)
 LABELS = {1: "white matter lesion", 2: "cyst"}
 
 _AIR, _SCALP, _SKULL, _FLUID, _CORTEX, _WHITE, _LESION, _CYST = range(8)
@@ -33,11 +38,11 @@ class Lesion:
 class Head:
     """One subject's tissues, the same at every visit."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self._rng = rng
-        self._mm = GRID.to_mm(np.indices(GRID.shape).reshape(3, -1).T).reshape(*GRID.shape, 3)
+    def __init__(self, rng: np.random.Generator, grid: Grid = GRID) -> None:
+        self._rng, self._shape = rng, grid.shape
+        self._mm = grid.to_mm(np.indices(grid.shape).reshape(3, -1).T).reshape(*grid.shape, 3)
         depth = np.linalg.norm(self._mm / (_HEAD_MM * rng.uniform(0.95, 1.03, 3)), axis=-1)
-        folds = ndimage.gaussian_filter(rng.standard_normal(GRID.shape), (0.8, 2, 2))
+        folds = ndimage.gaussian_filter(rng.standard_normal(self._shape), (0.8, 2, 2))
         folded = depth + 0.055 * folds / folds.std()
         self._tissues = np.select(
             [depth > 1, depth > 0.95, depth > 0.89, (depth > 0.86) | (folded > 0.9), folded > 0.73],
@@ -63,14 +68,14 @@ class Head:
 
     def scan(self, lesions: list[Lesion]) -> dict[str, NDArray[np.integer]]:
         """Each sequence, and the mask `lesions`."""
-        mask = np.zeros(GRID.shape, np.uint8)
+        mask = np.zeros(self._shape, np.uint8)
         for lesion in lesions:
             mask[self._inside(lesion.centre_mm, lesion.radii_mm)] = lesion.value
         tissues = np.where(mask, _WHITE + mask, self._tissues)
         volumes: dict[str, NDArray[np.integer]] = {"lesions": mask}
         for name, brightness in _BRIGHTNESS.items():
             clean = ndimage.gaussian_filter(np.array(brightness, np.float32)[tissues], (0, 0.7, 0.7))
-            volumes[name] = np.abs(clean + _NOISE * self._rng.standard_normal(GRID.shape, np.float32)).astype(np.int16)
+            volumes[name] = np.abs(clean + _NOISE * self._rng.standard_normal(self._shape, np.float32)).astype(np.int16)
         return volumes
 
     def _inside(self, centre_mm: Floats, radii_mm: Floats | list[float]) -> NDArray[np.bool_]:

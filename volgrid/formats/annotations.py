@@ -1,27 +1,19 @@
 """Annotation files: tables in voxels or in millimetres, fastMRI+'s tables and file lists, COCO and Slicer's markups."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.formats import coco, records
-from volgrid.formats.box_tables import BOX_ALIASES, read_corners, read_labels_and_scores
+from volgrid.formats import coco
+from volgrid.formats.box_tables import BOX_ALIASES, CENTRE_ALIASES, read_corners, read_labels_and_scores
 from volgrid.formats.cells import Table
 from volgrid.formats.findings import TO_RAS, Findings, Mark
 from volgrid.formats.markups import read_markups
-from volgrid.formats.tables import read_table
+from volgrid.formats.tables import read_names, read_table
 from volgrid.geometry import Boxes
 
 _FILE_LIST = "_file_list"
-_MM_ALIASES = {
-    "diameter_mm": "diameter",
-    "probability": "score",
-    **{
-        form.format(axis): axis for axis in "xyz" for form in ("coord{}", "coord_{}", "{}_mm", "center_{}", "centre_{}")
-    },
-}
 
 
 def read_findings(path: Path, coordinates: str | None = None) -> list[Findings]:
@@ -37,7 +29,7 @@ def read_findings(path: Path, coordinates: str | None = None) -> list[Findings]:
         return [read_markups(path)]
     if coco.is_coco(path):
         return [coco.read_coco(path)]
-    table = read_table(path, ["key"], {"file": "key", "seriesuid": "key", **BOX_ALIASES, **_MM_ALIASES})
+    table = read_table(path, ["key"], {"file": "key", "seriesuid": "key", **BOX_ALIASES, **CENTRE_ALIASES})
     if table.has("diameter") and not (table.has("slice") or table.has("z1")):
         return [_in_millimetres(table, coordinates)]
     findings, listed = _table(table), path.with_stem(path.stem + _FILE_LIST)
@@ -99,6 +91,4 @@ def _names(table: Table, fastmri: bool) -> list[str]:
 
 
 def _file_list(path: Path) -> Findings:
-    """One name a line, without a header."""
-    names = re.findall(r"[\w.-]+", records.read_bytes(path).decode("utf-8-sig", errors="replace"))
-    return Findings(path, {name.removesuffix(".h5"): str(path) for name in names}, public="fastMRI+")
+    return Findings(path, {name.removesuffix(".h5"): str(path) for name in read_names(path)}, public="fastMRI+")

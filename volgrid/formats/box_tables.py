@@ -22,6 +22,12 @@ BOX_ALIASES = {
         for spelling in ("{axis}{end}", "{axis}_{end}", "{end}_{axis}")
     },
 }
+CENTRE_ALIASES = {
+    "diameter_mm": "diameter",
+    **{
+        form.format(axis): axis for axis in "xyz" for form in ("coord{}", "coord_{}", "{}_mm", "center_{}", "centre_{}")
+    },
+}
 
 
 def has_corners(table: Table) -> bool:

@@ -16,7 +16,7 @@ def field_names(path: Path) -> frozenset[str]:
     """The column headings or JSON keys near the start, spelled by `column_name`. A folder gives its first file's."""
     if path.is_dir():
         if (first := min(path.rglob("*.json"), default=None)) is None:
-            raise InputError(f"{path} is a folder without JSON files. Give the file to read.")
+            raise InputError(f"{path} is a folder without JSON files. Give a file, or for masks add --suite masks.")
         path = first
     if records.suffix(path) not in (".json", ".jsonl", ".ndjson"):
         return frozenset(headings(path))

@@ -61,6 +61,12 @@ def stream_table(
         yield Table(path, pl.DataFrame(named), table.lines, table.unit)
 
 
+def read_names(path: Path, heading: str = "") -> list[str]:
+    """A file of one name a line, which needs no `heading`."""
+    names = re.findall(r"[\w.-]+", records.read_bytes(path).decode("utf-8-sig", errors="replace"))
+    return [name for name in names if column_name(name) not in ("", heading)]
+
+
 def headings(path: Path) -> list[str]:
     """The columns of a table whose kind is not known yet. Its header is the widest row of words near the top."""
     return next(stream_table(path, ())).frame.columns

@@ -1,15 +1,19 @@
 """Runs the kernels that sample voxels through a `Warp`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from volgrid.errors import InputError
 from volgrid.geometry.warp import Warp
 from volgrid_kernels import warp as kernels
 from volgrid_kernels.threads import run_blocks
 
+MAX_CLASSES = 32_767
+_ANYWHERE = ((-np.inf,) * 3, (np.inf,) * 3)
 _AS_THEY_ARE = (1.0, 0.0, -np.inf, np.inf)
 _THREAD_VOXELS = 1 << 17
 
@@ -37,6 +41,30 @@ def sample_nearest(
 ) -> None:
     """The same for one (slice, row, column) volume, with each value that of the nearest voxel."""
     _run(kernels.nearest, (_plain(voxels), np.array(origin, np.float64), *warp.terms(), out), warp, threads)
+
+
+def sample_argmax(scores: NDArray[Any], warp: Warp, out: NDArray[Any], limits: ArrayLike = _ANYWHERE) -> None:
+    """The same for (class, slice, row, column) scores, with each value the class whose interpolated score is highest.
+
+    Points outside the scores, or outside the least and the greatest indices in `limits`, are left as they are.
+    """
+    if not 1 <= len(scores) <= MAX_CLASSES:
+        raise InputError(f"There are scores for {len(scores):,} classes, and the limit is 1 to {MAX_CLASSES:,}.")
+    flat, best = (
+        _plain(scores.astype(np.float32, copy=False)).reshape(len(scores), -1),
+        np.empty(scores.shape[1:], "i2"),
+    )
+    find = partial(kernels.best_classes, flat, best.reshape(-1))
+    if unordered := sum(run_blocks(find, best.size, min_block=_THREAD_VOXELS)):
+        raise InputError(f"{unordered:,} class scores are NaN or infinite, so their voxels have no best class.")
+    for axis in range(3):
+        along = np.moveaxis(best, axis, 0)
+        along[:-1][along[:-1] != along[1:]] = -1
+    _run(kernels.argmax, (flat, best, np.array(limits, np.float64), np.zeros(3), *warp.terms(), out), warp, True)
+
+
+def label_dtype(classes: int) -> type:
+    return np.uint8 if classes <= 256 else np.int16
 
 
 def _run(kernel: Callable[..., None], arguments: tuple[Any, ...], warp: Warp, threads: bool) -> None:

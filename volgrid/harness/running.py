@@ -26,12 +26,13 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
         ThreadPoolExecutor(1) as hasher,
         executor(cluster) if cluster else ThreadPoolExecutor(_LOCAL_JOBS) as pool,
     ):
-        hashes = {role: hasher.submit(describe_input, path) for role, path in inputs.items() if suite.reads_tables}
+        hashed = {role: path for role, path in inputs.items() if suite.reads_tables or path.is_file()}
+        hashes = {role: hasher.submit(describe_input, path) for role, path in hashed.items()}
         reviews = read_reviews(out, inputs.get("review"))
         grading = suite.grade(request, writer.scratch)
         counts, tally = Counter(verdicts_on_other_answers=len(reviews)), None
         scans = ScanFinder(request.store) if request.store and request.grouped_by else None
-        for batch in _in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS):
+        for batch in grading.gather(_in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS)):
             items = batch.items
             counts.update(batch.counts)
             if reviews or grading.finish:
@@ -53,7 +54,7 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
             add_repeated_box(summary, boxes)
         suite.summarise(request, written, summary)
         summary["inputs"] = {
-            role: hashes[role].result() if hashes else {"path": str(path)} for role, path in inputs.items()
+            role: hashes[role].result() if role in hashes else {"path": str(path)} for role, path in inputs.items()
         }
         return writer.commit(summary, suite.worksheets(written))
 

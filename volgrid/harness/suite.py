@@ -85,7 +85,7 @@ class Grading:
 
     `finish` then gets each batch's items and counts in this process, with people's verdicts joined, for the work
     that needs the judge or a model. Intervals resample the values of the column `resample_by`. `settings` and `notes`
-    record what was decided.
+    record what was decided. `gather` turns the jobs' batches into the run's, where one depends on the others.
     """
 
     protocol: str
@@ -95,6 +95,7 @@ class Grading:
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     finish: Callable[[pl.DataFrame, Counter[str]], pl.DataFrame] | None = None
+    gather: Callable[[Iterable[Batch]], Iterable[Batch]] = iter
 
 
 class Suite:
@@ -136,7 +137,7 @@ class Suite:
         declared = (
             self.scores if isinstance(self.scores, Mapping) else {name: Score.named(name) for name in self.scores}
         )
-        return {name: score for name, score in declared.items() if name in columns}
+        return {name: score for name, score in declared.items() if name in columns or score.pooled}
 
     def view(self, item: Mapping[str, Any], key: str, scans: ScanFinder) -> View:
         """How the scan `key` was shown for a scored item that has no saved view."""
@@ -172,3 +173,8 @@ def refuse_unused(suite: Suite, **arguments: object) -> None:
     for name, value in arguments.items():
         if value and name not in used:
             raise InputError(f"The {suite.name} suite has no use for --{name.replace('_', '-')}. Leave it out.")
+
+
+def refuse_other_protocol(request: Request, only: str) -> None:
+    if request.protocol not in (None, only):
+        raise InputError(f"This suite has only the {only} protocol. Leave --protocol out.")

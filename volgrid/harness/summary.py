@@ -23,6 +23,7 @@ from volgrid.runs.display import number, percent
 if TYPE_CHECKING:
     from volgrid.metrics.evaluation import Tally
 
+_MOST_NAMED = 10
 _SAMPLED_BOXES, _SAME_BOX_LEAST, _SAME_BOX_SHARE = 100_000, 5, 0.2
 
 
@@ -33,7 +34,8 @@ def common_summary(
     resample_by = request.resample_by or grading.resample_by
     breakdowns = [name for name in dict.fromkeys((*suite.breakdowns, *request.by)) if name in columns]
     labels = suite.labels(columns)
-    scores, by_group = summarise(items, list(labels), breakdowns, resample_by)
+    pooled = [name for name, score in labels.items() if score.pooled]
+    scores, by_group = summarise(items, list(labels), breakdowns, resample_by, pooled)
     statuses = dict(items.group_by("status").len().collect(engine="streaming").rows())
     settings = {one.name: getattr(request.options, one.name) for one in fields(request.options)} | {
         "store": request.store
@@ -100,6 +102,12 @@ def add_repeated_box(summary: dict[str, Any], boxes: pl.LazyFrame) -> None:
                 f"Warning: {count:,} of {answers:,} answers with boxes give the same box, x1 y1 x2 y2 = "
                 f"{' '.join(f'{value:g}' for value in box)}. The model may be copying the prompt's example."
             )
+
+
+def naming(what: str, names: Sequence[object]) -> list[str]:
+    """A note that counts and names some cases, if there are any."""
+    shown = "; ".join(str(name)[:300] for name in names[:_MOST_NAMED])
+    return [f"{what} ({len(names):,}): {shown}{' …' * (len(names) > _MOST_NAMED)}"] if names else []
 
 
 def add_table(summary: dict[str, Any], heading: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -9,6 +9,7 @@ _NAMES = {
     "evaluation": ["Evaluation", "evaluate"],
     "masks": ["mask_boxes", "mask_tracks"],
     "overlap": ["box_diou", "box_giou", "box_iou", "nms"],
+    "segmentation": ["mask_scores"],
     "tracking": ["frame_boxes", "frame_ranges", "sizes_mm", "track", "track_boxes"],
     "vscore": ["v_f1", "v_score"],
 }

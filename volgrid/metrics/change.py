@@ -1,15 +1,19 @@
 """What became of each lesion between two aligned visits."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
-from volgrid.metrics.masks import find_lesions, region_corners
+from volgrid.geometry.warp import Ints
+from volgrid.metrics.masks import Lesions
+
+_LEAST_VOXELS = 3  # resampling can make or lose a lesion of fewer
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +21,7 @@ class Change:
     """One lesion across two visits. Lesions that split or merged are one, with their volumes added."""
 
     status: str
-    """new, resolved, grown, shrunk or stable."""
+    """new, resolved, grown, shrunk or stable; or too_small, if it is at one visit only and under the least volume."""
     label: int
     before_mm3: float
     after_mm3: float
@@ -28,48 +32,95 @@ class Change:
     """The box in voxels round it at both visits."""
 
 
-def lesion_changes(before: Any, after: Any, grid: Grid | None = None, *, tolerance: float = 0.2) -> list[Change]:
-    """Match the lesions of two masks on one grid: two scans, or two arrays and their `grid`.
+def lesion_changes(
+    before: Any,
+    after: Any,
+    grid: Grid | None = None,
+    *,
+    tolerance: float = 0.2,
+    error_mm: float = 1.0,
+    least_mm3: float = 14.0,
+) -> list[Change]:
+    """Match the lesions of two masks on one grid: two scans, or two arrays and their `grid`. New lesions come last.
 
-    Lesions match where they have one label and share a voxel. One is stable if its volume changed by no more
-    than `tolerance` times the earlier volume. New lesions come last.
+    Lesions of one label match where they share a voxel or, failing that, lie within a voxel and the registration's
+    `error_mm`. A change must pass `tolerance` times the earlier volume, `least_mm3`, and what the voxels' size can
+    explain. With both allowances at 0 the masks are taken as exact.
     """
-    if not tolerance >= 0:
-        raise InputError(f"tolerance is a share of the earlier volume, such as 0.2; not {tolerance!r}.")
+    for name, value in (("tolerance", tolerance), ("error_mm", error_mm), ("least_mm3", least_mm3)):
+        if not 0 <= value < (100 if name == "error_mm" else np.inf):
+            raise InputError(f"{name} is 0 or more (0.2, 1 and 14 by default; error_mm under 100), not {value!r}.")
     grid = _shared_grid(before, after, grid)
-    (old, old_labels), (new, new_labels) = find_lesions(before), find_lesions(after)
-    if not old.shape == new.shape == grid.shape:
-        raise InputError(f"Masks of {old.shape} and {new.shape} are not both on the grid of {grid.shape}. Align them.")
-
-    labels, split = np.concatenate([old_labels, new_labels]), len(old_labels)
-    both = (old > 0) & (new > 0)
-    links = np.stack([old[both] - 1, new[both] - 1 + split])
-    links = links[:, labels[links[0]] == labels[links[1]]]
-    _, group = connected_components(coo_array((np.ones(links.shape[1]), links), shape=(len(labels),) * 2))
-    voxels = np.concatenate([np.bincount(lesions[lesions > 0])[1:] for lesions in (old, new)])
-    corners = np.vstack([region_corners(old), region_corners(new)])
+    old, new = Lesions.of(before), Lesions.of(after)
+    if not old.numbered.shape == new.numbered.shape == grid.shape:
+        raise InputError(
+            f"Masks of {old.numbered.shape} and {new.numbered.shape} are not both on the grid of {grid.shape}. "
+            "Align them."
+        )
+    split, links = len(old.labels), np.array(old.overlaps(new)[:2])
+    if error_mm:
+        reach = error_mm + grid.spacing_mm
+        forwards, backwards = _near(old, links[0], new, grid, reach), _near(new, links[1], old, grid, reach)
+        links = np.hstack([links, forwards, backwards[::-1]])
+    labels, corners = np.r_[old.labels, new.labels], np.vstack([old.corners, new.corners]).astype(float)
+    graph = coo_array((np.ones(links.shape[1]), (links[0], links[1] + split)), shape=(len(labels),) * 2)
+    group, voxel = connected_components(graph)[1], grid.voxel_volume_mm3
+    least = max(least_mm3 / voxel, _LEAST_VOXELS) if least_mm3 else 0
 
     changes = []
     for rows in np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum())[:-1]:
-        earlier, later = rows[rows < split], rows[rows >= split]
-        was, now = int(voxels[earlier].sum()), int(voxels[later].sum())
-        change = Change(
-            status=_status(was, now, tolerance),
-            label=int(labels[rows[0]]),
-            before_mm3=was * grid.voxel_volume_mm3,
-            after_mm3=now * grid.voxel_volume_mm3,
-            before=tuple(earlier.tolist()),
-            after=tuple((later - split).tolist()),
-            corners=(*corners[rows, :3].min(axis=0).tolist(), *corners[rows, 3:].max(axis=0).tolist()),
-        )
-        changes.append(change)
+        earlier, later = rows[rows < split], rows[rows >= split] - split
+        was, now = int(old.voxels[earlier].sum()), int(new.voxels[later].sum())
+        if was and now:
+            changed = abs(now - was) > tolerance * was and abs(now - was) >= least
+            if changed and error_mm:
+                smaller, larger = (_outline(old, earlier, grid), _outline(new, later, grid))[:: 1 if was < now else -1]
+                changed = _beyond_sampling(abs(now - was), smaller, larger, tolerance)
+            status = "stable" if not changed else "grown" if now > was else "shrunk"
+        else:
+            status = "too_small" if was + now < least else "new" if now else "resolved"
+        box = (*corners[rows, :3].min(axis=0).tolist(), *corners[rows, 3:].max(axis=0).tolist())
+        rows_before, rows_after = tuple(earlier.tolist()), tuple(later.tolist())
+        changes.append(Change(status, int(labels[rows[0]]), was * voxel, now * voxel, rows_before, rows_after, box))
     return changes
 
 
-def _status(was: int, now: int, tolerance: float) -> str:
-    if not (was and now):
-        return "new" if now else "resolved"
-    return "stable" if abs(now - was) / was <= tolerance else "grown" if now > was else "shrunk"
+def _near(lesions: Lesions, matched: Ints, others: Lesions, grid: Grid, reach_mm: Any) -> Ints:
+    """(2, n) rows: each lesion that is not yet `matched`, and the nearest of its label in `others` within reach."""
+    margin, pairs = np.ceil(reach_mm / grid.spacing_mm).astype(int), []
+    for row in np.delete(np.arange(len(lesions.labels)), matched):
+        near, far = lesions.corners[row].reshape(2, 3)[:, ::-1]
+        region = tuple(map(slice, np.maximum(near - margin, 0), far + margin))
+        around = others.numbered[region]
+        places = np.argwhere(np.r_[0, others.labels][around] == lesions.labels[row])
+        if len(places):
+            scale = grid.spacing_mm / reach_mm
+            apart = KDTree(np.argwhere(lesions.numbered[region] == row + 1) * scale).query(places * scale)[0]
+            pairs += [(row, around[*places[apart.argmin()]] - 1)] if apart.min() <= 1 else []
+    return np.array(pairs, np.int64).reshape(-1, 2).T
+
+
+class _Outline(NamedTuple):
+    """In voxels: a lesion's largest shadow along any axis, its shadow through the slices, and that shadow's rim."""
+
+    layer: int
+    area: int
+    rim: int
+
+
+def _outline(lesions: Lesions, rows: Ints, grid: Grid) -> _Outline:
+    shadows, rim, thick = np.zeros(3, int), 0, int(grid.spacing_mm.argmax())
+    for row in rows:
+        inside = lesions.numbered[*map(slice, *lesions.corners[row].reshape(2, 3)[:, ::-1])] == row + 1
+        shadows += [np.count_nonzero(inside.any(axis=axis)) for axis in range(3)]
+        rim += 2 * (sum(inside.shape) - inside.shape[thick])
+    return _Outline(int(shadows.max()), int(shadows[thick]), rim)
+
+
+def _beyond_sampling(voxels: int, smaller: _Outline, larger: _Outline, tolerance: float) -> bool:
+    """Sampling can add one layer of voxels to a lesion, or a rim of one voxel within the slices."""
+    wider = larger.area - smaller.area > max(tolerance * smaller.area, smaller.rim)
+    return wider or voxels > max(smaller.layer, larger.layer)
 
 
 def _shared_grid(before: Any, after: Any, grid: Grid | None) -> Grid:

@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from volgrid.metrics.agreement import wilson
+from volgrid.metrics.detection import COLUMNS, Detections
 
 RESAMPLES = 1_000
 MOST_CLUSTERS = 4_096
@@ -79,22 +80,32 @@ def cluster_totals(
 
 
 def summarise(
-    items: pl.LazyFrame, scores: Sequence[str], breakdowns: Sequence[str], cluster: str = "item_id"
+    items: pl.LazyFrame,
+    scores: Sequence[str],
+    breakdowns: Sequence[str],
+    cluster: str = "item_id",
+    pooled: Sequence[str] = (),
 ) -> tuple[dict[str, Estimate], dict[str, dict[str, dict[str, Estimate]]]]:
     """Each score's estimate over all items, and by each value of each breakdown column.
 
     A null or NaN score does not count. Past the 200 commonest, a column's values are pooled as "(other)". A
-    right-or-wrong score of independent items gets Wilson's interval, which holds at 0% and 100% too.
+    right-or-wrong score of independent items gets Wilson's interval, which holds at 0% and 100% too. Those of the
+    scores that are `pooled` are no columns, and come from the items' detections.
     """
     schema = items.collect_schema()
-    shares = [name for name in scores if schema[name] == pl.Boolean and cluster == "item_id"]
-    others = [name for name in scores if name not in shares]
-    items, clusters = clustered(items, cluster) if others else (items, 0)
+    shares = [name for name in scores if schema.get(name) == pl.Boolean and cluster == "item_id"]
+    others = [name for name in scores if name not in shares and name not in pooled]
+    items, clusters = clustered(items, cluster) if others or pooled else (items, 0)
 
     def by_group(group: pl.Expr) -> dict[Any, dict[str, Estimate]]:
         found = _shares(items, shares, group) if shares else {}
         for value, totals in cluster_totals(items, clusters, others, group).items() if others else ():
             found[value] = found.get(value, {}) | estimates(*totals, others)
+        if pooled:
+            table = items.select(group.alias("group"), _CLUSTER, *COLUMNS).collect().sort("group")
+            for (value,), part in table.partition_by("group", as_dict=True).items():
+                drawn = resampled_pools(part, clusters, pooled)
+                found[value] = found.get(value, {}) | {name: pooled_estimate(drawn[name], part) for name in drawn}
         return {value: {name: one[name] for name in scores if name in one} for value, one in found.items()}
 
     overall = by_group(pl.col("item_id").is_not_null())
@@ -107,6 +118,24 @@ def summarise(
             value = pl.when(value.is_in(kept.to_list())).then(value).otherwise(pl.lit(_POOLED))
         by_column[column] = by_group(value)
     return overall.get(True, {}), by_column
+
+
+def resampled_pools(items: pl.DataFrame, clusters: int, scores: Sequence[str]) -> dict[str, NDArray[np.float64]]:
+    """Each pooled score that these items from `clustered` have: its value, and then its value in each resample."""
+    weights = np.vstack([np.ones(clusters), _weights(clusters)])
+    values = Detections(items).scores(scores, weights, items[_CLUSTER].to_numpy())
+    return {name: one for name, one in values.items() if not np.isnan(one[0])}
+
+
+def pooled_estimate(drawn: NDArray[np.float64], items: pl.DataFrame) -> Estimate:
+    ends = np.nanpercentile(drawn[1:], [2.5, 97.5]).tolist() if items[_CLUSTER].n_unique() > 1 else [None, None]
+    return {"mean": float(drawn[0]), "count": len(items), "low": ends[0], "high": ends[1]}
+
+
+def bootstrap_p(differences: NDArray[np.float64]) -> float:
+    """Two-sided, from a difference's value in each resample that has one."""
+    tail = min(np.count_nonzero(differences <= 0), np.count_nonzero(differences >= 0))
+    return min(1.0, 2 * (tail + 1) / (np.count_nonzero(~np.isnan(differences)) + 1))
 
 
 def _shares(items: pl.LazyFrame, scores: Sequence[str], group: pl.Expr) -> dict[Any, dict[str, Estimate]]:

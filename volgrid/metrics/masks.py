@@ -5,7 +5,7 @@ A mask is a (slice, row, column) array, tensor or scan of whole numbers, with 0 
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,35 @@ from skimage import measure
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
+from volgrid.geometry.warp import Ints
 from volgrid.store import Scan
 from volgrid.store.components import find_components, region_corners
 from volgrid.store.labels import named
 from volgrid_kernels.arrays import is_tensor, to_device, to_numpy
+
+
+class Lesions(NamedTuple):
+    """`numbered` has each voxel's lesion, counted from 1. The others have a row for each lesion."""
+
+    numbered: NDArray[Any]
+    corners: Ints
+    labels: Ints
+    voxels: Ints
+
+    @classmethod
+    def of(cls, mask: Any) -> "Lesions":
+        source = _checked(mask)
+        rows = find_components(partial(_labels, source), source.shape, numbered := np.zeros(source.shape, np.int32))
+        return cls(numbered, rows[:, :6], rows[:, 6], rows[:, 7])
+
+    def overlaps(self, other: "Lesions") -> tuple[Ints, Ints, Ints]:
+        """The pairs of one label that share voxels: their rows here, their rows in `other`, and how many."""
+        both = np.flatnonzero((self.numbered != 0) & (other.numbered != 0))
+        pairs = (self.numbered.take(both) - np.int64(1)) * len(other.labels) + other.numbered.take(both) - 1
+        pairs, shared = np.unique(pairs, return_counts=True)
+        here, there = np.divmod(pairs, max(1, len(other.labels)))
+        alike = self.labels[here] == other.labels[there]
+        return here[alike], there[alike], shared[alike]
 
 
 def mask_boxes(mask: Any) -> Boxes:
@@ -31,7 +56,7 @@ def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
 
     Without a `view`, frame f is slice f - 1 and a pixel is a voxel.
     """
-    lesions, labels = find_lesions(mask)
+    lesions, _, labels, _ = Lesions.of(mask)
     view = view or View.stored(Grid.unoriented(lesions.shape))
     if view.grid.shape != lesions.shape:
         raise InputError(f"The mask has the shape {lesions.shape}, but the view is of a scan of {view.grid.shape}.")
@@ -48,13 +73,6 @@ def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
     shown = view.to_frames(Boxes(to_device(np.vstack(corners), _device(mask)), item=owner, label=labels[owner]))
     shown = shown[np.argsort(shown.frame, kind="stable")]
     return shown.replace(item=None), to_device(np.array(shown.item), shown.device)
-
-
-def find_lesions(mask: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """The mask with its lesions numbered from 1, and the label of each."""
-    source = _checked(mask)
-    lesions = np.zeros(source.shape, np.int32)
-    return lesions, find_components(partial(_labels, source), source.shape, lesions)[:, 6]
 
 
 def _checked(mask: Any) -> Any:

@@ -13,6 +13,8 @@ class Score(NamedTuple):
     """Runs are compared by McNemar's test where every value is 0 or 1. A Boolean column always is."""
     minor: bool = False
     """Left out of the short tables."""
+    pooled: bool = False
+    """Not a mean over items: one of `volgrid.metrics.detection`'s, taken over all the items' findings."""
 
     @classmethod
     def named(cls, name: str) -> "Score":

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from volgrid.errors import InputError
+from volgrid.metrics.scores import Score
 from volgrid.runs import Run, open_run
 from volgrid.runs.run import BOXES, SUMMARY, labels_of
 from volgrid.suites.registry import suite_named
@@ -73,7 +74,9 @@ class Items:
         self._box_order = np.argsort(owners, kind="stable")  # sorting the table itself would hold it twice
         self._box_edges = np.concatenate([[0], np.bincount(owners, minlength=len(self)).cumsum()])
         self.suite, self.labels = suite_named(run.summary["suite"]), labels_of(run.summary)
-        self.score_names = [name for name in run.summary["scores"] if name in self.table]
+        own = [name for name in self.suite.listed_by if name in self.table and self.table[name].count()]
+        self.labels = {name: Score.named(name) for name in own} | self.labels
+        self.score_names = [name for name in dict.fromkeys((*run.summary["scores"], *own)) if name in self.table]
         ranked = dict.fromkeys((*self.suite.listed_by, *run.summary["headline"], *self.score_names))
         names = [name for name in ranked if name in self.score_names]
         self.score, self.scored_by = self.table.with_columns(

@@ -6,12 +6,20 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.metrics.agreement import chi_square, holm, mcnemar
-from volgrid.metrics.intervals import RESAMPLES, cluster_totals, clustered, estimates, resampled_means
+from volgrid.metrics.detection import COLUMNS
+from volgrid.metrics.intervals import (
+    bootstrap_p,
+    cluster_totals,
+    clustered,
+    estimates,
+    pooled_estimate,
+    resampled_means,
+    resampled_pools,
+)
 from volgrid.metrics.scores import Score
 from volgrid.runs.run import Run, labels_of, open_run
 
@@ -90,6 +98,33 @@ def _entry(name: str, run: Run, scores: Sequence[str]) -> dict[str, Any]:
 def _differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[str, Any]]:
     """Both runs get the same resamples, so an item that is hard for both adds nothing to the interval."""
     scores = [name for name in scores if name in first.summary["scores"] and name in second.summary["scores"]]
+    pooled = [name for name in scores if labels_of(first.summary)[name].pooled]
+    means = [name for name in scores if name not in pooled]
+    return _mean_differences(first, second, means) + (_pooled_differences(first, second, pooled) if pooled else [])
+
+
+def _pooled_differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[str, Any]]:
+    groups = first.scan().select("item_id", group_id=first.summary["resampled_by"])
+    groups, clusters = clustered(groups.join(second.scan(), on="item_id", how="semi"), "group_id")
+    if not clusters:
+        return []
+    tables = [groups.join(run.scan().select("item_id", *COLUMNS), on="item_id").collect() for run in (first, second)]
+    ahead, behind = (resampled_pools(table, clusters, scores) for table in tables)
+    return [
+        _difference(name, pooled_estimate(drawn, tables[0]), drawn[1:])
+        for name in ahead
+        if name in behind
+        for drawn in [ahead[name] - behind[name]]
+    ]
+
+
+def _difference(score: str, estimate: dict[str, Any], resampled: Any) -> dict[str, Any]:
+    row = {"score": score, "test": "bootstrap", "items": estimate["count"], "difference": estimate["mean"]}
+    p = None if estimate["low"] is None else bootstrap_p(resampled)
+    return row | {"low": estimate["low"], "high": estimate["high"], "p": p}
+
+
+def _mean_differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[str, Any]]:
     cluster = first.summary["resampled_by"]
     values = [pl.col(name).cast(pl.Float64) for name in scores]
     binary = [name for name in scores if _is_binary(first, name) and _is_binary(second, name)]
@@ -105,17 +140,12 @@ def _differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[st
     for sums, counts in totals.values():
         means = resampled_means(sums, counts)
         for name, estimate in estimates(sums, counts, scores).items():
-            column = means[:, scores.index(name)]
-            tail = min(np.count_nonzero(column <= 0), np.count_nonzero(column >= 0))
-            p = None if estimate["low"] is None else min(1.0, 2 * (tail + 1) / (RESAMPLES + 1))
+            rows.append(_difference(name, estimate, means[:, scores.index(name)]))
             if name in binary:
                 p = mcnemar(
                     *paired.select(ahead=(pl.col(name) > 0).sum(), behind=(pl.col(name) < 0).sum()).collect().row(0)
                 )
-            ends = {"test": "McNemar" if name in binary else "bootstrap"} | {
-                end: estimate[end] for end in ("low", "high")
-            }
-            rows.append({"score": name, "items": estimate["count"], "difference": estimate["mean"], **ends, "p": p})
+                rows[-1] |= {"test": "McNemar", "p": p}
     shared = {row["score"]: row["items"] for row in rows}
     for name in binary:
         both = [run.summary["scores"][name] for run in (first, second)]

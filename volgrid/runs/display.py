@@ -43,7 +43,7 @@ def score_rows(summary: Mapping[str, Any]) -> Rows:
             score.heading,
             figure(score, one["mean"]),
             interval(score, one["low"], one["high"]),
-            f"mean over {one['count']:,} items",
+            f"{'pooled' if score.pooled else 'mean'} over {one['count']:,} items",
         ]
         for name, one in summary["scores"].items()
         if not (score := labels[name]).minor
@@ -61,7 +61,12 @@ def leaderboard_rows(comparison: Comparison) -> Rows:
 
 def basis(labels: Mapping[str, Score]) -> str:
     """A sentence that says how the scores of a table were taken."""
-    return "Each score is a mean over items."
+    pooled = [score.title for score in labels.values() if score.pooled]
+    if not pooled:
+        return "Each score is a mean over items."
+    if len(pooled) == len(labels):
+        return "Each score is pooled over the findings of all items."
+    return f"{', '.join(pooled)}: pooled over the findings of all items. Other scores are means over items."
 
 
 def difference_rows(comparison: Comparison) -> Rows:

@@ -9,11 +9,14 @@ from volgrid.harness.answer_tables import asked_with
 from volgrid.harness.suite import Suite
 from volgrid.suites.box_tables import BoxTables
 from volgrid.suites.braintrace import BrainTrace
+from volgrid.suites.detection import Centres, DetectionMaps, Luna16
+from volgrid.suites.masks import Masks
 from volgrid.suites.medthinkvqa import MedThinkVqa
 from volgrid.suites.sgmri_vqa import SgmriVqa
 from volgrid.suites.sparc_rad import SparcRad
 
-SUITES: dict[str, Suite] = {one.name: one for one in (SgmriVqa(), BrainTrace(), SparcRad(), MedThinkVqa(), BoxTables())}
+_KINDS = (SgmriVqa, BrainTrace, SparcRad, MedThinkVqa, BoxTables, Masks, Luna16, Centres, DetectionMaps)
+SUITES: dict[str, Suite] = {kind.name: kind() for kind in _KINDS}
 
 
 def choose_suite(files: Sequence[Path], asked: str | Suite | None) -> Suite:
@@ -23,7 +26,9 @@ def choose_suite(files: Sequence[Path], asked: str | Suite | None) -> Suite:
     name, owner = None if asked is None else asked.strip().casefold().replace("_", "-"), None
     if name is not None and name not in SUITES:
         raise InputError(f"There is no suite {asked!r}. Choose from: {', '.join(SUITES)}.")
-    for path in files if name is None or SUITES[name].reads_tables else ():
+    for path in files:
+        if name in SUITES and not SUITES[name].reads_tables:
+            break
         owners = _owners(path)
         if owners and name not in (None, *owners):
             remedy = f"It does not go with {owner}" if owner else f"Use --suite {owners[0]}, or another file"

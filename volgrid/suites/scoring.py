@@ -14,6 +14,7 @@ from volgrid.harness.running import run_suite
 from volgrid.harness.suite import Request, Suite, checked_protocol, refuse_unused
 from volgrid.harness.wording import Wording
 from volgrid.runs import Run
+from volgrid.suites.detection import Centres
 from volgrid.suites.registry import choose_suite
 
 JUDGE_AUDIT = "judge.jsonl"
@@ -51,6 +52,8 @@ def score(
     """
     given = {"answers": answers, "truth": truth, "review": review, "step_labels": step_labels, "prompts": prompts}
     inputs, out = {role: Path(path) for role, path in given.items() if path is not None}, Path(out)
+    if suite is None and options.get("within") is not None:
+        suite = Centres.name
     chosen = choose_suite([inputs[role] for role in ("answers", "truth") if role in inputs], suite)
     options |= {"dialect": dialect, "image_size": image_size, "by_label": by_label, "volume": volume, "gap": gap}
     options |= {"text": text, "bert_model": bert_model, "step_labels": inputs.get("step_labels")}

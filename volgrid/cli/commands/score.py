@@ -9,10 +9,17 @@ from volgrid.cli import options
 
 def score(
     answers: Annotated[
-        Path, Argument(help="A benchmark's answer file, a table of item_id and output, or a box table.")
+        Path, Argument(help="A file of answers, boxes or points; a folder of masks; or with --store, their name.")
     ],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")],
-    suite: options.SuiteName = None,
+    suite: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="masks, detection-maps, luna16, centres, boxes, sgmri-vqa, braintrace, sparc-rad or medthinkvqa. "
+            "By default the file tells.",
+        ),
+    ] = None,
     truth: Annotated[Path | None, Option(metavar="FILE", help="The references, if the answers lack them.")] = None,
     protocol: options.Protocol = None,
     dialect: Annotated[
@@ -47,10 +54,23 @@ def score(
     review: Annotated[Path | None, Option(metavar="FILE", help="People's verdicts: item_id and correct.")] = None,
     step_labels: Annotated[Path | None, Option(metavar="FILE", help="MedThinkVQA: people's labels of steps.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    tolerance_mm: Annotated[
+        float | None, Option(metavar="MM", help="Masks: the tolerance of surface Dice. By default 1.")
+    ] = None,
+    resample: Annotated[
+        bool, Option("--resample", help="Masks and maps: move a prediction onto its reference's grid.")
+    ] = False,
+    where: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Masks and maps: only references with this metadata.")
+    ] = None,
+    within: Annotated[
+        float | None, Option(metavar="D", help="3D tables: a hit is a centre nearer than this to the reference's.")
+    ] = None,
 ) -> None:
-    """Score a model's answers, and write a run folder."""
+    """Score a model's answers, boxes, masks or detections, and write a run folder."""
     from volgrid.cli.screen import progress
     from volgrid.cli.summaries import show_run
+    from volgrid.store.metadata import conditions
     from volgrid.suites import scoring
 
     how = {"key_env": key_env, "concurrency": concurrency, "timeout_s": timeout, "retries": retries}
@@ -61,6 +81,7 @@ def score(
             image_size=options.image_size(image_size), store=store, model=model, by_label=by_label, volume=volume,
             gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
             bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
+            tolerance_mm=tolerance_mm, resample=resample, where=conditions(where) if where else None, within=within,
         )  # fmt: skip
     show_run(run)
     if run.summary.get("judge", {}).get("ungraded"):

@@ -14,7 +14,7 @@ _CHANNEL = re.compile(r"(.+)_(\d{4})")
 class Decathlon:
     def __init__(self) -> None:
         self._channels, self._has_channel_files = cache(_channels), cache(_has_channel_files)
-        self._label_names = cache(_label_names)
+        self._label_names = cache(label_names)
 
     def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
         if not (folder := _FOLDER.fullmatch(path.parent.name)):
@@ -39,7 +39,7 @@ def _channels(folder: Path) -> dict[str, str]:
     return {number: str(name) for number, name in names.items()} if isinstance(names, dict) else {}
 
 
-def _label_names(folder: Path) -> dict[int, str]:
+def label_names(folder: Path) -> dict[int, str]:
     """The Decathlon writes {"1": "liver"}, and nnU-Net {"liver": 1}. A region of several labels names none."""
     labels, names = read_object(folder / "dataset.json").get("labels"), {}
     for one, other in labels.items() if isinstance(labels, dict) else ():

@@ -1,0 +1,125 @@
+"""What follows a network: class scores to native labels, the sliding window, and scores for the masks."""
+
+import time
+
+import mikan
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from monai import metrics
+from monai.inferers import sliding_window_inference
+from monai.networks.nets import UNet
+from monai.networks.utils import one_hot
+from scipy import ndimage
+
+import volgrid
+from benchmarks.brain import brain_voxels
+from benchmarks.processes import Process
+from volgrid.data import PatchDataset, predict
+from volgrid.metrics import mask_scores
+
+SPACING, ORGANS = (2.0, 1.0, 1.0), 15
+LOAD = """
+import time, numpy as np
+scores, shape = np.load(sys.argv[1]), (200, 384, 384)
+{}
+start = time.process_time()
+np.save(sys.argv[2], run())
+print(time.process_time() - start)
+"""
+EXPORTS = {
+    "volgrid": """
+from volgrid import Grid, resample
+steps = np.divide(scores.shape[1:], shape)
+affine = np.diag([*steps, 1])
+affine[:3, 3] = (steps - 1) / 2
+grid, onto = Grid(scores.shape[1:], np.eye(4)), Grid(shape, affine)
+run = lambda: resample(scores, grid, onto, "argmax")
+resample(scores[:2, :9, :9, :9].copy(), Grid((9, 9, 9), np.eye(4)), Grid((9, 9, 9), affine), "argmax")
+""",
+    "torch": """
+import torch
+from torch.nn.functional import interpolate
+run = lambda: interpolate(torch.from_numpy(scores)[None], shape, mode="trilinear")[0].max(0)[1].byte()
+""",
+    "nnU-Net": """
+from nnunetv2.preprocessing.resampling.default_resampling import resample_data_or_seg_to_shape as resample
+run = lambda: resample(scores, shape, (2, 2.4, 2.4), (1, 1, 1), order=1, force_separate_z=None).argmax(0).astype("u1")
+""",
+}
+
+
+@pytest.fixture(scope="module")
+def organs(shared_data):
+    """The 15 largest organs of a real abdomen, as smooth maps of the shape asked for."""
+    labels = np.asarray(nib.load(shared_data / "scans/ct-organs/labels.nii.gz").dataobj).T.astype(int)
+    largest = np.argsort(-np.bincount(labels.ravel()))[1 : ORGANS + 1]
+    parts = torch.from_numpy(np.stack([~np.isin(labels, largest), *(labels == one for one in largest)])).float()
+    return lambda shape: torch.nn.functional.interpolate(parts[None], shape, mode="trilinear")[0].numpy()
+
+
+def disturbed(maps):
+    """As a network's scores: each class is off by its own smooth error."""
+    errors = torch.randn(1, len(maps), 12, 16, 16, generator=torch.Generator().manual_seed(0))
+    return maps + 0.15 * torch.nn.functional.interpolate(errors, maps.shape[1:], mode="trilinear")[0].numpy()
+
+
+def test_mask_scores(organs, race, record, one_thread):
+    maps = organs((120, 256, 256))
+    truth, predicted = (
+        maps.argmax(0).astype(np.uint8),
+        ndimage.shift(disturbed(maps).argmax(0).astype("u1"), 1, order=0),
+    )
+    hot = [one_hot(torch.from_numpy(mask)[None, None], ORGANS + 1, torch.uint8) for mask in (predicted, truth)]
+    found = {}
+
+    def monai():
+        metrics.compute_dice(*hot, include_background=False)
+        metrics.compute_surface_dice(*hot, [1.0] * ORGANS, spacing=SPACING)
+        found["MONAI"] = metrics.compute_hausdorff_distance(*hot, percentile=95, spacing=SPACING)[0]
+
+    def mikan_rs():
+        """It has no surface Dice."""
+        mikan.ArrayEvaluator(truth, predicted, SPACING[::-1]).labels("all").metrics(["dice", "hd95"])
+
+    def ours():
+        found["volgrid"] = [one["hd95"] for one in mask_scores(truth, predicted, spacing=SPACING).values()]
+
+    seconds = race(ours, {"MONAI": monai, "mikan-rs": mikan_rs}, rounds=3, clock=time.process_time)
+    np.testing.assert_allclose(found["volgrid"], found["MONAI"], rtol=1e-5)
+    for who, target in (("MONAI", 10), ("mikan-rs", 3)):
+        name = f"Dice, HD95 and surface Dice of 15 organs: against {who}"
+        record(name, seconds[who] / seconds["volgrid"], at_least=target, detail=seconds)
+
+
+def test_class_scores_to_native_labels(organs, race, record, tmp_path, monkeypatch):
+    """Each runs in its own process, for its peak memory. `max` finds torch's labels faster than its `argmax`."""
+    np.save(tmp_path / "scores.npy", disturbed(organs((100, 160, 160))))
+    for name in ("VOLGRID_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.setenv(name, "1")
+    runs = {who: Process(LOAD.format(code), tmp_path / "scores.npy", tmp_path / who) for who, code in EXPORTS.items()}
+    race(runs["volgrid"], {"torch": runs["torch"]}, rounds=3)
+    runs["nnU-Net"]()
+    assert np.mean(np.load(tmp_path / "volgrid.npy") != np.load(tmp_path / "torch.npy")) < 1e-5
+    seconds = {who: np.median([float(text.split()[-1]) for text in run.printed[-3:]]) for who, run in runs.items()}
+    megabytes = ", ".join(f"{who} {run.megabytes:,.0f} MB" for who, run in runs.items())
+    name = "16 classes to 200×384×384 labels"
+    record(f"{name}: against torch", seconds["torch"] / seconds["volgrid"], at_least=10, detail=seconds)
+    record(f"{name}: against nnU-Net's export", seconds["nnU-Net"] / seconds["volgrid"])
+    record(f"{name}: memory", runs["volgrid"].megabytes / runs["torch"].megabytes, at_most=0.25, detail=megabytes)
+
+
+def test_predict(shared_data, race, record, one_thread, tmp_path):
+    """volgrid also reads the scan and stores the mask. MONAI starts from a normalised tensor and ends with labels."""
+    store, voxels = volgrid.create(tmp_path / "store"), brain_voxels(shared_data)
+    store.write("brain/1/T2", voxels, grid=volgrid.Grid(voxels.shape, np.eye(4)))
+    patches, network = PatchDataset(store, ["T2"], 96, overlap=0.25), UNet(3, 1, 4, (8, 16, 32), (2, 2)).eval()
+    volume, names = torch.from_numpy((voxels - voxels.mean()) / voxels.std()).float()[None, None], iter("abcdefgh")
+
+    @torch.no_grad()
+    def monai():
+        sliding_window_inference(volume, 96, 1, network, 0.25, "gaussian").max(1)
+
+    seconds = race(lambda: predict(network, patches, next(names)), {"MONAI": monai}, rounds=3, clock=time.process_time)
+    record("predict, a small U-Net: against MONAI", seconds["MONAI"] / seconds["volgrid"], at_least=1, detail=seconds)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from tests.data.plain import sampled
+from volgrid import Grid, InputError, resample
+
+SHAPES = st.tuples(st.integers(1, 9), st.integers(1, 14), st.integers(1, 20))
+GRID = Grid((2, 3, 4), np.eye(4))
+
+
+def random_grid(shape, rng):
+    affine = np.eye(4)
+    affine[:3, :3] = Rotation.random(rng=rng).as_matrix() @ (np.diag(rng.uniform(0.5, 2, 3)) + 0.2 * np.eye(3, k=1))
+    affine[:3, 3] = rng.uniform(-1, 1, 3) - affine[:3, :3] @ shape / 2
+    return Grid(shape, affine)
+
+
+@given(shape=SHAPES, other=SHAPES, classes=st.sampled_from([1, 2, 5, 300]), seed=st.integers(0, 10**6))
+def test_each_mode_agrees_with_scipy(shape, other, classes, seed):
+    rng = np.random.default_rng(seed)
+    grid, onto = random_grid(shape, rng), random_grid(other, rng)
+    scores = ndimage.gaussian_filter(rng.normal(size=(classes, *shape)), (0, *[seed % 3] * 3))
+    points = np.moveaxis(grid.to_indices(onto.to_mm(np.moveaxis(np.indices(other), 0, -1))), -1, 0)
+    want = np.array([sampled(one, points, 1) for one in scores])
+    np.testing.assert_allclose(resample(scores, grid, onto), want, atol=1e-5)
+    np.testing.assert_array_equal(resample(scores[0], grid, onto, "nearest"), sampled(scores[0], points, 0))
+    labels = resample(scores, grid, onto, "argmax")
+    np.testing.assert_allclose(np.take_along_axis(want, labels[None].astype(int), 0)[0], want.max(axis=0), atol=1e-5)
+    assert not labels[~want.any(axis=0)].any()
+
+
+def test_argmax_gives_torchs_labels_and_a_tensor_for_a_tensor():
+    scores = torch.randn(7, 6, 9, 11, generator=torch.Generator().manual_seed(0))
+    steps = np.array([6 / 15, 9 / 20, 11 / 7])
+    onto = Grid((15, 20, 7), np.vstack([np.c_[np.diag(steps), (steps - 1) / 2], [0, 0, 0, 1]]))
+    want = torch.nn.functional.interpolate(scores[None], onto.shape, mode="trilinear")[0].argmax(0)
+    assert torch.equal(resample(scores, Grid((6, 9, 11), np.eye(4)), onto, "argmax"), want.to(torch.uint8))
+
+
+def test_a_class_that_is_second_everywhere_can_win_between_voxels():
+    scores, line = np.array([[1, 0], [0, 1], [0.9, 0.9]]).reshape(3, 1, 1, 2), Grid((1, 1, 2), np.eye(4))
+    assert resample(scores, line, Grid((1, 1, 3), np.diag([1, 1, 0.5, 1])), "argmax").tolist() == [[[0, 2, 1]]]
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", ">i2", "f2", "i8"])
+def test_nearest_keeps_any_dtype(dtype):
+    voxels, flipped = (
+        np.arange(24).reshape(2, 3, 4).astype(dtype),
+        Grid((2, 3, 4), np.diag([1, 1, -1, 1]) + 3 * np.eye(4, k=1) * [0, 0, 0, 1]),
+    )
+    result = resample(voxels, GRID, flipped, "nearest")
+    assert result.dtype == dtype and np.array_equal(result, voxels[..., ::-1])
+    assert np.array_equal(resample(voxels, GRID, flipped), result)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((np.zeros((2, 3, 4)), GRID, GRID, "cubic"), "mode is"),
+        ((np.zeros((4, 3, 2)), GRID, GRID), r"shape \(4, 3, 2\)"),
+        ((np.zeros((2, 3, 4)), GRID, GRID, "argmax"), r"\(class, slice"),
+        ((np.zeros((2, 3, 4)), GRID, np.eye(4)), "each a Grid"),
+        ((np.zeros((2, 3, 4)), GRID, Grid.unoriented((2, 3, 4))), "Only one of"),
+        ((np.full((2, 3, 4), np.nan), GRID, GRID), "24 values are NaN"),
+        ((np.full((2, 2, 3, 4), np.nan), GRID, GRID, "argmax"), "48 class scores are NaN"),
+    ],
+)
+def test_mistakes_are_named(arguments, message):
+    with pytest.raises(InputError, match=message):
+        resample(*arguments)

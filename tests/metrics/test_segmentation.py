@@ -1,0 +1,120 @@
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai import metrics as peer
+from scipy import ndimage
+from scipy.spatial.distance import cdist
+
+import volgrid
+from volgrid import Grid, InputError
+from volgrid.metrics import mask_scores
+
+
+def monai_scores(truth, predicted, label, spacing, tolerance):
+    pair = [torch.from_numpy(mask == label)[None, None] for mask in (predicted, truth)]
+    options = {"include_background": True, "spacing": list(spacing)}
+    scores = {
+        "dice": peer.compute_dice(*pair),
+        "iou": peer.compute_iou(*pair),
+        "hd95": peer.compute_hausdorff_distance(*pair, percentile=95, **options),
+        "nsd": peer.compute_surface_dice(*pair, [tolerance], **options),
+        "asd": peer.compute_average_surface_distance(*pair, **options),
+        "assd": peer.compute_average_surface_distance(*pair, symmetric=True, **options),
+    }
+    return {name: value.item() for name, value in scores.items()}
+
+
+def assert_agrees(truth, predicted, spacing, tolerance):
+    ours = mask_scores(truth, predicted, spacing=spacing, tolerance_mm=tolerance)
+    assert set(ours) == set(np.union1d(truth, predicted)) - {0}
+    for label in set(np.intersect1d(truth, predicted)) - {0}:
+        want = monai_scores(truth, predicted, label, spacing, tolerance)
+        assert {name: ours[label][name] for name in want} == pytest.approx(want, rel=1e-5), label
+
+
+@given(
+    shape=st.tuples(st.integers(1, 12), st.integers(1, 30), st.integers(1, 40)),
+    spacing=st.sampled_from([(1.0, 1.0, 1.0), (3.0, 0.7, 0.8), (0.5, 9.0, 2.0)]),
+    seed=st.integers(0, 10**6),
+)
+def test_random_masks_agree_with_monai(shape, spacing, seed):
+    fields = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 3, *shape)), (0.5, 0, *[seed % 4] * 3))
+    truth, predicted = fields.argmax(axis=1) * [1, 150][seed % 2]
+    assert_agrees(truth, predicted, spacing, 1.0 + seed % 3)
+
+
+@pytest.mark.parametrize("name", ["ct-organs/labels.nii.gz", "ms-longitudinal/gt.nii.gz"])
+def test_real_masks_agree_with_monai(name, shared_data):
+    image = nib.load(shared_data / "scans" / name)
+    truth = np.asarray(image.dataobj).T.astype(np.int32)
+    predicted = ndimage.affine_transform(truth, np.diag([1, 0.97, 1.02]), (1, 3, -2), order=0)
+    predicted[:2, :4, :4] = truth.max()
+    assert_agrees(truth, predicted, [float(step) for step in image.header.get_zooms()[::-1]], 3.1)
+
+
+def test_distances_on_a_sheared_scan_are_true_millimetres(tmp_path):
+    grid = Grid((1, 30, 40), [[2, 0, 0, 0], [0, 1, 0.6, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    masks, store = (
+        np.random.default_rng(0).random((2, *grid.shape)) < [[[[0.003]]], [[[0.05]]]],
+        volgrid.create(tmp_path),
+    )
+    scans = [store.write(f"a/1/{n}", mask, grid=grid, kind="mask") for n, mask in enumerate(masks)]
+    apart = cdist(*(grid.to_mm(np.argwhere(mask)) for mask in masks))
+    assert mask_scores(*scans)[1]["asd"] == pytest.approx(apart.min(axis=0).mean())
+
+
+def row(text):
+    return np.array([[[int(cell) for cell in text.replace(".", "0")]]])
+
+
+def test_empty_masks_get_the_best_or_the_worst_and_never_nan():
+    scores = mask_scores(row("11.."), row("..2."), spacing=(10, 20, 5), labels=[1, 2, 300], lesions=True)
+    assert [(one["dice"], one["nsd"], one["hd95"], one["lesion_f1"]) for one in scores.values()] == [
+        (0, 0, 30, 0),
+        (0, 0, 30, 0),
+        (1, 1, 0, 1),
+    ]
+    assert [one["volume_error_ml"] for one in scores.values()] == pytest.approx([2, 1, 0])
+    assert mask_scores(row(".."), row(".."), spacing=1) == {}
+
+
+def test_each_lesion_counts_once():
+    scores = mask_scores(row("1111..11..1...2"), row("1.11..22....1.2"), spacing=1, lesions=True)
+    names = ("lesions", "lesions_found", "false_lesions", "lesion_f1", "lesion_dice")
+    assert [scores[1][name] for name in names] == pytest.approx([3, 1, 1, 2 / 5, 6 / 7 / 4])
+    assert [scores[2][name] for name in names] == pytest.approx([1, 1, 1, 2 / 3, 1 / 2])
+
+
+def test_other_grids_are_refused_with_the_offset_or_resampled(tmp_path):
+    store, moved = volgrid.create(tmp_path), np.eye(4)
+    moved[2, 3] = 2
+    truth = store.write("a/1/truth", row("..11"), grid=Grid((1, 1, 4), np.eye(4)), kind="mask")
+    guess = store.write("a/1/guess", row("11.."), grid=Grid((1, 1, 4), moved), kind="mask")
+    with pytest.raises(InputError, match=r"up to 2 mm apart.*resample=True"):
+        mask_scores(truth, guess)
+    assert mask_scores(truth, guess, resample=True)[1]["dice"] == 1
+    assert mask_scores(truth, torch.from_numpy(row("...1"))[None].float())[1]["iou"] == 0.5
+    with pytest.raises(InputError, match="contradicts"):
+        mask_scores(truth, truth, spacing=2)
+
+
+@pytest.mark.parametrize(
+    ("predicted", "options", "message"),
+    [
+        (row("11"), {"spacing": None}, "need the voxels' size"),
+        (row("11"), {"spacing": (1, 0, 1)}, "spacing is"),
+        (row("11"), {"tolerance_mm": -1}, "tolerance is"),
+        (row("11"), {"labels": [0]}, "above 0"),
+        (row("111"), {}, "Use one grid"),
+        (row("11") * 0.5, {}, "holds fractions"),
+        (row("11") * np.nan, {}, "2 voxels that are NaN"),
+        (-row("11"), {}, "labels from -1"),
+        (np.zeros((3, 1, 1, 2)), {}, "one label a voxel"),
+    ],
+)
+def test_mistakes_are_named(predicted, options, message):
+    with pytest.raises(InputError, match=message):
+        mask_scores(row("11"), predicted, **{"spacing": 1} | options)

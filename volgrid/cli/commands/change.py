@@ -1,0 +1,31 @@
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_ORDER = ("new", "grown", "shrunk", "resolved", "stable", "too_small")
+
+
+def change(
+    store: Annotated[str, Argument(help="A store's folder or S3 URL.")],
+    before: Annotated[str, Argument(help="The key of the earlier visit's mask.")],
+    after: Annotated[str, Argument(help="The key of the later visit's mask.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write, with a row for each lesion.")],
+    tolerance: Annotated[float, Option(metavar="SHARE", help="The least change of volume, as a share.")] = 0.2,
+    error_mm: Annotated[float, Option(metavar="MM", help="How far the registration may be off.")] = 1.0,
+    least_mm3: Annotated[float, Option(metavar="MM3", help="The least lesion, and the least change.")] = 14.0,
+) -> None:
+    """List the new, grown, shrunk and resolved lesions between two visits."""
+    import volgrid
+    from volgrid.cli.screen import say
+    from volgrid.metrics.change_table import change_table
+    from volgrid.runs.display import write_csv
+
+    opened = volgrid.open(store)
+    table = change_table(opened[before], opened[after], tolerance=tolerance, error_mm=error_mm, least_mm3=least_mm3)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(table, out)
+    counts = Counter(table["status"])
+    told = ", ".join(f"{counts[status]:,} {status.replace('_', ' ')}" for status in _ORDER if counts[status])
+    say(f"Lesions: {told or 'none at either visit'}. The table is in {out}")

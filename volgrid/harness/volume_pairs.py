@@ -1,0 +1,160 @@
+"""Each case's reference and predicted volume, from two folders of files or two sequences of a store."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+import volgrid
+from volgrid.answers import Status
+from volgrid.errors import InputError, VolgridError
+from volgrid.geometry import Grid
+from volgrid.harness.ids import as_in_references
+from volgrid.harness.suite import Request
+from volgrid.harness.summary import naming
+
+_ROLE = re.compile(r"[_-](seg|labels?|mask|gt|pred|prediction|detection_map)$", re.IGNORECASE)
+ABOUT = dict.fromkeys(("case", "subject", "key", "reference_volume", "predicted_volume", "status", "error"), pl.String)
+"""The columns that describe a case. `status` is null where the reference could not be read."""
+
+
+@dataclass(frozen=True)
+class PairOptions:
+    resample: bool = False
+    where: Mapping[str, Any] | None = None
+
+
+class Loaded(NamedTuple):
+    voxels: NDArray[Any]
+    grid: Grid
+    names: Mapping[int, str]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`truth` and `predicted` are keys of `store` or, without one, files."""
+
+    case: str
+    truth: str
+    predicted: str | None
+    store: str | None
+
+    def about(self, status: Status | None, error: VolgridError | None = None) -> dict[str, str | None]:
+        subject, key = (self.case.partition("/")[0], self.truth) if self.store else (None, None)
+        values = (self.case, subject, key, self.truth, self.predicted, status, str(error) if error else None)
+        return dict(zip(ABOUT, values, strict=True))
+
+    def load(self, source: str, *, mask: bool = True) -> Loaded:
+        return load_volume(source, self.store, mask=mask)
+
+    def onto_reference(self, predicted: Loaded, truth: Loaded, may_resample: bool) -> NDArray[Any]:
+        """Two scans that were registered are related by that, and others by their headers."""
+        from volgrid.metrics.segmentation import on_grid
+
+        grid = predicted.grid
+        if self.store and self.predicted and not grid.matches(truth.grid):
+            ours, theirs = (volgrid.open(self.store)[key].registration for key in (self.truth, self.predicted))
+            if ours and theirs:
+                affine = np.array(ours.transform) @ np.linalg.solve(theirs.transform, grid.affine)
+                grid = Grid(grid.shape, affine, grid.oriented)
+        try:
+            return on_grid(predicted.voxels, grid, truth.grid, may_resample)
+        except InputError as error:
+            raise InputError(f"{self.predicted} and {self.truth}: {error}") from None
+
+
+def load_volume(source: str, store: str | None, *, mask: bool = True) -> Loaded:
+    from volgrid.formats.scans import read_scan, split_name
+    from volgrid.store.values import real_values
+
+    if store:
+        scan = volgrid.open(store)[source]
+        return Loaded(scan[...], scan.grid, scan.names)
+    volume = read_scan(split_name(Path(source))[1] or "", [Path(source)], mask=mask)
+    return Loaded(real_values(volume.voxels, volume.slope, volume.intercept), volume.grid, {})
+
+
+def find_pairs(request: Request, counts: Counter[str], notes: list[str]) -> list[Pair]:
+    """A pair for each reference. Predictions without one are counted and noted."""
+    if request.truth is None:
+        raise InputError("Give the references with --truth: a folder, or with --store the name of their sequence.")
+    if request.options.where and not request.store:
+        raise InputError("--where selects by a store's metadata. Give --store, or leave it out.")
+    if request.store:
+        truth, predicted = (_in_store(request, str(name)) for name in (request.truth, request.answers))
+    else:
+        truth, predicted = _in_folder(request.truth), _in_folder(request.answers)
+        if len(truth) == 1 and request.truth.is_file() and request.answers.is_file():
+            predicted = dict(zip(truth, predicted.values(), strict=True))
+    cases = as_in_references(pl.Series(list(predicted)), pl.Series(list(truth)), request, counts)
+    predicted = dict(zip(cases, predicted.values(), strict=True))
+    if not truth.keys() & predicted.keys():
+        raise InputError(
+            f"{request.answers} and {request.truth} have no case in common: one has {next(iter(predicted))!r} and the "
+            f"other {next(iter(truth))!r}. Give a prediction its reference's name."
+        )
+    if request.options.where:
+        chosen = set(volgrid.open(str(request.store)).select(**request.options.where))
+        predicted = {case: key for case, key in predicted.items() if case not in truth or truth[case] in chosen}
+        truth = {case: key for case, key in truth.items() if key in chosen}
+    extra = [case for case in predicted if case not in truth]
+    counts["predictions_without_a_reference"] += len(extra)
+    notes += naming("Predictions without a reference, which are not scored", extra)
+    return [Pair(case, source, predicted.get(case), request.store) for case, source in truth.items()]
+
+
+def without_failures(rows: pl.DataFrame, counts: Counter[str], notes: list[str]) -> pl.DataFrame:
+    """Counts and notes the cases that went wrong, and leaves out those whose reference did."""
+    cases = rows.unique("case", maintain_order=True)
+    for count, status, column, what in (
+        ("missing_predictions", Status.NO_ANSWER, "case", "Cases without a prediction, which get no credit"),
+        ("unreadable_predictions", Status.UNREADABLE, "error", "Unreadable predictions, which get no credit"),
+        ("unreadable_references", None, "error", "Unreadable references, whose cases are not scored"),
+    ):
+        named = cases.filter(pl.col("status").eq_missing(status))[column].to_list()
+        counts[count] += len(named)
+        notes += naming(what, named)
+    if not len(rows := rows.drop_nulls("status")):
+        raise InputError(f"No reference could be read. {cases['error'][0]}" if len(cases) else "No case is selected.")
+    return rows
+
+
+def _in_store(request: Request, sequence: str) -> dict[str, str]:
+    store = volgrid.open(str(request.store))
+    if not (keys := [key for key in store if key.rpartition("/")[2] == sequence]):
+        known = ", ".join(sorted({key.rpartition("/")[2] for key in store})[:20])
+        raise InputError(f"{store.url} has no sequence {sequence!r}. With --store, give two of: {known}.")
+    return {key.rpartition("/")[0]: key for key in keys}
+
+
+def _in_folder(folder: Path) -> dict[str, str]:
+    """By the path within the folder, without the file's suffix and an ending such as `_seg`."""
+    from volgrid.formats.scans import split_name
+
+    if not folder.exists():
+        raise InputError(f"{folder}: no such folder. For a sequence of a store, give --store.")
+    found: dict[str, str] = {}
+    for path in _scan_files(folder):
+        stem = split_name(path)[0]
+        case = (path.parent.relative_to(folder) if path != folder else Path()) / (_ROLE.sub("", stem) or stem)
+        if (other := found.setdefault(case.as_posix(), str(path))) != str(path):
+            raise InputError(f"{other} and {path} are both the case {case.as_posix()!r}. Keep one in the folder.")
+    if not found:
+        raise InputError(f"{folder} holds no NIfTI, NRRD, MHA, PNG or OME-Zarr file. Ingest other kinds into a store.")
+    return found
+
+
+def _scan_files(path: Path) -> Iterable[Path]:
+    from volgrid.formats.scans import split_name
+
+    if split_name(path)[1] and ".img" not in path.suffixes:
+        yield path
+    elif path.is_dir():
+        for inside in sorted(path.glob("[!.]*")):
+            yield from _scan_files(inside)

@@ -1,0 +1,59 @@
+"""One case's detection map, matched to its lesions as picai_eval does it."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from volgrid.answers import Status
+from volgrid.errors import InputError, VolgridError
+from volgrid.harness.suite import Batch
+from volgrid.harness.volume_pairs import ABOUT, Loaded, Pair
+from volgrid.metrics.detection import COLUMNS
+from volgrid.metrics.lesions import match_candidates
+from volgrid.metrics.segmentation import label_array
+
+MAP_COLUMNS: dict[str, Any] = ABOUT | COLUMNS
+_LEAST_IOU = 0.1
+
+
+def score_map(pair: Pair, may_resample: bool) -> Batch:
+    return Batch(pl.DataFrame([_row(pair, may_resample)], MAP_COLUMNS))
+
+
+def _row(pair: Pair, may_resample: bool) -> dict[str, Any]:
+    try:
+        truth = pair.load(pair.truth)
+        lesions = label_array(truth.voxels, pair.truth)
+    except VolgridError as error:
+        return pair.about(None, error)
+
+    def matched(confidences: Any, read: bool = True) -> dict[str, Any]:
+        found = match_candidates(lesions, confidences, _LEAST_IOU)
+        return dict(zip(COLUMNS, (*found, float(confidences.max()) if read else None), strict=True))
+
+    def failed(status: Status, error: VolgridError | None = None) -> dict[str, Any]:
+        return pair.about(status, error) | matched(np.zeros_like(lesions), read=False)
+
+    if pair.predicted is None:
+        return failed(Status.NO_ANSWER)
+    try:
+        given = _confidences(pair, pair.predicted)
+    except VolgridError as error:
+        return failed(Status.UNREADABLE, error)
+    confidences = pair.onto_reference(given, truth, may_resample)
+    try:
+        return pair.about(Status.READ) | matched(confidences)
+    except InputError as error:
+        return failed(Status.UNREADABLE, InputError(f"{pair.predicted}: {error}"))
+
+
+def _confidences(pair: Pair, source: str) -> Loaded:
+    loaded = pair.load(source, mask=False)
+    if loaded.voxels.size != math.prod(loaded.grid.shape):
+        raise InputError(f"{source} has the shape {loaded.voxels.shape}. Give one confidence a voxel.")
+    values = loaded.voxels.reshape(loaded.grid.shape).astype(np.float32, copy=False)
+    if bad := np.count_nonzero(~((values >= 0) & (values < np.inf))):
+        raise InputError(f"{source} has {bad:,} voxels that are NaN, infinite or negative. A confidence is 0 or more.")
+    return loaded._replace(voxels=values)
