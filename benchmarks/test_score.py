@@ -17,6 +17,7 @@ from benchmarks.answers import drawn_items, write_inference
 from benchmarks.processes import JSON_LOAD, VOLGRID, Process
 
 ITEMS = 100_000
+pytestmark = pytest.mark.usefixtures("bytecode")
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +74,13 @@ def test_score_process(items, tmp_path, race, record, protocol):
 
 @pytest.mark.parametrize("protocol", ["published", "corrected"])
 def test_first_score(items, tmp_path, record, protocol):
-    """Each pair runs a new copy of volgrid, with no bytecode of its own and no compiled kernel."""
+    """Each pair runs a new copy of volgrid, with no compiled kernel and no bytecode, not even the libraries'."""
     path, pairs = write_inference(tmp_path / "simulated_inference.json", items[:50_000]), []
     for install in (tmp_path / f"install-{number}" for number in range(3)):
         for package in (volgrid, volgrid_kernels):
             source = Path(package.__file__).parent
             shutil.copytree(source, install / source.name, ignore=shutil.ignore_patterns("__pycache__"))
-        fresh = dict.fromkeys(("PYTHONPATH", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME"), str(install))
+        fresh = dict.fromkeys(("PYTHONPATH", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "PYTHONPYCACHEPREFIX"), str(install))
         arguments = "score", path, "--out", install / "run", "--protocol", protocol
         process, times = Process(VOLGRID, *arguments, cwd=install, env=os.environ | fresh), [time.perf_counter()]
         for _ in range(2):

@@ -58,14 +58,25 @@ def find_causes(
 
 
 def _one_to_one(rows: Indices, columns: Indices) -> list[int]:
-    """The pairs whose row and column no earlier one of them has."""
-    taken, used_rows, used_columns = [], set(), set()
-    for at, (row, column) in enumerate(zip(rows.tolist(), columns.tolist(), strict=True)):
+    """The pairs whose row and column no earlier one of them has.
+
+    A pair that is the first of both its row and its column is certain, and those settle most of the others at once.
+    """
+    certain = _is_first(rows) & _is_first(columns)
+    rest = np.flatnonzero(~np.isin(rows, rows[certain]) & ~np.isin(columns, columns[certain]))
+    taken, used_rows, used_columns = np.flatnonzero(certain).tolist(), set(), set()
+    for at, row, column in zip(rest.tolist(), rows[rest].tolist(), columns[rest].tolist(), strict=True):
         if row not in used_rows and column not in used_columns:
             taken.append(at)
             used_rows.add(row)
             used_columns.add(column)
     return taken
+
+
+def _is_first(numbers: Indices) -> NDArray[np.bool_]:
+    places, first = np.arange(len(numbers)), np.full(numbers.max(initial=0) + 1, len(numbers))
+    np.minimum.at(first, numbers, places)
+    return first[numbers] == places
 
 
 def _overlap(pairing: Pairing, i: Indices, j: Indices) -> tuple[Floats, Indices]:

@@ -26,11 +26,13 @@ def reference_boxes(results: Sequence[Result], published: bool, place: Callable[
     sides = [
         np.fromiter(map(attrgetter(name), boxes), np.float64, len(boxes)) for name in ("x", "y", "width", "height")
     ]
-    frames = np.array([box.frame or box.slice_num or 0 for box in boxes], np.float64)
-    labels = np.array([box.label or "" for box in boxes], object)
+    frames = np.fromiter([box.frame or box.slice_num or 0 for box in boxes], np.float64, len(boxes))
+    labels = np.fromiter([box.label or "" for box in boxes], object, len(boxes))
     listed = _checked(np.column_stack(sides), item, frames, place).replace(label=labels)
     answers = {at: as_text(result.gt_answer) or "" for at, result in enumerate(results) if not result.bboxes}
     tagged = np.array([at for at, answer in answers.items() if "<bbx>" in answer], np.int64)
+    if not len(tagged):
+        return listed
     texts = [answers[at] for at in tagged]
     if published:
         rows = published_boxes.read_tags(pl.Series(texts, dtype=pl.String))

@@ -68,7 +68,7 @@ def _flattened(record: dict[str, Any]) -> dict[str, Any]:
 def _items(results: Sequence[Result], lines: Sequence[int], labels: bool) -> pl.DataFrame:
     def column(name: str, kind: Any = pl.String, convert: Any = None) -> pl.Series:
         values = list(map(attrgetter(name), results))
-        if values.count(None) == len(values):
+        if values[:1] == [None] and values.count(None) == len(values):
             return pl.Series(dtype=kind).extend_constant(None, len(values))
         plain = convert is None or set(map(type, values)) <= {str, type(None)}
         return pl.Series(values if plain else list(map(convert, values)), dtype=kind, strict=False)
