@@ -71,7 +71,7 @@ def test_mistakes_on_the_command_line(store, tmp_path, cli):
         (("ls", tmp_path), "is not a volgrid store"),
         (("ls", "ftp://host/store"), "a folder or an s3://"),
         (("export", store.url, "b/1/T3", tmp_path / "a.nii"), "Did you mean"),
-        (("export", store.url, "b/1/T1", tmp_path / "a.png"), "End the name in .nii.gz"),
+        (("export", store.url, "b/1/T1", tmp_path / "a.png"), "end the name in .nii.gz"),
         (("export", store.url, "b/1/T2", tmp_path / "a.nii", "--aligned"), "--register"),
     ]:
         outcome = cli(*command)

@@ -4,6 +4,7 @@ A shard starts with an (offset, length) pair of uint64 for each chunk, in C orde
 chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this to zarr-python and tensorstore.
 """
 
+import ctypes
 import math
 import struct
 from collections.abc import Iterable, Iterator
@@ -19,12 +20,10 @@ from blosc.blosc_extension import error as BloscError
 from numpy.typing import NDArray
 
 from volgrid.errors import DamageError
+from volgrid.store.chunks import frame_of_slice
 from volgrid.store.indexing import Positions
 from volgrid.store.records import Layout
 from volgrid.store.storage import RangeReader, Storage
-
-blosc.set_nthreads(1)  # its own thread pool would not survive a fork
-blosc.set_releasegil(True)  # which also gives each call its own context, and takes no lock
 
 _INTACT = 0x48674BC7  # the CRC-32C of any bytes followed by their own CRC-32C
 _FRAMING = 20  # Blosc's header and the checksum; Blosc copies a chunk that it cannot shrink
@@ -50,14 +49,19 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
         for axis, wanted in enumerate(positions)
     ]
     listed = not all(isinstance(wanted, range) for wanted in positions)
+    shape, only = list(layout.chunks), None
+    if len(positions[-3]) == 1:  # the chunks' other slices stay compressed
+        shape[-3], only = 1, int(positions[-3][0]) % layout.chunks[-3]
+        next(iter(axes[-3].values())).sources[0] = slice(None)
+    chunk_bytes = math.prod(layout.chunks) * block.itemsize
     for shard in product(*axes):
         *leading, last = cuts = [axis[at] for axis, at in zip(axes, shard, strict=True)]
-        row = np.empty((len(last.entries), *layout.chunks), layout.dtype)  # chunks that differ only in the last axis
+        row = np.empty((len(last.entries), *shape), layout.dtype)  # chunks that differ only in the last axis
         copies = _row_copies(row, last, block)
         entries = list(map(sum, product(*(one.entries for one in cuts))))
         sources, targets = product(*(one.sources for one in leading)), product(*(one.targets for one in leading))
         with _opened(storage, folder, layout, shard) as file:
-            rows = _fill(row, _chunks(file, math.prod(per_shard), entries, row.strides[0]))
+            rows = _fill(row, _chunks(file, math.prod(per_shard), entries, chunk_bytes), chunk_bytes, only)
             for _, source, target in zip(rows, sources, targets, strict=True):
                 for chunks, columns, place in copies:
                     place[target] = _outer(chunks, source)[..., columns] if listed else chunks[source]
@@ -79,7 +83,9 @@ def read_chunks(
         rows = np.flatnonzero((shards == shard).all(axis=1))
         with _opened(storage, folder, layout, shard) as file:
             stored = _chunks(file, int(per_shard.prod()), entries[rows].tolist(), few.strides[0])
-            for first, _ in zip(range(0, len(rows), len(few)), chain(_fill(few, stored), [None]), strict=False):
+            for first, _ in zip(
+                range(0, len(rows), len(few)), chain(_fill(few, stored, few.strides[0]), [None]), strict=False
+            ):
                 done = rows[first : first + len(few)]
                 yield done, few[: len(done)]
 
@@ -122,8 +128,8 @@ def _chunks(file: RangeReader, count: int, entries: list[int], chunk_bytes: int)
     return file.read(starts, lengths)
 
 
-def _fill(row: NDArray[Any], stored: Iterable[bytes]) -> Iterator[None]:
-    """Decompresses chunks into `row`, and yields each time that it is full."""
+def _fill(row: NDArray[Any], stored: Iterable[bytes], chunk_bytes: int, only: int | None = None) -> Iterator[None]:
+    """Decompresses chunks, or `only` that slice of each, into `row`, and yields each time that it is full."""
     first, size = row.ctypes.data, row.strides[0]
     addresses = range(first, first + row.nbytes, size)
     last = addresses[-1]
@@ -131,9 +137,14 @@ def _fill(row: NDArray[Any], stored: Iterable[bytes]) -> Iterator[None]:
         if google_crc32c.value(content) != _INTACT or len(content) < _FRAMING:
             raise DamageError("a chunk fails its checksum or is cut off")
         # Blosc writes and reads as many bytes as these two fields of its header say.
-        if _SIZES(content) != (size, len(content) - 4):
+        if _SIZES(content) != (chunk_bytes, len(content) - 4):
             raise DamageError("a chunk has the wrong size")
-        decompress_ptr(memoryview(content)[:-4], address)
+        if only is None:
+            decompress_ptr(memoryview(content)[:-4], address)
+        elif frame := frame_of_slice(content, only, size):
+            decompress_ptr(frame, address)
+        else:
+            ctypes.memmove(address, blosc.decompress(content[:-4])[only * size : (only + 1) * size], size)
         if address == last:
             yield
 

@@ -1,0 +1,33 @@
+import blosc
+import imagecodecs
+import numpy as np
+import pytest
+import zarr
+
+import volgrid
+from volgrid.store import arrays
+from volgrid.store.chunks import compress, frame_of_slice
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8", "c16"])
+@pytest.mark.parametrize("shape", [(4, 64, 64), (1, 3, 64, 37), (1, 20, 20), (2, 13, 11)])
+def test_each_slice_is_a_block_that_another_blosc_reads(shape, dtype):
+    chunk = (np.arange(np.prod(shape)).reshape(shape) // 97 % 100).astype(dtype)
+    frame = compress(chunk)
+    assert imagecodecs.blosc_decode(frame) == chunk.tobytes()
+    for at, plane in enumerate(chunk.reshape(-1, *shape[-2:])):
+        assert blosc.decompress(frame_of_slice(frame, at, plane.nbytes)) == plane.tobytes()
+
+
+@pytest.mark.parametrize("whole_chunks", [False, True])
+def test_slices_are_read_from_chunks_of_any_blocks(whole_chunks, tmp_path, monkeypatch):
+    """Noise does not compress, so some chunks have a block for each slice and their neighbours do not."""
+    voxels = np.random.default_rng(0).integers(0, 4, (2, 9, 70, 130), np.uint8) * (np.arange(130) % 7 == 0)
+    voxels[:, 5, :, :64] = np.random.default_rng(1).integers(0, 256, (2, 70, 64))
+    if whole_chunks:
+        monkeypatch.setattr(arrays, "compress", lambda chunk: blosc.compress(chunk.tobytes(), 1, cname="lz4hc"))
+    scan = volgrid.create(tmp_path).write("p/1/T1", voxels, grid=volgrid.Grid.unoriented(voxels.shape[1:]))
+    np.testing.assert_array_equal(zarr.open_array(scan.url, mode="r")[...], voxels)
+    for at in range(9):
+        for index in (np.s_[:, at], np.s_[1, [at], 3:69:2, 60:], np.s_[0, at, [1, 66], [129, 2]]):
+            np.testing.assert_array_equal(scan[index], voxels[index])

@@ -1,0 +1,47 @@
+"""A chunk as a Blosc frame with one block for each slice, so that one slice can be decompressed alone.
+
+A frame is a 16-byte header, the offset of each block as an int32, and the blocks. Blosc picks no block under 64 KiB by
+itself, and its Python binding has no `getitem`, so blocks are moved between frames here. Any Blosc reads the result.
+"""
+
+import struct
+from itertools import accumulate
+from typing import Any, Final
+
+import blosc
+from numpy.typing import NDArray
+
+blosc.set_nthreads(1)  # its own thread pool would not survive a fork
+blosc.set_releasegil(True)  # which also gives each call its own context, and takes no lock
+
+CODEC: Final = "lz4hc"
+LEVEL = 5
+_HEADER = struct.Struct("<4s3I")  # versions, flags and item size; then the bytes of the data, a block and the frame
+_ONE_BLOCK = struct.Struct("<4s4I")
+_COPIED = 0x02  # the flag of a frame that Blosc could not shrink, which has no offsets
+
+
+def compress(chunk: NDArray[Any]) -> bytes:
+    """In Blosc's own blocks if some slice does not shrink into a single one."""
+    planes = chunk.reshape(-1, *chunk.shape[-2:])
+    frames, size = [_compressed(plane) for plane in planes], planes[0].nbytes
+    if any(frame[2] & _COPIED or _HEADER.unpack_from(frame)[2] != size for frame in frames):
+        return _compressed(chunk)
+    blocks = [frame[_ONE_BLOCK.size :] for frame in frames]
+    *starts, end = accumulate(map(len, blocks), initial=_HEADER.size + 4 * len(blocks))
+    header = _HEADER.pack(frames[0][:4], chunk.nbytes, size, end)
+    return b"".join([header, struct.pack(f"<{len(starts)}I", *starts), *blocks])
+
+
+def frame_of_slice(frame: bytes, at: int, size: int) -> bytes | None:
+    """A frame of just the slice `at`, which has `size` bytes. None if the slices are not the frame's blocks."""
+    kind, total, block_size, end = _HEADER.unpack_from(frame)
+    if block_size != size or kind[2] & _COPIED or end < _HEADER.size + 4 * (total // size + 1):
+        return None
+    start, stop = struct.unpack_from("<2I", frame, _HEADER.size + 4 * at)
+    block = frame[start : stop if (at + 1) * size < total else end]
+    return _ONE_BLOCK.pack(kind, size, size, _ONE_BLOCK.size + len(block), _ONE_BLOCK.size) + block
+
+
+def _compressed(voxels: NDArray[Any]) -> bytes:
+    return blosc.compress(voxels.tobytes(), voxels.itemsize, LEVEL, blosc.SHUFFLE, CODEC)
