@@ -190,14 +190,15 @@ def test_a_cropped_slicer_segmentation_is_padded_to_its_image(tmp_path):
 
 
 @pytest.mark.parametrize("from_nifti", [False, True])
-def test_an_exported_seg_reads_back_with_highdicom_alone(from_nifti, tmp_path, cli):
-    series = write_series(tmp_path / "in", noise(shape=labels().shape))
+def test_an_exported_seg_reads_back_with_highdicom_alone(from_nifti, tmp_path, cli, recwarn):
+    series = write_series(tmp_path / "in", noise(shape=labels().shape), PatientName="Oneword")
     source = converted(tmp_path / "ct.nii", noise(shape=labels().shape)) if from_nifti else tmp_path / "in"
     ingest(source, tmp_path / "store", key="p/v/CT")
     voxels = labels()[:, ::-1] if from_nifti else labels()
     volgrid.open(tmp_path / "store").write("p/v/m", voxels * 3, like="p/v/CT", names={3: "Leber", 6: "Läsion"})
     outcome = cli("export", tmp_path / "store", "p/v/m", tmp_path / "out.dcm", "--source", tmp_path / "in")
     assert outcome.status == 0 and "3 is 1, 6 is 2" in outcome.err
+    assert not any("Oneword" in str(warning.message) for warning in recwarn)
     seg, uids = hd.seg.segread(tmp_path / "out.dcm"), [pydicom.dcmread(path).SOPInstanceUID for path in series]
     read = seg.get_pixels_by_source_instance(uids, combine_segments=True, assert_missing_frames_are_empty=True)
     np.testing.assert_array_equal(read, labels())

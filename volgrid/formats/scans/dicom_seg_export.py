@@ -1,5 +1,6 @@
 """Writes a mask as a binary DICOM SEG on the series that it was drawn on, with highdicom."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,22 +41,23 @@ def write_seg(
             f"{source[0].parent}: the mask and this series differ by {abs(lost):,} labelled voxels. "
             "Give the whole 3D series that the mask was drawn on."
         )
-    seg = highdicom.seg.Segmentation(
-        headers,
-        numbered,
-        "BINARY",
-        [_described(number, names.get(value, f"label {value}")) for number, value in enumerate(values, 1)],
-        series_instance_uid=highdicom.UID(),
-        series_number=1000 + int(headers[0].get("SeriesNumber") or 0),
-        sop_instance_uid=highdicom.UID(),
-        instance_number=1,
-        manufacturer="volgrid",
-        manufacturer_model_name="volgrid",
-        software_versions=__version__,
-        device_serial_number="0",
-        omit_empty_frames=bool(numbered.any()),
-        specific_character_set="ISO_IR 192",
-    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # one would print the patient's name
+        seg = highdicom.seg.Segmentation(
+            headers,
+            numbered,
+            "BINARY",
+            [_described(number, names.get(value, f"label {value}")) for number, value in enumerate(values, 1)],
+            series_instance_uid=highdicom.UID(),
+            series_number=1000 + int(headers[0].get("SeriesNumber") or 0),
+            sop_instance_uid=highdicom.UID(),
+            instance_number=1,
+            manufacturer="volgrid",
+            manufacturer_model_name="volgrid",
+            software_versions=__version__,
+            device_serial_number="0",
+            omit_empty_frames=bool(numbered.any()),
+            specific_character_set="ISO_IR 192",
+        )
     with written_whole(out) as file:
         seg.save_as(file)
     return {value: number for number, value in enumerate(values, 1)}
