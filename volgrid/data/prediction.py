@@ -20,8 +20,8 @@ from volgrid.data.order import EpochSampler
 from volgrid.data.patches import PatchDataset
 from volgrid.data.visits import Visit
 from volgrid.errors import InputError, VolgridError
-from volgrid.geometry.sampling import label_dtype, sample_argmax
-from volgrid.geometry.warp import Floats, Warp, crop_matrix
+from volgrid.geometry.sampling import best_classes, label_dtype, sample_argmax
+from volgrid.geometry.warp import Warp, crop_matrix
 from volgrid.store import Scan
 from volgrid.store.keys import checked_key
 
@@ -113,10 +113,13 @@ def _scores(model: nn.Module, batch: Tensor) -> Tensor:
 
 def _labels(parts: Iterator[Finished], visit: Visit, scan: Scan) -> NDArray[Any]:
     grid, first = visit.grid.build(), next(parts)
-    to_scan: Floats = np.array(Placed.native(scan).from_grid(grid) or np.eye(4))
+    to_scan = Placed.native(scan).from_grid(grid)
     labels: NDArray[Any] = np.zeros(scan.grid.shape, label_dtype(len(first.scores)))
     for start, scores in chain([first], parts):
-        part, final = to_scan @ crop_matrix(start), np.subtract(scores.shape[1:], 1)
+        if to_scan is None:
+            labels[*map(slice, start, start + scores.shape[1:])] = best_classes(scores.numpy(force=True))
+            continue
+        part, final = np.array(to_scan) @ crop_matrix(start), np.subtract(scores.shape[1:], 1)
         near, far = Warp(part @ crop_matrix(-1), tuple(final + 3)).bounds(labels.shape)
         limits = [np.where(start, -_SEAM, -np.inf), np.where(start + final + 1 < grid.shape, final + _SEAM, np.inf)]
         warp = Warp(np.linalg.solve(part, crop_matrix(near)), tuple(far - near))

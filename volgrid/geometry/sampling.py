@@ -1,5 +1,6 @@
 """Runs the kernels that sample voxels through a `Warp`."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -48,19 +49,23 @@ def sample_argmax(scores: NDArray[Any], warp: Warp, out: NDArray[Any], limits: A
 
     Points outside the scores, or outside the least and the greatest indices in `limits`, are left as they are.
     """
-    if not 1 <= len(scores) <= MAX_CLASSES:
-        raise InputError(f"There are scores for {len(scores):,} classes, and the limit is 1 to {MAX_CLASSES:,}.")
-    flat, best = (
-        _plain(scores.astype(np.float32, copy=False)).reshape(len(scores), -1),
-        np.empty(scores.shape[1:], "i2"),
-    )
-    find = partial(kernels.best_classes, flat, best.reshape(-1))
-    if unordered := sum(run_blocks(find, best.size, min_block=_THREAD_VOXELS)):
-        raise InputError(f"{unordered:,} class scores are NaN or infinite, so their voxels have no best class.")
+    scores = _plain(scores.astype(np.float32, copy=False))
+    flat, best = scores.reshape(len(scores), math.prod(scores.shape[1:])), best_classes(scores)
     for axis in range(3):
         along = np.moveaxis(best, axis, 0)
         along[:-1][along[:-1] != along[1:]] = -1
     _run(kernels.argmax, (flat, best, np.array(limits, np.float64), np.zeros(3), *warp.terms(), out), warp, True)
+
+
+def best_classes(scores: NDArray[Any]) -> NDArray[np.int16]:
+    """`scores.argmax(0)` for float32 scores, which must be finite."""
+    if not 1 <= len(scores) <= MAX_CLASSES:
+        raise InputError(f"There are scores for {len(scores):,} classes, and the limit is 1 to {MAX_CLASSES:,}.")
+    best = np.empty(scores.shape[1:], np.int16)
+    find = partial(kernels.best_classes, _plain(scores).reshape(len(scores), -1), best.reshape(-1))
+    if unordered := sum(run_blocks(find, best.size, min_block=_THREAD_VOXELS)):
+        raise InputError(f"{unordered:,} class scores are NaN or infinite, so their voxels have no best class.")
+    return best
 
 
 def label_dtype(classes: int) -> type:
