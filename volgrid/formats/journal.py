@@ -1,9 +1,10 @@
-"""A JSON Lines file that is only added to, one whole record at a time, and that survives a kill."""
+"""A JSON Lines file that is only added to, one whole record at a time, and that survives a kill or a full disk."""
 
 import os
+import re
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,20 @@ from volgrid.formats import records
 
 
 def read_journal(path: Path, kind: Any) -> list[Any]:
-    """The records as `kind`; none if there is no file. A last line that a kill cut short is passed over."""
-    return records.decode_lines(_whole_lines(path.read_bytes()), kind, path)[0] if path.exists() else []
+    """The records as `kind`; none if there is no file. One whose writing stopped part way is passed over."""
+    data = _whole_lines(path.read_bytes()) if path.exists() else b""
+    with suppress(InputError):
+        return records.decode_lines(data, kind, path)[0] if data else []
+    return records.decode_lines(b"\n".join(_last_record(line, kind) for line in data.split(b"\n")), kind, path)[0]
+
+
+def _last_record(line: bytes, kind: Any) -> bytes:
+    """The first release went on writing after a record that was cut short, on the same line."""
+    for start in re.finditer(rb'\{"', line) if line.startswith(b"{") else ():
+        with suppress(ValueError, RecursionError):
+            msgspec.json.decode(line[start.start() :], type=kind, strict=False)
+            return line[start.start() :]
+    return line
 
 
 def _whole_lines(data: bytes) -> bytes:
@@ -35,9 +48,8 @@ class Journal:
     def __init__(self, path: Path, kind: Any) -> None:
         self.path, self._lock = path, threading.Lock()
         self.records = read_journal(path, kind)
-        if path.exists() and (data := path.read_bytes()) != (whole := _whole_lines(data)):
-            os.truncate(path, min(len(data), len(whole)))
-            self._append(whole[len(data) :])
+        if path.exists():
+            self._append(b"")
 
     def add(self, record: Any) -> None:
         """On the disk when this returns."""
@@ -48,7 +60,13 @@ class Journal:
             file.writelines(msgspec.json.encode(record) + b"\n" for record in kept)
 
     def _append(self, data: bytes) -> None:
-        with self._lock, self.path.open("ab") as file:
+        """First ends the last line, or drops it, if an earlier write stopped part way."""
+        with self._lock, self.path.open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            if file.read() not in (b"", b"\n"):
+                whole = _whole_lines(held := self.path.read_bytes())
+                file.truncate(min(len(held), len(whole)))
+                data = whole[len(held) :] + data
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

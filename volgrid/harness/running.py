@@ -13,7 +13,7 @@ from volgrid.harness.scans import ScanFinder
 from volgrid.harness.suite import Batch, Request, Suite
 from volgrid.harness.summary import add_repeated_box, common_summary
 from volgrid.runs import Run
-from volgrid.runs.reviews import read_reviews, with_reviews
+from volgrid.runs.reviews import read_reviews, review_notes, with_reviews
 from volgrid.runs.writing import describe_input, writing_run
 
 _SCAN_NAMES = ("key", "volume_id", "subject", "patient_id_anon", "patient_id", "item_id")
@@ -47,6 +47,7 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
         if not writer.count:
             raise InputError(f"{request.answers}: there is nothing to score. Check that this is the right file.")
         written = writer.close_items()
+        grading.notes += review_notes(len(reviews), counts)
         summary = {"suite": suite.name, "items": writer.count} | common_summary(
             suite, request, grading, written, tally, counts
         )

@@ -1,5 +1,6 @@
 """Drawing a layer with numba, on all cores."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ from numpy.typing import NDArray
 from volgrid.geometry import View
 from volgrid.render.layers import Layer, image_axes, layer_spans, oblique_matrix, stored_levels
 from volgrid.render.volumes import percentile_ends, stored_percents
-from volgrid_kernels import draw
 from volgrid_kernels.arrays import readonly, to_numpy
 from volgrid_kernels.taps import taps
 from volgrid_kernels.threads import run_blocks
@@ -16,8 +16,9 @@ from volgrid_kernels.threads import run_blocks
 _FRAMES_AT_ONCE = 4  # their slices stay in the cache between steps
 
 
-def draw_layer(layer: Layer, view: View) -> NDArray[np.uint8]:
-    """(frames, height, width)."""
+def draw_layer(layer: Layer, view: View, draw: Callable[..., None] | None = None) -> NDArray[np.uint8]:
+    """(frames, height, width). `draw` stands in for the kernel of that name, and numba is then not loaded for it."""
+    draw = draw or _kernels().draw
     out = np.empty((len(view), *view.size[::-1]), np.uint8)
     rows, columns = map(taps, image_axes(view))
     voxels, spans, matrix = to_numpy(layer.voxels), layer_spans(layer, view), oblique_matrix(view)
@@ -30,12 +31,18 @@ def draw_layer(layer: Layer, view: View) -> NDArray[np.uint8]:
                 planes, levels = _windowed(planes, layer, layer.slope, layer.intercept)
             else:
                 planes = np.empty((len(spans[part]), *view.shape[1:]), np.float32)
-                draw.reslice(readonly(voxels), matrix, spans[part], layer.slope, layer.intercept, planes)
+                _kernels().reslice(readonly(voxels), matrix, spans[part], layer.slope, layer.intercept, planes)
                 planes, levels = _windowed(planes, layer, 1.0, 0.0)
-            draw.draw(readonly(planes), np.array(levels, np.float32), rows, columns, out[part])
+            draw(readonly(planes), np.array(levels, np.float32), rows, columns, out[part])
 
     run_blocks(work, len(view), min_block=2 * _FRAMES_AT_ONCE)
     return out
+
+
+def _kernels() -> Any:
+    from volgrid_kernels import draw
+
+    return draw
 
 
 def _slabs(voxels: NDArray[Any], spans: NDArray[np.int64], slope: float) -> NDArray[Any]:

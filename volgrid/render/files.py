@@ -39,6 +39,8 @@ def write(
     gif: bool = False,
     device: Any = None,
     volume: int = 0,
+    mask: Any = None,
+    predicted: Any = None,
 ) -> list[Path]:
     """Writes `<stem>_001.png` onward, `view.json` and, if asked, `<stem>.gif`. Lists the PNGs in frame order.
 
@@ -48,8 +50,8 @@ def write(
 
     if Path(stem).name != stem:
         raise InputError(f"The stem {stem!r} is not a plain file name. Put folders in `out`.")
-    pictures, folder = frames(scan, view, boxes=boxes, device=device, volume=volume), Path(out)
-    folder.mkdir(parents=True, exist_ok=True)
+    pictures = frames(scan, view, boxes=boxes, device=device, volume=volume, mask=mask, predicted=predicted)
+    (folder := Path(out)).mkdir(parents=True, exist_ok=True)
     if (saved := folder / "view.json").exists():
         earlier = re.compile(rf"{re.escape(stem)}(_\d{{3,}}\.png|\.gif)")
         for path in [path for path in folder.iterdir() if earlier.fullmatch(path.name)]:

@@ -38,7 +38,7 @@ def read_layers(scan: Any, view: View, volume: int = 0) -> list[Layer]:
     layers = []
     for at, source in enumerate(map(Volume.of, scans)):
         source.require(view.grid, volume)
-        voxels, index = _read(source, view, volume)
+        voxels, index = read_voxels(source, view, volume)
         for window in view.windows if len(scans) == 1 else [view.windows[at % len(view.windows)]]:
             ends = (window.low, window.high) if window.kind == "values" else None
             ends = source.ends(window) if window.kind == "volume" else ends
@@ -73,7 +73,7 @@ def stored_levels(ends: tuple[float, float], slope: float, intercept: float) -> 
     return ((black - intercept) / slope, 255 * slope / (white - black)) if black < white else (0.0, 0.0)
 
 
-def _read(source: Volume, view: View, volume: int) -> tuple[Any, tuple[int, ...]]:
+def read_voxels(source: Volume, view: View, volume: int) -> tuple[Any, tuple[int, ...]]:
     stored = source.stored
     lead = (volume,) * (len(stored.shape) - 3)
     axes = view.axes if view.resliced is None else (0, 1, 2)

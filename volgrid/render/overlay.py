@@ -12,7 +12,7 @@ from volgrid.geometry.ids import factorize
 Colour = tuple[int, int, int]
 
 # After Okabe and Ito's palette, which colour-blind readers can tell apart.
-_PALETTE = np.array(
+COLOURS = np.array(
     [(240, 228, 66), (86, 180, 233), (230, 159, 0), (0, 158, 115), (204, 121, 167), (213, 94, 0)], np.uint8
 )
 _PIXELS_PER_STROKE = 300
@@ -59,6 +59,6 @@ def outlines(boxes: Boxes, count: int, size: tuple[int, int]) -> tuple[NDArray[n
 def _colours(boxes: Boxes) -> NDArray[np.uint8]:
     """A label has the same colour in every picture."""
     if boxes.label is None or not len(boxes):
-        return _PALETTE[np.zeros(len(boxes), int)]
+        return COLOURS[np.zeros(len(boxes), int)]
     labels, (codes,) = factorize(boxes.label)
-    return _PALETTE[[zlib.crc32(str(label).encode()) % len(_PALETTE) for label in labels]][codes]
+    return COLOURS[[zlib.crc32(str(label).encode()) % len(COLOURS) for label in labels]][codes]

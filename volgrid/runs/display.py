@@ -23,6 +23,10 @@ def number(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
 
+def p_value(value: float | None) -> str:
+    return "< 0.001" if value is not None and value < 0.001 else number(value)
+
+
 def figure(score: Score, value: float | None, sign: str = "") -> str:
     """In the score's unit, which is not written."""
     return percent(value, sign) if score.unit == "%" or value is None else f"{value:{sign},.2f}"
@@ -79,8 +83,8 @@ def difference_rows(comparison: Comparison) -> Rows:
             figure(score, row["difference"], "+"),
             interval(score, row["low"], row["high"], "+"),
             row["test"],
-            number(row["p"]),
-            number(row["p_holm"]),
+            p_value(row["p"]),
+            p_value(row["p_holm"]),
         ]
         for row in comparison.differences.iter_rows(named=True)
         for score in [comparison.labels[row["score"]]]

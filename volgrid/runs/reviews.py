@@ -1,6 +1,7 @@
 """People's verdicts: those saved by `volgrid review`, and those typed into a table."""
 
 import hashlib
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from volgrid.formats.journal import read_journal
 from volgrid.formats.tables import read_table
 
 REVIEWS = "reviews.jsonl"
+CHANGED = "verdicts_that_changed_a_score"
 _ALIASES = {"id": "item_id", "sample_id": "item_id", "verdict": "correct"}
 
 
@@ -76,3 +78,18 @@ def with_reviews(items: pl.DataFrame, reviews: dict[str, Review]) -> pl.DataFram
         return items.with_columns(pl.lit(None, kind).alias(name) for name, kind in list(schema.items())[1:])
     verdicts = pl.DataFrame(rows, schema, orient="row").unique("item_id")
     return items.join(verdicts, on="item_id", how="left", maintain_order="left")
+
+
+def count_changes(items: pl.DataFrame, otherwise: pl.Expr, counts: Counter[str], where: pl.Expr | bool = True) -> None:
+    """Counts the verdicts that differ from what a score would `otherwise` be, among the items `where` it takes one."""
+    person = pl.col("person_correct").cast(pl.Float64)
+    changed = person.is_not_null() & person.ne_missing(otherwise.cast(pl.Float64)) & where
+    counts[CHANGED] += items.select(changed.sum()).item()
+
+
+def review_notes(given: int, counts: Counter[str]) -> list[str]:
+    """What people's verdicts did to a run. A suite that takes them calls `count_changes`."""
+    effect = f"{counts[CHANGED]:,} changed an item's score" if CHANGED in counts else "this suite counts no changes"
+    stale = counts["verdicts_on_other_answers"]
+    ignored = f" {stale:,} were given on other answers, and are not used." * bool(stale)
+    return [f"People gave {given:,} {'verdict' if given == 1 else 'verdicts'}; {effect}.{ignored}"] * bool(given)

@@ -25,7 +25,7 @@ class StoredVoxels:
 
     def __init__(self, storage: Storage, key: str, layout: Layout) -> None:
         self._storage, self._key, self._layout = storage, key, layout
-        self.shape, self.dtype = layout.shape, np.dtype(layout.dtype)
+        self.shape, self.dtype, self.chunks = layout.shape, np.dtype(layout.dtype), layout.chunks
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         positions, picks = split_index(index, self.shape)

@@ -22,7 +22,7 @@ def audit(
     prompts: options.Prompts = None,
 ) -> None:
     """Flag multiple-choice cases that leak their diagnosis, need no image, or favour the longest option."""
-    from volgrid.runs.display import number, score_rows
+    from volgrid.runs.display import p_value, score_rows
     from volgrid.suites.medthinkvqa.audits import write_audit
 
     how = {"key_env": key_env, "concurrency": concurrency, "timeout_s": timeout, "retries": retries}
@@ -31,7 +31,7 @@ def audit(
         found = write_audit(cases, out, probe or (), every_probe, server, prompts, advance)
     show_table(*score_rows({"scores": {name: share for name, share in found.items() if isinstance(share, dict)}}))
     if longest := found["longest_is_correct"]:
-        say(f"By chance the longest option is right in {longest['chance']:.1%} of cases (p = {number(longest['p'])}).")
+        say(f"By chance the longest option is right in {longest['chance']:.1%} of cases (p: {p_value(longest['p'])}).")
     say(f"Leaks were found by {found['leaks_by']}. Each case's flags are in {out / 'audit.csv'}")
     if found["ungraded"]:
         warn(f"failed: the judge left {found['ungraded']:,} cases ungraded. Run this again.")

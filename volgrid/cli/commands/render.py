@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,6 +28,12 @@ def render(
     volume: Annotated[int, typer.Option(metavar="T", help="Which volume of a 4D scan, from 0.")] = 0,
     aligned: Annotated[bool, typer.Option("--aligned", help="On the subject's reference grid.")] = False,
     boxes: Annotated[bool, typer.Option("--boxes", help="Outline the scan's annotations.")] = False,
+    mask: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Draw this mask: a sequence of the same session, or a key.")
+    ] = None,
+    predicted: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Draw this mask too, as a prediction of --mask.")
+    ] = None,
     gif: Annotated[bool, typer.Option("--gif", help="Also write the frames as one GIF.")] = False,
     device: Annotated[str, typer.Option(metavar="D", help="cpu, or a torch device such as cuda.")] = "cpu",
 ) -> None:
@@ -38,11 +44,14 @@ def render(
     from volgrid.render.presets import file_stem
     from volgrid.store.keys import checked_key
 
-    scan = volgrid.open(store)[checked_key(key, "KEY")]
-    scan = scan.aligned if aligned else scan
+    opened = volgrid.open(store)
+    native = opened[checked_key(key, "KEY")]
+    scan = native.aligned if aligned else native
+    named = {"mask": mask, "predicted": predicted}
+    masks = {option: _mask(opened, native, name, option, aligned) for option, name in named.items() if name}
     view = view_from_text(scan, preset, slab, plane=plane, size=size, slices=slices, window=window)
     drawn = scan.boxes if boxes else None
-    write(scan, view, out, stem=file_stem(preset, key), boxes=drawn, gif=gif, device=device, volume=volume)
+    write(scan, view, out, stem=file_stem(preset, key), boxes=drawn, gif=gif, device=device, volume=volume, **masks)
     if drawn is not None and not len(drawn):
         warn(f"note: {key} has no boxes. Add some with `volgrid ingest --annotations`.")
     if scan.ndim == 4:
@@ -52,3 +61,15 @@ def render(
         say(f"The image's left edge is the patient's {sides.left}, and its top is {sides.top}.")
     else:
         say("The scan has no orientation, so its sides are unknown.")
+
+
+def _mask(store: Any, scan: Any, name: str, option: str, aligned: bool) -> Any:
+    from volgrid.render.placing import are_aligned, placed, placement
+    from volgrid.render.volumes import Volume
+    from volgrid.store.keys import checked_key
+
+    mask = store[checked_key(name if "/" in name else f"{scan.key.rpartition('/')[0]}/{name}", f"--{option}")]
+    matrix = placement(scan, mask, aligned=aligned)
+    if not are_aligned(scan, mask):
+        warn(f"note: {mask.key} is on another grid than {scan.key} and not registered, so their headers place it.")
+    return placed(Volume.of(mask), matrix, (scan.aligned if aligned else scan).grid, labels=True)

@@ -6,6 +6,7 @@ import polars as pl
 
 from volgrid.answers import Status
 from volgrid.harness.marking import LETTERS, chosen_letters, unread_status
+from volgrid.runs.reviews import count_changes
 from volgrid.suites.braintrace.files import CLOSED
 
 _SAMPLE = 1_000  # of a published run's items, matched by the corrected rules too
@@ -79,4 +80,5 @@ def mark(items: pl.DataFrame, published: bool, counts: Counter[str]) -> pl.DataF
     if published and len(sample := items.filter(scored).gather_every(len(items) // _SAMPLE + 1)):
         counts["sampled_correct"] = len(sample)
         counts["differing_correct"] = int((as_corrected(sample)["correct"] != sample["correct"]).sum())
+    count_changes(items, pl.col("correct"), counts, scored)
     return items.with_columns(correct=pl.when(scored).then(pl.coalesce("person_correct", "correct")))

@@ -10,6 +10,7 @@ from volgrid.answers import Status
 from volgrid.chat.judge import Case
 from volgrid.harness.marking import spread, with_judgements
 from volgrid.harness.suite import PUBLISHED, Request
+from volgrid.runs.reviews import count_changes
 from volgrid.suites.braintrace.files import CHAIN, CLOSED, OPEN
 from volgrid.suites.braintrace.rubric import UNANSWERED, Audit, Rubric, Verdict, audit
 
@@ -43,6 +44,7 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
         for at, (name, kind) in enumerate(zip(Audit._fields, _KINDS, strict=True))
     }
     items = with_judgements(items, list(cases), judgements).with_columns(**columns)
+    count_changes(items, pl.col("judge_correct"), counts, pl.col("answer_type") != CLOSED)
     passed = pl.coalesce("person_correct", "judge_correct")
     items = items.with_columns(
         item_pass=pl.when(pl.col("answer_type") == OPEN).then(passed),

@@ -17,6 +17,7 @@ from volgrid.harness.summary import add_agreement, add_disagreement, add_table
 from volgrid.metrics.intervals import summarise
 from volgrid.metrics.scores import Score
 from volgrid.runs.display import number, percent
+from volgrid.runs.reviews import count_changes
 from volgrid.suites.medthinkvqa import cases, discussion, overlap, people, replies, showing, steps
 from volgrid.suites.medthinkvqa.prompts import PROMPTS
 
@@ -76,9 +77,9 @@ class MedThinkVqa(ItemSuite):
                 sampled_correct=len(meant),
                 differing_correct=int(meant.ne_missing(items["prediction"].gather_every(step)).sum()),
             )
+        count_changes(items, matched := pl.col("prediction").eq_missing(pl.col("correct_answer")), counts)
         items = items.with_columns(
-            unread_status(pl.col("prediction").is_null()),
-            correct=pl.coalesce("person_correct", pl.col("prediction").eq_missing(pl.col("correct_answer"))),
+            unread_status(pl.col("prediction").is_null()), correct=pl.coalesce("person_correct", matched)
         )
         counts["rationales_that_need_a_judge"] = (
             0

@@ -12,6 +12,7 @@ from volgrid.chat.judge import Case
 from volgrid.harness.marking import spread, with_judgements, with_visible_text
 from volgrid.harness.suite import PUBLISHED, Request
 from volgrid.metrics import text as metrics
+from volgrid.runs.reviews import count_changes
 from volgrid.suites.sgmri_vqa.closed import conclusion
 from volgrid.suites.sgmri_vqa.published_boxes import without_thinking
 
@@ -45,6 +46,7 @@ def finish(request: Request, items: pl.DataFrame, counts: Counter[str]) -> pl.Da
         counts["free_text_items_not_scored"] -= len(items.filter(_is_reasoned(request) | captioned))
         items = _with_reasoned(items.with_columns(_texts(request, items)), request)
         items = _with_ar_score(items, request, counts).drop("text", "labels")
+    count_changes(items, pl.col("a_score"), counts, pl.col("a_score").is_not_null())
     settled = pl.coalesce(pl.col("person_correct").cast(pl.Float64), "a_score")
     return items.with_columns(a_score=pl.when(pl.col("a_score").is_not_null()).then(settled))
 
@@ -124,6 +126,7 @@ def _with_ar_score(items: pl.DataFrame, request: Request, counts: Counter[str]) 
         )
         judge.counts["ungraded"] -= given.verdict is None and ideal.verdict is None
     judged = spread(len(items), rows, shares, pl.Float64)
+    count_changes(items, pl.lit(judged), counts, pl.col("ar_text").is_not_null())
     items = with_judgements(items, rows.gather(spoken), judgements[: len(spoken)]).with_columns(
         judge_score=pl.when(pl.col("ar_text").is_not_null()).then(
             pl.coalesce(pl.col("person_correct").cast(pl.Float64), judged)

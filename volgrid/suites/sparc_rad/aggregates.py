@@ -8,7 +8,7 @@ import polars as pl
 
 from volgrid.harness.summary import add_table
 from volgrid.metrics.agreement import chi_square
-from volgrid.runs.display import number, percent
+from volgrid.runs.display import p_value, percent
 from volgrid.suites.sparc_rad.verdicts import ERROR_TYPES
 
 
@@ -25,7 +25,7 @@ def add_sections(items: pl.LazyFrame, summary: dict[str, Any]) -> None:
         shares = [scores["correct"] for name, scores in groups.items() if "correct" in scores and name != "(none)"]
         if len(shares) > 1:
             summary["dispersion"][tag] = found = _dispersion(shares)
-            rows.append([tag, percent(found["sd"]), percent(found["range"]), number(found["p"])])
+            rows.append([tag, percent(found["sd"]), percent(found["range"]), p_value(found["p"])])
     add_table(summary, "Spread of accuracy", ["By", "SD, points", "Range, points", "Chi-square p"], rows)
 
 

@@ -10,6 +10,7 @@ from volgrid.chat.judge import Case
 from volgrid.errors import InputError
 from volgrid.harness.marking import spread, unread_status, with_judgements
 from volgrid.harness.suite import Request
+from volgrid.runs.reviews import count_changes
 from volgrid.suites.sparc_rad.normalising import normalised, opposed
 
 ErrorType = Literal[
@@ -66,14 +67,14 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
     items = with_judgements(items, rows, judgements).with_columns(
         **judged, contrast=spread(len(items), pending, contrast.to_list(), pl.String)
     )
-    return _decided(items, request)
+    return _decided(items, request, counts)
 
 
 def _ends(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} [middle left out] {text[-_LONGEST // 2 :]}"
 
 
-def _decided(items: pl.DataFrame, request: Request) -> pl.DataFrame:
+def _decided(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.DataFrame:
     """A judge cannot make the opposite side right. Only a person can."""
     person, judge, matched, contrast = map(pl.col, ("person_correct", "judge_correct", "matched", "contrast"))
     typed = pl.col("person_error_type").str.to_lowercase().str.replace_all(r"[\s-]+", "_")
@@ -89,6 +90,7 @@ def _decided(items: pl.DataFrame, request: Request) -> pl.DataFrame:
         "contrast": pl.when(contrast.is_not_null()).then(False),
         "judge": judge,
     }
+    count_changes(items, pl.coalesce(way for way in ways.values() if way is not person), counts)
     by_contrast = (
         pl.when(contrast == "left").then(pl.lit("laterality")).when(contrast.is_not_null()).then(pl.lit("relation"))
     )
