@@ -12,10 +12,17 @@ Spans = tuple[tuple[int, int], ...]
 Levels = tuple[float, float] | Tensor
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Through pinned memory on CUDA: a copy from any other waits for all the work that is queued there."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 @lru_cache(maxsize=1024)
 def constant(values: tuple[object, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A small table that stays on the device, because sending it again would wait for the work queued there."""
-    return torch.tensor(values, dtype=dtype, device=device)
+    """A small table that stays on the device."""
+    return send(torch.tensor(values, dtype=dtype), device)
 
 
 @lru_cache(maxsize=256)
@@ -23,7 +30,7 @@ def device_taps(axis: Axis, stride: int, device: torch.device) -> tuple[Tensor, 
     """`taps`, with each index times `stride`."""
     index, weight = taps(axis)
     dtype = torch.int32 if axis.length * stride < 2**30 else torch.int64
-    return torch.tensor(index.astype("int64") * stride, dtype=dtype, device=device), torch.tensor(weight, device=device)
+    return send(torch.tensor(index.astype("int64") * stride, dtype=dtype), device), send(torch.tensor(weight), device)
 
 
 def cut(

@@ -1,5 +1,7 @@
 """From voxels to frames on CUDA, one launch a step. `draw_torch` says what each step computes."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -61,14 +63,19 @@ def _draw(
     out: tl.tensor,
     frame_stride: tl.tensor,
     height: tl.tensor,
-    width: tl.tensor,
+    groups: tl.tensor,
+    GROUP: tl.constexpr,
     Y_TAPS: tl.constexpr,
     X_TAPS: tl.constexpr,
     CHANNELS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Walks down a tile. When enlarging, neighbouring rows of pixels share their lines, so each is made once."""
+    """Walks down a tile. When enlarging, neighbouring rows of pixels share their lines, so each is made once.
+
+    A row is `groups` of `GROUP` pixels, each aligned in memory. Told so, Triton stores a group with one instruction.
+    """
+    width = groups * GROUP
     frame, top, x = _tile(height, width, ROWS, COLUMNS)
     plane = voxels + tl.load(index + frame) * slice_stride
     window = (low, gain)
@@ -92,10 +99,11 @@ def _draw(
         for tap in range(2, Y_TAPS):
             line = _line(plane + tl.load(y_offset + tap * height + y), window, held, table, X_TAPS)
             grey += line * tl.load(y_weight + tap * height + y)
-        pixels = out + frame * frame_stride + y * width + x
         for channel in tl.static_range(CHANNELS):
             value = tl.floor(grey) * tl.load(finish + 2 * channel) + tl.load(finish + 2 * channel + 1)
-            tl.store(pixels + channel * height * width, value.to(out.dtype.element_ty), x < width)
+            row = out + frame * frame_stride + (channel * height + y) * width
+            row = tl.multiple_of(row, GROUP * out.dtype.element_ty.primitive_bitwidth // 8)
+            tl.store(row + x, value.to(out.dtype.element_ty), x < width)
         y += 1
 
 
@@ -184,11 +192,13 @@ def draw(
     """Each frame of `out` is contiguous."""
     down, across = device_taps(rows, voxels.stride(1), out.device), device_taps(columns, voxels.stride(2), out.device)
     window = (0.0, 0.0, levels.contiguous()) if isinstance(levels, Tensor) else (*levels, None)
+    height, width = out.shape[2:]
+    group = math.gcd(16, width, out.stride(0), out.storage_offset())
     with torch.cuda.device_of(out):
         _draw[_launch(out, *_DRAW_TILE)](
             voxels, voxels.stride(0), constant(index, torch.int64, out.device), *window, *down, *across,
-            finish, out, out.stride(0), *out.shape[2:], down[0].shape[0], across[0].shape[0], out.shape[1],
-            *_DRAW_TILE, num_warps=2,
+            finish, out, out.stride(0), height, width // group, group, down[0].shape[0], across[0].shape[0],
+            out.shape[1], *_DRAW_TILE, num_warps=2,
         )  # fmt: skip
 
 

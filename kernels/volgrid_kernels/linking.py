@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid_kernels.jit import inline, kernel
+from volgrid_kernels.jit import inline, kernel, leaf
+from volgrid_kernels.sorting import bisect, sort_rows
 
 Indices = NDArray[np.int64]
 
@@ -46,29 +47,16 @@ def _meet(corners: NDArray[np.float64], a: int, b: int, min_iou: float) -> bool:
     return shared > 0 and shared / (area_a + area_b - shared) >= min_iou
 
 
-@kernel
-def _sort_by_frame(rows: Indices, frame: Indices) -> None:
-    if len(rows) > 8 * _CROWDED:
-        rows[:] = rows[np.argsort(frame[rows], kind="mergesort")]
-        return
-    for at in range(1, len(rows)):  # an item's boxes are few and nearly in order: insert them, allocating nothing
-        row = rows[at]
-        while at > 0 and frame[rows[at - 1]] > frame[row]:
-            rows[at] = rows[at - 1]
-            at -= 1
-        rows[at] = row
-
-
-@kernel
+@leaf
 def _sort_along_x(
     rows: Indices, corners: NDArray[np.float64], left: NDArray[np.float64], reach: NDArray[np.float64]
 ) -> None:
     """Sorts rows by x1 into `left`; `reach` is the farthest x2 so far. Both then ascend, so both can be bisected."""
-    rows[:] = rows[np.argsort(corners[:, 0][rows], kind="mergesort")]
+    sort_rows(rows, corners[:, 0])
     farthest = -np.inf
     for at, row in enumerate(rows):
         farthest = max(farthest, corners[row, 2])
-        left[at], reach[at] = corners[row, 0] - 1e-9, farthest + 1e-9
+        left[at], reach[at] = corners[row, 0] - 2e-9, farthest + 2e-9
 
 
 @kernel
@@ -87,11 +75,13 @@ def link(
     Item i owns the rows `order[offsets[i]:offsets[i + 1]]`, which are reordered. Frame 0 joins nothing. A row's
     parent is never a later row. Calls on different items touch different rows, so they can run at once.
     """
-    most = np.diff(offsets).max()
+    most = 0
+    for item in range(len(offsets) - 1):
+        most = max(most, offsets[item + 1] - offsets[item])
     starts, left, reach = np.empty(most + 1, np.int64), np.empty(most), np.empty(most)
     for item in range(len(offsets) - 1):
         rows = order[offsets[item] : offsets[item + 1]]
-        _sort_by_frame(rows, frame)
+        sort_rows(rows, frame)
         runs = start = oldest = 0
         while start < len(rows):
             now, stop = frame[rows[start]], start + 1
@@ -106,8 +96,8 @@ def link(
                 for at in range(start, stop):
                     row, first, last = rows[at], starts[run], starts[run + 1]
                     if last - first > _CROWDED:
-                        last = first + np.searchsorted(left[first:last], corners[row, 2], side="right")
-                        first += np.searchsorted(reach[first:last], corners[row, 0])
+                        last = bisect(left, first, last, corners[row, 2])
+                        first = bisect(reach, first, last, corners[row, 0])
                     for before in range(first, last):
                         if label[rows[before]] == label[row] and _meet(corners, row, rows[before], min_iou):
                             a, b = _root(parent, row), _root(parent, rows[before])

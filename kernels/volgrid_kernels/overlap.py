@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from volgrid_kernels.arrays import readonly
 from volgrid_kernels.jit import inline, kernel
 from volgrid_kernels.measures import DIOU, GIOU, IOU
+from volgrid_kernels.sorting import bisect
 from volgrid_kernels.threads import run_blocks
 
 Floats = NDArray[Any]
@@ -121,8 +122,8 @@ def suppress(
                 continue
             kept[row] = settled[row] = True
             box = _box(corners[row], axes)
-            first = start + np.searchsorted(reach[start:stop], box[0])
-            for other in range(first, start + np.searchsorted(left[start:stop], box[3])):
+            first = bisect(reach, start, stop, box[0])
+            for other in range(first, bisect(left, start, stop, box[3])):
                 if not settled[other]:
                     settled[other] = _measure(box, _box(corners[other], axes), axes, IOU) > threshold
     return kept

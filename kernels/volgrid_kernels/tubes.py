@@ -5,6 +5,7 @@ import numpy as np
 from volgrid_kernels.arrays import Ragged
 from volgrid_kernels.assignment import Floats, Indices, assign, workspace
 from volgrid_kernels.jit import internal, kernel
+from volgrid_kernels.sorting import sort_rows
 
 
 @kernel
@@ -91,8 +92,10 @@ def _covered_area(boxes: Floats) -> float:
     """The area of the union. Where a lesion splits, its boxes on one frame may overlap, and must count once."""
     if len(boxes) == 1:
         return (boxes[0, 2] - boxes[0, 0]) * (boxes[0, 3] - boxes[0, 1])
-    from_top = np.argsort(boxes[:, 1])
-    area, left = 0.0, boxes[:, 0].min()
+    from_top, area, left = np.empty(len(boxes), np.int64), 0.0, np.inf
+    for at in range(len(boxes)):
+        from_top[at], left = at, min(left, boxes[at, 0])
+    sort_rows(from_top, boxes[:, 1])
     while True:  # over the strips between neighbouring vertical edges
         right, height, bottom = np.inf, 0.0, -np.inf
         for box in from_top:

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import threading
@@ -92,6 +93,27 @@ def test_the_fused_kernels_compile_for_an_h100(compiled_for_h100):
     assert [kernel.name for kernel in compiled_for_h100] == ["_draw", "_cut", "_draw", "_cut", "_draw"]
     assert all(kernel.asm["cubin"].startswith(b"\x7fELF") for kernel in compiled_for_h100)
     assert "st.global.v" in compiled_for_h100[0].asm["ptx"]
+
+
+@pytest.mark.parametrize(("width", "store"), [(392, "v2.b32"), (420, "v2.b32"), (378, "b32"), (375, "b16")])
+def test_stores_are_as_wide_as_the_rows_alignment_allows(width, store, compiled_for_h100):
+    tensors([(noise(), View.of(GRID, size=(width, 21)))] * 2, "cpu", dtype=torch.float16, mean=MEAN, std=STD)
+    for kernel in compiled_for_h100:
+        assert set(re.findall(r"st\.global\.([\w.]+)", kernel.asm["ptx"])) == {store}
+
+
+@pytest.mark.parametrize("window", [None, "slice", (0, 100)])
+def test_a_tensor_is_drawn_without_reading_a_value_back(window):
+    """A meta tensor has no values, so whatever would wait for a device raises."""
+    view = View.of(GRID, **({"window": window} if window else {}))
+    assert tensors([(torch.empty(GRID.shape, device="meta"), view)], "meta").shape == (len(view), 1, *view.size[::-1])
+
+
+def test_a_tensors_own_window_is_an_arrays(device):
+    view, voxels = View.of(GRID), noise("float32").stored
+    for values in (voxels, np.full_like(voxels, np.nan)):
+        drawn = as_frames(tensors([(torch.from_numpy(values).to(device), view)], device))
+        assert worst_difference(drawn, frames(values, view)) <= 1
 
 
 def test_kernels_and_renderer_need_only_numpy_numba_and_torch():

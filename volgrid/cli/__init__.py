@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import logging
 import os
 import pkgutil
 import sys
@@ -62,6 +63,8 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # this process is ours
         gc.set_threshold(100_000)  # imports and decoded records make many objects, and almost no cycles
         atexit.register(gc.freeze)
+        (compiling := logging.getLogger("volgrid_kernels")).setLevel(logging.INFO)
+        compiling.addHandler(logging.StreamHandler())
     try:
         build_app()(arguments, prog_name="volgrid")
     except (VolgridError, OSError) as error:

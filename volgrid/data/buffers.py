@@ -20,7 +20,7 @@ _MOST_KEPT = 8
 
 class _Buffer:
     def __init__(self, size: int) -> None:
-        self.memory = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(_HEADER_BYTES + size))
+        self.memory = torch.empty(_HEADER_BYTES + size, dtype=torch.uint8).share_memory_()
         self.memory[0] = 0
         self._user: Any = lambda: None
 
@@ -39,9 +39,12 @@ class _Buffer:
 class _Lendable(torch.Tensor):
     """A batch in a buffer. It arrives as a plain tensor, and whatever is computed from it here is one too."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     memory: torch.Tensor
     first_shape: tuple[int, ...]
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return torch.Tensor.__torch_function__(function, (), args, kwargs)
 
 
 _buffers: list[_Buffer] = []

@@ -23,7 +23,7 @@ _SUBJECTS = 4
 def tour(out: Path, tell: Callable[[str], None]) -> list[Run]:
     """Writes everything under `out`, telling of each step. Run again, it renews its own files and leaves any others."""
     _claim(out)
-    tell("Making a cohort of synthetic heads. The first run also compiles the kernels, which takes a while.")
+    tell("Making a cohort of synthetic heads.")
     store = volgrid.open(folder := make_store(out, _SUBJECTS))
     tell(f"1. Ingested {len(store)} scans of {len(store.subjects)} subjects from {out / 'scans'} into {folder}")
 

@@ -24,8 +24,8 @@ class Layer(NamedTuple):
     slope: float
     intercept: float
     window: Window
-    ends: tuple[float, float] | None
-    """The real values of black and white, unless each frame has its own."""
+    ends: Any
+    """The real values of black and white, as a pair or a tensor; None if each frame has its own."""
 
 
 def read_layers(scan: Any, view: View, volume: int = 0) -> list[Layer]:
@@ -69,7 +69,7 @@ def oblique_matrix(view: View) -> Any:
 
 def stored_levels(ends: tuple[float, float], slope: float, intercept: float) -> tuple[float, float]:
     """The (low, gain) for which (stored - low) * gain runs from 0 to 255. A window of no width is all black."""
-    black, white = ends
+    black, white = map(float, ends)
     return ((black - intercept) / slope, 255 * slope / (white - black)) if black < white else (0.0, 0.0)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
-from volgrid.render.gpu import tensors
+from volgrid.render.batches import tensors
 from volgrid.render.layers import read_layers
 from volgrid.render.masks import draw_overlay, mask_overlay
 from volgrid.render.overlay import draw_boxes

@@ -39,8 +39,11 @@ class Volume:
         if not 0 <= volume < count:
             raise InputError(f"There is no volume {volume}: this scan has volumes 0 to {count - 1}.")
 
-    def ends(self, window: Window) -> tuple[float, float]:
-        """The real values of black and white under a "volume" window: from ingest's statistics, if they have them."""
+    def ends(self, window: Window) -> Any:
+        """The real values of black and white under a "volume" window: from ingest's statistics, if they have them.
+
+        Those found in a tensor are a tensor, since reading them would wait for its device.
+        """
         if stats := self.stats:
             known = {0: stats.min, **stats.percentiles, 100: stats.max}
             if window.low in known and window.high in known:
@@ -48,12 +51,13 @@ class Volume:
                 return (low, high) if low < high else (stats.min, stats.max)
         stored, percents = renderable(self.stored[...]), stored_percents(window, self.slope)
         if is_tensor(stored):
+            import torch
+
             from volgrid_kernels import draw_torch
 
-            found = [end.item() for end in draw_torch.percentile_ends(stored.float().reshape(1, -1), *percents)]
-        else:
-            found = percentile_ends(stored, *percents)
-        low, high = sorted(end * self.slope + self.intercept for end in found)
+            found = draw_torch.percentile_ends(stored.float().reshape(1, -1), *percents)
+            return torch.cat(found if self.slope > 0 else found[::-1]) * self.slope + self.intercept
+        low, high = sorted(end * self.slope + self.intercept for end in percentile_ends(stored, *percents))
         return low, high
 
 

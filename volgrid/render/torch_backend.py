@@ -14,7 +14,7 @@ from volgrid.geometry import View
 from volgrid.render.layers import Layer, image_axes, layer_spans, oblique_matrix, stored_levels
 from volgrid.render.volumes import stored_percents
 from volgrid_kernels import devices
-from volgrid_kernels.draw_torch import constant, percentile_ends, select
+from volgrid_kernels.draw_torch import constant, percentile_ends, select, send
 
 
 def checked_device(name: Any) -> torch.device:
@@ -26,16 +26,14 @@ def checked_device(name: Any) -> torch.device:
 
 
 def upload(voxels: Any, device: torch.device) -> Tensor:
-    """In the stored dtype and memory order, through pinned memory on CUDA, so that the host need not wait."""
+    """In the stored dtype and memory order."""
     if not isinstance(voxels, Tensor):
         if voxels.itemsize == 8 or min(voxels.strides) < 0:  # the kernels work in float32
             voxels = voxels.astype(np.float32 if voxels.itemsize == 8 else voxels.dtype)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             voxels = torch.from_numpy(voxels)
-    if device.type == "cuda" and voxels.is_cpu:
-        return torch.empty_like(voxels, pin_memory=True).copy_(voxels).to(device, non_blocking=True)
-    return voxels.to(device)
+    return send(voxels, device)
 
 
 def upload_layers(layers: list[Layer], device: torch.device) -> list[Layer]:
@@ -83,6 +81,10 @@ def _cut(kernels: Any, layer: Layer, view: View) -> Tensor:
 
 def _windowed(layer: Layer) -> tuple[Tensor, tuple[int, ...], Any]:
     """The voxels to draw, their slices and their levels. Those of each frame are found without leaving the device."""
+    if isinstance(layer.ends, Tensor):
+        real = send(layer.ends, layer.voxels.device)
+        black, white = (real - layer.intercept) / layer.slope
+        return layer.voxels, layer.positions, _levels(black, white, real[0] < real[1]).expand(len(layer.positions), 2)
     if layer.ends is not None:
         return layer.voxels, layer.positions, stored_levels(layer.ends, layer.slope, layer.intercept)
     planes = select(layer.voxels, layer.positions)
@@ -91,8 +93,8 @@ def _windowed(layer: Layer) -> tuple[Tensor, tuple[int, ...], Any]:
         return (real / real.amax(dim=(1, 2), keepdim=True) * 255).floor_(), tuple(range(len(real))), (0.0, 1.0)
     ends = percentile_ends(planes.flatten(1), *stored_percents(layer.window, layer.slope))
     black, white = ends if layer.slope > 0 else ends[::-1]
-    return (
-        layer.voxels,
-        layer.positions,
-        torch.stack([black, (255 / (white - black)).where(ends[0] < ends[1], 0)], dim=1),
-    )
+    return layer.voxels, layer.positions, _levels(black, white, ends[0] < ends[1])
+
+
+def _levels(black: Tensor, white: Tensor, has_width: Tensor) -> Tensor:
+    return torch.stack([black, (255 / (white - black)).where(has_width, 0)], dim=-1)

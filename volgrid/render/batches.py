@@ -52,8 +52,9 @@ def stream(
         if side is not None:
             main = cuda.current_stream(target)
             main.wait_event(uploaded)
-            for layer in (layer for job in jobs for layer in job.layers):
-                layer.voxels.record_stream(main)  # or its memory could go to the next upload while it is being read
+            for part in (part for job in jobs for layer in job.layers for part in (layer.voxels, layer.ends)):
+                if getattr(part, "is_cuda", False):
+                    part.record_stream(main)  # or its memory could go to the next upload while it is being read
         return _draw(jobs, target, dtype, mean, std)
 
     with ThreadPoolExecutor(1) as loader:
@@ -70,9 +71,9 @@ def stream(
 
 def _backend() -> Any:
     require("torch", "torch")
-    from volgrid.render import device
+    from volgrid.render import torch_backend
 
-    return device
+    return torch_backend
 
 
 def _load(batch: Batch, target: Any, volume: int) -> list[_Job]:
