@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -93,6 +92,8 @@ class JsonList:
 
     def lane(self) -> Lane:
         """Any spacing and order of keys will do, and so will a code fence."""
+        import msgspec
+
         frame = Annotated[int, msgspec.Meta(ge=0, lt=10**9)]
         fields: Any = [("frame", frame, 0), (self.key, tuple[float, float, float, float]), ("label", str, "")]
         entry = msgspec.defstruct("Entry", fields, kw_only=True, forbid_unknown_fields=True, gc=False)
