@@ -18,7 +18,7 @@ _NAMES = {
     "runs.comparison": ["compare"],
     "suites.asking": ["ask"],
     "suites.scoring": ["score"],
-    "chat": ["Server"],
+    "chat": ["LocalModel", "Server"],
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}
 _PACKAGES = (

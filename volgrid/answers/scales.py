@@ -54,6 +54,10 @@ class Scale:
     def needs_size(self) -> bool:
         return self.span is not None or self.resize is not None
 
+    def sent_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The size at which a frame must reach the model, for its numbers to mean what they are read as."""
+        return (max(size), max(size)) if self.padded else size
+
     def to_pixels(self, corners: Floats, sizes: Floats, counts: NDArray[np.int64]) -> Floats:
         """(n, 4) corners from images of (k, 2) sizes, `counts` of them from each."""
         if not self.needs_size:

@@ -33,6 +33,12 @@ class Picture:
             name = file if isinstance(file, Path) else "An embedded image"
             raise InputError(f"{name} cannot be read as an image ({error}). Check the path and --images.") from error
 
+    def squared(self) -> "Picture":
+        """In the middle of a black square. An odd pixel goes to the right or below."""
+        spare = max(self.pixels.shape[:2]) - np.array(self.pixels.shape[:2])
+        margins = [(extra // 2, extra - extra // 2) for extra in spare] + [(0, 0)] * (self.pixels.ndim - 2)
+        return Picture(np.pad(self.pixels, margins)) if spare.any() else self
+
     def png(self) -> bytes:
         from volgrid.render.files import png
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from volgrid.chat import Picture, Server
+from volgrid.chat import LocalModel, Picture, Server
 from volgrid.chat.client import Client, Reply
+from volgrid.chat.local import LocalClient
 from volgrid.chat.server import fingerprint
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.journal import Journal, open_journal
@@ -45,7 +46,7 @@ def ask_items(
     inquiry: Inquiry,
     questions: Sequence[Any],
     out: Path,
-    server: Server,
+    server: Server | LocalModel,
     progress: Callable[[int, int], None] | None,
 ) -> Asked:
     settings = {
@@ -56,7 +57,8 @@ def ask_items(
         "max_images": inquiry.max_images,
         "request": msgspec.json.decode(msgspec.json.encode(server.settings())),
     }
-    with Client(server) as client, open_journal(out, _Answer) as journal:
+    client = LocalClient(server) if isinstance(server, LocalModel) else Client(server)
+    with client, open_journal(out, _Answer) as journal:
         asking = _Asking(suite, inquiry, settings, client, journal)
         try:
             outcomes = client.each(asking.ask, questions, progress)
@@ -87,7 +89,7 @@ def export_all(
 
 class _Asking:
     def __init__(
-        self, suite: Suite, inquiry: Inquiry, settings: dict[str, Any], client: Client, journal: Journal
+        self, suite: Suite, inquiry: Inquiry, settings: dict[str, Any], client: Client | LocalClient, journal: Journal
     ) -> None:
         self._suite, self._inquiry, self._settings, self._client, self._journal = (
             suite,
@@ -130,7 +132,7 @@ class _Asking:
         return counts, failures
 
     def _send(self, item_id: str, turn: Turn, counts: Counter[str]) -> str | None:
-        body = self._client.server.settings() | {"messages": turn.prompt.messages()}
+        body = self._settings["request"] | {"messages": turn.prompt.messages()}
         request, earlier = fingerprint(body), self._answers.get((item_id, turn.step_id))
         if earlier and earlier.request == request and not earlier.error:
             counts["kept"] += 1

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from volgrid.answers import Dialect, get_dialect
-from volgrid.chat import Server
+from volgrid.chat import LocalModel, Server
 from volgrid.errors import InputError
 from volgrid.harness.asking import Asked, ask_items
 from volgrid.harness.showing import Inquiry
@@ -16,7 +16,7 @@ from volgrid.suites.registry import choose_suite
 def ask(
     items: Path | str,
     out: Path | str,
-    server: Server,
+    server: Server | LocalModel,
     *,
     suite: str | Suite | None = None,
     store: Path | str | None = None,

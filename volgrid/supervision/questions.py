@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +23,7 @@ from volgrid.supervision.cases import Case
 from volgrid.supervision.options import OptionSampler
 from volgrid.supervision.records import Record, Truth, TruthBox, write_records
 from volgrid.supervision.tasks import Asker, Draft
+from volgrid.supervision.tissue import shows_tissue
 
 LEVELS = ("volume", "image")
 _CLEAR_IMAGES_PER_FULL_SET = 3  # "no finding" is then a quarter of the answers, as one option in four should be
@@ -65,9 +68,9 @@ def write_questions(
     for given, known in ((levels, LEVELS), (tasks, TASKS)):
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"{unknown[0]!r} is not one of {', '.join(known)}. Choose from those.")
-    written, rng = Written(), np.random.default_rng(seed)
+    opened, written, rng = open_store(store), Written(), np.random.default_rng(seed)
     by_domain = defaultdict[str | None, list[_Source]](list)
-    for scan in _annotated(open_store(store), [keys] if isinstance(keys, str) else keys, where, written):
+    for scan in _annotated(opened, [keys] if isinstance(keys, str) else keys, where, written):
         source = _source(scan, view, domain)
         if len(source.case.boxes) or not len(scan.boxes) or source.case.unplaced:
             by_domain[source.domain].append(source)
@@ -84,7 +87,7 @@ def write_questions(
 
     def records() -> Iterator[Record]:
         for sources in by_domain.values():
-            for record in _records(sources, levels, tasks, rng):
+            for record in _records(opened, sources, levels, tasks, rng):
                 written.questions[LEVELS[record.slice_num is not None], record.task] += 1
                 yield record
 
@@ -118,10 +121,10 @@ def _source(scan: Scan, view: Callable[[Scan], View] | None, domain: str | None)
 
 
 def _records(
-    sources: list[_Source], levels: Sequence[str], tasks: Sequence[str], rng: np.random.Generator
+    store: Store, sources: list[_Source], levels: Sequence[str], tasks: Sequence[str], rng: np.random.Generator
 ) -> Iterator[Record]:
     sampler = OptionSampler(Counter(name for *_, case in sources for name in (*case.box_names, *case.unplaced)), rng)
-    images = _images(sources, rng) if "image" in levels else [{}] * len(sources)
+    images = _images(store, sources, rng) if "image" in levels else [{}] * len(sources)
     for source, chosen in zip(sources, images, strict=True):
         for frame, all_tasks in ({0: True} | chosen if "volume" in levels else chosen).items():
             asker = Asker(source.case.image(frame) if frame else source.case, sampler, is_image=frame > 0)
@@ -131,8 +134,8 @@ def _records(
                 yield _record(source, asker, frame > 0, *drafts[at])
 
 
-def _images(sources: list[_Source], rng: np.random.Generator) -> list[dict[int, bool]]:
-    """Every frame with a box and as many without, and whether each is asked more than if it has a finding."""
+def _images(store: Store, sources: list[_Source], rng: np.random.Generator) -> list[dict[int, bool]]:
+    """Every frame with a box and as many of the body without, and whether each is asked more than if it has a finding."""
     chosen = [dict.fromkeys(source.case.boxes.frame.tolist(), True) for source in sources]
     clear = [
         (at, frame)
@@ -140,8 +143,11 @@ def _images(sources: list[_Source], rng: np.random.Generator) -> list[dict[int, 
         for frame in range(1, len(source.case.view) + 1)
         if frame not in chosen[at] and not source.case.unplaced
     ]
-    for turn, pick in enumerate(rng.permutation(len(clear))[: sum(map(len, chosen)) or len(sources)]):
-        chosen[clear[pick][0]][clear[pick][1]] = turn % _CLEAR_IMAGES_PER_FULL_SET == 0
+    tissue = cache(lambda at: shows_tissue(store[sources[at].key], sources[at].case.view))
+    drawn = (clear[pick] for pick in rng.permutation(len(clear)))
+    of_the_body = ((at, frame) for at, frame in drawn if tissue(at)[frame - 1])
+    for turn, (at, frame) in enumerate(islice(of_the_body, sum(map(len, chosen)) or len(sources))):
+        chosen[at][frame] = turn % _CLEAR_IMAGES_PER_FULL_SET == 0
     return [dict(sorted(frames.items())) for frames in chosen]
 
 

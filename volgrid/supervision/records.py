@@ -109,11 +109,20 @@ def scan_lookup(finder: ScanFinder) -> Callable[[str], Scan | None]:
 
 def read_entries(path: Path) -> Iterator[Entry]:
     """Of a JSON or JSON Lines file, or of a folder of JSON files."""
+    for file in _files(path):
+        yield from starmap(Entry, read_questions(file, Record))
+
+
+def read_whole(path: Path) -> Iterator[dict[str, Any]]:
+    """The same records, with every field that they have."""
+    return (record for file in _files(path) for record, _ in read_questions(file, dict[str, Any]))
+
+
+def _files(path: Path) -> list[Path]:
     files = sorted(path.rglob("*.json")) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} is a folder without JSON files. Give the question file.")
-    for file in files:
-        yield from starmap(Entry, read_questions(file, Record))
+    return files
 
 
 def write_records(path: Path, rows: Iterable[Any]) -> None:

@@ -47,6 +47,13 @@ class Reframing:
     def back(self, boxes: Boxes) -> Boxes:
         return _carried(boxes, self.shown, self.asked)
 
+    def write(self, boxes: Boxes, dialect: Dialect) -> str:
+        """Boxes on the frames shown. Pixels are whole, as models write them, and a box keeps at least one."""
+        if len(boxes) and not dialect.scale.needs_size:
+            low = np.minimum(np.rint(boxes.corners[:, :2]), np.subtract(self.shown.size, 1))
+            boxes = boxes.replace(corners=np.hstack([low, np.maximum(np.rint(boxes.corners[:, 2:]), low + 1)]))
+        return dialect.write(boxes, self.shown.size)
+
     def retell(self, text: str, dialect: Dialect) -> tuple[str, bool]:
         """The text with its frames renumbered and its `<bbx>` boxes rewritten, less the sentences about frames that
         are no longer shown; and whether every sentence was kept.
@@ -62,7 +69,7 @@ class Reframing:
 
         def rewrite(found: re.Match[str]) -> str:
             boxes = self.forth(DIALECTS["tags"].read(found[0]).boxes)
-            return dialect.write(boxes, self.shown.size) if len(boxes) else found[0]
+            return self.write(boxes, dialect) if len(boxes) else found[0]
 
         if len(self.shown) < len(self.asked):
             text = FRAMES.sub(renumber, text.replace(lost, ""))

@@ -1,4 +1,4 @@
-"""Questions as frames and records for supervised fine-tuning."""
+"""Questions as frames and records for fine-tuning."""
 
 import hashlib
 import json
@@ -9,22 +9,42 @@ from pathlib import Path
 from typing import Any
 
 from volgrid.answers import Dialect
+from volgrid.chat import Picture
+from volgrid.data.splits import split_subjects
 from volgrid.errors import InputError
 from volgrid.geometry import View
+from volgrid.harness.questions.prompting import PROMPTS
 from volgrid.harness.scans import ScanFinder
-from volgrid.render import frames, png
+from volgrid.harness.showing import Inquiry
+from volgrid.harness.suite import checked_protocol
+from volgrid.harness.wording import Wording
+from volgrid.render import frames
 from volgrid.store import Scan
-from volgrid.supervision.records import Entry, read_entries, scan_lookup, write_records
+from volgrid.supervision.records import Entry, read_entries, read_whole, scan_lookup, write_records
 from volgrid.supervision.reframing import Reframing
 from volgrid.supervision.targets import example
-from volgrid.supervision.trainers import RECORDS_FILE, TRAINERS, register, training_record
+from volgrid.supervision.tokens import TokenCounter
+from volgrid.supervision.trainers import (
+    REWARDED,
+    TRAINERS,
+    Lesson,
+    records_file,
+    register,
+    training_record,
+    write_split,
+)
 from volgrid_kernels.threads import run_blocks
+
+HELD_OUT_QUESTIONS = "test-questions.jsonl"
 
 
 @dataclass(slots=True)
 class Prepared:
     """`unsupported` questions rest on frames that are not shown. `unproved` lists those whose target did not read
     back as its answer. Neither kind is written, and each with boxes has a 0 among its level's `v_scores`.
+
+    `held_out` of the `records` are in the test split. `tokens` has the `median` and the `most` in a record, and the
+    `most_in_an_answer`, if a processor was named.
     """
 
     records: int = 0
@@ -33,6 +53,8 @@ class Prepared:
     unproved: list[str] = field(default_factory=list)
     v_scores: dict[str, list[float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    held_out: int = 0
+    tokens: dict[str, int] = field(default_factory=dict)
 
     @property
     def best_v_score(self) -> dict[str, float]:
@@ -51,23 +73,44 @@ def write_sft(
     size: int | tuple[int, int] | None = None,
     slices: int | None = None,
     reasoning: bool = False,
+    holdout: float = 0.0,
+    seed: int = 0,
+    processor: str | Path | None = None,
+    protocol: str | None = None,
+    prompts: str | Path | None = None,
 ) -> Prepared:
-    """Write `train.jsonl`, `frames/` and `summary.json`. A volume shows at most `slices` frames, spread evenly."""
-    if trainer not in TRAINERS:
-        raise InputError(f"There is no format {trainer!r}. Choose from {', '.join(TRAINERS)}.")
-    if (Path(out) / RECORDS_FILE).resolve() == Path(questions).resolve():
-        raise InputError(f"The records would replace {questions}. Give another folder to write to.")
-    folder, finder, prepared, family = Path(out), ScanFinder(str(store)), Prepared(), Dialect.named(dialect)
-    pictures, scan_named = _Pictures(folder), scan_lookup(finder)
-    reframing = lru_cache(256)(lambda view, modality: Reframing.of(view, modality, preset, size, slices))
+    """Write `train.jsonl`, `frames/` and `summary.json`. A volume shows at most `slices` frames, spread evenly.
 
-    def record(entry: Entry) -> Iterator[Any]:
+    `holdout` is the share of the store's subjects, picked by `seed`, whose records go to `test.jsonl` and whose
+    questions to `test-questions.jsonl`. `processor` names a model to count tokens with. `protocol` and `prompts`
+    word the prompt as they do for `volgrid.ask`.
+    """
+    questions, folder, family = Path(questions), Path(out), Dialect.named(dialect)
+    _check(questions, folder, trainer, holdout)
+    finder, prepared = ScanFinder(str(store)), Prepared()
+    inquiry = Inquiry(questions, Wording.load(PROMPTS, prompts), protocol=checked_protocol(protocol), dialect=family)
+    counter = None if processor is None else TokenCounter(str(processor), folder)
+    pictures, scan_named = _Pictures(folder, squared=family.scale.padded), scan_lookup(finder)
+    reframing = lru_cache(256)(lambda view, modality: Reframing.of(view, modality, preset, size, slices))
+    tested = set(split_subjects(finder.store, {"train": 1 - holdout, "test": holdout}, seed)["test"] if holdout else ())
+    notes: dict[str, None] = {}
+
+    def scan_of(entry: Entry) -> Scan:
         if (scan := scan_named(name := entry.record.key or entry.record.volume_id)) is None:
             raise InputError(
                 f"{entry.place}: {store} has no scan {name!r:.200}. Ingest it, or leave its questions out."
             )
-        shown, is_volume = reframing(entry.view(scan), scan.modality), entry.record.slice_num is None
-        prompt, target, v_score, proved = example(entry, shown, family, reasoning=reasoning)
+        return scan
+
+    def split_of(entry: Entry) -> str:
+        return "test" if scan_of(entry).key.partition("/")[0] in tested else "train"
+
+    def lesson_of(entry: Entry) -> Lesson | None:
+        scan, is_volume = scan_of(entry), entry.record.slice_num is None
+        framing = reframing(entry.view(scan), scan.modality)
+        prompt, boxes, target, v_score, proved = example(entry, framing, family, inquiry, reasoning=reasoning)
+        if framing.shown != framing.asked:
+            notes[_REFRAMED] = None
         if v_score is not None:
             prepared.v_scores.setdefault("volume" if is_volume else "image", []).append(v_score)
         if target is None:
@@ -75,38 +118,76 @@ def write_sft(
         elif not proved:
             prepared.unproved.append(entry.place)
         else:
-            prepared.records += 1
-            yield training_record(trainer, folder, pictures.of(scan, shown.shown), is_volume, prompt, target)
+            item_id, images = entry.record.sample_id or entry.place, pictures.of(scan, framing.shown)
+            return Lesson(item_id, prompt, images, target, boxes, framing.shown.size, family.name)
+        return None
 
-    def records() -> Iterator[Any]:
-        for entry in read_entries(Path(questions)):
-            yield from record(entry)
-        if not prepared.records:
-            raise InputError(f"No question of {questions} makes a record. Check the file, or show more slices.")
+    def records(split: str) -> Iterator[Any]:
+        before = prepared.records
+        for entry in read_entries(questions):
+            if trainer in REWARDED and entry.record.task != "localization":
+                notes["Only localization questions have boxes to reward, so the others were left out."] = None
+            elif split_of(entry) == split and (lesson := lesson_of(entry)):
+                prepared.records += 1
+                prepared.held_out += split == "test"
+                if counter:
+                    counter.add(lesson, answered=trainer not in REWARDED)
+                yield training_record(trainer, folder, lesson)
+        if prepared.records == before:
+            remedy = "or choose another --holdout or --seed" if holdout else "or show more slices"
+            raise InputError(f"No question of {questions} makes a record to {split} on. Check the file, {remedy}.")
 
-    write_records(folder / RECORDS_FILE, records())
-    prepared.frames, prepared.notes = len(pictures.written), register(trainer, folder, pictures.sizes)
+    splits = ("train", "test") if holdout else ("train",)
+    for split in splits:
+        write_split(folder / records_file(trainer, split), records(split))
+    if holdout:
+        both = zip(read_entries(questions), read_whole(questions), strict=True)
+        write_records(folder / HELD_OUT_QUESTIONS, (whole for entry, whole in both if split_of(entry) == "test"))
+    elif (folder / HELD_OUT_QUESTIONS).exists():
+        notes[f"The test files in {folder} are from an earlier split. Their subjects are now trained on."] = None
+    prepared.frames, prepared.tokens = len(pictures.written), counter.counts() if counter else {}
+    prepared.notes = [*register(trainer, folder, splits, pictures.sizes), *notes]
     settings = {"format": trainer, "dialect": family.name, "preset": preset, "size": size, "slices": slices}
-    results = {
-        name: getattr(prepared, name) for name in ("records", "frames", "unsupported", "unproved", "best_v_score")
-    }
-    (folder / "summary.json").write_text(json.dumps(settings | {"reasoning": reasoning} | results, indent=2) + "\n")
+    settings |= {"reasoning": reasoning, "holdout": holdout, "seed": seed, "processor": processor and str(processor)}
+    told = ("records", "held_out", "frames", "unsupported", "unproved", "best_v_score", "tokens")
+    summary = settings | {name: getattr(prepared, name) for name in told} | {"test_subjects": sorted(tested)}
+    (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
     return prepared
+
+
+_REFRAMED = (
+    "`volgrid ask` shows the questions' own frames, which differ from these. To test on what is trained on, give "
+    "the preset, size and slices to `volgrid questions` instead."
+)
+
+
+def _check(questions: Path, folder: Path, trainer: str, holdout: float) -> None:
+    if trainer not in TRAINERS:
+        raise InputError(f"There is no format {trainer!r}. Choose from {', '.join(TRAINERS)}.")
+    if not 0 <= holdout < 1:
+        raise InputError(f"The share of subjects to hold out is from 0 to under 1, such as 0.2, not {holdout}.")
+    written = [records_file(trainer, "train"), *([records_file(trainer, "test"), HELD_OUT_QUESTIONS] * (holdout > 0))]
+    if questions.resolve() in [(folder / name).resolve() for name in written]:
+        raise InputError(f"The records would replace {questions}. Give another folder to write to.")
 
 
 class _Pictures:
     """Each slice is rendered once for each way of showing it, however many records use it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self.written, self.sizes = folder, set[str](), set[tuple[int, int]]()
+    def __init__(self, folder: Path, *, squared: bool) -> None:
+        self._folder, self._squared = folder, squared
+        self.written, self.sizes = set[str](), set[tuple[int, int]]()
 
     def of(self, scan: Scan, view: View) -> list[str]:
-        look = hashlib.blake2b(json.dumps(view.to_dict() | {"slices": None}).encode(), digest_size=4).hexdigest()
+        how = view.to_dict() | {"slices": None} | ({"squared": True} if self._squared else {})
+        look = hashlib.blake2b(json.dumps(how).encode(), digest_size=4).hexdigest()
         names = {index: f"frames/{scan.key}/{look}_slice_{index + 1:03}.png" for index in view.slices}
         if new := [index for index, name in names.items() if name not in self.written]:
-            pixels, paths = frames(scan, view.replace(slices=new)), [self._folder / names[index] for index in new]
+            shown = [Picture(pixels) for pixels in frames(scan, view.replace(slices=new))]
+            shown = [picture.squared() for picture in shown] if self._squared else shown
+            paths = [self._folder / names[index] for index in new]
             paths[0].parent.mkdir(parents=True, exist_ok=True)
-            run_blocks(lambda i, j: [paths[at].write_bytes(png(pixels[at])) for at in range(i, j)], len(new))
+            run_blocks(lambda i, j: [paths[at].write_bytes(shown[at].png()) for at in range(i, j)], len(new))
             self.written.update(names.values())
-            self.sizes.add(view.size)
+            self.sizes.add((shown[0].pixels.shape[1], shown[0].pixels.shape[0]))
         return list(names.values())

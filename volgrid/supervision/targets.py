@@ -1,19 +1,18 @@
 """A question as a prompt and a target, which is read back as an answer would be."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from volgrid.answers import DIALECTS, Dialect, Status
 from volgrid.answers.status import visible
+from volgrid.chat import Picture, Prompt
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.harness.questions.marking import mark_closed
-from volgrid.harness.questions.prompting import PROMPTS, VisibleItem, question_turn
+from volgrid.harness.questions.prompting import VisibleItem, question_turn
 from volgrid.harness.questions.records import CLOSED_TYPES
-from volgrid.harness.showing import Inquiry
-from volgrid.harness.wording import Wording
+from volgrid.harness.showing import Evidence, Inquiry
 from volgrid.metrics.tracking import track
 from volgrid.metrics.vscore import v_score
 from volgrid.supervision.claims import BOX_TAG
@@ -23,40 +22,42 @@ from volgrid.supervision.reframing import Reframing
 from volgrid.supervision.trainers import inert
 
 _UNITS_OF_ROUNDING = 2  # PaliGemma's makers write with 1023 and read with 1024, which adds up to one
+_ANY_FRAME = Picture(np.zeros((1, 1), np.uint8))
 
 
 class Example(NamedTuple):
     """`target` is None if the frames shown cannot support the answer. `v_score` is None unless it has boxes."""
 
-    prompt: str
+    prompt: Prompt
+    boxes: Boxes
     target: str | None
     v_score: float | None
     proved: bool = True
 
 
-def example(entry: Entry, frames: Reframing, dialect: Dialect, *, reasoning: bool) -> Example:
+def example(entry: Entry, frames: Reframing, dialect: Dialect, inquiry: Inquiry, *, reasoning: bool) -> Example:
     truth = _truth(entry, len(frames.asked))
     kept, located = frames.forth(truth), entry.record.task == "localization"
     question, whole_prompt = frames.retell(entry.record.question, dialect)
-    prompt = _prompt(entry, question, frames.shown, dialect)
+    prompt = _prompt(entry, question, frames.shown, inquiry)
     trace, whole_trace = frames.retell(entry.reasoning if reasoning else "", dialect)
     if located:
-        answer, supported = dialect.write(kept, frames.shown.size), len(kept) > 0 or not len(truth)
+        answer, supported = frames.write(kept, dialect), len(kept) > 0 or not len(truth)
     else:
         answer, supported = frames.retell(entry.answer, dialect)
         if len(kept) < len(truth):
             lesions = truth.replace(item=track(truth))
             supported &= set(np.asarray(lesions.item)) == set(np.asarray(frames.forth(lesions).item))
     if not (supported and whole_prompt and (whole_trace or located)):
-        return Example(prompt, None, 0.0 if located and len(truth) else None)
+        return Example(prompt, kept, None, 0.0 if located and len(truth) else None)
     thought = f"<think>\n{trace.replace('think>', 'think')}\n</think>\n" if trace else ""
-    prompt, target = inert(prompt), inert(thought + answer)
+    target = inert(thought + answer)
     if not located:
-        return Example(prompt, target, None, _reads_as_answer(entry, target))
+        return Example(prompt, kept, target, None, _reads_as_answer(entry, target))
     read, status, *_ = dialect.read(target, frames.shown.size)
     proved = status is Status.READ and _same(read, kept, _tolerance(dialect, frames.shown.size))
     score = float(v_score(truth, frames.back(read))[0]) if proved else 0.0
-    return Example(prompt, target, score if len(truth) else None, proved)
+    return Example(prompt, kept, target, score if len(truth) else None, proved)
 
 
 def _truth(entry: Entry, count: int) -> Boxes:
@@ -73,17 +74,16 @@ def _truth(entry: Entry, count: int) -> Boxes:
     return boxes.replace(label=np.array([label and name_of(label) for label in labels], object))
 
 
-def _prompt(entry: Entry, question: str, view: View, dialect: Dialect) -> str:
-    """The text that `volgrid ask` sends, with the options and the form of the answer, so that training matches it."""
+def _prompt(entry: Entry, question: str, view: View, inquiry: Inquiry) -> Prompt:
+    """What `volgrid ask` sends, so that training matches it. Its pictures only mark the frames' places."""
     record, level = entry.record, "volume" if entry.record.slice_num is None else "image"
-    item = VisibleItem("", record.task, question, record.type, level, record.choices, view=view.to_dict())
-    inquiry = Inquiry(Path(), Wording(PROMPTS), dialect=dialect)
-    return str(question_turn(item, [], inquiry).prompt.parts[-1])
+    item = VisibleItem("", record.task, question, record.type, level, record.choices)
+    return question_turn(item, [Evidence([_ANY_FRAME] * len(view), view=view)], inquiry).prompt
 
 
 def _tolerance(dialect: Dialect, size: tuple[int, int]) -> float:
     """In pixels, from the smallest step that the dialect can write."""
-    steps = np.array([[0.0] * 4, [10.0**-dialect.scale.decimals] * 4])
+    steps = np.array([[0.0] * 4, [10.0**-dialect.scale.decimals if dialect.scale.needs_size else 1] * 4])
     zero, one = dialect.scale.to_pixels(steps, np.array([size], np.float64), np.array([2]))
     return _UNITS_OF_ROUNDING * float((one - zero).max())
 

@@ -2,18 +2,41 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from volgrid.chat import Prompt
+from volgrid.files import written_whole
+from volgrid.geometry import Boxes
 from volgrid.supervision.names import INERT_TAG
+from volgrid.supervision.records import write_records
 
-TRAINERS = ("llama-factory", "ms-swift", "trl")
-RECORDS_FILE = "train.jsonl"
+REWARDED = ("grpo", "verl")
+"""The formats for reinforcement learning, which have reference boxes in place of a target."""
+TRAINERS = ("llama-factory", "ms-swift", "trl", *REWARDED)
 
 _PLACEHOLDER = re.compile(
-    r"<(image|video|audio|bbox|ref-object|start_of_\w+|end_of_turn|\|(?:im|vision|image|video)_\w+\|)>"
+    r"<(image|video|audio|bbox|ref-object|start_of_\w+|end_of_(?:turn|utterance)|\|(?:im|vision|image|video)_\w+\|)>"
 )
-_LLAMA_FACTORY_PIXELS = 768**2
+_LLAMA_FACTORY_PIXELS = 512**2  # `image_max_pixels` in its example configurations; without one it is 768²
+
+
+class Lesson(NamedTuple):
+    """`images` stand for the prompt's pictures in order, and are relative to the records' folder.
+
+    `boxes` are in the pixels of a frame of `size`, which is without any padding that the `dialect` asks for.
+    """
+
+    item_id: str
+    prompt: Prompt
+    images: list[str]
+    target: str
+    boxes: Boxes
+    size: tuple[int, int]
+    dialect: str
 
 
 def inert(text: str) -> str:
@@ -21,37 +44,81 @@ def inert(text: str) -> str:
     return _PLACEHOLDER.sub(INERT_TAG, text)
 
 
-def training_record(trainer: str, folder: Path, images: list[str], numbered: bool, prompt: str, target: str) -> Any:
-    """`images` are relative to `folder`. Only LLaMA-Factory looks for them beside the records."""
-    parts: list[str | None] = []
-    for frame in range(1, len(images) + 1):
-        parts += [f"Frame {frame}: ", None, "\n"] if numbered else [None, "\n"]
-    turns: dict[str, list[str | None]] = {"user": [*parts, prompt], "assistant": [target]}
+def records_file(trainer: str, split: str) -> str:
+    return f"{split}.parquet" if trainer == "verl" else f"{split}.jsonl"
+
+
+def training_record(trainer: str, folder: Path, lesson: Lesson) -> dict[str, Any]:
+    """Only LLaMA-Factory looks for images beside the records."""
+    prompt, answer = messages(lesson, typed=trainer in ("trl", "grpo"))
+    images = lesson.images if trainer == "llama-factory" else [str(folder.absolute() / one) for one in lesson.images]
+    if trainer == "trl":  # given as `messages`, TRL would learn the prompt too
+        return {"prompt": prompt, "completion": [answer], "images": images}
+    if trainer not in REWARDED:
+        return {"messages": [*prompt, answer], "images": images}
+    about = {"id": lesson.item_id, "size": list(lesson.size), "dialect": lesson.dialect}
+    if trainer == "grpo":
+        return {"prompt": prompt, "images": images, "boxes": _listed(lesson.boxes)} | about
     return {
-        "messages": [{"role": role, "content": _content(trainer, turn)} for role, turn in turns.items()],
-        "images": images if trainer == "llama-factory" else [str(folder.absolute() / image) for image in images],
+        "data_source": "volgrid",
+        "prompt": prompt,
+        "images": [{"image": f"file://{image}"} for image in images],
+        "reward_model": {"style": "rule", "ground_truth": _listed(lesson.boxes)},
+        "extra_info": about,
     }
 
 
-def register(trainer: str, folder: Path, sizes: set[tuple[int, int]]) -> list[str]:
+def messages(lesson: Lesson, *, typed: bool) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The prompt's messages and the answer's. Their content is a list of `typed` parts, or text with `<image>`."""
+
+    def message(role: str, *parts: Any) -> dict[str, Any]:
+        texts = [inert(part) if isinstance(part, str) else None for part in parts]
+        if typed:
+            listed = [{"type": "image"} if text is None else {"type": "text", "text": text} for text in texts]
+            return {"role": role, "content": listed}
+        return {"role": role, "content": "".join("<image>" if text is None else text for text in texts)}
+
+    system = [message("system", lesson.prompt.system)] if lesson.prompt.system else []
+    return [*system, message("user", *lesson.prompt.parts)], message("assistant", lesson.target)
+
+
+def write_split(path: Path, records: Iterable[dict[str, Any]]) -> None:
+    if path.suffix != ".parquet":
+        return write_records(path, records)
+    import polars as pl
+
+    with written_whole(path) as file:
+        pl.DataFrame(list(records)).write_parquet(file)
+
+
+def register(trainer: str, folder: Path, splits: Iterable[str], sizes: set[tuple[int, int]]) -> list[str]:
     """Writes what else the trainer needs, and gives notes on settings that would spoil the boxes."""
     if trainer != "llama-factory":
         return []
-    entry = {
-        "file_name": RECORDS_FILE,
-        "formatting": "sharegpt",
-        "columns": {"messages": "messages", "images": "images"},
-        "tags": {"role_tag": "role", "content_tag": "content", "user_tag": "user", "assistant_tag": "assistant"},
+    roles = {"user_tag": "user", "assistant_tag": "assistant", "system_tag": "system"}
+    entries = {
+        "volgrid" if split == "train" else f"volgrid_{split}": {
+            "file_name": records_file(trainer, split),
+            "formatting": "sharegpt",
+            "columns": {"messages": "messages", "images": "images"},
+            "tags": {"role_tag": "role", "content_tag": "content"} | roles,
+        }
+        for split in splits
     }
-    (folder / "dataset_info.json").write_text(json.dumps({"volgrid": entry}, indent=2) + "\n")
+    (folder / "dataset_info.json").write_text(json.dumps(entries, indent=2) + "\n")
     pixels = max(width * height for width, height in sizes)
     if pixels <= _LLAMA_FACTORY_PIXELS:
         return []
-    return [f"LLaMA-Factory shrinks frames this large, and not their boxes. Set image_max_pixels: {pixels}."]
+    return [
+        "LLaMA-Factory's stock configurations shrink frames this large, and not their boxes. "
+        f"Set image_max_pixels: {pixels}."
+    ]
 
 
-def _content(trainer: str, parts: list[str | None]) -> Any:
-    """None stands for an image."""
-    if trainer == "trl":
-        return [{"type": "image"} if part is None else {"type": "text", "text": part} for part in parts]
-    return "".join("<image>" if part is None else part for part in parts)
+def _listed(boxes: Boxes) -> str:
+    """As JSON, since Arrow cannot tell the type of a column that begins with healthy scans' empty lists."""
+    names = ("x", "y", "width", "height", "frame", "label")
+    corners = boxes.corners.reshape(-1, 4)
+    sides = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(2).tolist()
+    rows = zip(sides, boxes.frame.tolist(), np.asarray(boxes.label).tolist(), strict=True)
+    return json.dumps([dict(zip(names, (*xywh, frame, label), strict=True)) for xywh, frame, label in rows])

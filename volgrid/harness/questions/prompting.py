@@ -8,9 +8,11 @@ import msgspec
 import numpy as np
 
 from volgrid.answers import DIALECTS
+from volgrid.answers.instructions import box_rule
 from volgrid.chat import Picture, Prompt
 from volgrid.geometry import Boxes, View
 from volgrid.harness.showing import Evidence, Inquiry, Turn, lettered, view_of_pictures
+from volgrid.harness.suite import PUBLISHED
 
 PROMPTS = {
     "system": "You are reading MRI. Answer from the images alone.",
@@ -21,7 +23,7 @@ PROMPTS = {
     "multiple_choice": "Begin your reply with the letters of all the options that apply, as in (A), (C).",
     "localization": (
         "Each image is $width×$height pixels. Write a box for each finding asked about, or say that there is no "
-        "finding. A box is written like this:\n$example"
+        "finding. A box is written like this:\n$example\n$rule"
     ),
     "judge": (
         "Rate an answer about an MRI against the reference, from 1 to 10, on each of accuracy, relevance and "
@@ -55,9 +57,10 @@ class VisibleItem(msgspec.Struct, frozen=True):
 
 
 def question_turn(item: VisibleItem, evidence: Sequence[Evidence], inquiry: Inquiry) -> Turn:
-    is_volume, say = item.is_volume, inquiry.wording
+    is_volume, say, dialect = item.is_volume, inquiry.wording, inquiry.dialect or DIALECTS["tags"]
     pictures = [picture for one in evidence for picture in one.pictures]
     view = evidence[0].view or view_of_pictures(pictures) if evidence else item.view and View.from_dict(item.view)
+    pictures = [picture.squared() for picture in pictures] if dialect.scale.padded else pictures
     parts: list[str | Picture] = []
     for number, picture in enumerate(pictures, start=1):
         parts += [say("frame", number=str(number)), picture] if is_volume else [picture]
@@ -66,8 +69,9 @@ def question_turn(item: VisibleItem, evidence: Sequence[Evidence], inquiry: Inqu
     if item.task == "localization":
         size = view.size if view else (320, 320)
         example = Boxes([np.rint(_EXAMPLE * (*size, *size))], frame=[int(is_volume)], label=["finding"])
-        written = (inquiry.dialect or DIALECTS["tags"]).write(example, size)
-        form = say("localization", width=str(size[0]), height=str(size[1]), example=written)
+        written, (width, height) = dialect.write(example, size), dialect.scale.sent_size(size)
+        rule = "" if inquiry.protocol == PUBLISHED else box_rule(dialect, (width, height))
+        form = say("localization", width=str(width), height=str(height), example=written, rule=rule)
     text = say("question", question=item.question, options=_options(item), form=form)
     return Turn(Prompt(say("system"), (*parts, text)), evidence, view=view or None)
 
