@@ -84,7 +84,9 @@ def main() -> None:
         made = write_sft(
             questions, store, out / "records", trainer="trl", dialect=DIALECT, holdout=0.12, processor=out / "processor"
         )
-        print(f"{made.records - made.held_out} records to train on, and {made.held_out} held out. Tokens: {made.tokens}")
+        print(
+            f"{made.records - made.held_out} records to train on, and {made.held_out} held out. Tokens: {made.tokens}"
+        )
     if not (out / "adapter").exists():
         train(given.model, out, given.steps)
 

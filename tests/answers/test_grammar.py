@@ -25,6 +25,14 @@ def status(text, dialect="tags"):
         "No evidence of a meniscal tear.",
         "No, there is no tear.",
         "A fracture is not seen.",
+        "Joint effusion is absent.",
+        "No.",
+        "Nope.",
+        "Sorry, no findings.",
+        "No tear of the ACL is seen.",
+        "Nothing is seen in the ventricles.",
+        "I do not see anything in the lungs.",
+        "The lesion is not visible.",
         "**Findings:** none",
         "The scan appears normal, with no abnormalities.",
         "There is nothing to mark.",
@@ -61,6 +69,13 @@ def test_nothing_is_there(text):
         "Chiari I. The ventricles are normal.",
         "No, there is a cyst.",
         "No other findings.",
+        "The ACL is absent.",
+        "Absent septum pellucidum.",
+        "Absence of the left kidney. No mass.",
+        "The ACL is not seen.",
+        "The corpus callosum cannot be identified.",
+        "No ACL is visible.",
+        "I don't see the left kidney.",
         "No midline shift despite the large mass.",
         "No oedema around the lesion.",
         "No mass effect from the left frontal tumour.",
@@ -151,3 +166,10 @@ def test_the_fast_lane_takes_what_its_dialect_writes(name, monkeypatch):
     assert reading._reads_back(DIALECTS[name], "cyst")
     monkeypatch.setattr(reading, "parse", None)
     assert reading.read_rows(DIALECTS[name], [text]).frames.tolist() == [7, 9]
+
+
+@pytest.mark.parametrize(
+    "text", ["Sorry, no.", "I'm sorry, no.", "No, sorry.", "Unfortunately, no.", "I'm afraid not."]
+)
+def test_a_polite_no_declines_and_denies_no_finding(text):
+    assert status(text) in ("refused", "unreadable")

@@ -123,3 +123,45 @@ def test_the_environment_adds_no_header_and_no_proxy(scripted, monkeypatch):
 def test_an_aborted_generation_is_a_failure(scripted):
     reply, _ = send(scripted, completion("The ans", "abort"))
     assert (reply.output, "abort" in reply.error) == (None, True)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"message": "Too many images"}},
+        [{"error": {"code": 400, "message": "Too many images", "details": ["…" * 600]}}],
+        {"error": "Too many images"},
+        {"object": "error", "message": "Too many images"},
+    ],
+)
+def test_an_error_is_told_in_whatever_shape_it_comes(scripted, status, body):
+    reply, _ = send(scripted, Raw(status, body))
+    assert reply.output is None and reply.error.endswith(": Too many images.")
+
+
+@pytest.mark.parametrize("status", [200, 429])
+def test_a_listed_errors_code_counts(scripted, status):
+    _, client = send(scripted, Raw(status, [{"error": {"code": "insufficient_quota"}}]), retries=0)
+    assert "quota is used up" in client.stopped
+
+
+@pytest.mark.parametrize("failure", [Raw(400, "No images"), Raw(200, {"error": "No images"}), Raw(200, "<html>")])
+@pytest.mark.parametrize(("answered", "sent"), [(0, 12), (1, 51)])
+def test_a_server_that_rejects_everything_is_given_up(scripted, failure, answered, sent):
+    scripted.reply = lambda _: "A" if len(scripted.sent) <= answered else failure
+    with Client(scripted.server(concurrency=1)) as client:
+        client.each(client.send, [BODY] * 70)
+    assert len(scripted.sent) == sent and "in a row" in client.stopped
+
+
+@pytest.mark.parametrize("limit", [Raw(429, headers=()), Raw(200, {"error": {"code": 429}}, ())])
+def test_a_rate_limit_that_names_no_time_is_waited_out(scripted, monkeypatch, limit):
+    waited = []
+    monkeypatch.setattr("time.sleep", waited.append)
+    scripted.reply = lambda _: "A" if sum(waited) > 100 else limit
+    with Client(scripted.server(retries=1)) as client:
+        monkeypatch.setattr(client._interrupted, "wait", waited.append)
+        assert client.send(BODY).output == "A"
+        scripted.reply = lambda _: limit
+        assert "HTTP 429" in client.send(BODY).error

@@ -141,3 +141,25 @@ def test_evidence_is_what_would_be_sent(ask, cli, scripted, tmp_path):
     assert cli("evidence", ask.items, "--out", tmp_path / "shown").status == 0
     assert (tmp_path / "shown/q0/image_001.png").read_bytes() == scripted.sent[0].files[0]
     assert scripted.sent[0].text in (tmp_path / "shown/q0/prompt.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        completion("Left", "content_filter: RECITATION"),
+        completion(None, "SAFETY"),
+        Raw(200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}),
+        Raw(400, {"error": {"code": "content_filter"}}),
+    ],
+)
+def test_a_filtered_reply_is_a_refusal(scripted, tmp_path, response):
+    items, scripted.reply = sparc_items(tmp_path, 1), lambda sent: response
+    assert volgrid.ask(items, tmp_path / "a.jsonl", scripted.server()).failures == []
+    assert volgrid.score(tmp_path / "a.jsonl", tmp_path / "run", truth=items).items["status"].to_list() == ["refused"]
+
+
+def test_items_that_stopped_one_run_do_not_stop_the_next(scripted, tmp_path):
+    items = sparc_items(tmp_path, 15)
+    scripted.reply = lambda sent: "A" if sent.images[0][0, 0] >= 12 else Raw(400)
+    runs = [volgrid.ask(items, tmp_path / "a.jsonl", scripted.server(concurrency=1)) for _ in range(2)]
+    assert [run.counts.get("answered", 0) for run in runs] == [0, 3]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import volgrid
 from tests.supervision.conftest import read
+from volgrid.demo.cohort import make_store
 from volgrid.geometry import View
 from volgrid.harness.questions.records import TASKS
 from volgrid.render import frames
@@ -166,3 +167,14 @@ def test_bad_usage_writes_nothing(clinic, cli, tmp_path, monkeypatch, options, m
     monkeypatch.chdir(tmp_path)
     done = cli("questions", clinic, "--out", "q.json", *options)
     assert done.status == 2 and message in done.err and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("window", ["volume", "peak"])
+def test_no_finding_is_asked_only_of_frames_that_show_the_head(tmp_path, window):
+    store = volgrid.open(folder := make_store(tmp_path, 2))
+    view = lambda scan: View.of(scan.grid, "coronal", window=window)  # noqa: E731
+    write_questions(folder, tmp_path / "q.json", levels=["image"], tasks=["detection"], view=view)
+    answers = {(q["key"], q["slice_num"]): q["answer"] for q in read(tmp_path / "q.json") if "any" in q["question"]}
+    clear = [place for place, answer in answers.items() if answer == "No"]
+    assert len(clear) == len(answers) / 2
+    assert min((store[key][:, number - 1] > 200).mean() for key, number in clear) > 0.15

@@ -40,7 +40,21 @@ _DENIED_AFTER = re.compile(
     r"|none(?: seen| found| detected| identified)?\W*$)"
 )
 _SOUGHT = re.compile(r"\b(?:box|bbox|found|seen|detected|visible|identified|present|anything|nothing|remarkable|note)")
-_NORMAL = re.compile(r"\b(?:normal|unremarkable|healthy|intact|clear|negative|preserved)\b|^\W*(?:no|none)\W*$")
+_NORMAL = re.compile(r"\b(?:normal|unremarkable|healthy|intact|clear|negative|preserved)\b")
+_BARE_NO = re.compile(r"\W*(?:no|nope|none)\W*")
+_APOLOGY = re.compile(r"\b(?:sorry|apolog|afraid|unfortunately)")  # "Sorry, no" declines the request
+# Said of something that is no finding, these report one: "The ACL is absent."
+_ANATOMY = (
+    r"(?:[apml]cl|ligament|tendon|menisc|cartilage|patella|ventricle|callosum|sept|pituitar|gland|sulc|cistern|sinus"
+    r"|kidney|spleen|gallbladder|uterus|ovar|lung|lobe|arter|vein|nerve|flow|void|marking)[a-z]{0,5}"
+)
+_MISSING_PART = re.compile(
+    r"\b(?:absent|absence|missing)\b"
+    rf"|(?:^\W*the (?:[\w'-]+ ){{1,5}}?|\b{_ANATOMY} )(?:is |are |was |were |can|could )?(?:not|no longer) (?:be )?"
+    r"(?:seen|present|visible|found|detected|identified)"
+    rf"|\b(?:no|see (?:the|an?|any)|find (?:the|an?|any)) (?:(?!in |of )[\w-]+ ){{0,3}}{_ANATOMY}"
+    r"(?: (?:is|are|was|were|can|seen|visible|present|in|on)\b|\W*$)"
+)
 _UNSURE = re.compile(
     r"\b(?:except|apart from|aside from|other than|besides|otherwise|elsewhere|the rest|remainder|remaining)\b"
     r"|\b(?:no|any|nothing|anything) (?:other|else|further|additional|new|(?:\w+ )?change|increase|decrease|idea|doubt)"
@@ -69,7 +83,7 @@ def says_nothing_is_there(text: str) -> bool:
     if len(text) > _LONGEST:
         return False
     text, empty_lists = _EMPTY_LIST.subn(" none.", text)
-    denied = bool(empty_lists)
+    denied, declines = bool(empty_lists), bool(_APOLOGY.search(text))
     if DECLINING.search(text):
         return False
     for clause in _CLAUSES.split(_MARKUP.sub(" ", text).replace("n't", " not")):
@@ -79,7 +93,11 @@ def says_nothing_is_there(text: str) -> bool:
         finding, negation, after = _FINDING.search(clause), _NEGATION.search(clause), _DENIED_AFTER.search(clause)
         if finding and not after and not (negation and negation.start() < finding.start()):
             return False
-        if finding or after or _NORMAL.search(clause) or (negation and _SOUGHT.search(clause)):
+        if not finding and _MISSING_PART.search(clause):
+            return False
+        if _BARE_NO.fullmatch(clause):
+            denied |= not declines
+        elif finding or after or _NORMAL.search(clause) or (negation and _SOUGHT.search(clause)):
             denied = True
         elif not (empty_lists or negation or _is_a_remark(clause)):
             return False

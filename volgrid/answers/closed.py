@@ -33,6 +33,13 @@ _NOT_AN_ANSWER = re.compile(
     r"|(?:\bnot|cannot|n['’]t) (?:say|answer) (?:yes|no)\b(?: or (?:yes|no)\b)?",
     re.IGNORECASE,
 )
+_SPOKEN_YES = re.compile(
+    r"\b(?:yep|yup|yeah)\b|^\W{0,4}(?:affirmative|absolutely|definitely)(?=[*_]{0,2}(?:[.,!]|$))", re.I
+)
+_SPOKEN_NO = re.compile(
+    r"\b(?:nope|nah)\b|^\W{0,4}(?:negative|(?:absolutely|definitely|certainly) not|not at all)(?=[*_]{0,2}(?:[.,!]|$))",
+    re.I,
+)
 _LONE_YES_NO = re.compile(r"\b(yes)\b|\b(no)(?=\s{0,3}(?:[.,!?;]|$))", re.IGNORECASE)
 _THERE_IS_NO = re.compile(r"(?:there (?:is|are)|i see|(?:the|this) \w{1,20} shows) no\b", re.IGNORECASE)
 
@@ -58,6 +65,13 @@ _COUNT = re.compile(_NUMBER, re.IGNORECASE)
 _LEADING_COUNT = re.compile(rf"\W{{0,4}}({_NUMBER})(?!\s?(?:or|to|-|–)\s?{_NUMBER})", re.IGNORECASE)
 _TOTAL = re.compile(rf"\btotal\b[^.\d]{{0,30}}?({_NUMBER})|({_NUMBER})[ a-z]{{0,30}} in (?:total|all)\b", re.IGNORECASE)
 _COUNTED = re.compile(rf"({_NUMBER}) (?:\w{{1,20}} ){{0,2}}(?:finding|lesion|abnormalit|patholog)", re.IGNORECASE)
+_IMPLIED = re.compile(
+    r"((?:\bnot|n['’]t|\bwithout)(?: (?!just|only)\w{1,10}){0,2} )?"
+    r"\b(?:(a pair of)|(?:a |the |^)(?:single|solitary|lone))"
+    r"(?![\w-]| (?:\w{1,20} )?(?:frame|slice|image|scan|view|sequence))",
+    re.IGNORECASE,
+)
+_MORE = re.compile(r"\b(?:several|multiple|many|more|another|and an?|or|not just|not only)\b", re.IGNORECASE)
 _NONE = re.compile(r"\bnone\b|\bno (?:\w{1,20} ){0,2}(?:finding|lesion|abnormal|patholog)", re.IGNORECASE)
 
 # "A" before an ordinary word is the article, and a small letter needs brackets or punctuation to be an option.
@@ -101,7 +115,7 @@ def _is_only_a_letter(line: str) -> bool:
 
 def read_yes_no(text: str) -> bool | None:
     """True for yes and False for no."""
-    text = _NOT_AN_ANSWER.sub("~ lacking", text)
+    text = _SPOKEN_NO.sub("no", _SPOKEN_YES.sub("yes", _NOT_AN_ANSWER.sub("~ lacking", text)))
     for stated in _stated_answers(text):
         if word := _YES_NO.match(stated):
             return (word[1] or word[2])[0] in "yY"
@@ -120,7 +134,12 @@ def read_count(text: str) -> int | None:
     for words in (["".join(pair) for pair in _TOTAL.findall(text)], _COUNT.findall(text), _COUNTED.findall(text)):
         if len(counts := set(map(_count, words))) == 1 and not re.search(rf"{_NUMBER} or {_NUMBER}", text):
             return counts.pop()
-    return 0 if not _COUNT.search(text) and _NONE.search(text) else None
+    if _COUNT.search(text):
+        return None
+    implied = {0 if denied else 2 if pair else 1 for denied, pair in _IMPLIED.findall(text)}
+    if implied:
+        return implied.pop() if len(implied) == 1 and not _MORE.search(text) else None
+    return 0 if _NONE.search(text) else None
 
 
 def _count(word: str) -> int:

@@ -29,7 +29,7 @@ DECLINING = re.compile(
     r"(?! (?:see|find|identify|detect|locate|rule|exclude)\b)",
     re.IGNORECASE,
 )
-REFUSAL = re.compile(rf"{DECLINING.pattern}|\bi(?: am|['’]m) sorry\b|\bas an ai\b", re.IGNORECASE)
+REFUSAL = re.compile(rf"{DECLINING.pattern}|\bi(?: am|['’]m) sorry\b|^\W*sorry\b|\bas an ai\b", re.IGNORECASE)
 
 
 def over_limit(text: str) -> bool:

@@ -8,60 +8,23 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
-import msgspec
-
+from volgrid.chat.replies import Fault, Reply, fault_in, read_response
 from volgrid.chat.server import Server
 from volgrid.errors import InputError, require
-from volgrid.formats.records import loads
 
 T = TypeVar("T")
 R = TypeVar("R")
 Progress = Callable[[int, int], None]
 
 _GIVE_UP_AFTER = 12  # outages in a row, each already retried
+# Rejections in a row, by whether any request was answered. One oversized scan's questions come one after another.
+_MOST_REJECTIONS = {False: _GIVE_UP_AFTER, True: 50}
+_RATE_LIMIT_WAITS_S = (2, 4, 8, 16, 32, 64)  # longer than the minute that most limits count over
 _HINTS = {
     401: "Put a valid key in the environment variable {key_env}.",
     403: "Check what the key in {key_env} may use.",
     404: "Check the model's name, and that the URL ends in /v1.",
 }
-
-
-class Reply(msgspec.Struct, omit_defaults=True):
-    """`output` is None if the model said nothing, and then `error` is set if the request failed."""
-
-    output: str | None
-    finish_reason: str | None = None
-    reasoning: str | None = None
-    error: str | None = None
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    seconds: float = 0.0
-
-
-class _Text(msgspec.Struct):
-    text: str = ""
-
-
-class _Message(msgspec.Struct):
-    content: str | list[_Text] | None = None
-    refusal: str | None = None
-    reasoning: Any = None
-    reasoning_content: Any = None
-
-
-class _Choice(msgspec.Struct):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class _Completion(msgspec.Struct):
-    choices: list[_Choice]
-    usage: _Usage | None = None
 
 
 class Client:
@@ -73,7 +36,8 @@ class Client:
         self._key = os.environ.get(server.key_env, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"The key in {server.key_env} has characters that no key has. Copy it again.")
-        self._outages, self._lock = 0, threading.Lock()
+        self._outages, self._rejections, self._answered = 0, 0, False
+        self._lock, self._interrupted = threading.Lock(), threading.Event()
         # The library would add headers that the environment holds for other services.
         foreign = re.findall(r"(?m)^\s*([^:\s]+)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
         headers = dict.fromkeys((*foreign, "OpenAI-Organization", "OpenAI-Project"), self._openai.Omit())
@@ -98,15 +62,15 @@ class Client:
     def send(self, body: Mapping[str, Any]) -> Reply:
         if self.stopped:
             return Reply(None, error=f"Not sent. {self.stopped}")
-        start = time.monotonic()
-        try:
-            content = self._client.post("/chat/completions", body=dict(body), cast_to=bytes)
-            reply = _reply(content)
-            self._outages = 0
-        except self._openai.APIError as error:
-            reply = Reply(None, error=self._failure(error))
-        except (ValueError, IndexError, RecursionError) as error:
-            reply = Reply(None, error=self._hidden(f"The reply is not a chat completion ({error})."))
+        start, outcome = time.monotonic(), self._post(body)
+        for seconds in _RATE_LIMIT_WAITS_S if self.server.retries else ():
+            if not _is_rate_limit(outcome) or self.stopped or self._interrupted.wait(seconds):
+                break
+            outcome = self._post(body)
+        if isinstance(outcome, Reply):
+            reply, self._outages, self._rejections, self._answered = outcome, 0, 0, True
+        else:
+            reply = Reply(None, error=self._failure(outcome))
         reply.seconds = round(time.monotonic() - start, 3)
         return reply
 
@@ -121,24 +85,37 @@ class Client:
                     progress(done, len(futures))
             return [future.result() for future in futures]
         finally:
+            self._interrupted.set()
             pool.shutdown(cancel_futures=True)
+            self._interrupted.clear()
 
-    def _failure(self, error: Any) -> str:
-        status = getattr(error, "status_code", 0)
-        said = re.sub(r"^Error code: \d+( - )?", "", error.message).rstrip(".")
+    def _post(self, body: Mapping[str, Any]) -> Reply | Fault:
+        try:
+            return read_response(self._client.post("/chat/completions", body=dict(body), cast_to=bytes))
+        except self._openai.APIStatusError as error:
+            fault, headers = fault_in(error.body, error.status_code), error.response.headers
+            if fault.code == "content_filter":  # Azure's way to refuse a prompt
+                return Reply(None, "content_filter")
+            return fault._replace(told_when="retry-after" in headers or "retry-after-ms" in headers)
+        except self._openai.APIError as error:
+            return Fault(0, error.message)
+
+    def _failure(self, fault: Fault) -> str:
+        status, said = fault.status, fault.message.rstrip(".")
         message = (
             self._hidden(": ".join(filter(None, (self.server.url, f"HTTP {status}" if status else "", said)))) + "."
         )
         with self._lock:
-            self._outages += not status or status in (408, 429) or status >= 500
+            outage = not status or status in (408, 429) or status >= 500
+            self._outages, self._rejections = self._outages + outage, self._rejections + (not outage)
             if status in _HINTS:
                 self.stopped = f"{message} {_HINTS[status].format(key_env=self.server.key_env)}"
             elif 300 <= status < 400:
                 self.stopped = f"{message} Redirects are not followed: give the final URL."
-            elif error.code == "insufficient_quota":
+            elif fault.code == "insufficient_quota":
                 self.stopped = f"{message} The account's quota is used up."
-            elif self._outages >= _GIVE_UP_AFTER:
-                self.stopped = f"{_GIVE_UP_AFTER} requests in a row failed, the last with: {message}"
+            elif self._outages >= _GIVE_UP_AFTER or self._rejections >= _MOST_REJECTIONS[self._answered]:
+                self.stopped = f"{self._outages + self._rejections} requests in a row failed, the last with: {message}"
         return message
 
     def _hidden(self, text: str) -> str:
@@ -146,19 +123,8 @@ class Client:
         return (text.replace(self._key, "[key]") if self._key else text)[:500]
 
 
-def _reply(content: bytes) -> Reply:
-    completion = loads(content, _Completion)
-    choice, usage = completion.choices[0], completion.usage or _Usage()
-    if choice.finish_reason in ("abort", "error"):
-        return Reply(None, error=f"The server ended the request early ({choice.finish_reason}).")
-    message = choice.message
-    text = "".join(part.text for part in message.content) if isinstance(message.content, list) else message.content
-    thoughts = message.reasoning or message.reasoning_content
-    return Reply(
-        text or message.refusal,
-        "content_filter" if message.refusal else choice.finish_reason,
-        thoughts if isinstance(thoughts, str) else None,
-        None,
-        usage.prompt_tokens,
-        usage.completion_tokens,
-    )
+def _is_rate_limit(outcome: Reply | Fault) -> bool:
+    """One that OpenAI's client has not waited out: unless it is told how long, it waits a few seconds in all."""
+    if isinstance(outcome, Reply):
+        return False
+    return outcome.status == 429 and not outcome.told_when and outcome.code != "insufficient_quota"

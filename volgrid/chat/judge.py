@@ -12,8 +12,9 @@ import msgspec
 
 from volgrid.answers.status import visible
 from volgrid.answers.structured import json_object
-from volgrid.chat.client import Client, Progress, Reply
+from volgrid.chat.client import Client, Progress
 from volgrid.chat.prompt import Prompt
+from volgrid.chat.replies import Reply
 from volgrid.chat.server import Server, fingerprint
 from volgrid.errors import require
 from volgrid.formats.journal import Journal, open_journal

@@ -10,13 +10,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from volgrid.chat.client import Progress, Reply
+from volgrid.chat.client import Progress
 from volgrid.chat.processors import encode, load_processor, loading
+from volgrid.chat.replies import Reply
 from volgrid.chat.server import fingerprint
 from volgrid.errors import InputError, require
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +110,11 @@ class LocalClient:
     def _loaded(self) -> tuple[Any, Any]:
         name, library = self.server.model, self._transformers
         device = self.server.device or self._torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        with loading(name, "a vision-language model. For a model on a server, give --server"):
+        try:
+            self._torch.empty(0, device=device)
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"{device} is not a device of this machine. Give one such as cpu or cuda:0.") from error
+        with loading(name, "a vision-language model or its adapter"):
             adapter = library.utils.find_adapter_config_file(name)
             base = json.loads(Path(adapter).read_bytes())["base_model_name_or_path"] if adapter else name
             dtype = "float32" if str(device) == "cpu" else "auto"  # most CPUs only emulate half precision
@@ -117,9 +124,6 @@ class LocalClient:
             network = network.to(device).eval()
             own = any(library.utils.has_file(name, file) for file in _PROCESSOR_FILES) if adapter else True
         return network, load_processor(self.server.processor or (name if own else base))
-
-
-_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
 
 def _with_pictures(message: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,9 +16,10 @@ from volgrid.formats.tables import stream_table
 
 ID_ALIASES = {"sample_id": "item_id", "item": "item_id", "id": "item_id"}
 ANSWER_ALIASES = ID_ALIASES | dict.fromkeys(("model_output", "raw_output", "response", "completion"), "output")
-_FINISHES = dict.fromkeys(("length", "max_tokens", "repetition"), Status.CUT_OFF.value) | {
-    "content_filter": Status.REFUSED.value
-}
+_FINISHES = dict.fromkeys(("length", "max_tokens", "repetition"), Status.CUT_OFF.value) | dict.fromkeys(
+    ("content_filter", "refusal", "safety", "image_safety", "prohibited_content", "recitation", "blocklist", "spii"),
+    Status.REFUSED.value,
+)
 
 
 def stream_answers(path: Path) -> Iterator[Table]:
@@ -58,7 +59,7 @@ def answer_frame(table: Table, *, whole: bool = False) -> pl.DataFrame:
 
 
 def reported_status(table: Table, output: pl.Series, finish_column: str = "finish_reason") -> pl.Series:
-    finish = table.text(finish_column, optional=True).str.to_lowercase()
+    finish = table.text(finish_column, optional=True).str.to_lowercase().str.replace(":.*", "")  # a cause may follow
     failed = table.text("error", optional=True).is_not_null() & (output.fill_null("") == "")
     return finish.replace_strict(_FINISHES, default=None, return_dtype=pl.String).set(
         failed, str(Status.REQUEST_FAILED)

@@ -9,9 +9,11 @@ from typing import Any
 
 import msgspec
 
+from volgrid.answers.status import visible
 from volgrid.chat import LocalModel, Picture, Server
-from volgrid.chat.client import Client, Reply
+from volgrid.chat.client import Client
 from volgrid.chat.local import LocalClient
+from volgrid.chat.replies import Reply
 from volgrid.chat.server import fingerprint
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.journal import Journal, open_journal
@@ -61,7 +63,7 @@ def ask_items(
     with client, open_journal(out, _Answer) as journal:
         asking = _Asking(suite, inquiry, settings, client, journal)
         try:
-            outcomes = client.each(asking.ask, questions, progress)
+            outcomes = client.each(asking.ask, asking.failed_last(questions), progress)
         finally:
             asking.tidy([question.item_id for question in questions])
     counts = sum((counts for counts, _ in outcomes), Counter[str]())
@@ -111,6 +113,11 @@ class _Asking:
                     f"{answer.settings.get(differ[0])}. Give the same settings to resume, or another --out."
                 )
 
+    def failed_last(self, questions: Sequence[Any]) -> list[Any]:
+        """So that the items whose failures stopped one run do not stop the next before it gets further."""
+        failed = {answer.item_id for answer in self._answers.values() if answer.error}
+        return sorted(questions, key=lambda question: question.item_id in failed)
+
     def ask(self, item: Any) -> tuple[Counter[str], list[str]]:
         counts, failures = Counter[str](), list[str]()
         if self._client.stopped:
@@ -125,10 +132,12 @@ class _Asking:
                 self._client.stopped = f"The first {_GIVE_UP_AFTER} items could not be shown, so the rest were left."
             return Counter(failed=1), [f"{item.item_id}: {error}"]
         self._shown += 1
-        for turn in turns:
-            counts.update(turn.counts)
+        while turns:
+            counts.update((turn := turns.pop(0)).counts)
             if error_text := self._send(item.item_id, turn, counts):
                 failures.append(f"{item.item_id}: {error_text}")
+            elif turn.then:
+                turns.insert(0, turn.then(visible(self._answers[item.item_id, turn.step_id].output)[0]))
         return counts, failures
 
     def _send(self, item_id: str, turn: Turn, counts: Counter[str]) -> str | None:

@@ -1,7 +1,7 @@
 """What a model is shown for an item, and the record of where it came from."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -36,13 +36,17 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """One request. `view` is what the answer's boxes are drawn on. `counts` tell of evidence that was left out."""
+    """One request. `view` is what the answer's boxes are drawn on. `counts` tell of evidence that was left out.
+
+    `then` makes a further request from the reply to this one, without its thinking.
+    """
 
     prompt: Prompt
     evidence: Sequence[Evidence] = ()
     step_id: str | None = None
     view: View | None = None
     counts: Counter[str] = field(default_factory=Counter)
+    then: "Callable[[str], Turn] | None" = None
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ def export_turns(item_id: str, turns: Iterable[Turn], out: Path) -> Counter[str]
     from volgrid.ingest.plan import key_part
 
     counts = Counter[str]()
-    for turn in turns:
+    for turn in _with_followers(turns):
         folder = out.joinpath(*map(key_part, filter(None, (item_id, turn.step_id))))
         folder.mkdir(parents=True, exist_ok=True)
         lines, pictures = [f"[system]\n{turn.prompt.system}\n[user]"], 0
@@ -109,3 +113,10 @@ def export_turns(item_id: str, turns: Iterable[Turn], out: Path) -> Counter[str]
         (folder / "prompt.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
         counts.update(turn.counts + Counter(prompts=1, images=pictures))
     return counts
+
+
+def _with_followers(turns: Iterable[Turn]) -> Iterator[Turn]:
+    for turn in turns:
+        yield turn
+        while turn.then:
+            yield (turn := turn.then(f"[the reply to {turn.step_id}]"))

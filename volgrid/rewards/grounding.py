@@ -17,6 +17,7 @@ class GroundingReward:
 
     Saying that there is nothing earns 1 on a healthy scan. An empty, unreadable or refusing completion earns 0, and
     one that was cut off earns what its whole boxes do. `size` is the (width, height) of the frames shown.
+    A dataset's own `size` and `dialect` columns, which `volgrid sft` writes, go before these.
     """
 
     def __init__(
@@ -28,9 +29,14 @@ class GroundingReward:
             checked_size(size, self.dialect)
 
     def __call__(
-        self, completions: Sequence[Any], boxes: Sequence[Any] | None = None, size: Any = None, **_: Any
+        self,
+        completions: Sequence[Any],
+        boxes: Sequence[Any] | None = None,
+        size: Any = None,
+        dialect: Sequence[str | None] | None = None,
+        **_: Any,
     ) -> list[float]:
-        """As TRL and ms-swift call it, with the dataset's columns. Only a fault in `boxes` or `size` raises."""
+        """As TRL and ms-swift call it, with the dataset's columns. Only a fault in a column raises."""
         if boxes is None or isinstance(completions, str):
             raise InputError("Give a list of completions, and each one's reference boxes in a dataset column `boxes`.")
         sizes = [None] * len(completions) if size is None else size
@@ -41,14 +47,17 @@ class GroundingReward:
             )
         if not len(completions):
             return []
-        truth = reference_boxes(boxes)
+        families = {self.dialect if name is None else Dialect.named(name) for name in dialect or [None]}
+        if len(families) > 1:
+            raise InputError("The dataset's column `dialect` names several. Write all of a model's records in one.")
+        truth, family = reference_boxes(boxes), families.pop()
         items = Items(
             range(len(completions)),
             truth,
             lambda box: f"Row {np.asarray(truth.item)[box]} of the reference boxes",
-            np.array([checked_size(self.size if own is None else own, self.dialect) for own in sizes]),
+            np.array([checked_size(self.size if own is None else own, family) for own in sizes]),
         )
-        answers = read_answers(items, list(map(completion_text, completions)), self.dialect)
+        answers = read_answers(items, list(map(completion_text, completions)), family)
         return grade(items, answers, by_label=self.by_label).evaluation.scores["v_f1"].tolist()
 
     def compute_score(
@@ -59,8 +68,9 @@ class GroundingReward:
         extra_info: Mapping[str, Any] | None = None,
         **_: Any,
     ) -> float:
-        """As verl calls it: `ground_truth` holds the boxes, and `extra_info` may hold a `size`."""
-        return self([solution_str], [ground_truth], [(extra_info or {}).get("size")])[0]
+        """As verl calls it: `ground_truth` holds the boxes, and `extra_info` may hold a `size` and a `dialect`."""
+        extra = extra_info or {}
+        return self([solution_str], [ground_truth], [extra.get("size")], [extra.get("dialect")])[0]
 
     def __repr__(self) -> str:
         return f"GroundingReward({self.dialect.name!r}, size={self.size}, by_label={self.by_label})"

@@ -135,7 +135,7 @@ def _records(
 
 
 def _images(store: Store, sources: list[_Source], rng: np.random.Generator) -> list[dict[int, bool]]:
-    """Every frame with a box and as many of the body without, and whether each is asked more than if it has a finding."""
+    """Every frame with a box and as many of tissue without, and whether each is asked more than for detection."""
     chosen = [dict.fromkeys(source.case.boxes.frame.tolist(), True) for source in sources]
     clear = [
         (at, frame)

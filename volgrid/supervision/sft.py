@@ -147,7 +147,13 @@ def write_sft(
         notes[f"The test files in {folder} are from an earlier split. Their subjects are now trained on."] = None
     prepared.frames, prepared.tokens = len(pictures.written), counter.counts() if counter else {}
     prepared.notes = [*register(trainer, folder, splits, pictures.sizes), *notes]
-    settings = {"format": trainer, "dialect": family.name, "preset": preset, "size": size, "slices": slices}
+    settings: dict[str, Any] = {
+        "format": trainer,
+        "dialect": family.name,
+        "preset": preset,
+        "size": size,
+        "slices": slices,
+    }
     settings |= {"reasoning": reasoning, "holdout": holdout, "seed": seed, "processor": processor and str(processor)}
     told = ("records", "held_out", "frames", "unsupported", "unproved", "best_v_score", "tokens")
     summary = settings | {name: getattr(prepared, name) for name in told} | {"test_subjects": sorted(tested)}

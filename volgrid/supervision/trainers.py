@@ -21,6 +21,7 @@ TRAINERS = ("llama-factory", "ms-swift", "trl", *REWARDED)
 _PLACEHOLDER = re.compile(
     r"<(image|video|audio|bbox|ref-object|start_of_\w+|end_of_(?:turn|utterance)|\|(?:im|vision|image|video)_\w+\|)>"
 )
+_VERL_REWARD = "from volgrid.rewards import GroundingReward\n\ncompute_score = GroundingReward().compute_score\n"
 _LLAMA_FACTORY_PIXELS = 512**2  # `image_max_pixels` in its example configurations; without one it is 768²
 
 
@@ -93,6 +94,8 @@ def write_split(path: Path, records: Iterable[dict[str, Any]]) -> None:
 
 def register(trainer: str, folder: Path, splits: Iterable[str], sizes: set[tuple[int, int]]) -> list[str]:
     """Writes what else the trainer needs, and gives notes on settings that would spoil the boxes."""
+    if trainer == "verl":
+        (folder / "reward.py").write_text(_VERL_REWARD)
     if trainer != "llama-factory":
         return []
     roles = {"user_tag": "user", "assistant_tag": "assistant", "system_tag": "system"}

@@ -227,3 +227,31 @@ def test_leak_and_length_audits(scripted, tmp_path, cli):
     assert json.loads((tmp_path / "audit.json").read_text())["longest_is_correct"]["p"] == binomtest(3, 4, 0.2).pvalue
     assert scripted.sent[0].material["options"] == OPTIONS
     assert not leaks(scripted)
+
+
+def test_the_model_writes_hints_unaided_and_then_answers_with_them(scripted, cli, tmp_path):
+    cases, out, both = medthink_cases(tmp_path, [5, 2]), tmp_path / "a.jsonl", ["own-captions", "own-summary"]
+    own = {"Write the findings": "<think>hm</think>1. A $history spot", "Summarise": "One spot"}
+    scripted.reply = lambda sent: next((text for cue, text in own.items() if cue in sent.text), "C")
+    volgrid.ask(cases, out, scripted.server(concurrency=1), ablations=[*both, "images-20"])
+    assert [(len(sent.images), "Meningioma" in sent.text) for sent in scripted.sent[:3]] == [
+        (5, False),
+        (5, False),
+        (1, True),
+    ]
+    assert "each image:\n1. A $history spot\n" in scripted.sent[2].text and "One spot" in scripted.sent[2].text
+    run = volgrid.score(out, tmp_path / "run", truth=cases)
+    assert run.items["correct"].to_list() == [1, 1] and not run.summary["counts"].get("repeated_ids")
+    assert volgrid.ask(cases, out, scripted.server(), ablations=[*both, "images-20"]).counts == {"kept": 6}
+    assert leaks(scripted) == []
+
+    assert cli("evidence", cases, "--out", tmp_path / "seen", "--ablation", "own-summary").status == 0
+    assert sum("[the reply to own-summary]" in path.read_text() for path in tmp_path.rglob("prompt.txt")) == 2
+
+
+def test_a_case_whose_hint_failed_is_not_asked_without_it(scripted, tmp_path):
+    cases, out = medthink_cases(tmp_path, [1, 1]), tmp_path / "a.jsonl"
+    scripted.reply = lambda sent: Raw(400) if "for 0 months" in sent.text else "C"
+    assert len(volgrid.ask(cases, out, scripted.server(), ablations=["own-summary"]).failures) == 1
+    assert len(scripted.sent) == 3
+    assert volgrid.score(out, tmp_path / "run", truth=cases).summary["counts"]["missing_ids"] == 1

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import BadParameter, Exit, Option
 
 from volgrid.cli import options
 from volgrid.cli.screen import progress, say, show_failures
@@ -12,10 +12,17 @@ _RESUME = "The answers so far are saved, and another run sends only what is left
 def ask(
     items: options.Items,
     out: Annotated[Path, Option(metavar="FILE.jsonl", help="Where the answers go. Give it again to resume.")],
-    server: Annotated[
-        str, Option(metavar="URL", help="An OpenAI-compatible server, such as http://127.0.0.1:8000/v1.")
+    model: Annotated[
+        str, Option(metavar="NAME", help="The model as the server names it, or with --local its Hub name or folder.")
     ],
-    model: Annotated[str, Option(metavar="NAME", help="The model, as the server names it.")],
+    server: Annotated[
+        str | None, Option(metavar="URL", help="An OpenAI-compatible server, such as http://127.0.0.1:8000/v1.")
+    ] = None,
+    local: Annotated[bool, Option("--local", help="Run a transformers model or adapter here, with no server.")] = False,
+    processor: Annotated[
+        str | None, Option(metavar="NAME", help="With --local: another processor than the model's.")
+    ] = None,
+    device: Annotated[str | None, Option(metavar="D", help="With --local: such as cpu or cuda:1.")] = None,
     suite: options.SuiteName = None,
     store: options.EvidenceStore = None,
     images: options.Images = None,
@@ -35,13 +42,21 @@ def ask(
     timeout: options.Timeout = 600,
     retries: options.Retries = 2,
 ) -> None:
-    """Send a benchmark's items, with their images, to a model. They go only to the server that you name."""
-    from volgrid.chat import Server
+    """Send a benchmark's items, with their images, to a model. They go only to the server that you name, if any."""
+    from volgrid.chat import LocalModel, Server
     from volgrid.cli.summaries import show_counts
     from volgrid.suites import asking
 
     fields = options.request_options(option)
-    where = Server(server, model, temperature, max_tokens, fields, key_env, concurrency, timeout, retries)
+    if local == (server is not None):
+        raise BadParameter("give either a server's URL, or --local to run the model here", param_hint="--server")
+    if not local and (processor or device):
+        raise BadParameter("--processor and --device are for --local", param_hint="--server")
+    where = (
+        LocalModel(model, temperature, max_tokens, fields, processor, device)
+        if server is None
+        else Server(server, model, temperature, max_tokens, fields, key_env, concurrency, timeout, retries)
+    )
     try:
         with progress("Asking") as advance:
             asked = asking.ask(

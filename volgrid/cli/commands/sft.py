@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from volgrid.cli.options import image_size
+from volgrid.cli.options import Prompts, image_size
 from volgrid.cli.screen import say, warn
 
 _FAILURES_SHOWN = 20
@@ -14,7 +14,7 @@ def sft(
     store: Annotated[str, typer.Option(help="The store that holds their scans.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for train.jsonl and the frames.")],
     trainer: Annotated[
-        str, typer.Option("--format", metavar="F", help="llama-factory, ms-swift or trl.")
+        str, typer.Option("--format", metavar="F", help="llama-factory, ms-swift or trl; for rewards, grpo or verl.")
     ] = "llama-factory",
     dialect: Annotated[str, typer.Option(metavar="D", help="How to write boxes, such as qwen3-vl.")] = "tags",
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="A model family's frame size and window.")] = None,
@@ -23,9 +23,16 @@ def sft(
     reasoning: Annotated[
         bool, typer.Option("--reasoning", help="Put each trace before its answer, in <think>.")
     ] = False,
+    holdout: Annotated[float, typer.Option(metavar="SHARE", help="Keep this share of the subjects for a test.")] = 0.0,
+    seed: Annotated[int, typer.Option(min=0, help="Picks the subjects held out.")] = 0,
+    processor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Count tokens with this model's processor.")
+    ] = None,
+    protocol: Annotated[str | None, typer.Option(metavar="P", help="As for volgrid ask.")] = None,
+    prompts: Prompts = None,
 ) -> None:
     """Write questions as frames and fine-tuning records, and prove each target by reading it back."""
-    from volgrid.supervision import write_sft
+    from volgrid.supervision.sft import HELD_OUT_QUESTIONS, write_sft
 
     prepared = write_sft(
         questions,
@@ -37,6 +44,11 @@ def sft(
         size=image_size(size),
         slices=slices,
         reasoning=reasoning,
+        holdout=holdout,
+        seed=seed,
+        processor=processor,
+        protocol=protocol,
+        prompts=prompts,
     )
     for place in prepared.unproved[:_FAILURES_SHOWN]:
         warn(f"failed: {place}: the target does not read back as the answer. Check the answer and its labels.")
@@ -45,6 +57,11 @@ def sft(
     for note in prepared.notes:
         warn(f"note: {note}")
     say(f"Wrote {prepared.records:,} records and {prepared.frames:,} frames to {out}.")
+    if holdout:
+        say(f"{prepared.held_out:,} of them are held out. Their questions are in {out / HELD_OUT_QUESTIONS}.")
+    if prepared.tokens:
+        told = "Tokens in a record: median {median:,}, most {most:,}. In an answer: most {most_in_an_answer:,}."
+        say(told.format_map(prepared.tokens))
     for level, score in prepared.best_v_score.items():
         say(f"Best V-Score reachable at {level} level: {score:.1%}, over {len(prepared.v_scores[level]):,} questions.")
     if prepared.unproved:

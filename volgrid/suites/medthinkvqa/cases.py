@@ -13,6 +13,8 @@ from volgrid.formats.tables import read_table
 from volgrid.harness.answer_tables import reported_status
 
 LETTERS = "ABCDEFGH"
+OWN_HINTS = {"own-captions": "captions", "own-summary": "summary"}
+"""What the model writes under each ablation, whose name is also that request's `step_id`."""
 _ALIASES = {"title": "item_id", "id": "item_id", "source_link": "item_id", "gt_letter": "correct_answer"}
 _TAGS = ("icd_chapter", "is_longitudinal")
 _IMAGE_COUNTS = ((11, "over 10"), (7, "7–10"), (4, "4–6"), (1, "1–3"))
@@ -113,7 +115,7 @@ def read_submission(table: Table) -> pl.DataFrame:
         )
     letter, text = table.first(_LETTER_FIELDS), table.first(_TEXT_FIELDS)
     output = letter.fill_null(text)
-    return pl.DataFrame(table.verbatim(name) for name in _EXTRAS).with_columns(
+    answers = pl.DataFrame(table.verbatim(name) for name in _EXTRAS).with_columns(
         item_id=table.text("item_id"),
         output=output,
         reported=reported_status(table, output),
@@ -122,3 +124,4 @@ def read_submission(table: Table) -> pl.DataFrame:
         radcliq=pl.Series(table.numbers("radcliq", optional=True), nan_to_null=True),
         submitted=table.has("prediction") or table.has("parsed_answer_letter"),
     )
+    return answers.filter(~table.text("step_id", optional=True).is_in(list(OWN_HINTS)).fill_null(False))

@@ -16,6 +16,15 @@ Reply with one JSON object that has these keys, in this order:
 "answer": the letter of your choice.$more""",
     "captions": "An expert's findings for each image:\n$captions",
     "summary": "An expert's summary of the imaging: $summary",
+    "write_captions": (
+        "Clinical history: $history\n\nWrite the findings of each of these images as a numbered list, one entry an "
+        "image, in the order given. Name no diagnosis."
+    ),
+    "write_summary": (
+        "Clinical history: $history\n\nSummarise in one paragraph what these images show together. Name no diagnosis."
+    ),
+    "own_captions": "Your own findings for each image:\n$captions",
+    "own_summary": "Your own summary of the imaging: $summary",
     "discussion": (
         'Add the key "discussion": a teaching discussion of the case, under the headings Background, Clinical '
         "Perspective, Imaging Perspective, Clinical Significance, Outcome and Take Home Message."

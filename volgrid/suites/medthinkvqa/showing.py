@@ -3,6 +3,8 @@
 import hashlib
 import io
 import math
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -15,7 +17,7 @@ from volgrid.suites.medthinkvqa import cases
 from volgrid.suites.medthinkvqa.overlap import image_label
 
 _SHARES = {"no-images": 0, "options-only": 0} | {f"images-{share}": share for share in (20, 40, 60, 80)}
-ABLATIONS = (*_SHARES, "caption-hints", "summary-hint", "with-discussion")
+ABLATIONS = (*_SHARES, "caption-hints", "summary-hint", *cases.OWN_HINTS, "with-discussion")
 
 
 class VisibleItem(msgspec.Struct, frozen=True):
@@ -62,22 +64,37 @@ def shown_images(item_id: str, count: int, percent: int) -> list[int]:
     return sorted(drawn[: math.ceil(count * percent / 100)])
 
 
-def turn(case: VisibleItem, inquiry: Inquiry) -> Turn:
-    percent, say = min((_SHARES.get(name, 100) for name in inquiry.ablations), default=100), inquiry.wording
+def turn(case: VisibleItem, inquiry: Inquiry, written: Mapping[str, str] = {}) -> Turn:
+    """The question, once the model has `written` its own hints. It writes those from all the images and no options."""
+    say, history = inquiry.wording, ("options-only" not in inquiry.ablations and case.history) or "not given"
+    if due := [kind for step, kind in cases.OWN_HINTS.items() if step in inquiry.ablations and kind not in written]:
+        evidence = [_evidence(image, at, inquiry) for at, image in enumerate(case.images)]
+        return Turn(
+            _prompt(say(f"write_{due[0]}", history=history), evidence),
+            evidence,
+            f"own-{due[0]}",
+            then=lambda reply: turn(case, inquiry, {**written, due[0]: reply}),
+        )
+    percent = min((_SHARES.get(name, 100) for name in inquiry.ablations), default=100)
     evidence = [_evidence(case.images[at], at, inquiry) for at in shown_images(case.item_id, len(case.images), percent)]
     captions = "\n".join(f"{number}. {text}" for number, text in enumerate(case.caption_hints, start=1))
     hints = [
         captions and say("captions", captions=captions),
         case.summary_hint and say("summary", summary=case.summary_hint),
+        *(text and say(f"own_{kind}", **{kind: text}) for kind, text in written.items()),
     ]
     text = say(
         "question",
-        history="not given" if "options-only" in inquiry.ablations or not case.history else case.history,
+        history=history,
         hints="".join(f"\n{hint}\n" for hint in hints if hint),
         options=lettered(case.options),
         more=f"\n{say('discussion')}" if "with-discussion" in inquiry.ablations else "",
     )
-    return Turn(Prompt("", (text, *(one.pictures[0] for one in evidence))), evidence)
+    return Turn(_prompt(text, evidence), evidence, counts=Counter(empty_hints=[*written.values()].count("")))
+
+
+def _prompt(text: str, evidence: list[Evidence]) -> Prompt:
+    return Prompt("", (text, *(one.pictures[0] for one in evidence)))
 
 
 def _evidence(image: str | bytes | None, position: int, inquiry: Inquiry) -> Evidence:
