@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     parser.add_argument("--side", type=int, default=384, help="of a frame: a multiple of 64, up to 512")
     parser.add_argument("--steps", type=int, default=320)
-    parser.add_argument("--limit", type=int, help="ask only so many of the held-out questions")
+    parser.add_argument("--limit", type=int, help="for a trial: ask so many held-out questions; the rest score 0")
     given = parser.parse_args()
     out, store = given.out, given.store or given.out / "store"
     questions, held_out = out / "questions.jsonl", out / "records/test-questions.jsonl"

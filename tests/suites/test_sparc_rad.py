@@ -156,3 +156,12 @@ def test_a_synonym_for_the_other_side_is_refused(tmp_path):
     answers = write_lines(tmp_path / "a.jsonl", [{"item_id": "q0", "output": "x"}])
     with pytest.raises(volgrid.InputError, match="line 2: the synonym 'right kidney' is the opposite"):
         volgrid.score(answers, tmp_path / "run", truth=write_lines(tmp_path / "i.jsonl", items))
+
+
+def test_a_yes_or_no_may_come_with_its_reason(tmp_path):
+    said = ["Yes, the skull is outside.", "No, the skull is inside the brain.", "Yes or no.", "Yes, left kidney."]
+    items = [{"item_id": at, "question": "?", "reference": "Yes", "reasoning_type": "x"} for at in range(4)]
+    items[3] |= {"reference": "Left kidney", "synonyms": "yes"}
+    answers = write_lines(tmp_path / "a.jsonl", [{"item_id": at, "output": text} for at, text in enumerate(said)])
+    run = volgrid.score(answers, tmp_path / "run", truth=write_lines(tmp_path / "items.jsonl", items))
+    assert run.items["correct"].to_list() == [1, 0, 0, 0]

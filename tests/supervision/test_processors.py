@@ -73,6 +73,16 @@ def answer(name, pixels, prompt):
     return re.sub(r"(?<![\d.])\d[\d.]*(?![\dd])", lambda _: form.format(next(numbers)), example)
 
 
+@pytest.mark.parametrize("name", DIALECTS)
+def test_answers_that_copy_the_example_box_are_counted(clinic, scripted, tmp_path, name):
+    questions, answers = tmp_path / "q.jsonl", tmp_path / "a.jsonl"
+    write_questions(clinic, questions, keys=["bob"], tasks=["localization"])
+    scripted.reply = lambda sent: sent.text.splitlines()[-2] if len(scripted.sent) < 3 else "No findings."
+    volgrid.ask(questions, answers, scripted.server(concurrency=1), store=clinic, dialect=name)
+    run = volgrid.score(answers, tmp_path / "run", truth=questions)
+    assert run.summary["counts"]["answers_that_copy_the_prompts_example_box"] == 2 < len(scripted.sent)
+
+
 def test_only_two_dialects_have_no_processor():
     assert set(DIALECTS) - set(SEES) == {"gemini", "deepseek-vl2"}
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from volgrid.answers import DIALECTS
+from volgrid.answers import DIALECTS, Dialect
 from volgrid.answers.instructions import box_rule
 from volgrid.chat import Picture, Prompt
 from volgrid.geometry import Boxes, View
@@ -68,12 +68,15 @@ def question_turn(item: VisibleItem, evidence: Sequence[Evidence], inquiry: Inqu
     form = say(kind) if kind in ("closed_ended", "single_choice", "multiple_choice") else ""
     if item.task == "localization":
         size = view.size if view else (320, 320)
-        example = Boxes([np.rint(_EXAMPLE * (*size, *size))], frame=[int(is_volume)], label=["finding"])
-        written, (width, height) = dialect.write(example, size), dialect.scale.sent_size(size)
+        written, (width, height) = example_box(dialect, size, is_volume), dialect.scale.sent_size(size)
         rule = "" if inquiry.protocol == PUBLISHED else box_rule(dialect, (width, height))
         form = say("localization", width=str(width), height=str(height), example=written, rule=rule)
     text = say("question", question=item.question, options=_options(item), form=form)
     return Turn(Prompt(say("system"), (*parts, text)), evidence, view=view or None)
+
+
+def example_box(dialect: Dialect, size: tuple[int, int], is_volume: bool) -> str:
+    return dialect.write(Boxes([np.rint(_EXAMPLE * (*size, *size))], frame=[int(is_volume)], label=["finding"]), size)
 
 
 def _options(item: VisibleItem) -> str:

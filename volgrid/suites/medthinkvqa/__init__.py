@@ -81,6 +81,10 @@ class MedThinkVqa(ItemSuite):
         items = items.with_columns(
             unread_status(pl.col("prediction").is_null()), correct=pl.coalesce("person_correct", matched)
         )
+        stepless = pl.all_horizontal(pl.col("findings", "summary", "rationale").is_null())
+        counts["answers_without_reasoning_steps"] = len(
+            items.filter(pl.col("prediction").is_not_null(), stepless)
+        ) * bool(request.asked)
         counts["rationales_that_need_a_judge"] = (
             0
             if request.judge

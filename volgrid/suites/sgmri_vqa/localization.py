@@ -12,6 +12,7 @@ from volgrid.geometry import Boxes
 from volgrid.grading import Answers, Items, grade, grade_as_given, read_answers
 from volgrid.harness.framing import Framing
 from volgrid.harness.grounding import graded_batch
+from volgrid.harness.questions.prompting import example_box
 from volgrid.harness.suite import PUBLISHED, Batch, Request
 from volgrid.suites.sgmri_vqa.boxes import assumed_sides, published_predictions, reference_boxes
 from volgrid.suites.sgmri_vqa.files import Chunk
@@ -54,6 +55,8 @@ def grade_localization(
     else:
         answers = read_answers(asked, located["output"].to_list(), dialect).reported(reported)
         graded = grade(asked, answers, **request.options.matching)
+        if request.asked:
+            counts["answers_that_copy_the_prompts_example_box"] = _copies(answers.boxes, asked.sizes, dialect)
     batch = graded_batch(items, graded, request.options.volume, rows)
     if published:  # it leaves an item out of these unless both sides have a box
         both = np.zeros(len(items), bool)
@@ -63,6 +66,15 @@ def grade_localization(
         counts.update(_compare_boxes(batch.items[rows], truth, dialect, framing.sizes[rows]))
     batch.counts.update(counts)
     return batch
+
+
+def _copies(predicted: Boxes, sizes: np.ndarray, dialect: Dialect) -> int:
+    """A small model gives the example back. That is graded as any box is, and may overlap a finding by luck."""
+    item, copied = np.asarray(predicted.item), np.zeros(len(predicted), bool)
+    for size in np.unique(sizes[np.isfinite(sizes[:, 0])], axis=0):
+        example = dialect.read(example_box(dialect, tuple(size), is_volume=False), size).boxes.corners
+        copied |= (sizes[item] == size).all(axis=1) & np.isclose(predicted.corners.reshape(-1, 4), example).all(axis=1)
+    return len(np.unique(item[copied]))
 
 
 def _present(boxes: Boxes) -> np.ndarray:

@@ -19,6 +19,7 @@ ErrorType = Literal[
 ]  # fmt: skip
 ERROR_TYPES: tuple[str, ...] = get_args(ErrorType)
 _LONGEST = 8_000
+_YES_OR_NO = r"(?i)^\W*(yes|no)[*_]*[,.!;:]"  # models explain, however few words they are asked for
 _FOR_A_PERSON = "(?i)lateral|device|relation"
 
 
@@ -38,6 +39,9 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
     distinct = items.select(pl.col("text").unique()).with_columns(normalised=normalised(pl.col("text")))
     items = items.join(distinct, on="text", how="left", maintain_order="left")
     said = pl.col("normalised")
+    opening = pl.col("text").str.extract(_YES_OR_NO).str.to_lowercase()
+    is_polar = pl.col("accepted").list.first().is_in(["yes", "no"])
+    items = items.with_columns(normalised=pl.coalesce(pl.when(is_polar).then(opening), said))
     items = items.with_columns(matched=(said != "") & pl.col("accepted").list.contains(said))
     pending = (~items["matched"] & (items["text"] != "")).arg_true()
     contrast = (
