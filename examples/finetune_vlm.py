@@ -92,7 +92,7 @@ def main() -> None:
 
     runs = []
     for name, weights in {"before": given.model, "after": str(out / "adapter")}.items():
-        model = volgrid.LocalModel(weights, max_tokens=80, processor=str(out / "processor"))
+        model = volgrid.LocalModel(weights, max_tokens=80, processor=str(out / "processor"), batch=16)
         asked = volgrid.ask(held_out, out / f"{name}.jsonl", model, store=store, dialect=DIALECT, limit=given.limit)
         if asked.failures:
             raise SystemExit("\n".join(asked.failures))

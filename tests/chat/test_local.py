@@ -8,6 +8,7 @@ from transformers import AutoModelForImageTextToText
 import volgrid
 from tests.scripted import read_lines
 from tests.suites.invented import medthink_cases, sparc_items
+from volgrid.chat.batching import Batcher
 
 
 def outputs(items, out, model, **settings):
@@ -41,10 +42,36 @@ def test_an_adapter_changes_the_answers_and_one_trained_again_is_not_taken_for_i
         outputs(items, tmp_path / "tuned.jsonl", adapter)
 
 
+def test_a_batch_gives_each_request_the_answer_that_it_gets_alone(tiny_model, tmp_path):
+    cases, told = medthink_cases(tmp_path, [2, 5, 1, 3, 1]), []
+    for batch in (1, 3):
+        model = volgrid.LocalModel(tiny_model, max_tokens=4, batch=batch)
+        volgrid.ask(cases, out := tmp_path / f"{batch}.jsonl", model, ablations=["own-summary"])
+        told.append([one | {"seconds": 0, "time": 0} for one in read_lines(out)])
+    assert told[0] == told[1] and len(told[0]) == 10 and len({one["output"] for one in told[0]}) > 1
+
+
+def test_batches_are_full_and_an_interrupt_ends_every_job():
+    batches = []
+
+    def answer(requests):
+        batches.append(requests)
+        if "stop" in requests:
+            raise KeyboardInterrupt
+        return [request.upper() for request in requests]
+
+    batcher = Batcher(answer, 3)
+    work = lambda job: "".join(map(batcher.send, job.split()))  # noqa: E731
+    assert batcher.each(work, ["a b", "", "c", "d", "e", "f"], None) == ["AB", "", "C", "D", "E", "F"]
+    assert batches == [["a", "c", "d"], ["b", "e", "f"]]
+    with pytest.raises(KeyboardInterrupt):
+        batcher.each(work, ["a stop", "b c", "d", "e"], None)
+
+
 def test_a_prompt_too_long_for_the_model_fails_alone(tiny_model, tmp_path):
     cases = medthink_cases(tmp_path, [1, 1])
     cases.write_text(cases.read_text().replace("Headache for 0", "word " * 1100))
-    asked = volgrid.ask(cases, tmp_path / "a.jsonl", volgrid.LocalModel(tiny_model, max_tokens=1))
+    asked = volgrid.ask(cases, tmp_path / "a.jsonl", volgrid.LocalModel(tiny_model, max_tokens=1, batch=2))
     assert asked.counts["answered"] == 1 and "it reads 1,024" in asked.failures[0]
 
 

@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from volgrid.chat.batching import Batcher
 from volgrid.chat.client import Progress
 from volgrid.chat.processors import encode, load_processor, loading
 from volgrid.chat.replies import Reply
@@ -27,7 +29,8 @@ class LocalModel:
     """A vision-language model or a PEFT adapter of one, by its name on the Hugging Face Hub or by its folder.
 
     `processor` is by default the model's own, or for an adapter without one its base model's. `options` go to
-    `generate`. `device` is by default the accelerator, if there is one. No code that comes with a model is run.
+    `generate`. `device` is by default the accelerator, if there is one. `batch` requests are answered together.
+    No code that comes with a model is run.
     """
 
     model: str
@@ -36,11 +39,14 @@ class LocalModel:
     options: Mapping[str, Any] = field(default_factory=dict)
     processor: str | None = None
     device: str | None = None
+    batch: int = 1
     url: ClassVar[str] = "local"
 
     def __post_init__(self) -> None:
-        if not self.model or self.max_tokens < 1 or not self.temperature >= 0:
-            raise InputError("Name the model, and give it at least 1 token and a temperature of 0 or more.")
+        if not self.model or min(self.max_tokens, self.batch) < 1 or not self.temperature >= 0:
+            raise InputError(
+                "Name the model. Its tokens and its batch must be positive, and its temperature 0 or more."
+            )
         object.__setattr__(self, "model", str(self.model))
         object.__setattr__(self, "processor", self.processor and str(self.processor))
 
@@ -59,11 +65,12 @@ def _is_read(file: Path) -> bool:
 
 
 class LocalClient:
-    """Answers one request at a time. The model is loaded for the first, so a finished file costs nothing."""
+    """The model is loaded for the first request, so a finished file costs nothing."""
 
     def __init__(self, model: LocalModel) -> None:
         self._torch, self._transformers = require("torch", "local"), require("transformers", "local")
         self.server, self.stopped = model, ""
+        self._batcher = Batcher(self._answer, model.batch)
 
     def __enter__(self) -> "LocalClient":
         return self
@@ -72,39 +79,45 @@ class LocalClient:
         self.__dict__.pop("_loaded", None)
 
     def each(self, work: Callable[[T], R], jobs: Sequence[T], progress: Progress | None = None) -> list[R]:
-        results = []
-        for job in jobs:
-            results.append(work(job))
-            if progress:
-                progress(len(results), len(jobs))
-        return results
+        return self._batcher.each(work, jobs, progress)
 
     def send(self, body: Mapping[str, Any]) -> Reply:
+        return self._batcher.send([_with_pictures(message) for message in body["messages"]])
+
+    def _answer(self, chats: list[Any]) -> list[Reply]:
+        """A batch that fails is asked again one by one, so that only the request at fault fails."""
         (network, processor), start = self._loaded, time.monotonic()
         try:
-            reply = self._generate(network, processor, [_with_pictures(message) for message in body["messages"]])
+            replies = self._generate(network, processor, chats)
         except (ValueError, TypeError, self._torch.OutOfMemoryError) as error:
-            reply = Reply(None, error=f"{self.server.model}: {str(error)[:500]}")
-        reply.seconds = round(time.monotonic() - start, 3)
-        return reply
+            replies = [Reply(None, error=f"{self.server.model}: {str(error)[:500]}")]
+        if len(replies) < len(chats):
+            return [reply for chat in chats for reply in self._answer([chat])]
+        for reply in replies:
+            reply.seconds = round((time.monotonic() - start) / len(replies), 3)
+        return replies
 
-    def _generate(self, network: Any, processor: Any, messages: list[dict[str, Any]]) -> Reply:
-        inputs, heat = encode(processor, messages).to(network.device, network.dtype), self.server.temperature
+    def _generate(self, network: Any, processor: Any, chats: list[Any]) -> list[Reply]:
+        inputs, heat = encode(processor, chats).to(network.device, network.dtype), self.server.temperature
         asked = inputs["input_ids"].shape[1]
         room = getattr(network.config.get_text_config(), "max_position_embeddings", None) or float("inf")
         if asked >= room:
             raise ValueError(f"the prompt takes {asked:,} tokens, and it reads {room:,}. Show fewer or smaller images.")
         sampling = {"do_sample": True, "temperature": heat} if heat else {"do_sample": False}
         settings = {"max_new_tokens": min(self.server.max_tokens, room - asked), **sampling, **self.server.options}
-        settings = {name: value for name, value in settings.items() if value is not None}
-        tokens = network.generate(**inputs, **settings)[0].tolist()
-        said = tokens[0 if network.config.is_encoder_decoder else asked :]
-        ends = network.generation_config.eos_token_id
-        ended = said[-1] in (ends if isinstance(ends, list) else [ends])
-        # Special tokens stay, since some families write their boxes with them.
-        text = processor.decode(said[: len(said) - ended], skip_special_tokens=False).strip()
-        cut = not ended and len(said) >= settings.get("max_new_tokens", 0)
-        return Reply(text or None, "length" if cut else "stop", prompt_tokens=asked, completion_tokens=len(said))
+        tokens = network.generate(**inputs, **{name: value for name, value in settings.items() if value is not None})
+        ends = settings.get("eos_token_id", network.generation_config.eos_token_id)
+        ends, replies = ends if isinstance(ends, list) else [ends], []
+        lengths = inputs["attention_mask"].sum(1).tolist()
+        for row, length in zip(
+            tokens[:, 0 if network.config.is_encoder_decoder else asked :].tolist(), lengths, strict=True
+        ):
+            said = list(takewhile(lambda token: token not in ends, row))
+            # Special tokens stay, since some families write their boxes with them.
+            text = processor.decode(said, skip_special_tokens=False).strip()
+            finish = "length" if len(said) == settings["max_new_tokens"] else "stop"
+            replies.append(Reply(text or None, finish, None, None, length, min(len(said) + 1, len(row))))
+        return replies
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:

@@ -25,9 +25,14 @@ def load_processor(name: str) -> Any:
     return processor
 
 
-def encode(processor: Any, messages: list[dict[str, Any]]) -> Any:
-    """The model's inputs, up to where it would answer, or to the end of the answer if that is the last message."""
-    unanswered = messages[-1]["role"] != "assistant"
+def encode(processor: Any, chats: list[list[dict[str, Any]]]) -> Any:
+    """The model's inputs, up to where it would answer each chat."""
+    padding = {"padding": True, "padding_side": "left"}
     return processor.apply_chat_template(
-        messages, add_generation_prompt=unanswered, tokenize=True, return_dict=True, return_tensors="pt"
+        chats,
+        add_generation_prompt=True,
+        tokenize=True,
+        return_dict=True,
+        return_tensors="pt",
+        processor_kwargs=padding,
     )

@@ -21,7 +21,7 @@ class TokenCounter:
         if (kind := (len(lesson.images), lesson.size)) not in self._added:
             paths = ({"type": "image", "path": str(self._folder / image)} for image in lesson.images)
             shown = [part if part["type"] == "text" else next(paths) for part in prompt[-1]["content"]]
-            inputs = encode(self._processor, [*prompt[:-1], {"role": "user", "content": shown}])
+            inputs = encode(self._processor, [[*prompt[:-1], {"role": "user", "content": shown}]])
             self._added[kind] = inputs["input_ids"].shape[1] - asked
         whole = self._text([*prompt, answer])
         self._totals.append((whole if answered else asked) + self._added[kind])

@@ -23,6 +23,7 @@ def ask(
         str | None, Option(metavar="NAME", help="With --local: another processor than the model's.")
     ] = None,
     device: Annotated[str | None, Option(metavar="D", help="With --local: such as cpu or cuda:1.")] = None,
+    batch: Annotated[int, Option(min=1, metavar="N", help="With --local: requests to answer together.")] = 1,
     suite: options.SuiteName = None,
     store: options.EvidenceStore = None,
     images: options.Images = None,
@@ -50,10 +51,10 @@ def ask(
     fields = options.request_options(option)
     if local == (server is not None):
         raise BadParameter("give either a server's URL, or --local to run the model here", param_hint="--server")
-    if not local and (processor or device):
-        raise BadParameter("--processor and --device are for --local", param_hint="--server")
+    if not local and (processor or device or batch > 1):
+        raise BadParameter("--processor, --device and --batch are for --local", param_hint="--server")
     where = (
-        LocalModel(model, temperature, max_tokens, fields, processor, device)
+        LocalModel(model, temperature, max_tokens, fields, processor, device, batch)
         if server is None
         else Server(server, model, temperature, max_tokens, fields, key_env, concurrency, timeout, retries)
     )
