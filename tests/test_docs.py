@@ -39,7 +39,7 @@ def test_the_blocks_run(page, demo, cli, scripted, tmp_path, monkeypatch):
             continue
         for line in code.replace("\\\n", " ").splitlines():
             program, *arguments = shlex.split(line, comments=True)
-            if arguments[0] == "review":  # it serves until it is stopped, and has its own tests
+            if arguments[0] in ("review", "view"):  # they serve until they are stopped, and have their own tests
                 continue
             outcome = cli(
                 *(path for word in arguments for path in (sorted(Path().glob(word)) if "*" in word else []) or [word])

@@ -10,6 +10,10 @@ from typer import Argument, Option
 from volgrid.errors import InputError
 
 Items = Annotated[Path, Argument(help="A benchmark's questions, item table or cases.")]
+Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="On 127.0.0.1; 0 takes any free one.")]
+ShownImages = Annotated[
+    Path | None, Option("--images", metavar="DIR", help="Show the image files in this folder that the items name.")
+]
 SuiteName = Annotated[
     str | None,
     Option(

@@ -3,7 +3,8 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NUMERIC = re.compile(r"[-+–\d.,%()\[\] ]*")
@@ -39,6 +40,15 @@ def show_failures(failures: Sequence[str], most: int = 10) -> None:
         warn(f"failed: {failure}")
     if len(failures) > most:
         warn(f"… and {len(failures) - most:,} more")
+
+
+def serve(server: Any, about: str) -> None:
+    """Prints a page's address, and serves it until Ctrl+C."""
+    with suppress(KeyboardInterrupt):
+        say(f"Open {server.url}")
+        say(f"{about} Ctrl+C stops the server.")
+        sys.stdout.flush()
+        server.serve_forever()
 
 
 @contextmanager

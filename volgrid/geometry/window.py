@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from volgrid.errors import InputError
 
 _KINDS = ("values", "volume", "slice", "peak")
-_CT = {  # level and width, in Hounsfield units
+CT_WINDOWS = {  # level and width, in Hounsfield units
     "brain": (40, 80),
     "subdural": (75, 215),
     "soft-tissue": (40, 400),
@@ -47,8 +47,8 @@ class Window:
             return window
         if not isinstance(window, str):
             return cls(*window, "values")
-        if window in _CT:
-            level, width = _CT[window]
+        if window in CT_WINDOWS:
+            level, width = CT_WINDOWS[window]
             return cls(level - width / 2, level + width / 2, "values")
         if window in _KINDS[1:]:
             return cls(kind=window) if window == "volume" else cls(0, 100, window)
@@ -58,6 +58,6 @@ class Window:
         except ValueError:
             raise InputError(
                 f"{window!r} is not a window. Give LOW:HIGH, volume, slice, percentiles such as slice:1:99, peak, "
-                f"or a CT window: {', '.join(_CT)}."
+                f"or a CT window: {', '.join(CT_WINDOWS)}."
             ) from None
         return cls(low, high, kind)

@@ -11,7 +11,7 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.geometry import View
 from volgrid.harness.scans import ScanFinder
-from volgrid.harness.showing import Inquiry, Turn, export_turns
+from volgrid.harness.showing import Evidence, Inquiry, Turn, export_turns
 from volgrid.harness.wording import Wording
 from volgrid.metrics.scores import Score
 
@@ -123,6 +123,8 @@ class Suite:
     ablations: Sequence[str] = ()
     shows_scan = False
     """Each item is about the frames of one scan, which a report finds with `view`."""
+    shows_masks = False
+    """Each item has a `reference_volume` and a `predicted_volume`, and perhaps the `label` and `value` it is about."""
 
     def recognises(self, columns: frozenset[str]) -> bool:
         """Whether a file of answers or items with these columns or keys is this benchmark's."""
@@ -142,6 +144,14 @@ class Suite:
     def view(self, item: Mapping[str, Any], key: str, scans: ScanFinder) -> View:
         """How the scan `key` was shown for a scored item that has no saved view."""
         return scans.view(key)
+
+    def evidence(self, item: Mapping[str, Any], inquiry: Inquiry) -> Sequence[Evidence]:
+        """Where a scored item's pictures are, if `ask` did not record that. They need not be read."""
+        return ()
+
+    def explain(self, item: Mapping[str, Any]) -> str | None:
+        """A sentence on why a scored item lost marks, where its status, boxes and answer do not say."""
+        return None
 
     def verdict_counts(self, item: Mapping[str, Any]) -> bool:
         """Whether a person's verdict on a scored item changes a score."""

@@ -53,5 +53,10 @@ class Curve:
         given, hits = self._running(level)
         return np.interp(FROC_RATES, np.r_[0, given - hits] / items, np.r_[0, hits] / self.wanted)
 
+    def points(self, level: int, items: int) -> tuple[Any, Any, Any]:
+        """False positives per item, recall and precision at each score."""
+        given, hits = self._running(level)
+        return (given - hits) / items, hits / self.wanted, hits / given
+
     def _running(self, level: int) -> tuple[Any, Any]:
         return self.counts[:, 0].cumsum(), self.counts[:, level + 1].cumsum()

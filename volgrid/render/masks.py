@@ -13,7 +13,7 @@ from volgrid.errors import InputError
 from volgrid.geometry import View
 from volgrid.render.layers import image_axes, read_voxels
 from volgrid.render.overlay import COLOURS
-from volgrid.render.placing import placed
+from volgrid.render.placing import upright
 from volgrid.render.volumes import Volume
 from volgrid.store.labels import whole_labels
 from volgrid.store.values import real_values
@@ -59,8 +59,7 @@ def _label_slices(mask: Any, view: View, volume: int) -> list[NDArray[Any]]:
     source = Volume.of(mask)
     source.require(view.grid, volume := volume if len(source.stored.shape) == 4 else 0)
     if view.resliced is not None:
-        source = placed(source, np.linalg.inv(view.grid.affine) @ view.resliced.affine, view.resliced, labels=True)
-        view = view.replace(grid=view.resliced, resliced=None)
+        source, view = upright(source, view, labels=True)
     stored, positions = read_voxels(source, view, volume)
     if (whole := whole_labels(np.asarray(stored), source.slope, source.intercept)) is None:
         raise InputError("A mask holds whole numbers, and this one has others. Threshold it, or give another.")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.geometry import Grid
+from volgrid.geometry import Grid, View
 from volgrid.render.volumes import Volume, renderable
 from volgrid.store import Scan
 from volgrid_kernels.taps import FACE
@@ -48,6 +48,15 @@ def placed(source: Volume, matrix: NDArray[np.float64], grid: Grid, *, labels: b
     if same_shape and (np.abs(matrix - np.eye(4)) @ [*grid.shape, 1]).max() <= _SAME_PLACE_VOXELS:
         return replace(source, grid=grid)
     return Volume(_Interpolated(source, matrix, grid.shape, labels), grid=grid, stats=source.stats)
+
+
+def upright(
+    source: Volume, view: View, matrix: NDArray[np.float64] | None = None, *, labels: bool = False
+) -> tuple[Volume, View]:
+    """The same frames from a view that is not oblique. `matrix` places `source`, if it is not on the view's grid."""
+    grid = view.resliced or view.grid
+    onto = (np.eye(4) if matrix is None else matrix) @ np.linalg.solve(view.grid.affine, grid.affine)
+    return placed(source, onto, grid, labels=labels), view.replace(grid=grid, resliced=None)
 
 
 class _Interpolated:

@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import Grid, View, Window
-from volgrid.render import frames
-from volgrid.render.volumes import Volume, renderable
+from volgrid.render.placing import are_registered, placement, upright
+from volgrid.render.volumes import Volume
+from volgrid.report.pictures import Stack
+from volgrid.report.scenes import scan_stack
 from volgrid.store import Scan, Store
 
 
@@ -17,31 +19,15 @@ def companions(store: Store, shown: Scan) -> list[Scan]:
     return sorted(others, key=lambda scan: (scan.key.split("/")[2] != sequence, scan.key.split("/")[1] != session))
 
 
-def placement(shown: Scan, grid: Grid, other: Scan) -> NDArray[np.float64] | None:
-    """The affine from indices of `grid`, the shown scan's native or aligned one, to the other scan's.
-
-    None unless the two are registered or share a grid.
-    """
-    if shown.registration and other.registration:
-        to_reference = np.linalg.inv(np.array(shown.registration.transform)) if grid.matches(shown.grid) else np.eye(4)
-        return np.linalg.inv(other.grid.affine) @ np.array(other.registration.transform) @ to_reference @ grid.affine
+def known_placement(shown: Scan, grid: Grid, other: Scan) -> NDArray[np.float64] | None:
+    """From `grid`, the shown scan's native or aligned one. None unless the two are registered or share a grid."""
+    if are_registered(shown, other):
+        return placement(shown, other, aligned=not grid.matches(shown.grid))
     return np.eye(4) if grid.oriented and other.grid.matches(grid) else None
 
 
-def companion_frames(other: Scan, matrix: NDArray[np.float64], view: View) -> NDArray[np.uint8]:
-    """In its own window. Only the slices that the view shows are interpolated."""
-    from scipy.ndimage import affine_transform
-
-    view = view.replace(windows=[Volume.of(other).ends(Window.of("volume"))])
-    voxels = renderable(other[0] if other.ndim == 4 else other[...])
-    if voxels.shape == view.grid.shape and np.allclose(matrix, np.eye(4), atol=1e-6):
-        return frames(voxels, view)
-    moved, start, part = np.zeros(view.grid.shape, np.float32), np.eye(4), [slice(None)] * 3
-    if view.resliced is None:
-        start[view.axes[0], 3] = first = view.spans.min()
-        part[view.axes[0]] = slice(first, view.spans.max())
-    block = moved[tuple(part)]
-    block[:] = affine_transform(
-        voxels, matrix @ start, output_shape=block.shape, output=np.float32, order=1, mode="grid-constant"
-    )
-    return frames(moved, view)
+def companion_stack(other: Volume, matrix: NDArray[np.float64], view: View) -> Stack:
+    """In its own window."""
+    low, high = other.ends(Window.of("volume"))
+    view = view.replace(windows=[(low, high) if low < high else "volume"])
+    return scan_stack(*upright(other, view, matrix))

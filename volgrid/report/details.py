@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from volgrid.answers.status import MAX_ANSWER_BYTES
 from volgrid.geometry import Boxes
 from volgrid.metrics.scores import Score
 from volgrid.metrics.tracking import track
 from volgrid.report.items import Items
-from volgrid.report.listing import LONGEST_TEXT
-from volgrid.report.panels import Scene, SceneBuilder
+from volgrid.report.scenes import Scene
 from volgrid.runs.display import figure
 
 _TEXTS = {"question": "Question", "options": "Options", "reference": "Reference", "output": "Raw answer"}
@@ -25,15 +25,12 @@ _FINDINGS = {
     "judge_correct": "Correct, by the judge",
     "person_correct": "Correct, by a person",
     "judge_error": "The judge failed",
+    "label": "Label",
 }
 
 
-def scene_of(items: Items, row: int, builder: SceneBuilder) -> Scene:
-    return builder.build(items.suite, items.table.row(row, named=True), items.boxes_of(row))
-
-
-def details(items: Items, row: int, scene: Scene, longest: int = LONGEST_TEXT) -> dict[str, Any]:
-    item = items.table.row(row, named=True)
+def details(items: Items, row: int, scene: Scene) -> dict[str, Any]:
+    item, longest = items.table.row(row, named=True), MAX_ANSWER_BYTES
     texts = {heading: _text(item[name]) for name, heading in _TEXTS.items() if item.get(name) is not None}
     if item.get("verdict"):
         texts["Judge's verdict"] = _verdict(str(item["verdict"]))

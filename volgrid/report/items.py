@@ -1,6 +1,7 @@
 """A run's items in memory, with the score that each is listed by."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -11,10 +12,12 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.metrics.scores import Score
 from volgrid.runs import Run, open_run
+from volgrid.runs.reviews import Review, answer_mark
 from volgrid.runs.run import BOXES, SUMMARY, labels_of
 from volgrid.suites.registry import suite_named
 
 MOST_ITEMS = 1_000_000
+_MOST_LABELS = 24
 
 
 class _Estimate(TypedDict):
@@ -91,6 +94,25 @@ class Items:
     def __len__(self) -> int:
         return len(self.table)
 
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        return {item: row for row, item in enumerate(self.table["item_id"].to_list())}
+
+    def mark(self, row: int) -> str:
+        return answer_mark(self.table["output"][row] if "output" in self.table else None)
+
+    def standing(self, reviews: Iterable[Review]) -> dict[int, Review]:
+        """By row, the latest of each item's reviews, if it was given on this answer."""
+        latest = {self.rows[review.item_id]: review for review in reviews if review.item_id in self.rows}
+        return {row: review for row, review in latest.items() if review.answer_mark in (None, self.mark(row))}
+
+    def worst_by_label(self) -> list[int]:
+        """In a run of masks, each label's worst row, with the lowest first."""
+        if not self.suite.shows_masks or "label" not in self.table:
+            return []
+        ranked = self.table.select("label", merit=pl.Series(self._merit)).with_row_index().sort("merit", "index")
+        return ranked.unique("label", keep="first", maintain_order=True)["index"].head(_MOST_LABELS).to_list()
+
     def boxes_of(self, row: int) -> pl.DataFrame:
         if self.boxes is None:
             return pl.DataFrame()
@@ -102,7 +124,7 @@ class Items:
         """Rows, each "worst", "best" or "random". The kinds take turns, so that any first few are a fair mix.
 
         In a run with boxes, worst and best are among the items that are about boxes, and of two equal scores the
-        one with more boxes is the worse.
+        one with more boxes is the worse. In a run of masks, each label's worst is among the worst.
         """
         rng = np.random.default_rng(0)
         scored = rng.permutation(self.scored_by.is_in(self._leading).arg_true().to_numpy())
@@ -116,6 +138,8 @@ class Items:
             ends = [int((values[ranked] == values[ranked[end]]).sum()) for end in (0, -1)]
             lower = min(max(lower, ends[0]), len(ranked) - ends[1])
         worst, best = ranked[:lower][:count], ranked[lower:][::-1][:count]
+        worst += [row for row in self.worst_by_label() if count and row not in worst]
+        best = [row for row in best if row not in worst]
         others = np.setdiff1d(np.arange(len(self)), np.array(worst + best, int))
         kinds = {"worst": worst, "best": best, "random": rng.permutation(others)[:count].tolist()}
         turns = [(turn, row, kind) for kind, rows in kinds.items() for turn, row in enumerate(rows)]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from volgrid.answers.status import MAX_ANSWER_BYTES
 from volgrid.report.items import Items
 
-LONGEST_TEXT = 20_000
 _TEXTS = ("question", "reference", "output")
-_TEXT_BYTES = 9_000_000
+_TEXT_BYTES = 250_000_000  # a browser's longest string is twice this
 _MOST_GROUPS = 200
 
 
@@ -28,11 +28,12 @@ def clipped(texts: pl.Series, length: int) -> pl.Series:
 def _fitting_length(columns: list[pl.Series]) -> int:
     """The most characters that each text may keep, if all together are to fit the page."""
     if not columns:
-        return LONGEST_TEXT
+        return MAX_ANSWER_BYTES
     texts = pl.concat([column.cast(pl.String) for column in columns]).drop_nulls()
     lengths = texts.str.len_chars().to_numpy().astype(np.int64)
     widths = texts.str.len_bytes().to_numpy() / np.maximum(lengths, 1)
-    return bisect_right(range(1, LONGEST_TEXT + 1), _TEXT_BYTES, key=lambda most: np.minimum(lengths, most) @ widths)
+    allowed = range(1, MAX_ANSWER_BYTES + 1)
+    return bisect_right(allowed, _TEXT_BYTES, key=lambda most: np.minimum(lengths, most) @ widths)
 
 
 def _listing(items: Items, length: int) -> dict[str, Any]:
@@ -53,9 +54,14 @@ def _listing(items: Items, length: int) -> dict[str, Any]:
             name: _coded(one, str) for name, one in groups.items() if 0 < one.drop_nulls().n_unique() <= _MOST_GROUPS
         },
         "texts": {name: clipped(table[name], length).to_list() for name in _TEXTS if name in table},
+        "cutAt": length if any(_longest(table[name]) > length for name in _TEXTS if name in table) else None,
         "causes": _rows_by_cause(items.boxes),
         "waiting": waiting.arg_true().to_list(),
     }
+
+
+def _longest(texts: pl.Series) -> int:
+    return int(texts.cast(pl.String).str.len_chars().fill_null(0).to_numpy().max(initial=0))
 
 
 def _coded(column: pl.Series, name: Any) -> dict[str, Any]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from volgrid.metrics.scores import Score
+from volgrid.metrics.scores import THRESHOLDS, Score
 from volgrid.report import charts
+from volgrid.report.curves import curves
+from volgrid.report.items import Items
 from volgrid.runs import Run, display
 from volgrid.runs.comparison import compare
 from volgrid.runs.run import labels_of
@@ -44,15 +46,17 @@ class Section(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def sections(runs: Mapping[str, Run]) -> dict[str, Section]:
+def sections(runs: Mapping[str, Run], loaded: Sequence[Items]) -> dict[str, Section]:
     """By anchor. Those with nothing to show are left out."""
     summaries = {name: run.summary for name, run in runs.items()}
     found = {
         "leaderboard": _leaderboard(runs, summaries),
+        "masks": _masks(loaded, summaries),
+        "curves": _curves(loaded),
         "tasks": Section("Tasks", "The benchmark's own tables.", _own_tables(summaries)),
         "failures": _failures(summaries),
         "attrition": _attrition(summaries),
-        "subgroups": _subgroups(summaries),
+        "subgroups": _subgroups(summaries, skipped=["label"] * loaded[0].suite.shows_masks),
         "statuses": _statuses(summaries),
     }
     return {anchor: one for anchor, one in found.items() if one.charts or any(table.rows for table in one.tables)}
@@ -105,6 +109,56 @@ def _scores_first(headings: list[str], rows: list[list[str]]) -> Table:
     """Before the protocol and the count, so that a narrow screen shows them."""
     first, *rest = ([*row[:2], *row[4:], *row[2:4]] for row in (headings, *rows))
     return Table("", first, rest, labels=2)
+
+
+def _masks(runs: Sequence[Items], summaries: Summaries) -> Section:
+    """The page's script adds each label's worst case."""
+    parts = {one.name: one.summary["breakdowns"].get("label", {}) for one in runs if one.suite.shows_masks}
+    scores = {name: score for name, score in labels_of(*summaries.values()).items() if not score.minor}
+    headline, labels = _union(one["headline"] for one in summaries.values()), _union(parts.values())
+
+    def table(caption: str, names: Sequence[str]) -> Table:
+        rows = [
+            [label, run, f"{max(one['count'] for one in part[label].values()):,}"]
+            + [_estimate(scores[name], part[label].get(name)) for name in names]
+            for label in labels
+            for run, part in parts.items()
+            if part.get(label)
+        ]
+        return Table(
+            caption, ["Label", "Run", "Cases", *(scores[name].heading for name in names)], rows, 2, bool(caption)
+        )
+
+    if not labels:
+        return Section("", "", [])
+    first = headline[0]
+    means = {run: [part.get(label, {}).get(first) for label in labels] for run, part in parts.items()}
+    return Section(
+        "Masks by label",
+        "Each score is a mean over cases, with its 95% interval.",
+        [table("", headline), table("The other scores", [name for name in scores if name not in headline])],
+        {f"{scores[first].title} of each label": charts.by_group(scores[first], labels, means)},
+    )
+
+
+def _curves(runs: Sequence[Items]) -> Section:
+    found, plots = {items.name: curves(items) for items in runs}, {}
+    for hit in _union(found.values()):
+        lines = {name: one[hit] for name, one in found.items() if hit in one}
+        plots[f"Precision against recall {hit}".strip()] = charts.precision_recall(lines, hit)
+        plots[f"FROC {hit}".strip()] = charts.froc(lines, hit)
+    rows = [
+        [items.name, f"{least}", *(display.percent(ranking[f"{name}@{least}"]) for name in ("ap", "froc"))]
+        for items in runs
+        if (ranking := items.summary.get("ranking"))
+        for least in THRESHOLDS
+    ]
+    return Section(
+        "Precision-recall and FROC",
+        "The findings of all items are pooled, and each curve follows the threshold of confidence as it falls.",
+        [Table("", ["Run", "IoU ≥", "AP %", "FROC %"], rows)],
+        plots,
+    )
 
 
 def _own_tables(summaries: Summaries) -> list[Table]:
@@ -172,10 +226,10 @@ def _attrition(summaries: Summaries) -> Section:
     )
 
 
-def _subgroups(summaries: Summaries) -> Section:
+def _subgroups(summaries: Summaries, skipped: Sequence[str]) -> Section:
     tables, notes, labels = [], [], labels_of(*summaries.values())
     scores = _union(one["headline"] for one in summaries.values())
-    for column in _union(one["breakdowns"] for one in summaries.values()):
+    for column in _union([name for name in one["breakdowns"] if name not in skipped] for one in summaries.values()):
         parts = [one["breakdowns"].get(column, {}) for one in summaries.values()]
         groups, rows = _union(parts), []
         for group in groups[:_MOST_GROUPS]:

@@ -1,64 +1,48 @@
 """The stacks of frames that the viewer shows for an item."""
 
 import json
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Hashable
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from volgrid.chat import Picture
-from volgrid.errors import InputError
+from volgrid.errors import InputError, VolgridError
 from volgrid.geometry import View
-from volgrid.harness.scans import ScanFinder
+from volgrid.harness.showing import Inquiry
 from volgrid.harness.suite import Suite
-from volgrid.render import frames
-from volgrid.report.companions import companion_frames, companions, placement
-from volgrid.report.pictures import PictureCache
+from volgrid.harness.wording import Wording
+from volgrid.report.companions import companion_stack, companions, known_placement
+from volgrid.report.items import Items
+from volgrid.report.mask_cases import image_under, mask_case
+from volgrid.report.pictures import PictureCache, ServedPictures, Stack
+from volgrid.report.scenes import Panel, Scene, Sources, scan_stack
 
 NO_STORE = "No store was given, so the frames are blank. Add --store to see the scans."
 NO_ROOM = "Some pictures are left out to keep the file small. Raise --picture-mb, or use `volgrid review`."
+NO_EVIDENCE = "The answers record no pictures for this item. If it names an image file, give its folder with --images."
 _MOST_BLANK_FRAMES = 1000
 _MOST_COMPANIONS = 5
-
-
-class Panel(msgspec.Struct):
-    """A frame is a picture's name, or None if blank. `sides` are at the left, right, top and bottom, where known."""
-
-    label: str
-    size: tuple[float, float]
-    frames: list[str | None]
-    sides: tuple[str, ...] | None = None
-    companion: bool = False
-
-
-@dataclass(slots=True)
-class Scene:
-    """An item's boxes lie on the first panel. `source` is the key and view of that panel, if it has pictures."""
-
-    panels: list[Panel] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    source: tuple[str, View] | None = None
 
 
 class SceneBuilder:
     """What cannot be shown becomes a note on the item."""
 
-    def __init__(self, finder: ScanFinder | None, cache: PictureCache) -> None:
-        self._finder, self._cache = finder, cache
+    def __init__(self, sources: Sources, pictures: PictureCache | ServedPictures) -> None:
+        self._sources, self._finder, self._pictures = sources, sources.finder, pictures
 
-    def build(self, suite: Suite, item: dict[str, Any], boxes: pl.DataFrame) -> Scene:
-        scene = Scene()
+    def build(self, items: Items, row: int) -> Scene:
+        scene, suite, item, boxes = Scene(), items.suite, items.table.row(row, named=True), items.boxes_of(row)
         try:
-            if suite.shows_scan or len(boxes):
+            if suite.shows_masks:
+                self._add_masks(scene, item, items.summary["settings"].get("store"))
+            elif suite.shows_scan or len(boxes):
                 self._add_shown(scene, suite, item, boxes)
             else:
-                self._add_evidence(scene, json.loads(item.get("evidence") or "[]"))
-        except InputError as error:
+                self._add_evidence(scene, self._evidence(suite, item))
+        except (VolgridError, FileNotFoundError) as error:
             scene.notes.append(str(error))
         if len(boxes) and not scene.panels:
             scene.panels.append(_blank(item, boxes))
@@ -69,15 +53,30 @@ class SceneBuilder:
             return
         (key, view), store = scene.source, self._finder.store
         shown = store[key]
-        placed = [(other, placement(shown, view.grid, other)) for other in companions(store, shown)]
+        placed = [(other, known_placement(shown, view.grid, other)) for other in companions(store, shown)]
         aligned = [(other, matrix) for other, matrix in placed if matrix is not None]
         for other, matrix in aligned[:_MOST_COMPANIONS]:
-            if names := self._names(scene, (other.key, key, view), partial(companion_frames, other, matrix, view)):
-                scene.panels.append(Panel(other.key.partition("/")[2], view.size, names, view.sides, companion=True))
+            stack = companion_stack(self._sources.slabs.volume(other), matrix, view)
+            if names := self._names(scene, (other.key, key, view), stack):
+                scene.panels.append(Panel.of(other.key.partition("/")[2], view, names, companion=True))
         if apart := len(placed) - len(aligned):
             scene.notes.append(
                 f"{apart} more of this subject's scans can be shown beside this one after `volgrid ingest --register`."
             )
+
+    def _add_masks(self, scene: Scene, item: dict[str, Any], store: str | None) -> None:
+        sources = self._finder.store.url if self._finder and store else store
+        view, overlays, start = mask_case(item, sources)
+        named = (sources, item["reference_volume"], item["predicted_volume"], item.get("value"))
+        captions = [f"Slice {at}" for at in view.slices]
+        panel = Panel.of(item.get("case") or item["item_id"], view, captions=captions, start=start)
+        panel.overlays = self._names(scene, named, overlays)
+        scene.panels.append(panel)
+        if (found := image_under(item, view, self._sources)) is None:
+            scene.notes.append("No image was found for the masks. Give the scans with --store, or --images DIR.")
+            return
+        name, image, view = found
+        panel.frames = self._names(scene, (name, view), scan_stack(image, view)) or panel.frames
 
     def _add_shown(self, scene: Scene, suite: Suite, item: dict[str, Any], boxes: pl.DataFrame) -> None:
         name = item.get("key") or item.get("volume_id") or item["item_id"]
@@ -87,7 +86,7 @@ class SceneBuilder:
             scene.notes.append(f"The store has no scan {name!r}. Check --store." if self._finder else NO_STORE)
         if view is not None:
             _require_fit(view, item, boxes)
-            scene.panels.append(panel := Panel(key or name, view.size, [None] * len(view), view.sides))
+            scene.panels.append(panel := Panel.of(key or name, view))
             if key and (names := self._scan_frames(scene, key, view)):
                 panel.frames, scene.source = names, (key, view)
 
@@ -101,25 +100,38 @@ class SceneBuilder:
             return View.stored(self._finder.store[key].grid)
         return suite.view(item, key, self._finder)
 
+    def _evidence(self, suite: Suite, item: dict[str, Any]) -> list[dict[str, Any]]:
+        """What `ask` recorded or, if that is nothing or has moved, what the item names in the user's sources."""
+        recorded, images = json.loads(item.get("evidence") or "null"), self._sources.images
+        if recorded is not None and all(Path(one["path"]).is_file() for one in recorded if "path" in one):
+            return recorded
+        store = self._finder.store.url if self._finder else None
+        named = suite.evidence(item, Inquiry(Path("The run"), Wording(), store, images))
+        return [one.to_dict() for one in named if images or not one.path] or recorded or []
+
     def _add_evidence(self, scene: Scene, evidence: list[dict[str, Any]]) -> None:
         """Pictures of one scan under one label make one stack."""
         if not evidence:
-            scene.notes.append("The answers do not record any pictures for this item, as `volgrid ask` does.")
+            scene.notes.append(NO_EVIDENCE)
         for one in (one for one in evidence if "path" in one):
-            path = Path(one["path"])
-            if not path.is_file():
-                scene.notes.append(f"The image {path.name} is no longer where it was when the model was asked.")
-            elif names := self._names(scene, path, lambda path=path: [Picture.read(path).pixels]):  # type: ignore[misc]
-                height, width = Picture.read(path).pixels.shape[:2]
-                scene.panels.append(Panel(one.get("label") or path.name, (width, height), names))
+            if not (path := Path(one["path"])).is_file():
+                scene.notes.append(f"The image {path.name} was not found. Give its folder with --images.")
+                continue
+            pixels = Picture.read(path).pixels
+            if names := self._names(scene, path, Stack(1, [pixels].__getitem__)):
+                scene.panels.append(Panel(one.get("label") or path.name, (pixels.shape[1], pixels.shape[0]), names))
         cut = [
             (one.get("label"), one["key"], View.from_dict(one["view"]))
             for one in evidence
             if {"key", "view"} <= set(one)
         ]
         for (label, key, size, sides), alike in groupby(cut, lambda one: (*one[:2], one[2].size, one[2].sides)):
-            stacks = (self._scan_frames(scene, key, view) or [None] * len(view) for *_, view in alike)
-            scene.panels.append(Panel(label or key, size, [name for stack in stacks for name in stack], sides))
+            parts = [Panel.of(key, view, self._scan_frames(scene, key, view)) for *_, view in alike]
+            names, places = (
+                [name for one in parts for name in one.frames],
+                [at for one in parts for at in one.places or ()],
+            )
+            scene.panels.append(Panel(label or key, size, names, sides, places=places or None))
 
     def _scan_frames(self, scene: Scene, key: str, view: View) -> list[str | None] | None:
         if self._finder is None or key not in self._finder.store:
@@ -127,10 +139,10 @@ class SceneBuilder:
             return None
         if not (scan := self._finder.store[key]).grid.matches(view.grid):
             scan = scan.aligned if scan.registration else scan
-        return self._names(scene, (key, view), partial(frames, scan, view))
+        return self._names(scene, (key, view), scan_stack(self._sources.slabs.volume(scan), view))
 
-    def _names(self, scene: Scene, source: Hashable, draw: Callable[[], Any]) -> list[str | None] | None:
-        if (names := self._cache.add(source, draw)) is None:
+    def _names(self, scene: Scene, source: Hashable, stack: Stack) -> list[str | None] | None:
+        if (names := self._pictures.add(source, stack)) is None:
             scene.notes.append(NO_ROOM)
             return None
         return list(names)

@@ -1,40 +1,60 @@
-"""The pictures of a page, each kept once, within a budget of bytes."""
+"""A page's pictures. A report holds them, within a budget of bytes, and a review draws each when it is asked for."""
 
 import io
-import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from hashlib import blake2b
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from volgrid.report.templating import data_url
+from volgrid.pages.server import Reply
+from volgrid.pages.templating import data_url
+from volgrid.render.stills import overlay_png
 
-_MAGNIFIED_SIDE, _MAGNIFIED_QUALITY = 200, 92  # the page enlarges such frames, and their artefacts with them
+REPORT_SIDE = 448
+_MAGNIFIED_SIDE = 200  # the page enlarges such frames, and their artefacts with them
+_REPORT_QUALITY, _FINE_QUALITY, _REVIEW_SIDE = 80, 92, 2048
 _MOST_MISSES = 8  # so that a full cache does not go on rendering for nothing
 
 
+class Stack(NamedTuple):
+    """`draw` gives one of `length` frames, counted from 0: its pixels, or the codes of a mask's `overlay`."""
+
+    length: int
+    draw: Callable[[int], NDArray[np.uint8]]
+    overlay: bool = False
+
+    def encoded(self, at: int, side: int, quality: int) -> Reply:
+        if self.overlay:
+            return Reply(overlay_png(self.draw(at)), "image/png")
+        image, buffer = Image.fromarray(self.draw(at)), io.BytesIO()
+        image.thumbnail((side, side), Image.Resampling.LANCZOS)
+        quality = _FINE_QUALITY if max(image.size) <= _MAGNIFIED_SIDE else quality
+        image.save(buffer, "JPEG", quality=quality, optimize=True)
+        return Reply(buffer.getvalue(), "image/jpeg")
+
+
 class PictureCache:
-    """`pictures` are JPEG data URLs by name, no more than `side` pixels wide or high."""
+    """`pictures` are data URLs by name, each kept once."""
 
-    def __init__(self, side: int, quality: int, budget: float = math.inf) -> None:
+    def __init__(self, budget: float) -> None:
         self.pictures: dict[str, str] = {}
-        self._side, self._quality, self._left = side, quality, budget
         self._stacks: dict[Hashable, list[str] | None] = {}
-        self._misses = 0
+        self._left, self._misses = budget, 0
 
-    def add(self, source: Hashable, draw: Callable[[], Iterable[NDArray[np.uint8]]]) -> list[str] | None:
-        """The names of the frames that `draw` gives, or None if they do not all fit."""
+    def add(self, source: Hashable, stack: Stack) -> list[str] | None:
+        """The frames' names, or None if they do not all fit."""
         if source not in self._stacks:
             given_up = self._left <= 0 or self._misses >= _MOST_MISSES
-            self._stacks[source] = None if given_up else self._keep(draw())
+            self._stacks[source] = None if given_up else self._keep(stack)
         return self._stacks[source]
 
-    def _keep(self, frames: Iterable[NDArray[np.uint8]]) -> list[str] | None:
+    def _keep(self, stack: Stack) -> list[str] | None:
         names, fresh, left = [], {}, self._left
-        for frame in frames:
-            url = self._encoded(frame)
+        for at in range(stack.length):
+            url = data_url(*stack.encoded(at, REPORT_SIDE, _REPORT_QUALITY))
             names.append(name := blake2b(url.encode(), digest_size=9).hexdigest())
             if name not in self.pictures and name not in fresh:
                 fresh[name], left = url, left - len(url)
@@ -45,9 +65,17 @@ class PictureCache:
         self._left = left
         return names
 
-    def _encoded(self, frame: NDArray[np.uint8]) -> str:
-        image, buffer = Image.fromarray(frame), io.BytesIO()
-        image.thumbnail((self._side, self._side), Image.Resampling.LANCZOS)
-        quality = _MAGNIFIED_QUALITY if max(image.size) <= _MAGNIFIED_SIDE else self._quality
-        image.save(buffer, "JPEG", quality=quality, optimize=True)
-        return data_url(buffer.getvalue(), "image/jpeg")
+
+class ServedPictures:
+    """A frame's name is its route under `route`."""
+
+    def __init__(self, route: str) -> None:
+        self._route, self._stacks = route, list[Stack]()
+
+    def add(self, source: Hashable, stack: Stack) -> list[str]:
+        self._stacks.append(stack)
+        return [f"{self._route}/{len(self._stacks) - 1}/{at}" for at in range(stack.length)]
+
+    def picture(self, stack: int, at: int) -> Reply | None:
+        known = stack < len(self._stacks) and at < self._stacks[stack].length
+        return self._stacks[stack].encoded(at, _REVIEW_SIDE, _FINE_QUALITY) if known else None

@@ -5,8 +5,8 @@ from itertools import islice
 import numpy as np
 
 from volgrid.geometry import View
+from volgrid.pages.templating import data_url, fill
 from volgrid.render import frames, png
-from volgrid.report.templating import data_url, fill
 from volgrid.runs import Run
 from volgrid.runs.display import score_rows
 from volgrid.store import Scan, Store
@@ -19,7 +19,7 @@ def store_html(store: Store) -> str:
     caption = f"{store.url}: {len(store):,} scans of {len(store.subjects):,} subjects"
     notes = [f"… and {len(store) - len(rows):,} more, which `volgrid ls` lists."] * (len(store) > len(rows))
     headings = ["Key", "Kind", "Date", "Shape", "Type", "Spacing, mm", "Orientation"]
-    return fill("preview.html", caption=caption, headings=headings, rows=rows, pictures=[], notes=notes)
+    return fill("report/preview.html", caption=caption, headings=headings, rows=rows, pictures=[], notes=notes)
 
 
 def _scan_row(scan: Scan) -> list[object]:
@@ -45,7 +45,7 @@ def scan_html(scan: Scan) -> str:
             f"{str(view.plane).capitalize()}. The left edge is the patient's {sides.left}, and the top is {sides.top}."
         ]
     notes += [f"This is volume 0 of 0 to {len(scan) - 1}."] * (scan.ndim == 4)
-    return fill("preview.html", caption=repr(scan), headings=[], rows=[], pictures=pictures, notes=notes)
+    return fill("report/preview.html", caption=repr(scan), headings=[], rows=[], pictures=pictures, notes=notes)
 
 
 def run_html(run: Run) -> str:
@@ -53,4 +53,4 @@ def run_html(run: Run) -> str:
     headings, rows = score_rows(summary)
     statuses = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["statuses"].items() if count)
     notes = [f"Answers: {statuses}.", *summary["notes"]]
-    return fill("preview.html", caption=repr(run), headings=headings, rows=rows, pictures=[], notes=notes)
+    return fill("report/preview.html", caption=repr(run), headings=headings, rows=rows, pictures=[], notes=notes)

@@ -1,84 +1,104 @@
 """A run open for review: its page, its items and the verdicts on them."""
 
+import re
 import threading
 from datetime import UTC, datetime
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
 
-from volgrid.answers.status import MAX_ANSWER_BYTES
 from volgrid.errors import InputError
 from volgrid.formats.journal import Journal
-from volgrid.harness.scans import ScanFinder
-from volgrid.report.details import details, scene_of
+from volgrid.pages.server import Reply, Site
+from volgrid.report.details import details
 from volgrid.report.items import Items
 from volgrid.report.listing import listings
-from volgrid.report.page import page
+from volgrid.report.page import items_page
 from volgrid.report.panels import SceneBuilder
-from volgrid.report.pictures import PictureCache
-from volgrid.runs.reviews import Review, answer_mark
+from volgrid.report.pictures import ServedPictures
+from volgrid.report.scenes import Scene, Sources
+from volgrid.runs.reviews import Review
 
-_SIDE, _QUALITY = 2048, 92
+_NUMBER = "([0-9]{1,10})"
+_OPEN_ITEMS = 8
+
+Standing = tuple[bool | None, str | None, str | None]
+"""An item's `correct`, `error_type` and `note`."""
 
 
 class ReviewRequest(msgspec.Struct, forbid_unknown_fields=True):
-    """`correct` is None to take a verdict back."""
+    """`correct` is None to take a verdict back. `replaces` is what the page took the item's standing to be."""
 
     item_id: str
     correct: bool | None
     error_type: str | None = None
     note: str | None = None
+    replaces: Standing | None = None
 
 
-class ReviewSession:
-    def __init__(self, items: Items, finder: ScanFinder | None, journal: Journal) -> None:
-        self._items, self._finder, self._journal, self._lock = items, finder, journal, threading.Lock()
-        self._rows = {item: row for row, item in enumerate(items.table["item_id"].to_list())}
-        self._listings = listings([items])
+class ReviewSession(Site):
+    def __init__(self, items: Items, sources: Sources, journal: Journal) -> None:
+        self._items, self._sources, self._journal, self._lock = items, sources, journal, threading.Lock()
         self._error_types = list(items.suite.error_types)
-        self._latest: dict[str, Review] = {review.item_id: review for review in journal.records}
+        self._latest = items.standing(journal.records)
+        self._changed = list(self._latest)  # rows in the order of their changes, so a page can ask what is new
+        self._opened = lru_cache(_OPEN_ITEMS)(self._open)
+
+    def get(self, route: str, query: dict[str, str]) -> Reply | None:
+        if route == "":
+            return self._page
+        if found := re.fullmatch(f"verdicts/{_NUMBER}", route):
+            with self._lock:
+                rows = dict.fromkeys(self._changed[int(found[1]) :])
+                return Reply.json({"next": len(self._changed), "changes": [(row, self._latest[row]) for row in rows]})
+        if found := re.fullmatch(f"items/{_NUMBER}", route):
+            return Reply.json(self.item(int(found[1])))
+        if found := re.fullmatch(f"items/{_NUMBER}/{_NUMBER}/{_NUMBER}", route):
+            return self._opened(int(found[1]))[1].picture(int(found[2]), int(found[3]))
+        return None
+
+    def post(self, route: str, body: bytes) -> Reply | None:
+        return Reply.json(self.record(msgspec.json.decode(body, type=ReviewRequest))) if route == "verdicts" else None
 
     def verdicts(self) -> dict[int, Review]:
         """By row: those that the next scoring would apply."""
         with self._lock:
-            known = {self._rows[item]: review for item, review in self._latest.items() if item in self._rows}
-        return {
-            row: review
-            for row, review in known.items()
-            if review.correct is not None and review.answer_mark in (None, self._mark(row))
-        }
-
-    def page(self) -> str:
-        review = {"errorTypes": self._error_types, "verdicts": list(self.verdicts().items())}
-        data = {"runs": [one | {"examples": []} for one in self._listings], "review": review}
-        return page("review.html", data, {}, title=f"Review of {self._items.name}", error_types=self._error_types)
+            return {row: review for row, review in self._latest.items() if review.correct is not None}
 
     def item(self, row: int) -> dict[str, Any]:
-        if not 0 <= row < len(self._items):
-            raise InputError(f"The run has no row {row}. Load the page again.")
-        builder = SceneBuilder(self._finder, cache := PictureCache(_SIDE, _QUALITY))
-        builder.add_companions(scene := scene_of(self._items, row, builder))
-        return details(self._items, row, scene, MAX_ANSWER_BYTES) | {
-            "pictures": cache.pictures,
-            "counts": self._items.suite.verdict_counts(self._items.table.row(row, named=True)),
+        return details(self._items, row, self._opened(row)[0]) | {
+            "counts": self._items.suite.verdict_counts(self._items.table.row(row, named=True))
         }
 
     def record(self, verdict: ReviewRequest) -> Review:
-        """On the disk when this returns."""
-        if (row := self._rows.get(verdict.item_id)) is None:
+        """What now stands, which is on the disk. A verdict does not replace one that its page had not seen."""
+        if (row := self._items.rows.get(verdict.item_id)) is None:
             raise InputError(f"The run has no item {verdict.item_id!r}. Load the page again.")
         if verdict.error_type is not None and (
             verdict.correct is not False or verdict.error_type not in self._error_types
         ):
             raise InputError(f"{verdict.error_type!r} is not an error type for this verdict. Leave it out.")
-        time = datetime.now(UTC).isoformat(timespec="seconds")
-        review = Review(
-            verdict.item_id, verdict.correct, self._mark(row), verdict.error_type, verdict.note or None, time
-        )
+        time, mark = datetime.now(UTC).isoformat(timespec="seconds"), self._items.mark(row)
+        review = Review(verdict.item_id, verdict.correct, mark, verdict.error_type, verdict.note or None, time)
         with self._lock:
+            held = self._latest.get(row, Review(verdict.item_id, None))
+            if verdict.replaces not in (None, (held.correct, held.error_type, held.note or None)):
+                return held
             self._journal.add(review)
-            self._latest[review.item_id] = review
+            self._latest[row] = review
+            self._changed.append(row)
         return review
 
-    def _mark(self, row: int) -> str:
-        return answer_mark(self._items.table["output"][row] if "output" in self._items.table else None)
+    @cached_property
+    def _page(self) -> Reply:
+        data = {"runs": [one | {"examples": []} for one in listings([self._items])], "review": True}
+        about: dict[str, Any] = {"title": f"Review of {self._items.name}", "error_types": self._error_types}
+        return Reply.text(items_page("review.html", data, **about), "html")
+
+    def _open(self, row: int) -> tuple[Scene, ServedPictures]:
+        if not 0 <= row < len(self._items):
+            raise InputError(f"The run has no row {row}. Load the page again.")
+        builder = SceneBuilder(self._sources, pictures := ServedPictures(f"items/{row}"))
+        builder.add_companions(scene := builder.build(self._items, row))
+        return scene, pictures

@@ -8,17 +8,18 @@ from typing import Any
 
 from volgrid.errors import InputError
 from volgrid.files import written_whole
-from volgrid.harness.scans import ScanFinder
-from volgrid.report.details import details, scene_of
+from volgrid.formats.journal import read_journal
+from volgrid.report.details import details
 from volgrid.report.items import Items, checked_run, refuse_too_many
 from volgrid.report.listing import listings
-from volgrid.report.page import page
-from volgrid.report.panels import Scene, SceneBuilder
+from volgrid.report.page import items_page
+from volgrid.report.panels import SceneBuilder
 from volgrid.report.pictures import PictureCache
+from volgrid.report.reasons import reason
+from volgrid.report.scenes import Scene, Sources
 from volgrid.runs import Run
 from volgrid.runs.comparison import run_names
-
-_SIDE, _QUALITY = 448, 80
+from volgrid.runs.reviews import REVIEWS, Review
 
 
 def write_report(
@@ -29,10 +30,12 @@ def write_report(
     examples: int = 10,
     picture_mb: float = 12,
     title: str | None = None,
+    images: Path | str | None = None,
 ) -> dict[str, int]:
     """Write runs of one suite to an HTML file. Gives each reason that pictures are missing, and for how many items.
 
     Each run's `examples` worst, best and random items get a viewer. Their pictures take at most `picture_mb`.
+    `images` is a folder of the image files that the items name.
     """
     from volgrid.report.overview import sections
 
@@ -47,26 +50,47 @@ def write_report(
         raise InputError(f"Give runs of one suite for a report ({found}).")
     refuse_too_many(opened)
     named = dict(zip(run_names(opened), opened, strict=True))
-    finder, cache = None if store is None else ScanFinder(str(store)), PictureCache(_SIDE, _QUALITY, picture_mb * 1e6)
+    sources, cache = Sources(store, images), PictureCache(picture_mb * 1e6)
     loaded = [Items(run, name) for name, run in named.items()]
     chosen = [items.examples(examples) for items in loaded]
-    scenes = _scenes(loaded, chosen, SceneBuilder(finder, cache))
+    scenes = _scenes(loaded, chosen, SceneBuilder(sources, cache))
     shown: dict[str, Any] = {f"{at}/{row}": details(loaded[at], row, scene) for (at, row), scene in scenes.items()}
-    listed = [one | {"examples": list(rows.items())} for one, rows in zip(listings(loaded), chosen, strict=True)]
+    listed = [
+        one | _examples(items, rows) | {"verdicts": _verdicts(items, run)}
+        for one, items, rows, run in zip(listings(loaded), loaded, chosen, opened, strict=True)
+    ]
     data = {"runs": listed, "details": shown}
     suite = suites.pop()
-    text = page(
+    text = items_page(
         "report.html",
         data,
-        cache.pictures,
+        pictures=cache.pictures,
         title=title or f"Report on {', '.join(named) if len(named) < 4 else suite}",
         suite=suite,
         runs=loaded,
-        sections=sections(named),
+        sections=sections(named, loaded),
     )
     with written_whole(out) as file:
         file.write(text.encode("utf-8", "replace"))
     return dict(Counter(note for one in shown.values() for note in one["notes"]).most_common())
+
+
+def _examples(items: Items, kinds: dict[int, str]) -> dict[str, Any]:
+    return {
+        "examples": list(kinds.items()),
+        "reasons": {row: reason(items, row) for row, kind in kinds.items() if kind == "worst"},
+        "worstByLabel": [row for row in items.worst_by_label() if row in kinds],
+    }
+
+
+def _verdicts(items: Items, run: Run) -> list[tuple[int, Review]]:
+    """Those that the run was scored with, and those given in a review."""
+    table, scored = items.table, {}
+    if "person_correct" in table:
+        judged = table.with_row_index().drop_nulls("person_correct")
+        columns = judged.select("index", "item_id", "person_correct", "person_error_type")
+        scored = {row: Review(item, correct, None, kind) for row, item, correct, kind in columns.rows()}
+    return list((scored | items.standing(read_journal(run.path / REVIEWS, Review))).items())
 
 
 def _scenes(runs: list[Items], chosen: list[dict[int, str]], builder: SceneBuilder) -> dict[tuple[int, int], Scene]:
@@ -76,9 +100,8 @@ def _scenes(runs: list[Items], chosen: list[dict[int, str]], builder: SceneBuild
     """
     turns = zip_longest(*(items.table["item_id"].gather(list(rows)) for items, rows in zip(runs, chosen, strict=True)))
     ids = list(dict.fromkeys(item for turn in turns for item in turn if item is not None))
-    rows = [dict(zip(items.table["item_id"].to_list(), range(len(items)), strict=True)) for items in runs]
-    places = [(at, row[item]) for item in ids for at, row in enumerate(rows) if item in row]
-    scenes = {(at, row): scene_of(runs[at], row, builder) for at, row in places}
+    places = [(at, items.rows[item]) for item in ids for at, items in enumerate(runs) if item in items.rows]
+    scenes = {(at, row): builder.build(runs[at], row) for at, row in places}
     for scene in scenes.values():
         builder.add_companions(scene)
     return scenes

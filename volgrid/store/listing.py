@@ -53,9 +53,14 @@ def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> lis
     return [scan for session in sorted(filter(sessions.get, sessions), key=order) for scan in sessions[session]]
 
 
+def listed_fields(store: Store) -> Mapping[str, Mapping[str, Value]]:
+    """Each key's kind, modality and metadata, from the catalog."""
+    return catalog.listed_fields(store._storage)
+
+
 def subject_values(store: Store, names: Sequence[str]) -> dict[str, list[set[Value]]]:
     """For each subject and each of those fields, the values that its scans have."""
-    scans, values = catalog.listed_fields(store._storage), dict[str, list[set[Value]]]()
+    scans, values = listed_fields(store), dict[str, list[set[Value]]]()
     names = [metadata.field_named(scans, name, store.url) for name in names]
     for key, fields in scans.items():
         for name, seen in zip(names, values.setdefault(subject_of(key), [set[Value]() for _ in names]), strict=True):

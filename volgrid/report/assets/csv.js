@@ -7,15 +7,19 @@ function csvCell(value) {
 
 function exportCsv(run, rows) {
   const columns = [
+    ["run", () => run.name],
     ["item_id", (row) => run.ids[row]],
     ["score", (row) => run.scores[row]],
     ["scored_by", (row) => decoded(run.scoredBy, row)],
+    ["verdict", (row) => verdictWord(run.verdicts.get(row))],
+    ["verdict_error_type", (row) => run.verdicts.get(row)?.error_type],
+    ["note", (row) => run.verdicts.get(row)?.note],
     ...Object.entries(run.groups).map(([name, column]) => [name, (row) => decoded(column, row)]),
     ...Object.entries(run.texts).map(([name, column]) => [name, (row) => column[row]]),
   ];
   const lines = [columns.map(([name]) => name), ...rows.map((row) => columns.map(([, cell]) => cell(row)))];
-  const text = `\uFEFF${lines.map((cells) => cells.map(csvCell).join(",")).join("\r\n")}\r\n`;
-  const url = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
-  html("a", { href: url, download: "items.csv" }).click();
+  const texts = lines.map((cells) => `${cells.map(csvCell).join(",")}\r\n`);
+  const url = URL.createObjectURL(new Blob(["\uFEFF", ...texts], { type: "text/csv" }));
+  html("a", { href: url, download: `${run.name}-items.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }

@@ -3,8 +3,10 @@
 function showItem(run, row, item) {
   const facts = Object.entries({ ...item.facts, Status: words(decoded(run.groups.status, row) ?? "") });
   byId("item-id").textContent = run.ids[row];
-  byId("notes").replaceChildren(...item.notes.map((note) => html("p", { class: "note" }, note)));
-  byId("facts").replaceChildren(...facts.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  byId("reason").hidden = !run.reasons?.[row];
+  byId("reason").textContent = `Why it is among the worst: ${run.reasons?.[row] ?? ""}`;
+  byId("notes").replaceChildren(...noteList(item.notes));
+  byId("facts").replaceChildren(...factList(facts));
   byId("texts").replaceChildren(
     ...Object.entries(item.texts).flatMap(([heading, text]) => [html("h4", {}, heading), html("pre", {}, text || " ")]),
   );

@@ -4,18 +4,39 @@ const PAGE = 100;
 const KINDS = ["worst", "best", "random"];
 
 class ItemList {
-  // `verdicts` is a Map by row in a review, and otherwise null.
-  constructor(runs, verdicts, onOpen) {
-    Object.assign(this, { runs, verdicts, onOpen, chosen: new Map(), row: null });
+  // Each run's `verdicts` are a Map by row.
+  constructor(runs, reviewing, onOpen) {
+    Object.assign(this, { runs, reviewing, onOpen, chosen: new Map(), row: null });
     byId("search").addEventListener("input", () => this.refresh());
     byId("export").addEventListener("click", () => exportCsv(this.run, this.rows));
-    if (verdicts && runs[0].waiting.some((row) => !verdicts.has(row))) this.chosen.set("Show", "needing a verdict");
+  }
+
+  // The run, the menus, the search and the item, as the address keeps them.
+  get place() {
+    const menus = [...this.chosen].map(([name, option]) => [`menu.${name}`, option]);
+    const run = this.runs.length > 1 ? this.run.name : null;
+    return { run, item: this.run.ids[this.row], search: byId("search").value, ...Object.fromEntries(menus) };
+  }
+
+  // Without a place, a review starts on the first item that needs a verdict, or else that has none.
+  restore({ run: name, item, search = "", ...others }) {
+    const run = this.runs.find((one) => one.name === name) ?? this.runs[0];
+    const menus = Object.entries(others).filter(([key]) => key.startsWith("menu."));
+    const open = (row) => !verdictWord(run.verdicts.get(row));
+    this.chosen = new Map(menus.map(([key, option]) => [key.slice("menu.".length), option]));
+    byId("search").value = search;
+    if (this.reviewing && item === undefined && !search && !menus.length) {
+      if (run.waiting.some(open)) this.chosen.set("Show", "needing a verdict");
+      else item = run.ids.find((_, row) => open(row));
+    }
+    this.showRun(run, item);
   }
 
   // Changes the run, and stays on the same item if that run has it.
-  showRun(run) {
-    const id = this.run?.ids[this.row];
+  showRun(run, id = this.run?.ids[this.row]) {
     Object.assign(this, { run, kinds: new Map(run.examples), waiting: new Set(run.waiting) });
+    byId("cut").hidden = !run.cutAt;
+    byId("cut").textContent = `The list, the search and the CSV have only the first ${counted(run.cutAt ?? 0)} characters of each text.`;
     this.menus = this.choices().map(([name, options]) => this.menu(name, options));
     const menus = this.menus.map(({ name, select }) => html("label", {}, name, select));
     if (this.runs.length > 1) {
@@ -29,15 +50,16 @@ class ItemList {
 
   // Each menu has a name and options. An option has a text, and takes the rows to those to list.
   choices() {
-    const { run, kinds, verdicts, waiting } = this;
+    const { run, kinds, waiting } = this;
     const all = ["all", (rows) => rows];
     const where = (text, test) => [text, (rows) => rows.filter(test)];
     const by = (text, key) => [text, (rows) => rows.sort((a, b) => key(a) - key(b))];
-    const shows = verdicts
+    const judged = (row) => verdictWord(run.verdicts.get(row));
+    const shows = this.reviewing
       ? [
-          where("needing a verdict", (row) => waiting.has(row) && !verdicts.has(row)),
-          where("without a verdict", (row) => !verdicts.has(row)),
-          where("with a verdict", (row) => verdicts.has(row)),
+          where("needing a verdict", (row) => waiting.has(row) && !judged(row)),
+          where("without a verdict", (row) => !judged(row)),
+          where("with a verdict", judged),
         ]
       : KINDS.map((kind) => where(kind, (row) => kinds.get(row) === kind));
     const causes = Object.entries(run.causes).map(([cause, rows]) => {
@@ -74,11 +96,11 @@ class ItemList {
   // Lists the rows that pass, and opens `wanted`, or else the first of them.
   refresh(wanted = -1) {
     const { run } = this;
-    const terms = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+    const terms = searchTerms();
     let rows = [...run.ids.keys()];
     if (terms.length) {
       const columns = [run.ids, ...Object.values(run.texts)];
-      run.searched ??= rows.map((row) => columns.map((column) => column[row] ?? "").join("\n").toLowerCase());
+      run.searched ??= rows.map((row) => folded(columns.map((column) => column[row] ?? "").join("\n")));
       rows = rows.filter((row) => terms.every((term) => run.searched[row].includes(term)));
     }
     this.rows = this.menus.reduce((kept, { select, options }) => options[select.selectedIndex][1](kept), rows);
@@ -108,27 +130,34 @@ class ItemList {
       ...this.rows.slice(first, first + PAGE).map((row) => this.entry(row)),
       ...(first + PAGE < this.rows.length ? [turn(`Next ${PAGE}`, first + PAGE)] : []),
     );
-    const current = list.querySelector("[aria-current]");
-    const [top, height] = current ? [current.offsetTop, current.offsetHeight] : [scrolled, 0];
-    list.scrollTop = Math.min(Math.max(scrolled, top + height - list.clientHeight), top);
+    showCurrent(list, scrolled);
+  }
+
+  // The entries stay in place, so that a click that has begun on one is not lost.
+  redrawVerdicts() {
+    for (const tags of byId("list").querySelectorAll("[data-row]")) tags.textContent = this.tags(Number(tags.dataset.row));
+  }
+
+  tags(row) {
+    const verdict = { correct: "✓ correct", wrong: "✗ wrong" }[verdictWord(this.run.verdicts.get(row))];
+    const status = decoded(this.run.groups.status, row);
+    return [verdict, this.kinds.get(row), status !== "read" && words(status ?? "")].filter(Boolean).join(", ");
   }
 
   entry(row) {
     const { run } = this;
-    const verdict = this.verdicts?.get(row);
-    const status = decoded(run.groups.status, row);
-    const tags = [verdict && (verdict.correct ? "✓ correct" : "✗ wrong"), this.kinds.get(row), status !== "read" && words(status ?? "")];
     const click = () => {
       byId("explorer").focus({ preventScroll: true });
       this.open(row);
     };
     const button = html(
       "button",
-      { click, title: run.ids[row], ...(row === this.row && { "aria-current": "true" }) },
-      html("span", {}, run.texts.question?.[row] || run.ids[row]),
+      { click, title: run.ids[row], ...(row === this.row ? { "aria-current": "true" } : { tabindex: -1 }) },
+      html("span", {}, run.texts.question?.[row]?.slice(0, 200) || run.ids[row]),
       html("b", {}, percent(run.scores[row])),
       html("small", {}, run.ids[row]),
-      html("small", {}, tags.filter(Boolean).join(", ")),
+      html("small", { "data-row": row }, this.tags(row)),
+      run.reasons?.[row] ? html("small", { class: "reason" }, run.reasons[row]) : [],
     );
     return html("li", {}, button);
   }

@@ -1,55 +1,71 @@
-// Joins the list, the viewer and the keyboard.
+// Joins the list, the frames, the verdicts, the address and the keyboard.
 
-const data = await unpack(byId("data").textContent);
-const viewer = new Viewer();
-const list = new ItemList(data.runs, data.review ? new Map(data.review.verdicts) : null, openItem);
-const verdicts = data.review ? new Verdicts(list) : null;
-let opened = 0;
-let shownId = null;
+const data = await pageData();
+for (const run of data.runs) run.verdicts = new Map(run.verdicts ?? []);
+const list = new ItemList(data.runs, Boolean(data.review), openItem);
+const viewer = new Viewer(keepPlace);
+const verdicts = data.review ? new Verdicts(list, data.runs[0]) : null;
+let shown = { id: null };
 
-async function openItem(run, row) {
-  const turn = ++opened;
-  verdicts?.wait();
-  if (row === null) {
-    byId("item").hidden = true;
-    return;
-  }
-  byId("item").setAttribute("aria-busy", true);
+// A report leaves a section's anchor in the address until its items are used.
+function keepPlace() {
+  const frame = shown.id === list.place.item && viewer.count > 1 ? viewer.frame : null;
+  if (data.review || byId("items").matches(":hover, :focus-within")) writeAddress({ ...list.place, frame });
+}
+
+// Items that were passed over while one was loading are not asked for.
+const showPictures = newestOnly(async ({ run, row }) => {
   const item = await loadItem(data, run, row);
-  if (turn !== opened) return;
+  if (run !== list.run || row !== list.row) return;
+  const frame = run.ids[row] === shown.id ? (shown.frame ?? viewer.frame) : null;
+  shown = { id: run.ids[row] };
   showItem(run, row, item);
-  showSameItem(data.runs, run, run.ids[row], (other) => list.showRun(other));
-  viewer.show(item, run.ids[row] === shownId ? viewer.frame : null);
+  viewer.show(item, frame);
   showTracks(item.boxes, viewer);
-  verdicts?.show(row, item);
-  shownId = run.ids[row];
+  verdicts?.tell(item.counts);
   byId("item").setAttribute("aria-busy", false);
-  byId("item").hidden = false;
+});
+
+// The words are at hand, so they are shown without waiting.
+function openItem(run, row) {
+  byId("item").hidden = row === null;
+  verdicts?.opened();
+  if (row !== null) {
+    byId("item").setAttribute("aria-busy", true);
+    showItem(run, row, textOnly(run, row));
+    showSameItem(data.runs, run, run.ids[row], (other) => list.showRun(other));
+    showPictures({ run, row });
+  }
+  keepPlace();
+}
+
+function restore() {
+  const place = readAddress();
+  if (Number(place.frame)) shown = { id: place.item, frame: Math.floor(place.frame) };
+  list.restore(place);
+  if (place.item && !data.review) byId("items").scrollIntoView();
 }
 
 const keys = {
+  ...frameKeys((by) => viewer.step(by)),
   arrowleft: () => list.step(-1),
   arrowright: () => list.step(1),
-  arrowup: () => viewer.go(viewer.frame - 1),
-  arrowdown: () => viewer.go(viewer.frame + 1),
   z: () => byId("zoom").click(),
   b: () => byId("outlines").click(),
   "/": () => byId("search").focus(),
   ...verdicts?.keys,
 };
-
 // In a report the keys scroll the page as usual, unless the pointer or the focus is in the explorer.
-document.addEventListener("keydown", (event) => {
-  if (event.target.matches("input:not([type=range]), select")) {
-    if (["Enter", "Escape"].includes(event.key)) byId("explorer").focus({ preventScroll: true });
-    return;
-  }
-  const action = keys[event.key.toLowerCase()];
-  const engaged = data.review || byId("explorer").matches(":hover, :focus-within");
-  if (!action || !engaged || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  action(event);
-});
+listenToKeys(keys, byId("explorer"), () => data.review || byId("explorer").matches(":hover, :focus-within"));
 byId("previous").addEventListener("click", keys.arrowleft);
 byId("next").addEventListener("click", keys.arrowright);
-list.showRun(data.runs[0]);
+addEventListener("hashchange", () => readAddress().item && restore());
+
+await verdicts?.outbox.fetchNews().catch(() => {}); // `serve` tries again, and tells of a fault
+restore();
+verdicts?.outbox.serve();
+showGallery(data, (run, row) => {
+  byId("explorer").focus({ preventScroll: true });
+  list.restore({ run: run.name, item: run.ids[row] });
+  byId("items").scrollIntoView();
+});

@@ -1,48 +1,102 @@
-// A person's verdicts. One counts as given only once the server has it on disk.
+// Giving verdicts. A key counts at once, for the item that the list is on, however slowly its pictures come.
+
+const described = (review) => `${verdictWord(review) ?? "no verdict"}${review?.error_type ? ` (${words(review.error_type)})` : ""}`;
 
 class Verdicts {
-  constructor(list) {
-    Object.assign(this, { list, ready: null, keys: { n: () => byId("note").focus() } });
-    for (const button of byId("verdicts").querySelectorAll("button")) {
+  // `noted` is the row that a note is for: the one just marked, until the person moves by themselves.
+  constructor(list, run) {
+    const history = recall("sessionStorage", `${location.pathname}undo`) ?? [];
+    Object.assign(this, { list, run, history, noted: null, counts: true });
+    this.outbox = new Outbox(run, () => this.refresh(), (...refusal) => this.refused(...refusal));
+    this.keys = { n: () => byId("note").focus(), u: (event) => event.repeat || this.undo() };
+    for (const button of byId("verdicts").querySelectorAll("[data-key]")) {
       const give = () => this.give(JSON.parse(button.dataset.correct), button.dataset.error ?? null);
       button.addEventListener("click", give);
       this.keys[button.dataset.key] = (event) => event.repeat || give();
     }
+    byId("undo").addEventListener("click", () => this.undo());
+    byId("note").addEventListener("input", ({ target }) => this.change(this.noted, { note: target.value }, true));
+    byId("note").addEventListener("blur", () => this.outbox.hurry());
+    byId("this-item").addEventListener("click", () => {
+      this.opened();
+      byId("note").focus();
+    });
   }
 
-  // Until its item is on the screen, a row takes no verdict.
-  wait() {
-    this.ready = null;
+  change(row, changes, typed) {
+    this.outbox.put(row, { ...this.run.verdicts.get(row), ...changes }, typed);
   }
 
-  show(row, item) {
-    const verdict = this.list.verdicts.get(row);
-    const reason = verdict?.error_type ? ` (${words(verdict.error_type)})` : "";
-    const standing = verdict ? `Your verdict: ${verdict.correct ? "correct" : "wrong"}${reason}.` : "No verdict yet.";
-    byId("standing").textContent = standing + (item.counts === false ? " A verdict on this item changes no score." : "");
-    byId("note").value = verdict?.note ?? "";
-    this.ready = item.failed ? null : { row, item };
+  give(correct, error_type) {
+    const { row } = this.list;
+    if (row === null) return;
+    const [was, wasType] = standingOf(this.run.verdicts.get(row));
+    this.history.push({ row, before: { correct: was, error_type: wasType }, after: { correct, error_type } });
+    this.change(row, { correct, error_type });
+    if (correct !== null) this.list.step(1);
+    this.noted = row;
+    this.refresh();
   }
 
-  async give(correct, errorType) {
-    if (!this.ready) return;
-    const { list, ready } = this;
-    const id = list.run.ids[ready.row];
-    this.wait();
-    try {
-      const saved = await request("verdicts", { item_id: id, correct, error_type: errorType, note: byId("note").value });
-      if (correct === null) list.verdicts.delete(ready.row);
-      else list.verdicts.set(ready.row, saved);
-    } catch (error) {
-      byId("saved").className = "note";
-      byId("saved").textContent = `Not saved. ${error.message}`;
-      if (list.row === ready.row) this.ready = ready;
-      return;
-    }
-    byId("saved").className = "quiet";
-    byId("saved").textContent = `Saved for ${id}. ${counted(list.verdicts.size)} in all.`;
-    if (list.row === ready.row && correct !== null && list.step(1)) return;
-    list.draw();
-    if (list.row === ready.row) this.show(ready.row, ready.item);
+  // Puts back what the last verdict replaced, and returns to its item. The note stays.
+  undo() {
+    const last = this.history.pop();
+    if (!last) return;
+    const stands = this.run.verdicts.get(last.row);
+    if (sameStanding({ ...stands, note: null }, last.after)) this.change(last.row, last.before);
+    else this.alert(`${this.run.ids[last.row]} has been changed in another tab, so there is nothing to undo.`);
+    this.list.open(last.row);
+  }
+
+  refused(row, review, why) {
+    const note = review.note ? ` Your note was: ${review.note}` : "";
+    const reason = why ?? "Another tab changed this item first, and that stands. To replace it, give yours again.";
+    this.alert(`“${described(review)}” was not saved for ${this.run.ids[row]}. ${reason}${note}`, row);
+  }
+
+  alert(text, row) {
+    const click = () => {
+      notice.remove();
+      if (row !== undefined) this.list.open(row);
+    };
+    const notice = html("p", { class: "note" }, `${text} `, html("button", { click }, row === undefined ? "Close" : "Show it"));
+    byId("alerts").append(notice);
+  }
+
+  opened() {
+    Object.assign(this, { noted: this.list.row, counts: true });
+    this.refresh();
+  }
+
+  // Whether a verdict on the open item would change a score.
+  tell(counts) {
+    this.counts = counts !== false;
+    this.refresh();
+  }
+
+  refresh() {
+    const { run, list, outbox, noted } = this;
+    if (!list.rows) return;
+    const done = [...run.verdicts.values()].filter(verdictWord).length;
+    const left = run.waiting.filter((row) => !verdictWord(run.verdicts.get(row))).length;
+    const needed = run.waiting.length ? `, and ${counted(left)} of ${counted(run.waiting.length)} still need one` : "";
+    byId("progress").value = run.waiting.length ? 1 - left / run.waiting.length : done / run.ids.length;
+    byId("done").textContent = `${counted(done)} of ${counted(run.ids.length)} have a verdict${needed}.`;
+
+    const unsaved = outbox.waiting.length;
+    const saving = outbox.fault ? `Not saved: ${unsaved}. Trying again. ${outbox.fault}` : `Saving ${unsaved}…`;
+    byId("saved").textContent = unsaved ? saving : (outbox.fault ?? "All saved.");
+    byId("saved").classList.toggle("pending", Boolean(unsaved || outbox.fault));
+
+    const own = run.verdicts.get(list.row);
+    const standing = verdictWord(own) ? `Your verdict: ${described(own)}.` : "No verdict yet.";
+    byId("standing").textContent = standing + (this.counts ? "" : " A verdict on this item changes no score.");
+    byId("noted").textContent = noted === list.row ? "Note on this item" : `Note on ${run.ids[noted]}, just marked`;
+    byId("this-item").hidden = noted === list.row;
+    byId("undo").disabled = !this.history.length;
+    const note = run.verdicts.get(noted)?.note ?? "";
+    if (byId("note").value !== note) byId("note").value = note;
+    remember("sessionStorage", `${location.pathname}undo`, this.history.slice(-100));
+    list.redrawVerdicts();
   }
 }

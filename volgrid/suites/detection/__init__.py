@@ -1,7 +1,7 @@
 """Lesion detection, scored over all scans together: points by their distance, and maps by their overlap."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,9 @@ class CentreOptions:
 class _Detection(Suite):
     listed_by = ("found",)
     reads_tables = False
+
+    def explain(self, item: Mapping[str, Any]) -> str:
+        return f"{item['prediction']}."
 
 
 class Luna16(_Detection):
@@ -60,6 +63,7 @@ class DetectionMaps(_Detection):
     takes = ("store",)
     scores = {name: POOLED_SCORES[name] for name in ("picai_score", "ap", "auroc")} | STEPPED_FROC
     headline = ("picai_score", "ap", "auroc")
+    shows_masks = True
 
     def grade(self, request: Request, scratch: Path) -> Grading:
         from volgrid.suites.detection.maps import MAP_COLUMNS, score_map

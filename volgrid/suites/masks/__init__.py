@@ -1,9 +1,11 @@
 """Predicted masks against reference masks. An item is one label of one case."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from volgrid.harness.suite import CORRECTED, Grading, Request, Suite, refuse_other_protocol
 from volgrid.harness.volume_pairs import PairOptions, find_pairs
@@ -33,6 +35,19 @@ class Masks(Suite):
     headline = ("dice", "nsd", "hd95")
     breakdowns = ("label",)
     reads_tables = False
+    shows_masks = True
+
+    def explain(self, item: Mapping[str, Any]) -> str:
+        wanted, given, label = item["truth_ml"], item["predicted_ml"], item["label"]
+        name = f"label {label}" if label.isdecimal() else label
+        if not (wanted and given):
+            who = "Only the reference has" if wanted else "Only the prediction has" if given else "Neither mask has"
+            return f"{who} {name}" + (f", with {wanted + given:,.2f} ml." if wanted or given else ".")
+        both = item["dice"] * (wanted + given) / 2
+        return (
+            f"The prediction misses {max(1 - both / wanted, 0):.0%} of the {wanted:,.2f} ml of {name}, "
+            f"and adds {max(given - both, 0):,.2f} ml outside it."
+        )
 
     def grade(self, request: Request, scratch: Path) -> Grading:
         from volgrid.metrics.segmentation import checked_tolerance

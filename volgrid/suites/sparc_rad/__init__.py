@@ -4,7 +4,7 @@ Its questions and its code are not public, so the file format and the exact rule
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from volgrid.chat import Prompt
 from volgrid.errors import InputError
 from volgrid.geometry import View
 from volgrid.harness.item_suite import ItemSuite
-from volgrid.harness.showing import Inquiry, Turn
+from volgrid.harness.showing import Evidence, Inquiry, Turn
 from volgrid.harness.suite import Request
 from volgrid.metrics.scores import Score
 from volgrid.runs.reviews import review_sheet
@@ -59,15 +59,24 @@ class SparcRad(ItemSuite):
                 "Without --judge an answer is right only if it matches, so accuracy is a lower bound."
             )
 
+    def evidence(self, item: Mapping[str, Any], inquiry: Inquiry) -> Sequence[Evidence]:
+        (shown,) = self.as_shown(pl.DataFrame([dict(item)]), inquiry.items)
+        if shown.key and shown.slice is not None:
+            return [Evidence((), key=shown.key, view=_view(shown.key, shown, inquiry))]
+        return [Evidence((), path=inquiry.locate(shown.image))] if shown.image else []
+
     def show(self, item: VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
         if "no-images" in inquiry.ablations:
             evidence = []
         elif item.key and item.slice is not None:
-            view = View.of(inquiry.scans.store[item.key].grid, item.plane, slices=[item.slice], window=item.window)
-            evidence = [inquiry.frames(item.key, view)]
+            evidence = [inquiry.frames(item.key, _view(item.key, item, inquiry))]
         elif item.image:
             evidence = [inquiry.image(item.image)]
         else:
             raise InputError("It has no image. Give it an `image` file, or a store `key` and a `slice`.")
         pictures = [picture for one in evidence for picture in one.pictures]
         return [Turn(Prompt("", (*pictures, inquiry.wording("question", question=item.question))), evidence)]
+
+
+def _view(key: str, item: VisibleItem, inquiry: Inquiry) -> View:
+    return View.of(inquiry.scans.store[key].grid, item.plane, slices=[item.slice or 0], window=item.window)

@@ -1,0 +1,1 @@
+"""What the report, the review page and the viewer share: the look, the frame viewer and the server."""

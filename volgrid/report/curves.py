@@ -1,0 +1,49 @@
+"""Precision-recall and FROC curves, from the boxes or the findings that a run holds."""
+
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from volgrid.geometry import Boxes
+from volgrid.metrics.detection import COLUMNS, Detections
+from volgrid.metrics.scores import THRESHOLDS
+from volgrid.report.items import Items
+
+
+class Points(NamedTuple):
+    """As the threshold of confidence falls."""
+
+    false_per_item: NDArray[np.float64]
+    recall: NDArray[np.float64]
+    precision: NDArray[np.float64]
+
+
+def curves(items: Items) -> dict[str, Points]:
+    """By what counts as a hit. There are none without confidences, or without a finding."""
+    if set(COLUMNS) <= set(items.table.columns) and items.table["findings"].sum():
+        return {"": Points(*Detections(items.table).curve())}
+    if items.boxes is None or "ranking" not in items.summary:
+        return {}
+    from volgrid.metrics.evaluation import evaluate
+
+    truth, predicted = (_boxes(items.boxes, side) for side in ("reference", "predicted"))
+    graded = items.table["v_f1"].is_not_null().arg_true().to_numpy().astype(np.int64)
+    tally = evaluate(truth, predicted, graded, by_label=bool(items.summary["settings"].get("by_label"))).tally
+    pooled = reduce(add, tally.curves.values())
+    return {f"IoU ≥ {least}": Points(*pooled.points(level, len(graded))) for level, least in enumerate(THRESHOLDS)}
+
+
+def _boxes(table: pl.DataFrame, side: str) -> Boxes:
+    names = ("x1", "y1", "z1", "x2", "y2", "z2") if table["z1"].count() else ("x1", "y1", "x2", "y2")
+    part = table.filter(side=side)
+    return Boxes(
+        part.select(names).to_numpy(),
+        item=part["row"].cast(pl.Int64).to_numpy(),
+        frame=part["frame"].to_numpy(),
+        label=part["label"].fill_null("").to_numpy(),
+        score=part["score"].to_numpy() if side == "predicted" else None,
+    )

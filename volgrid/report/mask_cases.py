@@ -1,0 +1,77 @@
+"""An item's predicted mask against its reference, on the slices that have either."""
+
+from functools import lru_cache
+from glob import escape
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.errors import InputError
+from volgrid.geometry import Grid, View
+from volgrid.harness.volume_pairs import Pair, load_volume
+from volgrid.render.masks import mask_overlay
+from volgrid.render.stills import only_frame
+from volgrid.render.volumes import Volume, percentile_ends
+from volgrid.report.pictures import REPORT_SIDE, Stack
+from volgrid.report.scenes import Sources
+
+_MOST_SLICES = 16
+
+
+class MaskCase(NamedTuple):
+    """`start` is the frame on which the two differ most."""
+
+    view: View
+    overlays: Stack
+    start: int
+
+
+def mask_case(item: dict[str, Any], store: str | None) -> MaskCase:
+    """Of the item's label `value`, or of all that is not 0 if it has none. `store` is the one that was scored."""
+    predicted = item["predicted_volume"] if item["status"] == "read" else None
+    grid, *volumes = _read_pair(Pair("", item["reference_volume"], predicted, store))
+    value = item.get("value")
+    wanted, given = (one != 0 if value is None else one == value for one in volumes)
+    wrong = np.count_nonzero(wanted != given, axis=(1, 2))
+    marked = np.flatnonzero(wanted.any(axis=(1, 2)) | given.any(axis=(1, 2))).tolist() or [len(wanted) // 2]
+    worst = max(marked, key=lambda at: (wrong[at], np.count_nonzero(wanted[at])))
+    parts = np.array_split(marked, min(_MOST_SLICES, len(marked)))
+    chosen = {worst if worst in part else int(part[len(part) // 2]) for part in parts}
+    view = View.of(grid, size=REPORT_SIDE, pad=False)
+    view = view.replace(slices=[at for at in view.slices if at in chosen])
+    codes = [mask_overlay(only_frame(view, at), wanted, given)[0] for at in range(len(view))]
+    return MaskCase(view, Stack(len(codes), codes.__getitem__, overlay=True), view.slices.index(worst) + 1)
+
+
+def image_under(item: dict[str, Any], view: View, sources: Sources) -> tuple[str, Volume, View] | None:
+    """The name of the image that the reference was drawn on, with its voxels and its window, if the user gave it."""
+    if (finder := sources.finder) and (key := finder.key(item.get("key") or item.get("case") or item["item_id"])):
+        session, drawn_on = finder.store[key.rpartition("/")[0]], finder.store[key].mask_of
+        for scan in sorted(session.values(), key=lambda scan: scan.key not in (drawn_on, key)):
+            if scan.kind == "image" and scan.key != item["predicted_volume"] and scan.grid.matches(view.grid):
+                return scan.key, sources.slabs.volume(scan), view
+    case = item.get("case") or item["item_id"]
+    for ending in ("_0000.*", ".*") if sources.images else ():
+        for path in sorted(sources.images.glob(escape(case) + ending)):  # type: ignore[union-attr]
+            voxels, grid, low, high = _read_image(str(path))
+            return path.name, Volume(voxels, grid=grid), view.replace(windows=[(low, max(high, low + 1e-6))])
+    return None
+
+
+@lru_cache(maxsize=1)  # a case's labels follow one another
+def _read_pair(pair: Pair) -> tuple[Grid, NDArray[Any], NDArray[Any]]:
+    truth = pair.load(pair.truth)
+    if truth.voxels.size != np.prod(truth.grid.shape):
+        raise InputError(f"{pair.truth} has changed since it was scored. Run `volgrid score` again.")
+    wanted = truth.voxels.reshape(truth.grid.shape)
+    if pair.predicted is None:
+        return truth.grid, wanted, np.zeros_like(wanted)
+    given = pair.onto_reference(pair.load(pair.predicted, mask=False), truth, may_resample=True)
+    return truth.grid, wanted, given.reshape(wanted.shape)
+
+
+def _read_image(path: str) -> tuple[NDArray[Any], Grid, float, float]:
+    voxels, grid, _ = load_volume(path, None, mask=False)
+    low, high = percentile_ends(voxels, 0.5, 99.5)
+    return voxels, grid, low, high

@@ -1,0 +1,1 @@
+"""The page of `volgrid view`. See docs/viewer.md."""

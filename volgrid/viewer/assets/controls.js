@@ -1,0 +1,78 @@
+// The controls beside the planes. They show the viewer's place, and change it.
+
+const shortName = (key) => key.slice(key.indexOf("/") + 1);
+const rounded = (value) => Number(value.toPrecision(6));
+
+// Leaves a menu alone while its options stay the same, so that an open one is not disturbed.
+function offer(select, options, value) {
+  if (select.dataset.options !== `${options}`) {
+    select.dataset.options = options;
+    select.replaceChildren(...options.map(([value, text]) => html("option", { value }, text)));
+  }
+  select.value = value;
+}
+
+class Controls {
+  constructor(viewer, list) {
+    Object.assign(this, { viewer, list });
+    for (const name of ["other", "mask", "predicted"]) {
+      byId(name).addEventListener("change", ({ target }) => viewer.lay({ [name]: target.value }));
+    }
+    byId("layout").addEventListener("change", ({ target }) => viewer.set({ layout: target.value }));
+    byId("volume").addEventListener("input", ({ target }) => viewer.set({ volume: Number(target.value) }));
+    byId("tool").addEventListener("change", () => this.draw());
+    for (const name of ["window", "otherWindow"]) {
+      const [preset, level, width] = byId(name).querySelectorAll("select, input");
+      const typed = () => viewer.setWindow(name, level.valueAsNumber, width.valueAsNumber);
+      preset.addEventListener("change", () => viewer.set({ [name]: viewer.windows(name)[preset.value] ?? viewer.place[name] }));
+      for (const input of [level, width]) input.addEventListener("change", typed);
+    }
+  }
+
+  // What changes only with the scan, or with those laid on it.
+  drawScan() {
+    const { scan, layers, place } = this.viewer;
+    for (const [name, kind] of [["other", "image"], ["mask", "mask"], ["predicted", "mask"]]) {
+      const taken = { other: scan.key, predicted: place.mask }[name];
+      const keys = [...new Set([...this.list.beside(scan.key, kind), place[name]])].filter((key) => key && key !== taken);
+      offer(byId(name), [["", "none"], ...keys.map((key) => [key, shortName(key)])], place[name]);
+    }
+    const labels = (layers.mask?.labels ?? []).map(({ name, colour, at }) => {
+      const swatch = layers.predicted ? [] : svg("svg", {}, svg("rect", { width: 10, height: 10, fill: colour }));
+      return html("button", { click: () => this.viewer.goTo(at), title: "Go to its largest part" }, swatch, name);
+    });
+    byId("labels").replaceChildren(...labels);
+    byId("facts").replaceChildren(...factList(scan.facts));
+    byId("key").textContent = document.title = scan.key;
+    byId("volume").max = scan.volumes - 1;
+    byId("volumes").hidden = scan.volumes < 2;
+    byId("layouts").hidden = byId("otherWindow").hidden = !place.other;
+    byId("predictions").hidden = !place.mask;
+    byId("legend").hidden = !place.predicted;
+    byId("controls").hidden = false;
+  }
+
+  draw() {
+    const { place, beside, scan } = this.viewer;
+    for (const name of place.other ? ["window", "otherWindow"] : ["window"]) this.drawWindow(name);
+    for (const button of document.querySelectorAll("[data-shows]")) {
+      button.setAttribute("aria-pressed", !place.hide.includes(button.dataset.shows));
+      button.hidden = !{ masks: place.mask, boxes: scan.boxes.length, crosshair: true }[button.dataset.shows];
+    }
+    byId("layout").value = place.layout;
+    byId("volume").value = place.volume;
+    byId("volumes").firstChild.textContent = `Volume ${place.volume} of 0 to ${scan.volumes - 1}`;
+    byId("zoom").textContent = percent(place.zoom);
+    byId("planes").classList.toggle("beside", beside);
+    byId("planes").dataset.tool = byId("tool").value;
+  }
+
+  drawWindow(name) {
+    const [preset, level, width] = byId(name).querySelectorAll("select, input");
+    const [[low, high], presets] = [this.viewer.place[name], Object.entries(this.viewer.windows(name))];
+    const chosen = presets.find(([, ends]) => `${ends}` === `${[low, high]}`)?.[0] ?? "custom";
+    const names = presets.map(([text]) => text).concat(chosen === "custom" ? [chosen] : []);
+    offer(preset, names.map((text) => [text, text]), chosen);
+    [level.value, width.value] = [rounded((low + high) / 2), rounded(high - low)];
+  }
+}

@@ -1,0 +1,128 @@
+// One plane of the shown scan: its one or two pictures, its slider and what the pointer does on them.
+// A place in the scan is [slice, row, column] in voxel edges, and a point of the picture is [x, y] in millimetres.
+
+const WINDOW_DRAG_PIXELS = 300;
+
+class Plane {
+  constructor(viewer, about) {
+    const [axis, down, across] = about.axes;
+    Object.assign(this, { viewer, about, axis, shape: viewer.scan.shape });
+    this.spans = [
+      { axis: across, flip: about.flips[1], mm: about.size[0] },
+      { axis: down, flip: about.flips[0], mm: about.size[1] },
+    ];
+    this.pictures = ["window", "otherWindow"].map((window) => this.picture(window));
+    const input = () => this.step(this.slider.value - this.inOrder(viewer.place.at[axis]));
+    this.slider = html("input", { type: "range", max: this.shape[axis] - 1, "aria-label": `${about.label} slice`, input });
+    const activate = () => viewer.activate(this);
+    const dblclick = () => viewer.set({ plane: axis });
+    const events = { pointermove: activate, focusin: activate, dblclick };
+    this.element = html("div", { class: "plane", ...events }, this.pictures.map(({ figure }) => figure), this.slider);
+  }
+
+  // Between a slice's index and its place among the frames, either way.
+  inOrder(index) {
+    return this.about.backwards ? this.shape[this.axis] - 1 - index : index;
+  }
+
+  toPoint(place) {
+    return this.spans.map(({ axis, flip, mm }) => mm * (flip ? 1 - place[axis] / this.shape[axis] : place[axis] / this.shape[axis]));
+  }
+
+  // `place` gives the slice.
+  toPlace(point, place) {
+    const moved = [...place];
+    this.spans.forEach(({ axis, flip, mm }, at) => {
+      moved[axis] = this.shape[axis] * (flip ? 1 - point[at] / mm : point[at] / mm);
+    });
+    return moved;
+  }
+
+  step(by) {
+    const { at } = this.viewer.place;
+    this.viewer.set({ at: at.with(this.axis, this.inOrder(this.inOrder(at[this.axis]) + by)) });
+  }
+
+  // Moves the crosshair by voxels, rightwards and downwards.
+  nudge(...by) {
+    const at = [...this.viewer.place.at];
+    this.spans.forEach(({ axis, flip }, along) => (at[axis] += flip ? -by[along] : by[along]));
+    this.viewer.set({ at });
+  }
+
+  // Moves the view by pixels of the screen.
+  pan(...by) {
+    const [{ centre }, { scale }] = [this.viewer.place, this.pictures[0].fit];
+    this.viewer.set({ centre: this.toPlace(this.toPoint(centre).map((mm, at) => mm + by[at] / scale), centre) });
+  }
+
+  picture(window) {
+    const picture = new Picture(this.about, (by) => this.step(by));
+    const { area } = picture;
+    let drag = null;
+    const point = (event) => this.viewer.set({ at: this.toPlace(picture.pointAt(event), this.viewer.place.at).map(Math.floor) });
+    const tools = {
+      crosshair: point,
+      pan: (event, x, y) => this.pan(-x, -y),
+      window: (event, x, y) => this.viewer.adjust(y / WINDOW_DRAG_PIXELS, 2 ** (x / WINDOW_DRAG_PIXELS), window),
+    };
+    area.addEventListener("pointerdown", (event) => {
+      const tool = event.button === 2 ? "window" : event.button === 1 || event.shiftKey ? "pan" : byId("tool").value;
+      drag = { tool, x: event.clientX, y: event.clientY };
+      area.setPointerCapture(event.pointerId);
+      this.viewer.activate(this);
+      if (tool === "crosshair" && event.pointerType !== "touch") point(event); // a touch may become a scroll
+    });
+    area.addEventListener("pointermove", (event) => {
+      if (!drag || (drag.tool === "crosshair" && event.pointerType === "touch")) return;
+      tools[drag.tool](event, event.clientX - drag.x, event.clientY - drag.y);
+      Object.assign(drag, { x: event.clientX, y: event.clientY });
+    });
+    area.addEventListener("pointerup", (event) => drag?.tool === "crosshair" && point(event));
+    area.addEventListener("lostpointercapture", () => (drag = null));
+    area.addEventListener("contextmenu", (event) => event.preventDefault());
+    const zoom = (event) => {
+      if (!event.ctrlKey) return;
+      event.preventDefault();
+      this.viewer.zoom(2 ** (-event.deltaY / 300), this.toPlace(picture.pointAt(event), this.viewer.crosshair));
+    };
+    area.addEventListener("wheel", zoom, { passive: false });
+    return picture;
+  }
+
+  boxesOn(slice) {
+    return this.viewer.scan.boxes.flatMap(([[x1, y1, z1, x2, y2, z2], label]) => {
+      const [low, high] = [[z1, y1, x1], [z2, y2, x2]];
+      const first = Math.min(Math.floor(low[this.axis]), this.shape[this.axis] - 1);
+      if (slice < first || slice >= Math.max(high[this.axis], first + 1)) return [];
+      const [a, b] = [this.toPoint(low), this.toPoint(high)];
+      const corners = [Math.min, Math.max].flatMap((pick) => [pick(a[0], b[0]), pick(a[1], b[1])]);
+      return [{ corners, side: "reference", track: label ?? "" }];
+    });
+  }
+
+  draw() {
+    const { place, beside, crosshair } = this.viewer;
+    const { key, other, mask, predicted, volume, hide } = place;
+    const slice = place.at[this.axis];
+    const route = (name, more) => `${name}?${queryOf({ key, axis: this.axis, slice, volume, ...more })}`;
+    const own = { source: route("slice", { window: place.window.join(":") }) };
+    const second = other && { source: route("slice", { other, window: place.otherWindow.join(":") }), chequered: !beside };
+    const overlay = mask && !hide.includes("masks") && { source: route("overlay", { mask, predicted }), crisp: true };
+    const frame = {
+      boxes: hide.includes("boxes") ? [] : this.boxesOn(slice),
+      unnamed: beside || place.plane !== this.axis,
+      crosshair: !hide.includes("crosshair") && this.toPoint(crosshair),
+      place: this.about.places?.[this.inOrder(slice)],
+    };
+    const size = this.about.size.map((mm) => mm / place.zoom);
+    const corner = this.toPoint(place.centre).map((mm, at) => mm - size[at] / 2);
+    for (const picture of this.pictures) picture.look([...corner, ...size]);
+    this.slider.value = this.inOrder(slice);
+    this.element.classList.toggle("large", place.plane === this.axis);
+    this.pictures[1].figure.hidden = !beside;
+    const show = (picture, caption, ...layers) => picture.show({ ...frame, caption, layers: layers.filter(Boolean) });
+    if (beside) show(this.pictures[1], shortName(other), second, overlay);
+    return show(this.pictures[0], `Slice ${slice}`, own, !beside && second, overlay);
+  }
+}
