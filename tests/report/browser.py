@@ -1,15 +1,22 @@
 """Headless Chromium, with pages that must log no error and ask for nothing outside."""
 
+import base64
+import csv
+import io
 import shutil
+import threading
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import unavailable
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync"]
+NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 LAPTOP, PHONE = (1366, 800), (390, 800)
 
 
@@ -29,18 +36,18 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """`visit(file or url)` gives the page, with its first item open. Its `faults` must be empty when the test ends."""
+    """`visit(file or url)` gives the page, with its first item or scan open. Its `faults` must be empty when the test ends."""
     pages = []
 
     def open_page(address, size=LAPTOP):
         url = address if isinstance(address, str) else address.as_uri()
         pages.append(page := browser.new_page(viewport=dict(zip(("width", "height"), size, strict=True))))
-        page.faults = faults = []
+        page.faults, own = (faults := []), (url.partition("#")[0], "data:", "blob:")
         page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("request", lambda sent: sent.url.startswith((url, "data:", "blob:")) or faults.append(sent.url))
+        page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
         page.goto(url)
-        expect(page.locator("#item")).to_have_attribute("aria-busy", "false", timeout=30_000)
+        settle(page)
         return page
 
     yield open_page
@@ -50,10 +57,38 @@ def visit(browser):
     assert found == []
 
 
+@contextmanager
+def serving(opened):
+    with opened as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def settle(page):
+    """Until there is an item or a scan, and nothing is loading."""
+    page.locator("body:has([aria-busy=false]):not(:has([aria-busy=true]))").wait_for()
+
+
+def pixels(picture):
+    """What a `.picture` has painted, without its boxes and markers, as RGB."""
+    settle(picture.page)
+    url = picture.locator("canvas").evaluate(f"async canvas => {{ await {NEXT_FRAME}; return canvas.toDataURL(); }}")
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).convert("RGB"), int)
+
+
+def exported(page):
+    with page.expect_download() as download:
+        page.click("#export")
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def find(page, item_id):
     page.fill("#search", item_id)
     expect(page.locator("#item-id")).to_have_text(item_id)
     page.press("#search", "Enter")
+    settle(page)
 
 
 def choose(page, menu, option):

@@ -1,6 +1,5 @@
 """The report in Chromium."""
 
-import csv
 import io
 import json
 from itertools import product
@@ -11,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import volgrid
-from tests.report.browser import LAPTOP, PHONE, choose, find
+from tests.report.browser import LAPTOP, PHONE, choose, exported, find, pixels, settle
 from tests.report.runs import (
     FORMULA,
     LESION,
@@ -55,6 +54,7 @@ def test_a_box_lands_on_its_lesion(report, visit, size, zoomed):
 
     boxed, rect = screen(), page.locator("#panels .box").bounding_box()
     page.keyboard.press("b")
+    settle(page)
     page.locator("#panels .side").evaluate_all("markers => markers.forEach(marker => marker.remove())")
     plain = screen()
     lesion = extent(plain[8:-8, 8:-8].min(axis=2) > 140) + 8
@@ -70,7 +70,7 @@ def test_a_box_lands_on_its_lesion(report, visit, size, zoomed):
 def test_frames_scroll_by_wheel_keys_and_strip(report, visit):
     page = visit(report)
     find(page, "mirrored")
-    position, image = page.locator("#position"), page.locator("#panels image")
+    position, image = page.locator("#position"), page.locator("#panels .picture")
     expect(position).to_have_text("Frame 4 of 8")
     expect(page.locator("#panels .side")).to_have_text(["R", "L", "A", "P"])
     expect(page.locator("#panels text")).to_have_text(["Ref 1", "Pred 1"])
@@ -79,14 +79,14 @@ def test_frames_scroll_by_wheel_keys_and_strip(report, visit):
     marked = "cells => cells.map(cell => cell.title)"
     assert page.locator(".reference .marked").evaluate_all(marked) == ["Frame 4", "Frame 5"]
     assert page.locator(".predicted .marked").evaluate_all(marked) == ["Frame 4"]
-    with_lesion = image.get_attribute("href")
+    with_lesion = pixels(image)
     page.hover("#panels svg")
     page.mouse.wheel(0, 100)
     expect(position).to_have_text("Frame 5 of 8")
     expect(page.locator("#panels .box")).to_have_count(1)
     page.keyboard.press("ArrowDown")
     expect(position).to_have_text("Frame 6 of 8")
-    assert image.get_attribute("href") != with_lesion and not page.locator(".box").count()
+    assert pixels(image).max() < 100 < with_lesion.max() and not page.locator(".box").count()
     page.click(".cells.reference i >> nth=0")
     page.keyboard.press("ArrowUp")
     expect(position).to_have_text("Frame 1 of 8")
@@ -122,9 +122,7 @@ def test_markup_and_formulas_stay_text(report, visit):
     assert page.locator("img[onerror]").count() == 0
     assert page.locator(".charts img").evaluate_all("images => images.map(one => one.naturalWidth > 0)") == [True] * 3
     choose(page, "Task", "all")
-    with page.expect_download() as download:
-        page.click("#export")
-    rows = list(csv.DictReader(download.value.path().open(encoding="utf-8-sig", newline="")))
+    rows = exported(page)
     assert {(row["item_id"], row["output"]) for row in rows} >= {(MARKUP, MARKUP), (f"'{FORMULA}", f"'{FORMULA}")}
 
 
@@ -135,7 +133,7 @@ def test_without_a_store_boxes_lie_on_blank_frames(run, tmp_path, visit, cli):
     find(page, "mirrored")
     expect(page.locator("#panels .box")).to_have_count(2)
     assert page.locator("#panels svg").get_attribute("viewBox") == "0 0 64 48"
-    assert page.locator("#panels image[href], .side").count() == 0
+    assert page.locator(".side").count() == 0 and pixels(page.locator("#panels .picture")).max() < 60
 
 
 def test_a_long_list_has_pages_and_only_examples_have_a_viewer(tmp_path, visit):
@@ -167,7 +165,7 @@ def test_braintrace_has_attrition_and_its_visits_side_by_side(scripted, tmp_path
     expect(page.locator("#texts")).to_contain_text("slot name: s0, criterion met: no")
     find(page, "closed-one")
     expect(page.locator("#panels figcaption")).to_have_text(["TP0 flair axial", "TP1 flair axial"])
-    expect(page.locator("#panels image[href]")).to_have_count(2)
+    assert [pixels(one).max() > 0 for one in page.locator("#panels .picture").all()] == [True] * 2
 
 
 def test_image_files_are_shown_without_their_folders(scripted, tmp_path, visit):
@@ -179,7 +177,7 @@ def test_image_files_are_shown_without_their_folders(scripted, tmp_path, visit):
     assert str(tmp_path) not in str(page_data(tmp_path / "report.html"))
     page = visit(tmp_path / "report.html")
     find(page, run.items["item_id"][1])
-    expect(page.locator("#panels image[href]")).to_have_count(4)
+    assert [round(pixels(one).max() / 40) for one in page.locator("#panels .picture").all()] == [1, 3, 4, 5]
     expect(page.locator("#texts")).to_contain_text("Meningioma")
     assert page.locator(".side").count() == 0
 

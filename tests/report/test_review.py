@@ -2,14 +2,13 @@ import http.client
 import json
 import subprocess
 import sys
-import threading
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 import volgrid
-from tests.report.browser import choose, find
+from tests.report.browser import choose, find, serving
 from tests.report.runs import lesion_run
 from tests.scripted import read_lines, write_lines
 from tests.suites.invented import sparc_items
@@ -18,10 +17,8 @@ from volgrid.report.server import review_server
 
 @pytest.fixture
 def served(run, store):
-    with review_server(run.path, store) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(review_server(run.path, store)) as server:
         yield server
-        server.shutdown()
 
 
 def send(server, route, body=None, path=None, **headers):
@@ -49,36 +46,40 @@ def test_a_verdict_by_keyboard_survives_a_kill_and_overrides_the_judge(scripted,
             page = visit(process.stdout.readline().split()[-1])
             expect(page.locator("#count")).to_have_text("2 of 3 items")
             expect(page.locator("#texts")).to_contain_text("Unsure.")
-            expect(page.locator("#panels image[href]")).to_have_count(1)
+            expect(page.locator("#panels .picture")).to_have_count(1)
             page.keyboard.type("nClose, x\nc")
             expect(page.locator("#item-id")).to_have_text("q2")
             page.keyboard.press("4")
             expect(page.locator("#standing")).to_have_text("Your verdict: wrong (too vague).")
+            expect(page.locator("#saved")).to_have_text("All saved.")
+            assert page.faults == []
         finally:
             process.kill()
-    assert page.faults == []
     page.keyboard.press("c")
     expect(page.locator("#saved")).to_contain_text("Not saved")
-    expect(page.locator("#standing")).to_have_text("Your verdict: wrong (too vague).")
+    page.close()
     page.faults.clear()  # the refused connection
     assert read_lines(tmp_path / "run/reviews.jsonl")[0]["note"] == "Close, x"
     run = score()
     assert run.items.select("correct", "error_type").rows() == [(True, None), (True, None), (False, "too_vague")]
     assert (run.summary["agreement"]["pairs"], run.summary["agreement"]["agreement"]) == (2, 0.5)
+    assert "People gave 2 verdicts; 1 changed an item's score." in run.summary["notes"]
 
 
 def test_verdicts_come_back_on_reload_and_can_be_taken_back(served, visit):
     page = visit(served.url)
     find(page, "mirrored")
-    expect(page.locator("#companions image[href]")).to_have_count(2)
+    expect(page.locator("#companions .picture")).to_have_count(2)
     expect(page.locator("#standing")).to_contain_text("changes no score")
     page.keyboard.press("x")
     expect(page.locator("#list")).to_contain_text("✗ wrong")
+    expect(page.locator("#saved")).to_have_text("All saved.")
     page = visit(served.url)
     choose(page, "Show", "with a verdict")
     expect(page.locator("#item-id")).to_have_text("mirrored")
     page.click("text=Take back")
     expect(page.locator("#standing")).to_contain_text("No verdict yet")
+    expect(page.locator("#saved")).to_have_text("All saved.")
     assert served.session.verdicts() == {}
 
 

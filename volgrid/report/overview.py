@@ -125,9 +125,8 @@ def _masks(runs: Sequence[Items], summaries: Summaries) -> Section:
             for run, part in parts.items()
             if part.get(label)
         ]
-        return Table(
-            caption, ["Label", "Run", "Cases", *(scores[name].heading for name in names)], rows, 2, bool(caption)
-        )
+        headings = ["Label", "Run", "Cases", *(scores[name].heading for name in names)]
+        return Table(caption, headings, rows, labels=2, folded=bool(caption))
 
     if not labels:
         return Section("", "", [])

@@ -127,10 +127,8 @@ class SceneBuilder:
         ]
         for (label, key, size, sides), alike in groupby(cut, lambda one: (*one[:2], one[2].size, one[2].sides)):
             parts = [Panel.of(key, view, self._scan_frames(scene, key, view)) for *_, view in alike]
-            names, places = (
-                [name for one in parts for name in one.frames],
-                [at for one in parts for at in one.places or ()],
-            )
+            names = [name for one in parts for name in one.frames]
+            places = [place for one in parts for place in one.places or ()]
             scene.panels.append(Panel(label or key, size, names, sides, places=places or None))
 
     def _scan_frames(self, scene: Scene, key: str, view: View) -> list[str | None] | None:

@@ -43,11 +43,9 @@ def _of_words(item: dict[str, Any]) -> str | None:
     kind = f" ({item['error_type'].replace('_', ' ')})" if item.get("error_type") else ""
     if item.get("person_correct") is False or item.get("judge_correct") is False:
         return f"{'A person' if item.get('person_correct') is False else 'The judge'} found it wrong{kind}."
-    said, wanted = (_short(item.get(name) or item.get(other)) for name, other in _SIDES)
+    said = _short(item.get("prediction") or item.get("output"))
+    wanted = _short(item.get("correct_answer") or item.get("reference"))
     return f"It answers “{said}”, and the reference is “{wanted}”{kind}."
-
-
-_SIDES = (("prediction", "output"), ("correct_answer", "reference"))
 
 
 def _short(text: object) -> str:

@@ -55,7 +55,7 @@ def describe_layer(shown: Scan, other: Scan) -> dict[str, Any]:
     voxels = np.rint(middles @ to_shown[:3, :3].T + to_shown[:3, 3]).astype(int).tolist()
     largest = dict(zip(np.asarray(parts.label).tolist()[::-1], voxels[::-1], strict=True))
     values = {name: value for value, name in other.names.items()}
-    labels = sorted((values.get(name) or int(name), name, voxel) for name, voxel in largest.items())
+    labels = sorted((values.get(name) or int(name), voxel) for name, voxel in largest.items())
     notes = [
         f"The registration of {scan.key} is in doubt: {scan.registration.doubt}"
         for scan in (shown, other)
@@ -66,7 +66,10 @@ def describe_layer(shown: Scan, other: Scan) -> dict[str, Any]:
     return {
         "key": other.key,
         "windows": _windows(other),
-        "labels": [{"name": str(name), "colour": label_colour(value), "at": at} for value, name, at in labels],
+        "labels": [
+            {"name": other.names.get(value, f"Label {value}"), "colour": label_colour(value), "at": at}
+            for value, at in labels
+        ],
         "notes": notes,
     }
 

@@ -10,7 +10,6 @@ from volgrid.geometry.grid import PLANES
 from volgrid.pages.captions import patient_sides
 
 _UNORIENTED = ("Stored slices", "Along rows", "Along columns")
-_OVERLAY_SIDE = 640  # a mask's outline is one pixel of its overlay
 
 
 @lru_cache(maxsize=64)
@@ -25,10 +24,10 @@ def plane_view(grid: Grid, axis: int) -> View:
     return view.replace(axes=axes, slices=slices, crop=(0, 0, width, height), resized=(width, height), padding=[0] * 4)
 
 
-def for_overlay(view: View) -> View:
-    """With each voxel as a whole number of pixels that are about square, so that outlines are thin and even."""
+def for_overlay(view: View, side: int) -> View:
+    """About `side` square pixels across, as an outline is one pixel thick. A voxel is a whole number of them."""
     spacing = view.grid.spacing_mm[[view.axes[2], view.axes[1]]]
-    pixel = (spacing * view.resized).max() / _OVERLAY_SIDE
+    pixel = (spacing * view.resized).max() / side
     return view.replace(resized=np.maximum(np.rint(spacing / pixel), 1).astype(int) * view.resized)
 
 

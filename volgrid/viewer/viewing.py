@@ -1,6 +1,7 @@
 """A store open for viewing: its page, and the routes that the page asks."""
 
 from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -15,7 +16,7 @@ from volgrid.render.placing import placed, placement
 from volgrid.render.slabs import SlabCache
 from volgrid.render.stills import overlay_png, still
 from volgrid.render.volumes import Volume
-from volgrid.store import Scan, Store
+from volgrid.store import Scan
 from volgrid.store import open as open_store
 from volgrid.store.keys import checked_key
 from volgrid.viewer import describing
@@ -39,13 +40,14 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True):
     row: Index = 0
     column: Index = 0
     window: str = "volume"
+    side: Annotated[int, msgspec.Meta(ge=1, le=2048)] = 512
 
 
 class ViewSession(Site):
     """It only reads. Opening a scan looks it up again, so one that was written meanwhile is seen."""
 
-    def __init__(self, store: Store, key: str | None) -> None:
-        self._store, self._first, self._slabs = store, key, SlabCache()
+    def __init__(self, address: str, key: str | None) -> None:
+        self._address, self._store, self._first, self._slabs = address, open_store(address), key, SlabCache()
         self._scan = lru_cache(maxsize=64)(self._look_up)
         if key is not None:
             self._scan(key)
@@ -53,7 +55,7 @@ class ViewSession(Site):
     def get(self, route: str, query: dict[str, str]) -> Reply | None:
         if route == "":
             data = {"key": self._first}
-            return Reply.text(page("viewer/viewer.html", _ASSETS, data, served=True, title=self._store.url), "html")
+            return Reply.text(page("viewer/viewer.html", _ASSETS, data, served=True, title=self._address), "html")
         if route == "scans":
             return Reply.json(describing.describe_store(self._store))
         about = {"scan": self._opened, "layer": self._layer, "voxel": self._voxel}
@@ -91,7 +93,7 @@ class ViewSession(Site):
     def _overlay(self, asked: _Query) -> bytes:
         mask, predicted = self._on_shown(asked, asked.mask), asked.predicted and self._on_shown(asked, asked.predicted)
         volume = _volume(self._scan(asked.mask or asked.key), asked)
-        return overlay_png(mask_overlay(for_overlay(self._view(asked)), mask, predicted, volume)[0])
+        return overlay_png(mask_overlay(for_overlay(self._view(asked), asked.side), mask, predicted, volume)[0])
 
     def _view(self, asked: _Query) -> View:
         return plane_view(self._scan(asked.key).grid, asked.axis).replace(slices=[asked.slice])
@@ -109,5 +111,5 @@ def _volume(scan: Scan, asked: _Query) -> int:
     return min(asked.volume, len(scan) - 1) if scan.ndim == 4 else 0
 
 
-def view_server(store: Any, key: str | None = None, port: int = 0) -> PageServer[ViewSession]:
-    return PageServer(ViewSession(open_store(store), key), port)
+def view_server(store: Path | str, key: str | None = None, port: int = 0) -> PageServer[ViewSession]:
+    return PageServer(ViewSession(str(store), key), port)

@@ -2,6 +2,7 @@
 // A place in the scan is [slice, row, column] in voxel edges, and a point of the picture is [x, y] in millimetres.
 
 const WINDOW_DRAG_PIXELS = 300;
+const MOST_OVERLAY_SIDE = 1536;
 
 class Plane {
   constructor(viewer, about) {
@@ -90,6 +91,12 @@ class Plane {
     return picture;
   }
 
+  // The pixels across that a mask's overlay needs, for outlines a little over one of the screen's thick.
+  get side() {
+    const shown = Math.max(...this.about.size) * this.pictures[0].fit.scale;
+    return clamp(Math.round(shown / 96) * 64, 64, MOST_OVERLAY_SIDE);
+  }
+
   boxesOn(slice) {
     return this.viewer.scan.boxes.flatMap(([[x1, y1, z1, x2, y2, z2], label]) => {
       const [low, high] = [[z1, y1, x1], [z2, y2, x2]];
@@ -101,6 +108,11 @@ class Plane {
     });
   }
 
+  arrange() {
+    this.element.classList.toggle("large", this.viewer.place.plane === this.axis);
+    this.pictures[1].figure.hidden = !this.viewer.beside;
+  }
+
   draw() {
     const { place, beside, crosshair } = this.viewer;
     const { key, other, mask, predicted, volume, hide } = place;
@@ -108,7 +120,6 @@ class Plane {
     const route = (name, more) => `${name}?${queryOf({ key, axis: this.axis, slice, volume, ...more })}`;
     const own = { source: route("slice", { window: place.window.join(":") }) };
     const second = other && { source: route("slice", { other, window: place.otherWindow.join(":") }), chequered: !beside };
-    const overlay = mask && !hide.includes("masks") && { source: route("overlay", { mask, predicted }), crisp: true };
     const frame = {
       boxes: hide.includes("boxes") ? [] : this.boxesOn(slice),
       unnamed: beside || place.plane !== this.axis,
@@ -119,8 +130,7 @@ class Plane {
     const corner = this.toPoint(place.centre).map((mm, at) => mm - size[at] / 2);
     for (const picture of this.pictures) picture.look([...corner, ...size]);
     this.slider.value = this.inOrder(slice);
-    this.element.classList.toggle("large", place.plane === this.axis);
-    this.pictures[1].figure.hidden = !beside;
+    const overlay = mask && !hide.includes("masks") && { source: route("overlay", { mask, predicted, side: this.side }), crisp: true };
     const show = (picture, caption, ...layers) => picture.show({ ...frame, caption, layers: layers.filter(Boolean) });
     if (beside) show(this.pictures[1], shortName(other), second, overlay);
     return show(this.pictures[0], `Slice ${slice}`, own, !beside && second, overlay);

@@ -104,6 +104,7 @@ class Viewer {
     place.volume = clamp(Math.floor(place.volume), 0, volumes - 1);
     place.zoom = rounded(clamp(place.zoom, 1, MOST_ZOOM));
     this.controls.draw();
+    for (const plane of this.planes) plane.arrange();
     const drawn = Promise.all(planes.map((plane) => plane.draw()));
     const { key, other, mask, predicted, volume, at: [slice, row, column] } = place;
     this.probe(queryOf({ key, other, mask, predicted, volume, slice, row, column }));

@@ -1,0 +1,231 @@
+"""Reviewing in Chromium: no verdict or note is lost, or given to another item."""
+
+import json
+import resource
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import expect
+
+import volgrid
+from tests.report.browser import PHONE, choose, exported, find, pixels, serving, settle
+from tests.report.runs import KEY, box, box_run
+from tests.scripted import write_lines
+from tests.suites.invented import image_file, sparc_items
+from volgrid.report import pictures, write_report
+from volgrid.report.server import review_server
+from volgrid.runs.reviews import read_reviews
+
+COUNT = 12
+
+
+def score(folder):
+    """Answers that `ask` did not write. Those of even number are right."""
+    answers = [{"item_id": f"q{at}", "output": "left kidney" if at % 2 == 0 else "a lésion"} for at in range(COUNT)]
+    files = write_lines(folder / "answers.jsonl", answers), sparc_items(folder, COUNT)
+    return volgrid.score(files[0], folder / "run", truth=files[1], model="net")
+
+
+@pytest.fixture
+def served(tmp_path):
+    with serving(review_server(score(tmp_path).path)) as server:
+        yield server
+
+
+@pytest.fixture
+def page(served, visit):
+    return visit(f"{served.url}#item=q0")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """`saved(page)` gives what is on the disk, once the page says that all is."""
+
+    def on_disk(page):
+        expect(page.locator("#saved")).to_have_text("All saved.")
+        reviews = read_reviews(tmp_path / "run").items()
+        return {item: (one.correct, one.note) if one.note else one.correct for item, one in reviews}
+
+    return on_disk
+
+
+def test_u_undoes_the_verdict_just_given_and_no_other(page, saved):
+    page.keyboard.type("cx")
+    find(page, "q0")
+    page.fill("#search", "")
+    page.keyboard.type("\nx")
+    expect(page.locator("#item-id")).to_have_text("q1")
+    page.keyboard.press("u")
+    expect(page.locator("#item-id")).to_have_text("q0")
+    assert saved(page) == {"q0": True, "q1": False}
+    page.keyboard.press("u")
+    assert saved(page) == {"q0": True}
+
+
+def test_a_note_after_a_verdict_stays_with_that_item(page, saved):
+    page.keyboard.type("xnwrong side\nc")
+    page.click("#this-item")
+    page.keyboard.type("before its verdict\nc")
+    page.fill("#note", "changed, and never confirmed")
+    assert saved(page) == {"q0": (False, "wrong side"), "q1": True, "q2": (True, "changed, and never confirmed")}
+
+
+def test_a_verdict_key_after_a_menu_is_a_verdict(page, saved):
+    page.focus("select[name=Modality]")
+    page.keyboard.press("End")
+    page.keyboard.press("c")  # which would choose CT
+    expect(page.locator("select[name=Modality]")).to_have_value("MRI")
+    assert saved(page) == {"q1": True}
+
+
+def test_quick_verdicts_on_a_slow_link_are_all_saved_even_across_a_reload(page, served, saved, monkeypatch):
+    opened, post, item = threading.Event(), served.session.post, served.session.item
+    monkeypatch.setattr(served.session, "post", lambda *sent: opened.wait() and post(*sent))
+    monkeypatch.setattr(served.session, "item", lambda row: opened.wait() and item(row))
+    page.keyboard.type("cxcxxccxxc")
+    expect(page.locator("#saved")).to_have_text("Saving 10…")
+    expect(page.locator("#texts")).to_contain_text("marked 10?")
+    page.reload()
+    expect(page.locator("#saved")).to_have_text("Saving 10…")
+    opened.set()
+    assert saved(page) == {f"q{at}": key == "c" for at, key in enumerate("cxcxxccxxc")}
+    expect(page.locator("#alerts")).to_be_empty()
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's limits on another process")
+def test_verdicts_round_a_full_disk_all_load(tmp_path, visit, saved):
+    command = [sys.executable, "-m", "volgrid", "review", score(tmp_path).path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            page = visit(f"{process.stdout.readline().split()[-1]}#item=q0")
+            page.keyboard.press("c")
+            assert saved(page) == {"q0": True}
+            room = (tmp_path / "run/reviews.jsonl").stat().st_size + 20
+            limits = resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+            page.keyboard.type("xc")
+            expect(page.locator("#saved")).to_contain_text("Not saved: 2")
+            assert (tmp_path / "run/reviews.jsonl").stat().st_size == room
+            assert list(read_reviews(tmp_path / "run")) == ["q0"]
+            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, limits)
+            assert saved(page) == {"q0": True, "q1": False, "q2": True}
+            page.close()
+        finally:
+            process.kill()
+    assert all("500" in fault for fault in page.faults)
+    page.faults.clear()
+
+
+def test_two_tabs_see_each_others_verdicts_and_overwrite_none_unseen(page, served, visit, saved):
+    other = visit(f"{served.url}#item=q0")
+    page.keyboard.press("x")
+    expect(other.locator("#standing")).to_have_text("Your verdict: wrong.")
+    other.route("**/verdicts/*", lambda route: route.fulfill(json={"next": 1, "changes": []}))  # it hears no more
+    other.keyboard.press("ArrowRight")
+    page.keyboard.type("cnmine\n")
+    assert saved(page) == {"q0": False, "q1": (True, "mine")}
+    other.keyboard.press("x")
+    expect(other.locator("#alerts")).to_contain_text("“wrong” was not saved for q1. Another tab")
+    assert saved(other) == {"q0": False, "q1": (True, "mine")}
+    other.click("text=Show it")
+    other.keyboard.press("x")
+    assert saved(other) == {"q0": False, "q1": (False, "mine")}
+    other.unroute_all()
+
+
+def test_a_reload_returns_to_the_item_with_the_progress(page, served, visit, saved):
+    choose(page, "Modality", "MRI")
+    page.keyboard.type("cx")
+    assert len(saved(page)) == 2
+    page.wait_for_url("**item=q5*")
+    page.reload()
+    expect(page.locator("#item-id")).to_have_text("q5")
+    expect(page.locator("#count")).to_have_text("6 of 12 items")
+    expect(page.locator("#done")).to_have_text("2 of 12 have a verdict, and 4 of 6 still need one.")
+    phone = visit(served.url, PHONE)
+    expect(phone.locator("#item-id")).to_have_text("q5")
+    assert phone.evaluate("document.documentElement.scrollWidth") == PHONE[0]
+
+
+def test_the_csv_and_the_next_scoring_have_the_verdicts(page, saved, tmp_path, visit, cli):
+    page.keyboard.type("c1nmirrored\n1")
+    assert len(saved(page)) == 3
+    files = tmp_path / "answers.jsonl", "--truth", tmp_path / "sparc.jsonl", "--model", "net"
+    assert "People gave 3 verdicts; 1 changed an item's score." in cli("score", *files, "--out", tmp_path / "run").out
+    write_report(tmp_path / "run", tmp_path / "report.html")
+    for shown in (page, visit(tmp_path / "report.html")):
+        rows = {row["item_id"]: row for row in exported(shown)}
+        columns = [
+            [rows[item][name] for name in ("run", "verdict", "verdict_error_type", "note")] for item in sorted(rows)
+        ]
+        assert columns[:2] == [["net", "correct", "", ""], ["net", "wrong", "laterality", "mirrored"]]
+        assert columns[-1] == ["net", "", "", ""]
+
+
+def test_a_search_ignores_accents_either_way(page):
+    for typed in ("lesion", "LÉSION", "le\N{COMBINING ACUTE ACCENT}sion"):
+        page.fill("#search", typed)
+        expect(page.locator("#count")).to_have_text("6 of 12 items")
+        page.fill("#search", "kídney")
+        expect(page.locator("#count")).to_have_text("12 of 12 items")
+
+
+def test_images_come_from_the_folder_that_the_user_names(page, tmp_path, visit, cli):
+    expect(page.locator("#notes")).to_contain_text("--images")
+    (tmp_path / "other").mkdir()
+    run = score(tmp_path / "other")
+    image_file(tmp_path / "images/SECRET-0.png", 200)
+    with serving(review_server(run.path, images=tmp_path / "images")) as server:
+        shown = visit(f"{server.url}#item=q0")
+        assert abs(pixels(shown.locator("#panels .picture")).max() - 200) <= 2
+        shown.keyboard.press("ArrowRight")
+        expect(shown.locator("#notes")).to_contain_text("SECRET-1.png was not found")
+        shown.close()
+    done = cli("report", run.path, "--images", tmp_path / "nowhere", "--out", tmp_path / "report.html")
+    assert done.status == 2 and "is not a folder" in done.err
+
+
+def test_41000_items_are_searched_and_exported_whole(tmp_path, visit):
+    ids, words = pl.Series("item_id", [f"q{at}" for at in range(41_000)]), "and so on " * 15
+    about = {"question": pl.format(f"{words}asked{{}}?", "item_id"), "reference": pl.lit("x")}
+    pl.DataFrame(ids).with_columns(**about).write_csv(tmp_path / "items.csv")
+    pl.DataFrame(ids).with_columns(output=pl.format(f"{words}said{{}}.", "item_id")).write_csv(tmp_path / "said.csv")
+    run = volgrid.score(tmp_path / "said.csv", tmp_path / "run", truth=tmp_path / "items.csv", suite="sparc-rad")
+    write_report(run, tmp_path / "report.html", examples=1)
+    with serving(review_server(run.path)) as server:
+        for address in (tmp_path / "report.html", server.url):
+            (page := visit(address)).fill("#search", "saidq40999. askedq40999?")
+            assert [(row["question"], row["output"]) for row in exported(page)] == [
+                (f"{words}askedq40999?", f"{words}saidq40999.")
+            ]
+            page.close()
+
+
+def test_an_item_of_320_frames_draws_only_the_one_shown(tmp_path, visit, monkeypatch):
+    voxels = np.broadcast_to(np.arange(320, dtype=np.int16)[:, None, None], (320, 48, 64))
+    volgrid.create(tmp_path / "store").write(KEY, voxels, grid=volgrid.Grid.unoriented(voxels.shape))
+    run, drawn, encoded = box_run(tmp_path, [box("a", 160)], [box("a", 160)]), [], pictures.Stack.encoded
+    monkeypatch.setattr(pictures.Stack, "encoded", lambda stack, at, *how: drawn.append(at) or encoded(stack, at, *how))
+    with serving(review_server(run.path, tmp_path / "store")) as server:
+        page = visit(server.url)
+        assert abs(pixels(page.locator("#panels .picture")).max() - 127) <= 2 and drawn == [159]
+        page.keyboard.press("PageDown")
+        page.wait_for_url("**frame=170")
+        page.reload()
+        expect(page.locator("#position")).to_have_text("Frame 170 of 320")
+        settle(page)
+        page.close()
+
+
+def test_a_sagittal_frame_says_its_side(store, tmp_path, visit):
+    """The store's files are RAS, with 64 columns of 1 mm."""
+    view = volgrid.View.of(volgrid.open(store)[KEY].grid, "sagittal", slices=[10, 46])
+    truth = [box("a", 2, (8, 12, 14, 20), view=json.dumps(view.to_dict()))]
+    write_report(box_run(tmp_path, truth, truth), tmp_path / "report.html", store=store)
+    page = visit(tmp_path / "report.html")
+    expect(page.locator("#panels .place")).to_have_text("Patient's right of centre, 14.5 mm")
+    page.fill("#frame", "1")
+    expect(page.locator("#panels .place")).to_have_text("Patient's left of centre, 21.5 mm")
