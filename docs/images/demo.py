@@ -1,20 +1,33 @@
-"""Makes report.png and frames.png from the demo. Run `python -m docs.images.demo`, with Chromium on PATH."""
+"""Makes report.png, viewer.png and frames.png from the demo. Run `python -m docs.images.demo`, with Chromium on PATH."""
 
+import io
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import volgrid
-from tests.report.browser import chromium
+from tests.report.browser import chromium, serving, settle
+from volgrid.demo.phantom import LABELS
 from volgrid.demo.tour import REPORT, tour
 from volgrid.render import frames
+from volgrid.viewer.viewing import view_server
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 
-with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-    tour(out := Path(folder), print)
+
+def save(shown, name):
+    """In 256 colours, which keeps the file small."""
+    picture = Image.open(io.BytesIO(shown.screenshot())).convert("RGB")
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=3, dither=Image.Dither.NONE).save(
+        HERE / name, optimize=True
+    )
+
+
+with tempfile.TemporaryDirectory() as folder, chromium() as browser, chdir(folder):
+    tour(out := Path(folder) / "volgrid-demo", print)
     scan = volgrid.open(out / "store")["sub-01/visit-2/FLAIR"]
     view = volgrid.View.of(scan.grid, size=192)
     marked = np.unique(view.to_frames(scan.boxes).frame)
@@ -25,4 +38,14 @@ with tempfile.TemporaryDirectory() as folder, chromium() as browser:
     page.goto((out / REPORT).as_uri())
     for menu, option in {"Run": "simulated-hasty", "Level": "volume"}.items():
         page.select_option(f"select[name={menu}]", option)
-    page.locator("#items").screenshot(path=HERE / "report.png")
+    settle(page)
+    save(page.locator("#items"), "report.png")
+
+    store = volgrid.open(out / "store")
+    store.write("sub-01/visit-2/lesions", store["sub-01/visit-2/lesions"][...], like=scan, names=LABELS)
+    with serving(view_server("volgrid-demo/store", scan.key)) as server:
+        page = browser.new_page(viewport={"width": 1280, "height": 720})
+        page.goto(server.url)
+        page.locator("#list [aria-current]").wait_for()
+        settle(page)
+        save(page, "viewer.png")

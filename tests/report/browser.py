@@ -36,7 +36,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """`visit(file or url)` gives the page, with its first item or scan open. Its `faults` must be empty when the test ends."""
+    """`visit(file or url)` gives the page, with an item or a scan open. Its `faults` must be empty at the end."""
     pages = []
 
     def open_page(address, size=LAPTOP):
@@ -46,6 +46,7 @@ def visit(browser):
         page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
+        page.on("dialog", lambda dialog: dialog.accept())
         page.goto(url)
         settle(page)
         return page

@@ -195,6 +195,7 @@ def test_a_registration_is_judged_side_by_side_or_as_a_chequerboard(scans, tmp_p
         page = visit(f"{server.url}#other=ms/2/FLAIR")
 
         def likeness():
+            settle(page)
             return np.corrcoef([pixels(one).ravel() for one in page.locator(".large .picture").all()])[0, 1]
 
         expect(page.locator("#notes")).to_contain_text("not registered")
@@ -217,6 +218,7 @@ def test_keys_window_zoom_and_pan_and_the_address_returns_there(show, visit):
     page.select_option("#window select", "soft-tissue")
     page.focus("#window select")
     page.keyboard.type("].++2")
+    page.keyboard.press("Escape")
     page.keyboard.press("PageUp")
     before = plane(page, "Coronal").locator("svg").get_attribute("viewBox").split()
     page.keyboard.press("Shift+ArrowRight")

@@ -1,6 +1,5 @@
 """An item's predicted mask against its reference, on the slices that have either."""
 
-from functools import lru_cache
 from glob import escape
 from typing import Any, NamedTuple
 
@@ -52,14 +51,14 @@ def image_under(item: dict[str, Any], view: View, sources: Sources) -> tuple[str
             if scan.kind == "image" and scan.key != item["predicted_volume"] and scan.grid.matches(view.grid):
                 return scan.key, sources.slabs.volume(scan), view
     case = item.get("case") or item["item_id"]
-    for ending in ("_0000.*", ".*") if sources.images else ():
-        for path in sorted(sources.images.glob(escape(case) + ending)):  # type: ignore[union-attr]
-            voxels, grid, low, high = _read_image(str(path))
-            return path.name, Volume(voxels, grid=grid), view.replace(windows=[(low, max(high, low + 1e-6))])
+    for ending in ("_0000.*", ".*"):
+        for path in sorted(sources.images.glob(escape(case) + ending)) if sources.images else ():
+            voxels, grid, _ = load_volume(str(path), None, mask=False)
+            low, high = percentile_ends(voxels, 0.5, 99.5)
+            return path.name, Volume(voxels, grid=grid), view.replace(windows=[(low, high) if low < high else "volume"])
     return None
 
 
-@lru_cache(maxsize=1)  # a case's labels follow one another
 def _read_pair(pair: Pair) -> tuple[Grid, NDArray[Any], NDArray[Any]]:
     truth = pair.load(pair.truth)
     if truth.voxels.size != np.prod(truth.grid.shape):
@@ -69,9 +68,3 @@ def _read_pair(pair: Pair) -> tuple[Grid, NDArray[Any], NDArray[Any]]:
         return truth.grid, wanted, np.zeros_like(wanted)
     given = pair.onto_reference(pair.load(pair.predicted, mask=False), truth, may_resample=True)
     return truth.grid, wanted, given.reshape(wanted.shape)
-
-
-def _read_image(path: str) -> tuple[NDArray[Any], Grid, float, float]:
-    voxels, grid, _ = load_volume(path, None, mask=False)
-    low, high = percentile_ends(voxels, 0.5, 99.5)
-    return voxels, grid, low, high

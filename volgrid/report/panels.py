@@ -65,9 +65,9 @@ class SceneBuilder:
             )
 
     def _add_masks(self, scene: Scene, item: dict[str, Any], store: str | None) -> None:
-        sources = self._finder.store.url if self._finder and store else store
-        view, overlays, start = mask_case(item, sources)
-        named = (sources, item["reference_volume"], item["predicted_volume"], item.get("value"))
+        store = self._finder.store.url if self._finder and store else store
+        view, overlays, start = mask_case(item, store)
+        named = (store, item["reference_volume"], item["predicted_volume"], item.get("value"))
         captions = [f"Slice {at}" for at in view.slices]
         panel = Panel.of(item.get("case") or item["item_id"], view, captions=captions, start=start)
         panel.overlays = self._names(scene, named, overlays)

@@ -49,13 +49,6 @@ def describe_scan(store: Store, scan: Scan) -> dict[str, Any]:
 
 
 def describe_layer(shown: Scan, other: Scan) -> dict[str, Any]:
-    """Each of a mask's labels has the shown scan's voxel at the middle of its largest part."""
-    to_shown, parts = np.linalg.inv(placement(shown, other)), other.components
-    middles = (parts.corners[:, :3] + parts.corners[:, 3:])[:, ::-1] / 2 - 0.5 if len(parts) else np.empty((0, 3))
-    voxels = np.rint(middles @ to_shown[:3, :3].T + to_shown[:3, 3]).astype(int).tolist()
-    largest = dict(zip(np.asarray(parts.label).tolist()[::-1], voxels[::-1], strict=True))
-    values = {name: value for value, name in other.names.items()}
-    labels = sorted((values.get(name) or int(name), voxel) for name, voxel in largest.items())
     notes = [
         f"The registration of {scan.key} is in doubt: {scan.registration.doubt}"
         for scan in (shown, other)
@@ -67,11 +60,35 @@ def describe_layer(shown: Scan, other: Scan) -> dict[str, Any]:
         "key": other.key,
         "windows": _windows(other),
         "labels": [
-            {"name": other.names.get(value, f"Label {value}"), "colour": label_colour(value), "at": at}
-            for value, at in labels
+            {"value": value, "name": other.names.get(value, f"Label {value}"), "colour": label_colour(value)}
+            for value in sorted(_largest_parts(other))
         ],
         "notes": notes,
     }
+
+
+def find_label(shown: Scan, mask: Scan, value: int) -> list[int] | None:
+    """A voxel of the shown scan in the label's largest part: on its middle slice, halfway along its widest row."""
+    if (corners := _largest_parts(mask).get(value)) is None:
+        return None
+    x1, y1, z1, x2, y2, z2 = corners
+    middle = (z1 + z2) // 2
+    inside = (np.rint(mask[..., middle, y1:y2, x1:x2]) == value).reshape(-1, y2 - y1, x2 - x1).any(axis=0)
+    widths = inside.sum(axis=1)
+    row = _middle(widths == widths.max())
+    voxel = np.linalg.solve(placement(shown, mask), [middle, y1 + row, x1 + _middle(inside[row]), 1])
+    return np.rint(voxel[:3]).astype(int).tolist()
+
+
+def _middle(chosen: Any) -> int:
+    return int(np.flatnonzero(chosen)[chosen.sum() // 2])
+
+
+def _largest_parts(mask: Scan) -> dict[int, list[int]]:
+    """The corners of each label's, by its value."""
+    parts, values = mask.components, {name: value for value, name in mask.names.items()}
+    labels = [values.get(label) or int(label) for label in np.asarray(parts.label).tolist()]
+    return dict(zip(labels[::-1], parts.corners.astype(int).tolist()[::-1], strict=True))
 
 
 def describe_position(scan: Scan, at: tuple[int, ...]) -> str:

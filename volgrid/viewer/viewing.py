@@ -39,6 +39,7 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True):
     slice: Index = 0
     row: Index = 0
     column: Index = 0
+    label: int = 1
     window: str = "volume"
     side: Annotated[int, msgspec.Meta(ge=1, le=2048)] = 512
 
@@ -58,7 +59,7 @@ class ViewSession(Site):
             return Reply.text(page("viewer/viewer.html", _ASSETS, data, served=True, title=self._address), "html")
         if route == "scans":
             return Reply.json(describing.describe_store(self._store))
-        about = {"scan": self._opened, "layer": self._layer, "voxel": self._voxel}
+        about = {"scan": self._opened, "layer": self._layer, "label": self._label, "voxel": self._voxel}
         pictures = {"slice": self._slice, "overlay": self._overlay}
         if route not in (*about, *pictures):
             return None
@@ -71,6 +72,9 @@ class ViewSession(Site):
 
     def _layer(self, asked: _Query) -> dict[str, Any]:
         return describing.describe_layer(self._scan(asked.key), self._scan(asked.other or asked.key))
+
+    def _label(self, asked: _Query) -> list[int] | None:
+        return describing.find_label(self._scan(asked.key), self._scan(asked.mask or asked.key), asked.label)
 
     def _voxel(self, asked: _Query) -> list[tuple[str, str]]:
         shown, at = self._scan(asked.key), (asked.slice, asked.row, asked.column)

@@ -13,7 +13,7 @@ class Outbox {
     const waiting = recall("sessionStorage", location.pathname) ?? [];
     Object.assign(this, { run, onChange, onRefusal, waiting, fault: null, next: 0, wake: () => {} });
     for (const { row, review } of waiting) run.verdicts.set(row, review);
-    addEventListener("beforeunload", (event) => this.fault && this.waiting.length && event.preventDefault());
+    addEventListener("beforeunload", (event) => this.waiting.length && event.preventDefault());
   }
 
   // A note that is being `typed` goes a little later, as one change.

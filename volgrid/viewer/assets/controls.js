@@ -37,9 +37,9 @@ class Controls {
       const keys = [...new Set([...this.list.beside(scan.key, kind), place[name]])].filter((key) => key && key !== taken);
       offer(byId(name), [["", "none"], ...keys.map((key) => [key, shortName(key)])], place[name]);
     }
-    const labels = (layers.mask?.labels ?? []).map(({ name, colour, at }) => {
+    const labels = (layers.mask?.labels ?? []).map(({ value, name, colour }) => {
       const swatch = layers.predicted ? [] : svg("svg", {}, svg("rect", { width: 10, height: 10, fill: colour }));
-      return html("button", { click: () => this.viewer.goTo(at), title: "Go to its largest part" }, swatch, name);
+      return html("button", { click: () => this.viewer.goTo(value), title: "Go to its largest part" }, swatch, name);
     });
     byId("labels").replaceChildren(...labels);
     byId("facts").replaceChildren(...factList(scan.facts));

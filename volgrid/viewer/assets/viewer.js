@@ -45,23 +45,24 @@ class Viewer {
       const mask = wanted.at ? wanted.mask : (wanted.mask ?? scan.mask);
       if (scan.maskOf && !wanted.at) scan = await request(`scan?${queryOf({ key: scan.maskOf })}`);
       const [layers, faults] = await loadLayers(scan, { ...wanted, mask });
-      if (turn === this.turn) await this.begin(scan, layers, faults, wanted);
+      const [label] = wanted.at ? [] : (layers.mask?.labels ?? []);
+      const marked = label && (await findLabel(scan.key, mask, label.value));
+      if (turn === this.turn) await this.begin(scan, layers, faults, wanted, marked);
     } catch (error) {
       if (turn === this.turn) byId("notes").replaceChildren(...noteList([error.message]));
     }
   }
 
-  // From one sequence to another on the same grid, the place stays.
-  async begin(scan, layers, faults, wanted) {
+  // From one sequence to another on the same grid, the place stays. Otherwise it starts on the `marked` voxel, if any.
+  async begin(scan, layers, faults, wanted, marked) {
     const alike = this.scan && subjectOf(scan.key) === subjectOf(this.scan.key) && `${scan.shape}` === `${this.scan.shape}`;
     const { at, centre, zoom, plane, hide } = alike && !wanted.at ? this.place : wanted;
     const middle = scan.shape.map((length) => length / 2);
-    const largest = layers.mask?.labels[0]?.at;
     images.clear();
     this.scan = scan;
     this.place = {
       key: scan.key,
-      at: numbers(at, 3) ?? largest ?? middle,
+      at: numbers(at, 3) ?? marked ?? middle,
       volume: numbers(wanted.volume, 1)?.[0] ?? 0,
       window: windowOf(wanted.window, scan.windows),
       zoom: numbers(zoom, 1)?.[0] ?? 1,
@@ -117,8 +118,10 @@ class Viewer {
     for (const one of this.planes) one.element.classList.toggle("active", one === plane);
   }
 
-  goTo(at) {
-    this.set({ at, ...(this.place.zoom > 1 && { centre: at.map((index) => index + 0.5) }) });
+  async goTo(label) {
+    const { place } = this;
+    const at = await findLabel(place.key, place.mask, label);
+    if (at && place === this.place) this.set({ at, ...(place.zoom > 1 && { centre: at.map((index) => index + 0.5) }) });
   }
 
   // The place `fixed` stays where it is on the screen.
@@ -145,6 +148,9 @@ class Viewer {
     this.set({ hide: hide.includes(name) ? hide.filter((one) => one !== name) : [...hide, name] });
   }
 }
+
+// If the mask cannot be read, its overlay says so.
+const findLabel = (key, mask, label) => request(`label?${queryOf({ key, mask, label })}`).catch(() => null);
 
 // The scans that could be laid on `scan`, and why any could not.
 async function loadLayers(scan, wanted) {
