@@ -1,4 +1,4 @@
-"""Makes report.png, viewer.png and frames.png from the demo. Run `python -m docs.images.demo`, with Chromium on PATH."""
+"""Makes the pictures of the pages and the frames from the demo. Run `python -m docs.images.demo` with Chromium."""
 
 import io
 import tempfile

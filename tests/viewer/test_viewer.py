@@ -202,7 +202,7 @@ def test_a_registration_is_judged_side_by_side_or_as_a_chequerboard(scans, tmp_p
         before = likeness()
         assert not ingest([], tmp_path / "store", register=True).failed
         page.reload()
-        assert likeness() > 0.9 > before
+        assert 1 - likeness() < (1 - before) / 2
         expect(page.locator("#notes")).to_be_empty()
         page.fill("#otherWindow input >> nth=0", "1e6")  # all black
         page.keyboard.type("\nc")

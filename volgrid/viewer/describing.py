@@ -49,6 +49,7 @@ def describe_scan(store: Store, scan: Scan) -> dict[str, Any]:
 
 
 def describe_layer(shown: Scan, other: Scan) -> dict[str, Any]:
+    placement(shown, other)  # which refuses one that cannot be placed
     notes = [
         f"The registration of {scan.key} is in doubt: {scan.registration.doubt}"
         for scan in (shown, other)
