@@ -290,7 +290,7 @@ def test_bad_requests_are_named_and_strangers_refused(served, store, cli):
         assert status == 400 and words in body
     assert fetch(served.url.replace(served.token, "guess") + "scans")[0] == 403
     assert fetch(f"{served.url}scans", Origin="http://other.example")[0] == 403
-    assert [cli("view", *given).status for given in ([store.url, "body/1/ct"], [f"{store.url}/body"])] == [2, 2]
+    assert [cli("view", *given).status for given in ([store.url, "body/1/ct"], [f"{store.url}-not"])] == [2, 2]
 
 
 def test_the_command_shows_a_scan_without_loading_numba(store, visit):
