@@ -23,7 +23,7 @@ FIRST_PICTURE = """async () => {
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   return performance.now() / 1000;
 }"""
-# Each key waits until the slice before is on the screen, so none is skipped or fetched ahead.
+# Each key waits until the slice before is on the screen, so none is skipped.
 SCROLL = """async (steps) => {
   const [figure, start] = [document.querySelector(".large figure"), performance.now()];
   const seen = new Set();
@@ -98,7 +98,8 @@ def test_review(store, page, record, bytecode, tmp_path):
     boxes = [box("a", 160, key="q/1/CT")]
     run = box_run(tmp_path, boxes, boxes)
     for _ in range(2):  # the first writes the bytecode
-        with started("review", run.path, "--store", store) as (_, url, _):
+        with started("review", run.path, "--store", store) as (_, url, starting):
             page.goto(url)
             first = page.evaluate(FIRST_PICTURE)
     record("review, an item of 320 frames: first picture", first, at_most=1, unit=" s")
+    record("review: from the command to its address", starting, unit=" s")

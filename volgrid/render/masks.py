@@ -39,7 +39,7 @@ def mask_overlay(view: View, mask: Any, predicted: Any = None, volume: int = 0) 
     (left, top, _, _), (width, height) = view.padding, view.resized
     codes = np.zeros((len(view), *view.size[::-1]), np.uint8)
     for picture, *slices in zip(codes[:, top : top + height, left : left + width], *sides, strict=True):
-        labels = [one.take(rows, axis=0).take(columns, axis=1) for one in slices]
+        labels = [one.take(columns, axis=1).take(rows, axis=0) for one in slices]
         picture[:] = _by_label(*labels) if len(labels) == 1 else _compared(*labels)
     return codes
 
@@ -77,8 +77,7 @@ def _nearest(axis: Axis) -> NDArray[np.int64]:
 def _by_label(labels: NDArray[Any]) -> NDArray[np.uint8]:
     codes, marked = np.zeros(labels.shape, np.uint8), labels != 0
     codes[marked] = (labels[marked].astype(np.int64) - 1) % _HUES + 1
-    codes[_outline(labels)] += len(_RGB)
-    return codes
+    return codes + _outline(labels) * np.uint8(len(_RGB))
 
 
 def _compared(reference: NDArray[Any], predicted: NDArray[Any]) -> NDArray[np.uint8]:

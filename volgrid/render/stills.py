@@ -23,6 +23,13 @@ def still(scan: Any, view: View, volume: int = 0) -> NDArray[np.uint8]:
     return layers[0] if len(layers) == 1 else np.stack(layers, axis=-1)
 
 
+def quick_png(frame: NDArray[np.uint8]) -> bytes:
+    """In a third of Pillow's time, which tries every filter on every row."""
+    from imagecodecs import PNG, png_encode
+
+    return bytes(png_encode(frame, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB))
+
+
 def overlay_png(codes: NDArray[np.uint8]) -> bytes:
     """One frame of a `mask_overlay`, with its transparency."""
     from PIL import Image

@@ -19,11 +19,12 @@ _MOST_SLICES = 16
 
 
 class MaskCase(NamedTuple):
-    """`start` is the frame on which the two differ most."""
+    """`start` is the frame on which the two differ most, and `marked` a box in pixels round both on all frames."""
 
     view: View
     overlays: Stack
     start: int
+    marked: list[int] | None
 
 
 def mask_case(item: dict[str, Any], store: str | None) -> MaskCase:
@@ -40,7 +41,9 @@ def mask_case(item: dict[str, Any], store: str | None) -> MaskCase:
     view = View.of(grid, size=REPORT_SIDE, pad=False)
     view = view.replace(slices=[at for at in view.slices if at in chosen])
     codes = [mask_overlay(only_frame(view, at), wanted, given)[0] for at in range(len(view))]
-    return MaskCase(view, Stack(len(codes), codes.__getitem__, overlay=True), view.slices.index(worst) + 1)
+    drawn = np.argwhere(np.any(codes, axis=0))[:, ::-1]
+    around = [*drawn.min(axis=0).tolist(), *(drawn.max(axis=0) + 1).tolist()] if len(drawn) else None
+    return MaskCase(view, Stack(len(codes), codes.__getitem__, overlay=True), view.slices.index(worst) + 1, around)
 
 
 def image_under(item: dict[str, Any], view: View, sources: Sources) -> tuple[str, Volume, View] | None:

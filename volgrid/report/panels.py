@@ -22,7 +22,8 @@ from volgrid.report.scenes import Panel, Scene, Sources, scan_stack
 
 NO_STORE = "No store was given, so the frames are blank. Add --store to see the scans."
 NO_ROOM = "Some pictures are left out to keep the file small. Raise --picture-mb, or use `volgrid review`."
-NO_EVIDENCE = "The answers record no pictures for this item. If it names an image file, give its folder with --images."
+NO_EVIDENCE = "The answers do not record any pictures for this item, as `volgrid ask` does."
+NO_IMAGES = "To see the image file that this item names, give its folder with --images."
 _MOST_BLANK_FRAMES = 1000
 _MOST_COMPANIONS = 5
 
@@ -41,7 +42,7 @@ class SceneBuilder:
             elif suite.shows_scan or len(boxes):
                 self._add_shown(scene, suite, item, boxes)
             else:
-                self._add_evidence(scene, self._evidence(suite, item))
+                self._add_evidence(scene, self._evidence(scene, suite, item))
         except (VolgridError, FileNotFoundError) as error:
             scene.notes.append(str(error))
         if len(boxes) and not scene.panels:
@@ -66,10 +67,10 @@ class SceneBuilder:
 
     def _add_masks(self, scene: Scene, item: dict[str, Any], store: str | None) -> None:
         store = self._finder.store.url if self._finder and store else store
-        view, overlays, start = mask_case(item, store)
+        view, overlays, start, marked = mask_case(item, store)
         named = (store, item["reference_volume"], item["predicted_volume"], item.get("value"))
         captions = [f"Slice {at}" for at in view.slices]
-        panel = Panel.of(item.get("case") or item["item_id"], view, captions=captions, start=start)
+        panel = Panel.of(item.get("case") or item["item_id"], view, captions=captions, start=start, marked=marked)
         panel.overlays = self._names(scene, named, overlays)
         scene.panels.append(panel)
         if (found := image_under(item, view, self._sources)) is None:
@@ -100,19 +101,20 @@ class SceneBuilder:
             return View.stored(self._finder.store[key].grid)
         return suite.view(item, key, self._finder)
 
-    def _evidence(self, suite: Suite, item: dict[str, Any]) -> list[dict[str, Any]]:
+    def _evidence(self, scene: Scene, suite: Suite, item: dict[str, Any]) -> list[dict[str, Any]]:
         """What `ask` recorded or, if that is nothing or has moved, what the item names in the user's sources."""
         recorded, images = json.loads(item.get("evidence") or "null"), self._sources.images
         if recorded is not None and all(Path(one["path"]).is_file() for one in recorded if "path" in one):
             return recorded
         store = self._finder.store.url if self._finder else None
         named = suite.evidence(item, Inquiry(Path("The run"), Wording(), store, images))
-        return [one.to_dict() for one in named if images or not one.path] or recorded or []
+        found = [one.to_dict() for one in named if images or not one.path] or recorded or []
+        if not found and suite.reads_tables:
+            scene.notes.append(NO_IMAGES if named else NO_EVIDENCE)
+        return found
 
     def _add_evidence(self, scene: Scene, evidence: list[dict[str, Any]]) -> None:
         """Pictures of one scan under one label make one stack."""
-        if not evidence:
-            scene.notes.append(NO_EVIDENCE)
         for one in (one for one in evidence if "path" in one):
             if not (path := Path(one["path"])).is_file():
                 scene.notes.append(f"The image {path.name} was not found. Give its folder with --images.")

@@ -44,6 +44,8 @@ class ReviewSession(Site):
         self._latest = items.standing(journal.records)
         self._changed = list(self._latest)  # rows in the order of their changes, so a page can ask what is new
         self._opened = lru_cache(_OPEN_ITEMS)(self._open)
+        if items.boxes is not None and len(items.boxes):
+            self.item(items.boxes["row"][0])  # loads the kernel that links boxes, so that no item waits for it
 
     def get(self, route: str, query: dict[str, str]) -> Reply | None:
         if route == "":

@@ -20,7 +20,8 @@ from volgrid.report.pictures import Stack
 class Panel(msgspec.Struct):
     """A frame is a picture's name, or None if blank. `sides` are at the left, right, top and bottom, where known.
 
-    Each frame may have a mask's overlay, a caption, and a place in the patient. `start` is the frame to open on.
+    Each frame may have a mask's overlay, a caption, and a place in the patient. `start` is the frame to open on,
+    and `marked` the x1, y1, x2, y2 round its masks.
     """
 
     label: str
@@ -32,6 +33,7 @@ class Panel(msgspec.Struct):
     overlays: list[str | None] | None = None
     captions: list[str] | None = None
     start: int | None = None
+    marked: list[int] | None = None
 
     @classmethod
     def of(cls, label: str, view: View, frames: list[str | None] | None = None, **more: Any) -> "Panel":

@@ -10,11 +10,10 @@ from volgrid.errors import InputError
 from volgrid.geometry import View, Window
 from volgrid.pages.page import page
 from volgrid.pages.server import PageServer, Reply, Site
-from volgrid.render import png
 from volgrid.render.masks import mask_overlay
 from volgrid.render.placing import placed, placement
 from volgrid.render.slabs import SlabCache
-from volgrid.render.stills import overlay_png, still
+from volgrid.render.stills import overlay_png, quick_png, still
 from volgrid.render.volumes import Volume
 from volgrid.store import Scan
 from volgrid.store import open as open_store
@@ -92,7 +91,7 @@ class ViewSession(Site):
 
     def _slice(self, asked: _Query) -> bytes:
         view, key = self._view(asked).replace(windows=[Window.of(asked.window)]), asked.other or asked.key
-        return png(still(self._on_shown(asked, key), view, _volume(self._scan(key), asked)))
+        return quick_png(still(self._on_shown(asked, key), view, _volume(self._scan(key), asked)))
 
     def _overlay(self, asked: _Query) -> bytes:
         mask, predicted = self._on_shown(asked, asked.mask), asked.predicted and self._on_shown(asked, asked.predicted)

@@ -15,6 +15,11 @@ const html = (tag, attributes = {}, ...children) => filled(document.createElemen
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+// Text that has not changed is left alone, which spares the browser a new layout.
+function write(element, text) {
+  if (element.textContent !== (text ?? "")) element.textContent = text ?? "";
+}
+
 const factList = (facts) => facts.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
 const noteList = (notes) => notes.map((note) => html("p", { class: "note" }, note));
 

@@ -5,6 +5,7 @@ const WHEEL_STEP = 40;
 const MOST_NAMED = 24;
 const MOST_IMAGES = 96;
 const SQUARES = 8;
+const DIMMED = 0.65;
 
 const images = new Map();
 
@@ -40,7 +41,8 @@ class Picture {
     new ResizeObserver(() => this.paint()).observe(this.area);
   }
 
-  // A frame has `layers` of {source, crisp, chequered}, and may have `boxes`, a `crosshair`, a `caption` and a `place`.
+  // A frame has `layers` of {source, crisp, chequered, dimmed}, and may have `boxes`, a `crosshair`, a `caption`, a `place`,
+  // and the layers that are likely to come `next`.
   // They change together, once the layers have come, so a box is never seen on another frame's pixels.
   async show(frame) {
     this.figure.setAttribute("aria-busy", true);
@@ -50,12 +52,13 @@ class Picture {
 
   async arrive(frame) {
     const loaded = await Promise.allSettled(frame.layers.map(({ source }) => loadImage(source)));
+    for (const { source } of frame.next ?? []) loadImage(source);
     const images = loaded.map(({ value }) => value);
     const same = images.length === this.images.length && images.every((image, at) => image === this.images[at]);
     Object.assign(this, { frame, images });
-    this.fault.textContent = loaded.find(({ reason }) => reason)?.reason.message ?? "";
-    this.caption.textContent = frame.caption ?? "";
-    this.place.textContent = frame.place ?? "";
+    write(this.fault, loaded.find(({ reason }) => reason)?.reason.message);
+    write(this.caption, frame.caption);
+    write(this.place, frame.place);
     if (same) this.annotate();
     else this.paint();
   }
@@ -83,16 +86,20 @@ class Picture {
   paint() {
     const [{ width, height, scale, left, top }, ratio, { canvas, size }] = [this.fit, devicePixelRatio, this];
     if (!scale) return;
-    Object.assign(canvas, { width: Math.round(width * ratio), height: Math.round(height * ratio) });
-    const context = canvas.getContext("2d");
+    const [across, down] = [Math.round(width * ratio), Math.round(height * ratio)];
+    if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
+    const context = canvas.getContext("2d", { alpha: false });
+    context.resetTransform();
+    context.clearRect(0, 0, across, down);
     context.setTransform(scale * ratio, 0, 0, scale * ratio, left * ratio, top * ratio);
     context.fillStyle = "#262c35";
     if (!this.frame.layers.some((layer) => !layer.crisp)) context.fillRect(0, 0, ...size);
-    this.frame.layers.forEach(({ crisp, chequered }, at) => {
+    this.frame.layers.forEach(({ crisp, chequered, dimmed }, at) => {
       const image = this.images[at];
       if (!image) return;
       context.save();
       if (chequered) context.clip(chequers(size));
+      context.globalAlpha = dimmed ? DIMMED : 1;
       context.imageSmoothingEnabled = !crisp || size[0] * scale * ratio < 2 * image.width;
       context.drawImage(image, 0, 0, ...size);
       context.restore();
@@ -103,6 +110,9 @@ class Picture {
   annotate() {
     const { boxes = [], crosshair, unnamed } = this.frame;
     const pixel = 1 / (this.fit.scale || 1);
+    const wanted = JSON.stringify([boxes, crosshair, unnamed, pixel, this.region]);
+    if (wanted === this.annotated) return;
+    this.annotated = wanted;
     this.shapes.setAttribute("viewBox", this.region.join(" "));
     this.shapes.replaceChildren(
       ...(crosshair ? [cross(crosshair, this.size, 9 * pixel)] : []),

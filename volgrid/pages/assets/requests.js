@@ -26,6 +26,8 @@ function queryOf(values) {
   return `${new URLSearchParams(given)}`.replaceAll("%2F", "/").replaceAll("%2C", ",");
 }
 
+const pause = (ms) => new Promise((done) => setTimeout(done, ms));
+
 // Runs `work` for one value at a time. Of the values that arrive meanwhile, only the newest is kept.
 function newestOnly(work) {
   let waiting = [];

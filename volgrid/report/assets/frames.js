@@ -5,9 +5,19 @@ const SIDES = { reference: "Reference", predicted: "Predicted" };
 // What a `Picture` shows of a panel's frame. A shorter stack stays on its last.
 function frameOf(panel, frame, outlined = true) {
   const at = Math.min(frame, panel.frames.length) - 1;
-  const layers = [{ source: panel.frames[at] }, { source: outlined && panel.overlays?.[at], crisp: true }];
+  const overlay = outlined && panel.overlays?.[at];
+  const layers = [{ source: panel.frames[at], dimmed: overlay }, { source: overlay, crisp: true }];
   const place = panel.companion ? null : panel.places?.[at];
   return { layers: layers.filter(({ source }) => source), caption: panel.captions?.[at], place, unnamed: panel.companion };
+}
+
+// A square round all those boxes, or the whole picture.
+function regionRound({ size }, boxes) {
+  const whole = Math.max(...size);
+  const end = (pick, at) => pick(...boxes.map((corners) => corners[at]));
+  const [x1, y1, x2, y2] = [end(Math.min, 0), end(Math.min, 1), end(Math.max, 2), end(Math.max, 3)];
+  const side = Math.max(x2 - x1, y2 - y1) + whole / 5;
+  return boxes.length && side < whole ? [(x1 + x2 - side) / 2, (y1 + y2 - side) / 2, side, side] : [0, 0, ...size];
 }
 
 class Viewer {
@@ -38,7 +48,6 @@ class Viewer {
     byId("tools").hidden = !this.boxes.length && !masked;
     byId("tools").classList.toggle("masks", masked);
     byId("both").hidden = !masked;
-    byId("zoom").hidden = masked;
     byId("frame").max = this.count;
     const onFrames = Array.from({ length: this.count }, (_, at) => this.boxesOn(at + 1));
     byId("strip").replaceChildren(...(this.boxes.length ? Object.keys(SIDES).map((side) => this.strip(side, onFrames)) : []));
@@ -76,19 +85,10 @@ class Viewer {
     for (const cells of byId("strip").querySelectorAll(".cells")) cells.children[this.frame - 1].classList.add("current");
     const boxes = this.outlined ? this.boxesOn(this.frame) : [];
     for (const { panel, picture } of this.drawn) {
-      picture.look(this.region(panel));
+      const marked = panel.marked ? [panel.marked] : this.boxes.map((box) => box.corners);
+      picture.look(regionRound(panel, this.zoomed ? marked : []));
       picture.show({ ...frameOf(panel, this.frame, this.outlined), boxes });
     }
     this.onFrame();
-  }
-
-  // The whole picture or, zoomed, a square round all the item's boxes.
-  region(panel) {
-    const whole = Math.max(...panel.size);
-    if (!this.zoomed || !this.boxes.length) return [0, 0, ...panel.size];
-    const end = (pick, at) => pick(...this.boxes.map((box) => box.corners[at]));
-    const [x1, y1, x2, y2] = [end(Math.min, 0), end(Math.min, 1), end(Math.max, 2), end(Math.max, 3)];
-    const side = Math.max(x2 - x1, y2 - y1) + whole / 5;
-    return side < whole ? [(x1 + x2 - side) / 2, (y1 + y2 - side) / 2, side, side] : [0, 0, ...panel.size];
   }
 }

@@ -6,6 +6,7 @@ function showGallery(data, onChoose) {
       const { panels: [panel], facts } = data.details[`${at}/${row}`];
       if (!panel) return [];
       const picture = new Picture(panel);
+      picture.look(regionRound(panel, panel.marked ? [panel.marked] : []));
       picture.show(frameOf(panel, panel.start));
       const button = html("button", { click: () => onChoose(run, row) }, `${facts.Label}: ${percent(run.scores[row])}`);
       return html("div", {}, picture.figure, html("p", {}, button), html("p", { class: "quiet" }, run.reasons[row]));

@@ -52,6 +52,7 @@ class Controls {
     byId("controls").hidden = false;
   }
 
+  // Moving the crosshair changes none of them.
   draw() {
     const { place, beside, scan } = this.viewer;
     for (const name of place.other ? ["window", "otherWindow"] : ["window"]) this.drawWindow(name);
@@ -61,8 +62,8 @@ class Controls {
     }
     byId("layout").value = place.layout;
     byId("volume").value = place.volume;
-    byId("volumes").firstChild.textContent = `Volume ${place.volume} of 0 to ${scan.volumes - 1}`;
-    byId("zoom").textContent = percent(place.zoom);
+    write(byId("volumes").firstChild, `Volume ${place.volume} of 0 to ${scan.volumes - 1}`);
+    write(byId("zoom"), percent(place.zoom));
     byId("planes").classList.toggle("beside", beside);
     byId("planes").dataset.tool = byId("tool").value;
   }

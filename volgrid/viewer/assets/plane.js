@@ -113,26 +113,35 @@ class Plane {
     this.pictures[1].figure.hidden = !this.viewer.beside;
   }
 
-  draw() {
-    const { place, beside, crosshair } = this.viewer;
+  // The layers of each picture that is shown.
+  layersOn(slice) {
+    const { place, beside } = this.viewer;
     const { key, other, mask, predicted, volume, hide } = place;
-    const slice = place.at[this.axis];
     const route = (name, more) => `${name}?${queryOf({ key, axis: this.axis, slice, volume, ...more })}`;
     const own = { source: route("slice", { window: place.window.join(":") }) };
     const second = other && { source: route("slice", { other, window: place.otherWindow.join(":") }), chequered: !beside };
+    const overlay = mask && !hide.includes("masks") && { source: route("overlay", { mask, predicted, side: this.side }), crisp: true };
+    return (beside ? [[own], [second]] : [[own, second]]).map((layers) => [...layers, overlay].filter(Boolean));
+  }
+
+  // While the slices are scrolled, the one after is fetched ahead.
+  draw() {
+    const { place, beside, crosshair } = this.viewer;
+    const slice = place.at[this.axis];
     const frame = {
-      boxes: hide.includes("boxes") ? [] : this.boxesOn(slice),
+      boxes: place.hide.includes("boxes") ? [] : this.boxesOn(slice),
       unnamed: beside || place.plane !== this.axis,
-      crosshair: !hide.includes("crosshair") && this.toPoint(crosshair),
+      crosshair: !place.hide.includes("crosshair") && this.toPoint(crosshair),
       place: this.about.places?.[this.inOrder(slice)],
     };
     const size = this.about.size.map((mm) => mm / place.zoom);
     const corner = this.toPoint(place.centre).map((mm, at) => mm - size[at] / 2);
     for (const picture of this.pictures) picture.look([...corner, ...size]);
     this.slider.value = this.inOrder(slice);
-    const overlay = mask && !hide.includes("masks") && { source: route("overlay", { mask, predicted, side: this.side }), crisp: true };
-    const show = (picture, caption, ...layers) => picture.show({ ...frame, caption, layers: layers.filter(Boolean) });
-    if (beside) show(this.pictures[1], shortName(other), second, overlay);
-    return show(this.pictures[0], `Slice ${slice}`, own, !beside && second, overlay);
+    const ahead = Math.abs(slice - this.slice) === 1 && this.layersOn(clamp(2 * slice - this.slice, 0, this.shape[this.axis] - 1));
+    this.slice = slice;
+    const captions = [`Slice ${slice}`, shortName(place.other)];
+    const show = (layers, at) => this.pictures[at].show({ ...frame, layers, next: ahead[at], caption: captions[at] });
+    return Promise.all(this.layersOn(slice).map(show));
   }
 }

@@ -1,6 +1,7 @@
 // The open scan and the place in it. Every change goes through `set`, which redraws and rewrites the address.
 
 const MOST_ZOOM = 32;
+const PROBE_PAUSE_MS = 100; // nobody reads faster, and the slices need the time
 const LAYERS = ["other", "mask", "predicted"];
 
 // The numbers of "1,2,3", or null unless there are `count` of them.
@@ -20,6 +21,7 @@ class Viewer {
     this.probe = newestOnly(async (query) => {
       const facts = await request(`voxel?${query}`).catch(() => []); // the pictures show the fault
       byId("readout").replaceChildren(...factList(facts));
+      await pause(PROBE_PAUSE_MS);
     });
   }
 
@@ -104,7 +106,7 @@ class Viewer {
     place.centre = place.centre.map((edge, axis) => rounded(clamp(edge, 0, shape[axis])));
     place.volume = clamp(Math.floor(place.volume), 0, volumes - 1);
     place.zoom = rounded(clamp(place.zoom, 1, MOST_ZOOM));
-    this.controls.draw();
+    if (`${Object.keys(changes)}` !== "at") this.controls.draw();
     for (const plane of this.planes) plane.arrange();
     const drawn = Promise.all(planes.map((plane) => plane.draw()));
     const { key, other, mask, predicted, volume, at: [slice, row, column] } = place;
