@@ -119,6 +119,20 @@ def test_each_labels_scores_and_worst_case_are_shown(tmp_path, visit, in_store):
     assert np.ptp(pixels(page.locator("#panels .picture")), axis=2).max() == 0
 
 
+def test_a_detection_map_is_drawn_against_its_lesions_even_if_it_is_missing(tmp_path):
+    lesion = np.zeros((12, 12, 5), np.uint8)
+    lesion[2:5, 2:5, 1] = 1
+    for name, voxels in {"truth/a": lesion, "truth/b": lesion, "net/a": np.roll(lesion, 2, axis=2) * 0.7}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        nibabel.Nifti1Image(voxels, np.eye(4)).to_filename(tmp_path / f"{name}.nii")
+    run = volgrid.score(tmp_path / "net", tmp_path / "run", truth=tmp_path / "truth", suite="detection-maps")
+    write_report(run, tmp_path / "report.html")
+    shown = page_data(tmp_path / "report.html")["details"]
+    assert [shown[at]["panels"][0]["captions"] for at in ("0/0", "0/1")] == [["Slice 1", "Slice 3"], ["Slice 1"]]
+    (tmp_path / "truth/a.nii").unlink()
+    assert any("a.nii" in note for note in write_report(run, tmp_path / "report.html"))
+
+
 def test_each_worst_item_says_why(run, tmp_path):
     write_report(run, tmp_path / "report.html")
     (listed,) = page_data(tmp_path / "report.html")["runs"]

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
+from imagecodecs import png_decode
 
 import volgrid
 from tests.conftest import unavailable
@@ -25,6 +26,7 @@ from volgrid.ingest import ingest
 from volgrid.store import s3
 from volgrid.store.checking import check
 from volgrid.store.storage import storage_at
+from volgrid.viewer.viewing import ViewSession
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools/bin"
 VOXELS = noise(shape=(32, 128, 128))
@@ -104,6 +106,16 @@ def test_the_commands_work(url, tmp_path, cli):
     time.sleep(1)  # the server's times are whole seconds
     assert check(volgrid.open(url), repair=True, grace_hours=0).files_removed == 2
     np.testing.assert_array_equal(volgrid.open(url)["a/1/x"][...], VOXELS + 1)
+
+
+def test_the_viewer_lists_and_draws(url):
+    session, scan = ViewSession(url, "a/1/x"), volgrid.open(url)["a/1/x"]
+    assert b"a/1/x" in session.get("scans", {}).body
+    drawn = png_decode(session.get("slice", {"key": "a/1/x", "slice": "5"}).body)
+    wanted = volgrid.render.frames(
+        scan, volgrid.View.of(scan.grid, slices=[5], size=128).replace(resized=(128, 128), padding=[0] * 4)
+    )
+    np.testing.assert_allclose(drawn.astype(int), wanted[0], atol=1)
 
 
 def test_a_read_fetches_only_its_chunks(url, monkeypatch):

@@ -236,6 +236,32 @@ def test_keys_window_zoom_and_pan_and_the_address_returns_there(show, visit):
     expect(readout(linked, "Slice, row, column")).to_have_text("29, 40, 60")
 
 
+def test_the_wheel_and_dragging(show):
+    page = show("body/1/CT", "&at=15,50,60&window=0,300")
+    bounds = plane(page, "Axial").bounding_box()
+    x, y = bounds["x"] + bounds["width"] * 0.3, bounds["y"] + bounds["height"] * 0.4
+
+    def drag(across, down, button="left"):
+        page.mouse.move(x, y)
+        page.mouse.down(button=button)
+        page.mouse.move(x + across, y + down)
+        page.mouse.up(button=button)
+        return place(page)
+
+    pointed = drag(0, 0)
+    page.mouse.wheel(0, 100)
+    expect(readout(page, "Slice, row, column")).to_contain_text("16, ")
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -300)
+    page.keyboard.up("Control")
+    expect(page.locator("#zoom")).to_have_text("200%")
+    assert drag(0, 0)[1:] == pointed[1:] != [50, 60]
+    assert drag(300, 30, "right")[1:] == pointed[1:]
+    assert [one.input_value() for one in page.locator("#window input").all()] == ["180", "600"]
+    drag(90, 40, "middle")
+    assert drag(90, 40)[1:] == pointed[1:] != drag(0, 0)[1:]
+
+
 def test_the_list_is_searched_by_key_and_metadata_at_any_width(show):
     page = show("brain/1/bold", "&volume=3", PHONE)
     expect(page.locator("#volumes")).to_contain_text("Volume 3 of 0 to 19")
