@@ -1,5 +1,6 @@
 """Augmented 128³ patches with their masks: from volgrid's store, from nnU-Net's preprocessed copy, and from MONAI."""
 
+import shutil
 import time
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from monai import transforms as mt
 from scipy import ndimage
 from torch.utils.data import DataLoader, Dataset
 
+import volgrid
 from benchmarks import nnunet
 from benchmarks.brain import brain_voxels
 from benchmarks.processes import VOLGRID, Process
@@ -121,6 +123,16 @@ def test_the_default_pipeline(brain, workers, race, record, one_thread):
 def test_fine_ct_read_coarsely(ct, steps, race, record, one_thread):
     seconds = seconds_a_patch(race, ct, steps, 0)
     name = f"0.7 mm CT at 1.5 mm, {steps}: against nnU-Net's copy"
+    record(name, seconds["nnU-Net"] / seconds["volgrid"], at_least=1, detail=seconds)
+
+
+def test_fine_ct_from_a_coarser_level(ct, race, record, one_thread, tmp_path):
+    made = SimpleNamespace(**vars(ct) | {"store": shutil.copytree(ct.store, tmp_path / "store")})
+    start = time.perf_counter()
+    volgrid.open(made.store).coarsen(ct.spacing)
+    record("two CTs, coarsen", time.perf_counter() - start, unit=" s")
+    seconds = seconds_a_patch(race, made, "plain", 0)
+    name = "0.7 mm CT at 1.5 mm, plain, from a coarser level: against nnU-Net's copy"
     record(name, seconds["nnU-Net"] / seconds["volgrid"], at_least=1, detail=seconds)
 
 

@@ -12,7 +12,8 @@ from volgrid.geometry import Grid
 from volgrid.geometry.respacing import respaced, spacing_along
 from volgrid.geometry.warp import Floats, Warp
 from volgrid.store import Scan, Session
-from volgrid.store.records import Matrix
+from volgrid.store.loading import coarse_level
+from volgrid.store.records import Layout, Matrix
 
 Spacing = float | Sequence[float] | Literal["median"] | None
 
@@ -32,9 +33,22 @@ class Placed(NamedTuple):
 
     def from_grid(self, grid: Grid) -> Matrix | None:
         """From the indices of a grid in those millimetres to the scan's; None if they are the same."""
-        if Grid(self.scan.grid.shape, np.asarray(self.affine, float), self.scan.grid.oriented).matches(grid):
+        return _between(grid, Grid(self.scan.grid.shape, np.asarray(self.affine, float), self.scan.grid.oriented))
+
+    def coarse(self, grid: Grid) -> tuple[Layout, Matrix | None] | None:
+        """The scan's coarser level and the same for it, unless that lost detail which `grid` would show."""
+        if (level := coarse_level(self.scan)) is None:
             return None
-        return np.linalg.solve(self.affine, grid.affine).tolist()
+        own, coarse = self.scan.grid, level.grid.build()
+        affine = self.affine @ np.linalg.solve(own.affine, coarse.affine)
+        steps = np.linalg.norm(np.linalg.solve(affine, grid.affine)[:3, :3], axis=1)
+        if ((steps < 0.999) & (coarse.spacing_mm > 1.001 * own.spacing_mm)).any():
+            return None
+        return level.layout, _between(grid, Grid(coarse.shape, affine, own.oriented))
+
+
+def _between(grid: Grid, other: Grid) -> Matrix | None:
+    return None if other.matches(grid) else np.linalg.solve(other.affine, grid.affine).tolist()
 
 
 def checked_spacing(spacing: Spacing) -> tuple[float, ...] | Literal["median"] | None:

@@ -163,7 +163,7 @@ class Selection:
         parts = mask.scan.components
         if not (self.native or self.classes):
             return Lesions(parts.corners.tolist())
-        source = self._source(mask, grid, None)
+        source = self._source(mask, grid, None, finest=True)
         rows = component_rows(mask.scan)
         shown = moved_boxes(parts.replace(item=np.arange(len(rows))), source.to_grid, grid.shape)
         return Lesions(rows[np.asarray(shown.item, np.int64)].tolist(), source)
@@ -177,9 +177,10 @@ class Selection:
             )
         return self._source(image, grid, self.normalise)
 
-    def _source(self, placed: Placed, grid: Grid, rules: Rules) -> Source:
-        scan = placed.scan
-        return Source(scan.key, layout_of(scan), levels_of(scan, rules), self._from_grid(placed, grid))
+    def _source(self, placed: Placed, grid: Grid, rules: Rules, *, finest: bool = False) -> Source:
+        scan, coarse = placed.scan, placed.coarse(grid) if self.spacing and not finest else None
+        layout, from_grid = coarse or (layout_of(scan), self._from_grid(placed, grid))
+        return Source(scan.key, layout, levels_of(scan, rules), from_grid)
 
     def _from_grid(self, placed: Placed, grid: Grid) -> Matrix | None:
         return placed.from_grid(grid) if self.native else None

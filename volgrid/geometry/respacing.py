@@ -20,6 +20,15 @@ def checked_orientation(codes: object) -> str:
     return upper
 
 
+def checked_steps(spacing: object) -> NDArray[np.float64]:
+    steps = np.asarray(spacing)
+    if steps.dtype.kind not in "iuf" or steps.shape not in ((), (3,)) or not ((steps > 0) & (steps < np.inf)).all():
+        raise InputError(
+            f"spacing is millimetres above 0: one number, or three as (slice, row, column); not {spacing}."
+        )
+    return np.full(3, steps, np.float64)
+
+
 def spacing_along(grid: Grid, orientation: str | None) -> NDArray[np.float64]:
     """The grid's spacing, in the order of the axes of `orientation`."""
     if orientation is None or grid.axis_codes is None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
+from volgrid.geometry.respacing import checked_steps
 from volgrid.geometry.warp import Floats
 from volgrid.metrics.lesions import NO_LESIONS, lesion_scores
 from volgrid.metrics.surfaces import Surface
@@ -128,14 +129,10 @@ def _grid(truth: Any, predicted: Any, shape: Any, spacing: Any) -> Grid:
         if grid is None:
             raise InputError("Distances in mm need the voxels' size. Give scans, or spacing=(slice, row, column).")
         return grid
-    steps = np.asarray(spacing)
-    if steps.dtype.kind not in "iuf" or steps.shape not in ((), (3,)) or not ((steps > 0) & (steps < np.inf)).all():
-        raise InputError(
-            f"spacing is millimetres above 0: one number, or three as (slice, row, column); not {spacing}."
-        )
+    steps = checked_steps(spacing)
     if grid and not np.allclose(grid.spacing_mm, steps, rtol=1e-3):
         raise InputError(f"spacing={spacing} contradicts the scan's own, {grid}. Leave it out.")
-    return grid or Grid.unoriented(shape, np.broadcast_to(steps, 3))
+    return grid or Grid.unoriented(shape, steps)
 
 
 def _surface_scores(there: Floats, back: Floats, tolerance_mm: float) -> Scores:

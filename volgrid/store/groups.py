@@ -96,7 +96,13 @@ def _ome(record: ScanRecord) -> dict[str, Any]:
         **dict.fromkeys("zyx", {"type": "space", "unit": "millimeter"}),  # noqa: RUF024
     }
     axes = [{"name": name, **described[name]} for name in axis_names(layout.shape, origin.rgb)]
-    spacing = np.linalg.norm(np.array(record.native.grid.affine)[:3, :3], axis=0).round(9).tolist()
-    scale = {"type": "scale", "scale": [origin.time_step_s or 1.0, *spacing][-len(axes) :]}
-    dataset = {"path": layout.path, "coordinateTransformations": [scale]}
-    return {"version": "0.5", "multiscales": [{"name": record.kind, "axes": axes, "datasets": [dataset]}]}
+    datasets, native = [], np.array(record.native.grid.affine)
+    for voxels in filter(None, (record.native, record.coarse)):
+        affine = np.array(voxels.grid.affine)
+        spacing = np.linalg.norm(affine[:3, :3], axis=0).round(9).tolist()
+        steps = [{"type": "scale", "scale": [origin.time_step_s or 1.0, *spacing][-len(axes) :]}]
+        if voxels is record.coarse:
+            shift = np.linalg.solve(native, affine[:, 3])[:3] * np.linalg.norm(native[:3, :3], axis=0)
+            steps.append({"type": "translation", "translation": [0.0, *shift.round(6).tolist()][-len(axes) :]})
+        datasets.append({"path": voxels.layout.path, "coordinateTransformations": steps})
+    return {"version": "0.5", "multiscales": [{"name": record.kind, "axes": axes, "datasets": datasets}]}

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.store.mapping import Store
-from volgrid.store.records import Layout, ScanRecord
+from volgrid.store.records import Layout, ScanRecord, Voxels
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
 
@@ -32,6 +32,10 @@ def storage_of(store: Store) -> Storage:
 
 def layout_of(scan: Scan) -> Layout:
     return scan._voxels.layout
+
+
+def coarse_level(scan: Scan) -> Voxels | None:
+    return scan._record.coarse
 
 
 def component_rows(mask: Scan) -> NDArray[np.float64]:

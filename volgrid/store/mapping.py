@@ -98,6 +98,15 @@ class Store(Mapping[str, Any]):
         self._forget_keys()
         return removing.rename(self._storage, key, new_key, self._scans_under(key))
 
+    def coarsen(self, spacing: float | tuple[float, float, float] | None) -> list[str]:
+        """Keep a coarser copy beside each scan that is finer than `spacing` in mm, and list those scans.
+
+        Datasets at that spacing or a coarser one then read the copy, which is faster. None drops the copies.
+        """
+        from volgrid.store.coarsening import coarsen
+
+        return coarsen(list(self.values()), spacing)
+
     def __getitem__(self, key: str) -> Any:
         if is_key(key) and (record := groups.read(self._storage, key, ScanRecord)):
             return Scan(self._storage, key, record)

@@ -131,10 +131,11 @@ class ScanRecord(Struct, frozen=True):
     aligned: Voxels | None = None
     meta: dict[str, Value] = {}
     names: dict[int, str] = {}
+    coarse: Voxels | None = None
 
     @property
     def arrays(self) -> list[Voxels]:
-        return [self.native, self.aligned] if self.aligned else [self.native]
+        return [voxels for voxels in (self.native, self.aligned, self.coarse) if voxels]
 
 
 class Reference(Struct, frozen=True):

@@ -173,6 +173,6 @@ def _copy(storage: Storage, key: str, source: ScanRecord, moves: Mapping[str, st
         return replace(voxels, layout=replace(voxels.layout, path=path))
 
     origin = replace(record.origin, copy_of=_fingerprint(source))
-    aligned = record.aligned and copied(record.aligned)
-    record = replace(record, native=copied(record.native), aligned=aligned, origin=origin)
+    aligned, coarse = (voxels and copied(voxels) for voxels in (record.aligned, record.coarse))
+    record = replace(record, native=copied(record.native), aligned=aligned, coarse=coarse, origin=origin)
     writing.commit(storage, new_key, lambda old: old if old and _is_copy(new_key, old, source) else record)

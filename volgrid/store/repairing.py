@@ -41,4 +41,4 @@ def _reference(scans: dict[str, ScanRecord]) -> Reference | None:
     """Every registered scan has the reference grid, and the reference is registered to itself."""
     fixed = {key: record.registration.fixed for key, record in scans.items() if record.registration}
     key = min(fixed, key=lambda key: fixed[key] != key, default=None)
-    return None if key is None else Reference(key, scans[key].arrays[-1].grid)
+    return None if key is None else Reference(key, (scans[key].aligned or scans[key].native).grid)
