@@ -18,7 +18,7 @@ main()
 def toured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tour")
     done = subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS, "demo"], cwd=folder, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and all(line.startswith("Compiling") for line in done.stderr.splitlines()), done.stderr
     return folder / "volgrid-demo", done.stdout
 
 

@@ -80,6 +80,8 @@ def is_store(storage: Storage) -> bool:
     if content is None or not (b'"volgrid"' in content or exists(storage, "_volgrid")):
         return False
     decode(content, StoreRecord, f"{storage.url}/zarr.json")
+    if {"reference", "native"} & msgspec.json.decode(content)["attributes"]["volgrid"].keys():
+        raise InputError(f"{storage.url} is a subject or a scan inside a store. Give the store's own folder.")
     return True
 
 
