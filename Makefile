@@ -1,10 +1,17 @@
+SHELL := bash
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo quick test lint bench
 
 demo: .venv/.core
 	$(BIN)/volgrid demo
+
+quick: .venv/.quick
+	$(BIN)/pytest tests/answers tests/test_grading.py tests/runs tests/formats/test_tables.py \
+		tests/formats/scans/test_{files,odd_scans}.py tests/geometry/test_{values,view}.py \
+		tests/ingest/test_{layouts,metadata,annotations}.py tests/store/test_{chunks,damage,format}.py \
+		tests/render/test_{frames,presets}.py tests/metrics/test_{causes,change}.py
 
 test: .venv/.test
 	$(BIN)/pytest

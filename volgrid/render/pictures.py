@@ -9,7 +9,6 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.render.batches import tensors
 from volgrid.render.layers import read_layers
-from volgrid.render.masks import draw_overlay, mask_overlay
 from volgrid.render.overlay import draw_boxes
 
 
@@ -33,6 +32,8 @@ def frames(
     if mask is None and predicted is not None:
         raise InputError("A prediction is drawn against its reference. Give that as the mask (--mask).")
     if mask is not None:
+        from volgrid.render.masks import draw_overlay, mask_overlay
+
         codes = mask_overlay(view, mask, predicted, volume)
         pictures = draw_overlay(frames(scan, view, device=device, volume=volume), codes)
     elif device is not None and str(device) != "cpu":
