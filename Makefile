@@ -11,7 +11,7 @@ quick: .venv/.quick
 	$(BIN)/pytest tests/answers tests/test_grading.py tests/runs tests/formats/test_tables.py \
 		tests/formats/scans/test_{files,odd_scans}.py tests/geometry/test_{values,view}.py \
 		tests/ingest/test_{layouts,metadata,annotations}.py tests/store/test_{chunks,damage,format}.py \
-		tests/render/test_{frames,presets}.py tests/metrics/test_{causes,change}.py
+		tests/render/test_{overlays,presets}.py tests/metrics/test_{causes,change}.py
 
 test: .venv/.test
 	$(BIN)/pytest
