@@ -21,7 +21,7 @@ def first_and_second(arguments, folder):
     for pair in range(3):
         for run in range(2):
             fresh, start = os.environ | {"NUMBA_CACHE_DIR": str(folder / f"cache-{pair}")}, time.perf_counter()
-            Process(VOLGRID, *arguments, "--out", folder / f"out-{pair}-{run}", env=fresh)()
+            Process(VOLGRID, *arguments, "--out", folder / f"out-{pair}-{run}.json", env=fresh)()
             times.append(time.perf_counter() - start)
     return dict(zip(("first", "second"), np.median(np.reshape(times, (3, 2)), axis=0), strict=True))
 
