@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from volgrid import parse_boxes
 from volgrid.answers import DIALECTS, reading
-from volgrid.answers.writing import Lane, Written, joined
+from volgrid.answers.writing import Written, as_columns
 
 SIZE = (320, 256)
 
@@ -154,7 +154,7 @@ def test_the_fast_lane_reads_what_the_grammar_does(name, answers):
     texts = [text[:at] + added + text[at:] for text, (at, added) in written]
     quick = reading.read_rows(dialect, texts)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reading, "_lane", lambda _: Lane(lambda _: (), joined))
+        patch.setattr(reading, "_lane", lambda _: lambda _: as_columns([]))
         plain = reading.read_rows(dialect, texts)
     for one, other in zip(quick, plain, strict=True):
         np.testing.assert_array_equal(one, other, err_msg=repr(texts))

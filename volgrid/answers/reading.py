@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import compress
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,12 +12,10 @@ from volgrid.answers.grammar import Box, parse
 from volgrid.answers.labels import label_after, label_before
 from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
 from volgrid.answers.syntaxes import BBOXES, PLAIN
-from volgrid.answers.writing import JsonList, Lane, Lines, Row, Written, joined
+from volgrid.answers.writing import JsonList, Lane, Lines, Row, Written, as_columns
 
 if TYPE_CHECKING:
     from volgrid.answers.dialect import Dialect
-
-_FRAME, _NUMBERS, _LABEL = map(itemgetter, range(3))
 
 
 class Found(NamedTuple):
@@ -34,33 +30,30 @@ class Found(NamedTuple):
 
 def read_rows(dialect: "Dialect", texts: Sequence[str | None]) -> Found:
     """The fast lane takes an answer if each of its labels is one that the grammar would read back."""
-    lane, plain_labels = _lane(dialect), {""}
-    rows, counts, statuses, orders = list[Row](), list[int](), list[Status](), list[str | None]()
-    by_lane = np.ones(len(texts), bool)
-    for at, (text, status) in enumerate(map(visible, texts)):
-        found = () if status else lane.read(text)
-        if not plain_labels.issuperset(map(_LABEL, found)):
-            plain_labels.update(label for *_, label in found if label and _reads_back(dialect, label))
-            found = found if plain_labels.issuperset(map(_LABEL, found)) else ()
-        if not 0 < len(found) <= MAX_ANSWER_BOXES:
-            found, told, read = _by_grammar(dialect, text)
-            by_lane[at], status = False, status or read
-            orders += told
-        rows += found
-        counts.append(len(found))
-        statuses.append(status or Status.READ)
-    by_lane, corners = np.repeat(by_lane, counts), np.empty((len(rows), 4))
-    quick, parsed = (list(compress(map(_NUMBERS, rows), mask.tolist())) for mask in (by_lane, ~by_lane))
-    corners[by_lane] = _corners(lane.values(quick), dialect.order, None)
-    corners[~by_lane] = _corners(joined(parsed), dialect.order, np.array(orders, object))
-    frames, labels = list(map(_FRAME, rows)), np.fromiter(map(_LABEL, rows), object, len(rows))
-    numbered = np.fromiter(map({one: int(one or 0) for one in set(frames)}.get, frames), np.int64, len(rows))
-    return Found(statuses, np.array(counts, np.int64), corners, numbered, labels if any(labels) else None)
+    shown = list(map(visible, texts))
+    quick = _lane(dialect)(["" if status else text for text, status in shown])
+    counts = np.bincount(quick.answer, minlength=len(texts))
+    if odd := {label for label in set(quick.labels.tolist()) if label and not _reads_back(dialect, label)}:
+        counts[quick.answer[[label in odd for label in quick.labels]]] = 0
+    taken = (counts > 0) & (counts <= MAX_ANSWER_BOXES)
+    quick, rest = quick.where(taken[quick.answer]), np.flatnonzero(~taken)
+    statuses, rows, orders = [Status.READ] * len(texts), list[list[Row]](), list[str | None]()
+    for at in rest.tolist():
+        found, told, read = _by_grammar(dialect, shown[at][0])
+        statuses[at], counts[at] = shown[at][1] or read, len(found)
+        rows.append(found)
+        orders += told
+    parsed = as_columns(rows)
+    order = np.argsort(np.concatenate([quick.answer, rest[parsed.answer]]), kind="stable")
+    sides = (quick.numbers, None), (parsed.numbers, np.array(orders, object))
+    corners = np.concatenate([_corners(numbers, dialect.order, told) for numbers, told in sides]).take(order, axis=0)
+    frames, labels = np.r_[quick.frames, parsed.frames][order], np.r_[quick.labels, parsed.labels][order]
+    return Found(statuses, counts, corners, frames, labels if any(labels) else None)
 
 
 @cache
 def _lane(dialect: "Dialect") -> Lane:
-    return dialect.writer.lane() if isinstance(dialect.writer, Lines | JsonList) else Lane(lambda _: (), joined)
+    return dialect.writer.lane() if isinstance(dialect.writer, Lines | JsonList) else lambda _: as_columns([])
 
 
 @lru_cache(maxsize=4096)
@@ -100,9 +93,9 @@ def _label(dialect: "Dialect", text: str, box: Box, floor: int, previous: str) -
     return previous if (label := label_before(text, floor, box.start)) is None else label
 
 
-def _corners(numbers: NDArray[Any], usual: str, told: Any) -> NDArray[np.float64]:
+def _corners(values: NDArray[np.float64], usual: str, told: Any) -> NDArray[np.float64]:
     """Two points are never a position and a size, but follow the dialect in which axis comes first."""
-    values, untold = numbers.reshape(-1, 4).astype(np.float64), np.equal(told, np.array(None))
+    untold = np.equal(told, np.array(None))
     if usual == "yxyx":
         values = np.where(np.reshape(untold | (told == "points"), (-1, 1)), values[:, [1, 0, 3, 2]], values)
     sized = (untold & (usual == "xywh")) | (told == "xywh")

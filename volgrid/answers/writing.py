@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
+from operator import not_
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -12,27 +13,36 @@ from numpy.typing import NDArray
 
 from volgrid.answers.labels import LONGEST_LABEL
 
-Row = tuple[Any, Any, str]
-"""A box's frame, its four numbers and its label. The frame and the numbers may still be text."""
 _DIGITS_ONLY = bytes(byte if byte in b"0123456789." else ord(" ") for byte in range(256))
 
 NOTHING = "No findings."
 
 
-class Lane(NamedTuple):
-    """`read` gives an answer's boxes, or none if it is not exactly in the syntax. `values` joins their numbers."""
+class Columns(NamedTuple):
+    """For each box: the position of its answer, its frame, its four numbers and its label."""
 
-    read: Callable[[str], Sequence[Row]]
-    values: Callable[[list[Any]], NDArray[Any]]
+    answer: NDArray[np.int64]
+    frames: NDArray[np.int64]
+    numbers: NDArray[np.float64]
+    labels: NDArray[Any]
+
+    def where(self, kept: NDArray[np.bool_]) -> "Columns":
+        return Columns(self.answer[kept], self.frames[kept], self.numbers[kept], self.labels[kept])
 
 
-def joined(numbers: list[Sequence[float]]) -> NDArray[np.float64]:
-    return np.fromiter(chain.from_iterable(numbers), np.float64, 4 * len(numbers))
+Row = tuple[int, Sequence[float], str]
+Lane = Callable[[Sequence[str]], Columns]
+"""Gives the boxes of those answers that are exactly in a syntax."""
 
 
-def _from_text(numbers: list[str]) -> NDArray[Any]:
-    text = " ".join(numbers).encode().translate(_DIGITS_ONLY)
-    return np.fromstring(text, np.float64 if b"." in text else np.int64, sep=" ")
+def as_columns(answers: Sequence[Sequence[Row]]) -> Columns:
+    frames, numbers, labels = zip(*chain.from_iterable(answers), strict=True) if any(answers) else ((), (), ())
+    return Columns(
+        np.repeat(np.arange(len(answers)), list(map(len, answers))),
+        np.array(frames, np.int64),
+        np.fromiter(chain.from_iterable(numbers), np.float64, 4 * len(numbers)).reshape(-1, 4),
+        np.array(labels, object),
+    )
 
 
 class Written(NamedTuple):
@@ -61,21 +71,27 @@ class Lines:
 
     def lane(self) -> Lane:
         first, *between, last = (re.escape(part).replace(r"\ ", " ?") for part in re.split(r"\{.*?\}", self.box))
-        numbers = r"\d{1,9}+(?:\.\d{1,9}+)?+".join(["", *between, ""])
+        numbers = r"\d{1,9}+(?:\.\d{1,9}+|)".join(["", *between, ""])
         box, after = f"{first}({numbers}){last}", self.label.startswith("{box}")
         label = re.escape(self.label.replace("{box}", "")).replace(r"\{label\}", rf"(.{{0,{LONGEST_LABEL}}}\S)")
-        line = f"{box}(?:{label})? *+" if after else f"(?:{label})??{box}"
-        framed, unframed = (
-            re.compile(f"^{frame}{line}$", re.ASCII | re.MULTILINE).findall for frame in (r"Frame (\d{1,9}+): ", "()")
-        )
+        line = f"{box}(?:{label}|) *+" if after else f"(?:|{label}){box}"
+        split = re.compile(rf"(?:Frame (\d{{1,9}}+): |(?!Frame )){line}\n|.*+\n", re.ASCII).split
 
-        def read(text: str) -> Sequence[Row]:
-            rows = framed(text) if text.startswith("Frame ") else unframed(text)
-            if len(rows) != text.count("\n") + 1:
-                return ()
-            return rows if after else [(frame, values, label) for frame, label, values in rows]
+        def read(texts: Sequence[str]) -> Columns:
+            parts = split("\n".join([*texts, ""]))  # four to a line, so no object is made for a box
+            frames, values, labels = (parts[at::4] for at in ((1, 2, 3) if after else (1, 3, 2)))
+            answer = np.repeat(np.arange(len(texts)), [text.count("\n") + 1 for text in texts])
+            numbered = np.fromiter(map({one: int(one or -1) for one in set(frames)}.get, frames), np.int64, len(frames))
+            odd = np.fromiter(map(not_, values), bool, len(values))
+            odd[1:] |= (np.diff(answer) == 0) & np.diff(numbered < 0)  # a frame on some lines, but not on all
+            exact = (np.bincount(answer, odd) == 0)[answer]
+            text = " ".join(compress(values, exact.tolist())).encode().translate(_DIGITS_ONLY)
+            numbers = np.fromstring(text, np.float64 if b"." in text else np.int64, sep=" ").reshape(-1, 4)
+            shared: dict[Any, str] = {None: ""}
+            named = np.array(list(map(shared.setdefault, labels, labels)), object)
+            return Columns(answer[exact], numbered[exact].clip(0), numbers.astype(np.float64), named[exact])
 
-        return Lane(read, _from_text)
+        return read
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,4 +129,4 @@ class JsonList:
                 return ()
             return list(map(msgspec.structs.astuple, entries))
 
-        return Lane(read, joined)
+        return lambda texts: as_columns(list(map(read, texts)))
