@@ -65,6 +65,7 @@ def grade_partition(plan: Plan, truth: pl.DataFrame, answers: pl.DataFrame) -> B
 def _boxes(rows: pl.DataFrame, items: pl.DataFrame, file: str) -> tuple[Boxes, Place]:
     positions = items.select("item_id").with_row_index("position")
     rows = rows.filter(pl.col("x1").is_not_nan()).join(positions, on="item_id", maintain_order="left")
+    rows = rows.sort("position", maintain_order=True)
     item = rows["position"].to_numpy().astype(np.int64)
     corners = rows.select(corner_names(rows.columns)).to_numpy(order="c")
     label = score = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from operator import attrgetter
+from struct import Struct
 
 import numpy as np
 import polars as pl
@@ -17,18 +17,18 @@ from volgrid.harness.questions.records import as_text
 from volgrid.suites.sgmri_vqa import published_boxes
 from volgrid.suites.sgmri_vqa.records import Result
 
+_PACK = Struct("5d").pack
+
 
 def reference_boxes(results: Sequence[Result], published: bool, place: Callable[[int], str]) -> Boxes:
     """Each result's `bboxes`, or without any the `<bbx>` tags of its reference answer."""
     lists = [result.bboxes or () for result in results]
     boxes = list(chain.from_iterable(lists))
     item = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
-    sides = [
-        np.fromiter(map(attrgetter(name), boxes), np.float64, len(boxes)) for name in ("x", "y", "width", "height")
-    ]
-    frames = np.fromiter([box.frame or box.slice_num or 0 for box in boxes], np.float64, len(boxes))
+    packed = [_PACK(box.x, box.y, box.width, box.height, box.frame or box.slice_num or 0) for box in boxes]
+    numbers = np.frombuffer(b"".join(packed)).reshape(-1, 5)
     labels = np.fromiter([box.label or "" for box in boxes], object, len(boxes))
-    listed = _checked(np.column_stack(sides), item, frames, place).replace(label=labels)
+    listed = _checked(numbers[:, :4], item, numbers[:, 4], place).replace(label=labels)
     answers = {at: as_text(result.gt_answer) or "" for at, result in enumerate(results) if not result.bboxes}
     tagged = np.array([at for at, answer in answers.items() if "<bbx>" in answer], np.int64)
     if not len(tagged):

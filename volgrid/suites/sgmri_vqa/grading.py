@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec.structs import astuple
 
 from volgrid.answers import Dialect, Status
 from volgrid.formats.tables import column_name, from_records
@@ -66,8 +66,10 @@ def _flattened(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _items(results: Sequence[Result], lines: Sequence[int], labels: bool) -> pl.DataFrame:
+    fields = dict(zip(Result.__struct_fields__, zip(*map(astuple, results), strict=True), strict=False))
+
     def column(name: str, kind: Any = pl.String, convert: Any = None) -> pl.Series:
-        values = list(map(attrgetter(name), results))
+        values = list(fields.get(name, ()))
         if values[:1] == [None] and values.count(None) == len(values):
             return pl.Series(dtype=kind).extend_constant(None, len(values))
         plain = convert is None or set(map(type, values)) <= {str, type(None)}
