@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 _RESAMPLES = 1_000
-_DRAWS_AT_ONCE = 1 << 18
 
 
 def exact_interval(flags: NDArray[np.bool_]) -> tuple[float, float]:
@@ -18,14 +17,13 @@ def exact_interval(flags: NDArray[np.bool_]) -> tuple[float, float]:
     count, generator = len(flags), np.random.MT19937()
     *words, position = random.Random(0).getstate()[1]
     generator.state = {"bit_generator": "MT19937", "state": {"key": np.array(words, np.uint32), "pos": position}}
-    sums, waiting = list[int](), np.empty(0, bool)
-    while len(sums) < _RESAMPLES:
-        draws = generator.random_raw(min(2 * count * _RESAMPLES, _DRAWS_AT_ONCE)).astype(np.uint32) >> (
-            32 - count.bit_length()
-        )
-        waiting = np.concatenate([waiting, flags.take(draws.compress(draws < count))])
-        whole = len(waiting) // count * count
-        sums += np.count_nonzero(waiting[:whole].reshape(-1, count), axis=1).tolist()
-        waiting = waiting[whole:]
-    ranked = sorted(sums[:_RESAMPLES])
-    return ranked[int(0.025 * _RESAMPLES)] / count * 100, ranked[int(0.975 * _RESAMPLES)] / count * 100
+    bits, sums = count.bit_length(), [0] * _RESAMPLES
+    right = np.pad(flags, (0, 2**bits - count))
+    for resample in range(_RESAMPLES):
+        left = count
+        while left:
+            draws = generator.random_raw(left).view(np.int64) >> (32 - bits)
+            sums[resample] += int(np.count_nonzero(right.take(draws)))
+            left -= int(np.count_nonzero(draws < count))
+    sums.sort()
+    return sums[int(0.025 * _RESAMPLES)] / count * 100, sums[int(0.975 * _RESAMPLES)] / count * 100
