@@ -63,6 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # this process is ours
         gc.set_threshold(100_000)  # imports and decoded records make many objects, and almost no cycles
         atexit.register(gc.freeze)
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and its idle threads spin
         (compiling := logging.getLogger("volgrid_kernels")).setLevel(logging.INFO)
         compiling.addHandler(logging.StreamHandler())
     try:

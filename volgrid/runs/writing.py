@@ -33,6 +33,7 @@ from volgrid.runs.run import (
 )
 
 _SCRATCH = ".scoring-"
+_UNCOMPRESSED_ITEMS = 250_000  # the batches of later items are compressed, which takes longer and spares the disk
 
 
 class RunWriter:
@@ -83,7 +84,7 @@ class RunWriter:
     def _append(self, name: str, frame: pl.DataFrame) -> None:
         parts = self._parts.setdefault(name, [])
         parts.append(self.scratch / f"{len(parts)}-{name}.arrow")
-        frame.write_ipc(parts[-1], compression="lz4")
+        frame.write_ipc(parts[-1], compression="lz4" if self.count > _UNCOMPRESSED_ITEMS else "uncompressed")
 
 
 @contextmanager
