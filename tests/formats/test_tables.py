@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from volgrid import InputError
-from volgrid.formats.tables import read_table
+from volgrid.formats.tables import read_names, read_table
 
 CLEAN = "item_id,x,label\na,1.5,méniscus\nb,2,cyst\n"
 
@@ -137,3 +137,25 @@ def test_a_space_after_the_separator_and_a_stray_quote_mark(tmp_path):
 def test_a_quote_that_is_not_closed_is_refused_with_its_line(tmp_path, rest):
     with pytest.raises(InputError, match="line 3: a quotation mark is not closed"):
         table_of(tmp_path, f'item_id,x\na,1\nb,"cyst{rest}')
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"1.2.3\n\nfile_4.h5",
+        '"1.2.3";;\r\n file_4.h5;;\r\n'.encode("utf-16"),
+        b"```csv\n1.2.3\nfile_4.h5\n```\n",
+        b"sep=;\n1.2.3\nfile_4.h5\nTotal\n",
+        b"Scans\nof the test set\nnote,SeriesUID\nblurred,1.2.3\n,file_4.h5\n",
+    ],
+)
+def test_a_list_of_names_gains_none_from_its_layout(tmp_path, content):
+    (tmp_path / "names.csv").write_bytes(content)
+    assert read_names(tmp_path / "names.csv", "seriesuid") == ["1.2.3", "file_4.h5"]
+
+
+@pytest.mark.parametrize("line", ["Test scans", "b,blurred", "# Exported: 2024-01-01"])
+def test_a_line_that_is_not_one_name_is_refused(tmp_path, line):
+    (tmp_path / "names.csv").write_text(f"a\n{line}\n")
+    with pytest.raises(InputError, match=r"names\.csv, line 2: .* is not one name"):
+        read_names(tmp_path / "names.csv", "seriesuid")

@@ -29,7 +29,7 @@ def test_luna16_gives_the_published_row(shared_data, cli, tmp_path):
 @pytest.fixture
 def luna(tmp_path):
     head = "seriesuid,coordX,coordY,coordZ,"
-    (tmp_path / "annotations.csv").write_text(f"{head}diameter_mm\na,0,0,0,10\na,50,0,0,10\nunlisted,0,0,0,5\n")
+    (tmp_path / "annotations.csv").write_text(f"{head}diameter_mm\na,0,0,0,10\na,50,0,0,10\nunlisted,0,0,0,5\nb\n")
     (tmp_path / "annotations_excluded.csv").write_text(f"{head}diameter_mm\na,0,4,0,-1\n")
     (tmp_path / "seriesuids.csv").write_text("a\r\nhealthy\r\n\r\n")
 

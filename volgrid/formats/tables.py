@@ -20,6 +20,7 @@ from volgrid.formats.cells import Table
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
 _FOOTER = re.compile(r"(grand )?totals?:?|```", re.IGNORECASE)
+_WRAPPING = re.compile(rf"sep=|```\w*|{_FOOTER.pattern}", re.IGNORECASE)
 _CSV_ROWS = 1 << 12
 _BATCH_ROWS = 1 << 18
 
@@ -62,9 +63,22 @@ def stream_table(
 
 
 def read_names(path: Path, heading: str = "") -> list[str]:
-    """A file of one name a line, which needs no `heading`."""
-    names = re.findall(r"[\w.-]+", records.read_bytes(path).decode("utf-8-sig", errors="replace"))
-    return [name for name in names if column_name(name) not in ("", heading)]
+    """A file of one name a line, or the column `heading` of a table that has one."""
+    lines = _text_lines(path)
+    if heading and any(heading in _names(cells, {}) for _, _, cells in _header_rows(lines)):
+        return read_table(path, [heading]).text(heading).to_list()
+    names = []
+    for number, line in enumerate(lines, 1):
+        name = line.strip(f"{_SEPARATORS}\"' \xa0\n")
+        if not name or _WRAPPING.fullmatch(name):
+            continue
+        if not re.fullmatch(r"[\w.-]+", name):
+            raise InputError(
+                f"{path}, line {number}: {name[:80]!r} is not one name. "
+                "Keep one name a line, without titles, notes or other columns."
+            )
+        names.append(name)
+    return names
 
 
 def headings(path: Path) -> list[str]:
@@ -178,7 +192,7 @@ def _spreadsheet(path: Path, header: _Header) -> Table:
     return _body(path, top[at], sheet.slice(at + 1), np.arange(at + 2, len(sheet) + 1), "row")
 
 
-def _delimited(path: Path, header: _Header) -> Table:
+def _text_lines(path: Path) -> list[str]:
     from charset_normalizer import from_bytes
 
     # With a sample of one byte, nothing is guessed from the words: valid UTF-8 is always read as UTF-8.
@@ -189,6 +203,11 @@ def _delimited(path: Path, header: _Header) -> Table:
         raise InputError(f"{path}: not a text table. Give a CSV file in UTF-8, or a .xlsx, .parquet or .jsonl file.")
     lines = io.StringIO(str(decoded), newline=None).readlines() or [""]
     lines[-1] = lines[-1].removesuffix("\n") + "\n"
+    return lines
+
+
+def _delimited(path: Path, header: _Header) -> Table:
+    lines = _text_lines(path)
     at, separator, headings = max(_header_rows(lines), key=lambda split: header.fit(split[2]))
     rows, frames, starts = _rows(path, lines, at + 1, separator, len(headings)), [], list[int]()
     while batch := list(islice(rows, _CSV_ROWS)):

@@ -34,7 +34,7 @@ def luna16_points(request: Request, counts: Counter[str], notes: list[str]) -> P
         _of_scans(_findings(table, unmeasured=unmeasured), scans, request)
         for table, unmeasured in zip(tables, (None, _UNMEASURED_MM), strict=True)
     )
-    if unlisted := len(tables[0]) - len(findings):
+    if unlisted := len(_placed(tables[0])) - len(findings):
         notes.append(f"{unlisted:,} nodules are in scans that {listed} does not list, and are not scored.")
     marks = _marks(read_table(request.answers, ["item_id", *AXES, "score"], _ALIASES), scans, request, counts, notes)
     kept = marks.filter(pl.col("score").rank("max", descending=True).over("item_id") <= _LUNA16_MARKS)
