@@ -145,6 +145,7 @@ def test_a_quote_that_is_not_closed_is_refused_with_its_line(tmp_path, rest):
         b"1.2.3\n\nfile_4.h5",
         '"1.2.3";;\r\n file_4.h5;;\r\n'.encode("utf-16"),
         b"```csv\n1.2.3\nfile_4.h5\n```\n",
+        b"Test scans\n# Exported: 2024-01-01\n1.2.3\nfile_4.h5\nKnee data\n",
         b"sep=;\n1.2.3\nfile_4.h5\nTotal\n",
         b"Scans\nof the test set\nnote,SeriesUID\nblurred,1.2.3\n,file_4.h5\n",
     ],
@@ -154,7 +155,7 @@ def test_a_list_of_names_gains_none_from_its_layout(tmp_path, content):
     assert read_names(tmp_path / "names.csv", "seriesuid") == ["1.2.3", "file_4.h5"]
 
 
-@pytest.mark.parametrize("line", ["Test scans", "b,blurred", "# Exported: 2024-01-01"])
+@pytest.mark.parametrize("line", ["scan1 scan2", "b,blurred", "Exported: 2024-01-01"])
 def test_a_line_that_is_not_one_name_is_refused(tmp_path, line):
     (tmp_path / "names.csv").write_text(f"a\n{line}\n")
     with pytest.raises(InputError, match=r"names\.csv, line 2: .* is not one name"):

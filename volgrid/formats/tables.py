@@ -20,7 +20,8 @@ from volgrid.formats.cells import Table
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
 _FOOTER = re.compile(r"(grand )?totals?:?|```", re.IGNORECASE)
-_WRAPPING = re.compile(rf"sep=|```\w*|{_FOOTER.pattern}", re.IGNORECASE)
+# The last is a caption in plain words, such as "Knee data" below fastMRI+'s list.
+_NO_NAME = re.compile(rf"sep=|```\w*|#.*|{_FOOTER.pattern}|[^\W\d_]+( [^\W\d_]+)+:?", re.IGNORECASE)
 _CSV_ROWS = 1 << 12
 _BATCH_ROWS = 1 << 18
 
@@ -70,12 +71,12 @@ def read_names(path: Path, heading: str = "") -> list[str]:
     names = []
     for number, line in enumerate(lines, 1):
         name = line.strip(f"{_SEPARATORS}\"' \xa0\n")
-        if not name or _WRAPPING.fullmatch(name):
+        if not name or _NO_NAME.fullmatch(name):
             continue
         if not re.fullmatch(r"[\w.-]+", name):
             raise InputError(
                 f"{path}, line {number}: {name[:80]!r} is not one name. "
-                "Keep one name a line, without titles, notes or other columns."
+                "Keep one name a line, without notes or other columns."
             )
         names.append(name)
     return names
