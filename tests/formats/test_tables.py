@@ -27,7 +27,7 @@ def table_of(tmp_path, content, name="t.csv", required=("item_id", "x")):
         ("t.CSV", 'Boxes, final\n\n Item ID ,X,Label,\n\na , 1.5,méniscus ,\n,,,\n Item ID ,X,Label,\nb,2,"cyst",'),
         ("t.csv", f"```csv\n{CLEAN}```\n"),
         ("t.csv", f"{CLEAN}Total,3.5,\n\n"),
-        ("t.csv.gz", gzip.compress(CLEAN.encode())),
+        ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)),
         (
             "t.jsonl",
             '{"item_id": "a", "x": 1.5, "label": "méniscus"}\r\n\r\n{"label": "cyst", "x": "2", "item_id": "b"}',
@@ -95,6 +95,8 @@ def test_lists(tmp_path):
     [
         ('item_id,x\n"a\nb",1\nc,one', "numbers", "line 4: x 'one' is not a finite number"),
         ("item_id;x\na;1,234", "numbers", "line 2: x '1,234' could have a decimal or a thousands comma"),
+        ("item_id;x\na;1,5\nb;1.250", "numbers", "line 3: x '1.250' could have a decimal or a thousands point"),
+        ("item_id;x\na;1.250\nb;2.000,5", "numbers", "line 2: x '1.250' could have a decimal or a thousands point"),
         ("item_id,x\na,01/02/2024", "dates", "could have the day or the month first"),
         ("item_id,x\na,1.5", "integers", "not a whole number"),
         ("item_id,x\na,maybe", "flags", "neither yes nor no"),

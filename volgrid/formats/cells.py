@@ -174,6 +174,11 @@ class Table:
 
     def _decimal_points(self, cells: pl.Series) -> pl.Series:
         cells = cells.str.normalize("NFKC")
+        pointed = cells.str.contains(r"^[-+−]?[1-9]\d{0,2}\.\d{3}$").arg_true()
+        if len(pointed) and cells.str.contains(r",\d+$").any():
+            self._refuse(
+                cells, pointed[0], "could have a decimal or a thousands point. Use one decimal mark throughout"
+            )
         for thousands, decimal in ((",", r"\.\d+"), (".", r",\d+"), (" ", r"([.,]\d+)?")):
             certain = cells.str.contains(rf"^[-+−]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+{decimal}$").fill_null(False)
             plain = cells.str.replace_all(thousands, "", literal=True).str.replace(",", ".", literal=True)
