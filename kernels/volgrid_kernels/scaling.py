@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid_kernels.jit import kernel
+from volgrid_kernels.memory import CACHE_LINE, prefetch
 
 
 @kernel
@@ -27,11 +28,14 @@ def scale(
     """
     gain, offset, low, high = levels[0], levels[1], np.float32(levels[2]), np.float32(levels[3])
     slices, rows, columns = shape[0], shape[1], shape[2]
+    line, next_plane = CACHE_LINE // block.itemsize, block.shape[2] * block.shape[3] * (-1 if flips[0] else 1)
     for channel in range(len(block)):
         for z in range(slices):
             for y in range(rows):
                 plane, row = slices - 1 - z if flips[0] else z, rows - 1 - y if flips[1] else y
                 source, target = block[channel, first[0] + plane, first[1] + row, first[2] :], out[channel, z, y]
+                for x in range(0, columns + line - 1, line):
+                    prefetch(source, next_plane + x)
                 for x in range(columns):
                     stored = type(gain)(source[np.uint64(columns - 1 - x)] if flips[2] else source[x])
                     value = np.float32(stored * gain + offset) if stored - stored == 0 else np.float32(0)

@@ -11,11 +11,10 @@ fetches voxels vectorise.
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 from numpy.typing import NDArray
 
-from volgrid_kernels.jit import inline, intrinsic, kernel, leaf
+from volgrid_kernels.jit import inline, kernel, leaf
+from volgrid_kernels.memory import copy_pair, prefetch
 
 TIE = 1e-7  # a point midway between two voxels goes to the farther one, whatever rounding did to it
 _RUN = 2048  # voxels whose best scores so far stay in the processor's cache
@@ -39,19 +38,12 @@ def _trace(matrix: Floats, bends: Floats, basis: Floats, origin: Floats, z: int,
                 along[x] = along[x] + weight * curve[x] - last
 
 
-@intrinsic
-def _copy_pair(typing: Any, source: Any, at: Any, target: Any, to: Any) -> Any:
-    """target[to : to + 2] = source[at : at + 2] with one load, for flat arrays of one dtype. Checks no bounds."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(place: int) -> Any:
-            array = context.make_array(signature.args[place])(context, builder, arguments[place])
-            return builder.gep(array.data, [arguments[place + 1]])
-
-        size = context.get_abi_sizeof(context.get_data_type(source.dtype))
-        cgutils.raw_memcpy(builder, address(2), address(0), context.get_constant(types.intp, 2), size)
-
-    return types.void(source, types.intp, target, types.intp), emit
+@leaf
+def _ahead(matrix: Floats, height: int, width: int) -> int:
+    """How far on in the flat block a point's cell lies, one slice and three rows of the output later."""
+    k = np.int64(np.floor(matrix[0, 0] + 3 * matrix[0, 1] + 1))
+    j = np.int64(np.floor(matrix[1, 0] + 3 * matrix[1, 1] + 1))
+    return int((k * height + j) * width + np.int64(matrix[2, 0] + 3 * matrix[2, 1]))
 
 
 @kernel
@@ -76,6 +68,7 @@ def linear(
     places, inside = np.empty(columns), np.empty(columns, np.int32)
     shares, pairs = np.empty((3, columns), np.float32), np.empty((4, 2 * columns), block.dtype)
     a, b, c, d = pairs[0], pairs[1], pairs[2], pairs[3]
+    ahead = _ahead(matrix, height, width)
     for z in range(start, stop):
         for y in range(rows):
             _trace(matrix, bends, basis, origin, z, y, points)
@@ -83,10 +76,11 @@ def linear(
             if width > 1:
                 for x in range(columns):
                     at = np.int64(places[x])
-                    _copy_pair(voxels, at, a, 2 * x)
-                    _copy_pair(voxels, at + down, b, 2 * x)
-                    _copy_pair(voxels, at + deeper, c, 2 * x)
-                    _copy_pair(voxels, at + deeper + down, d, 2 * x)
+                    prefetch(voxels, at + ahead)
+                    copy_pair(voxels, at, a, 2 * x)
+                    copy_pair(voxels, at + down, b, 2 * x)
+                    copy_pair(voxels, at + deeper, c, 2 * x)
+                    copy_pair(voxels, at + deeper + down, d, 2 * x)
             else:  # a voxel has no neighbour in its row
                 for x in range(2 * columns):
                     at = np.int64(places[x // 2])
@@ -147,6 +141,7 @@ def nearest(
     """The nearest voxel's value, so the output holds only values of the block, and 0."""
     depth, height, width = block.shape
     voxels, points, places = block.reshape(-1), np.empty((3, columns)), np.empty(columns)
+    ahead = _ahead(matrix, height, width)
     for z in range(start, stop):
         for y in range(rows):
             _trace(matrix, bends, basis, origin, z, y, points)
@@ -160,6 +155,7 @@ def nearest(
             for x in range(columns):
                 at = np.int64(places[x])
                 if at >= 0:
+                    prefetch(voxels, at + ahead)
                     target[x] = voxels[np.uint64(at)]
                 else:
                     target[x] = 0
