@@ -57,3 +57,4 @@ if __name__ == "__main__":
         json.dumps({"seen": list(sampler), "weights": trained, "summary": scores.compute()})
     )
     torch.distributed.destroy_process_group()
+    os._exit(0)  # torch aborts if a Gloo thread is still freeing its last tensors when Python shuts down
