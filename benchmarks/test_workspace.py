@@ -10,7 +10,7 @@ from msgspec.structs import replace
 import volgrid
 from benchmarks.processes import VOLGRID, Process
 from tests.ingest.files import write_nifti, write_series
-from volgrid.store import catalog, groups
+from volgrid.store import catalog, layout
 from volgrid.store.records import ScanRecord
 from volgrid.store.storage import storage_at
 
@@ -22,12 +22,12 @@ MASK_BOXES = "import volgrid; assert len(volgrid.metrics.mask_boxes(volgrid.open
 def test_selecting_by_metadata(tmp_path, race, record):
     """Only the records and the catalog are written, since selecting reads no voxels."""
     volgrid.create(tmp_path).write("first/1/T1", np.ones((1, 1, 1)), grid=volgrid.Grid.unoriented((1, 1, 1)))
-    template = groups.read(storage := storage_at(tmp_path), "first/1/T1", ScanRecord)
+    template = layout.read(storage := storage_at(tmp_path), "first/1/T1", ScanRecord)
     for at in range(SCANS):
         meta = {"site": "ABCDE"[at % 5], "age": 20 + at % 60, "sex": "FM"[at % 2], "diagnosis": f"code {at % 7}"}
         meta |= {"manufacturer": "SIEMENS", "field_strength_t": 3.0, "echo_time_ms": 2.5, "repetition_time_ms": 2300.0}
         (folder := tmp_path / f"sub-{at // 3}/1/scan{at % 3}").mkdir(parents=True)
-        (folder / "zarr.json").write_bytes(groups.encode(replace(template, meta=meta)))
+        (folder / "zarr.json").write_bytes(layout.encode(replace(template, meta=meta)))
     catalog.rebuild(storage, 0)
 
     def select():

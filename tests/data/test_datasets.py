@@ -14,7 +14,7 @@ from volgrid import InputError, render
 from volgrid.data import FrameDataset, PatchDataset, SeriesDataset, VolumeDataset, collate
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
-from volgrid.store import local
+from volgrid.store.storage import local
 
 
 def at_the_items_voxels(path, item, values=lambda whole: whole):

@@ -14,8 +14,8 @@ from volgrid import Boxes, DamageError, InputError, answers
 from volgrid.answers.status import visible
 from volgrid.answers.structured import json_object
 from volgrid.formats.tables import read_table
+from volgrid.store.arrays.shards import read_block
 from volgrid.store.records import Layout
-from volgrid.store.shards import read_block
 from volgrid.suites.sgmri_vqa.boxes import published_predictions
 
 _DIALECTS = list(answers.DIALECTS.values())

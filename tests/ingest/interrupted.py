@@ -17,7 +17,7 @@ import volgrid
 from tests.ingest.files import noise
 from volgrid.cli import main
 
-PRELOADED = ["rich.progress", "volgrid.formats.scans.nifti", "volgrid.ingest.aligning", "volgrid.store.removing"]
+PRELOADED = ["rich.progress", "volgrid.formats.scans.nifti", "volgrid.ingest.aligning", "volgrid.store.edits.removal"]
 
 
 def run_with_fault(fault, folder, at, arguments):

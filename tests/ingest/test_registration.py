@@ -10,7 +10,7 @@ from tests.ingest.files import head, noise, write_nifti, write_table
 from tests.ingest.real_pair import error_mm, write_manifest
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
-from volgrid.store.checking import check
+from volgrid.store.check import check
 
 PLACED = np.array([[2.0, 0, 0, -48], [0, 2, 0, -48], [0, 0, 2, -40], [0, 0, 0, 1]])
 

@@ -14,7 +14,7 @@ import SimpleITK as sitk
 import volgrid
 from tests.ingest.files import noise, write_nifti
 from volgrid.ingest import ingest
-from volgrid.store.checking import check
+from volgrid.store.check import check
 
 INGEST = [sys.executable, "-m", "volgrid", "ingest"]
 

@@ -5,8 +5,8 @@ import pytest
 import zarr
 
 import volgrid
-from volgrid.store import arrays
-from volgrid.store.chunks import compress, frame_of_slice
+from volgrid.store.arrays import writer
+from volgrid.store.arrays.chunks import compress, frame_of_slice
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8", "c16"])
@@ -25,7 +25,7 @@ def test_slices_are_read_from_chunks_of_any_blocks(whole_chunks, tmp_path, monke
     voxels = np.random.default_rng(0).integers(0, 4, (2, 9, 70, 130), np.uint8) * (np.arange(130) % 7 == 0)
     voxels[:, 5, :, :64] = np.random.default_rng(1).integers(0, 256, (2, 70, 64))
     if whole_chunks:
-        monkeypatch.setattr(arrays, "compress", lambda chunk: blosc.compress(chunk.tobytes(), 1, cname="lz4hc"))
+        monkeypatch.setattr(writer, "compress", lambda chunk: blosc.compress(chunk.tobytes(), 1, cname="lz4hc"))
     scan = volgrid.create(tmp_path).write("p/1/T1", voxels, grid=volgrid.Grid.unoriented(voxels.shape[1:]))
     np.testing.assert_array_equal(zarr.open_array(scan.url, mode="r")[...], voxels)
     for at in range(9):

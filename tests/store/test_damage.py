@@ -15,8 +15,8 @@ import volgrid
 from tests.ingest.files import noise, write_nifti, write_table
 from volgrid import DamageError, InputError, VolgridError
 from volgrid.ingest import ingest
-from volgrid.store import groups, writing
-from volgrid.store.checking import check
+from volgrid.store import commits, layout
+from volgrid.store.check import check
 
 VOXELS = noise(shape=(6, 70, 20))
 INDEX_BYTES = 4 * 16
@@ -91,7 +91,7 @@ def test_check_finds_a_flipped_bit_or_a_cut_in_any_file(scan, data, cut):
 def test_a_record_cannot_point_outside_its_scan_or_to_other_than_numbers(stored, change):
     scan = stored(VOXELS)
     native = replace(scan._record.native, layout=replace(scan._record.native.layout, **change))
-    writing.commit(scan._storage, scan.key, lambda record: replace(record, native=native))
+    commits.commit(scan._storage, scan.key, lambda record: replace(record, native=native))
     with pytest.raises(DamageError, match=next(iter(change))):
         volgrid.open(scan._storage.url)[scan.key]
 
@@ -143,7 +143,7 @@ def test_repair_rebuilds_the_catalog_and_sweeps_only_old_unused_arrays(tmp_path)
 
 def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch, cli):
     with monkeypatch.context() as patch:
-        patch.setattr(groups, "FORMAT", 3)
+        patch.setattr(layout, "FORMAT", 3)
         ingest(write_nifti(tmp_path / "x.nii"), tmp_path / "store", key="a/1/x")
     for command in (["ls"], ["check"], ["ingest", tmp_path / "x.nii", "--store"]):
         refused = cli(*command, tmp_path / "store")

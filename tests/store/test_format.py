@@ -10,8 +10,8 @@ import pytest
 import volgrid
 from tests.ingest.files import write_nifti
 from volgrid.ingest import ingest
-from volgrid.store import groups
-from volgrid.store.checking import check
+from volgrid.store import layout
+from volgrid.store.check import check
 
 FIXTURE = Path(__file__).with_name("format-1")
 RAMP = np.arange(5 * 6 * 7, dtype=np.int16).reshape(5, 6, 7)
@@ -51,6 +51,6 @@ def test_format_1_is_unchanged_by_reading_and_migrated_by_writing(tmp_path, monk
     store.rename("a/1/CT", "a/1/plain")
     assert store["a/1/mask"].mask_of == "a/1/plain" and len(store["a/1/plain"].boxes) == 1
     assert len(store) == 4 and not check(store).problems
-    monkeypatch.setattr(groups, "FORMAT", 1)
+    monkeypatch.setattr(layout, "FORMAT", 1)
     with pytest.raises(volgrid.InputError, match="store format 2"):
         volgrid.open(store.url)

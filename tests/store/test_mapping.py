@@ -7,7 +7,7 @@ import volgrid
 from tests.ingest.files import noise, write_nifti
 from volgrid import InputError
 from volgrid.ingest import ingest
-from volgrid.store import local
+from volgrid.store.storage import local
 
 
 def shifted(mm):

@@ -20,8 +20,8 @@ from PIL import Image
 import volgrid
 from tests.ingest.files import noise, write_nifti
 from volgrid.ingest import ingest
-from volgrid.store import arrays as writer
-from volgrid.store import local
+from volgrid.store.arrays import writer
+from volgrid.store.storage import local
 
 SHAPES = [(9, 13, 11), (3, 5, 9, 7), (1, 1, 1)]
 

@@ -23,9 +23,8 @@ from tests.ingest.files import noise, write_nifti, write_table
 from tests.store.test_workspace import fill, race
 from volgrid import DamageError
 from volgrid.ingest import ingest
-from volgrid.store import s3
-from volgrid.store.checking import check
-from volgrid.store.storage import storage_at
+from volgrid.store.check import check
+from volgrid.store.storage import s3, storage_at
 from volgrid.viewer.viewing import ViewSession
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools/bin"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from skimage import measure
 
-from volgrid.store import components, summaries
+from volgrid.store import summaries
 from volgrid.store.values import real_values
 
 
@@ -29,13 +29,13 @@ def test_statistics_agree_with_numpy(dtype, most_tallied, monkeypatch):
 
 
 def test_components_agree_with_scikit_image(monkeypatch):
-    monkeypatch.setattr(components, "SLAB_VOXELS", 1)
+    monkeypatch.setattr(summaries, "SLAB_VOXELS", 1)
     for seed in range(60):
         rng = np.random.default_rng(seed)
         shape = (rng.integers(1, 20), *rng.integers(1, 9, 2))
         mask = rng.integers(-1, 3, shape) * (rng.random(shape) < rng.random((shape[0], 1, 1)) ** (seed % 4))
         mask[rng.random(shape[0]) < 0.2 * (seed % 5)] = 0
-        rows = components.find_components(mask.__getitem__, mask.shape, numbered := np.zeros(shape, np.int32))
+        rows = summaries.find_components(mask.__getitem__, mask.shape, numbered := np.zeros(shape, np.int32))
         parts = measure.label(np.pad(mask, (0, 1)), connectivity=3)[:-1, :-1, :-1]  # padded, to keep its axes' order
         np.testing.assert_array_equal(numbered, parts, err_msg=f"{seed=}")
         for part, row in enumerate(rows.tolist(), start=1):

@@ -16,7 +16,7 @@ from tests.ingest.files import noise, write_nifti, write_table
 from volgrid import Grid, InputError, VolgridError
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes, mask_tracks
-from volgrid.store.checking import check
+from volgrid.store.check import check
 
 GRID = Grid((6, 10, 12), np.array([[0, 0, 0.5, 1], [0, 2, 0, 2], [3, 0, 0, 3], [0, 0, 0, 1]]))
 LABELS = np.zeros(GRID.shape, np.uint8)

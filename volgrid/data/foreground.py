@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from volgrid.data.grids import Placed
 from volgrid.errors import InputError
+from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.sampling import sample_nearest
 from volgrid.geometry.warp import Warp, crop_matrix
-from volgrid.store.moving import moved_boxes
 from volgrid.store.summaries import MAX_COMPONENTS
 
 CLIP_PERCENTILES = (0.5, 99.5)

@@ -14,7 +14,7 @@ from volgrid.data.selection import Selection, Where
 from volgrid.data.visits import BoxSet, Visit
 from volgrid.errors import InputError, require
 from volgrid.geometry import View
-from volgrid.store.loading import Snapshot
+from volgrid.store.snapshot import Snapshot
 
 
 class _Stack(msgspec.Struct, frozen=True, array_like=True):

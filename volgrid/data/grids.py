@@ -12,8 +12,8 @@ from volgrid.geometry import Grid
 from volgrid.geometry.respacing import respaced, spacing_along
 from volgrid.geometry.warp import Floats, Warp
 from volgrid.store import Scan, Session
-from volgrid.store.loading import coarse_level
 from volgrid.store.records import Layout, Matrix
+from volgrid.store.snapshot import coarse_level
 
 Spacing = float | Sequence[float] | Literal["median"] | None
 

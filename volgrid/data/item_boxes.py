@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from volgrid.data.visits import BoxSet
 from volgrid.geometry import Boxes
+from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.warp import Warp
-from volgrid.store.labels import named
-from volgrid.store.moving import moved_boxes
 from volgrid.store.summaries import mask_components
+from volgrid.store.values import named
 
 
 def annotation_boxes(sets: list[BoxSet], warp: Warp) -> Boxes:

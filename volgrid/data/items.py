@@ -22,7 +22,7 @@ from volgrid.data.selection import Selection
 from volgrid.data.visits import Outlines, Source, Visit
 from volgrid.errors import InputError
 from volgrid.geometry.warp import Warp
-from volgrid.store.loading import storage_of
+from volgrid.store.snapshot import storage_of
 
 
 class Place(NamedTuple):

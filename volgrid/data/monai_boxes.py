@@ -9,8 +9,8 @@ import torch
 from volgrid.data import batching, meta_tensors  # noqa: F401 - importing them teaches torch to collate these items
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
+from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.orders import to_monai
-from volgrid.store.moving import moved_boxes
 
 
 class FollowBoxesd:

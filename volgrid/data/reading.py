@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from volgrid.data.cache import VoxelCache
 from volgrid.data.visits import Source
 from volgrid.geometry.warp import Ints, Warp
-from volgrid.store.shards import read_chunks
+from volgrid.store.arrays.shards import read_chunks
 from volgrid.store.storage import Storage
 from volgrid_kernels.scaling import paste
 

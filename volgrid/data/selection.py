@@ -13,11 +13,11 @@ from volgrid.data.levels import Rules, levels_of, rule_for
 from volgrid.data.visits import BoxSet, Lesions, Outlines, Source, Visit
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid
+from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.respacing import checked_orientation
 from volgrid.store import Scan, Session, Store
-from volgrid.store.loading import component_rows, layout_of
-from volgrid.store.moving import moved_boxes
 from volgrid.store.records import GridRecord, Matrix
+from volgrid.store.snapshot import component_rows, layout_of
 
 Missing = Literal["error", "skip", "zeros"]
 Where = Mapping[str, Any] | None

@@ -14,11 +14,11 @@ from volgrid.formats.scans.volume import check_size
 from volgrid.geometry import Grid
 from volgrid.ingest import rigid, targets
 from volgrid.ingest.plan import Found, Report
-from volgrid.store import Scan, Store, writing
-from volgrid.store.amending import set_registration
+from volgrid.store import Scan, Store, commits
+from volgrid.store.edits.amendments import set_registration
+from volgrid.store.edits.copies import write_aligned
 from volgrid.store.keys import checked_key
 from volgrid.store.records import GridRecord, Reference, Registration
-from volgrid.store.resampling import write_aligned
 from volgrid.store.storage import Storage
 
 _STILL_VOXELS = 0.5
@@ -61,7 +61,7 @@ def align_subject(storage: Storage, subject: str, asked: str | None, given: Mapp
         return report
     chosen = targets.choose_reference(scans, asked, {key: entry.fixed for key, entry in given.items()})
     first = Reference(chosen.key, GridRecord.of(chosen.grid))
-    record = writing.update_subject(storage, subject, lambda old: replace(old, reference=old.reference or first))
+    record = commits.update_subject(storage, subject, lambda old: replace(old, reference=old.reference or first))
     reference = record.reference or first
     if asked and reference.key != chosen.key:
         raise InputError(f"its reference was fixed as {reference.key}. Use a new store for another.")

@@ -14,7 +14,7 @@ from volgrid.geometry import Boxes
 from volgrid.ingest.annotated_scans import annotated_scans
 from volgrid.ingest.plan import Report
 from volgrid.store import Scan, Store
-from volgrid.store.amending import set_annotations
+from volgrid.store.edits.amendments import set_annotations
 
 
 @dataclass(slots=True)

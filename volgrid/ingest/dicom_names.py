@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from volgrid.errors import DamageError
 from volgrid.formats.scans.dicom_series import Series, group_series
 from volgrid.ingest.plan import Found, Report, make_key
-from volgrid.store import catalog, groups, writing
+from volgrid.store import catalog, commits, layout
 from volgrid.store.records import ScanRecord, SubjectRecord
 from volgrid.store.storage import Storage
 
@@ -29,7 +29,7 @@ class DicomNames:
         Labels go in the session of their image, which may have been stored earlier.
         """
         images, labels = self._series(paths)
-        if images and self._dry_run and not groups.is_store(self._storage):
+        if images and self._dry_run and not layout.is_store(self._storage):
             note = "Unless VOLGRID_SALT is set, the hashes in DICOM keys will differ once the store is made."
             self._report.notes.append(note)
         by_subject, named = defaultdict[str, list[Series]](list), []
@@ -68,16 +68,16 @@ class DicomNames:
     @cached_property
     def _salt(self) -> bytes:
         if not self._dry_run:
-            writing.create_store(self._storage)
-        return writing.salt(self._storage, create=not self._dry_run)
+            commits.create_store(self._storage)
+        return commits.salt(self._storage, create=not self._dry_run)
 
     @cached_property
     def _stored(self) -> dict[str, str]:
         """The store's keys by the hash of their series. Where a series gave several scans, the first is taken."""
         keys = dict[str, str]()
-        for key in catalog.listed_keys(self._storage) if groups.is_store(self._storage) else ():
+        for key in catalog.listed_keys(self._storage) if layout.is_store(self._storage) else ():
             with suppress(DamageError):
-                if (record := groups.read(self._storage, key, ScanRecord)) and record.origin.series:
+                if (record := layout.read(self._storage, key, ScanRecord)) and record.origin.series:
                     keys.setdefault(record.origin.series, key)
         return keys
 
@@ -145,9 +145,9 @@ def _first_day(storage: Storage, subject: str, salt: bytes, earliest: int, dry_r
         return record if record.masked_first_day is not None else replace(record, masked_first_day=earliest ^ mask)
 
     if dry_run:
-        record = fixed(groups.read(storage, subject, SubjectRecord) or SubjectRecord())
+        record = fixed(layout.read(storage, subject, SubjectRecord) or SubjectRecord())
     else:
-        record = writing.update_subject(storage, subject, fixed)
+        record = commits.update_subject(storage, subject, fixed)
     return (record.masked_first_day or 0) ^ mask
 
 

@@ -8,8 +8,8 @@ from volgrid.formats.tables import read_table
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.plan import Found, completed_key
 from volgrid.store.keys import checked_key
-from volgrid.store.labels import parsed_names
 from volgrid.store.records import checked_kind
+from volgrid.store.values import parsed_names
 
 _ALIASES = {
     **dict.fromkeys(("subject_id", "patient", "patient_id", "participant_id"), "subject"),

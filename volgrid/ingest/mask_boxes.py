@@ -8,10 +8,10 @@ import numpy as np
 
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Boxes
+from volgrid.geometry.moving import moved_boxes
 from volgrid.ingest.plan import Report
 from volgrid.store import Scan, Store
-from volgrid.store.amending import set_annotations
-from volgrid.store.moving import moved_boxes
+from volgrid.store.edits.amendments import set_annotations
 from volgrid.store.summaries import MAX_COMPONENTS
 
 

@@ -18,13 +18,13 @@ from volgrid.ingest.finding import Finder
 from volgrid.ingest.mask_boxes import annotate_from_masks, grid_warnings
 from volgrid.ingest.plan import Found, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
-from volgrid.store import catalog, writing
-from volgrid.store.groups import is_store
+from volgrid.store import catalog, commits
 from volgrid.store.keys import subject_of
-from volgrid.store.labels import checked_names
+from volgrid.store.layout import is_store
 from volgrid.store.mapping import Store
 from volgrid.store.records import checked_kind
 from volgrid.store.storage import Storage, storage_at
+from volgrid.store.values import checked_names
 from volgrid_kernels.threads import thread_count
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ def ingest(
 
         with _executor(workers, cluster) as pool:
             if report.found or tables or patterns or register:
-                writing.create_store(storage)
+                commits.create_store(storage)
             masks, opened = _store_scans(pool, storage, report, resample, force, progress), Store(storage)
             subjects = sorted(set(map(subject_of, report.stored))) if paths else opened.subjects
             if tables:

@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from volgrid.errors import DamageError, InputError, VolgridError
 from volgrid.formats.scans import LABEL_FORMATS, Volume, read_labels, read_scan, scan_files
 from volgrid.ingest.plan import Found, layer_key
-from volgrid.store import catalog, groups, removing, writing
+from volgrid.store import catalog, commits, layout
+from volgrid.store.commits import sweep_scan
+from volgrid.store.edits import removal
 from volgrid.store.keys import subject_of
-from volgrid.store.labels import whole_labels
 from volgrid.store.metadata import merged
 from volgrid.store.records import Origin, ScanRecord
 from volgrid.store.storage import Storage
-from volgrid.store.sweep import sweep_scan
-from volgrid.store.values import storable
+from volgrid.store.values import storable, whole_labels
 
 
 class Outcome(NamedTuple):
@@ -62,10 +62,10 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
         del volume
 
     def is_left_over(key: str) -> bool:
-        return (record := groups.read(storage, key, ScanRecord)) is not None and record.origin.format == format_
+        return (record := layout.read(storage, key, ScanRecord)) is not None and record.origin.format == format_
 
     if stale := list(takewhile(is_left_over, (layer_key(found.key, layer) for layer in count(len(outcomes) + 1)))):
-        removing.remove(storage, stale, force=True)
+        removal.remove(storage, stale, force=True)
     notes = [f"{found.key}: the file no longer has a layer for {key}, which was removed." for key in stale]
     if len(outcomes) > 1 and outcomes[0].status != "unchanged":
         notes.append(f"{found.key}: its segments overlap, so it is {len(outcomes)} masks, up to {outcomes[-1].key}.")
@@ -75,7 +75,7 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
 def _image_of(storage: Storage, found: Found) -> tuple[str | None, ScanRecord | None]:
     """The scan that is named, else the DICOM series that the labels refer to, else their session's only image."""
     keys = [found.mask_of] if found.mask_of else catalog.scan_folders(storage, [subject_of(found.key)])
-    images = {key: record for key in keys if (record := groups.read(storage, key, ScanRecord))}
+    images = {key: record for key in keys if (record := layout.read(storage, key, ScanRecord))}
     if not found.mask_of:
         images = {key: record for key, record in images.items() if record.kind == "image"}
         referred = [key for key in images if found.series and images[key].origin.series == found.series]
@@ -93,9 +93,9 @@ def _image_of(storage: Storage, found: Found) -> tuple[str | None, ScanRecord | 
 
 def _old_record(storage: Storage, key: str) -> tuple[ScanRecord | None, list[str]]:
     try:
-        return groups.read(storage, key, ScanRecord), []
+        return layout.read(storage, key, ScanRecord), []
     except DamageError:
-        old = writing.swap(storage, key, ScanRecord, lambda copy: copy)
+        old = commits.swap(storage, key, ScanRecord, lambda copy: copy)
         return old, [] if old else ["its record was damaged and had no copy, so any annotations must be ingested again"]
 
 
@@ -116,7 +116,7 @@ def _store(
     storage: Storage, found: Found, volume: Volume, stamp: str, force: bool, old: ScanRecord | None, notes: list[str]
 ) -> Outcome:
     scale = (volume.slope, volume.intercept)
-    digest = writing.digest(volume.voxels, volume.grid, scale, volume.time_step_s, volume.rgb)
+    digest = commits.digest(volume.voxels, volume.grid, scale, volume.time_step_s, volume.rgb)
     found = dataclasses.replace(found, meta={**volume.meta, **found.meta})
     if old and old.kind == found.kind and old.origin.digest == digest and not force:
         return _keep(storage, found, old, replace(old.origin, stamp=stamp), dict(volume.names))
@@ -125,14 +125,14 @@ def _store(
         sweep_scan(storage, found.key)
     shape = volume.file_shape or volume.voxels.shape[::-1][: 3 if volume.rgb else 4]
     origin = Origin(volume.format, shape, stamp, digest, volume.time_step_s, volume.unit_mm, volume.rgb, volume.padding)
-    native = writing.write_voxels(storage, found.key, volume.voxels, volume.grid, found.kind, scale, origin)
+    native = commits.write_voxels(storage, found.key, volume.voxels, volume.grid, found.kind, scale, origin)
     record = ScanRecord(native, origin, found.kind, *scale, modality=volume.modality, names=dict(volume.names))
 
     def succeed(latest: ScanRecord | None) -> ScanRecord:
         kept = ["date", "mask_of", "annotations", "meta", *([] if found.format in LABEL_FORMATS else ["names"])]
         return _described(replace(record, **{name: getattr(latest or record, name) for name in kept}), found)
 
-    writing.commit(storage, found.key, succeed)
+    commits.commit(storage, found.key, succeed)
     notes = [*notes, *volume.notes]
     if old and old.annotations and old.annotations.corners and not old.annotations.grid.build().matches(volume.grid):
         notes.append("its boxes were drawn on another grid, and cannot be read until it is annotated again")
@@ -146,7 +146,7 @@ def _keep(storage: Storage, found: Found, old: ScanRecord, origin: Origin, names
         return _described(replace(record, origin=origin, names=names or record.names), found)
 
     if refreshed(old) != old:
-        writing.amend(storage, found.key, old.origin.digest, refreshed)
+        commits.amend(storage, found.key, old.origin.digest, refreshed)
     return Outcome(found.key, "unchanged")
 
 

@@ -15,8 +15,8 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
 from volgrid.geometry.warp import Ints
 from volgrid.store import Scan
-from volgrid.store.components import find_components, region_corners
-from volgrid.store.labels import named
+from volgrid.store.summaries import find_components, region_corners
+from volgrid.store.values import named
 from volgrid_kernels.arrays import is_tensor, to_device, to_numpy
 
 

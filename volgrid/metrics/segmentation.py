@@ -15,7 +15,7 @@ from volgrid.geometry.respacing import checked_steps
 from volgrid.geometry.warp import Floats
 from volgrid.metrics.lesions import NO_LESIONS, lesion_scores
 from volgrid.metrics.surfaces import Surface
-from volgrid.store.labels import whole_labels
+from volgrid.store.values import whole_labels
 from volgrid_kernels.arrays import readonly, to_numpy
 from volgrid_kernels.surfaces import count_overlaps
 from volgrid_kernels.threads import run_blocks

@@ -5,6 +5,7 @@ before it commits any, and afterwards copies their fields from the records. An a
 is right while a writer runs and after one is killed.
 """
 
+import hashlib
 import os
 import time
 from collections import defaultdict
@@ -17,7 +18,7 @@ import google_crc32c
 import msgspec
 
 from volgrid.errors import DamageError
-from volgrid.store import first_catalog, groups
+from volgrid.store import layout
 from volgrid.store.keys import is_part
 from volgrid.store.records import ScanRecord, Value
 from volgrid.store.storage import Storage
@@ -46,13 +47,13 @@ def fields_of(record: ScanRecord) -> Fields:
 
 def listed_keys(storage: Storage) -> list[str]:
     scans, trusted, unsure = _listing(storage)
-    return sorted({*scans, *trusted, *(key for key in unsure if groups.exists(storage, key))})
+    return sorted({*scans, *trusted, *(key for key in unsure if layout.exists(storage, key))})
 
 
 def listed_fields(storage: Storage) -> dict[str, Fields]:
     scans, trusted, unsure = _listing(storage)
     for key in (trusted | unsure) - scans.keys():
-        if record := groups.read(storage, key, ScanRecord):
+        if record := layout.read(storage, key, ScanRecord):
             scans[key] = fields_of(record)
     return scans
 
@@ -92,7 +93,7 @@ def rebuild(storage: Storage, forget_before: float) -> None:
 
     names = storage.files(FOLDER)
     _update(storage, {name: [] for name in _pages(names)} | _by_page(walk_keys(storage)), renew)
-    for name in first_catalog.files(names):
+    for name in _first_files(names):
         storage.delete(f"{FOLDER}/{name}")
     storage.put(_PAGED, b"")
 
@@ -110,7 +111,7 @@ def scan_folders(storage: Storage, subjects: Iterable[str]) -> list[str]:
 def walk_keys(storage: Storage, subjects: Iterable[str] | None = None) -> list[str]:
     """The keys of the store or of some subjects, from the scans themselves."""
     folders = scan_folders(storage, children(storage, "") if subjects is None else subjects)
-    return sorted(key for key in folders if groups.exists(storage, key))
+    return sorted(key for key in folders if layout.exists(storage, key))
 
 
 def _listing(storage: Storage) -> tuple[dict[str, Fields], set[str], set[str]]:
@@ -118,7 +119,7 @@ def _listing(storage: Storage) -> tuple[dict[str, Fields], set[str], set[str]]:
     while True:
         names = storage.files(FOLDER)
         with suppress(FileNotFoundError):  # a writer has just replaced format 1's catalog
-            trusted, unsure = first_catalog.read(storage, FOLDER, names)
+            trusted, unsure = _read_first(storage, FOLDER, names)
             break
     if not (pages := _pages(names)) and not trusted and not unsure:
         return {}, set(walk_keys(storage)), set()
@@ -166,7 +167,7 @@ def _update(storage: Storage, pages: dict[str, list[str]], change: Callable[[_Pa
 def _refresh(storage: Storage, page: _Page, keys: Iterable[str]) -> None:
     for key in keys:
         try:
-            record = groups.read(storage, key, ScanRecord)
+            record = layout.read(storage, key, ScanRecord)
         except DamageError:
             page.scans.setdefault(key, {})
             continue
@@ -181,5 +182,21 @@ def _decoded(storage: Storage, name: str, content: bytes | None) -> _Page:
         return _Page()
     checksum, _, body = content.partition(b"\n")
     if checksum != b"%08x" % google_crc32c.value(body):
-        raise DamageError(f"{storage.url}/{FOLDER}/{name} is damaged. {groups.REPAIR}")
+        raise DamageError(f"{storage.url}/{FOLDER}/{name} is damaged. {layout.REPAIR}")
     return msgspec.json.decode(body, type=_Page)
+
+
+def _first_files(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.endswith((".stored", ".announced"))]
+
+
+def _read_first(storage: Storage, folder: str, names: Iterable[str]) -> tuple[set[str], set[str]]:
+    """The keys that were stored, and those that were only announced, from the files of keys that format 1 kept."""
+    stored, announced = set[str](), set[str]()
+    for name in _first_files(names):
+        if (content := storage.get(f"{folder}/{name}")) is None:
+            raise FileNotFoundError(name)
+        if not name.startswith(hashlib.sha256(content).hexdigest()[:32]):
+            raise DamageError(f"{storage.url}/{folder}/{name} is damaged. {layout.REPAIR}")
+        (stored if name.endswith(".stored") else announced).update(content.decode().split())
+    return stored, announced - stored

@@ -7,7 +7,8 @@ from typing import Any
 
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
-from volgrid.store import catalog, from_arrays, groups, metadata, writing
+from volgrid.store import catalog, commits, layout, metadata
+from volgrid.store.edits.voxels import write_scan
 from volgrid.store.keys import MissingKeyError, is_key, subject_of
 from volgrid.store.records import ScanRecord
 from volgrid.store.scan import Scan
@@ -72,7 +73,7 @@ class Store(Mapping[str, Any]):
         if (like is None) == (grid is None) or not isinstance(place, Scan | Grid):
             raise InputError(f"{key}: say where the voxels lie, with either like= and a scan or grid= and a Grid.")
         self._forget_keys()
-        return from_arrays.write_scan(self._storage, key, voxels, place, kind, names or {}, meta or {}, modality)
+        return write_scan(self._storage, key, voxels, place, kind, names or {}, meta or {}, modality)
 
     def remove(self, key: str, *more: str, force: bool = False) -> list[str]:
         """Remove scans and their voxels. Returns a note on each scan that depended on them.
@@ -80,7 +81,7 @@ class Store(Mapping[str, Any]):
         Without `force`, nothing is removed if another scan is drawn on or registered to one of them, or if a key
         names a whole session or subject.
         """
-        from volgrid.store import removing
+        from volgrid.store.edits import removal
 
         keys = {name: self._scans_under(name) for name in (key, *more)}
         if not force and (whole := next((name for name in keys if not is_key(name)), None)):
@@ -89,26 +90,26 @@ class Store(Mapping[str, Any]):
                 "(force=True) to remove them all."
             )
         self._forget_keys()
-        return removing.remove(self._storage, [one for scans in keys.values() for one in scans], force=force)
+        return removal.remove(self._storage, [one for scans in keys.values() for one in scans], force=force)
 
     def rename(self, key: str, new_key: str) -> list[str]:
         """Give a scan, a session or a subject a free name. Returns a note on each link that could not follow."""
-        from volgrid.store import removing
+        from volgrid.store.edits import removal
 
         self._forget_keys()
-        return removing.rename(self._storage, key, new_key, self._scans_under(key))
+        return removal.rename(self._storage, key, new_key, self._scans_under(key))
 
     def coarsen(self, spacing: float | tuple[float, float, float] | None) -> list[str]:
         """Keep a coarser copy beside each scan that is finer than `spacing` in mm, and list those scans.
 
         Datasets at that spacing or a coarser one then read the copy, which is faster. None drops the copies.
         """
-        from volgrid.store.coarsening import coarsen
+        from volgrid.store.edits.copies import coarsen
 
         return coarsen(list(self.values()), spacing)
 
     def __getitem__(self, key: str) -> Any:
-        if is_key(key) and (record := groups.read(self._storage, key, ScanRecord)):
+        if is_key(key) and (record := layout.read(self._storage, key, ScanRecord)):
             return Scan(self._storage, key, record)
         if is_key(key, 2):
             if session := Session(self._storage, key):
@@ -119,7 +120,7 @@ class Store(Mapping[str, Any]):
     def __contains__(self, key: object) -> bool:
         if is_key(key, 2):
             return bool(Session(self._storage, str(key)))
-        return is_key(key) and groups.exists(self._storage, str(key))
+        return is_key(key) and layout.exists(self._storage, str(key))
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401 - a miss must not pay for suggestions
@@ -179,13 +180,13 @@ class Store(Mapping[str, Any]):
 def open(path_or_url: str | os.PathLike[str]) -> Store:
     """Open the store in a folder or at s3://bucket/prefix. This reads one small file, whatever the store's size."""
     storage = storage_at(path_or_url)
-    if not groups.is_store(storage):
+    if not layout.is_store(storage):
         raise InputError(f"{storage.url} is not a volgrid store. Check the path, or make one with `volgrid ingest`.")
     return Store(storage)
 
 
 def create(path_or_url: str | os.PathLike[str]) -> Store:
     """Make an empty store in a new or empty folder, or at s3://bucket/prefix. One that is there is opened as it is."""
-    if not groups.is_store(storage := storage_at(path_or_url)):
-        writing.create_store(storage)
+    if not layout.is_store(storage := storage_at(path_or_url)):
+        commits.create_store(storage)
     return Store(storage)

@@ -10,14 +10,13 @@ from numpy.typing import DTypeLike, NDArray
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
-from volgrid.store import catalog, groups
-from volgrid.store.indexing import split_index
-from volgrid.store.labels import named
-from volgrid.store.moving import moved_boxes
+from volgrid.geometry.moving import moved_boxes
+from volgrid.store import catalog, layout
+from volgrid.store.arrays.indexing import split_index
+from volgrid.store.arrays.shards import read_block
 from volgrid.store.records import Kind, Layout, Registration, ScanRecord, Stats, SubjectRecord, Value, When
-from volgrid.store.shards import read_block
 from volgrid.store.storage import Storage
-from volgrid.store.values import real_dtype, real_values
+from volgrid.store.values import named, real_dtype, real_values
 
 
 class StoredVoxels:
@@ -169,11 +168,11 @@ class Scan:
             stays = self._resampled or self._record.aligned is None
             return self if stays else Scan(self._storage, self.key, self._record, resampled=True)
         subject = self.key.partition("/")[0]
-        if reference := (groups.read(self._storage, subject, SubjectRecord) or SubjectRecord()).reference:
+        if reference := (layout.read(self._storage, subject, SubjectRecord) or SubjectRecord()).reference:
             self._require_grid(reference.grid.build(), f"the reference {reference.key}")
             return self
         for key in catalog.scan_folders(self._storage, [subject]):
-            if other := groups.read(self._storage, key, ScanRecord):
+            if other := layout.read(self._storage, key, ScanRecord):
                 self._require_grid(other.native.grid.build(), key)
         return self
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
-from volgrid.store import catalog, groups
+from volgrid.store import catalog, layout
 from volgrid.store.keys import MissingKeyError, natural_order
 from volgrid.store.records import ScanRecord, When
 from volgrid.store.scan import Scan
@@ -23,7 +23,7 @@ class Session(Mapping[str, Scan]):
         self._scans = {
             name: Scan(storage, f"{key}/{name}", record)
             for name in catalog.children(storage, key)
-            if (record := groups.read(storage, f"{key}/{name}", ScanRecord))
+            if (record := layout.read(storage, f"{key}/{name}", ScanRecord))
         }
 
     @property

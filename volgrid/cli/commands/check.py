@@ -15,7 +15,8 @@ def check(
     """Read a whole store, and find damage, grids that disagree and boxes outside their scan."""
     import volgrid
     from volgrid.errors import DamageError
-    from volgrid.store import checking, writing
+    from volgrid.store import commits
+    from volgrid.store.check import check as check_store
     from volgrid.store.storage import storage_at
 
     try:
@@ -23,9 +24,9 @@ def check(
     except DamageError:
         if not repair:
             raise
-        writing.create_store(storage_at(store))
+        commits.create_store(storage_at(store))
     with progress("Checking") as advance:
-        checkup = checking.check(volgrid.open(store), repair=repair, grace_hours=grace_hours, progress=advance)
+        checkup = check_store(volgrid.open(store), repair=repair, grace_hours=grace_hours, progress=advance)
     for warning in checkup.warnings:
         warn(f"warning: {warning}")
     for problem in checkup.problems:

@@ -37,7 +37,7 @@ def export(
 def _as_seg(scan: Any, source: Path | None, out: Path) -> None:
     from volgrid.formats.scans.dicom_seg_export import write_seg
     from volgrid.ingest.walking import dicom_files
-    from volgrid.store.labels import whole_labels
+    from volgrid.store.values import whole_labels
 
     if source is None or not source.exists() or out.suffix.lower() != ".dcm":
         raise InputError("For DICOM SEG, end OUT in .dcm, and name the folder of the mask's images with --source.")

@@ -48,7 +48,7 @@ def ingest(
 ) -> None:
     """Bring scans and their annotations into a store."""
     from volgrid.ingest import ingest as run
-    from volgrid.store.labels import parsed_names
+    from volgrid.store.values import parsed_names
 
     if not all("=" in given for given in transform or ()):
         raise typer.BadParameter("write it as KEY=FILE", param_hint="--transform")

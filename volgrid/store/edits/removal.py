@@ -9,12 +9,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from volgrid.errors import DamageError, InputError
-from volgrid.store import catalog, groups, writing
-from volgrid.store.arrays import delete_array
+from volgrid.store import catalog, commits, layout
+from volgrid.store.arrays.writer import delete_array
+from volgrid.store.commits import sweep_scan
 from volgrid.store.keys import checked_key, subject_of
 from volgrid.store.records import ScanRecord, SubjectRecord, Voxels
 from volgrid.store.storage import Storage
-from volgrid.store.sweep import sweep_scan
 
 
 def remove(storage: Storage, keys: Iterable[str], *, force: bool) -> list[str]:
@@ -31,7 +31,7 @@ def remove(storage: Storage, keys: Iterable[str], *, force: bool) -> list[str]:
             f"Nothing was removed: {'; '.join(links)}. Remove those too, or use --force (force=True) to keep them "
             "without it."
         )
-    writing.create_store(storage)
+    commits.create_store(storage)
     with catalog.changing(storage, gone):
         _relink(storage, gone)
         for key in gone:
@@ -45,21 +45,21 @@ def rename(storage: Storage, name: str, new_name: str, keys: Iterable[str]) -> l
     if name.count("/") != new_name.count("/") or name == new_name:
         raise InputError(f"{name} cannot become {new_name!r}. Give another name with as many parts.")
     moves = {key: checked_key(new_name + key[len(name) :], storage.url) for key in keys}
-    records = {key: record for key in moves if (record := groups.read(storage, key, ScanRecord))}
+    records = {key: record for key in moves if (record := layout.read(storage, key, ScanRecord))}
     waiting = [
-        key for key in records if not _is_copy(moves[key], groups.read(storage, moves[key], ScanRecord), records[key])
+        key for key in records if not _is_copy(moves[key], layout.read(storage, moves[key], ScanRecord), records[key])
     ]
-    writing.create_store(storage)
+    commits.create_store(storage)
     subject, new_subject = subject_of(name), subject_of(new_name)
     together = subject == new_subject or (name == subject and _only_copies(storage, new_subject, moves))
     notes = [] if together or not waiting else _lost_links(storage, moves)
     with catalog.changing(storage, [*moves, *moves.values()]):
-        reference = (groups.read(storage, subject, SubjectRecord) or SubjectRecord()).reference
+        reference = (layout.read(storage, subject, SubjectRecord) or SubjectRecord()).reference
         for key in waiting:
             _copy(storage, key, records[key], moves, together)
         if reference and together:
             moved = replace(reference, key=moves.get(reference.key, reference.key))
-            writing.update_subject(storage, new_subject, lambda old: replace(old, reference=moved))
+            commits.update_subject(storage, new_subject, lambda old: replace(old, reference=moved))
         _relink(storage, moves if subject == new_subject else dict.fromkeys(moves))
         if changed := [key for key, record in records.items() if not _drop(storage, key, record)]:
             raise InputError(
@@ -75,7 +75,7 @@ def _records(storage: Storage, keys: Iterable[str]) -> dict[str, ScanRecord]:
     records = {}
     for key in catalog.scan_folders(storage, set(map(subject_of, keys))):
         with suppress(DamageError):
-            if record := groups.read(storage, key, ScanRecord):
+            if record := layout.read(storage, key, ScanRecord):
                 records[key] = record
     return records
 
@@ -98,7 +98,7 @@ def _relinked(record: ScanRecord, moves: Mapping[str, str | None]) -> ScanRecord
 def _relink(storage: Storage, moves: Mapping[str, str | None]) -> None:
     for key, record in _records(storage, moves).items():
         if key not in moves and _relinked(record, moves) != record:
-            writing.swap(storage, key, ScanRecord, lambda latest: latest and _relinked(latest, moves))
+            commits.swap(storage, key, ScanRecord, lambda latest: latest and _relinked(latest, moves))
 
 
 def _drop(storage: Storage, key: str, expected: ScanRecord | None) -> bool:
@@ -109,7 +109,7 @@ def _drop(storage: Storage, key: str, expected: ScanRecord | None) -> bool:
         dropped[:] = [latest]
         return latest if expected and latest != expected else None
 
-    if writing.swap(storage, key, ScanRecord, change):
+    if commits.swap(storage, key, ScanRecord, change):
         return False
     for voxels in dropped[0].arrays if dropped[0] else ():
         delete_array(storage, key, voxels.layout.path)
@@ -125,11 +125,11 @@ def _release_references(storage: Storage, keys: Iterable[str]) -> None:
         return old if used else replace(old, reference=None)
 
     for subject in set(map(subject_of, keys)):
-        writing.update_subject(storage, subject, partial(released, subject))
+        commits.update_subject(storage, subject, partial(released, subject))
 
 
 def _fingerprint(record: ScanRecord) -> str:
-    return hashlib.sha256(groups.encode(record)).hexdigest()[:32]
+    return hashlib.sha256(layout.encode(record)).hexdigest()[:32]
 
 
 def _is_copy(key: str, present: ScanRecord | None, source: ScanRecord) -> bool:
@@ -175,4 +175,4 @@ def _copy(storage: Storage, key: str, source: ScanRecord, moves: Mapping[str, st
     origin = replace(record.origin, copy_of=_fingerprint(source))
     aligned, coarse = (voxels and copied(voxels) for voxels in (record.aligned, record.coarse))
     record = replace(record, native=copied(record.native), aligned=aligned, coarse=coarse, origin=origin)
-    writing.commit(storage, new_key, lambda old: old if old and _is_copy(new_key, old, source) else record)
+    commits.commit(storage, new_key, lambda old: old if old and _is_copy(new_key, old, source) else record)

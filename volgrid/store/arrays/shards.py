@@ -1,4 +1,4 @@
-"""Reads the sharded Zarr arrays that `arrays.write_array` writes, on the calling thread.
+"""Reads the sharded Zarr arrays that `writer.write_array` writes, on the calling thread.
 
 A shard starts with an (offset, length) pair of uint64 for each chunk, in C order. The pairs, and each Blosc-compressed
 chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this to zarr-python and tensorstore.
@@ -20,8 +20,8 @@ from blosc.blosc_extension import error as BloscError
 from numpy.typing import NDArray
 
 from volgrid.errors import DamageError
-from volgrid.store.chunks import frame_of_slice
-from volgrid.store.indexing import Positions
+from volgrid.store.arrays.chunks import frame_of_slice
+from volgrid.store.arrays.indexing import Positions
 from volgrid.store.records import Layout
 from volgrid.store.storage import RangeReader, Storage
 

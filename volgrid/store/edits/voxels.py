@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
-from volgrid.store import catalog, writing
+from volgrid.store import catalog, commits
+from volgrid.store.commits import sweep_scan
 from volgrid.store.keys import checked_key, subject_of
-from volgrid.store.labels import checked_names, whole_labels
 from volgrid.store.metadata import checked_meta, merged
 from volgrid.store.records import Kind, Origin, Registration, ScanRecord, checked_kind
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
-from volgrid.store.sweep import sweep_scan
-from volgrid.store.values import storable
+from volgrid.store.values import checked_names, storable, whole_labels
 from volgrid_kernels.arrays import to_numpy
 
 _UNSCALED = (1.0, 0.0)
@@ -41,10 +40,10 @@ def write_scan(
         raise InputError(f'{key}: only a mask has label names. Give kind="mask".')
     like, grid = (place, place.grid) if isinstance(place, Scan) else (None, place)
     stored = _checked_voxels(key, voxels, grid, kind)
-    origin = Origin("array", stored.shape[::-1], "", writing.digest(stored, grid, _UNSCALED))
-    writing.create_store(storage)
+    origin = Origin("array", stored.shape[::-1], "", commits.digest(stored, grid, _UNSCALED))
+    commits.create_store(storage)
     sweep_scan(storage, key)
-    native = writing.write_voxels(storage, key, stored, grid, kind, _UNSCALED, origin)
+    native = commits.write_voxels(storage, key, stored, grid, kind, _UNSCALED, origin)
     record = ScanRecord(native, origin, kind, *_UNSCALED, modality=modality and modality.upper(), names=names)
     if like is not None:
         record = _following(storage, key, record, like)
@@ -55,7 +54,7 @@ def write_scan(
         return replace(record, date=date, annotations=before.annotations, meta=merged(before.meta, record.meta, meta))
 
     with catalog.changing(storage, [key]):
-        return Scan(storage, key, writing.commit(storage, key, succeed))
+        return Scan(storage, key, commits.commit(storage, key, succeed))
 
 
 def _checked_voxels(key: str, array: NDArray[Any], grid: Grid, kind: Kind) -> NDArray[Any]:
@@ -91,7 +90,7 @@ def _following(storage: Storage, key: str, record: ScanRecord, like: Scan) -> Sc
         registration = replace(registration, method="follows", fixed=like.key, quality=None)
     if like._record.aligned is None:
         return replace(record, registration=registration)
-    from volgrid.store.resampling import write_aligned
+    from volgrid.store.edits.copies import write_aligned
 
     aligned = write_aligned(Scan(storage, key, record), np.array(registration.transform), like.aligned.grid)
     return replace(record, registration=registration, aligned=aligned)

@@ -1,13 +1,17 @@
-"""A scan's native voxels on another grid, in one interpolation."""
+"""A scan's copies on other grids: the aligned one, and the coarser one that datasets read to be faster."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
-from numpy.typing import NDArray
+from msgspec.structs import replace
+from numpy.typing import ArrayLike, NDArray
 
 from volgrid.geometry import Grid
-from volgrid.store import writing
+from volgrid.geometry.respacing import checked_steps, respaced
+from volgrid.store import commits
+from volgrid.store.commits import sweep_scan
 from volgrid.store.records import Voxels
 from volgrid.store.scan import Scan
 
@@ -17,7 +21,7 @@ _AIR_HU = -900
 def write_aligned(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> Voxels:
     """Write the resampled copy into the scan's folder, for the caller to commit."""
     moved, scale = resample(scan, transform, grid), (scan.slope, scan.intercept)
-    return writing.write_voxels(scan._storage, scan.key, moved, grid, scan.kind, scale, scan._record.origin)
+    return commits.write_voxels(scan._storage, scan.key, moved, grid, scan.kind, scale, scan._record.origin)
 
 
 def resample(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> NDArray[Any]:
@@ -57,3 +61,26 @@ def _background(scan: Scan) -> float:
         return stored
     limits = np.iinfo(scan.stored.dtype)
     return min(max(round(stored), limits.min), limits.max)
+
+
+_LEAST_GAIN = 1.5  # times fewer voxels
+
+
+def coarsen(scans: Sequence[Scan], spacing_mm: Any) -> list[str]:
+    steps = None if spacing_mm is None else checked_steps(spacing_mm)
+    return [scan.key for scan in scans if _coarsen(scan, steps)]
+
+
+def _coarsen(scan: Scan, spacing_mm: ArrayLike | None) -> bool:
+    """Whether the scan now has the level. No axis is made finer, and a level that would save little is not kept."""
+    record, level = scan._record, None
+    if spacing_mm is not None:
+        grid = respaced(scan.grid, np.maximum(spacing_mm, scan.grid.spacing_mm), None)
+        if record.coarse and record.coarse.grid.build().matches(grid):
+            return True
+        if grid.voxel_volume_mm3 >= _LEAST_GAIN * scan.grid.voxel_volume_mm3:
+            sweep_scan(scan._storage, scan.key)
+            level = write_aligned(scan, np.eye(4), grid)
+    if level or record.coarse:
+        commits.amend(scan._storage, scan.key, record.origin.digest, lambda old: replace(old, coarse=level))
+    return level is not None

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from volgrid.errors import InputError
-from volgrid.store.local import LocalStorage
+from volgrid.store.storage.local import LocalStorage
 
 
 class RangeReader(Protocol):
@@ -45,7 +45,7 @@ class Storage(Protocol):
 def storage_at(location: str | os.PathLike[str]) -> Storage:
     url = os.fspath(location)
     if url.startswith("s3://"):
-        from volgrid.store.s3 import S3Storage
+        from volgrid.store.storage.s3 import S3Storage
 
         return S3Storage(url.rstrip("/"))
     if "://" in (path := url.removeprefix("file://")):

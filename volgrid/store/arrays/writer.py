@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec
 from zarr.storage import MemoryStore
 
-from volgrid.store.chunks import CODEC, LEVEL, compress
+from volgrid.store.arrays.chunks import CODEC, LEVEL, compress
+from volgrid.store.arrays.shards import shard_regions
 from volgrid.store.records import Layout
-from volgrid.store.shards import shard_regions
 from volgrid.store.storage import Storage
 
 CHUNK = (4, 64, 64)  # thin enough for one slice, narrow enough for a patch, large enough to compress

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from volgrid.geometry.boxes import Boxes
-from volgrid.store import writing
+from volgrid.store import commits
 from volgrid.store.records import Annotations, GridRecord, Registration, ScanRecord, Voxels
 from volgrid.store.scan import Scan
 
@@ -24,10 +24,10 @@ def set_annotations(scan: Scan, boxes: Boxes, labels: Sequence[str], *, keep_exi
     def change(record: ScanRecord) -> ScanRecord:
         return record if keep_existing and record.annotations else replace(record, annotations=annotations)
 
-    writing.amend(scan._storage, scan.key, scan._record.origin.digest, change)
+    commits.amend(scan._storage, scan.key, scan._record.origin.digest, change)
 
 
 def set_registration(scan: Scan, registration: Registration, aligned: Voxels | None) -> Scan:
     change = partial(replace, registration=registration, aligned=aligned)
-    writing.amend(scan._storage, scan.key, scan._record.origin.digest, change)
+    commits.amend(scan._storage, scan.key, scan._record.origin.digest, change)
     return Scan(scan._storage, scan.key, change(scan._record))

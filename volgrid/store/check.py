@@ -1,8 +1,9 @@
-"""Reads every byte of a store, and says what is wrong with it."""
+"""Reads every byte of a store, says what is wrong with it, and writes damaged groups again."""
 
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -12,14 +13,14 @@ import msgspec
 
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Boxes
-from volgrid.store import catalog, groups, writing
+from volgrid.store import catalog, commits, layout
+from volgrid.store.arrays.shards import read_block, shard_regions
+from volgrid.store.commits import GRACE_HOURS, sweep_partials, sweep_scan
+from volgrid.store.layout import R
 from volgrid.store.mapping import Store
 from volgrid.store.records import Layout, Reference, ScanRecord, SubjectRecord
-from volgrid.store.repairing import repair_subject
 from volgrid.store.scan import Scan
-from volgrid.store.shards import read_block, shard_regions
 from volgrid.store.storage import Storage
-from volgrid.store.sweep import GRACE_HOURS, sweep_partials, sweep_scan
 from volgrid_kernels.threads import thread_count
 
 
@@ -49,7 +50,7 @@ def check(
     """With `repair`, first mend records and the catalog, and remove the unused arrays of scans not changed lately."""
     storage, checkup = store._storage, Checkup()
     if repair:
-        writing.create_store(storage)
+        commits.create_store(storage)
         for subject in catalog.children(storage, ""):
             checkup.warnings += repair_subject(storage, subject)
         catalog.rebuild(storage, time.time() - grace_hours * 3600)
@@ -74,7 +75,7 @@ def _catalog_problems(storage: Storage) -> list[str]:
         listed = set(catalog.listed_keys(storage))
     except DamageError as error:
         return [str(error)]
-    gone = [key for key in sorted(listed - present) if not groups.exists(storage, key)]
+    gone = [key for key in sorted(listed - present) if not layout.exists(storage, key)]
     return [
         *(f"{key}: the catalog lists it, but it is gone. Ingest it again, or forget it with --repair." for key in gone),
         *(f"{key}: the catalog does not list it. Run this with --repair." for key in sorted(present - listed)),
@@ -89,13 +90,13 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
         try:
             if grace_hours is not None:
                 checkup.files_removed += sweep_scan(storage, key, grace_hours)
-            if record := groups.read(storage, key, ScanRecord):
+            if record := layout.read(storage, key, ScanRecord):
                 scans[key] = Scan(storage, key, record)
         except (DamageError, InputError) as error:
             checkup.scans += 1
             checkup.problems.append(f"{key}: {_remedied(storage, key, error)}")
     try:
-        reference = (groups.read(storage, subject, SubjectRecord) or SubjectRecord()).reference
+        reference = (layout.read(storage, subject, SubjectRecord) or SubjectRecord()).reference
     except (DamageError, InputError) as error:
         checkup.problems.append(f"{subject}: {error}")
     else:
@@ -116,19 +117,19 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
 
 
 def _remedied(storage: Storage, key: str, error: Exception) -> str:
-    if isinstance(error, InputError) or groups.read_copy(storage, key, ScanRecord):
+    if isinstance(error, InputError) or layout.read_copy(storage, key, ScanRecord):
         return str(error)
     lost = "It has no whole copy, so ingest its source and its annotations again, or remove it with `volgrid rm`."
-    return str(error).replace(groups.REPAIR, lost)
+    return str(error).replace(layout.REPAIR, lost)
 
 
 def _group_problems(storage: Storage, name: str) -> Iterator[str]:
     """In the part of a group's zarr.json that only other Zarr readers need."""
-    content = storage.get(file := groups.group_file(name))
+    content = storage.get(file := layout.group_file(name))
     try:
         msgspec.json.decode(content or b"", type=_Group)
     except (msgspec.DecodeError, UnicodeError):
-        yield f"{storage.url}/{file} is missing or damaged. {groups.REPAIR}"
+        yield f"{storage.url}/{file} is missing or damaged. {layout.REPAIR}"
 
 
 def _is_group(content: bytes | None, expected: bytes) -> bool:
@@ -163,9 +164,9 @@ def _unaligned_sessions(scans: list[Scan]) -> Iterator[str]:
 
 def _byte_problems(storage: Storage, scan: Scan) -> Iterator[str]:
     record, remedy = scan._record, "Ingest its source again with --force, or write it again."
-    content = storage.get(groups.group_file(scan.key))
-    if not _is_group(content, groups.encode(record)) and groups.read(storage, scan.key, ScanRecord) == record:
-        yield f"the OME-Zarr part of its zarr.json has been changed. {groups.REPAIR}"
+    content = storage.get(layout.group_file(scan.key))
+    if not _is_group(content, layout.encode(record)) and layout.read(storage, scan.key, ScanRecord) == record:
+        yield f"the OME-Zarr part of its zarr.json has been changed. {layout.REPAIR}"
     for voxels in record.arrays:
         if voxels.layout.shape[-3:] != voxels.grid.shape:
             yield f"an array of shape {voxels.layout.shape} has a grid of shape {voxels.grid.shape}. {remedy}"
@@ -191,3 +192,38 @@ def _box_problems(scan: Scan) -> Iterator[str]:
         yield f"its boxes were drawn on {grid}, {grid.offset_mm(scan.grid):.3g} mm off its own {scan.grid}. {remedy}"
     if outside := int((boxes.clip(scan.grid.shape[::-1]).corners != boxes.corners).any(axis=1).sum()):
         yield f"{outside} of its {len(boxes)} boxes reach outside {scan.grid}. {remedy}"
+
+
+def restore(storage: Storage, name: str, record_type: type[R]) -> R | None:
+    """The record, after mending it from its copy or its copy from it. Raises DamageError if neither is whole."""
+    content = storage.get(layout.group_file(name))
+    if content is None or content == storage.get(layout.copy_file(name)):
+        return layout.read(storage, name, record_type)
+    return commits.swap(storage, name, record_type, lambda old: old or layout.read(storage, name, record_type))
+
+
+def repair_subject(storage: Storage, subject: str) -> list[str]:
+    """Returns a warning if something could not be recovered. A scan beyond repair is left for `check` to name."""
+    scans = {}
+    for key in (keys := catalog.walk_keys(storage, [subject])):
+        with suppress(DamageError):
+            if record := restore(storage, key, ScanRecord):
+                scans[key] = record
+    for session in {key.rpartition("/")[0] for key in keys}:
+        if storage.get(file := layout.group_file(session)) != layout.encode(None):
+            storage.put(file, layout.encode(None))
+    with suppress(DamageError):
+        if restore(storage, subject, SubjectRecord) or not keys:
+            return []
+    copy = layout.read_copy(storage, subject, SubjectRecord)
+    commits.swap(storage, subject, SubjectRecord, lambda old: old or copy or SubjectRecord(_reference(scans)))
+    if copy or not any(isinstance(record.date, int) for record in scans.values()):
+        return []
+    return [f"{subject}: the date of its day 0 was lost. Include its first visit when you next ingest its DICOM files."]
+
+
+def _reference(scans: dict[str, ScanRecord]) -> Reference | None:
+    """Every registered scan has the reference grid, and the reference is registered to itself."""
+    fixed = {key: record.registration.fixed for key, record in scans.items() if record.registration}
+    key = min(fixed, key=lambda key: fixed[key] != key, default=None)
+    return None if key is None else Reference(key, (scans[key].aligned or scans[key].native).grid)

@@ -1,0 +1,1 @@
+"""Sharded Zarr arrays: how they are written, indexed and read."""
