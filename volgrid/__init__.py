@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 _NAMES = {
     "errors": ["DamageError", "InputError", "VolgridError"],
     "geometry": ["Boxes", "Grid", "View"],
+    "geometry.labels": ["Labels"],
     "geometry.resampling": ["resample"],
     "store": ["create", "open"],
     "answers": ["Dialect", "parse_boxes"],

@@ -2,7 +2,7 @@
 
 Output voxel (z, y, x) is read at index `matrix @ (z, y, x, 1) + bends[z, y] @ basis[:, x] - origin` of the block.
 `matrix` is (3, 4), and `basis` is (terms, columns), with no terms unless the map is elastic. The block ends half a
-voxel beyond its outer centres: up to there the outer voxels hold, and past there the output is 0.
+voxel beyond its outer centres: up to there the outer voxels hold, and past there lies the caller's value.
 
 The kernels fill `out[start:stop, :rows, :columns]`. Each splits a row into short loops, so that all but the one that
 fetches voxels vectorise.
@@ -60,8 +60,8 @@ def linear(
     start: int,
     stop: int,
 ) -> None:
-    """Trilinear, and then `levels`: gain, offset, the least and the greatest result."""
-    gain, offset, low, high = levels[0], levels[1], levels[2], levels[3]
+    """Trilinear, and then `levels`: gain, offset, the least and the greatest result, and the result outside."""
+    gain, offset, low, high, outside = levels[0], levels[1], levels[2], levels[3], levels[4]
     depth, height, width = block.shape
     down, deeper = width * (height > 1), width * height * (depth > 1)
     voxels, points = block.reshape(-1), np.empty((3, columns))
@@ -92,7 +92,7 @@ def linear(
                 near = _between(_between(a[left], a[right], share), _between(b[left], b[right], share), shares[1, x])
                 far = _between(_between(c[left], c[right], share), _between(d[left], d[right], share), shares[1, x])
                 value = min(max(_between(near, far, shares[0, x]) * gain + offset, low), high)
-                target[x] = value if inside[x] else np.float32(0)
+                target[x] = value if inside[x] else outside
 
 
 @leaf
@@ -132,13 +132,14 @@ def nearest(
     matrix: Floats,
     bends: Floats,
     basis: Floats,
+    outside: Any,
     out: NDArray[Any],
     rows: int,
     columns: int,
     start: int,
     stop: int,
 ) -> None:
-    """The nearest voxel's value, so the output holds only values of the block, and 0."""
+    """The nearest voxel's value, so the output holds only values of the block, and `outside`."""
     depth, height, width = block.shape
     voxels, points, places = block.reshape(-1), np.empty((3, columns)), np.empty(columns)
     ahead = _ahead(matrix, height, width)
@@ -158,7 +159,7 @@ def nearest(
                     prefetch(voxels, at + ahead)
                     target[x] = voxels[np.uint64(at)]
                 else:
-                    target[x] = 0
+                    target[x] = outside
 
 
 @kernel

@@ -73,3 +73,24 @@ def test_nearest_keeps_any_dtype(dtype):
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         resample(*arguments)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f8"])
+def test_labels_stay_labels(dtype):
+    mask, finer = np.zeros((2, 3, 4), dtype), Grid((2, 3, 7), np.diag([1, 1, 0.5, 1]))
+    mask[..., 2:] = 2
+    assert set(np.unique(resample(mask, GRID, finer))) == {0, 2}
+    assert set(np.unique(resample(mask, GRID, finer, "linear"))) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+def test_the_caller_states_what_lies_outside(mode):
+    moved = resample(np.ones((2, 3, 4), "i2"), GRID, Grid((2, 3, 6), np.eye(4)), mode, outside=-1000)
+    assert moved[0, 0].tolist() == [1, 1, 1, 1, -1000, -1000]
+    with pytest.raises(InputError, match="not a value that uint8 holds"):
+        resample(np.ones((2, 3, 4), "u1"), GRID, GRID, "nearest", outside=-1)
+
+
+def test_a_result_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="the limit is 16 GiB"):
+        resample(np.ones((2, 3, 4)), GRID, Grid((10**5,) * 3, np.eye(4)))

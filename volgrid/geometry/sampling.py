@@ -1,7 +1,7 @@
 """Runs the kernels that sample voxels through a `Warp`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,24 +24,32 @@ def sample_linear(
     warp: Warp,
     out: NDArray[np.float32],
     origin: ArrayLike = (0, 0, 0),
-    levels: ArrayLike = _AS_THEY_ARE,
+    levels: Sequence[float] = _AS_THEY_ARE,
     *,
+    outside: float = 0,
     threads: bool = True,
 ) -> None:
     """Fills the near corner of `out` from (channel, slice, row, column) `voxels`, whose first is at `origin`.
 
     `levels` is a gain and an offset for the interpolated values, and the least and the greatest result.
     """
-    arguments = (np.array(origin, np.float64), *warp.terms(), np.array(levels, np.float32))
+    arguments = (np.array(origin, np.float64), *warp.terms(), np.array([*levels, outside], np.float32))
     for volume, target in zip(voxels, out, strict=True):
         _run(kernels.linear, (_plain(volume), *arguments, target), warp, threads)
 
 
 def sample_nearest(
-    voxels: NDArray[Any], warp: Warp, out: NDArray[Any], origin: ArrayLike = (0, 0, 0), *, threads: bool = True
+    voxels: NDArray[Any],
+    warp: Warp,
+    out: NDArray[Any],
+    origin: ArrayLike = (0, 0, 0),
+    *,
+    outside: Any = 0,
+    threads: bool = True,
 ) -> None:
     """The same for one (slice, row, column) volume, with each value that of the nearest voxel."""
-    _run(kernels.nearest, (_plain(voxels), np.array(origin, np.float64), *warp.terms(), out), warp, threads)
+    arguments = (_plain(voxels), np.array(origin, np.float64), *warp.terms(), out.dtype.type(outside), out)
+    _run(kernels.nearest, arguments, warp, threads)
 
 
 def sample_argmax(scores: NDArray[Any], warp: Warp, out: NDArray[Any], limits: ArrayLike = _ANYWHERE) -> None:
