@@ -70,6 +70,7 @@ def test_written_boxes_read_back_and_survive_any_cut(name):
         part = dialect.read(text[:cut], size).boxes
         assert part.corners.tolist() == back.boxes.corners[: len(part)].tolist(), text[:cut]
         assert part.frame.tolist() == back.boxes.frame[: len(part)].tolist(), text[:cut]
+        assert part.label is None or all(map(str.startswith, labels.tolist(), part.label)), text[:cut]
 
 
 B = "<bbx>[1, 2, 3, 4]</bbx>"
@@ -117,6 +118,8 @@ def test_frames(text, frames):
         ("gemini", '{"xmin": 250, "ymin": 125, "xmax": 500, "ymax": 750}'),
         ("tags", '{"height": 160, "x": 80, "y": 32, "width": 80}'),
         ("tags", "(80, 32) (160, 192)"),
+        ("tags", "The box has the corner points (80, 32), (160, 192)"),
+        ("pixels", "Fracture line: [80, 32, 160, 192]"),
         ("tags", "As <bbx>[x, y, w, h]</bbx>, not [9, 9, 9, 9]: <bbox> [80,32,80,160] <\\bbox>"),
         ("tags", "maybe <bbx>[1, 1, 1, 1]</bbx></think><bbx>[80, 32, 80, 160]"),
         ("medgemma", '<unused94>[{"box_2d": [1, 2, 3, 4]}]<unused95>[{"box_2d": [200, 250, 700, 500]}]'),

@@ -102,6 +102,18 @@ def test_nothing_is_there(text):
         "The lesion is on frames (3, 4, 5, 6) and images [3, 4, 5, 6].",
         '{"slices": [1, 2, 3, 4]}',
         "The cysts measure [4, 5, 7, 9] mm.",
+        '<points x1="10" y1="20" x2="30" y2="40">cyst</points>',
+        '<line x1="1" y1="2" x2="3" y2="4"/>',
+        "<point>(10,20),(30,40)</point>",
+        "<points>[10, 20, 30, 40]</points>",
+        "The points (10, 20), (30, 40) are bright.",
+        "Its outline is (1, 2), (3, 4), (5, 6), (7, 8).",
+        '{"points": [[10,20],[30,40]]}',
+        '{"point_2d": [10,20,30,40]}',
+        '{"line": [10,20,30,40]}',
+        "RGBA (10, 20, 30, 40)",
+        "Values: 10,20,30,40",
+        "It measures [10, 20, 30, 40] HU.",
     ],
 )
 def test_neither_a_box_nor_nothing(text):

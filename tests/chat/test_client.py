@@ -1,3 +1,4 @@
+import itertools
 import threading
 
 import pytest
@@ -164,4 +165,17 @@ def test_a_rate_limit_that_names_no_time_is_waited_out(scripted, monkeypatch, li
         monkeypatch.setattr(client._interrupted, "wait", waited.append)
         assert client.send(BODY).output == "A"
         scripted.reply = lambda _: limit
+        assert "HTTP 429" in client.send(BODY).error
+
+
+def test_every_request_gets_through_a_rate_limit_that_names_a_time(scripted):
+    arrivals = itertools.count()
+    scripted.reply = lambda _: Raw(429) if next(arrivals) % 10 else "A"
+    with Client(scripted.server()) as client:
+        assert [reply.output for reply in client.each(client.send, [BODY] * 30)] == ["A"] * 30
+
+
+def test_a_rate_limit_that_never_lifts_is_given_up(scripted):
+    scripted.reply = lambda _: Raw(429)
+    with Client(scripted.server()) as client:
         assert "HTTP 429" in client.send(BODY).error

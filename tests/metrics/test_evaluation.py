@@ -191,3 +191,16 @@ def test_intervals_agree_with_scipy_on_whole_patients(patients):
         ).confidence_interval
         assert (ours["mean"], ours["count"]) == (pytest.approx(sample.mean()), 5 * len(sample))
         assert (ours["low"], ours["high"]) == pytest.approx((low, high), abs=0.1 * (high - low))
+
+
+def test_an_accumulator_never_drops_an_item_without_boxes():
+    none, one, two = (Boxes(np.tile([0, 0, 4, 4], (n, 1)), item=np.arange(n)) for n in range(3))
+    scores = Accumulator()
+    scores.update(one, none)
+    scores.update(none, none)
+    scores.update(two, two, items=[0, 1, 2])
+    assert (scores.compute()["items"], scores.compute()["v_f1"]) == (5, 0.8)
+    with pytest.raises(InputError, match="items="):
+        scores.update(two, two)
+    with pytest.raises(InputError, match="items="):
+        Accumulator(distinct=True).update(none, none)

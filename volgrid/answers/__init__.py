@@ -2,10 +2,10 @@
 
 from volgrid.answers.closed import read_count, read_letter, read_letters, read_yes_no
 from volgrid.answers.dialect import Dialect, Reading
-from volgrid.answers.families import DIALECTS, get_dialect, parse_boxes
+from volgrid.answers.families import DIALECTS, VOLUME_DIALECTS, get_dialect, parse_boxes
 from volgrid.answers.status import Status
 
 __all__ = [
-    "DIALECTS", "Dialect", "Reading", "Status", "get_dialect", "parse_boxes", "read_count", "read_letter",
-    "read_letters", "read_yes_no",
+    "DIALECTS", "VOLUME_DIALECTS", "Dialect", "Reading", "Status", "get_dialect", "parse_boxes", "read_count",
+    "read_letter", "read_letters", "read_yes_no",
 ]  # fmt: skip

@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from volgrid.answers.grammar import Order
 from volgrid.answers.reading import read_rows
 from volgrid.answers.scales import Floats, Scale
+from volgrid.answers.solids import read_solids
 from volgrid.answers.status import Status
 from volgrid.answers.syntaxes import Syntax
 from volgrid.answers.writing import Written
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes, fit_to_images
 
+_SIDES = {2: "width, height", 3: "width, height, depth"}
 _FARTHEST = 1e12  # keeps areas finite where the size is unknown
 
 
@@ -48,10 +50,12 @@ class Dialect:
     An answer's boxes in the family's own `syntaxes` count, of which it writes the first. If it has none, as when a
     server strips the markers, boxes in plain brackets or with named corners do. Another family's markers are
     never read, because their numbers would be misplaced. `label_side` is where a label stands outside JSON.
+
+    A dialect of 3D boxes takes a volume's (width, height, depth) wherever the others take an image's size.
     """
 
     name: str
-    order: Order
+    order: Order | Literal["xyzxyz", "zyxzyx"]
     scale: Scale
     syntaxes: tuple[Syntax, ...]
     writer: Callable[[Sequence[Written]], str]
@@ -63,6 +67,17 @@ class Dialect:
 
         return get_dialect(name)
 
+    @property
+    def ndim(self) -> int:
+        """Of its boxes: 2 or 3."""
+        return len(self.order) // 2
+
+    def for_boxes(self, ndim: int) -> "Dialect":
+        """The dialect in which this family is asked for 2D or 3D boxes. One that has no 3D boxes gets plain JSON."""
+        if ndim < self.ndim:
+            raise InputError(f"The dialect {self.name!r} has only 3D boxes, and these are 2D. Name another --dialect.")
+        return self if ndim == self.ndim else self.named("json-3d")
+
     def read(self, text: str | None, size: ArrayLike | None = None) -> Reading:
         """Read one answer about an image of `size` (width, height)."""
         boxes, statuses, clipped, invalid = self.read_many([text], checked_size(size, self))
@@ -70,8 +85,9 @@ class Dialect:
 
     def read_many(self, texts: Sequence[str | None], sizes: ArrayLike | None = None) -> Readings:
         """Read answers about images of one (width, height), or of one each. NaN is an unknown size."""
-        sizes = np.broadcast_to(np.asarray(np.nan if sizes is None else sizes, np.float64), (len(texts), 2))
-        found = read_rows(self, texts)
+        axes = self.ndim
+        sizes = np.broadcast_to(np.asarray(np.nan if sizes is None else sizes, np.float64), (len(texts), axes))
+        found = read_rows(self, texts) if axes == 2 else read_solids(self, texts)
         if self.scale.needs_size and np.isnan(sizes[found.counts > 0]).any():
             raise _size_needed(self)
         answer = np.repeat(np.arange(len(texts)), found.counts)
@@ -79,7 +95,10 @@ class Dialect:
             given = self.scale.to_pixels(found.corners, sizes, found.counts)
         finite = np.logical_and.reduce(np.isfinite(given.T, order="C"))
         corners, clipped, outside = fit_to_images(given.clip(-_FARTHEST, _FARTHEST), sizes[answer])
-        invalid = outside | ~finite | (given[:, 2] < given[:, 0]) | (given[:, 3] < given[:, 1])
+        least = float(self.scale.inclusive)
+        invalid = np.logical_or.reduce(
+            [outside, ~finite, *(given[:, low + axes] < given[:, low] + least for low in range(axes))]
+        )
         corners[invalid] = 0
         for at in answer[~finite].tolist():
             found.statuses[at] = Status.UNREADABLE
@@ -87,12 +106,17 @@ class Dialect:
         return Readings(boxes, found.statuses, clipped & ~invalid, invalid)
 
     def write(self, boxes: Boxes, size: ArrayLike | None = None) -> str:
-        """2D boxes in pixels, with their frames and labels, as the family writes them for an image of `size`."""
-        if len(boxes) and boxes.ndim != 2:
-            raise InputError("A dialect writes 2D boxes on frames. Convert voxel boxes with View.to_frames first.")
-        values = self.scale.from_pixels(boxes.corners.reshape(-1, 4), checked_size(size, self))
+        """Boxes in pixels, with their frames and labels, as the family writes them for an image of `size`."""
+        if len(boxes) and boxes.ndim != self.ndim:
+            raise InputError(
+                f"The dialect {self.name!r} writes {self.ndim}D boxes, and these are {boxes.ndim}D. From a scan's "
+                "voxels, View.to_frames gives 2D boxes and View.to_volume 3D ones."
+            )
+        values = self.scale.from_pixels(boxes.corners.reshape(-1, 2 * self.ndim), checked_size(size, self))
         if self.order == "yxyx":
             values = values[:, [1, 0, 3, 2]]
+        elif self.order == "zyxzyx":
+            values = values[:, [2, 1, 0, 5, 4, 3]]
         elif self.order == "xywh":
             values[:, 2:] = np.round(values[:, 2:] - values[:, :2], self.scale.decimals)
         rows = [[int(value) if value.is_integer() else value for value in row] for row in values.tolist()]
@@ -104,19 +128,20 @@ class Dialect:
 
 
 def checked_size(size: ArrayLike | None, dialect: Dialect) -> Floats:
-    """(width, height) as an array, or NaNs for a dialect that can do without."""
+    """(width, height), and for 3D boxes the depth, as an array; or NaNs for a dialect that can do without."""
     if size is None:
         if dialect.scale.needs_size:
             raise _size_needed(dialect)
-        return np.full(2, np.nan)
+        return np.full(dialect.ndim, np.nan)
     checked = np.asarray(size, np.float64)
-    if checked.shape != (2,) or not ((checked > 0) & (checked < np.inf)).all():
-        raise InputError(f"The image size must be a positive (width, height), not {size!r}.")
+    if checked.shape != (dialect.ndim,) or not ((checked > 0) & (checked < np.inf)).all():
+        raise InputError(f"The image size must be a positive ({_SIDES[dialect.ndim]}), not {size!r}.")
     return checked
 
 
 def _size_needed(dialect: Dialect) -> InputError:
     return InputError(
         f"The dialect {dialect.name!r} gives boxes relative to the image, whose size is not known. "
-        "Give --image-size WxH or the scans' --store, or size=(width, height) in Python."
+        f"Give --image-size WxH{'xD' * (dialect.ndim == 3)} or the scans' --store, "
+        f"or size=({_SIDES[dialect.ndim]}) in Python."
     )

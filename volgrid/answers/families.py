@@ -10,12 +10,14 @@ from volgrid.answers.scales import Resize, Scale
 from volgrid.answers.status import MAX_ANSWER_BOXES, MAX_ANSWER_BYTES, Status
 from volgrid.answers.syntaxes import (
     BBOX_2D,
+    BBOX_3D,
     BBOXES,
     BBX_TAG,
     BEGIN_OF_BOX,
     BOX_2D,
     BOX_START,
     BOX_TAG,
+    BX_START,
     DET,
     LOC,
     LOC_UNDERSCORE,
@@ -32,6 +34,7 @@ _GLM = Lines("<|begin_of_box|>[[{},{},{},{}]]<|end_of_box|>")
 _DEEPSEEK = Lines(f"<|det|>[{_LIST}]<|/det|>", "<|ref|>{label}<|/ref|>{box}")
 _FLORENCE, _LLAVA = Lines("<loc_{}>" * 4, "{label}{box}"), Lines("[{:.2f}, {:.2f}, {:.2f}, {:.2f}]")
 _QWEN, _MEDGEMMA = JsonList("bbox_2d"), JsonList("box_2d", "Final Answer: {}")
+_M3D = Lines("<bx_start>[{}, {}, {}, {}, {}, {}]<bx_end>")
 _BINS = Scale(1000, centred=True, rounding="down")
 
 # Each dialect, and what its models' names look like without case or punctuation.
@@ -50,9 +53,13 @@ _FAMILIES = {
     Dialect("deepseek-vl2", "xyxy", Scale(999), (DET,), _DEEPSEEK, "before"): "deepseek",
     Dialect("florence-2", "xyxy", _BINS, (LOC_UNDERSCORE,), _FLORENCE, "before"): "florence",
     Dialect("llava", "xyxy", Scale(1, padded=True, decimals=2), (), _LLAVA, "after"): "llava",
+    Dialect("json-3d", "xyzxyz", _PIXELS, (BBOX_3D,), JsonList("bbox_3d")): "",
+    Dialect("m3d", "zyxzyx", Scale(1, decimals=3, inclusive=True), (BX_START,), _M3D, "after"): "m3d",
 }
 
-DIALECTS = {dialect.name: dialect for dialect in _FAMILIES}
+DIALECTS = {dialect.name: dialect for dialect in _FAMILIES if dialect.ndim == 2}
+VOLUME_DIALECTS = {dialect.name: dialect for dialect in _FAMILIES if dialect.ndim == 3}
+_BY_NAME = DIALECTS | VOLUME_DIALECTS
 
 
 def families_named_in(model: str) -> list[Dialect]:
@@ -65,15 +72,16 @@ def get_dialect(name: str | Dialect) -> Dialect:
     """A dialect by its own name, or by that of a model in its family, such as "GLM-4.5V"."""
     if isinstance(name, Dialect):
         return name
-    if dialect := DIALECTS.get(name.strip().casefold().replace("_", "-")):
+    if dialect := _BY_NAME.get(name.strip().casefold().replace("_", "-")):
         return dialect
     if len(named := families_named_in(name)) == 1:
         return named[0]
-    raise InputError(f"There is no dialect {name!r}. Choose from: {', '.join(DIALECTS)}.")
+    raise InputError(f"There is no dialect {name!r}. Choose from: {', '.join(_BY_NAME)}.")
 
 
 def parse_boxes(text: str | None, dialect: str | Dialect = "tags", size: ArrayLike | None = None) -> Boxes:
-    """The boxes in a model's answer, in pixels of an image of `size` (width, height).
+    """The boxes in a model's answer, in pixels of an image of `size` (width, height), or for 3D boxes
+    in voxels of a volume of (width, height, depth).
 
     `Dialect.read` also says whether the answer was read, refused, cut off and so on.
     """

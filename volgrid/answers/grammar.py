@@ -20,11 +20,13 @@ from volgrid.answers.syntaxes import PLAIN, Syntax
 Order = Literal["xyxy", "yxyx", "xywh"]
 Frames = list[range]
 
-_NUMBER = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|nan\b|inf(?:inity)?\b)"
+NUMBER = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|nan\b|inf(?:inity)?\b)"
+FINAL_ANSWER = r"final[ _]answer|<answer>"
 _GAP = r"[\s,\"'`]"
 _OPEN, _CLOSE = rf"[\[(<]{_GAP}*+", rf"{_GAP}*+[\])>]"
-_PAIR = rf"{_NUMBER}{_GAP}++{_NUMBER}"
+_PAIR = rf"{NUMBER}{_GAP}++{NUMBER}"
 _FOUR = rf"{_PAIR}{_GAP}++{_PAIR}"
+_POINT = rf"{_OPEN}{_PAIR}{_CLOSE}"
 _DASH = r"[-\u2010-\u2014]"
 _LOCATION = r"<loc_?\d++(?:\.\d++)?>"
 _NOUN = r"(?:frame|slice)"
@@ -40,11 +42,17 @@ _SIDES = {"w": "width", "h": "height"} | {
 _SIDES |= {"x": "x1", "y": "y1"} | {name: name for name in _SIDES.values()}
 _ANY_MARKER = "|".join(one.marker for one in (*syntaxes.MARKED, PLAIN) if one.marker)
 
-_NUMBERS = re.compile(_NUMBER, re.ASCII).findall
+_NUMBERS = re.compile(NUMBER, re.ASCII).findall
 _RANGE_ENDS = re.compile(rf"(\d+)(?:\.0+)?(?: *(?:{_DASH}|to|through) *(?:{_NOUN} *)?(\d+))?", re.ASCII).findall
 _LETTER = re.compile("[a-z}]").search
 _TRAILING = re.compile(r"(?:\(|\b(?:in|on|at) )\Z").search
-_UNBRACKETED = re.compile(rf"\s*+({_NUMBER}(?:[, ]++{_NUMBER}){{3}})(?=[^\d.])(?![, ]*+\d)", re.ASCII).match
+_UNBRACKETED = re.compile(rf"\s*+({NUMBER}(?:[, ]++{NUMBER}){{3}})(?=[^\d.])(?![, ]*+\d)", re.ASCII).match
+_NAMED_POINTS = re.compile(
+    r"\b(?:(?:key|end)?points?(?:_2d)?|landmarks?|cent(?:res?|ers?|roids?)|(?:poly)?lines?|polygons?|contours?|clicks?)"
+    r"\b(?!.*(?:box|corner|rectangle))[^.\n]*\Z"
+).search
+_NAMED_BOX = re.compile(r"(?:box|corner|rectangle)[^.\n]*\Z").search
+_OTHER_ELEMENT = re.compile(r"<(?!\w*(?:box|rect|region|roi|object|ref))[a-z][\w-]*+\s[^<>]*\Z").search
 _FILLED = re.compile(r"[\s\"':=]*+[\[(][\s\[(]*+[^\s\])]").match
 _UNFINISHED = re.compile(
     rf"(?:(?:{_ANY_MARKER})[\"':=\s]*+[\[(]|<[a-z_|]{{3,20}}(?<!<br)>(?=[\s\d])|[\[(](?=\s*+\d))[-\d\s.,\[(]*+"
@@ -102,7 +110,16 @@ class Parse:
         self.add(list(map(float, _NUMBERS(match[0]))), match)
 
     def two_points(self, match: re.Match[str]) -> None:
-        self.add(list(map(float, _NUMBERS(match[0]))), match, "points" if self.marker in (None, PLAIN) else None)
+        """They are a box's corners, unless the words before them call them something else."""
+        lead = self.lower, max(match.start() - 40, self.boxes[-1].end if self.boxes else 0), match.start()
+        if self.marker or _NAMED_BOX(*lead) or not _NAMED_POINTS(*lead):
+            self.add(list(map(float, _NUMBERS(match[0]))), match, "points" if self.marker in (None, PLAIN) else None)
+
+    def many_points(self, match: re.Match[str]) -> None:
+        """A marker makes boxes of them, two by two. Otherwise they are points or an outline."""
+        numbers = list(map(float, _NUMBERS(match[0]))) if self.marker not in (None, PLAIN) else []
+        for at in range(0, len(numbers) - 3, 4):
+            self.add(numbers[at : at + 4], match)
 
     def location_tokens(self, match: re.Match[str]) -> None:
         self.marker = syntaxes.LOC_UNDERSCORE if "_" in match[0] else syntaxes.LOC
@@ -110,6 +127,8 @@ class Parse:
         self.marker = None
 
     def named_side(self, match: re.Match[str]) -> None:
+        if _OTHER_ELEMENT(self.lower, max(match.start() - 200, 0), match.start()):  # such as <points x1="10" …>
+            return
         self.sides[_SIDES[match["side"]]] = float(match["value"])
         for order, names in (("xyxy", ("x1", "y1", "x2", "y2")), ("xywh", ("x1", "y1", "width", "height"))):
             if all(name in self.sides for name in names):
@@ -181,11 +200,12 @@ def _announcing(syntax: Syntax) -> Callable[[Parse, re.Match[str]], None]:
 
 _DEEPEST = 16
 _RULES: list[tuple[str, Callable[[Parse, re.Match[str]], None]]] = [
-    (rf"{_OPEN}{_FOUR}{_CLOSE}(?! ?[mc]m\b)", Parse.four_numbers),
-    (rf"{_OPEN}{_PAIR}{_CLOSE}[\s,]*+{_OPEN}{_PAIR}{_CLOSE}", Parse.two_points),
+    (rf"{_OPEN}{_FOUR}{_CLOSE}(?! ?(?:[mc]m\b|hu\b|%))", Parse.four_numbers),
+    (rf"{_POINT}(?:,\s*+{_POINT}){{2,}}+", Parse.many_points),
+    (rf"{_POINT}[\s,]*+{_POINT}", Parse.two_points),
     (rf"{_LOCATION}(?:\s*+{_LOCATION}){{3}}", Parse.location_tokens),
-    (rf"(?:^|(?<=[:=])|(?<=[:=] ))(?=\d){_NUMBER}(?:,{_NUMBER}){{3}}(?![,. ]*+\d)", Parse.four_numbers),
-    (rf"(?P<side>{'|'.join(_SIDES)})[\"' *]*+[:=][\"'\s*]*+(?P<value>{_NUMBER})(?!\Z)", Parse.named_side),
+    (rf"(?:^|(?<=[:=])|(?<=[:=] ))(?=\d){NUMBER}(?:,{NUMBER}){{3}}(?![,. ]*+\d)", Parse.four_numbers),
+    (rf"(?P<side>{'|'.join(_SIDES)})[\"' *]*+[:=][\"'\s*]*+(?P<value>{NUMBER})(?!\Z)", Parse.named_side),
     *((one.marker, _announcing(one)) for one in (*syntaxes.MARKED, PLAIN) if one.marker),
     (
         rf"{_NOUN}(?:(?P<plural>s|[ _](?:numbers|indices|ids))|_num(?:ber)?|_id|_index|_)?"
@@ -196,15 +216,17 @@ _RULES: list[tuple[str, Callable[[Parse, re.Match[str]], None]]] = [
     ),
     (
         r"(?:frames|slices|images|sections|levels|indices|options|grades|scores|labels|shape|segments|ribs|vertebrae"
-        r"|references|sizes|counts|ids|intensities)"
-        rf"[ \"':=]*+(?:(?:are|were|is|of|numbered|includes?):? )?{_OPEN}{_FOUR}{_CLOSE}",
+        r"|references|sizes|counts|ids|intensities|(?:key)?points?(?:_2d)?|landmarks|poly(?:gon|line)|line(?=[\"'])"
+        r"|values|rgba|colou?r|spacing|measurements|dimensions|diameters|probabilities|version)"
+        r"[ \"':=>]*+(?:(?:are|were|is|of|numbered|includes?):? )?"
+        rf"(?:\[?{_OPEN}{_FOUR}{_CLOSE}|{NUMBER}(?:,{NUMBER}){{3}})",
         Parse.skip,
     ),
     (
-        rf"label(?=[\"']?[\s:=]*+(?P<quote>[\"'])(?P<label>(?:\\.|(?!(?P=quote)).){{0,{LONGEST_LABEL}}}+)(?P=quote))",
+        rf"label(?=[\"']?+[\s:=]*+(?P<quote>[\"'])(?P<label>(?:\\.|(?!(?P=quote)).){{0,{LONGEST_LABEL}}}+)(?P=quote))",
         Parse.label_key,
     ),
-    (r"final[ _]answer|<answer>", Parse.final_answer),
+    (FINAL_ANSWER, Parse.final_answer),
     (r"\n", Parse.new_line),
     (r"[\[\]]", Parse.square_bracket),
     (r"\{", Parse.open_object),

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from volgrid.answers.dialect import Dialect
-from volgrid.answers.families import DIALECTS, families_named_in
+from volgrid.answers.families import DIALECTS, VOLUME_DIALECTS, families_named_in
 from volgrid.answers.grammar import parse
+from volgrid.answers.solids import find_solids
 from volgrid.answers.status import visible
 from volgrid.answers.syntaxes import MARKED, PLAIN
 from volgrid.errors import InputError
@@ -22,12 +23,12 @@ class AmbiguousDialectError(InputError):
 
 def infer_dialect(texts: Sequence[str | None], model: str) -> tuple[Dialect, str] | None:
     """The dialect of a model's answers and the reason in words, from an even sample. None if it holds no box."""
-    sample = (visible(text)[0] for text in texts[:: len(texts) // _SAMPLE + 1])
+    sample = [visible(text)[0] for text in texts[:: len(texts) // _SAMPLE + 1]]
     used = ({box.syntax for box in parse(text).boxes} for text in sample)
     votes = Counter(min(seen, key=(*MARKED, PLAIN).index) for seen in used if seen)
-    named = families_named_in(model)
+    named = [one for one in families_named_in(model) if one.ndim == 2]
     if not votes:
-        return None
+        return _volume_dialect(sample, model)
     syntax, count = votes.most_common(1)[0]
     if syntax is not PLAIN and count > votes.total() / 2:
         count += votes[PLAIN]  # the same syntax without its markers
@@ -48,3 +49,16 @@ def infer_dialect(texts: Sequence[str | None], model: str) -> tuple[Dialect, str
     )
     error.likeliest = natives[0 if syntax is PLAIN else -1]
     raise error
+
+
+def _volume_dialect(texts: Sequence[str], model: str) -> tuple[Dialect, str] | None:
+    if not (used := {syntax for text in texts for _, syntax, _ in find_solids(text)}):
+        return None
+    marked = [one for one in VOLUME_DIALECTS.values() if one.syntaxes[0] in used]
+    if len(marked) == 1:
+        return marked[0], f"its {marked[0].syntaxes[0].name}"
+    if not marked and (named := [one for one in families_named_in(model) if one.ndim == 3]):
+        return named[0], "the model's name"
+    raise AmbiguousDialectError(
+        f"the syntax of the 3D boxes does not tell their scale. Name it with --dialect: {', '.join(VOLUME_DIALECTS)}."
+    )

@@ -15,7 +15,7 @@ _FRAME = re.compile(r"\b(?:frame|slice)s?.\d", re.IGNORECASE)
 def label_after(text: str, end: int) -> str:
     """The "cyst" of "<bbx>[…]</bbx> cyst". There is none if a sentence goes on there."""
     found = _AFTER.match(text, end)
-    return found[1].strip() if found and not _FRAME.search(found[1]) else ""
+    return found[1].strip() if found and not found[1].startswith('"') and not _FRAME.search(found[1]) else ""
 
 
 def label_before(text: str, floor: int, start: int) -> str | None:

@@ -39,7 +39,7 @@ class Scale:
     pixels of the resized image, and with neither they are the image's own pixels.
 
     `centred` means that a number names a bin, and stands for its middle. Writing uses `written_span` where the
-    makers write with another span than they read.
+    makers write with another span than they read. With `inclusive`, the numbers name a box's first and last voxel.
     """
 
     span: float | None = None
@@ -49,6 +49,7 @@ class Scale:
     written_span: float | None = None
     rounding: Literal["nearest", "down"] = "nearest"
     decimals: int = 0
+    inclusive: bool = False
 
     @property
     def needs_size(self) -> bool:
@@ -59,14 +60,18 @@ class Scale:
         return (max(size), max(size)) if self.padded else size
 
     def to_pixels(self, corners: Floats, sizes: Floats, counts: NDArray[np.int64]) -> Floats:
-        """(n, 4) corners from images of (k, 2) sizes, `counts` of them from each."""
+        """(n, 4 or 6) corners from images of (k, 2 or 3) sizes, `counts` of them from each."""
         if not self.needs_size:
             return corners
         units, pixels, margin = (np.repeat(np.tile(part, 2), counts, axis=0) for part in self._terms(sizes, self.span))
-        return (corners + 0.5 * self.centred) * pixels / units - margin
+        placed = (corners + 0.5 * self.centred) * pixels / units - margin
+        return np.rint(placed) + np.repeat([0, 1], sizes.shape[1]) if self.inclusive else placed
 
     def from_pixels(self, corners: Floats, size: Floats) -> Floats:
-        """(n, 4) corners in an image of `size`, as the numbers that the model would write."""
+        """Corners in an image of `size`, as the numbers that the model would write."""
+        if self.inclusive:
+            first, stop = np.split(np.rint(corners), 2, axis=1)
+            corners = np.clip(np.hstack([first, np.maximum(stop - 1, first)]), 0, np.tile(size, 2) - 1)
         if self.needs_size:
             units, pixels, margin = (
                 np.tile(part, 2) for part in self._terms(size[None], self.written_span or self.span)

@@ -23,4 +23,8 @@ LOC_UNDERSCORE = Syntax("<loc_0> tokens")
 PLAIN = Syntax("plain numbers", r"(?:bbox|bounding_box)\b(?!>)")
 """Says nothing about the model's family. Numbers with no marker at all are in this syntax too."""
 
+BX_START = Syntax("<bx_start> markers", r"<bx_start>")
+BBOX_3D = Syntax('"bbox_3d" keys', r"b?box_3d")
+
 MARKED = (BBOXES, BBX_TAG, BBOX_2D, BOX_2D, BOX_START, BOX_TAG, BEGIN_OF_BOX, DET, LOC, LOC_UNDERSCORE)
+"""Those of 2D boxes."""

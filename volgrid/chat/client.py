@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from volgrid.chat.replies import Fault, Reply, fault_in, read_response
@@ -20,6 +21,7 @@ _GIVE_UP_AFTER = 12  # outages in a row, each already retried
 # Rejections in a row, by whether any request was answered. One oversized scan's questions come one after another.
 _MOST_REJECTIONS = {False: _GIVE_UP_AFTER, True: 50}
 _RATE_LIMIT_WAITS_S = (2, 4, 8, 16, 32, 64)  # longer than the minute that most limits count over
+_LONGEST_WAIT_S = 120
 _HINTS = {
     401: "Put a valid key in the environment variable {key_env}.",
     403: "Check what the key in {key_env} may use.",
@@ -36,7 +38,7 @@ class Client:
         self._key = os.environ.get(server.key_env, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"The key in {server.key_env} has characters that no key has. Copy it again.")
-        self._outages, self._rejections, self._answered = 0, 0, False
+        self._outages, self._rejections, self._answered = 0, 0, 0
         self._lock, self._interrupted = threading.Lock(), threading.Event()
         # The library would add headers that the environment holds for other services.
         foreign = re.findall(r"(?m)^\s*([^:\s]+)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
@@ -63,12 +65,16 @@ class Client:
         if self.stopped:
             return Reply(None, error=f"Not sent. {self.stopped}")
         start, outcome = time.monotonic(), self._post(body)
-        for seconds in _RATE_LIMIT_WAITS_S if self.server.retries else ():
-            if not _is_rate_limit(outcome) or self.stopped or self._interrupted.wait(seconds):
+        waits, seen = 0, self._answered
+        while self.server.retries and isinstance(outcome, Fault) and _is_rate_limit(outcome) and not self.stopped:
+            waits, seen = waits if seen == self._answered else 0, self._answered  # while others get through, go on
+            if waits == len(_RATE_LIMIT_WAITS_S):
                 break
-            outcome = self._post(body)
+            if self._interrupted.wait(outcome.retry_after_s or _RATE_LIMIT_WAITS_S[waits]):
+                break
+            outcome, waits = self._post(body), waits + 1
         if isinstance(outcome, Reply):
-            reply, self._outages, self._rejections, self._answered = outcome, 0, 0, True
+            reply, self._outages, self._rejections, self._answered = outcome, 0, 0, self._answered + 1
         else:
             reply = Reply(None, error=self._failure(outcome))
         reply.seconds = round(time.monotonic() - start, 3)
@@ -96,7 +102,7 @@ class Client:
             fault, headers = fault_in(error.body, error.status_code), error.response.headers
             if fault.code == "content_filter":  # Azure's way to refuse a prompt
                 return Reply(None, "content_filter")
-            return fault._replace(told_when="retry-after" in headers or "retry-after-ms" in headers)
+            return fault._replace(retry_after_s=_retry_after_s(headers))
         except self._openai.APIError as error:
             return Fault(0, error.message)
 
@@ -114,7 +120,7 @@ class Client:
                 self.stopped = f"{message} Redirects are not followed: give the final URL."
             elif fault.code == "insufficient_quota":
                 self.stopped = f"{message} The account's quota is used up."
-            elif self._outages >= _GIVE_UP_AFTER or self._rejections >= _MOST_REJECTIONS[self._answered]:
+            elif self._outages >= _GIVE_UP_AFTER or self._rejections >= _MOST_REJECTIONS[self._answered > 0]:
                 self.stopped = f"{self._outages + self._rejections} requests in a row failed, the last with: {message}"
         return message
 
@@ -123,8 +129,14 @@ class Client:
         return (text.replace(self._key, "[key]") if self._key else text)[:500]
 
 
-def _is_rate_limit(outcome: Reply | Fault) -> bool:
-    """One that OpenAI's client has not waited out: unless it is told how long, it waits a few seconds in all."""
-    if isinstance(outcome, Reply):
-        return False
-    return outcome.status == 429 and not outcome.told_when and outcome.code != "insufficient_quota"
+def _is_rate_limit(fault: Fault) -> bool:
+    """One that passes, and soon enough to wait for."""
+    return fault.status == 429 and fault.code != "insufficient_quota" and fault.retry_after_s <= _LONGEST_WAIT_S
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float:
+    """0 unless the server gives a number."""
+    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            return max(0.0, float(headers[name]) * unit)
+    return 0.0

@@ -25,8 +25,8 @@ class Fault(NamedTuple):
     status: int
     message: str
     code: str = ""
-    told_when: bool = False
-    """The server said how long to wait."""
+    retry_after_s: float = 0.0
+    """How long the server said to wait, or 0."""
 
 
 class _Text(msgspec.Struct):

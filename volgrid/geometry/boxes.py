@@ -146,13 +146,13 @@ class Boxes:
 def fit_to_images(
     corners: NDArray[np.float64], sizes: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
-    """Corners with x and y cut to each box's (width, height), which boxes were cut, and which lie wholly outside.
+    """Corners cut to each box's (width, height[, depth]), which boxes were cut, and which lie wholly outside.
 
     A size of NaN is unknown, and cuts nothing.
     """
     fitted, far = corners.copy(), corners.shape[1] // 2
     clipped, outside = np.zeros((2, len(corners)), bool)
-    for axis in range(0 if np.isnan(sizes).all() else 2):
+    for axis in range(0 if np.isnan(sizes).all() else min(far, sizes.shape[1])):
         low, high, last = corners[:, axis], corners[:, axis + far], sizes[:, axis]
         first = 0 * last
         clipped |= (low < first) | (high > last)

@@ -11,6 +11,7 @@ from volgrid.geometry.grid import PLANES, Grid
 
 _RUNS = {"axial": "SPL", "coronal": "AIL", "sagittal": "RIP"}  # of frames, rows and columns
 _CODES = "RASLPI"  # a code's opposite is three places on
+_OFF_CENTRE_SHARE, _OFF_CENTRE_MM = 0.1, 20.0
 _WORDS = ("right", "anterior", "superior", "left", "posterior", "inferior")
 
 
@@ -38,6 +39,18 @@ def sides(grid: Grid, axes: tuple[int, ...], flips: tuple[bool, ...]) -> Sides:
     codes = _codes(grid)
     bottom, right = (_CODES.index(codes[axis]) + 3 * flip for axis, flip in zip(axes, flips, strict=True))
     return Sides(*(_WORDS[at % 6] for at in (right + 3, right, bottom + 3, bottom)))
+
+
+def midline_mm(grid: Grid) -> float | None:
+    """The RAS x of the patient's midline, where a scan can tell it: the scanner's own, if the scan is centred on it.
+
+    A scan of one limb, a crop and a header that lost its origin are not, and so cannot tell left from right.
+    """
+    if not grid.oriented:
+        return None
+    middle = grid.to_mm((np.array(grid.shape) - 1) / 2)[0]
+    width = np.abs(grid.affine[0, :3]) @ grid.shape
+    return 0.0 if abs(middle) <= min(_OFF_CENTRE_SHARE * width, _OFF_CENTRE_MM) else None
 
 
 def oblique_grid(grid: Grid, normal: ArrayLike) -> Grid:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
@@ -13,7 +13,7 @@ from volgrid.errors import InputError
 from volgrid.geometry import display, sections
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
-from volgrid.geometry.window import Window
+from volgrid.geometry.window import Levels, Window
 
 MAX_SIDE = 16_384
 _VERSION = 1
@@ -48,6 +48,8 @@ class View:
     """Black pixels added at the left, top, right and bottom."""
     windows: tuple[Window, ...]
     """One for grey, or one each for red, green and blue."""
+    levels: Levels | None = None
+    """Set for a model that reads the whole of `resliced` as one array: how real values become that array's."""
 
     def __post_init__(self) -> None:
         for name in ("axes", "slices", "crop", "resized", "padding"):
@@ -129,6 +131,16 @@ class View:
         return left + self.resized[0] + right, top + self.resized[1] + bottom
 
     @property
+    def volume_size(self) -> tuple[int, int, int]:
+        """The width, the height and the number of frames: the size that a dialect of 3D boxes takes."""
+        return *self.size, len(self)
+
+    @property
+    def upright(self) -> "View":
+        """The same frames, cut from a volume that lies on `resliced` already."""
+        return self if self.resliced is None else self.replace(grid=self.resliced, resliced=None, levels=None)
+
+    @property
     def sides(self) -> display.Sides | None:
         """The patient's side at the image's left, right, top and bottom edges; None without an orientation."""
         return display.sides(self.resliced or self.grid, self.axes[1:], self.flips) if self.grid.oriented else None
@@ -166,8 +178,24 @@ class View:
         pixels = inside.clip(self._cropped).corners[shown] * np.tile(self.resized, 2) / np.tile(self._cropped, 2)
         return boxes[rows[shown]].replace(corners=pixels + np.tile(self.padding[:2], 2), frame=order[at[shown]] + 1)
 
+    def to_volume(self, boxes: Boxes) -> Boxes:
+        """3D boxes in voxels, as 3D boxes in what is shown: x and y in pixels, and frame f from z = f - 1 to f.
+
+        Boxes are cut to what is shown, and those outside it are left out. A tilted box is enclosed.
+        """
+        corners = _corners(boxes, 3, "to_volume takes 3D boxes in voxels")
+        if self.resliced is not None:
+            corners = sections.enclose(sections.vertices_on(self.resliced, corners, self.grid))
+        upright = self._flipped(corners[:, self._columns])
+        flat = (upright[:, [0, 1, 3, 4]] - np.tile(self.crop[:2], 2)) * np.tile(self.resized / self._cropped, 2)
+        depths = np.sort(_along(upright[:, [2, 5]], self._frame_edges, np.arange(len(self) + 1.0)), axis=1)
+        inside, extent = Boxes(np.insert(flat, [2, 4], depths, axis=1)), (*self.resized, len(self))
+        shown = ~inside.outside(extent)
+        return boxes[shown].replace(corners=inside.clip(extent).corners[shown] + np.tile((*self.padding[:2], 0), 2))
+
     def to_voxels(self, boxes: Boxes) -> Boxes:
-        """2D boxes in pixels, each as a 3D box in voxels that is as thick as its frame. Other columns are kept.
+        """2D boxes in pixels, each as a 3D box in voxels that is as thick as its frame; or the inverse of
+        `to_volume`, for 3D boxes. Other columns are kept.
 
         Nothing is clipped, so a box in the padding lies outside the scan. A box needs no frame if there is only
         one. From an oblique plane the result encloses the tilted box.
@@ -178,7 +206,7 @@ class View:
         return boxes.replace(corners=corners, frame=None)
 
     def to_mm(self, boxes: Boxes) -> Boxes:
-        """2D boxes in pixels, as 3D boxes in RAS mm. Centres are exact; on a tilted grid the corners enclose.
+        """What `to_voxels` takes, as 3D boxes in RAS mm. Centres are exact; on a tilted grid the corners enclose.
 
         Without an orientation the millimetres run along the columns, rows and slices instead.
         """
@@ -192,6 +220,8 @@ class View:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON. `size` and `sides` are there for readers, and follow from the rest."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
+        if levels := values.pop("levels"):
+            values["levels"] = asdict(levels)
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()} | {
             "grid": self.grid.to_dict(),
             "resliced": self.resliced and self.resliced.to_dict(),
@@ -211,8 +241,9 @@ class View:
                 "grid": Grid(**values["grid"]),
                 "resliced": values["resliced"] and Grid(**values["resliced"]),
                 "windows": [Window(*window) for window in values["windows"]],
+                "levels": Levels(**values["levels"]) if values.get("levels") else None,
             }
-            return cls(**{field.name: values[field.name] for field in fields(cls)} | parsed)
+            return cls(**{field.name: (values | parsed)[field.name] for field in fields(cls)})
         except (KeyError, TypeError) as error:
             raise InputError(f"This is not a saved view ({error!r}). Give the view.json of a render.") from None
 
@@ -220,6 +251,8 @@ class View:
         return len(self.slices)
 
     def __repr__(self) -> str:
+        if self.levels:
+            return f"View(a volume of {'×'.join(map(str, (self.levels.channels, *self.shape)))})"
         return f"View({len(self)} {self.plane or 'stored'} frames of {self.size[0]}×{self.size[1]})"
 
     @property
@@ -231,6 +264,15 @@ class View:
     def _cropped(self) -> NDArray[np.int64]:
         return np.subtract(self.crop[2:], self.crop[:2])
 
+    @property
+    def _frame_edges(self) -> NDArray[np.float64]:
+        """Where each frame begins along the slices, and the last ends. Skipped slices go to the nearer frame."""
+        middles = np.array(self.slices) + 0.5
+        steps = np.diff(middles) if len(self) > 1 else np.array([float(self.slab)])
+        if (steps > 0).any() and (steps < 0).any():
+            raise InputError("3D boxes need frames that run one way through the scan. Show the slices in order.")
+        return np.r_[middles[0] - steps[0] / 2, (middles[1:] + middles[:-1]) / 2, middles[-1] + steps[-1] / 2]
+
     def _flipped(self, corners: NDArray[np.float64]) -> NDArray[np.float64]:
         """Applies the flips in place. Doing so twice undoes them."""
         for low, length, flip in zip((1, 0), self.shape[1:], self.flips, strict=True):
@@ -240,18 +282,32 @@ class View:
 
     def _unrendered(self, boxes: Boxes) -> NDArray[np.float64]:
         """Corners in the voxels of the grid that the frames were cut from."""
-        pixels = _corners(boxes, 2, "Give 2D boxes in a frame's pixels") - np.tile(self.padding[:2], 2)
+        upright = boxes.corners.copy() if boxes.ndim == 3 else np.insert(boxes.corners, [2, 4], 0, axis=1)
+        pixels = upright[:, [0, 1, 3, 4]] - np.tile(self.padding[:2], 2)
+        upright[:, [0, 1, 3, 4]] = pixels * np.tile(self._cropped, 2) / np.tile(self.resized, 2)
+        upright[:, [0, 1, 3, 4]] += np.tile(self.crop[:2], 2)
+        if boxes.ndim == 3:
+            upright[:, [2, 5]] = np.sort(_along(upright[:, [2, 5]], np.arange(len(self) + 1.0), self._frame_edges))
+        else:
+            upright[:, [2, 5]] = self.spans[self._checked_frames(boxes) - 1]
+        return self._flipped(upright)[:, np.argsort(self._columns)]
+
+    def _checked_frames(self, boxes: Boxes) -> NDArray[np.int64]:
         frames = np.maximum(boxes.frame, 1) if len(self) == 1 else boxes.frame
         if (stray := np.flatnonzero((frames < 1) | (frames > len(self)))).size:
             raise InputError(
                 f"Box {stray[0]} has frame {frames[stray[0]]}, but this view has frames 1 to {len(self)}. "
                 "Leave such boxes out, or use the view that the frames were rendered with."
             )
-        upright = np.empty((len(boxes), 6))
-        upright[:, [0, 1, 3, 4]] = pixels * np.tile(self._cropped, 2) / np.tile(self.resized, 2)
-        upright[:, [0, 1, 3, 4]] += np.tile(self.crop[:2], 2)
-        upright[:, [2, 5]] = self.spans[frames - 1]
-        return self._flipped(upright)[:, np.argsort(self._columns)]
+        return frames
+
+
+def _along(values: NDArray[np.float64], marks: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Piecewise linear from one scale's `marks` to the other's, and straight on past both ends."""
+    if marks[0] > marks[-1]:
+        marks, others = marks[::-1], others[::-1]
+    at = np.clip(np.searchsorted(marks, values) - 1, 0, len(marks) - 2)
+    return others[at] + (values - marks[at]) * (np.diff(others) / np.diff(marks))[at]
 
 
 def _corners(boxes: Boxes, ndim: int, wanted: str) -> NDArray[np.float64]:

@@ -29,8 +29,16 @@ class Accumulator:
         self._batches: list[tuple[Boxes, Boxes, list[Any]]] = []
 
     def update(self, truth: Boxes, predicted: Boxes, items: ArrayLike | None = None) -> None:
-        """Add a batch. Name its `items`, or those with no box on either side are not counted."""
+        """Add one item, or a batch with the ids of all its `items`. One with no box on either side counts too."""
         batch = evaluate(truth, predicted, items, **self._options)
+        if items is None and len(batch.items) > 1:
+            raise InputError(
+                "Give the ids of all the batch's items as items=. Its boxes cannot tell of an item that has none."
+            )
+        if items is None and not len(batch.items):
+            if self._distinct:
+                raise InputError("This item has no box to tell its id, which distinct=True needs. Give it as items=.")
+            batch = evaluate(truth, predicted, [0], **self._options)
         if self._distinct:
             truth, predicted = (side.boxes[np.arange(len(side.boxes))] for side in (batch.truth, batch.predicted))
             self._batches.append((truth, predicted, batch.items.tolist()))  # copies: a loop may reuse its buffers
