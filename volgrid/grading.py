@@ -28,7 +28,8 @@ Place = Callable[[int], str]
 class Items:
     """What is graded. A box's `item` is a position in `ids`, here and in the answers.
 
-    A size is (width, height), or NaN. An item is one image if `is_image` says so or its references have no frames.
+    A size is (width, height) and for 3D boxes the depth, or NaN. An item is one image if `is_image` says so or its
+    references have no frames.
     """
 
     ids: Any
@@ -129,8 +130,9 @@ def _fitted(boxes: Boxes, sizes: NDArray[np.float64], place: Place) -> tuple[Box
     corners, clipped, outside = fit_to_images(boxes.corners, sizes)
     if outside.any():
         row = int(outside.argmax())
+        sides = "×".join(f"{side:g}" for side in sizes[row] if not np.isnan(side))
         raise InputError(
             f"{place(row)}: the box {boxes.corners[row].tolist()} lies wholly outside its image of "
-            f"{sizes[row, 0]:g}×{sizes[row, 1]:g}. Check the image size (--image-size), and that the box is in pixels."
+            f"{sides}. Check the image size (--image-size), and that the box is in pixels."
         )
     return boxes.replace(corners=corners), int(clipped.sum())

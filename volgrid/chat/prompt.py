@@ -1,6 +1,7 @@
 """What a model is sent."""
 
 import base64
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,12 +46,39 @@ class Picture:
         return png(self.pixels)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Array:
+    """A whole volume as a model reads it, and nothing of where it came from."""
+
+    voxels: NDArray[Any]
+
+    def checksum(self) -> str:
+        in_memory_order = np.ascontiguousarray(self.voxels.transpose(np.argsort(self.voxels.strides)[::-1]))
+        return f"{self.voxels.shape} {zlib.crc32(in_memory_order.data)}"
+
+
+Part = str | Picture | Array
+
+
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """A system message, which may be empty, and the user's texts and pictures in order."""
+    """A system message, which may be empty, and the user's texts, pictures and volumes in order."""
 
     system: str
-    parts: tuple[str | Picture, ...]
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        """The user's texts, one to a line."""
+        return "\n".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def images(self) -> list[NDArray[np.uint8]]:
+        return [part.pixels for part in self.parts if isinstance(part, Picture)]
+
+    @property
+    def volumes(self) -> list[NDArray[Any]]:
+        return [part.voxels for part in self.parts if isinstance(part, Array)]
 
     def messages(self) -> list[dict[str, Any]]:
         plain = len(self.parts) == 1 and isinstance(self.parts[0], str)
@@ -58,7 +86,10 @@ class Prompt:
         return [{"role": "system", "content": self.system}, user] if self.system else [user]
 
 
-def _part(part: str | Picture) -> dict[str, Any]:
+def _part(part: Part) -> dict[str, Any]:
+    """No server takes a volume, so its part serves only to tell requests apart."""
+    if isinstance(part, Array):
+        return {"type": "volume", "checksum": part.checksum()}
     if isinstance(part, str):
         return {"type": "text", "text": part}
     return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(part.png()).decode()}"}}

@@ -73,10 +73,11 @@ def judge_server(url: str | None, model: str | None, settings: list[str] | None,
     return Server(url, model, options=request_options(settings), **more)
 
 
-def image_size(text: str | None) -> tuple[int, int] | None:
-    """ "320x256" as (width, height). One number is a square."""
+def image_size(text: str | None, *, depth: bool = False) -> Any:
+    """ "320x256" as (width, height), with a third number where a `depth` is allowed. One number is a square."""
     if text is None:
         return None
-    if not (sides := re.fullmatch(r"\s*([1-9]\d{0,5})\s*(?:[x×,*]\s*([1-9]\d{0,5})\s*)?", text, re.IGNORECASE)):
+    sides = re.split(r"\s*[x×,*]\s*", text.strip(), flags=re.IGNORECASE)
+    if len(sides) > 2 + depth or not all(re.fullmatch(r"[1-9]\d{0,5}", side) for side in sides):
         raise InputError(f"{text!r} is not an image size. Give the width and the height in pixels, as in 320x256.")
-    return int(sides[1]), int(sides[2] or sides[1])
+    return tuple(map(int, sides * 2 if len(sides) == 1 else sides))

@@ -5,7 +5,7 @@ from typing import Any
 
 from volgrid.cli.screen import say, show_table
 from volgrid.runs import Run
-from volgrid.runs.display import basis, figure, percent, score_rows
+from volgrid.runs.display import CONTROLS, basis, control_rows, figure, percent, score_rows
 from volgrid.runs.run import labels_of
 
 _MOST_SUBGROUPS = 12
@@ -16,6 +16,10 @@ def show_run(run: Run) -> None:
     scores = summary["scores"]
     say(f"{summary['model']}: {summary['items']:,} items, suite {summary['suite']}, protocol {summary['protocol']}\n")
     show_table(*score_rows(summary))
+    if "margins" in summary:
+        say()
+        show_table(*control_rows(summary))
+        say(CONTROLS)
     _show_thresholds({name: estimate["mean"] for name, estimate in scores.items()} | summary.get("ranking", {}))
     _show_breakdowns(summary)
     for heading, table in summary["tables"].items():

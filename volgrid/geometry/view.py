@@ -1,5 +1,6 @@
 """How a scan's slices became frames, and the way back."""
 
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, fields, replace
@@ -13,12 +14,42 @@ from volgrid.errors import InputError
 from volgrid.geometry import display, sections
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
-from volgrid.geometry.window import Levels, Window
+from volgrid.geometry.window import Window
 
 MAX_SIDE = 16_384
 _VERSION = 1
 
 WindowLike = Window | str | tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayRule:
+    """How a model's array is filled. The stored voxels in `region` give the array's in `covered`, each as a start
+    and a stop along every axis. The window's ends become `low` and `high`, and the rest of the array is `fill`.
+
+    With `clip_first`, values are cut to the window before they are interpolated, and otherwise after.
+    """
+
+    region: tuple[tuple[int, ...], ...]
+    covered: tuple[tuple[int, ...], ...]
+    low: float
+    high: float
+    fill: float
+    channels: int
+    nearest: bool
+    clip_first: bool
+
+    def __post_init__(self) -> None:
+        for name in ("region", "covered"):
+            object.__setattr__(self, name, tuple(_whole(name, span) for span in getattr(self, name)))
+        if not (-math.inf < self.low < self.high < math.inf and math.isfinite(self.fill) and 1 <= self.channels <= 16):
+            raise InputError("An array needs a finite fill, levels from a low to a higher one, and 1 to 16 channels.")
+
+    def fits(self, stored: Grid, array: Grid | None) -> bool:
+        spans, lengths = (*self.region, *self.covered), (*stored.shape, *(array.shape if array else ()))
+        return len(spans) == len(lengths) == 6 and all(
+            len(span) == 2 and 0 <= span[0] < span[1] <= length for span, length in zip(spans, lengths, strict=True)
+        )
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -48,8 +79,8 @@ class View:
     """Black pixels added at the left, top, right and bottom."""
     windows: tuple[Window, ...]
     """One for grey, or one each for red, green and blue."""
-    levels: Levels | None = None
-    """Set for a model that reads the whole of `resliced` as one array: how real values become that array's."""
+    array: ArrayRule | None = None
+    """Set for a model that reads the whole of `resliced` as one array: how that array is filled."""
 
     def __post_init__(self) -> None:
         for name in ("axes", "slices", "crop", "resized", "padding"):
@@ -73,6 +104,8 @@ class View:
             raise InputError(
                 f"Frames of {self.size} pixels pass the limit of {MAX_SIDE:,} a side. Give a smaller size."
             )
+        if self.array and not self.array.fits(self.grid, self.resliced):
+            raise InputError("This view's array does not fit its grids. Make the view again with render.preset.")
         if len(self.windows) not in (1, 3):
             raise InputError(f"Give one window for grey or three for RGB, not {len(self.windows)}.")
 
@@ -138,7 +171,7 @@ class View:
     @property
     def upright(self) -> "View":
         """The same frames, cut from a volume that lies on `resliced` already."""
-        return self if self.resliced is None else self.replace(grid=self.resliced, resliced=None, levels=None)
+        return self if self.resliced is None else self.replace(grid=self.resliced, resliced=None, array=None)
 
     @property
     def sides(self) -> display.Sides | None:
@@ -220,8 +253,8 @@ class View:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON. `size` and `sides` are there for readers, and follow from the rest."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        if levels := values.pop("levels"):
-            values["levels"] = asdict(levels)
+        if array := values.pop("array"):
+            values["array"] = asdict(array)
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()} | {
             "grid": self.grid.to_dict(),
             "resliced": self.resliced and self.resliced.to_dict(),
@@ -241,7 +274,7 @@ class View:
                 "grid": Grid(**values["grid"]),
                 "resliced": values["resliced"] and Grid(**values["resliced"]),
                 "windows": [Window(*window) for window in values["windows"]],
-                "levels": Levels(**values["levels"]) if values.get("levels") else None,
+                "array": ArrayRule(**values["array"]) if values.get("array") else None,
             }
             return cls(**{field.name: (values | parsed)[field.name] for field in fields(cls)})
         except (KeyError, TypeError) as error:
@@ -251,8 +284,8 @@ class View:
         return len(self.slices)
 
     def __repr__(self) -> str:
-        if self.levels:
-            return f"View(a volume of {'×'.join(map(str, (self.levels.channels, *self.shape)))})"
+        if self.array:
+            return f"View(a volume of {'×'.join(map(str, (self.array.channels, *self.shape)))})"
         return f"View({len(self)} {self.plane or 'stored'} frames of {self.size[0]}×{self.size[1]})"
 
     @property

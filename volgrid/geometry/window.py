@@ -61,22 +61,3 @@ class Window:
                 f"or a CT window: {', '.join(CT_WINDOWS)}."
             ) from None
         return cls(low, high, kind)
-
-
-@dataclass(frozen=True, slots=True)
-class Levels:
-    """How real values become a model's array: a window's ends become `low` and `high`, and padding is `fill`.
-
-    With `clip_first`, values are cut to the window before they are interpolated, and otherwise after.
-    """
-
-    low: float = 0.0
-    high: float = 1.0
-    fill: float = 0.0
-    channels: int = 1
-    nearest: bool = False
-    clip_first: bool = False
-
-    def __post_init__(self) -> None:
-        if not (-math.inf < self.low < self.high < math.inf and math.isfinite(self.fill) and 1 <= self.channels <= 16):
-            raise InputError(f"{self} needs finite values, with low under high, and 1 to 16 channels.")

@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 
 from volgrid.answers.status import visible
-from volgrid.chat import LocalModel, Picture, Server
+from volgrid.chat import LocalModel, PythonModel, Server
 from volgrid.chat.client import Client
 from volgrid.chat.local import LocalClient
+from volgrid.chat.python import PythonClient
 from volgrid.chat.replies import Reply
 from volgrid.chat.server import fingerprint
 from volgrid.errors import InputError, VolgridError
@@ -21,6 +22,8 @@ from volgrid.harness.showing import Inquiry, Turn
 from volgrid.harness.suite import Suite
 
 _GIVE_UP_AFTER = 25  # items without evidence, while none has had any
+
+AnyClient = Client | LocalClient | PythonClient
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ def ask_items(
     inquiry: Inquiry,
     questions: Sequence[Any],
     out: Path,
-    server: Server | LocalModel,
+    server: Server | LocalModel | PythonModel,
     progress: Callable[[int, int], None] | None,
 ) -> Asked:
     settings = {
@@ -59,7 +62,9 @@ def ask_items(
         "max_images": inquiry.max_images,
         "request": msgspec.json.decode(msgspec.json.encode(server.settings())),
     }
-    client = LocalClient(server) if isinstance(server, LocalModel) else Client(server)
+    if inquiry.volumes is not None:
+        settings["volumes"] = str(inquiry.volumes)
+    client = _client(server)
     with client, open_journal(out, _Answer) as journal:
         asking = _Asking(suite, inquiry, settings, client, journal)
         try:
@@ -73,6 +78,12 @@ def ask_items(
         dict(counts),
         [client.stopped, *(one for one in failures if client.server.url not in one)] if client.stopped else failures,
     )
+
+
+def _client(server: Server | LocalModel | PythonModel) -> AnyClient:
+    if isinstance(server, PythonModel):
+        return PythonClient(server)
+    return LocalClient(server) if isinstance(server, LocalModel) else Client(server)
 
 
 def export_all(
@@ -91,7 +102,7 @@ def export_all(
 
 class _Asking:
     def __init__(
-        self, suite: Suite, inquiry: Inquiry, settings: dict[str, Any], client: Client | LocalClient, journal: Journal
+        self, suite: Suite, inquiry: Inquiry, settings: dict[str, Any], client: AnyClient, journal: Journal
     ) -> None:
         self._suite, self._inquiry, self._settings, self._client, self._journal = (
             suite,
@@ -126,6 +137,8 @@ class _Asking:
             turns = list(self._suite.show(item, self._inquiry))
             for turn in turns:
                 _check_count(turn, self._inquiry.max_images)
+                if turn.prompt.volumes and not isinstance(self._client, PythonClient):
+                    raise InputError("It shows a whole volume, which only a Python callable takes. Use volgrid.ask.")
         except VolgridError as error:
             self._unshown += 1
             if self._unshown >= _GIVE_UP_AFTER and not self._shown:
@@ -143,10 +156,11 @@ class _Asking:
     def _send(self, item_id: str, turn: Turn, counts: Counter[str]) -> str | None:
         body = self._settings["request"] | {"messages": turn.prompt.messages()}
         request, earlier = fingerprint(body), self._answers.get((item_id, turn.step_id))
-        if earlier and earlier.request == request and not earlier.error:
+        resume = not isinstance(self._client, PythonClient) or self._client.server.resume
+        if resume and earlier and earlier.request == request and not earlier.error:
             counts["kept"] += 1
             return None
-        reply = self._client.send(body)
+        reply = self._client.send({"prompt": turn.prompt} if isinstance(self._client, PythonClient) else body)
         answer = _Answer(
             **msgspec.structs.asdict(reply),
             item_id=item_id,
@@ -174,6 +188,6 @@ class _Asking:
 
 
 def _check_count(turn: Turn, most: int | None) -> None:
-    count = sum(isinstance(part, Picture) for part in turn.prompt.parts)
+    count = len(turn.prompt.images)
     if most is not None and count > most:
         raise InputError(f"It has {count} images, more than --max-images {most}, and none is dropped. Raise the limit.")

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from volgrid.answers import DIALECTS, Dialect, get_dialect
 from volgrid.answers.dialect import checked_size
 from volgrid.answers.inference import AmbiguousDialectError, infer_dialect
@@ -13,13 +15,13 @@ from volgrid.harness.suite import PUBLISHED, Request
 @dataclass(frozen=True)
 class BoxOptions:
     dialect: str | Dialect | None = None
-    image_size: tuple[float, float] | None = None
+    image_size: tuple[float, ...] | None = None
     by_label: bool = False
     volume: bool = False
     gap: int = 0
 
     def __post_init__(self) -> None:
-        checked_size(self.image_size, DIALECTS["tags"])
+        checked_size(self.image_size, DIALECTS["tags"].for_boxes(3 if np.size(self.image_size) == 3 else 2))
 
     @property
     def matching(self) -> dict[str, Any]:
@@ -27,7 +29,9 @@ class BoxOptions:
         return {"by_label": self.by_label, "volume": self.volume, "gap": self.gap}
 
 
-def choose_dialect(request: Request, model: str, batches: Iterable[Sequence[str | None]]) -> tuple[Dialect, list[str]]:
+def choose_dialect(
+    request: Request, model: str, batches: Iterable[Sequence[str | None]], ndim: int = 2
+) -> tuple[Dialect, list[str]]:
     """The dialect asked for, or that of the first batch of answers with boxes; and a note that says which."""
     if named := request.options.dialect or (request.protocol != PUBLISHED and request.asked.get("dialect")):
         return get_dialect(named), []
@@ -38,4 +42,4 @@ def choose_dialect(request: Request, model: str, batches: Iterable[Sequence[str 
         except AmbiguousDialectError as error:
             error.args = (f"{request.answers}: {error}",)
             raise
-    return DIALECTS["tags"], []
+    return DIALECTS["tags"].for_boxes(ndim), []

@@ -13,12 +13,13 @@ from volgrid.geometry import View
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.suite import Request
 
-FRAMING_COLUMNS = {"key": pl.String, "view": pl.String, "image_width": pl.Float64, "image_height": pl.Float64}
+SIZE_COLUMNS = ("image_width", "image_height", "image_depth")
+FRAMING_COLUMNS = {"key": pl.String, "view": pl.String} | dict.fromkeys(SIZE_COLUMNS, pl.Float64)
 
 
 @dataclass(frozen=True, slots=True)
 class Framing:
-    """Per item. A size is (width, height), or NaN. `items` has the `FRAMING_COLUMNS` filled in as far as known."""
+    """Per item. A size is (width, height, frames), each NaN if unknown. `items` has the `FRAMING_COLUMNS`."""
 
     items: pl.DataFrame
     sizes: NDArray[np.float64]
@@ -33,22 +34,22 @@ def frame_items(items: pl.DataFrame, request: Request, preset: str | None = None
     items = items.with_columns(
         pl.lit(None, kind).alias(name) for name, kind in FRAMING_COLUMNS.items() if name not in items
     )
-    sizes = np.array(items.select("image_width", "image_height").to_numpy(), np.float64)
-    if (bad := (sizes <= 0).any(axis=1) | (np.isnan(sizes).sum(axis=1) == 1)).any():
+    sizes = np.array(items.select(SIZE_COLUMNS).to_numpy(), np.float64)
+    if (bad := (sizes <= 0).any(axis=1) | (np.isnan(sizes[:, :2]).sum(axis=1) == 1)).any():
         raise InputError(
             f"{request.truth or request.answers}: item {items['item_id'][int(bad.argmax())]!r} has the image size "
-            f"{sizes[bad.argmax()].tolist()}. Give a positive width and height, or neither."
+            f"{sizes[bad.argmax(), :2].tolist()}. Give a positive width and height, or neither."
         )
     views = None
     if request.store or items["view"].count():
         keys, views = _views(items, request, preset)
         items = items.with_columns(key=pl.Series(keys, dtype=pl.String))
-        shown = np.array([view.size if view else (np.nan, np.nan) for view in views], np.float64).reshape(-1, 2)
+        shown = np.array([view.volume_size if view else [np.nan] * 3 for view in views], np.float64).reshape(-1, 3)
         sizes = np.where(np.isnan(sizes), shown, sizes)
         views = [view if same else None for view, same in zip(views, (shown == sizes).all(axis=1), strict=True)]
     if request.options.image_size:
-        sizes = np.where(np.isnan(sizes), request.options.image_size, sizes)
-    known = (pl.Series(f"image_{side}", sizes[:, at], nan_to_null=True) for at, side in enumerate(("width", "height")))
+        sizes = np.where(np.isnan(sizes), (*request.options.image_size, np.nan)[:3], sizes)
+    known = (pl.Series(name, sizes[:, at], nan_to_null=True) for at, name in enumerate(SIZE_COLUMNS))
     return Framing(items.with_columns(known), sizes, views)
 
 

@@ -16,12 +16,13 @@ _CAUSES = pl.Series("cause", CAUSES, pl.Enum(CAUSES))
 
 
 def graded_batch(items: pl.DataFrame, graded: Graded, volume: bool, rows: NDArray[np.int64] | None = None) -> Batch:
-    """Adds the statuses and box scores to `items`. If only its `rows` were graded, the others have a status already."""
+    """Adds the statuses and box scores to `items`. If only its `rows` were graded, the others keep what they have."""
     result, statuses = graded.evaluation, pl.Series("status", list(map(str, graded.statuses)), pl.String)
     columns = [statuses if rows is None else items["status"].clone().scatter(rows, statuses)]
     rows = np.arange(len(items)) if rows is None else rows
     for name in box_scores(volume):
-        values = np.full(len(items), np.nan)
+        earlier = len(rows) < len(items) and name in items
+        values = items[name].to_numpy(writable=True) if earlier else np.full(len(items), np.nan)
         values[rows] = result.scores.get(name, np.nan)
         columns.append(pl.Series(name, values, nan_to_null=True))
     boxes = pl.concat(_box_rows(side, outcomes, rows) for side, outcomes in enumerate((result.truth, result.predicted)))

@@ -9,6 +9,7 @@ import polars as pl
 
 from volgrid.cluster import executor
 from volgrid.errors import InputError
+from volgrid.harness.controls import add_controls
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.suite import Batch, Request, Suite
 from volgrid.harness.summary import add_repeated_box, common_summary
@@ -53,6 +54,7 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
         )
         if (boxes := writer.boxes()) is not None:
             add_repeated_box(summary, boxes)
+        add_controls(summary, suite, written, boxes)
         suite.summarise(request, written, summary)
         summary["inputs"] = {
             role: hashes[role].result() if role in hashes else {"path": str(path)} for role, path in inputs.items()

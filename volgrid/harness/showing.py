@@ -5,20 +5,29 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from volgrid.answers import Dialect
 from volgrid.chat import Picture, Prompt
+from volgrid.chat.prompt import Array
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.wording import Wording
 
+if TYPE_CHECKING:
+    from volgrid.render import VolumePreset
+
+NATIVE = "native"
+"""As `volumes`, the arrays that a benchmark itself defines."""
+
 
 class Evidence(NamedTuple):
     """Pictures from one source: the frames of a scan `key` through a `view`, or one image file at `path`.
 
-    `label` says to a person what they are. Only `pictures` can go into a prompt.
+    `label` says to a person what they are. Only `pictures`, or a whole volume's `array`, can go into a prompt.
     """
 
     pictures: Sequence[Picture]
@@ -26,6 +35,7 @@ class Evidence(NamedTuple):
     key: str | None = None
     view: View | None = None
     path: Path | None = None
+    array: Array | None = None
 
     def to_dict(self) -> dict[str, Any]:
         values = {"label": self.label, "key": self.key, "path": self.path and str(self.path.absolute())}
@@ -61,6 +71,7 @@ class Inquiry:
     dialect: Dialect | None = None
     ablations: frozenset[str] = frozenset()
     max_images: int | None = None
+    volumes: "str | VolumePreset | None" = None
 
     @cached_property
     def scans(self) -> ScanFinder:
@@ -85,6 +96,11 @@ class Inquiry:
 
         return Evidence(list(map(Picture, frames(self.scans.store[key], view))), label, key, view)
 
+    def volume(self, key: str, view: View, label: str = "") -> Evidence:
+        from volgrid.render import volume
+
+        return Evidence([], label, key, view, array=Array(volume(self.scans.store[key], view)))
+
 
 def view_of_pictures(pictures: Sequence[Picture]) -> View | None:
     """For image files of one size, whose place in the patient is not known."""
@@ -104,14 +120,17 @@ def export_turns(item_id: str, turns: Iterable[Turn], out: Path) -> Counter[str]
     for turn in _with_followers(turns):
         folder = out.joinpath(*map(key_part, filter(None, (item_id, turn.step_id))))
         folder.mkdir(parents=True, exist_ok=True)
-        lines, pictures = [f"[system]\n{turn.prompt.system}\n[user]"], 0
+        lines, pictures, volumes = [f"[system]\n{turn.prompt.system}\n[user]"], 0, 0
         for part in turn.prompt.parts:
-            if not isinstance(part, str):
+            if isinstance(part, Picture):
                 pictures += 1
-                (folder / f"image_{pictures:03}.png").write_bytes(part.png())
-            lines.append(part if isinstance(part, str) else f"[image_{pictures:03}.png]")
+                (folder / (name := f"image_{pictures:03}.png")).write_bytes(part.png())
+            elif isinstance(part, Array):
+                volumes += 1
+                np.save(folder / (name := f"volume_{volumes:03}.npy"), part.voxels)
+            lines.append(part if isinstance(part, str) else f"[{name}]")
         (folder / "prompt.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
-        counts.update(turn.counts + Counter(prompts=1, images=pictures))
+        counts.update(turn.counts + Counter(prompts=1, images=pictures, volumes=volumes))
     return counts
 
 

@@ -78,6 +78,16 @@ class Batch:
     boxes: pl.DataFrame | None = None
     tally: "Tally | None" = None
 
+    def extend(self, graded: "Batch") -> None:
+        """Takes in the same items, after more of them were graded."""
+        self.items = graded.items
+        self.counts.update(graded.counts)
+        if graded.boxes is not None:
+            self.boxes = graded.boxes if self.boxes is None else pl.concat([self.boxes, graded.boxes])
+        if self.tally and graded.tally:
+            self.tally.add(graded.tally)
+        self.tally = self.tally or graded.tally
+
 
 @dataclass(slots=True)
 class Grading:
@@ -105,11 +115,13 @@ class Suite:
     options: type = NoOptions
     """A frozen dataclass of the arguments of `volgrid.score` that are its own, with their defaults."""
     takes: Sequence[str] = ()
-    """Which of `judge` and `store` it uses."""
+    """Which of `judge`, `store` and `volumes` it uses."""
     scores: Mapping[str, Score] | Sequence[str] = ()
     """The columns of its items that are scores, with how each is shown or by name alone."""
     headline: Sequence[str] = ()
     """The scores that rank runs."""
+    closed_score = "correct"
+    """The score of its closed questions, whose control is the commonest of their `right_answers`."""
     listed_by: Sequence[str] = ()
     """A report lists an item by the first of these, and then of the headline scores, that the item has."""
     breakdowns: Sequence[str] = ()
@@ -140,6 +152,13 @@ class Suite:
             self.scores if isinstance(self.scores, Mapping) else {name: Score.named(name) for name in self.scores}
         )
         return {name: score for name, score in declared.items() if name in columns or score.pooled}
+
+    def right_answers(self, columns: Collection[str]) -> list[pl.Expr]:
+        """A scored item's right answer as a list of choices, in each form that a blind model could repeat, such as
+        an option's text and its letter. The first is null for a question that is not closed.
+        """
+        named = [name for name in ("correct_answer", "reference") if name in columns]
+        return [pl.concat_list(pl.col(name).cast(pl.String).str.to_lowercase()) for name in named[:1]]
 
     def view(self, item: Mapping[str, Any], key: str, scans: ScanFinder) -> View:
         """How the scan `key` was shown for a scored item that has no saved view."""

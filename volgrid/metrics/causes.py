@@ -99,7 +99,7 @@ def _explanations(pairing: Pairing, i: Indices, j: Indices, mirrors: Floats) -> 
     for low in range(axes):
         rows, ends = np.flatnonzero(axis == low), [low, low + axes]
         flipped = b[rows]
-        flipped[:, ends] = extent[rows, None] - flipped[:, ends[::-1]]
+        flipped[:, ends] = extent[rows, None] - (low == 2) - flipped[:, ends[::-1]]  # frame f is at z = f - 0.5
         mirrored[rows] = row_iou(a[rows], flipped)
     mirrored_frame = (axis == 2) & (other > 0) & (np.abs(frame + other - extent) <= 1) & (apart > 2)
     other_slices = np.zeros(len(a), bool)

@@ -1,4 +1,4 @@
-"""Frames as PNG and GIF files, with the view that made them."""
+"""Frames as PNG and GIF files, and arrays as NumPy files, with the view that made them."""
 
 import io
 import json
@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.files import written_whole
 from volgrid.geometry import Boxes, View
+from volgrid.render import arrays
 from volgrid.render.pictures import frames
+from volgrid_kernels.arrays import to_numpy
 from volgrid_kernels.threads import run_blocks
 
 _GIF_MS_PER_FRAME = 120
@@ -64,3 +67,11 @@ def write(
         first, *rest = map(Image.fromarray, pictures)
         first.save(folder / f"{stem}.gif", save_all=True, append_images=rest, duration=_GIF_MS_PER_FRAME, loop=0)
     return paths
+
+
+def write_volume(scan: Any, view: View, out: Path, *, device: Any = "cpu", volume: int = 0) -> None:
+    """Writes the array of a volume preset's view as `volume.npy`, and `view.json`."""
+    array = to_numpy(arrays.volume(scan, view, device=None if str(device) == "cpu" else device, volume=volume))
+    with written_whole(out / "volume.npy") as file:
+        np.save(file, np.ascontiguousarray(array))
+    (out / "view.json").write_text(json.dumps(view.to_dict()) + "\n")

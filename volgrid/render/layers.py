@@ -40,8 +40,7 @@ def read_layers(scan: Any, view: View, volume: int = 0) -> list[Layer]:
         source.require(view.grid, volume)
         voxels, index = read_voxels(source, view, volume)
         for window in view.windows if len(scans) == 1 else [view.windows[at % len(view.windows)]]:
-            ends = (window.low, window.high) if window.kind == "values" else None
-            ends = source.ends(window) if window.kind == "volume" else ends
+            ends = source.ends(window) if window.kind in ("values", "volume") else None
             layers.append(Layer(voxels, index, source.slope, source.intercept, window, ends))
     return layers
 

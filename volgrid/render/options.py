@@ -6,6 +6,7 @@ from typing import Any
 from volgrid.errors import InputError
 from volgrid.geometry import View
 from volgrid.render.presets import preset
+from volgrid.render.volume_presets import VOLUME_PRESETS
 
 
 def view_from_text(scan: Any, name: str | None = None, slab: int | None = None, **texts: str | None) -> View:
@@ -13,6 +14,8 @@ def view_from_text(scan: Any, name: str | None = None, slab: int | None = None, 
     options = {option: _parsed(option, text) for option, text in texts.items() if text is not None}
     if slab is not None:
         options["slab"] = slab
+    if name in VOLUME_PRESETS and "window" in options:
+        options["window"] = ",".join(options["window"])
     return View.of(scan.grid, **options) if name is None else preset(name, scan, **options)
 
 

@@ -1,11 +1,14 @@
 """Views that a benchmark or a family of models expects. A model's preset has the name of its dialect."""
 
 from collections.abc import Iterable
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from volgrid.answers.scales import Resize
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View, Window
+from volgrid.render.volume_presets import VOLUME_PRESETS, VolumePreset
+from volgrid.render.volumes import Volume
 
 
 class _Sizes(NamedTuple):
@@ -50,21 +53,29 @@ PRESETS = ("sgmri-vqa", *_MODELS)
 
 
 def preset(
-    name: str,
+    name: str | VolumePreset,
     scan: Any,
     plane: Any = None,
     size: int | tuple[int, int] | None = None,
     slices: int | slice | Iterable[int] | None = None,
     **options: Any,
 ) -> View:
-    """The view of a scan, or of a `Grid`, that one of `PRESETS` asks for. Other arguments are those of `View.of`."""
+    """The view of a scan, or of a `Grid`, that one of `PRESETS` or `VOLUME_PRESETS`, or a `VolumePreset`, asks for.
+
+    For frames, the other arguments are those of `View.of`. For a volume they replace the preset's fields, but for
+    `voxels`, which go with a `Grid`, and `volume`, which picks along a fourth axis.
+    """
     grid = scan if isinstance(scan, Grid) else scan.grid
+    if isinstance(name, VolumePreset) or name in VOLUME_PRESETS:
+        if any(value is not None for value in (plane, size, slices)):
+            raise InputError("A volume preset fixes the plane, size and slices. Leave those out.")
+        return _volume_view(name if isinstance(name, VolumePreset) else VOLUME_PRESETS[name], scan, **options)
     if name == "sgmri-vqa":
         if options or any(value is not None for value in (plane, size, slices)):
             raise InputError("The sgmri-vqa preset fixes the plane, size, slices and window. Leave those out.")
         return View.stored(grid, window="peak").replace(flips=(True, False))
     if name not in _MODELS:
-        raise InputError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+        raise InputError(f"There is no preset {name!r}. Choose from {', '.join((*PRESETS, *VOLUME_PRESETS))}.")
     medgemma = name.startswith("medgemma")
     if medgemma:
         ct = name == "medgemma-ct" or getattr(scan, "modality", None) == "CT"
@@ -75,6 +86,15 @@ def preset(
         shares = (step / _MEDGEMMA_FRAMES for step in range(1, _MEDGEMMA_FRAMES + 1))
         return view.replace(slices=[view.slices[round(share * (len(view) - 1))] for share in shares])
     return view
+
+
+def _volume_view(chosen: VolumePreset, scan: Any, voxels: Any = None, volume: int = 0, **changes: Any) -> View:
+    if unknown := set(changes) - {field.name for field in fields(chosen)}:
+        raise InputError(f"A volume preset has no {min(unknown)}. Leave it out.")
+    if isinstance(scan, Grid) and voxels is None:
+        return replace(chosen, **changes).view(scan)
+    source = replace(Volume.of(voxels), grid=scan) if isinstance(scan, Grid) else Volume.of(scan)
+    return replace(chosen, **changes).view(source, volume)
 
 
 def file_stem(name: str | None, key: str) -> str:

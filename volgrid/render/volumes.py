@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, Window
-from volgrid_kernels.arrays import is_tensor
+from volgrid_kernels.arrays import is_tensor, to_numpy
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,11 +39,18 @@ class Volume:
         if not 0 <= volume < count:
             raise InputError(f"There is no volume {volume}: this scan has volumes 0 to {count - 1}.")
 
+    def real(self, stored: Any) -> NDArray[Any]:
+        """The real values of some of its stored numbers, on the host."""
+        stored = to_numpy(stored)
+        return stored if (self.slope, self.intercept) == (1, 0) else stored * self.slope + self.intercept
+
     def ends(self, window: Window) -> Any:
-        """The real values of black and white under a "volume" window: from ingest's statistics, if they have them.
+        """The real values of black and white for the whole volume: from ingest's statistics, if they have them.
 
         Those found in a tensor are a tensor, since reading them would wait for its device.
         """
+        if window.kind == "values":
+            return window.low, window.high
         if stats := self.stats:
             known = {0: stats.min, **stats.percentiles, 100: stats.max}
             if window.low in known and window.high in known:

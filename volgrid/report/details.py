@@ -44,7 +44,9 @@ def details(items: Items, row: int, scene: Scene) -> dict[str, Any]:
             for name in scores
         }
         | {heading: _text(item[name]) for name, heading in _FINDINGS.items() if item.get(name) is not None},
-        "boxes": _boxes(items.boxes_of(row), items.summary["settings"].get("gap") or 0),
+        "boxes": _boxes(
+            items.boxes_of(row) if scene.boxes is None else scene.boxes, items.summary["settings"].get("gap") or 0
+        ),
         "isImage": item.get("level") == "image",
         "panels": scene.panels,
         "notes": list(dict.fromkeys(scene.notes)),

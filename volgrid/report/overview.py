@@ -20,7 +20,7 @@ _CAUSES = {
     "wrong_size": "the right place, too large or small",
     "wrong_place": "the right frame, but off target",
     "wrong_frame": "the right place, on another frame",
-    "wrong_side": "mirrored across the midline",
+    "wrong_side": "mirrored left to right about the scan's middle",
     "missed": "no prediction explains it",
     "invented": "a prediction with no reference",
 }
@@ -51,6 +51,7 @@ def sections(runs: Mapping[str, Run], loaded: Sequence[Items]) -> dict[str, Sect
     summaries = {name: run.summary for name, run in runs.items()}
     found = {
         "leaderboard": _leaderboard(runs, summaries),
+        "controls": _controls(summaries),
         "masks": _masks(loaded, summaries),
         "curves": _curves(loaded),
         "tasks": Section("Tasks", "The benchmark's own tables.", _own_tables(summaries)),
@@ -103,6 +104,19 @@ def _leaderboard(runs: Mapping[str, Run], summaries: Summaries) -> Section:
         plots,
         compared.notes,
     )
+
+
+def _controls(summaries: Summaries) -> Section:
+    found = {name: display.control_rows(one) for name, one in summaries.items()}
+    rows = [[name, *row] for name, (_, own) in found.items() for row in own]
+    headings = ["Run", *next(iter(found.values()))[0]]
+    notes = [
+        f"{name}: its {labels_of(one)[score].title} is not shown to be better than a blind model's."
+        for name, one in summaries.items()
+        for score, margin in one.get("margins", {}).items()
+        if (margin["low"] or 0) <= 0
+    ]
+    return Section("Controls", display.CONTROLS, [Table("", headings, rows, labels=2)], notes=notes)
 
 
 def _scores_first(headings: list[str], rows: list[list[str]]) -> Table:

@@ -6,11 +6,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from volgrid.chat import Picture
 from volgrid.errors import InputError, VolgridError
-from volgrid.geometry import View
+from volgrid.geometry import Boxes, View
 from volgrid.harness.showing import Inquiry
 from volgrid.harness.suite import Suite
 from volgrid.harness.wording import Wording
@@ -87,13 +88,15 @@ class SceneBuilder:
             scene.notes.append(f"The store has no scan {name!r}. Check --store." if self._finder else NO_STORE)
         if view is not None:
             _require_fit(view, item, boxes)
+            if view.array:
+                scene.boxes, view = _carried(boxes, view, _for_reading(view)), _for_reading(view)
             scene.panels.append(panel := Panel.of(key or name, view))
             if key and (names := self._scan_frames(scene, key, view)):
                 panel.frames, scene.source = names, (key, view)
 
     def _view(self, suite: Suite, item: dict[str, Any], key: str | None, boxes: pl.DataFrame) -> View | None:
         solid = len(boxes) and boxes["z1"].count()
-        if item.get("view") and not solid:
+        if item.get("view"):
             return View.from_dict(json.loads(item["view"]))
         if self._finder is None or key is None:
             return None
@@ -123,7 +126,7 @@ class SceneBuilder:
             if names := self._names(scene, path, Stack(1, [pixels].__getitem__)):
                 scene.panels.append(Panel(one.get("label") or path.name, (pixels.shape[1], pixels.shape[0]), names))
         cut = [
-            (one.get("label"), one["key"], View.from_dict(one["view"]))
+            (one.get("label"), one["key"], _for_reading(View.from_dict(one["view"])))
             for one in evidence
             if {"key", "view"} <= set(one)
         ]
@@ -146,6 +149,20 @@ class SceneBuilder:
             scene.notes.append(NO_ROOM)
             return None
         return list(names)
+
+
+def _for_reading(view: View) -> View:
+    """A model's array may be stretched or on its side, so the scan's own slices stand in for it."""
+    return View.of(view.grid, window=view.windows) if view.array else view
+
+
+def _carried(boxes: pl.DataFrame, source: View, target: View) -> pl.DataFrame:
+    """3D boxes from one view to another of the same scan, without those that lie outside it."""
+    if not len(boxes):
+        return boxes
+    names = ["x1", "y1", "z1", "x2", "y2", "z2"]
+    moved = target.to_volume(source.to_voxels(Boxes(boxes.select(names).to_numpy(), item=np.arange(len(boxes)))))
+    return boxes[np.asarray(moved.item)].with_columns(pl.DataFrame(moved.corners.round(3), names, orient="row"))
 
 
 def _require_fit(view: View, item: dict[str, Any], boxes: pl.DataFrame) -> None:

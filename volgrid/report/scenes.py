@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.geometry import View
@@ -47,6 +48,8 @@ class Scene:
     panels: list[Panel] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     source: tuple[str, View] | None = None
+    boxes: pl.DataFrame | None = None
+    """The item's boxes, where the panel is not what they were drawn on."""
 
 
 class Sources:

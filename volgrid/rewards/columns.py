@@ -23,27 +23,34 @@ def completion_text(completion: Any) -> str:
     return "".join(text for text in texts if isinstance(text, str))
 
 
-def reference_boxes(column: Sequence[Any]) -> Boxes:
-    """Every row's boxes, with the row's position as `item`."""
+def reference_boxes(column: Sequence[Any], rows: Sequence[int], ndim: int) -> Boxes:
+    """The 2D or 3D boxes of some `rows`, with the position among those as `item`."""
     numbers, labels = [], []
-    for at, value in enumerate(column):
+    for at, row in enumerate(rows):
         try:
-            for box in _listed(value):
+            for box in _listed(column[row]):
                 x, y, width, height = (float(box[name]) for name in ("x", "y", "width", "height"))
                 frame = float(box.get("frame") or box.get("slice_num") or 0)
                 if not (np.isfinite([x, y, width, height]).all() and min(width, height, frame) >= 0 == frame % 1):
                     raise ValueError(f"the box {dict(box)}")
-                numbers.append((x, y, width, height, at, frame))
+                z, depth = (np.nan, np.nan) if box.get("z") is None else (float(box["z"]), float(box["depth"]))
+                if box.get("z") is not None and not (np.isfinite(z + depth) and depth >= 0):
+                    raise ValueError(f"the box {dict(box)}")
+                numbers.append((x, y, z, width, height, depth, at, frame))
                 labels.append(str(box.get("label") or ""))
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise InputError(
-                f"Row {at} of the reference boxes is not usable ({error!r:.200}). Give a list of objects with finite x "
-                "and y, a width and a height from 0 and, in a volume, a frame from 1; or [] for a healthy scan."
+                f"Row {row} of the reference boxes is not usable ({error!r:.200}). Give a list of objects with finite "
+                "x and y, a width and a height from 0 and, in a volume, a frame from 1; or [] for a healthy scan."
             ) from None
-    table = np.array(numbers).reshape(-1, 6)
-    return Boxes.from_xywh(
-        table[:, :4], item=table[:, 4].astype(np.int64), frame=table[:, 5], label=np.array(labels, object)
-    )
+    table = np.array(numbers).reshape(-1, 8)
+    if (odd := np.isnan(table[:, 2]) == (ndim == 3)).any():
+        raise InputError(
+            f"Row {rows[int(table[odd.argmax(), 6])]} of the reference boxes is {5 - ndim}D, and its size or dialect "
+            f"is {ndim}D. A 3D box has a z and a depth, and its size is (width, height, depth)."
+        )
+    corners = table[:, :6].reshape(-1, 2, 3).cumsum(axis=1)[..., :ndim].reshape(-1, 2 * ndim)
+    return Boxes(corners, table[:, 6].astype(np.int64), table[:, 7], np.array(labels, object))
 
 
 def _listed(value: Any) -> Any:

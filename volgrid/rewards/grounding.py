@@ -8,6 +8,7 @@ import numpy as np
 from volgrid.answers import Dialect
 from volgrid.answers.dialect import checked_size
 from volgrid.errors import InputError
+from volgrid.geometry import Boxes
 from volgrid.grading import Items, grade, read_answers
 from volgrid.rewards.columns import completion_text, reference_boxes
 
@@ -16,17 +17,18 @@ class GroundingReward:
     """2 × summed IoU / (reference + predicted boxes), with the completion read as `volgrid score` reads it.
 
     Saying that there is nothing earns 1 on a healthy scan. An empty, unreadable or refusing completion earns 0, and
-    one that was cut off earns what its whole boxes do. `size` is the (width, height) of the frames shown.
-    A dataset's own `size` and `dialect` columns, which `volgrid sft` writes, go before these.
+    one that was cut off earns what its whole boxes do. `size` is the (width, height) of the frames shown, or
+    for 3D boxes (width, height, depth). A dataset's own `size` and `dialect` columns, which `volgrid sft` writes,
+    go before these.
     """
 
     def __init__(
-        self, dialect: str | Dialect = "tags", size: tuple[int, int] | None = None, *, by_label: bool = False
+        self, dialect: str | Dialect = "tags", size: tuple[int, ...] | None = None, *, by_label: bool = False
     ) -> None:
         self.dialect, self.size, self.by_label = Dialect.named(dialect), size, by_label
         self.__name__ = "grounding_reward"  # trainers log a reward under its function's name
         if size is not None:
-            checked_size(size, self.dialect)
+            checked_size(size, _for_size(self.dialect, size))
 
     def __call__(
         self,
@@ -50,15 +52,23 @@ class GroundingReward:
         families = {self.dialect if name is None else Dialect.named(name) for name in dialect or [None]}
         if len(families) > 1:
             raise InputError("The dataset's column `dialect` names several. Write all of a model's records in one.")
-        truth, family = reference_boxes(boxes), families.pop()
+        family, rewards = families.pop(), np.zeros(len(completions))
+        sizes = [self.size if own is None else own for own in sizes]
+        kinds = [_for_size(family, own) for own in sizes]
+        for kind in set(kinds):
+            rows = [at for at, one in enumerate(kinds) if one is kind]
+            texts, shown = [completion_text(completions[at]) for at in rows], [sizes[at] for at in rows]
+            rewards[rows] = self._rewards(texts, reference_boxes(boxes, rows, kind.ndim), rows, shown, kind)
+        return rewards.tolist()
+
+    def _rewards(self, texts: list[str], truth: Boxes, rows: list[int], sizes: list[Any], family: Dialect) -> Any:
         items = Items(
-            range(len(completions)),
+            rows,
             truth,
-            lambda box: f"Row {np.asarray(truth.item)[box]} of the reference boxes",
-            np.array([checked_size(self.size if own is None else own, family) for own in sizes]),
+            lambda box: f"Row {rows[np.asarray(truth.item)[box]]} of the reference boxes",
+            np.array([checked_size(size, family) for size in sizes]),
         )
-        answers = read_answers(items, list(map(completion_text, completions)), family)
-        return grade(items, answers, by_label=self.by_label).evaluation.scores["v_f1"].tolist()
+        return grade(items, read_answers(items, texts, family), by_label=self.by_label).evaluation.scores["v_f1"]
 
     def compute_score(
         self,
@@ -74,3 +84,7 @@ class GroundingReward:
 
     def __repr__(self) -> str:
         return f"GroundingReward({self.dialect.name!r}, size={self.size}, by_label={self.by_label})"
+
+
+def _for_size(family: Dialect, size: Any) -> Dialect:
+    return family.for_boxes(3) if np.size(size) == 3 else family

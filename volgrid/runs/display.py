@@ -13,6 +13,10 @@ from volgrid.runs.run import labels_of
 
 Rows = tuple[list[str], list[list[str]]]
 """Headings, and rows of cells."""
+CONTROLS = (
+    "The controls see no image. Shuffled is the model's own answers, dealt to other items of the same task. Constant "
+    "is the references' typical box, or the commonest answer. The margin is over the better of them."
+)
 
 
 def percent(value: float | None, sign: str = "") -> str:
@@ -51,6 +55,22 @@ def score_rows(summary: Mapping[str, Any]) -> Rows:
         ]
         for name, one in summary["scores"].items()
         if not (score := labels[name]).minor
+    ]
+
+
+def control_rows(summary: Mapping[str, Any]) -> Rows:
+    """Each score that has controls, beside them."""
+    labels = labels_of(summary)
+    return ["Score", "Model", "Shuffled", "Constant", "Margin", "95% interval", "Items"], [
+        [
+            labels[name].heading,
+            *map(percent, (one["score"], *map(one["controls"].get, ("shuffled", "constant")))),
+            percent(one["mean"], "+"),
+            interval(labels[name], one["low"], one["high"], "+"),
+            f"{one['count']:,}" + f" of {total:,}" * (one["count"] < total),
+        ]
+        for name, one in summary.get("margins", {}).items()
+        for total in [summary["scores"][name]["count"]]
     ]
 
 

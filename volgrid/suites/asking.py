@@ -1,22 +1,24 @@
 """From a file of items to a file of a model's answers, for any suite."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from volgrid.answers import Dialect, get_dialect
-from volgrid.chat import LocalModel, Server
+from volgrid.chat import LocalModel, Prompt, PythonModel, Server
 from volgrid.errors import InputError
 from volgrid.harness.asking import Asked, ask_items
-from volgrid.harness.showing import Inquiry
+from volgrid.harness.showing import NATIVE, Inquiry
 from volgrid.harness.suite import Suite, checked_protocol, refuse_unused
 from volgrid.harness.wording import Wording
+from volgrid.render import VOLUME_PRESETS, VolumePreset
 from volgrid.suites.registry import choose_suite
 
 
 def ask(
     items: Path | str,
     out: Path | str,
-    server: Server | LocalModel,
+    server: Server | LocalModel | PythonModel | Callable[[Prompt], str | None],
     *,
     suite: str | Suite | None = None,
     store: Path | str | None = None,
@@ -27,16 +29,24 @@ def ask(
     prompts: Path | str | None = None,
     max_images: int | None = None,
     limit: int | None = None,
+    volumes: str | VolumePreset | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Asked:
     """Ask a model a benchmark's items, and keep its answers in the JSON Lines file `out`, as `volgrid ask` does.
 
     Run again, it sends only the requests that failed, were never sent, or would now show the model something else.
+    A callable is given each `Prompt`, and is asked everything again unless it is a `PythonModel` that says `resume`.
+    `volumes` is the preset with which a benchmark's volume items are shown as arrays.
     """
     if (out := Path(out)).suffix != ".jsonl":
         raise InputError(f"Answers are written as JSON Lines, so {out} must end in .jsonl.")
     chosen, inquiry = inquire(items, suite, store, images, protocol, dialect, ablations, prompts, max_images)
-    return ask_items(chosen, inquiry, chosen.questions(inquiry)[:limit], out, server, progress)
+    refuse_unused(chosen, volumes=volumes)
+    if isinstance(volumes, str) and volumes not in (NATIVE, *VOLUME_PRESETS):
+        raise InputError(f"There is no volume preset {volumes!r}. Choose from {', '.join((*VOLUME_PRESETS, NATIVE))}.")
+    inquiry = replace(inquiry, volumes=volumes)
+    model = server if isinstance(server, Server | LocalModel | PythonModel) else PythonModel.of(server)
+    return ask_items(chosen, inquiry, chosen.questions(inquiry)[:limit], out, model, progress)
 
 
 def inquire(

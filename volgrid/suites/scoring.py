@@ -28,7 +28,7 @@ def score(
     truth: Path | str | None = None,
     protocol: str | None = None,
     dialect: str | Dialect | None = None,
-    image_size: tuple[float, float] | None = None,
+    image_size: tuple[float, ...] | None = None,
     store: Path | str | None = None,
     model: str | None = None,
     by_label: bool = False,

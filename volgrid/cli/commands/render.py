@@ -15,7 +15,7 @@ def render(
     ] = None,
     size: Annotated[str | None, typer.Option(metavar="N", help="Fit and pad to N×N pixels, or to WxH.")] = None,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="sgmri-vqa, or a model family such as qwen3-vl or medgemma.")
+        str | None, typer.Option(metavar="NAME", help="sgmri-vqa, or a model family such as qwen3-vl or m3d.")
     ] = None,
     window: Annotated[
         str | None,
@@ -39,7 +39,7 @@ def render(
 ) -> None:
     """Write a scan's slices as numbered PNG frames, with the view that maps them back to voxels."""
     import volgrid
-    from volgrid.render import write
+    from volgrid.render.files import write, write_volume
     from volgrid.render.options import view_from_text
     from volgrid.render.presets import file_stem
     from volgrid.store.keys import checked_key
@@ -50,6 +50,12 @@ def render(
     named = {"mask": mask, "predicted": predicted}
     masks = {option: _mask(opened, native, name, option, aligned) for option, name in named.items() if name}
     view = view_from_text(scan, preset, slab, plane=plane, size=size, slices=slices, window=window)
+    if view.array:
+        if boxes or gif or masks:
+            raise typer.BadParameter("a volume preset takes no --boxes, --mask or --gif", param_hint="--preset")
+        write_volume(scan, view, out, device=device, volume=volume)
+        shape = "×".join(map(str, (view.array.channels, *view.shape)))
+        return say(f"Wrote volume.npy, of {shape}, and view.json to {out}.")
     drawn = scan.boxes if boxes else None
     write(scan, view, out, stem=file_stem(preset, key), boxes=drawn, gif=gif, device=device, volume=volume, **masks)
     if drawn is not None and not len(drawn):

@@ -26,7 +26,7 @@ def score(
         str | None,
         Option(metavar="D", help="How the model writes boxes, such as tags or qwen3-vl. By default inferred."),
     ] = None,
-    image_size: Annotated[str | None, Option(metavar="WxH", help="For items that give no size of their own.")] = None,
+    image_size: Annotated[str | None, Option(metavar="WxH[xD]", help="For items without a size of their own.")] = None,
     store: Annotated[str | None, Option(metavar="STORE", help="Take image sizes and sides from these scans.")] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="The model's name. By default the file's.")] = None,
     by_label: Annotated[bool, Option("--by-label", help="Match only boxes with the same label.")] = False,
@@ -78,8 +78,8 @@ def score(
     with progress("Judging") if server else nullcontext() as advance:
         run = scoring.score(
             answers, out, suite=suite, truth=truth, protocol=protocol, dialect=dialect,
-            image_size=options.image_size(image_size), store=store, model=model, by_label=by_label, volume=volume,
-            gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
+            image_size=options.image_size(image_size, depth=True), store=store, model=model, by_label=by_label,
+            volume=volume, gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
             bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
             tolerance_mm=tolerance_mm, resample=resample, where=conditions(where) if where else None, within=within,
         )  # fmt: skip

@@ -9,7 +9,8 @@ import numpy as np
 
 from volgrid.answers import DIALECTS, Dialect
 from volgrid.answers.instructions import box_rule
-from volgrid.chat import Picture, Prompt
+from volgrid.chat import Prompt
+from volgrid.chat.prompt import Part
 from volgrid.geometry import Boxes, View
 from volgrid.harness.showing import Evidence, Inquiry, Turn, lettered, view_of_pictures
 from volgrid.harness.suite import PUBLISHED
@@ -25,12 +26,16 @@ PROMPTS = {
         "Each image is $width×$height pixels. Write a box for each finding asked about, or say that there is no "
         "finding. A box is written like this:\n$example\n$rule"
     ),
+    "localization_3d": (
+        "The volume is $width×$height×$depth: columns, rows and slices. Write one 3D box for each finding asked about, "
+        "or say that there is no finding. A box is written like this:\n$example\n$rule"
+    ),
     "judge": (
         "Rate an answer about an MRI against the reference, from 1 to 10, on each of accuracy, relevance and "
         "helpfulness. You do not see the images, so take the reference as the truth."
     ),
 }
-_EXAMPLE = np.array([0.1, 0.2, 0.3, 0.45])
+_EXAMPLE = np.array([[0.1, 0.2, 0.25], [0.3, 0.45, 0.5]])
 
 
 class VisibleItem(msgspec.Struct, frozen=True):
@@ -46,6 +51,7 @@ class VisibleItem(msgspec.Struct, frozen=True):
     slice_num: int | None = None
     key: str | None = None
     view: dict[str, Any] | None = None
+    image_size: tuple[float, ...] | None = None
 
     @property
     def item_id(self) -> str:
@@ -58,15 +64,20 @@ class VisibleItem(msgspec.Struct, frozen=True):
 
 def question_turn(item: VisibleItem, evidence: Sequence[Evidence], inquiry: Inquiry) -> Turn:
     is_volume, say, dialect = item.is_volume, inquiry.wording, inquiry.dialect or DIALECTS["tags"]
+    dialect = dialect.for_boxes(len(item.image_size or (0, 0))) if item.task == "localization" else dialect
     pictures = [picture for one in evidence for picture in one.pictures]
     view = evidence[0].view or view_of_pictures(pictures) if evidence else item.view and View.from_dict(item.view)
     pictures = [picture.squared() for picture in pictures] if dialect.scale.padded else pictures
-    parts: list[str | Picture] = []
+    parts: list[Part] = [one.array for one in evidence if one.array]
     for number, picture in enumerate(pictures, start=1):
         parts += [say("frame", number=str(number)), picture] if is_volume else [picture]
     kind = "multiple_choice" if item.qa_type == "multi_choice" else item.qa_type
     form = say(kind) if kind in ("closed_ended", "single_choice", "multiple_choice") else ""
-    if item.task == "localization":
+    if item.task == "localization" and dialect.ndim == 3:
+        sides = view.volume_size if view else tuple(map(round, item.image_size or ()))
+        told = dict(zip(("width", "height", "depth"), map(str, sides), strict=True))
+        form = say("localization_3d", **told, example=example_box(dialect, sides), rule=box_rule(dialect, sides))
+    elif item.task == "localization":
         size = view.size if view else (320, 320)
         written, (width, height) = example_box(dialect, size, is_volume), dialect.scale.sent_size(size)
         rule = "" if inquiry.protocol == PUBLISHED else box_rule(dialect, (width, height))
@@ -75,8 +86,9 @@ def question_turn(item: VisibleItem, evidence: Sequence[Evidence], inquiry: Inqu
     return Turn(Prompt(say("system"), (*parts, text)), evidence, view=view or None)
 
 
-def example_box(dialect: Dialect, size: tuple[int, int], is_volume: bool) -> str:
-    return dialect.write(Boxes([np.rint(_EXAMPLE * (*size, *size))], frame=[int(is_volume)], label=["finding"]), size)
+def example_box(dialect: Dialect, size: tuple[int, ...], is_volume: bool = False) -> str:
+    corners = np.rint(_EXAMPLE[:, : len(size)] * size).reshape(1, -1)
+    return dialect.write(Boxes(corners, frame=[int(is_volume)], label=["finding"]), size)
 
 
 def _options(item: VisibleItem) -> str:

@@ -1,14 +1,16 @@
 """A question with its reference, and the files that hold them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.formats import records
+from volgrid.geometry import Boxes
 
 TASKS = ("detection", "localization", "classification", "counting", "diagnosis", "captioning")
 CLOSED_TYPES = ("closed_ended", "single_choice", "multiple_choice", "multi_choice")
@@ -24,6 +26,8 @@ class Box(msgspec.Struct, gc=False):
     frame: int | None = None
     slice_num: int | None = None
     label: str | None = None
+    z: float | None = None
+    depth: float | None = None
 
 
 class GroundTruth(msgspec.Struct):
@@ -44,7 +48,25 @@ class Question(msgspec.Struct):
     ground_truth: GroundTruth | None = None
     key: str | None = None
     view: dict[str, Any] | None = None
-    image_size: tuple[float, float] | None = None
+    image_size: tuple[float, ...] | None = None
+    """A third number, the depth, means that the question's boxes are 3D."""
+
+    def __post_init__(self) -> None:
+        if len(self.image_size or (0, 0)) not in (2, 3):
+            raise ValueError("image_size is a width, a height and, for 3D boxes, a depth")
+        for box in (self.ground_truth and self.ground_truth.bboxes) or ():
+            if not (box.z is not None) == (box.depth is not None) == (self.ndim == 3):
+                raise ValueError("a box has a z and a depth exactly where image_size has three numbers")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.image_size or (0, 0))
+
+
+def solid_boxes(boxes: Sequence[Box], **columns: Any) -> Boxes:
+    corners = np.array([(box.x, box.y, box.z, box.width, box.height, box.depth) for box in boxes], np.float64)
+    corners = corners.reshape(-1, 2, 3).cumsum(axis=1).reshape(-1, 6)
+    return Boxes(corners, label=np.array([box.label or "" for box in boxes], object), **columns)
 
 
 def option_texts(choices: list[str] | dict[str, str] | None, question: str | None) -> list[str]:

@@ -20,7 +20,7 @@ from volgrid.metrics.scores import BOX_SCORES
 
 _READ = (
     "item_id", "x1", "y1", "z1", "x2", "y2", "z2", "x", "y", "width", "height", "frame", "label", "score",
-    "image_width", "image_height", "model",
+    "image_width", "image_height", "image_depth", "model",
 )  # fmt: skip
 _CLUSTERS = ("patient_id", "patient", "subject", "volume_id", "key")  # the first that the references have
 
@@ -52,21 +52,22 @@ class BoxTables(Suite):
         model, dialect, notes = answering_model(answers) or request.file_model, None, list[str]()
         if answers.has("output"):
             texts = (table.verbatim("output").to_list() for table in stream_answers(request.answers))
-            dialect, notes = choose_dialect(request, model, texts)
+            dialect, notes = choose_dialect(request, model, texts, 3 if truth.has("z1") else 2)
         elif request.options.dialect:
             raise InputError(f"{request.answers} is a box table, in pixels, and has no dialect. Leave --dialect out.")
-        _check_alike(request, truth, answers)
+        _check_alike(request, truth, answers, dialect.ndim == 3 if dialect else answers.has("z1"))
         wanted = (*_CLUSTERS, *self.breakdowns, "question", "view", *request.grouped_by)
         described = [name for name in dict.fromkeys(wanted) if name != "item_id" and truth.has(name)]
         notes += _unused(truth, wanted) + ([] if dialect else _unused(answers, ()))
         predictions = map(answer_frame, answer_pieces) if dialect else box_frames(answer_pieces, [])
-        plan = Plan(request, dialect, truth.unit, answers.unit)
+        cluster = next((name for name in _CLUSTERS if name in described), "item_id")
+        plan = Plan(request, dialect, truth.unit, answers.unit, by_subject=cluster == "key")
         pairs = partitions(box_frames(truth_pieces, described), predictions, scratch)
         return Grading(
             CORRECTED,
             model,
             (partial(grade_partition, plan, *pair) for pair in pairs),
-            resample_by=next((name for name in _CLUSTERS if name in described), "item_id"),
+            resample_by="subject" if plan.by_subject else cluster,
             settings={"dialect": dialect and dialect.name},
             notes=notes,
         )
@@ -102,8 +103,8 @@ def _peek(tables: Iterator[Table]) -> tuple[Table, Iterator[Table]]:
     return first, chain([first], tables)
 
 
-def _check_alike(request: Request, truth: Table, answers: Table) -> None:
-    if truth.has("z1") != answers.has("z1"):
+def _check_alike(request: Request, truth: Table, answers: Table, answers_in_3d: bool) -> None:
+    if truth.has("z1") != answers_in_3d:
         solid, flat = (truth, answers) if truth.has("z1") else (answers, truth)
         raise InputError(
             f"{solid.path} has 3D boxes (z1, z2), and {flat.path} has 2D ones. "

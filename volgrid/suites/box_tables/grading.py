@@ -25,6 +25,8 @@ class Plan:
     dialect: Dialect | None
     truth_unit: str
     answers_unit: str
+    by_subject: bool
+    """Only their scans' keys say which items are one patient's."""
 
 
 def grade_partition(plan: Plan, truth: pl.DataFrame, answers: pl.DataFrame) -> Batch:
@@ -47,10 +49,12 @@ def grade_partition(plan: Plan, truth: pl.DataFrame, answers: pl.DataFrame) -> B
             items = items.with_columns(view=pl.coalesce("view_right", "view")).drop("view_right")
     framing = frame_items(items, request)
     items = framing.items
+    if plan.by_subject:
+        items = items.with_columns(subject=pl.coalesce(pl.col("key").str.extract(r"^([^/]+)/"), "item_id"))
     counts.update(missing_ids=int((~present).sum()), unknown_ids=len(unknown))
     is_image = items["level"].str.to_lowercase().eq_missing("image").to_numpy() if "level" in items else False
     references = _boxes(truth, items, f"{request.truth}, {plan.truth_unit}")
-    asked = Items(items["item_id"], *references, framing.sizes, is_image, framing.views)
+    asked = Items(items["item_id"], *references, framing.sizes[:, : references[0].ndim], is_image, framing.views)
     if plan.dialect:
         given = read_answers(asked, items["output"].to_list(), plan.dialect).reported(items["reported"].to_list())
     else:

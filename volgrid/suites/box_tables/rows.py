@@ -8,8 +8,7 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.formats.box_tables import read_corners
 from volgrid.formats.cells import Table
-
-_SIZE = ("image_width", "image_height")
+from volgrid.harness.framing import SIZE_COLUMNS
 
 
 def corner_names(columns: Iterable[str]) -> list[str]:
@@ -49,6 +48,6 @@ def _box_frame(table: Table, given: set[str], described: Sequence[str]) -> pl.Da
     if "score" in given and table.frame["score"].count():
         numbers[-1, at] = boxed.numbers("score")
     columns |= {"score": numbers[-1]} if "score" in given else {}
-    columns |= {name: table.numbers(name, optional=True) for name in _SIZE if name in given}
+    columns |= {name: table.numbers(name, optional=True) for name in SIZE_COLUMNS if name in given}
     columns |= {name: table.text(name, optional=True) for name in ("label", *described) if name in given}
     return pl.DataFrame(columns)

@@ -1,7 +1,7 @@
 """BrainTRACE (arXiv 2610.06571): closed, open and chained questions about longitudinal brain MRI."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.formats.heads import field_names
 from volgrid.harness.item_suite import ItemSuite
+from volgrid.harness.marking import LETTERS
 from volgrid.harness.showing import Inquiry, Turn
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Request
 from volgrid.metrics.scores import Score
@@ -34,6 +35,7 @@ class BrainTrace(ItemSuite):
     }
     breakdowns = ("track", "level", "sub_category")
     resample_by = "patient_id_anon"
+    takes = ("judge", "store", "volumes")
 
     def recognises(self, columns: frozenset[str]) -> bool:
         return "item_id" in columns and (columns >= {"track", "answer_type"} or columns >= {"raw_output", "template"})
@@ -54,14 +56,22 @@ class BrainTrace(ItemSuite):
         items = closed.mark(items, request.protocol == PUBLISHED, counts)
         return judged.mark(items, request, counts).drop("rubric_json")
 
+    def right_answers(self, columns: Collection[str]) -> list[pl.Expr]:
+        is_right = (
+            pl.col("options").list.get(at, null_on_oob=True) == pl.col("reference") for at in range(len(LETTERS))
+        )
+        letter = pl.coalesce(pl.when(right).then(pl.lit(name)) for name, right in zip(LETTERS, is_right, strict=True))
+        return [*super().right_answers(columns), pl.concat_list(letter.fill_null(pl.col("item_id")))]
+
     def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
         aggregates.add_sections(items, summary)
 
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
-        return self.as_shown(files.asked_rows(inquiry.items), inquiry.items)
+        items = self.as_shown(files.asked_rows(inquiry.items), inquiry.items)
+        return [item for item in items if item.has_volume] if inquiry.volumes else items
 
     def show(self, item: VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
-        return showing.turns(item, inquiry)
+        return (showing.volume_turns if inquiry.volumes else showing.turns)(item, inquiry)
 
     def export(self, item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
         from volgrid.suites.braintrace.exporting import export_item

@@ -27,7 +27,7 @@ def export_item(item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
     for shot in shots:
         (folder / key_part(shot.name)).write_bytes(shot.draw().pictures[0].png())
     counts["images"] = len(shots)
-    if inquiry.store and (item.volume_relpath or item.chain_steps):
+    if inquiry.store and item.has_volume:
         volume, about = native_volume(item, inquiry)
         folder = out.joinpath("volumes", *map(key_part, (item.track, item.item_id)))
         folder.mkdir(parents=True, exist_ok=True)
@@ -37,14 +37,18 @@ def export_item(item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
     return counts
 
 
-def native_volume(item: VisibleItem, inquiry: Inquiry) -> tuple[NDArray[np.float16], dict[str, Any]]:
-    """(modalities, timepoints, …) in 0 to 1, with zeros for a missing scan, and what its axes are."""
-    chained = bool(item.chain_steps)
-    plane = "axial" if chained or not item.input_planes else item.input_planes[0]
-    scans = {
+def volume_scans(item: VisibleItem, inquiry: Inquiry) -> dict[str, list[Any]]:
+    """By modality, each timepoint's scan or None."""
+    plane = "axial" if item.chain_steps or not item.input_planes else item.input_planes[0]
+    return {
         modality: [find_scan(inquiry.scans, item, study, modality, plane) for study in item.study_uids]
         for modality in item.input_modalities
     }
+
+
+def native_volume(item: VisibleItem, inquiry: Inquiry) -> tuple[NDArray[np.float16], dict[str, Any]]:
+    """(modalities, timepoints, …) in 0 to 1, with zeros for a missing scan, and what its axes are."""
+    chained, scans = bool(item.chain_steps), volume_scans(item, inquiry)
     if chained:
         scans = {modality: found for modality, found in scans.items() if any(scan is not None for scan in found)}
     volume = np.zeros((len(scans), len(item.study_uids), *(_STORED if chained else _CANONICAL)), np.float16)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from volgrid.chat import Picture, Prompt
+from volgrid.chat import Prompt
+from volgrid.chat.prompt import Part
 from volgrid.errors import InputError
 from volgrid.harness.showing import Inquiry, Turn, lettered
 from volgrid.harness.suite import CORRECTED
@@ -39,6 +40,22 @@ def turns(item: VisibleItem, inquiry: Inquiry) -> Iterator[Turn]:
         counts = Counter()
 
 
+def volume_turns(item: VisibleItem, inquiry: Inquiry) -> Iterator[Turn]:
+    """The same requests with arrays in place of pictures, each after a line that names it."""
+    from volgrid.suites.braintrace.volumes import volume_evidence
+
+    steps: Sequence[Step | None] = item.chain_steps
+    for step in steps or [None]:
+        counts, visits = Counter[str](), _visits(item, step)[-1 if "latest-visit" in inquiry.ablations else 0 :]
+        evidence = [] if "no-images" in inquiry.ablations else volume_evidence(item, visits, inquiry, counts)
+        parts: list[Part] = [_question(item, step, visits, inquiry)]
+        for one in evidence:
+            parts += [inquiry.wording("visit", visit=one.label)] if one.key else []
+            parts += [one.array] if one.array else []
+        prompt = Prompt(inquiry.wording("system"), tuple(parts))
+        yield Turn(prompt, evidence, step.step_id if step else None, counts=counts)
+
+
 def _visits(item: VisibleItem, step: Step | None) -> list[int]:
     """The positions of the timepoints to show, in time order."""
     labels, days = item.visits, item.shown_relative_days_from_first_tp
@@ -49,14 +66,7 @@ def _visits(item: VisibleItem, step: Step | None) -> list[int]:
     return sorted(visits, key=lambda at: days[at] or 0) if len(days) == len(labels) and None not in days else visits
 
 
-def _turn(
-    item: VisibleItem,
-    step: Step | None,
-    visits: list[int],
-    shots: Sequence[Shot],
-    inquiry: Inquiry,
-    counts: Counter[str],
-) -> Turn:
+def _question(item: VisibleItem, step: Step | None, visits: list[int], inquiry: Inquiry) -> str:
     days = item.shown_relative_days_from_first_tp
     details = {
         "Timepoints": ", ".join(item.visits[at] for at in visits) if item.shown_tp_labels else "",
@@ -66,14 +76,24 @@ def _turn(
         ),
     }
     closed = bool(item.options) and not step
-    text = inquiry.wording(
+    return inquiry.wording(
         "closed" if closed else "open",
         details="\n".join(f"{name}: {value}" for name, value in details.items() if value),
         question=(step or item).question,
         options=lettered(item.options),
     )
+
+
+def _turn(
+    item: VisibleItem,
+    step: Step | None,
+    visits: list[int],
+    shots: Sequence[Shot],
+    inquiry: Inquiry,
+    counts: Counter[str],
+) -> Turn:
     evidence = [shot.draw() for shot in shots]
-    parts: list[str | Picture] = [text]
+    parts: list[Part] = [_question(item, step, visits, inquiry)]
     for visit, group in groupby(zip(shots, evidence, strict=True), key=lambda pair: pair[0].visit):
         parts += [inquiry.wording("visit", visit=item.visits[visit])] if inquiry.protocol == CORRECTED else []
         parts += [drawn.pictures[0] for _, drawn in group]

@@ -29,6 +29,10 @@ class VisibleItem(msgspec.Struct, frozen=True):
     volume_relpath: str | None = None
 
     @property
+    def has_volume(self) -> bool:
+        return bool(self.volume_relpath or self.chain_steps)
+
+    @property
     def visits(self) -> list[str]:
         """The label of each timepoint shown."""
         count = max(len(self.study_uids), len(self.shown_tp_labels), 1)

@@ -1,6 +1,6 @@
 """SGMRI-VQA (Moukheiber et al., 2026): questions about brain and knee MRI, at image and volume level."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from volgrid.formats.heads import field_names
 from volgrid.geometry import View
 from volgrid.harness.box_options import BoxOptions, choose_dialect
 from volgrid.harness.questions.prompting import PROMPTS, VisibleItem
-from volgrid.harness.questions.records import PRESET
+from volgrid.harness.questions.records import CLOSED_TYPES, PRESET
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.showing import Inquiry, Turn
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
@@ -51,6 +51,7 @@ class SgmriVqa(Suite):
     }
     headline = ("v_score", "v_f1", "a_score", "ar_score")
     listed_by = ("v_score", "a_score", "ar_score", "ar_text")
+    closed_score = "a_score"
     breakdowns = ("dataset", "level", "task", "qa_type")
     shows_scan = True
 
@@ -93,7 +94,7 @@ class SgmriVqa(Suite):
                 )
                 for at, chunk in enumerate(results.chunks())
             ),
-            resample_by="volume_id",
+            resample_by="subject" if request.truth and "key" in field_names(request.truth) else "volume_id",
             settings={"dialect": dialect.name if protocol == CORRECTED else None}
             | {"text": text, "bert_model": options.bert_model if text else None},
             notes=notes if protocol == CORRECTED else [],
@@ -109,6 +110,13 @@ class SgmriVqa(Suite):
                 "A-Score covers the closed types only. --text adds chain_of_thought items and AR-Score's text terms, "
                 "and --judge completes AR-Score."
             )
+
+    def right_answers(self, columns: Collection[str]) -> list[pl.Expr]:
+        said = pl.when(pl.col("qa_type").is_in(CLOSED_TYPES)).then(pl.col("reference").str.strip_chars(" .\n"))
+        letters = pl.when(pl.col("qa_type") != "closed_ended").then(said.str.extract_all(r"\([A-H]\)|^[A-H]\b"))
+        letters = letters.list.eval(pl.element().str.strip_chars("()"))
+        words = pl.concat_list(said.str.replace(r"^\([A-H]\) ", "").str.to_lowercase())
+        return [words, pl.when(letters.list.len() > 0).then(letters).otherwise(words)]
 
     def view(self, item: Mapping[str, Any], key: str, scans: ScanFinder) -> View:
         view = scans.view(key, PRESET)

@@ -13,7 +13,7 @@ from volgrid.answers.status import MAX_ANSWER_BOXES, MAX_ANSWER_BYTES
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.geometry.boxes import first_bad_box
-from volgrid.harness.questions.records import as_text
+from volgrid.harness.questions.records import as_text, solid_boxes
 from volgrid.suites.sgmri_vqa import published_boxes
 from volgrid.suites.sgmri_vqa.records import Result
 
@@ -46,6 +46,15 @@ def reference_boxes(results: Sequence[Result], published: bool, place: Callable[
         )
     label = "" if reading.boxes.label is None else reading.boxes.label
     return Boxes.concatenate([listed, reading.boxes.replace(item=at, label=label)])
+
+
+def reference_solids(results: Sequence[Result], place: Callable[[int], str]) -> Boxes:
+    """Each result's 3D `bboxes`."""
+    for at, result in enumerate(results):
+        if any(box.z is None or not min(box.width, box.height, box.depth or -1) >= 0 for box in result.bboxes or ()):
+            raise InputError(f"{place(at)}: a 3D reference box needs a z, and a size that is positive. Correct it.")
+    item = [at for at, result in enumerate(results) for _ in result.bboxes or ()]
+    return solid_boxes([box for result in results for box in result.bboxes or ()], item=np.array(item, np.int64))
 
 
 def _checked(

@@ -33,26 +33,26 @@ def grade_chunk(request: Request, dialect: Dialect, fields: frozenset[str], chun
     """
     results, lines = chunk.decode()
     items = _items(results, lines, request.options.text)
+    items = items.with_columns(subject=pl.coalesce(pl.col("key").str.extract(r"^([^/]+)/"), "volume_id"))
     if others := [name for name in request.grouped_by if name not in items and name in fields]:
         table = from_records(chunk.path, list(map(_flattened, chunk.decode(dict[str, Any])[0])), lines, chunk.unit)
         items = items.with_columns(table.text(name, optional=True) for name in others)
-    repeat = ((items["task"] == "localization") & items["question"].str.starts_with(REPEAT)).fill_null(False)
+    repeat = (items["task"] == "localization") & items["question"].str.starts_with(REPEAT) & items["key"].is_null()
+    repeat = repeat.fill_null(False)
     if repeat.any():
         items, results = items.filter(~repeat), [results[at] for at in (~repeat).arg_true()]
+    solid = items["image_depth"].is_not_null()
     framing, counts = (
         frame_items(items, request, PRESET),
         chunk.counts + Counter(repeated_questions_dropped=int(repeat.sum())),
     )
     counts["items_of_an_unknown_task"] = int((~items["task"].is_in(TASKS)).sum())
     items = _with_a_scores(framing.items, request.protocol == PUBLISHED, compared, counts)
-    if len(rows := (items["task"] == "localization").arg_true()):
-        batch = grade_localization(
-            items, rows.to_numpy().astype(np.int64), results, framing, request, dialect, chunk, compared
-        )
-    else:
-        batch = Batch(
-            items.with_columns(pl.lit(None, pl.Float64).alias(name) for name in box_scores(request.options.volume))
-        )
+    batch = Batch(items.with_columns(pl.lit(None, pl.Float64).alias(one) for one in box_scores(request.options.volume)))
+    for ndim, chosen in ((2, ~solid), (3, solid)):
+        if len(rows := ((items["task"] == "localization") & chosen).arg_true().to_numpy().astype(np.int64)):
+            family = dialect.for_boxes(ndim)
+            batch.extend(grade_localization(batch.items, rows, results, framing, request, family, chunk, compared))
     batch.items = batch.items.with_columns(map=pl.mean_horizontal(f"f1@{level}" for level in THRESHOLDS)).drop(
         "reported"
     )
@@ -92,6 +92,7 @@ def _items(results: Sequence[Result], lines: Sequence[int], labels: bool) -> pl.
         volume_id=pl.coalesce("volume_id", pl.col("item_id").str.extract(VOLUME_IN_ID), "item_id"),
         slice_num=pl.coalesce("slice_num", pl.col("item_id").str.extract(SLICE_IN_ID).cast(pl.Int64, strict=False)),
         level=pl.coalesce("level", pl.when(pl.col("item_id").str.contains("_video_")).then(pl.lit("volume"))),
+        image_depth=sizes.list.get(2, null_on_oob=True),
         image_width=pl.coalesce(sizes.list.get(0, null_on_oob=True), "image_width"),
         image_height=pl.coalesce(sizes.list.get(1, null_on_oob=True), "image_height"),
     )

@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from volgrid.answers import Dialect
+from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.grading import Answers, Items, grade, grade_as_given, read_answers
 from volgrid.harness.framing import Framing
 from volgrid.harness.grounding import graded_batch
 from volgrid.harness.questions.prompting import example_box
-from volgrid.harness.suite import PUBLISHED, Batch, Request
-from volgrid.suites.sgmri_vqa.boxes import assumed_sides, published_predictions, reference_boxes
+from volgrid.harness.suite import CORRECTED, PUBLISHED, Batch, Request
+from volgrid.suites.sgmri_vqa.boxes import assumed_sides, published_predictions, reference_boxes, reference_solids
 from volgrid.suites.sgmri_vqa.files import Chunk
 from volgrid.suites.sgmri_vqa.records import Result
 
@@ -36,12 +37,15 @@ def grade_localization(
     def place(at: int) -> str:
         return f"{chunk.path}, {chunk.unit} {located['line'][int(at)]} ({located['item_id'][int(at)][:80]})"
 
-    truth = reference_boxes([results[row] for row in rows.tolist()], published, place)
+    if published and dialect.ndim == 3:
+        raise InputError(f"{place(0)} has 3D boxes, and the published protocol has none. Use --protocol {CORRECTED}.")
+    own = [results[row] for row in rows.tolist()]
+    truth = reference_boxes(own, published, place) if dialect.ndim == 2 else reference_solids(own, place)
     asked = Items(
         located["item_id"],
         truth,
         lambda box: place(np.asarray(truth.item)[box]),
-        framing.sizes[rows],
+        framing.sizes[rows, : dialect.ndim],
         located["level"].eq_missing("image").to_numpy(),
         framing.views and [framing.views[row] for row in rows],
     )
@@ -63,7 +67,7 @@ def grade_localization(
         both[rows[np.intersect1d(_present(truth), _present(predicted))]] = True
         batch.items = batch.items.with_columns(pl.when(pl.Series(both)).then(pl.col("^.*@.*$")))
     if published and compared:
-        counts.update(_compare_boxes(batch.items[rows], truth, dialect, framing.sizes[rows]))
+        counts.update(_compare_boxes(batch.items[rows], truth, dialect, asked.sizes))
     batch.counts.update(counts)
     return batch
 
@@ -71,9 +75,11 @@ def grade_localization(
 def _copies(predicted: Boxes, sizes: np.ndarray, dialect: Dialect) -> int:
     """A small model gives the example back. That is graded as any box is, and may overlap a finding by luck."""
     item, copied = np.asarray(predicted.item), np.zeros(len(predicted), bool)
-    for size in np.unique(sizes[np.isfinite(sizes[:, 0])], axis=0):
+    for size in np.unique(sizes[np.isfinite(sizes).all(axis=1)], axis=0):
         example = dialect.read(example_box(dialect, tuple(size), is_volume=False), size).boxes.corners
-        copied |= (sizes[item] == size).all(axis=1) & np.isclose(predicted.corners.reshape(-1, 4), example).all(axis=1)
+        copied |= (sizes[item] == size).all(axis=1) & np.isclose(
+            predicted.corners.reshape(-1, 2 * len(size)), example
+        ).all(axis=1)
     return len(np.unique(item[copied]))
 
 

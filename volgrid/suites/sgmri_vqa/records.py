@@ -31,7 +31,7 @@ class Result(msgspec.Struct, gc=False):
     choices: list[str] | dict[str, str] | None = None
     key: str | None = None
     view: dict[str, Any] | None = None
-    image_size: tuple[float, float] | None = None
+    image_size: tuple[float, ...] | None = None
     slice_num: int | None = None
     image_width: float | None = None
     image_height: float | None = None
@@ -43,8 +43,8 @@ class Result(msgspec.Struct, gc=False):
 
     @property
     def is_repeat(self) -> bool:
-        """The benchmark drops these before scoring."""
-        return self.task == "localization" and (self.question or "").startswith(REPEAT)
+        """The benchmark drops these before scoring. A question with a `key` is not one of the benchmark's."""
+        return self.task == "localization" and not self.key and (self.question or "").startswith(REPEAT)
 
 
 def as_result(question: Question, number: int, folder_dataset: str | None) -> Result:

@@ -46,7 +46,8 @@ def _evidence(item: VisibleItem, inquiry: Inquiry) -> list[Evidence]:
     if (key := inquiry.scans.key(item.key or volume)) is None:
         raise InputError(f"{inquiry.store} has no scan {item.key or volume!r}. Ingest it.")
     if item.view:
-        return [inquiry.frames(key, View.from_dict(item.view))]
+        view = View.from_dict(item.view)
+        return [inquiry.volume(key, view) if view.array else inquiry.frames(key, view)]
     view = inquiry.scans.view(key, PRESET)
     return [inquiry.frames(key, view if item.is_volume else view.replace(slices=[(frame or 0) - 1]))]
 

@@ -1,0 +1,67 @@
+"""A Python callable as the model."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from volgrid.chat.client import Progress
+from volgrid.chat.prompt import Prompt
+from volgrid.chat.replies import Reply
+from volgrid.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class PythonModel:
+    """`function` takes a `Prompt` and gives the answer's text.
+
+    volgrid cannot see a function change, so it keeps earlier answers only with `resume`, which promises that the
+    name `model` still stands for the same weights and code.
+    """
+
+    function: Callable[[Prompt], str | None]
+    model: str
+    resume: bool = False
+    url: ClassVar[str] = "python"
+
+    @classmethod
+    def of(cls, function: Any) -> "PythonModel":
+        if not callable(function):
+            raise InputError(f"The model is a Server, a LocalModel or a callable, not {function!r:.80}.")
+        return cls(function, getattr(function, "__name__", type(function).__name__))
+
+    def settings(self) -> dict[str, Any]:
+        return {"model": self.model}
+
+
+class PythonClient:
+    """One request at a time, on the caller's thread. What the function raises is the caller's to see."""
+
+    def __init__(self, model: PythonModel) -> None:
+        self.server, self.stopped = model, ""
+
+    def __enter__(self) -> "PythonClient":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """There is nothing to close."""
+
+    def each(self, work: Callable[[T], R], jobs: Sequence[T], progress: Progress | None = None) -> list[R]:
+        results = []
+        for job in jobs:
+            results.append(work(job))
+            if progress:
+                progress(len(results), len(jobs))
+        return results
+
+    def send(self, body: Mapping[str, Any]) -> Reply:
+        start, text = time.monotonic(), self.server.function(body["prompt"])
+        if not isinstance(text, str | None):
+            raise InputError(
+                f"{self.server.model} returned {type(text).__name__}. Return the answer as text; Dialect.write gives "
+                "that for boxes."
+            )
+        return Reply(text or None, "stop", seconds=round(time.monotonic() - start, 3))
