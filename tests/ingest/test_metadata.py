@@ -89,7 +89,7 @@ def test_a_mask_on_another_grid_gets_a_warning_and_its_boxes_are_moved(tmp_path)
     write_nifti(tmp_path / "in/a/T1.nii")
     write_nifti(tmp_path / "in/a/mask.nii", lesions() // 2, np.eye(4) + np.eye(4, k=3) * 2)
     (note,) = ingest(tmp_path / "in", tmp_path / "store", boxes_from="mask").notes
-    assert "another grid than a/1/T1" in note and "2 mm apart" in note
+    assert "shape of a/1/T1" in note and "2 mm off" in note
     assert volgrid.open(tmp_path / "store")["a/1/T1"].boxes.corners.tolist() == [[3, 7, 4, 5, 9, 5]]
 
 

@@ -89,7 +89,7 @@ def test_a_write_that_the_system_cuts_short_keeps_the_old_scan(tmp_path):
 
 
 def test_two_ingests_and_a_reader_lose_nothing(tmp_path):
-    """Both write the sequence `both` of every subject, and each writes one of its own beside it."""
+    """Both have a sequence `both` of every subject, which the later is refused, and one of their own beside it."""
     allowed = {}
     for writer in (0, 1):
         for subject in range(25):
@@ -97,14 +97,15 @@ def test_two_ingests_and_a_reader_lose_nothing(tmp_path):
                 write_nifti(tmp_path / f"{writer}/s{subject}/{name}.nii", voxels := noise(2 * subject + writer))
                 allowed.setdefault(f"s{subject}/1/{name}", []).append(voxels.tobytes())
     writers = [subprocess.Popen([*INGEST, tmp_path / name, "--store", tmp_path / "store"]) for name in "01"]
-    seen = [set()]
+    seen, first = [set()], {}
     while any(writer.poll() is None for writer in writers):
         if (tmp_path / "store/zarr.json").exists():
             now = contents(tmp_path / "store")
             assert now.keys() >= seen[-1] and all(now[key] in allowed[key] for key in now)
+            assert all(first.setdefault(key, now[key]) == now[key] for key in now)
             seen.append(set(now))
         time.sleep(0.01)
-    assert [writer.returncode for writer in writers] == [0, 0]
+    assert sorted(writer.returncode for writer in writers) in ([0, 1], [1, 1])
     assert any(0 < len(keys) < len(allowed) for keys in seen)
     assert (
         contents(tmp_path / "store").keys() == allowed.keys() and not check(volgrid.open(tmp_path / "store")).problems

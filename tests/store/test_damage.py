@@ -91,7 +91,7 @@ def test_check_finds_a_flipped_bit_or_a_cut_in_any_file(scan, data, cut):
 def test_a_record_cannot_point_outside_its_scan_or_to_other_than_numbers(stored, change):
     scan = stored(VOXELS)
     native = replace(scan._record.native, layout=replace(scan._record.native.layout, **change))
-    commits.commit(scan._storage, scan.key, lambda record: replace(record, native=native))
+    commits.swap(scan._storage, scan.key, type(scan._record), lambda record: replace(record, native=native))
     with pytest.raises(DamageError, match=next(iter(change))):
         volgrid.open(scan._storage.url)[scan.key]
 
@@ -118,7 +118,7 @@ def test_check_finds_grids_that_disagree_and_boxes_outside(tmp_path):
     ingest(manifest, tmp_path / "store", annotations=boxes)
     store = volgrid.open(tmp_path / "store")
     assert not check(store).problems
-    write_nifti(tmp_path / "x.nii", noise(shape=(3, 10, 12)))
+    write_nifti(tmp_path / "x.nii", noise(shape=(3, 10, 12)), np.eye(4) + 90 * np.eye(4, k=3))
     ingest(manifest, tmp_path / "store")
     problems = "\n".join(check(store).problems)
     assert "a/1/m: the mask's" in problems and "1 of its 1 boxes reach outside" in problems
@@ -143,8 +143,8 @@ def test_repair_rebuilds_the_catalog_and_sweeps_only_old_unused_arrays(tmp_path)
 
 def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch, cli):
     with monkeypatch.context() as patch:
-        patch.setattr(layout, "FORMAT", 3)
+        patch.setattr(layout, "FORMAT", 4)
         ingest(write_nifti(tmp_path / "x.nii"), tmp_path / "store", key="a/1/x")
     for command in (["ls"], ["check"], ["ingest", tmp_path / "x.nii", "--store"]):
         refused = cli(*command, tmp_path / "store")
-        assert refused.status == 2 and "store format 3" in refused.err and "Upgrade" in refused.err
+        assert refused.status == 2 and "store format 4" in refused.err and "Upgrade" in refused.err

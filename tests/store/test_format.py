@@ -1,4 +1,4 @@
-"""`format-1` is a store that the first release wrote from synthetic voxels. Every later release must read it."""
+"""`format-1` and `format-2` are stores that releases wrote from synthetic voxels. Every later one must read them."""
 
 import datetime
 import shutil
@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import volgrid
-from tests.ingest.files import write_nifti
+from tests.ingest.files import noise, write_nifti, write_series
 from volgrid.ingest import ingest
-from volgrid.store import layout
+from volgrid.store import Finding, MaskLabel, SliceBoxes, layout, require_placed
 from volgrid.store.check import check
 
 FIXTURE = Path(__file__).with_name("format-1")
@@ -52,5 +52,77 @@ def test_format_1_is_unchanged_by_reading_and_migrated_by_writing(tmp_path, monk
     assert store["a/1/mask"].mask_of == "a/1/plain" and len(store["a/1/plain"].boxes) == 1
     assert len(store) == 4 and not check(store).problems
     monkeypatch.setattr(layout, "FORMAT", 1)
-    with pytest.raises(volgrid.InputError, match="store format 2"):
+    with pytest.raises(volgrid.InputError, match="store format 3"):
         volgrid.open(store.url)
+
+
+SECOND = Path(__file__).with_name("format-2")
+LABELS = np.zeros(RAMP.shape, np.uint8)
+LABELS[1:4, 2:5, 1:4], LABELS[4, 0, 6] = 1, 2
+DICOM = "97a6f7bb40cd/day0-7f5452/plain_1"
+SECOND_SCANS = {
+    DICOM: (RAMP, "file"),
+    "a/1/CT": (RAMP * 2 - 1000, "file"),
+    "a/1/mask": (LABELS, "file"),
+    "a/2/CT": (RAMP, "file"),
+    "a/2/prediction": (LABELS, "person"),  # nothing tells it from a correction
+    "b/1/T1": (noise(0, (12, 16, 16)), "file"),
+    "b/2/T1": (noise(1, (12, 16, 16)), "file"),
+    "c/1/cine": (np.stack([RAMP, RAMP + 1]), "person"),
+}
+
+
+@pytest.fixture
+def second(tmp_path):
+    return volgrid.open(shutil.copytree(SECOND, tmp_path / "store"))
+
+
+def assert_whole(store):
+    for key, (voxels, maker) in SECOND_SCANS.items():
+        np.testing.assert_array_equal(store[key][...], voxels)
+        assert store[key].maker == maker
+    assert not check(store).problems
+
+
+def test_format_2_is_read_whole_and_unchanged(second):
+    assert list(second) == list(SECOND_SCANS)
+    assert_whole(second)
+    image, mask, later = second["a/1/CT"], second["a/1/mask"], second["a/2/CT"]
+    assert (mask.names, mask.mask_of, mask.meta) == ({1: "liver", 2: "cyst"}, "a/1/CT", {"site": "A"})
+    assert image.boxes.corners.tolist() == [[1, 2, 1, 4, 5, 4], [6, 0, 4, 7, 1, 5]] and image.units == "HU"
+    assert later.findings == [Finding("cyst", None, SliceBoxes([1, 2, 3, 4, 5, 4])), Finding("oedema")]
+    np.testing.assert_array_equal(later.aligned[:4], RAMP[1:])
+    assert later.placed.to_mm([1, 0, 0]).tolist() == image.grid.to_mm([0, 0, 0]).tolist()
+    assert second["a/2/prediction"].placed == later.placed and second[DICOM].meta == {"manufacturer": "Acme"}
+    cine = second["c/1/cine"]
+    assert cine.fourth_axis == "channel" and [stats.max for stats in cine.channel_stats] == [209, 210]
+    assert files(Path(second.url)) == files(SECOND)
+
+
+def test_a_doubtful_transform_of_format_2_is_used_only_once_accepted(second):
+    first, later = second["b/1/T1"], second["b/2/T1"]
+    transform = np.array(later.registration.transform)
+    assert later.placed == later.grid and second["b/2"].placed(["T1"]) == later.grid
+    for use in (lambda: require_placed(first, later), lambda: second["b/2"].read(["T1"])):
+        with pytest.raises(volgrid.InputError, match="doubtful"):
+            use()
+    second.undo_transform("b/2/T1")
+    assert second["b/2/T1"].placed == later.grid and second["b/2"].read(["T1"]).any()
+    second.accept_transform("b/2/T1")
+    np.testing.assert_allclose(transform @ second["b/2/T1"].placed.affine, later.grid.affine, atol=1e-9)
+    assert_whole(second)
+
+
+def test_format_2_is_brought_up_to_date_by_the_usual_commands(second, tmp_path, monkeypatch):
+    monkeypatch.setenv("VOLGRID_SALT", "format 2")
+    write_series(tmp_path / "in", RAMP, SeriesDescription="plain", Manufacturer="Acme")
+    assert ingest(tmp_path / "in", second.url).unchanged == [DICOM]
+    ingest([], second.url, boxes_from="mask")
+    assert [finding.place for finding in second["a/1/CT"].findings] == [MaskLabel("a/1/mask", n) for n in (1, 2)]
+    assert second["a/1/CT"].box_kinds == ("mask", "mask")
+    with pytest.raises(volgrid.InputError, match="person"):
+        second.write("a/2/prediction", LABELS * 0, like="a/2/CT", maker="prediction")
+    assert any("c/1/gone: it has voxels but no scan" in warning for warning in check(second).warnings)
+    second.remove("c/1/gone")
+    assert not files(Path(second.url, "c/1/gone"))
+    assert_whole(second)

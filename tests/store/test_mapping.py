@@ -52,12 +52,13 @@ def test_a_look_up_and_an_addition_cost_the_same_in_any_store(store, tmp_path, m
     ingest(write_nifti(tmp_path / "x.nii"), tmp_path / "store", key="old/1/x")
     names, get = [], local.LocalStorage.get
     monkeypatch.setattr(local.LocalStorage, "get", lambda self, name: names.append(name) or get(self, name))
-    monkeypatch.setattr(local.LocalStorage, "folders", None)
-    monkeypatch.setattr(local.LocalStorage, "files", None)
+    listed, folders, files = [], local.LocalStorage.folders, local.LocalStorage.files
+    monkeypatch.setattr(local.LocalStorage, "folders", lambda self, name: listed.append(name) or folders(self, name))
+    monkeypatch.setattr(local.LocalStorage, "files", lambda self, name: listed.append(name) or files(self, name))
     volgrid.open(store.url)["b/1/T1"][0]
-    assert names == ["zarr.json", "b/1/T1/zarr.json"]
+    assert names == ["zarr.json", "b/1/T1/zarr.json"] and not listed
     assert ingest(tmp_path / "x.nii", tmp_path / "store", key="new/1/x").added
-    assert not any(name.startswith("old") for name in names)
+    assert not any(name.startswith("old") for name in names) and all(name.startswith("new") for name in listed)
 
 
 def test_ls(store, cli):

@@ -77,7 +77,7 @@ def test_tensors_booleans_and_channels_are_written(store):
     [
         (LABELS.T, {"like": "a/1/T1"}, "transposing"),
         (LABELS[1:], {"grid": GRID}, "Resample"),
-        (LABELS, {}, "either like="),
+        (LABELS, {"like": "a/1/T1", "grid": GRID}, "either like="),
         (LABELS, {"like": "a/1"}, "either like="),
         (LABELS / 3, {"grid": GRID, "kind": "mask"}, "Threshold"),
         (LABELS, {"grid": GRID, "kind": "label"}, "neither image nor mask"),

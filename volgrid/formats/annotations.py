@@ -1,12 +1,13 @@
 """Annotation files: tables in voxels or in millimetres, fastMRI+'s tables and file lists, COCO and Slicer's markups."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.formats import coco
-from volgrid.formats.box_tables import BOX_ALIASES, CENTRE_ALIASES, read_corners, read_labels_and_scores
+from volgrid.formats.box_tables import BOX_ALIASES, CENTRE_ALIASES, has_corners, read_corners, read_labels_and_scores
 from volgrid.formats.cells import Table
 from volgrid.formats.findings import TO_RAS, Findings, Mark
 from volgrid.formats.markups import read_markups
@@ -14,6 +15,7 @@ from volgrid.formats.tables import read_names, read_table
 from volgrid.geometry import Boxes
 
 _FILE_LIST = "_file_list"
+_ALIASES = {"file": "key", "seriesuid": "key", "sentence": "text", **BOX_ALIASES, **CENTRE_ALIASES}
 
 
 def read_findings(path: Path, coordinates: str | None = None) -> list[Findings]:
@@ -29,7 +31,7 @@ def read_findings(path: Path, coordinates: str | None = None) -> list[Findings]:
         return [read_markups(path)]
     if coco.is_coco(path):
         return [coco.read_coco(path)]
-    table = read_table(path, ["key"], {"file": "key", "seriesuid": "key", **BOX_ALIASES, **CENTRE_ALIASES})
+    table = read_table(path, ["key"], _ALIASES)
     if table.has("diameter") and not (table.has("slice") or table.has("z1")):
         return [_in_millimetres(table, coordinates)]
     findings, listed = _table(table), path.with_stem(path.stem + _FILE_LIST)
@@ -51,10 +53,12 @@ def _in_millimetres(table: Table, coordinates: str | None) -> Findings:
     centres, diameters = np.column_stack([table.numbers(axis) for axis in "xyz"]) * to_ras, table.numbers("diameter")
     if len(negative := np.flatnonzero(diameters < 0)):
         raise InputError(f"{table.place(negative[0])}: the diameter is negative. Correct it or remove the row.")
-    labels = table.text("label", optional=True).fill_null("")
+    labels, sentences = _texts(table, "label"), _texts(table, "text")
     scores = table.numbers("score").tolist() if table.has("score") else [None] * len(table)
     marks = [
-        Mark(name, table.place(row), labels[row], centres[[row]], diameters[row] / 2, scores[row])
+        Mark(
+            name, table.place(row), labels[row], centres[[row]], diameters[row] / 2, scores[row], False, sentences[row]
+        )
         for row, name in enumerate(table.text("key"))
     ]
     return Findings(table.path, reviewed, marks=marks, public=None if any("/" in name for name in names) else "LUNA16")
@@ -65,6 +69,9 @@ def _table(table: Table) -> Findings:
         whole_scan = table.flags("study_level").to_numpy()
     else:
         whole_scan = np.zeros(len(table), bool)
+    if not has_corners(table) and (table.has("label") or table.has("text")) and not table.has("slice"):
+        reviewed, labels = _scans(table, fastmri, np.ones(len(table), bool))
+        return Findings(table.path, reviewed, labels=labels)
     if not (table.has("slice") or table.has("z1") or table.has("z2")):
         raise InputError(
             f"{table.path}: no column 'slice' (found: {', '.join(table.frame.columns)}). "
@@ -75,15 +82,24 @@ def _table(table: Table) -> Findings:
         slices = boxed.integers("slice")
         corners = np.column_stack([corners[:, :2], slices, corners[:, 2:], slices + 1])
     boxes = Boxes(corners, item=np.array(_names(boxed, fastmri), object), **read_labels_and_scores(boxed))
+    reviewed, labels = _scans(table, fastmri, ~np.isin(table.lines, boxed.lines))
+    places, public = [boxed.place(row) for row in range(len(boxed))], "fastMRI+" if fastmri else None
+    return Findings(table.path, reviewed, boxes, places, labels, public=public, sentences=_texts(boxed, "text"))  # type: ignore[arg-type]
 
-    reviewed, labels = dict[str, str](), dict[str, list[str]]()
-    boxless = ~np.isin(table.lines, boxed.lines)
-    for row, (name, label) in enumerate(zip(_names(table, fastmri), table.text("label", optional=True), strict=True)):
+
+def _scans(table: Table, fastmri: bool, boxless: Any) -> tuple[dict[str, str], dict[str, list[tuple[str, str]]]]:
+    """Where each scan is first named, and the label and the sentence of each of its rows without a box."""
+    reviewed, labels = dict[str, str](), dict[str, list[tuple[str, str]]]()
+    rows = zip(_names(table, fastmri), _texts(table, "label"), _texts(table, "text"), strict=True)
+    for row, (name, label, sentence) in enumerate(rows):
         reviewed.setdefault(name, table.place(row))
-        if label and boxless[row]:
-            labels.setdefault(name, []).append(label)
-    places = [boxed.place(row) for row in range(len(boxed))]
-    return Findings(table.path, reviewed, boxes, places, labels, public="fastMRI+" if fastmri else None)
+        if (label or sentence) and boxless[row]:
+            labels.setdefault(name, []).append((label, sentence))
+    return reviewed, labels
+
+
+def _texts(table: Table, column: str) -> list[str]:
+    return table.text(column, optional=True).fill_null("").to_list()
 
 
 def _names(table: Table, fastmri: bool) -> list[str]:

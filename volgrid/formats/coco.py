@@ -106,7 +106,7 @@ def read_coco(path: Path) -> Findings:
     places = [f"{path}, annotation {at + 1}" for rows in by_view.values() for at in rows]
     if not boxes:
         return Findings(path, reviewed, grids=grids)
-    return Findings(path, reviewed, Boxes.concatenate(boxes), places, grids=grids)
+    return Findings(path, reviewed, Boxes.concatenate(boxes), places, grids=grids, on_frames=True)
 
 
 def write_coco(path: Path, key: str, view: View, frames: Sequence[Path], boxes: Boxes) -> int:

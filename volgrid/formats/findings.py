@@ -23,6 +23,7 @@ class Mark:
     radius_mm: float = 0.0
     score: float | None = None
     whole_voxels: bool = False
+    sentence: str = ""
 
     def corners(self, grid: Grid) -> NDArray[np.float64]:
         """The least box round it, or with `whole_voxels` round the voxels that its points lie in."""
@@ -40,14 +41,17 @@ class Findings:
     `reviewed` gives each scan that the file names, with the place where it first does. `boxes` has six corners in
     voxels, the scan's name as `item`, and one of `places` each. `marks` are in millimetres instead. A `public` table
     covers more scans than most people hold, and fastMRI+'s boxes are on slices flipped top to bottom. `grids` has
-    the grid that a scan was drawn on, where the file tells.
+    the grid that a scan was drawn on, where the file tells. `sentences` has one for each box, if the file has any,
+    and `labels` of whole scans come with theirs. `on_frames` says that the boxes were drawn on frames, however thick.
     """
 
     path: Path
     reviewed: dict[str, str]
     boxes: Boxes = field(default_factory=lambda: Boxes(np.empty((0, 6)), item=np.empty(0, object)))
     places: list[str] = field(default_factory=list)
-    labels: dict[str, list[str]] = field(default_factory=dict)
+    labels: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     marks: list[Mark] = field(default_factory=list)
     grids: dict[str, Grid] = field(default_factory=dict)
     public: Literal["fastMRI+", "LUNA16"] | None = None
+    sentences: list[str] = field(default_factory=list)
+    on_frames: bool = False

@@ -1,7 +1,7 @@
 """Puts boxes and labels on stored scans. Every file is checked against the store before anything is written."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from volgrid.geometry import Boxes
 from volgrid.ingest.annotated_scans import annotated_scans
 from volgrid.ingest.plan import Report
 from volgrid.store import Scan, Store
-from volgrid.store.edits.amendments import set_annotations
+from volgrid.store.edits.annotations import Box, set_drawn
 
 
 @dataclass(slots=True)
@@ -23,8 +23,8 @@ class _Gathered:
 
     scan: Scan
     stated: bool = False
-    boxes: list[Boxes] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)
+    boxes: list[Box] = field(default_factory=list)
+    labels: list[tuple[str, str]] = field(default_factory=list)
 
 
 def read_files(paths: Sequence[Path], coordinates: str | None) -> list[Findings]:
@@ -32,7 +32,7 @@ def read_files(paths: Sequence[Path], coordinates: str | None) -> list[Findings]
 
 
 def annotate(store: Store, files: Sequence[Findings], key: str | None, report: Report) -> None:
-    """The files replace the annotations of the scans that they name. `key` is the scan of a file that names none."""
+    """The files replace what was drawn on the scans that they name. `key` is the scan of a file that names none."""
     gathered: dict[str, _Gathered] = {}
     for findings in files:
         rows, marks, odd = defaultdict(list), defaultdict(list), Counter[str]()
@@ -45,14 +45,22 @@ def annotate(store: Store, files: Sequence[Findings], key: str | None, report: R
             entry.stated |= bool(findings.places or findings.labels) or findings.public != "fastMRI+"
             entry.labels += findings.labels.get(name, [])
             if name in rows:
-                entry.boxes.append(_clipped(_from_voxels(findings, rows[name], scan), scan, odd))
+                sentences = [findings.sentences[row] if findings.sentences else "" for row in rows[name]]
+                boxes = _clipped(_from_voxels(findings, rows[name], scan), scan, odd)
+                entry.boxes += _listed(boxes, findings.on_frames | (boxes.extents[:, 2] == 1), sentences)
             if name in marks:
-                entry.boxes.append(_clipped(_from_millimetres(marks[name], scan), scan, odd))
+                boxes = _clipped(_from_millimetres(marks[name], scan), scan, odd)
+                entry.boxes += _listed(boxes, [False] * len(boxes), [mark.sentence for mark in marks[name]])
         report.notes += [f"{findings.path}: boxes {fault}: {count:,}." for fault, count in odd.items() if count]
-    boxes = {key: Boxes.concatenate(entry.boxes) for key, entry in gathered.items()}
     for entry in gathered.values():
-        set_annotations(entry.scan, boxes[entry.scan.key], entry.labels, keep_existing=not entry.stated)
+        set_drawn(entry.scan, entry.boxes, entry.labels, keep_existing=not entry.stated)
     report.annotated += gathered
+
+
+def _listed(boxes: Boxes, on_slices: Iterable[bool], sentences: Sequence[str]) -> list[Box]:
+    scores = [None] * len(boxes) if boxes.score is None else boxes.score.tolist()
+    sources = ["slice" if flat else "volume" for flat in on_slices]
+    return list(map(Box, boxes.corners.tolist(), np.asarray(boxes.label).tolist(), sources, sentences, scores))
 
 
 def _from_voxels(findings: Findings, rows: list[int], scan: Scan) -> Boxes:

@@ -1,6 +1,5 @@
 """Keys for DICOM scans that carry no name, patient id or date from their headers."""
 
-import hmac
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -15,8 +14,11 @@ from volgrid.errors import DamageError
 from volgrid.formats.scans.dicom_series import Series, group_series
 from volgrid.ingest.plan import Found, Report, make_key
 from volgrid.store import catalog, commits, layout
+from volgrid.store.commits import salted
 from volgrid.store.records import ScanRecord, SubjectRecord
 from volgrid.store.storage import Storage
+
+Named = tuple[Series, Found]
 
 
 class DicomNames:
@@ -34,17 +36,18 @@ class DicomNames:
             self._report.notes.append(note)
         by_subject, named = defaultdict[str, list[Series]](list), []
         for series in images:
-            by_subject[_hash(self._salt, _patient(series))[:12]].append(series)
+            by_subject[salted(self._salt, _patient(series))[:12]].append(series)
         for subject, members in by_subject.items():
             days = [series.date.toordinal() for series in members if series.date]
-            first_day = _first_day(self._storage, subject, self._salt, min(days), self._dry_run) if days else 0
+            first_day = self._first_day(subject, members[0], min(days, default=None))
+            subject = self._present_name(subject)
             for series in members:
                 day = series.date.toordinal() - first_day if series.date else None
-                study = _hash(self._salt, str(series.header.get("StudyInstanceUID")))[:6]
+                study = salted(self._salt, str(series.header.get("StudyInstanceUID")))[:6]
                 session = f"undated-{study}" if day is None else f"day{day}-{study}"
                 key = make_key(subject, session, _sequence(series, self._salt))
                 named.append((series, changed(self._found(key, series), date=day)))
-        named = self._told_apart(named)
+        named = self._told_apart(named, ())
         masks = []
         for series in labels:
             if image := _drawn_on(series, named) or self._stored.get(self._series_hash(series) or ""):
@@ -54,16 +57,17 @@ class DicomNames:
                     f"{series.paths[0]}: not stored, since the images that its labels refer to are neither among the "
                     "files nor in the store. Ingest them with it, or give --key and --mask-of."
                 )
-        return [found for _, found in (*named, *self._told_apart(masks))]
+        return [found for _, found in (*named, *self._told_apart(masks, named))]
 
     def name_one(self, paths: Sequence[Path], key: str) -> tuple[list[Found], list[Found]]:
         """The scans that could have a given key, and the labels that are drawn on them."""
         images, labels = self._series(paths)
-        named = [(series, self._found(key, series)) for series in images or labels]
+        named = [(series, self._found(key, series)) for series in images]
+        named = named or [(series, changed(self._found(key, series), source=None)) for series in labels]
         masks = [(series, self._mask(series, key)) for series in labels if images and _drawn_on(series, named)]
         if images and len(masks) < len(labels):
             self._report.notes.append(f"{key}: labels beside it that refer to other images were passed over.")
-        return [found for _, found in named], [found for _, found in self._told_apart(masks)]
+        return [found for _, found in named], [found for _, found in self._told_apart(masks, named)]
 
     @cached_property
     def _salt(self) -> bytes:
@@ -77,7 +81,11 @@ class DicomNames:
         keys = dict[str, str]()
         for key in catalog.listed_keys(self._storage) if layout.is_store(self._storage) else ():
             with suppress(DamageError):
-                if (record := layout.read(self._storage, key, ScanRecord)) and record.origin.series:
+                if (
+                    (record := layout.read(self._storage, key, ScanRecord))
+                    and record.origin.series
+                    and record.kind == "image"
+                ):
                     keys.setdefault(record.origin.series, key)
         return keys
 
@@ -93,23 +101,84 @@ class DicomNames:
 
     def _series_hash(self, series: Series) -> str | None:
         uids = [series.header.SeriesInstanceUID] if series.format == "dicom" else series.references("SeriesInstanceUID")
-        return _hash(self._salt, uids[0])[:32] if uids else None
+        return salted(self._salt, uids[0])[:32] if uids else None
 
     def _found(self, key: str, series: Series) -> Found:
-        return Found(key, series.format, series.paths, "DICOM", series=self._series_hash(series))
+        modality = series.header.get("Modality") or None if series.format == "dicom" else None
+        source = salted(self._salt, series.identity)[:32]
+        return Found(
+            key,
+            series.format,
+            series.paths,
+            "DICOM",
+            modality=modality,
+            series=self._series_hash(series),
+            source=source,
+        )
 
     def _mask(self, series: Series, image: str) -> Found:
         key = make_key(*image.split("/")[:2], _sequence(series, self._salt))
         return changed(self._found(key, series), mask_of=image)
 
-    def _told_apart(self, named: list[tuple[Series, Found]]) -> list[tuple[Series, Found]]:
-        """Series with one description and number get a hash of their UID too."""
-        counts, result = Counter(found.key for _, found in named), []
+    def _told_apart(self, named: Sequence[Named], others: Sequence[Named]) -> list[Named]:
+        """A series keeps the key that it has in the store. Where its key is another's, its UID's hash is added."""
+        counts, result = Counter(found.key for _, found in (*named, *others)), []
         for series, found in named:
             uid = series.header.get("SeriesInstanceUID" if series.format == "dicom" else "SOPInstanceUID")
-            key = f"{found.key}_{_hash(self._salt, str(uid))[:6]}" if counts[found.key] > 1 else found.key
-            result.append((series, changed(found, key=make_key(*key.split("/")))))
+            longer = make_key(*f"{found.key}_{salted(self._salt, str(uid))[:6]}".split("/"))
+            held = {key: self._holds(key, found) for key in (found.key, longer)}
+            free = counts[found.key] == 1 and held[found.key] is None and not held[longer]
+            mine = held[found.key] and not held[longer] and (counts[found.key] == 1 or held[found.key] == "surely")
+            result.append((series, found if free or mine else changed(found, key=longer)))
         return result
+
+    def _holds(self, key: str, found: Found) -> str | None:
+        """None if the key is free, "" if another source has it, and otherwise how sure it is that this one does."""
+        try:
+            record = layout.read(self._storage, key, ScanRecord)
+        except DamageError:
+            record = layout.read_copy(self._storage, key, ScanRecord)
+        if record is None:
+            return None
+        if record.origin.source:
+            return "surely" if record.origin.source == found.source else ""
+        if (record.kind == "image") != (found.format == "dicom") or record.origin.format == "array":
+            return ""
+        if record.origin.series is None:  # formats before 3 kept no series of labels, and format 1 none of images
+            return "perhaps"
+        return "surely" if record.origin.series == found.series else ""
+
+    def _present_name(self, subject: str) -> str:
+        """A patient's new series go where the user has moved the earlier ones."""
+        seen = {subject}
+        with suppress(DamageError):
+            while (record := layout.read(self._storage, subject, SubjectRecord)) and record.moved_to not in (
+                None,
+                *seen,
+            ):
+                seen.add(subject := str(record.moved_to))
+        return subject
+
+    def _first_day(self, subject: str, series: Series, earliest: int | None) -> int:
+        """Day 0 is fixed when a subject is first seen. It is kept under a mask that only the salt removes."""
+        mask = int(salted(self._salt, f"first day of {subject}")[:12], 16)
+        patient = patient_hash(self._salt, str(series.header.get("PatientID") or ""))
+
+        def fixed(record: SubjectRecord) -> SubjectRecord:
+            known = record.masked_first_day is not None or earliest is None
+            first_day = record.masked_first_day if known else (earliest or 0) ^ mask
+            return replace(record, masked_first_day=first_day, patient=patient)
+
+        if self._dry_run:
+            record = fixed(layout.read(self._storage, subject, SubjectRecord) or SubjectRecord())
+        else:
+            record = commits.update_subject(self._storage, subject, fixed)
+        return (record.masked_first_day or 0) ^ mask
+
+
+def patient_hash(salt: bytes, patient_id: str) -> str | None:
+    """By which a table that has the PatientID finds the subject."""
+    return salted(salt, f"patient {patient_id.strip()}")[:32] if patient_id.strip() else None
 
 
 def _drawn_on(labels: Series, images: list[tuple[Series, Found]]) -> str | None:
@@ -123,10 +192,6 @@ def _drawn_on(labels: Series, images: list[tuple[Series, Found]]) -> str | None:
     return keys[0] if len(keys) == 1 and not uids else None
 
 
-def _hash(salt: bytes, text: str) -> str:
-    return hmac.new(salt, text.encode(errors="replace"), "sha256").hexdigest()
-
-
 def _patient(series: Series) -> str:
     """The birth date and the name tell apart patients whom an export gave one placeholder id, or none."""
     header = series.header
@@ -135,20 +200,6 @@ def _patient(series: Series) -> str:
     )
     known = [str(header.get(name) or "") for name in names]
     return "\n".join(known) if any(known) else str(header.get("StudyInstanceUID"))
-
-
-def _first_day(storage: Storage, subject: str, salt: bytes, earliest: int, dry_run: bool) -> int:
-    """Day 0 is fixed when a subject is first seen. It is kept under a mask that only the salt removes."""
-    mask = int(_hash(salt, f"first day of {subject}")[:12], 16)
-
-    def fixed(record: SubjectRecord) -> SubjectRecord:
-        return record if record.masked_first_day is not None else replace(record, masked_first_day=earliest ^ mask)
-
-    if dry_run:
-        record = fixed(layout.read(storage, subject, SubjectRecord) or SubjectRecord())
-    else:
-        record = commits.update_subject(storage, subject, fixed)
-    return (record.masked_first_day or 0) ^ mask
 
 
 def _sequence(series: Series, salt: bytes) -> str:
@@ -163,7 +214,7 @@ def _sequence(series: Series, salt: bytes) -> str:
     number = header.get("SeriesNumber")
     words = (
         description.strip(" ._-^") or header.get("Modality") or "series",
-        _hash(salt, str(header.get("SeriesInstanceUID")))[:6] if number is None else str(int(number)),
+        salted(salt, str(header.get("SeriesInstanceUID")))[:6] if number is None else str(int(number)),
         series.variant,
     )
     return "_".join(filter(None, words))

@@ -1,7 +1,7 @@
 """From the paths that a user gave to a list of named scans."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,8 @@ from volgrid.ingest.columns import Columns
 from volgrid.ingest.layouts import name_files
 from volgrid.ingest.plan import Found, Report
 from volgrid.ingest.walking import Tree, walk
-from volgrid.store.keys import checked_key
+from volgrid.store import catalog, commits
+from volgrid.store.keys import checked_key, subject_of
 from volgrid.store.storage import Storage
 
 if TYPE_CHECKING:
@@ -46,6 +47,22 @@ class Finder:
             found = self._one_scan(sources, key) if sources else []
         found = [replace(scan, kind="mask") if scan.format in LABEL_FORMATS else scan for scan in found]
         return _distinct(found, self.report)
+
+    def identify(self, found: Sequence[Found]) -> list[Found]:
+        """Each with its source. One that its layout named, and that the user has renamed since, keeps its new key."""
+        if not found:
+            return []
+        if not self.dry_run:
+            commits.create_store(self.storage)
+        secret = commits.salt(self.storage, create=not self.dry_run)
+        moves, identified = dict[str, str](), []
+        renamed = catalog.renamed_sources(self.storage) if any(map(_is_named_by_layout, found)) else {}
+        for scan in found:
+            source = scan.source or commits.salted(secret, self.scratch.restore_names(str(scan.paths[0])))[:32]
+            if source in renamed and _is_named_by_layout(scan):
+                moves[scan.key] = renamed[source]
+            identified.append(replace(scan, source=source))
+        return _distinct([_moved(scan, moves) for scan in identified], self.report) if moves else identified
 
     @cached_property
     def _dicom(self) -> "DicomNames":
@@ -105,8 +122,23 @@ class Finder:
             except InputError as error:
                 self.report.failed.append(f"{place}: {error}")
                 continue
-            yield from (replace(row, format=one.format, paths=one.paths, series=one.series) for one in scans[:1])
+            for one in scans[:1]:
+                modality = row.modality or (one.modality if one.format == "dicom" else None)
+                yield replace(
+                    row, format=one.format, paths=one.paths, series=one.series, source=one.source, modality=modality
+                )
             yield from (replace(one, meta=row.meta, date=row.date) for one in scans[1:] if one.paths[0] not in listed)
+
+
+def _is_named_by_layout(scan: Found) -> bool:
+    return scan.layout not in ("--key", "manifest")
+
+
+def _moved(scan: Found, moves: Mapping[str, str]) -> Found:
+    key, mask_of, fixed = (name and moves.get(name, name) for name in (scan.key, scan.mask_of, scan.fixed))
+    assert key is not None
+    mask_of = mask_of if mask_of and subject_of(mask_of) == subject_of(key) else None
+    return replace(scan, key=key, mask_of=mask_of, fixed=fixed, renamed=scan.renamed or key != scan.key)
 
 
 def _is_table(path: Path) -> bool:

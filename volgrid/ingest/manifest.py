@@ -32,6 +32,7 @@ def read_manifest(path: Path, columns: Columns) -> list[Row]:
     files, dates = table.text("path"), table.dates("date")
     optional = [table.text(name, optional=True) for name in _OPTIONAL]
     meta = columns.read(table, ("path", "date", *_OPTIONAL))
+    units = table.text("units", optional=True)
     rows, seen = [], dict[str, int]()
     for at, (parts, kind, modality, mask_of, transform, fixed, labels) in enumerate(zip(names, *optional, strict=True)):
         key = checked_key("/".join(parts), place := table.place(at))
@@ -52,6 +53,7 @@ def read_manifest(path: Path, columns: Columns) -> list[Row]:
             fixed and completed_key(fixed, key, place),
             meta[at],
             parsed_names(labels, place) if labels else {},
+            units=units[at],
         )
         rows.append(Row(place, found))
     if not rows:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from volgrid.errors import InputError
 from volgrid.store.keys import MAX_PART_LENGTH, checked_key, is_part
-from volgrid.store.records import Kind, Value, When
+from volgrid.store.records import Kind, Regions, Value, When
 
 ONLY_SESSION = "1"  # for layouts that know of no visits
 
@@ -19,7 +19,9 @@ class Found:
     """One scan, and the key that it gets. `transform` is an ITK file that takes points of the scan `fixed` to it.
 
     None in `meta` removes a field. `organ` names label 1 if the mask has no other. `series` is the hash of its DICOM
-    series, or of the one that its labels refer to.
+    series, or of the one that its labels refer to. `source` is its identity, and `renamed` says that its key is one
+    that the user chose in place of its own. `guessed` says that only the file's name gave its kind and its modality.
+    `channels` says that a fourth axis is not time, whatever the header has.
     """
 
     key: str
@@ -36,11 +38,21 @@ class Found:
     names: Mapping[int, str] = field(default_factory=dict)
     organ: str | None = None
     series: str | None = None
+    source: str | None = None
+    renamed: bool = False
+    guessed: bool = False
+    channels: bool = False
+    regions: Regions | None = None
+    units: str | None = None
 
 
 @dataclass(slots=True)
 class Report:
-    """Keys by what happened to them. `failed` has a message for each input that was not stored or not registered."""
+    """Keys by what happened to them. `failed` has a message for each input that was not stored or not registered.
+
+    `headers_kept` says why the transform that was found for a scan is not used, and `doubtful` why a scan's
+    place is unsure.
+    """
 
     found: list[Found] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
@@ -48,6 +60,7 @@ class Report:
     unchanged: list[str] = field(default_factory=list)
     annotated: list[str] = field(default_factory=list)
     registered: list[str] = field(default_factory=list)
+    headers_kept: dict[str, str] = field(default_factory=dict)
     doubtful: dict[str, str] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -19,7 +19,7 @@ Transform = NDArray[np.float64]
 _SAMPLES, _SEED, _BINS = 30_000, 1, 32
 _WORKING_MM, _WORKING_LENGTH = 2.0, 64  # voxels are merged up to this size, while an axis keeps this many
 _PROBE_MM = 6.0
-_MIN_OVERLAP, _MIN_QUALITY, _MIN_SHARPNESS = 0.5, 0.05, 0.1
+MIN_OVERLAP, _MIN_QUALITY, _MIN_SHARPNESS = 0.5, 0.05, 0.1
 
 
 class Picture(NamedTuple):
@@ -43,7 +43,28 @@ class Picture(NamedTuple):
 
 class Judgement(NamedTuple):
     quality: float
+    overlap: float
     doubt: str | None
+
+
+class Verdict(NamedTuple):
+    """The transform that was found. `objection` says why it is not to be used, and `agrees` that it is all but none."""
+
+    transform: Transform
+    quality: float
+    objection: str | None
+    agrees: bool = False
+
+
+def improve(fixed: Picture, moving: Picture, *, same_visit: bool) -> Verdict:
+    try:
+        transform = register(fixed, moving)
+    except RuntimeError as error:
+        return Verdict(np.eye(4), 0.0, f"ITK could not register it ({str(error).split(': ')[-1][:120].strip()})")
+    quality, _, doubt = judge(fixed, moving, transform)
+    if not doubt and quality <= judge(fixed, moving, np.eye(4)).quality:
+        return Verdict(transform, quality, "it fits no better than the headers", agrees=True)
+    return Verdict(transform, quality, doubt)
 
 
 def register(fixed: Picture, moving: Picture) -> Transform:
@@ -85,13 +106,13 @@ def judge(fixed: Picture, moving: Picture, transform: Transform) -> Judgement:
     shifts = _PROBE_MM * np.vstack([np.eye(3), -np.eye(3)])
     nearby = [compare(transform @ _shift(shift))[0] for shift in shifts]
     doubt = None
-    if overlap < _MIN_OVERLAP:
+    if overlap < MIN_OVERLAP:
         doubt = f"only {overlap:.0%} of the smaller scan lies inside the other"
     elif quality < _MIN_QUALITY:
         doubt = f"the scans have little in common (quality {quality:.2f})"
     elif max(nearby) >= quality or np.mean(nearby) > (1 - _MIN_SHARPNESS) * quality:
         doubt = f"it fits about as well when moved by {_PROBE_MM:g} mm, so the scans may not show the same anatomy"
-    return Judgement(round(quality, 4), doubt)
+    return Judgement(round(quality, 4), overlap, doubt)
 
 
 class _Comparison:

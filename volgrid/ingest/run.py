@@ -15,7 +15,7 @@ from volgrid.formats.scans import LABEL_FORMATS
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder
-from volgrid.ingest.mask_boxes import annotate_from_masks, grid_warnings
+from volgrid.ingest.masks import annotate_from_masks, tie_masks
 from volgrid.ingest.plan import Found, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
 from volgrid.store import catalog, commits
@@ -48,6 +48,7 @@ def ingest(
     reference: str | None = None,
     transforms: Mapping[str, Location] | None = None,
     resample: bool = False,
+    copy_grid: bool = False,
     force: bool = False,
     dry_run: bool = False,
     workers: int | None = None,
@@ -62,7 +63,7 @@ def ingest(
     storage, report = storage_at(store), Report()
     paths, tables, patterns = _paths(sources), _paths(annotations), _texts(boxes_from)
     register = register or bool(reference or transforms)
-    if not paths and not ((tables or patterns or register) and is_store(storage)):
+    if not paths and not ((tables or patterns or register or copy_grid) and is_store(storage)):
         raise InputError("Give scans to ingest, or --annotations, --boxes-from or --register with a store that exists.")
     if tables:
         from volgrid.ingest import annotating
@@ -74,32 +75,36 @@ def ingest(
         if register := register or any(found.transform for found in report.found):
             from volgrid.ingest import aligning
 
-            given = aligning.given_transforms(report.found, transforms or {})
+            aligning.given_transforms(report.found, transforms or {})  # a bad file is refused before anything is made
+        report.found = finder.identify(report.found)
         if dry_run:
             return report
 
         with _executor(workers, cluster) as pool:
-            if report.found or tables or patterns or register:
+            if report.found or tables or patterns or register or copy_grid:
                 commits.create_store(storage)
-            masks, opened = _store_scans(pool, storage, report, resample, force, progress), Store(storage)
+            _store_scans(pool, storage, report, resample, force, progress)
+            opened = Store(storage)
             subjects = sorted(set(map(subject_of, report.stored))) if paths else opened.subjects
+            _tie_masks(pool, storage, report, subjects if paths or copy_grid else [], copy_grid)
             if tables:
                 annotating.annotate(opened, findings, key, report)
             if patterns and subjects:
                 annotate_from_masks(opened, opened.select(kind="mask", subject=subjects), patterns, report)
             if register:
-                jobs = aligning.jobs(storage, subjects, reference, given)
+                given = aligning.given_transforms(report.found, transforms or {})
+                jobs = aligning.jobs(storage, subjects, reference, given, again=force)
                 for subject, result in _run(pool, jobs, progress).items():
                     _add_alignment(report, subject, result)
-            report.notes += grid_warnings(opened, masks)
     return report
 
 
 def _as_told(found: Found, kind: str | None, mask_of: str | None, names: Mapping[int, str] | None) -> Found:
     """The arguments prevail over a layout. `mask_of` and `names` speak only of masks, and make one of a single scan."""
-    kind = kind or ("mask" if (mask_of or names) and found.layout == "--key" else found.kind)
-    if found.format not in LABEL_FORMATS:
-        found = replace(found, kind=checked_kind(kind, "--kind"))
+    kind = kind or ("mask" if (mask_of or names) and found.layout == "--key" else None)
+    if kind and found.format not in LABEL_FORMATS:
+        told = checked_kind(kind, "--kind")
+        found = replace(found, kind=told, guessed=False, modality=None if told == "mask" else found.modality)
     if found.kind == "mask" and mask_of:
         found = replace(found, mask_of=completed_key(mask_of, found.key, "--mask-of"))
     if found.kind == "mask" and names:
@@ -109,14 +114,15 @@ def _as_told(found: Found, kind: str | None, mask_of: str | None, names: Mapping
 
 def _store_scans(
     pool: Executor, storage: Storage, report: Report, resample: bool, force: bool, progress: Progress | None
-) -> list[str]:
-    """Files of labels come last, since they take their image's grid. Returns the keys of the masks just written."""
-    masks = []
-    for labels in (False, True):
-        batch = {found.key: found for found in report.found if (found.format in LABEL_FORMATS) == labels}
-        jobs = {key: partial(store_scan, storage, batch[key], resample=resample, force=force) for key in batch}
+) -> None:
+    """Masks come after their images, and files of labels last, since they take their image's grid."""
+    done, total = 0, len(report.found)
+    for turn in ((False, "image"), (False, "mask"), (True, "mask")):
+        batch = [found for found in report.found if (found.format in LABEL_FORMATS, found.kind) == turn]
+        jobs = {found.key: partial(store_scan, storage, found, resample=resample, force=force) for found in batch}
         with catalog.changing(storage, jobs):
-            results = _run(pool, jobs, progress)
+            results = _run(pool, jobs, progress and (lambda count, _: progress(done + count, total)))  # noqa: B023
+        done += len(jobs)
         for key, outcomes in results.items():
             if isinstance(outcomes, BaseException):
                 outcomes = [Outcome(key, "failed", (f"{key}: not stored ({outcomes!r}). Run this again.",))]
@@ -126,8 +132,21 @@ def _store_scans(
                     continue
                 getattr(report, outcome.status).append(outcome.key)
                 report.notes += outcome.messages
-                masks += [outcome.key] if batch[key].kind == "mask" and outcome.status != "unchanged" else []
-    return masks
+
+
+def _tie_masks(pool: Executor, storage: Storage, report: Report, subjects: Sequence[str], copy_grid: bool) -> None:
+    drawn_on, stored = (
+        {found.key: found.mask_of for found in report.found},
+        {name: dict[str, str | None]() for name in subjects},
+    )
+    for key in report.stored:
+        stored[subject_of(key)][key] = drawn_on.get(key)
+    jobs = {subject: partial(tie_masks, storage, subject, stored[subject], copy_grid=copy_grid) for subject in subjects}
+    for subject, result in _run(pool, jobs, None).items():
+        if isinstance(result, BaseException):
+            report.failed.append(f"{subject}: its masks were not tied to their scans ({result}). Run this again.")
+        else:
+            report.notes += result
 
 
 @contextmanager
@@ -150,6 +169,7 @@ def _add_alignment(report: Report, subject: str, result: Report | BaseException)
         report.failed.append(f"{subject}: not registered: {result}")
         return
     report.registered += result.registered
+    report.headers_kept |= result.headers_kept
     report.doubtful |= result.doubtful
     report.failed += result.failed
     report.notes += result.notes

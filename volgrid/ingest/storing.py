@@ -2,24 +2,30 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from volgrid.errors import DamageError, InputError, VolgridError
 from volgrid.formats.scans import LABEL_FORMATS, Volume, read_labels, read_scan, scan_files
+from volgrid.geometry.labels import looks_like_labels
+from volgrid.ingest.layouts.words import names_an_image
 from volgrid.ingest.plan import Found, layer_key
 from volgrid.store import catalog, commits, layout
 from volgrid.store.commits import sweep_scan
 from volgrid.store.edits import removal
-from volgrid.store.keys import subject_of
+from volgrid.store.keys import sequence_of, subject_of
 from volgrid.store.metadata import merged
-from volgrid.store.records import Origin, ScanRecord
+from volgrid.store.records import FourthAxis, Kind, Origin, ScanRecord, Uptake
 from volgrid.store.storage import Storage
-from volgrid.store.values import storable, whole_labels
+from volgrid.store.values import is_label_map, real_values, storable, whole_labels
+
+_AIR_HU = -900
 
 
 class Outcome(NamedTuple):
@@ -35,9 +41,10 @@ def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -
         if found.format in LABEL_FORMATS:
             return _store_layers(storage, found, stamp, force)
         old, notes = _old_record(storage, found.key)
-        if old and old.kind == found.kind and old.origin.stamp == stamp and not force:
-            return [_keep(storage, found, old, old.origin, {})]
+        if old and old.origin.source and old.origin.stamp == stamp and _same_kind(old, found) and not force:
+            return [_keep(storage, found, old, {"origin": replace(old.origin, source=found.source)})]
         volume = read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample)
+        found = _told_by_voxels(volume, found, old, notes) if found.guessed else found
         volume = _prepared(volume, found)  # under the same name, so that the file's own array is freed
         return [_store(storage, found, volume, stamp, force, old, notes)]
     except VolgridError as error:
@@ -55,6 +62,7 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
     grid, outcomes, format_ = image.native.grid.build() if image else None, [], ""
     for layer, volume in enumerate(read_labels(found.format, found.paths[0], grid), 1):
         one = dataclasses.replace(found, key=layer_key(found.key, layer), mask_of=image_key, series=None)
+        one = dataclasses.replace(one, renamed=found.renamed and layer == 1)
         one = dataclasses.replace(one, date=image.date if image and found.date is None else found.date)
         with catalog.changing(storage, [one.key]):
             outcomes.append(_store(storage, one, _prepared(volume, one), stamp, force, *_old_record(storage, one.key)))
@@ -62,7 +70,13 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
         del volume
 
     def is_left_over(key: str) -> bool:
-        return (record := layout.read(storage, key, ScanRecord)) is not None and record.origin.format == format_
+        record = layout.read(storage, key, ScanRecord)
+        return (
+            record is not None
+            and record.maker == "file"
+            and record.origin.format == format_
+            and record.origin.source in (None, found.source)
+        )
 
     if stale := list(takewhile(is_left_over, (layer_key(found.key, layer) for layer in count(len(outcomes) + 1)))):
         removal.remove(storage, stale, force=True)
@@ -99,6 +113,38 @@ def _old_record(storage: Storage, key: str) -> tuple[ScanRecord | None, list[str
         return old, [] if old else ["its record was damaged and had no copy, so any annotations must be ingested again"]
 
 
+def _same_kind(old: ScanRecord, found: Found) -> bool:
+    return old.kind == found.kind or found.guessed or old.maker != "file"
+
+
+def _told_by_voxels(volume: Volume, found: Found, old: ScanRecord | None, notes: list[str]) -> Found:
+    """Where only a file's name has said what it is. The kind that the same file has in the store stays."""
+    kind: Kind = found.kind
+    named = found.modality or names_an_image(sequence_of(found.key))
+    plain = (volume.slope, volume.intercept) == (1, 0) and not (volume.rgb or named)
+    if old and old.origin.source in (None, found.source) and old.maker == "file":
+        kind = old.kind
+    elif kind == "mask" and not _could_be_mask(volume):
+        kind = "image"
+        notes.append("its name suggests a mask, but its voxels are an image's; if it is a mask, give --kind mask")
+    elif kind == "image" and plain and volume.voxels.any() and is_label_map(volume.voxels):
+        kind = "mask"
+        notes.append("its voxels are labels, so it is a mask; if it is an image, give --kind image")
+    return dataclasses.replace(found, kind=kind)
+
+
+def _could_be_mask(volume: Volume) -> bool:
+    """Also one that has been interpolated by mistake, which leaves fractions only along its edges."""
+    if volume.voxels.dtype.kind == "c":
+        return False
+    real = real_values(volume.voxels, volume.slope, volume.intercept)
+    if real.dtype.kind != "f":
+        return looks_like_labels(real)
+    nearest = np.rint(np.nan_to_num(real))
+    fractions = np.count_nonzero(np.abs(real - nearest) > 1e-3)
+    return fractions <= 0.7 * np.count_nonzero(real) and looks_like_labels(nearest)
+
+
 def _prepared(volume: Volume, found: Found) -> Volume:
     """With voxels that can be stored, and a mask's labels made whole where rounding errors have spoilt them."""
     voxels = storable(volume.voxels, found.paths[0])
@@ -118,46 +164,108 @@ def _store(
     scale = (volume.slope, volume.intercept)
     digest = commits.digest(volume.voxels, volume.grid, scale, volume.time_step_s, volume.rgb)
     found = dataclasses.replace(found, meta={**volume.meta, **found.meta})
-    if old and old.kind == found.kind and old.origin.digest == digest and not force:
-        return _keep(storage, found, old, replace(old.origin, stamp=stamp), dict(volume.names))
+    told = _from_file(volume, found, stamp, digest)
+    if old and _same_kind(old, found) and digest == (old.origin.source_digest or old.origin.digest) and not force:
+        if old.maker != "file":
+            return _keep(storage, found, old, {"origin": replace(old.origin, stamp=stamp, source=found.source)})
+        told["origin"] = replace(told["origin"], renamed=old.origin.renamed, copy_of=old.origin.copy_of)
+        return _keep(storage, found, old, told | {"names": old.names | told["names"]})
 
+    def require_own(present: ScanRecord | None) -> None:
+        if present and not force and (why := _why_kept(present, told["origin"], volume)):
+            raise InputError(
+                f"{found.paths[0]}: not stored, since {found.key} {why}. Give this one another key, or use --force to "
+                "replace that scan."
+            )
+
+    def attempt() -> None:
+        native = commits.write_voxels(storage, found.key, volume.voxels, volume.grid, found.kind, scale, told["origin"])
+        record = ScanRecord(native, kind=found.kind, slope=volume.slope, intercept=volume.intercept, **told)
+        record = replace(record, meta=commits.inherited_meta(storage, found.key), modality=volume.modality)
+
+        def succeed(latest: ScanRecord | None) -> ScanRecord:
+            require_own(latest)
+            kept = ["date", "mask_of", "annotations", "meta", "sentences", "regions"]
+            kept += [] if found.format in LABEL_FORMATS or record.names else ["names"]
+            origin = replace(record.origin, renamed=found.renamed or bool(latest and latest.origin.renamed))
+            return _described(
+                storage,
+                replace(record, origin=origin, **{name: getattr(latest or record, name) for name in kept}),
+                found,
+            )
+
+        commits.commit(storage, found.key, succeed)
+
+    require_own(old)
     if old:
         sweep_scan(storage, found.key)
-    shape = volume.file_shape or volume.voxels.shape[::-1][: 3 if volume.rgb else 4]
-    origin = Origin(volume.format, shape, stamp, digest, volume.time_step_s, volume.unit_mm, volume.rgb, volume.padding)
-    native = commits.write_voxels(storage, found.key, volume.voxels, volume.grid, found.kind, scale, origin)
-    record = ScanRecord(native, origin, found.kind, *scale, modality=volume.modality, names=dict(volume.names))
-
-    def succeed(latest: ScanRecord | None) -> ScanRecord:
-        kept = ["date", "mask_of", "annotations", "meta", *([] if found.format in LABEL_FORMATS else ["names"])]
-        return _described(replace(record, **{name: getattr(latest or record, name) for name in kept}), found)
-
-    commits.commit(storage, found.key, succeed)
+    commits.retried(attempt)
     notes = [*notes, *volume.notes]
+    if old and force and digest != old.origin.digest and (why := _why_kept(old, told["origin"], volume)):
+        notes.append(f"--force replaced it, though it {why}")
     if old and old.annotations and old.annotations.corners and not old.annotations.grid.build().matches(volume.grid):
         notes.append("its boxes were drawn on another grid, and cannot be read until it is annotated again")
-    if old and old.registration:
+    if old and old.registration and old.registration.method != "follows":
         notes.append("it was stored again, so it is no longer aligned until registered again")
     return Outcome(found.key, "replaced" if old else "added", tuple(f"{found.key}: {note}." for note in notes))
 
 
-def _keep(storage: Storage, found: Found, old: ScanRecord, origin: Origin, names: dict[int, str]) -> Outcome:
+def _from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[str, Any]:
+    """The fields of a record that the file's header gives."""
+    shape = volume.file_shape or volume.voxels.shape[::-1][: 3 if volume.rgb else 4]
+    fourth_axis: FourthAxis = "time" if volume.timed and not found.channels else "channel"
+    origin = Origin(volume.format, shape, stamp, digest, volume.time_step_s, volume.unit_mm, volume.rgb, volume.padding)
+    origin = replace(origin, series=found.series, source=found.source, space=volume.space)
+    return {
+        "origin": replace(origin, fourth_axis=fourth_axis if volume.voxels.ndim == 4 else None),
+        "names": dict(volume.names),
+        "units": volume.units,
+        "uptake": Uptake(list(volume.suv), volume.suv_missing) if volume.suv or volume.suv_missing else None,
+    }
+
+
+def _why_kept(present: ScanRecord, new: Origin, volume: Volume) -> str | None:
+    """Only the same source replaces a scan unasked, and only while that has the source's own voxels."""
+    old = present.origin
+    if present.maker != "file":
+        return "is a prediction" if present.maker == "prediction" else "was written or corrected by a person"
+    same_series = old.series is not None and old.series == new.series
+    if old.digest != new.digest and not (
+        old.source == new.source if old.source else old.stamp == new.stamp or same_series
+    ):
+        return "came from another source" if old.source else "may have come from another source"
+    if new.format == "DICOM" and math.prod(volume.voxels.shape[:-2]) < math.prod(present.native.layout.shape[:-2]):
+        return "has more slices of this series"
+    return None
+
+
+def _keep(storage: Storage, found: Found, old: ScanRecord, told: Mapping[str, Any]) -> Outcome:
+    """A scan that a person has changed takes only the metadata."""
+
     def refreshed(record: ScanRecord) -> ScanRecord:
-        return _described(replace(record, origin=origin, names=names or record.names), found)
+        if record.maker != "file":
+            return replace(record, **told, meta=merged(record.meta, found.meta))
+        return _described(storage, replace(record, **told), found)
 
     if refreshed(old) != old:
         commits.amend(storage, found.key, old.origin.digest, refreshed)
     return Outcome(found.key, "unchanged")
 
 
-def _described(record: ScanRecord, found: Found) -> ScanRecord:
-    """With what the layout knows and the file does not."""
-    names = dict(found.names) or ({1: found.organ} if found.organ and record.native.stats.max <= 1 else {})
-    known = {"date": found.date, "modality": found.modality, "mask_of": found.mask_of, "names": names or None}
+def _described(storage: Storage, record: ScanRecord, found: Found) -> ScanRecord:
+    """With what the layout knows and the file does not. A mask is linked only to a scan that is there."""
+    stats, modality, mask_of = record.native.stats, found.modality, found.mask_of
+    names = dict(found.names) or ({1: found.organ} if found.organ and stats.max <= 1 else {})
+    if found.guessed and (record.modality or record.kind == "mask" or (modality == "MR" and stats.min <= _AIR_HU)):
+        modality = None
+    if mask_of and mask_of != record.mask_of and not layout.exists(storage, mask_of):
+        mask_of = None
+    known = {"date": found.date, "modality": modality, "mask_of": mask_of, "names": names or None}
+    known |= {"regions": found.regions, "units": found.units}
     record = replace(record, **{name: value for name, value in known.items() if value is not None})
-    record = record if record.kind == "mask" else replace(record, mask_of=None, names={})
-    origin = replace(record.origin, series=found.series)
-    return replace(record, origin=origin, meta=merged(record.meta, found.meta))
+    if record.kind != "mask":
+        record = replace(record, mask_of=None, names={}, sentences={}, regions=None)
+    return replace(record, meta=merged(record.meta, found.meta))
 
 
 def _stamp(files: Sequence[Path]) -> str:

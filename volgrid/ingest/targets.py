@@ -5,14 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from volgrid.errors import InputError
 from volgrid.store import Scan
-
-
-def session_of(scan: Scan) -> str:
-    return scan.key.rpartition("/")[0]
-
-
-def sequence_of(scan: Scan) -> str:
-    return scan.key.rpartition("/")[2]
+from volgrid.store.keys import sequence_of, session_of
 
 
 def choose_reference(scans: Sequence[Scan], asked: str | None, fixed_of: Mapping[str, str | None]) -> Scan:
@@ -29,14 +22,14 @@ def choose_reference(scans: Sequence[Scan], asked: str | None, fixed_of: Mapping
     free = [scan for scan in scans if scan.key not in fixed_of] or scans
     images = [scan for scan in free if scan.kind == "image"] or free
     candidates = roots or [scan for scan in images if _is_volume(scan)] or images
-    visits = Counter(map(sequence_of, scans))
-    first_visit = [scan for scan in candidates if session_of(scan) == session_of(candidates[0])]
-    return min(first_visit, key=lambda scan: (-visits[sequence_of(scan)], *preference(scan)))
+    visits = Counter(sequence_of(scan.key) for scan in scans)
+    first_visit = [scan for scan in candidates if session_of(scan.key) == session_of(candidates[0].key)]
+    return min(first_visit, key=lambda scan: (-visits[sequence_of(scan.key)], *preference(scan)))
 
 
 def preference(scan: Scan) -> tuple[bool, bool, bool, float]:
     """Lower for a better scan to align others to: a volume, then 3D, then T1-weighted, then finer."""
-    return not _is_volume(scan), scan.ndim > 3, "t1" not in sequence_of(scan).lower(), scan.grid.voxel_volume_mm3
+    return not _is_volume(scan), scan.ndim > 3, "t1" not in sequence_of(scan.key).lower(), scan.grid.voxel_volume_mm3
 
 
 def image_target(scan: Scan, aligned: Sequence[Scan]) -> Scan | None:
@@ -47,9 +40,9 @@ def image_target(scan: Scan, aligned: Sequence[Scan]) -> Scan | None:
     images = [other for other in aligned if other.kind == "image"]
 
     def rank(other: Scan) -> tuple[bool, ...]:
-        together = session_of(other) == session_of(scan)
-        doubted = other.registration is not None and other.registration.doubt is not None
-        same_sequence = sequence_of(other) == sequence_of(scan)
+        together = session_of(other.key) == session_of(scan.key)
+        doubted = other.registration is not None and not other.registration.sure
+        same_sequence = sequence_of(other.key) == sequence_of(scan.key)
         return (
             not (together and other.grid.matches(scan.grid)),
             not _is_volume(other),
@@ -65,7 +58,7 @@ def mask_target(mask: Scan, aligned: Sequence[Scan]) -> tuple[Scan | None, str |
     """The scan whose transform a mask takes, and a doubt where that is only a guess."""
     if linked := [scan for scan in aligned if scan.key == mask.mask_of]:
         return linked[0], None
-    visit = [scan for scan in aligned if session_of(scan) == session_of(mask)]
+    visit = [scan for scan in aligned if session_of(scan.key) == session_of(mask.key)]
     for scan in (*visit, *(scan for scan in aligned if not visit or scan.kind == "mask")):
         if scan.grid.matches(mask.grid):
             return scan, None

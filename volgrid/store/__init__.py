@@ -1,7 +1,20 @@
 """Scans in Zarr, by key. Reading starts no thread and imports neither zarr nor numba; see docs/store-format.md."""
 
+from volgrid.store.findings import Finding, MaskLabel, SliceBoxes, VolumeBox
 from volgrid.store.mapping import Store, create, open
+from volgrid.store.placement import require_placed
 from volgrid.store.scan import Scan
 from volgrid.store.session import Session
 
-__all__ = ["Scan", "Session", "Store", "create", "open"]
+__all__ = [
+    "Finding",
+    "MaskLabel",
+    "Scan",
+    "Session",
+    "SliceBoxes",
+    "Store",
+    "VolumeBox",
+    "create",
+    "open",
+    "require_placed",
+]

@@ -39,6 +39,7 @@ class _Announcement(msgspec.Struct):
 class _Page(msgspec.Struct):
     scans: dict[str, Fields] = {}
     announced: dict[str, _Announcement] = {}
+    renamed: dict[str, str] = {}
 
 
 def fields_of(record: ScanRecord) -> Fields:
@@ -56,6 +57,17 @@ def listed_fields(storage: Storage) -> dict[str, Fields]:
         if record := layout.read(storage, key, ScanRecord):
             scans[key] = fields_of(record)
     return scans
+
+
+def renamed_sources(storage: Storage) -> dict[str, str]:
+    """The key that a user has given to the scan of each of those sources."""
+    keys = {}
+    for name in _pages(storage.files(FOLDER)):
+        with suppress(DamageError):  # the next change mends the page
+            page = _decoded(storage, name, storage.get(f"{FOLDER}/{name}"))
+            _refresh(storage, page, {key for one in page.announced.values() for key in one.keys})
+            keys |= {source: key for key, source in page.renamed.items()}
+    return keys
 
 
 @contextmanager
@@ -112,6 +124,16 @@ def walk_keys(storage: Storage, subjects: Iterable[str] | None = None) -> list[s
     """The keys of the store or of some subjects, from the scans themselves."""
     folders = scan_folders(storage, children(storage, "") if subjects is None else subjects)
     return sorted(key for key in folders if layout.exists(storage, key))
+
+
+def subject_records(storage: Storage, subjects: Iterable[str]) -> dict[str, ScanRecord]:
+    """The readable records of all the scans of those subjects."""
+    records = {}
+    for key in scan_folders(storage, sorted(set(subjects))):
+        with suppress(DamageError):
+            if record := layout.read(storage, key, ScanRecord):
+                records[key] = record
+    return records
 
 
 def _listing(storage: Storage) -> tuple[dict[str, Fields], set[str], set[str]]:
@@ -175,6 +197,9 @@ def _refresh(storage: Storage, page: _Page, keys: Iterable[str]) -> None:
             page.scans[key] = fields_of(record)
         else:
             page.scans.pop(key, None)
+        page.renamed.pop(key, None)
+        if record and record.origin.renamed and record.origin.source:
+            page.renamed[key] = record.origin.source
 
 
 def _decoded(storage: Storage, name: str, content: bytes | None) -> _Page:

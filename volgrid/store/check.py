@@ -16,8 +16,11 @@ from volgrid.geometry import Boxes
 from volgrid.store import catalog, commits, layout
 from volgrid.store.arrays.shards import read_block, shard_regions
 from volgrid.store.commits import GRACE_HOURS, sweep_partials, sweep_scan
+from volgrid.store.edits import removal
+from volgrid.store.edits.links import Moves, links, relink
 from volgrid.store.layout import R
 from volgrid.store.mapping import Store
+from volgrid.store.placement import DECIDE, require_placed
 from volgrid.store.records import Layout, Reference, ScanRecord, SubjectRecord
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
@@ -49,15 +52,24 @@ def check(
 ) -> Checkup:
     """With `repair`, first mend records and the catalog, and remove the unused arrays of scans not changed lately."""
     storage, checkup = store._storage, Checkup()
+    leaving = removal.leaving(storage)
     if repair:
         commits.create_store(storage)
         for subject in catalog.children(storage, ""):
             checkup.warnings += repair_subject(storage, subject)
+        checkup.files_removed += sum(_mend_leaving(storage, key, new_key) for key, new_key in leaving.items())
+        leaving = removal.leaving(storage)
+        for subject in catalog.children(storage, ""):
+            relink(storage, {target: None for _, _, target in _loose_links(storage, subject, leaving)})
         catalog.rebuild(storage, time.time() - grace_hours * 3600)
         checkup.files_removed += sweep_partials(storage, "_volgrid", grace_hours)
     checkup.problems += [*_group_problems(storage, ""), *_catalog_problems(storage)]
+    checkup.warnings += [
+        f"{key}: its {f'renaming to {new_key}' if new_key else 'removal'} has not ended. Run it again to finish."
+        for key, new_key in leaving.items()
+    ]
     subjects = catalog.children(storage, "")
-    one_subject = partial(_check_subject, storage, grace_hours if repair else None)
+    one_subject = partial(_check_subject, storage, leaving, grace_hours if repair else None)
     with ThreadPoolExecutor(thread_count()) as pool:
         for done, part in enumerate(pool.map(one_subject, subjects), start=1):
             checkup.scans += part.scans
@@ -67,6 +79,26 @@ def check(
             if progress:
                 progress(done, len(subjects))
     return checkup
+
+
+def _mend_leaving(storage: Storage, key: str, new_key: str | None) -> int:
+    """Removes the voxels of a scan that has gone. A rename that has made its copy is left for `mv` to finish."""
+    if not layout.exists(storage, key):
+        removed = sweep_scan(storage, key, 0)
+        removal.finish(storage, key)
+        return removed
+    if not (new_key and layout.exists(storage, new_key)):
+        removal.finish(storage, key)
+    return 0
+
+
+def _loose_links(storage: Storage, subject: str, leaving: Moves) -> Iterator[tuple[str, str, str]]:
+    """(a key, its relation, the absent key that it leads to), except to keys that a rename is about to make."""
+    records = catalog.subject_records(storage, [subject])
+    for key, record in records.items():
+        for relation, target in links(record):
+            if target not in records and target not in leaving.values() and not layout.exists(storage, target):
+                yield key, relation, target
 
 
 def _catalog_problems(storage: Storage) -> list[str]:
@@ -82,7 +114,7 @@ def _catalog_problems(storage: Storage) -> list[str]:
     ]
 
 
-def _check_subject(storage: Storage, grace_hours: float | None, subject: str) -> Checkup:
+def _check_subject(storage: Storage, leaving: Moves, grace_hours: float | None, subject: str) -> Checkup:
     checkup, scans, reference = Checkup(), {}, None
     if grace_hours is not None:
         checkup.files_removed += sweep_partials(storage, subject, grace_hours)
@@ -92,6 +124,10 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
                 checkup.files_removed += sweep_scan(storage, key, grace_hours)
             if record := layout.read(storage, key, ScanRecord):
                 scans[key] = Scan(storage, key, record)
+            elif commits.stored_arrays(storage, key):
+                checkup.warnings.append(
+                    f"{key}: it has voxels but no scan, from a removal or an unfinished write. `rm` removes them."
+                )
         except (DamageError, InputError) as error:
             checkup.scans += 1
             checkup.problems.append(f"{key}: {_remedied(storage, key, error)}")
@@ -101,6 +137,10 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
         checkup.problems.append(f"{subject}: {error}")
     else:
         checkup.problems += _group_problems(storage, subject) if scans else []
+    for key, relation, target in _loose_links(storage, subject, leaving):
+        harmless = relation == "registered to"  # the transform starts from the reference grid, and still holds
+        told = checkup.warnings if harmless else checkup.problems
+        told.append(f"{key}: it is {relation} {target}, which is not in the store. --repair drops the link.")
     for session in sorted({key.rpartition("/")[0] for key in scans}):
         checkup.problems += _group_problems(storage, session)
     for key, scan in scans.items():
@@ -108,7 +148,7 @@ def _check_subject(storage: Storage, grace_hours: float | None, subject: str) ->
         problems = [*_byte_problems(storage, scan), *_box_problems(scan), *_grid_problems(scan, scans, reference)]
         checkup.problems += [f"{key}: {problem}" for problem in problems]
         if scan.registration and scan.registration.doubt:
-            checkup.warnings.append(f"{key}: its registration is doubtful: {scan.registration.doubt}.")
+            checkup.warnings.append(f"{key}: its registration is doubtful: {scan.registration.doubt}. {DECIDE}")
         elif reference and not scan.registration and scan.grid.oriented:
             checkup.warnings.append(f"{key}: others of its subject are aligned and it is not. Ingest with --register.")
     if not reference:
@@ -145,21 +185,21 @@ def _grid_problems(scan: Scan, others: dict[str, Scan], reference: Reference | N
     if scan.registration and reference and not scan.aligned.grid.matches(grid := reference.grid.build()):
         offset = scan.aligned.grid.offset_mm(grid)
         yield f"its aligned grid is {offset:.3g} mm off the reference's. Ingest it again with --force and --register."
-    if not scan.registration and (image := others.get(scan.mask_of or "")) and not image.grid.matches(scan.grid):
-        yield (
-            f"the mask's {scan.grid} disagrees with {image.grid} of its scan {image.key}, by up to "
-            f"{scan.grid.offset_mm(image.grid):.3g} mm. Check that they belong together, and if so use --register."
-        )
+    if image := others.get(scan.mask_of or ""):
+        try:
+            require_placed(image, scan)
+        except (DamageError, InputError) as error:
+            yield f"the mask's {scan.grid} disagrees with {image.grid} of its scan. {error}"
 
 
 def _unaligned_sessions(scans: list[Scan]) -> Iterator[str]:
+    """Grids that differ only in their crop and their voxels are related by their headers."""
     firsts: dict[str, Scan] = {}
-    for scan in scans:
-        if not scan.grid.matches((first := firsts.setdefault(scan.key.rpartition("/")[0], scan)).grid):
-            yield (
-                f"{scan.key}: its grid disagrees with that of {first.key}, by up to "
-                f"{scan.grid.offset_mm(first.grid):.3g} mm. To read them together, ingest with --register."
-            )
+    for scan in (scan for scan in scans if not scan.mask_of):
+        try:
+            require_placed(firsts.setdefault(scan.key.rpartition("/")[0], scan), scan)
+        except (DamageError, InputError) as error:
+            yield f"{scan.key}: it cannot be read together with the rest of its session. {error}"
 
 
 def _byte_problems(storage: Storage, scan: Scan) -> Iterator[str]:

@@ -1,12 +1,14 @@
 """Changes a store. Each change is one swap of one zarr.json, so it is seen whole or not at all."""
 
 import hashlib
+import hmac
 import os
 import re
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -16,11 +18,29 @@ from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, layout
 from volgrid.store.keys import checked_key
 from volgrid.store.layout import R
-from volgrid.store.records import GridRecord, Kind, Origin, ScanRecord, StoreRecord, SubjectRecord, Voxels
+from volgrid.store.records import GridRecord, Kind, Origin, ScanRecord, StoreRecord, SubjectRecord, Value, Voxels
 from volgrid.store.storage import Storage
-from volgrid.store.summaries import Scale, intensity_stats, mask_components
+from volgrid.store.summaries import Scale, intensity_stats, label_counts, mask_components
 
+GRACE_HOURS = 24.0
 _SALT_FILE = "_volgrid/salt"
+_ARRAY_FILE = re.compile(r"[0-9a-f]{16}/.*")
+_RETIRED, _DOOMED = "retired", "doomed"  # empty files in an array's folder
+_ATTEMPTS = 4
+
+T = TypeVar("T")
+
+
+class OvertakenError(InputError):
+    """Another process changed a scan, or swept its new voxels away, between the first step of a change and the last."""
+
+
+def retried(change: Callable[[], T]) -> T:
+    """Makes a change again from its first step, if it is overtaken."""
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(OvertakenError):
+            return change()
+    return change()
 
 
 def create_store(storage: Storage) -> None:
@@ -46,6 +66,10 @@ def salt(storage: Storage, *, create: bool) -> bytes:
     return (storage.update(_SALT_FILE, lambda old: old or fresh) if create else storage.get(_SALT_FILE)) or fresh
 
 
+def salted(secret: bytes, text: str) -> str:
+    return hmac.new(secret, text.encode(errors="replace"), "sha256").hexdigest()
+
+
 def digest(stored: NDArray[Any], grid: Grid, scale: Scale, time_step_s: float | None = None, rgb: bool = False) -> str:
     """Of everything that gives contiguous voxels their meaning."""
     meaning = (stored.shape, stored.dtype.name, grid.to_dict(), *scale, time_step_s, rgb)
@@ -61,9 +85,11 @@ def write_voxels(
     from volgrid.store.arrays.writer import write_array
 
     stats = intensity_stats(stored, scale, origin.padding)
-    components = mask_components(stored, scale) if kind == "mask" else []
-    array = write_array(storage, checked_key(key, storage.url), stored, layout.axis_names(stored.shape, origin.rgb))
-    return Voxels(array, GridRecord.of(grid), stats, components)
+    components, counts = (mask_components(stored, scale), label_counts(stored, scale)) if kind == "mask" else ([], {})
+    channels = stored if origin.fourth_axis == "channel" and kind == "image" else ()
+    channel_stats = [intensity_stats(volume, scale, origin.padding) for volume in channels]
+    array = write_array(storage, checked_key(key, storage.url), stored, layout.axis_names(stored.shape, origin))
+    return Voxels(array, GridRecord.of(grid), stats, components, counts, channel_stats)
 
 
 def swap(storage: Storage, name: str, record_type: type[R], change: Callable[[R | None], R | None]) -> R | None:
@@ -91,17 +117,70 @@ def swap(storage: Storage, name: str, record_type: type[R], change: Callable[[R 
 
 
 def commit(storage: Storage, key: str, change: Callable[[ScanRecord | None], ScanRecord]) -> ScanRecord:
-    """Swap a scan's record, after making the groups above it."""
-    session = checked_key(key, storage.url).rpartition("/")[0]
+    """Swap a scan's record, after making the groups above it. Raises OvertakenError if its new voxels are gone.
+
+    They are looked for again after the swap, and a sweep dooms an array before it reads the record. So one of the two
+    always sees the other, with no lock between them.
+    """
+    session, fresh = checked_key(key, storage.url).rpartition("/")[0], set[str]()
     if not layout.exists(storage, session):
         update_subject(storage, key.partition("/")[0], lambda record: record)
         storage.put(layout.group_file(session), layout.encode(None))
-    record = swap(storage, key, ScanRecord, change)
+
+    def checked(old: ScanRecord | None) -> ScanRecord:
+        new = change(old)
+        fresh.update(_paths(new) - _paths(old))
+        _require_arrays(storage, key, new, fresh)
+        for path in _paths(old) - _paths(new):
+            storage.put(f"{key}/{path}/{_RETIRED}", b"")  # its grace counts from now
+        return new
+
+    record = swap(storage, key, ScanRecord, checked)
     assert record is not None
+    _require_arrays(storage, key, record, fresh)
     return record
 
 
-def amend(storage: Storage, scan_key: str, digest: str, change: Callable[[ScanRecord], ScanRecord]) -> None:
+def require_link(storage: Storage, key: str, target: str | None) -> None:
+    """For a commit that points to another scan."""
+    if target and not layout.exists(storage, target):
+        raise InputError(
+            f"{key} would be linked to {target}, which has been renamed or removed since it was looked up. Look it up "
+            "again."
+        )
+
+
+def inherited_meta(storage: Storage, key: str) -> dict[str, Value]:
+    """What a new scan starts with: the metadata of its subject and of its session."""
+    subject, session, _ = key.split("/")
+    try:
+        record = layout.read(storage, subject, SubjectRecord)
+    except DamageError:
+        record = layout.read_copy(storage, subject, SubjectRecord)
+    return {**record.meta.get("", {}), **record.meta.get(session, {})} if record else {}
+
+
+def renew(storage: Storage, key: str, path: str) -> None:
+    """Starts the grace of a copied array, whose files may have kept the times of the original's."""
+    if (metadata := storage.get(name := f"{key}/{path}/zarr.json")) is not None:
+        storage.put(name, metadata)
+
+
+def _paths(record: ScanRecord | None) -> set[str]:
+    return {voxels.layout.path for voxels in record.arrays} if record else set()
+
+
+def _require_arrays(storage: Storage, key: str, record: ScanRecord, paths: set[str]) -> None:
+    for array in (voxels.layout for voxels in record.arrays if voxels.layout.path in paths):
+        files = storage.files(f"{key}/{array.path}")
+        if _DOOMED in files or not all(name in files for name in array.files()):
+            raise OvertakenError(
+                f"{key}: its new voxels were removed before they were committed, by `volgrid rm` or by `volgrid check "
+                "--repair` with a short --grace-hours. Run this again once that has ended."
+            )
+
+
+def amend(storage: Storage, scan_key: str, digest: str, change: Callable[[ScanRecord], ScanRecord]) -> ScanRecord:
     """Commit something that was worked out from the voxels with that digest, if they are still the scan's."""
 
     def checked(old: ScanRecord | None) -> ScanRecord:
@@ -109,7 +188,7 @@ def amend(storage: Storage, scan_key: str, digest: str, change: Callable[[ScanRe
             raise InputError(f"{scan_key} was replaced or removed by another writer in the meantime. Run this again.")
         return change(old)
 
-    commit(storage, scan_key, checked)
+    return commit(storage, scan_key, checked)
 
 
 def update_subject(storage: Storage, subject: str, change: Callable[[SubjectRecord], SubjectRecord]) -> SubjectRecord:
@@ -123,28 +202,37 @@ def update_subject(storage: Storage, subject: str, change: Callable[[SubjectReco
     return record
 
 
-GRACE_HOURS = 24.0
-_LEFTOVER = re.compile(r"[0-9a-f]{16}/.*")
+def stored_arrays(storage: Storage, key: str) -> dict[str, dict[str, float]]:
+    """The files of each array in a scan's folder, used or not, with the times that they were written."""
+    arrays = defaultdict[str, dict[str, float]](dict)
+    for name, when in storage.files(key).items():
+        if _ARRAY_FILE.fullmatch(name):
+            path, _, file = name.partition("/")
+            arrays[path][file] = when
+    return arrays
 
 
 def sweep_scan(storage: Storage, key: str, grace_hours: float = GRACE_HOURS) -> int:
-    """How many files were removed from a scan's folder.
+    """Removes the arrays that the scan's record does not point to, and says how many files they had.
 
-    Nothing goes until the whole folder has been still for `grace_hours`: a writer may be about to commit an array, and
-    a reader may still hold the scan that the last commit replaced.
+    Each stays for `grace_hours` after it was written or replaced: a writer may be about to commit it, and a reader
+    may still hold the scan that it belonged to.
     """
-    files = storage.files(key)
-    if max(files.values(), default=0) > time.time() - grace_hours * 3600:
-        return 0
-    try:
-        record = layout.read(storage, key, ScanRecord)
-    except DamageError:
-        return 0
-    used = {voxels.layout.path for voxels in record.arrays} if record else set()
-    unused = [name for name in files if _LEFTOVER.fullmatch(name) and name.partition("/")[0] not in used]
-    for name in unused:
-        storage.delete(f"{key}/{name}")
-    return len(unused)
+    arrays, limit = stored_arrays(storage, key), time.time() - grace_hours * 3600
+
+    def unused(paths: Iterable[str]) -> set[str]:
+        try:
+            return (paths := set(paths)) and paths - _paths(layout.read(storage, key, ScanRecord))
+        except DamageError:
+            return set()
+
+    doomed = unused(path for path, files in arrays.items() if not grace_hours or max(files.values()) <= limit)
+    for path in doomed:
+        storage.put(f"{key}/{path}/{_DOOMED}", b"")
+    names = [f"{key}/{path}/{name}" for path in unused(doomed) for name in arrays[path] if name != _DOOMED]
+    for name in (*names, *(f"{key}/{path}/{_DOOMED}" for path in doomed)):
+        storage.delete(name)
+    return sum(not name.endswith(_RETIRED) for name in names)
 
 
 def sweep_partials(storage: Storage, folder: str, grace_hours: float) -> int:

@@ -36,6 +36,15 @@ def subject_of(key: str) -> str:
     return key.partition("/")[0]
 
 
+def session_of(key: str) -> str:
+    """A scan's `subject/session`."""
+    return key.rpartition("/")[0]
+
+
+def sequence_of(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
 def natural_order(name: str) -> tuple[list[int | str], str]:
     """A sort key that puts visit2 before visit10."""
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))], name

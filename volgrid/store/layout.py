@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from volgrid.errors import DamageError, InputError
-from volgrid.store.records import ScanRecord, StoreRecord
+from volgrid.store.records import Origin, ScanRecord, StoreRecord, upgraded
 from volgrid.store.storage import Storage
 
-FORMAT = 2
+FORMAT = 3
 MARKER = "_volgrid/zarr.json"
 REPAIR = "Run `volgrid check --repair` on the store."
 R = TypeVar("R", bound=msgspec.Struct)
@@ -53,7 +53,8 @@ def decode(content: bytes, record_type: type[R], place: str) -> R:
                 f"{place} has store format {fields['format']}, and this volgrid reads up to format {FORMAT}. "
                 "Upgrade volgrid."
             )
-        return msgspec.convert(fields, record_type, str_keys=True)
+        record: Any = msgspec.convert(fields, record_type, str_keys=True)
+        return upgraded(record) if fields["format"] < 3 and record_type is ScanRecord else record  # type: ignore[return-value]
     except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, OverflowError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise DamageError(f"{place} is damaged: {fault}. {REPAIR}") from None
@@ -85,8 +86,8 @@ def is_store(storage: Storage) -> bool:
     return True
 
 
-def axis_names(record_shape: tuple[int, ...], rgb: bool) -> list[str]:
-    return ["c" if rgb else "t", "z", "y", "x"][-len(record_shape) :]
+def axis_names(shape: tuple[int, ...], origin: Origin) -> list[str]:
+    return ["c" if origin.rgb else "t", "z", "y", "x"][-len(shape) :]
 
 
 def _ome(record: ScanRecord) -> dict[str, Any]:
@@ -97,7 +98,7 @@ def _ome(record: ScanRecord) -> dict[str, Any]:
         "t": {"type": "time", "unit": "second"} if origin.time_step_s else {"type": "time"},
         **dict.fromkeys("zyx", {"type": "space", "unit": "millimeter"}),  # noqa: RUF024
     }
-    axes = [{"name": name, **described[name]} for name in axis_names(layout.shape, origin.rgb)]
+    axes = [{"name": name, **described[name]} for name in axis_names(layout.shape, origin)]
     datasets, native = [], np.array(record.native.grid.affine)
     for voxels in filter(None, (record.native, record.coarse)):
         affine = np.array(voxels.grid.affine)

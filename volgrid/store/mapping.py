@@ -1,16 +1,17 @@
 """A store as a mapping from keys to scans."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
+from volgrid.geometry.labels import Labels
 from volgrid.store import catalog, commits, layout, metadata
-from volgrid.store.edits.voxels import write_scan
-from volgrid.store.keys import MissingKeyError, is_key, subject_of
-from volgrid.store.records import ScanRecord
+from volgrid.store.findings import Finding
+from volgrid.store.keys import MissingKeyError, checked_key, is_key, subject_of
+from volgrid.store.records import FourthAxis, Maker, ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.session import Session, session_order
 from volgrid.store.storage import Storage, storage_at
@@ -59,21 +60,58 @@ class Store(Mapping[str, Any]):
         like: str | Scan | None = None,
         grid: Grid | None = None,
         kind: str | None = None,
-        names: Mapping[int, str] | None = None,
+        names: Labels | Mapping[int, str] | None = None,
+        sentences: Mapping[int, str] | None = None,
         meta: Mapping[str, Any] | None = None,
         modality: str | None = None,
+        units: str | None = None,
+        fourth_axis: FourthAxis | None = None,
+        maker: Maker = "person",
     ) -> Scan:
         """Store an array or a tensor of (slice, row, column) on the grid of the scan `like`, or on `grid`.
 
-        `kind` is "image" or "mask"; by default it is a mask only if it is boolean or its labels have `names`. From a
-        scan of its own subject it takes the date, the metadata and the registration, and a mask counts as drawn on that
-        scan. A scan that has the key already is replaced, and its annotations and metadata stay.
+        A key that exists changes only in its voxels and in what is given here, and needs neither `like` nor `grid`.
+        A new scan is a mask if it is boolean, has `names` or holds labels, unless `kind` says "image" or "mask". From
+        a scan of its own subject it takes the date, the metadata and the registration, and a mask counts as drawn on
+        that scan. With `maker="prediction"`, only a prediction is replaced, and nothing of it stays.
         """
+        from volgrid.store.edits.voxels import Told, write_scan
+
         place = self[like] if isinstance(like, str) else grid if like is None else like
-        if (like is None) == (grid is None) or not isinstance(place, Scan | Grid):
+        if (like is not None and grid is not None) or not isinstance(place, Scan | Grid | None):
             raise InputError(f"{key}: say where the voxels lie, with either like= and a scan or grid= and a Grid.")
         self._forget_keys()
-        return write_scan(self._storage, key, voxels, place, kind, names or {}, meta or {}, modality)
+        told = Told(place, kind, names, sentences, meta or {}, modality, units, fourth_axis, maker)
+        return write_scan(self._storage, key, voxels, told)
+
+    def set_meta(self, name: str | Mapping[str, Mapping[str, Any]], /, **fields: Any) -> list[str]:
+        """Set metadata on the scans of a subject, a session or a key, and list them. None removes a field.
+
+        Give `set_meta("sub-01", fold=0)`, or many at once as `set_meta({"sub-01": {"fold": 0}, …})`. A subject's or a
+        session's later scans get its metadata too.
+        """
+        from volgrid.store.edits.meta import set_meta
+
+        given = {name: {}} if isinstance(name, str) else name
+        checked = {one: metadata.checked_meta({**own, **fields}, one) for one, own in given.items()}
+        return set_meta(self._storage, checked, {one: self._scans_under(one) for one in checked})
+
+    def annotate(self, key: str, findings: Iterable[Finding]) -> Scan:
+        """Replace a scan's findings. An empty list says that it was reviewed and has none."""
+        from volgrid.store.edits.annotations import set_findings
+
+        scan = self[checked_key(key, self.url)]
+        commits.create_store(self._storage)
+        set_findings(scan, findings)
+        return self[key]
+
+    def accept_transform(self, key: str) -> list[str]:
+        """Use the transform that was found or given for a scan, doubtful or not. Returns the keys that changed."""
+        return self._decide(key, accept=True)
+
+    def undo_transform(self, key: str) -> list[str]:
+        """Place a scan by its header again. Returns the keys that changed, with those that are aligned through it."""
+        return self._decide(key, accept=False)
 
     def remove(self, key: str, *more: str, force: bool = False) -> list[str]:
         """Remove scans and their voxels. Returns a note on each scan that depended on them.
@@ -83,7 +121,7 @@ class Store(Mapping[str, Any]):
         """
         from volgrid.store.edits import removal
 
-        keys = {name: self._scans_under(name) for name in (key, *more)}
+        keys = {name: self._scans_under(name, removal.traces) for name in (key, *more)}
         if not force and (whole := next((name for name in keys if not is_key(name)), None)):
             raise InputError(
                 f"Nothing was removed: {whole} holds {', '.join(keys[whole])}. Name the scans, or use --force "
@@ -97,7 +135,7 @@ class Store(Mapping[str, Any]):
         from volgrid.store.edits import removal
 
         self._forget_keys()
-        return removal.rename(self._storage, key, new_key, self._scans_under(key))
+        return removal.rename(self._storage, key, new_key, self._scans_under(key, removal.traces))
 
     def coarsen(self, spacing: float | tuple[float, float, float] | None) -> list[str]:
         """Keep a coarser copy beside each scan that is finer than `spacing` in mm, and list those scans.
@@ -106,6 +144,7 @@ class Store(Mapping[str, Any]):
         """
         from volgrid.store.edits.copies import coarsen
 
+        commits.create_store(self._storage)
         return coarsen(list(self.values()), spacing)
 
     def __getitem__(self, key: str) -> Any:
@@ -155,10 +194,18 @@ class Store(Mapping[str, Any]):
     def _forget_keys(self) -> None:
         vars(self).pop("_keys", None)
 
-    def _scans_under(self, name: str) -> list[str]:
+    def _decide(self, key: str, *, accept: bool) -> list[str]:
+        from volgrid.store.edits.transforms import decide
+
+        scan = self[checked_key(key, self.url)]
+        commits.create_store(self._storage)
+        return decide(scan, accept=accept)
+
+    def _scans_under(self, name: str, find: Callable[[Storage, str], list[str]] | None = None) -> list[str]:
         """The keys that a scan's, a session's or a subject's name stands for."""
         parts = min(3, str(name).count("/") + 1)
-        keys = catalog.walk_keys(self._storage, [subject_of(name)]) if is_key(name, parts) else []
+        find = find or (lambda storage, subject: catalog.walk_keys(storage, [subject]))
+        keys = find(self._storage, subject_of(name)) if is_key(name, parts) else []
         if not (keys := [key for key in keys if f"{key}/".startswith(f"{name}/")]):
             raise self._missing(name, ("subject", "session", "scan")[parts - 1], parts)
         return keys

@@ -17,6 +17,21 @@ OWN_FIELDS = (*KEY_PARTS, "kind", "modality")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 
 
+class ReadOnly(dict[Any, Any]):
+    """A scan's copy of a field. Changing it would store nothing, so that is refused. Its own copies are plain."""
+
+    def _refuse(self, *given: Any, **named: Any) -> Any:
+        raise TypeError(
+            "A scan is a snapshot, so this would not be stored. Use store.set_meta(key, name=value) for metadata, and "
+            "store.write(key, voxels, names=…, sentences=…) for a mask's labels."
+        )
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 def checked_meta(meta: Mapping[str, Any], place: str) -> dict[str, Value | None]:
     """With NumPy's scalars as Python's, and None for NaN."""
     checked: dict[str, Value | None] = {}

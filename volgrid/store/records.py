@@ -6,14 +6,19 @@ from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
+from volgrid.geometry.labels import Labels
 
 Matrix = list[list[float]]
 Kind = Literal["image", "mask"]
+Maker = Literal["file", "person", "prediction"]
+FourthAxis = Literal["time", "channel"]
 Value = str | bool | int | float  # of metadata
 When = datetime.date | int | None  # a date, or days from the subject's first stored visit
+THROUGH = "it is aligned through"  # how a doubt begins that a scan has only from the one that it is aligned to
 _Lengths = Annotated[tuple[Annotated[int, Meta(gt=0)], ...], Meta(min_length=3, max_length=4)]
 
 
@@ -64,19 +69,34 @@ class Layout(Struct, frozen=True):
 
 
 class Voxels(Struct, frozen=True):
-    """`components` has a row (x1, y1, z1, x2, y2, z2, label, voxel count) for each connected part of a mask."""
+    """`components` has a row (x1, y1, z1, x2, y2, z2, label, voxel count) for each connected part of a mask.
+
+    `counts` has the voxels of each of its labels, and `channel_stats` are of each volume where those are channels.
+    """
 
     layout: Layout
     grid: GridRecord
     stats: Stats
     components: list[list[int]]
+    counts: dict[int, int] = {}
+    channel_stats: list[Stats] = []
+
+    @property
+    def label_counts(self) -> dict[int, int]:
+        """Before format 3, only the parts were counted."""
+        counts = dict(self.counts)
+        for *_, label, count in () if counts else self.components:
+            counts[label] = counts.get(label, 0) + count
+        return dict(sorted(counts.items()))
 
 
 class Origin(Struct, frozen=True):
     """The file that a scan came from, without its name. `shape` is in the file's own order, (i, j, k, …).
 
     `padding` is the range of stored numbers that lie outside the field of view. `series` is a salted hash of a DICOM
-    series' UID. `copy_of` is a hash of the record that a rename copied.
+    series' UID. `copy_of` is a hash of the record that a rename copied. `source` is a salted hash of the file's path
+    or of the series, and `renamed` says that the user chose the key in place of its own. `source_digest` is the
+    file's `digest`, where a person has changed the voxels since. `space` is NIfTI's code for what its affine leads to.
     """
 
     format: str
@@ -89,30 +109,76 @@ class Origin(Struct, frozen=True):
     padding: tuple[float, float] | None = None
     series: str | None = None
     copy_of: str | None = None
+    source: str | None = None
+    renamed: bool = False
+    source_digest: str | None = None
+    fourth_axis: FourthAxis | None = None
+    space: int | None = None
 
 
 class Annotations(Struct, frozen=True):
-    """`grid` is the one that the boxes were drawn on, so that replacing the scan cannot move them unseen."""
+    """`grid` is the one that the boxes were drawn on, so that replacing the scan cannot move them unseen.
+
+    Each of `box_sources` is "slice", "volume", the key of the mask that the box is round a part of, or "" where that
+    is not known. `masks` has those whose labels are findings of the scan: some labels, or None for all. A sentence
+    is "" where there is none.
+    """
 
     grid: GridRecord
     corners: Matrix
     box_labels: list[str]
     scores: list[float] | None
     labels: list[str]
+    box_sources: list[str] = []
+    box_sentences: list[str] = []
+    label_sentences: list[str] = []
+    masks: dict[str, list[int] | None] = {}
 
 
 class Registration(Struct, frozen=True):
     """`transform` takes RAS mm of the subject's reference grid to RAS mm of the native scan.
 
     `quality` is normalised mutual information with the scan `fixed`, from 0 to 1, and None where nothing was compared.
-    `doubt` says why the result needs a look, and is None if it does not.
+    `doubt` says why the scan's place needs a look, and is None if it does not. `found` is the step from `fixed` that
+    was found or given; the method "headers" leaves it out. `decided` says that a user has accepted or undone it.
+    `withheld` marks a doubtful `transform` that an older format applied, by which nothing is placed now.
     """
 
-    method: Literal["reference", "shared-grid", "rigid", "given", "follows"]
+    method: Literal["reference", "shared-grid", "headers", "rigid", "given", "follows"]
     fixed: str
     transform: Matrix
     quality: float | None = None
     doubt: str | None = None
+    found: Matrix | None = None
+    decided: bool = False
+    withheld: bool = False
+
+    @property
+    def sure(self) -> bool:
+        """Whether it relates the scan to other visits. A transform that the user gave is taken at their word."""
+        return self.doubt is None or (self.method == "given" and not self.doubt.startswith(THROUGH))
+
+
+class Regions(Struct, frozen=True):
+    """What a mask's `Labels` have beside their names."""
+
+    regions: dict[str, list[int]] = {}
+    ignore: int | None = None
+    painted: list[int] | None = None
+
+
+def regions_of(labels: Labels) -> Regions | None:
+    if not labels.regions and labels.ignore is None:
+        return None
+    regions = {name: list(values) for name, values in labels.regions.items()}
+    return Regions(regions, labels.ignore, None if labels.painted is None else list(labels.painted))
+
+
+class Uptake(Struct, frozen=True):
+    """The factor to body-weight SUV: one, or one for each slice of each volume. `missing` says why there is none."""
+
+    factors: list[float] = []
+    missing: str | None = None
 
 
 class ScanRecord(Struct, frozen=True):
@@ -132,10 +198,30 @@ class ScanRecord(Struct, frozen=True):
     meta: dict[str, Value] = {}
     names: dict[int, str] = {}
     coarse: Voxels | None = None
+    maker: Maker = "file"
+    units: str | None = None
+    uptake: Uptake | None = None
+    sentences: dict[int, str] = {}
+    regions: Regions | None = None
 
     @property
     def arrays(self) -> list[Voxels]:
         return [voxels for voxels in (self.native, self.aligned, self.coarse) if voxels]
+
+
+def upgraded(record: ScanRecord) -> ScanRecord:
+    """A record of format 1 or 2, with what those left unsaid."""
+    origin, registration, drawn = record.origin, record.registration, record.annotations
+    if len(record.native.layout.shape) == 4:
+        timed = not origin.rgb and (origin.format == "DICOM" or origin.time_step_s not in (None, 1.0))
+        origin = replace(origin, fourth_axis="time" if timed else "channel")
+    if registration and registration.doubt and registration.method != "given":
+        registration = replace(registration, withheld=True)
+    if drawn:
+        unknown = [""] * len(drawn.corners)
+        drawn = replace(drawn, box_sources=unknown, box_sentences=unknown, label_sentences=[""] * len(drawn.labels))
+    maker = "person" if origin.format == "array" else "file"
+    return replace(record, origin=origin, registration=registration, annotations=drawn, maker=maker)
 
 
 class Reference(Struct, frozen=True):
@@ -144,8 +230,16 @@ class Reference(Struct, frozen=True):
 
 
 class SubjectRecord(Struct, frozen=True):
+    """`meta` is what new scans start with, by session, and under "" for all sessions.
+
+    `patient` is a salted hash of a DICOM subject's PatientID, and `moved_to` is what the subject was renamed to.
+    """
+
     reference: Reference | None = None
     masked_first_day: int | None = None
+    meta: dict[str, dict[str, Value]] = {}
+    patient: str | None = None
+    moved_to: str | None = None
 
 
 class StoreRecord(Struct, frozen=True):

@@ -10,13 +10,32 @@ from numpy.typing import DTypeLike, NDArray
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
+from volgrid.geometry.labels import Labels
 from volgrid.geometry.moving import moved_boxes
 from volgrid.store import catalog, layout
 from volgrid.store.arrays.indexing import split_index
 from volgrid.store.arrays.shards import read_block
-from volgrid.store.records import Kind, Layout, Registration, ScanRecord, Stats, SubjectRecord, Value, When
+from volgrid.store.findings import BoxKind, Finding, box_kinds, drawn_findings, mask_findings
+from volgrid.store.metadata import ReadOnly
+from volgrid.store.placement import REGISTER, lost_header, lost_header_message
+from volgrid.store.records import (
+    FourthAxis,
+    Kind,
+    Layout,
+    Maker,
+    Registration,
+    ScanRecord,
+    Stats,
+    SubjectRecord,
+    Value,
+    When,
+)
 from volgrid.store.storage import Storage
-from volgrid.store.values import named, real_dtype, real_values
+from volgrid.store.summaries import intensity_stats
+from volgrid.store.values import is_suv, named, real_dtype, real_values
+
+_AIR_HU, _NEARLY_AIR_HU, _LOWEST_AIR_HU = -1000.0, -900, -1024.0
+_FAT_HU, _NORMALISED = -100, 20  # a CT whose values all lie within the second has been normalised
 
 
 class StoredVoxels:
@@ -83,6 +102,55 @@ class Scan:
         return self._record.modality
 
     @property
+    def maker(self) -> Maker:
+        """What made its voxels: "file", "person" (through `Store.write`) or "prediction"."""
+        return self._record.maker
+
+    @property
+    def fourth_axis(self) -> FourthAxis | None:
+        """ "time" or "channel", and None for a 3D scan."""
+        return self._record.origin.fourth_axis
+
+    @property
+    def units(self) -> str | None:
+        """Of the real values, such as "HU", "Bq/ml" or "SUV"; None if they have none, or none is known."""
+        is_ct = self.kind == "image" and self.modality == "CT" and self._record.native.stats.min <= _FAT_HU
+        return self._record.units or ("HU" if is_ct else None)
+
+    @property
+    def suv(self) -> float | NDArray[np.float64] | None:
+        """The factor from PET's real values to body-weight SUV, or None; `suv_missing` then says why.
+
+        Where the slices were not corrected to one time it is an array of shape (…, slices, 1, 1). Either way,
+        `scan[...] * scan.suv` is SUV.
+        """
+        if not (factors := self._record.uptake.factors if self._record.uptake else []):
+            return 1.0 if is_suv(self.units) else None
+        if len(factors) == 1 or self._resampled:  # a copy's slices were brought to the largest factor
+            return max(factors)
+        return np.reshape(factors, (*self.shape[:-2], 1, 1))
+
+    @property
+    def suv_missing(self) -> str | None:
+        """Why `suv` is None, such as the DICOM attribute that its files lacked."""
+        if self.suv is not None:
+            return None
+        if self._record.uptake:
+            return self._record.uptake.missing
+        return "its file gave no dose and no weight" if self.modality == "PT" else "it is not PET"
+
+    @property
+    def background(self) -> float:
+        """The real value of what lies outside the scan: air for CT in Hounsfield units, and otherwise 0."""
+        stats = self._record.native.stats
+        if self.kind != "image" or self.modality not in ("CT", None):
+            return 0.0
+        if stats.min <= _NEARLY_AIR_HU:
+            return max(stats.min, _LOWEST_AIR_HU)
+        unscaled = self.modality == "CT" and self.dtype != np.uint8 and max(stats.max, -stats.min) > _NORMALISED
+        return _AIR_HU if unscaled or self.units == "HU" else 0.0
+
+    @property
     def format(self) -> str:
         """What it was read from, such as "NIfTI-1", "DICOM" or "fastMRI"; "array" if it came from `Store.write`."""
         return self._record.origin.format
@@ -100,12 +168,24 @@ class Scan:
     @property
     def meta(self) -> Mapping[str, Value]:
         """What a manifest, a participants table, the header or `Store.write` said of it, such as its `site`."""
-        return dict(self._record.meta)
+        return ReadOnly(self._record.meta)
 
     @property
     def names(self) -> Mapping[int, str]:
         """A mask's label names by value, such as {1: "liver"}; empty if it has none."""
-        return dict(self._record.names)
+        return ReadOnly(self._record.names)
+
+    @property
+    def sentences(self) -> Mapping[int, str]:
+        """What a mask's labels show, by value, such as {1: "A cyst in the left kidney."}; empty if it has none."""
+        return ReadOnly(self._record.sentences)
+
+    @property
+    def label_set(self) -> Labels:
+        """A mask's names, with the regions and the ignored label that its `dataset.json` gave."""
+        if (known := self._record.regions) is None:
+            return Labels.of(self._record.names)
+        return Labels(self._record.names, regions=known.regions, ignore=known.ignore, painted=known.painted)
 
     @property
     def url(self) -> str:
@@ -115,6 +195,16 @@ class Scan:
     @property
     def stats(self) -> Stats:
         return self._voxels.stats
+
+    @cached_property
+    def channel_stats(self) -> list[Stats]:
+        """Of each volume if those are channels. Otherwise each has the whole scan's `stats`."""
+        if self.fourth_axis != "channel" or self.kind == "mask":
+            return [self.stats] * (len(self) if self.ndim == 4 else 1)
+        scale, padding = (self.slope, self.intercept), self._record.origin.padding
+        return self._voxels.channel_stats or [
+            intensity_stats(self.stored[at], scale, padding) for at in range(len(self))
+        ]
 
     @property
     def components(self) -> Boxes:
@@ -133,7 +223,7 @@ class Scan:
     @property
     def labels(self) -> tuple[str, ...]:
         """Findings of the whole scan, which have no box."""
-        return tuple(self._record.annotations.labels) if self._record.annotations else ()
+        return tuple(dict.fromkeys(filter(None, self._record.annotations.labels))) if self._record.annotations else ()
 
     @property
     def boxes(self) -> Boxes:
@@ -141,6 +231,32 @@ class Scan:
 
         On an aligned copy each is the least box around the moved one, cut to the grid or dropped if outside it.
         """
+        return self._numbered_boxes.replace(item=None)
+
+    @property
+    def box_kinds(self) -> tuple[BoxKind, ...]:
+        """For each of `boxes`: "slice" if it was drawn on one, "volume" for a 3D box, "mask" if it is round a part."""
+        if not (drawn := self._record.annotations) or (rows := self._numbered_boxes.item) is None:
+            return ()
+        kinds = box_kinds(drawn)
+        return tuple("volume" if self._resampled and kinds[row] == "slice" else kinds[row] for row in rows)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The labels of its linked masks as those are now, its drawn boxes, and the findings of the whole scan.
+
+        A mask has its own labels first.
+        """
+        findings = mask_findings(self.key, self._record) if self.kind == "mask" else []
+        if (drawn := self._record.annotations) is None:
+            return findings
+        for key, values in drawn.masks.items():
+            if key != self.key and (mask := layout.read(self._storage, key, ScanRecord)):
+                findings += mask_findings(key, mask, values)
+        return findings + drawn_findings(drawn, self._numbered_boxes, self.box_kinds)
+
+    @cached_property
+    def _numbered_boxes(self) -> Boxes:
         drawn = self._record.annotations
         if drawn is None or not drawn.corners:
             return Boxes(np.empty((0, 6)), label=np.empty(0, object))
@@ -150,7 +266,7 @@ class Scan:
                 f"{self.key}: its boxes were drawn on {drawn.grid.build()}, but the scan has been replaced by one on "
                 f"another grid, {native}. Ingest annotations for the new scan, or ingest the old scan again."
             )
-        boxes = Boxes(drawn.corners, label=drawn.box_labels, score=drawn.scores)
+        boxes = Boxes(drawn.corners, item=np.arange(len(drawn.corners)), label=drawn.box_labels, score=drawn.scores)
         if not self._resampled or self.registration is None:
             return boxes
         to_aligned = np.linalg.inv(np.array(self.registration.transform) @ self.grid.affine) @ native.affine
@@ -160,6 +276,34 @@ class Scan:
     def registration(self) -> Registration | None:
         """The transform to the subject's reference, its quality and any doubt; None if never registered."""
         return self._record.registration
+
+    @cached_property
+    def placed(self) -> Grid:
+        """Its voxels in the millimetres that its subject's scans share.
+
+        A registration is composed in, and a mask follows its scan. Without a transform, or with only a doubtful one,
+        this is where the header puts it. `volgrid.store.require_placed` says whether two such grids can be related.
+        """
+        registration, own = self._placing[1], self._record.registration
+        to_native = np.array(own.transform) if own and self._resampled else np.eye(4)
+        to_scan = np.eye(4) if registration is None or registration.withheld else np.array(registration.transform)
+        if np.array_equal(to_native, to_scan):
+            return self.grid
+        return Grid(self.grid.shape, np.linalg.solve(to_scan, to_native @ self.grid.affine), self.grid.oriented)
+
+    @cached_property
+    def _placing(self) -> tuple[str, Registration | None]:
+        """The scan that decides where this one lies, and its registration."""
+        key, record, seen = self.key, self._record, {self.key}
+        while True:
+            own = record.registration
+            leader = record.mask_of if own is None else own.fixed if own.method == "follows" else None
+            if leader is None or leader in seen or not (led_by := layout.read(self._storage, leader, ScanRecord)):
+                return key, own
+            if record.kind == "mask" and lost_header(record.native.grid.build(), led_by.native.grid.build()):
+                raise InputError(lost_header_message(key, leader))
+            seen.add(key := leader)
+            record = led_by
 
     @cached_property
     def aligned(self) -> "Scan":
@@ -177,10 +321,10 @@ class Scan:
         return self
 
     def _require_grid(self, grid: Grid, owner: str) -> None:
-        if not self.grid.matches(grid):
+        if not self.placed.matches(grid):
             raise InputError(
                 f"{self.key} is not aligned with {owner}: {self.grid} against {grid}, up to "
-                f"{self.grid.offset_mm(grid):.3g} mm apart. Run `volgrid ingest --register` on the store."
+                f"{self.placed.offset_mm(grid):.3g} mm apart. {REGISTER}"
             )
 
     def __getitem__(self, index: Any) -> NDArray[Any]:

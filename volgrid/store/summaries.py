@@ -3,6 +3,7 @@
 Voxels are taken a block at a time: a whole scan is never scaled or widened.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -48,14 +49,27 @@ def mask_components(stored: NDArray[Any], scale: Scale = (1.0, 0.0)) -> list[lis
     """
 
     def labels(volume: NDArray[Any], slices: slice) -> NDArray[Any]:
-        real = real_values(volume[slices], *scale)
-        return real if real.dtype.kind in "iu" else np.rint(np.nan_to_num(real.real, posinf=0, neginf=0)).astype(int)
+        return as_labels(real_values(volume[slices], *scale))
 
     volumes = stored.reshape(-1, *stored.shape[-3:])
     rows = np.vstack([find_components(partial(labels, volume), volume.shape) for volume in volumes])
     rows, is_further = rows[np.argsort(-rows[:, 7], kind="stable")], np.ones(len(rows), bool)
     is_further[np.unique(rows[:, 6], return_index=True)[1]] = False
     return rows[np.sort(np.argsort(is_further, kind="stable")[:MAX_COMPONENTS])].tolist()
+
+
+def label_counts(stored: NDArray[Any], scale: Scale = (1.0, 0.0)) -> dict[int, int]:
+    """The voxels of each label. It is empty for a mask with more labels than a record lists."""
+    if (tally := _tally(stored)) is None or len(tally[0]) > MAX_COMPONENTS:
+        return {}
+    counts = Counter[int]()
+    for label, count in zip(as_labels(real_values(tally[0], *scale)).tolist(), tally[1].tolist(), strict=True):
+        counts[label] += count
+    return {label: count for label, count in sorted(counts.items()) if label}
+
+
+def as_labels(real: NDArray[Any]) -> NDArray[Any]:
+    return real if real.dtype.kind in "iu" else np.rint(np.nan_to_num(real.real, posinf=0, neginf=0)).astype(int)
 
 
 def _blocks(values: NDArray[Any]) -> Iterator[NDArray[Any]]:

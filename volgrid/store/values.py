@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.geometry.labels import looks_like_labels
 
 
 def storable(voxels: NDArray[Any], place: object) -> NDArray[Any]:
@@ -38,6 +39,7 @@ def real_values(stored: NDArray[Any], slope: float, intercept: float) -> NDArray
 
 
 _NEARLY = 1e-3
+_LOW_LABEL, _FEW_INTENSITIES = 32, 8
 
 
 def whole_labels(stored: NDArray[Any], slope: float = 1.0, intercept: float = 0.0) -> NDArray[Any] | None:
@@ -58,6 +60,23 @@ def whole_labels(stored: NDArray[Any], slope: float = 1.0, intercept: float = 0.
     for at, plane in enumerate(planes):
         whole[at] = np.rint(real_values(plane, slope, intercept))
     return whole.reshape(stored.shape)
+
+
+def is_label_map(voxels: NDArray[Any]) -> bool:
+    """Whether voxels that nothing else is known of are a mask: labels from 0, and not a phantom's few intensities."""
+    if voxels.dtype.kind == "b":
+        return True
+    if voxels.dtype.kind == "c" or voxels.min() != 0 or not looks_like_labels(voxels) or whole_labels(voxels) is None:
+        return False
+    if voxels.dtype == np.uint8 or not voxels.any():
+        return voxels.dtype == np.uint8
+    distinct = len(np.unique(voxels))
+    return bool(voxels.max() < _LOW_LABEL or distinct > _FEW_INTENSITIES or (distinct, voxels.max()) == (2, 255))
+
+
+def is_suv(units: str | None) -> bool:
+    """Whether values in these units are body-weight SUV as they stand."""
+    return re.sub(r"[\W_]", "", units or "").lower() in ("suv", "suvbw", "gml", "gmlsuvbw")
 
 
 def checked_names(names: Mapping[Any, Any], place: str) -> dict[int, str]:

@@ -41,7 +41,12 @@ def ingest(
         typer.Option(metavar="KEY=FILE", help="An ITK transform from the reference to a scan. May be repeated."),
     ] = None,
     resample: Annotated[bool, typer.Option("--resample", help="Interpolate unevenly spaced DICOM slices.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Store scans again even if they are unchanged.")] = False,
+    copy_grid: Annotated[
+        bool, typer.Option("--copy-grid", help="Give masks whose header was lost the grid of their scan.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Store and register again, and replace whatever has a scan's key.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what is found and its keys; write nothing.")] = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Scans at a time.  [default: one a core]")] = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
@@ -68,6 +73,7 @@ def ingest(
             reference=reference,
             transforms=dict(given.split("=", 1) for given in transform or ()),
             resample=resample,
+            copy_grid=copy_grid,
             force=force,
             dry_run=dry_run,
             workers=workers,
@@ -82,8 +88,14 @@ def ingest(
         show_table(("key", "kind", "date", "named by", "files", "source"), rows)
     for note in report.notes:
         warn(f"note: {note}")
+    for kept, reason in report.headers_kept.items():
+        warn(f"headers kept: {kept}: {reason}.")
     for doubted, doubt in report.doubtful.items():
-        warn(f"doubtful: {doubted}: {doubt}. Look at the aligned scan before relying on it.")
+        warn(f"doubtful: {doubted}: {doubt}.")
+    if report.headers_kept or report.doubtful:
+        warn(
+            f"`volgrid registration {store} --accept KEY` uses the transform that was found, and --undo KEY the header."
+        )
     for failure in report.failed:
         warn(f"failed: {failure}")
     outcomes = ("added", "replaced", "unchanged", "annotated", "registered", "doubtful", "failed")

@@ -28,6 +28,7 @@ MEASURES = {  # what a fourth axis may measure, by priority: a functional group 
     "acquisition time": ("FrameContentSequence", "FrameAcquisitionDateTime", "", "AcquisitionDateTime"),
     "acquisition number": ("FrameContentSequence", "FrameAcquisitionNumber", "", "AcquisitionNumber"),
 }
+CONTRASTS = ("echo time", "inversion time", "b-value", "flip angle")  # a fourth axis of these is not time
 
 
 class UnplacedError(InputError):

@@ -50,6 +50,13 @@ class Series:
         except ValueError:
             return None
 
+    @property
+    def identity(self) -> str:
+        """The same for every export of this scan, and for no other. It is not to be stored unhashed."""
+        if self.format != "dicom":
+            return " ".join(_texts(self.header, "SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber"))
+        return " ".join((*_texts(self.header, "SeriesInstanceUID", "SeriesNumber", "SeriesDescription"), self.variant))
+
     def references(self, keyword: str) -> list[str]:
         """The UIDs of that kind that a file of labels points to, such as its images' SeriesInstanceUID."""
         names = ("ReferencedSeriesSequence", "ReferencedFrameOfReferenceSequence")

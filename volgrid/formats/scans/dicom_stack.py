@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.formats.scans import dicom_converter
 from volgrid.formats.scans.dicom_files import acquisition_meta, padding_range, read_header, read_pixels, value_notes
-from volgrid.formats.scans.dicom_frames import Frame, UnplacedError, frames_of
+from volgrid.formats.scans.dicom_frames import CONTRASTS, Frame, UnplacedError, frames_of
 from volgrid.formats.scans.dicom_order import Slices, are_separate_passes, in_order, without_copies
 from volgrid.formats.scans.volume import LPS_TO_RAS, Volume, check_size, checked_grid
 
@@ -79,7 +79,7 @@ def _stacked(frames: list[Frame], header: Any, place: Path, mask: bool, resample
     if not even:
         notes.append(f"its slices, {_gaps(positions, first)} mm apart, were resampled to even spacing")
         voxels = _resampled(voxels, np.linalg.norm(positions - positions[0], axis=1), place, mask)
-    if len({frame.contrast for frame in slices[0]}) > 1:
+    if mixed := len({frame.contrast for frame in slices[0]}) > 1:
         notes.append("its fourth axis mixes echoes or kinds of image, such as magnitude and phase")
 
     count = voxels.shape[1]
@@ -93,6 +93,7 @@ def _stacked(frames: list[Frame], header: Any, place: Path, mask: bool, resample
         rgb=rgb and voxels.dtype == np.uint8,
         padding=padding_range(header) if len(scales) == 1 else None,
         notes=tuple(notes),
+        timed=times > 1 and not mixed and not any(name in (measure or "") for name in CONTRASTS),
     )
     paths = sorted({frame.path for same in slices for frame in same})
     if len(paths) == len(slices) and times == 1:  # a plain stack, with a file for each slice

@@ -49,6 +49,8 @@ def read_nifti(path: Path) -> Volume:
         time_step_s=time_step if 0 < time_step < math.inf else None,
         unit_mm=unit_mm,
         rgb=rgb,
+        timed=(units & 0x38) in (8, *_UNIT_S) and time_step > 0 and len(shape) == 4,
+        space=int(header["sform_code"] or header["qform_code"]) or None if is_nifti else None,
         names=_label_names(header) if is_nifti else {},
         notes=_notes(header, is_nifti, oriented),
     )

@@ -34,6 +34,8 @@ class Volume:
     `file_shape` is the shape in the file's order, (i, j, k, …), where that is not simply the reverse. `rgb` says that
     the fourth axis is 8-bit colour. `unit_mm` is the length unit of the file's header; `grid` is always in mm.
     `padding` is the range of stored numbers outside the field of view, and `names` are those of a mask's labels.
+    `timed` says that the fourth axis is time, and `space` is NIfTI's code for what its affine leads to. `suv` has PET's
+    factor to SUV, or one for each slice of each volume, unless `suv_missing` says why not.
     """
 
     voxels: NDArray[Any]
@@ -50,6 +52,11 @@ class Volume:
     padding: tuple[float, float] | None = None
     meta: Mapping[str, str | float] = field(default_factory=dict)
     names: Mapping[int, str] = field(default_factory=dict)
+    timed: bool = False
+    space: int | None = None
+    units: str | None = None
+    suv: tuple[float, ...] = ()
+    suv_missing: str | None = None
 
 
 def check_size(path: Path, shape: Sequence[int], itemsize: int) -> int:

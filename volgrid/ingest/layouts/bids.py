@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from volgrid.ingest.columns import Columns
-from volgrid.ingest.layouts.plain import kind_by_name
-from volgrid.ingest.layouts.sidecars import acquisition_meta
+from volgrid.ingest.layouts.sidecars import acquisition_meta, stated_units
+from volgrid.ingest.layouts.words import kind_by_name
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
 from volgrid.store.records import Value
 
@@ -47,6 +47,8 @@ class Bids:
                 **acquisition_meta(path.with_name(f"{stem}.json")),
             },
             names=_label_names(path.with_name(f"{stem}.tsv"), folder.parent / "dseg.tsv") if kind == "mask" else {},
+            channels=path.parent.name == "dwi",
+            units=stated_units(path.with_name(f"{stem}.json")),
         )
 
     def _read_participants(self, root: Path) -> dict[str, dict[str, Value | None]]:

@@ -4,8 +4,12 @@ import re
 from functools import cache
 from pathlib import Path
 
-from volgrid.ingest.layouts.sidecars import modality_of, read_object
+from volgrid.errors import InputError
+from volgrid.geometry.labels import Labels
+from volgrid.ingest.layouts.sidecars import read_object
+from volgrid.ingest.layouts.words import modality_of
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
+from volgrid.store.records import Regions, regions_of
 
 _FOLDER = re.compile(r"(images|labels)(Tr|Ts|Val?)")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
@@ -14,7 +18,7 @@ _CHANNEL = re.compile(r"(.+)_(\d{4})")
 class Decathlon:
     def __init__(self) -> None:
         self._channels, self._has_channel_files = cache(_channels), cache(_has_channel_files)
-        self._label_names = cache(label_names)
+        self._label_names, self._regions = cache(label_names), cache(_regions)
 
     def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
         if not (folder := _FOLDER.fullmatch(path.parent.name)):
@@ -23,14 +27,18 @@ class Decathlon:
         split = self._has_channel_files(path.parent.with_name(f"images{folder[2]}"))
         layout = "nnU-Net" if split else "Decathlon"
         if folder[1] == "labels":
-            names = self._label_names(path.parent.parent)
-            return Found(make_key(stem, ONLY_SESSION, "label"), format_, (path,), layout, "mask", names=names)
+            names, regions = self._label_names(path.parent.parent), self._regions(path.parent.parent)
+            return Found(
+                make_key(stem, ONLY_SESSION, "label"), format_, (path,), layout, "mask", names=names, regions=regions
+            )
         if split and (match := _CHANNEL.fullmatch(stem)):
             case, name = match[1], channels.get(str(int(match[2])), match[2])
             sequence = f"{name}_{match[2]}" if list(channels.values()).count(name) > 1 else name
         else:  # the Decathlon keeps a case's channels in one 4D file
             case, name, sequence = stem, channels.get("0", ""), "image"
-        return Found(make_key(case, ONLY_SESSION, sequence), format_, (path,), layout, modality=modality_of(name))
+        return Found(
+            make_key(case, ONLY_SESSION, sequence), format_, (path,), layout, modality=modality_of(name), channels=True
+        )
 
 
 def _channels(folder: Path) -> dict[str, str]:
@@ -48,6 +56,13 @@ def label_names(folder: Path) -> dict[int, str]:
         if value.isdecimal() and int(value) and name.strip():
             names[int(value)] = name.strip()
     return names
+
+
+def _regions(folder: Path) -> Regions | None:
+    try:
+        return regions_of(Labels.from_dataset_json(read_object(folder / "dataset.json")))
+    except InputError as error:
+        raise InputError(f"{folder / 'dataset.json'}: {error}") from None
 
 
 def _has_channel_files(folder: Path) -> bool:

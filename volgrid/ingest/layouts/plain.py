@@ -1,20 +1,11 @@
 """Files in no known layout, named by their folders; and fastMRI files, each of which is a subject."""
 
-import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from volgrid.ingest.layouts.words import kind_by_name, modality_of, namesake
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
-from volgrid.store.records import Kind
-
-_MASK_WORD = re.compile(
-    r"(?<![a-z])(seg(mentations?)?|dseg|aseg|labels?|labelmap|gt|roi|truth)(?![a-z])|masks?(?![a-z])"
-)
-
-
-def kind_by_name(name: str) -> Kind:
-    return "mask" if _MASK_WORD.search(name.lower()) else "image"
 
 
 def fastmri_key(stem: str) -> str:
@@ -27,7 +18,10 @@ def name_plain(root: Path, path: Path, stem: str, format_: str) -> Found:
         return Found(fastmri_key(stem), format_, (path,), "fastMRI")
     subject, *session = path.relative_to(root).parts[:-1] or [root.name]
     key = make_key(subject, "_".join(session) or ONLY_SESSION, stem)
-    return Found(key, format_, (path,), "folders", "mask" if _in_mask_folder(path) else kind_by_name(stem))
+    if _in_mask_folder(path):
+        return Found(key, format_, (path,), "folders", "mask")
+    modality = None if format_ == "picture" else modality_of(stem)
+    return Found(key, format_, (path,), "folders", kind_by_name(stem), modality=modality, guessed=format_ != "picture")
 
 
 def beside_their_images(found: list[Found]) -> list[Found]:
@@ -48,7 +42,7 @@ def _in_mask_folder(path: Path) -> bool:
 
 
 def link_masks(found: list[Found]) -> list[Found]:
-    """Links a mask to its session's only image, or to the first where its layout says that it is of them all."""
+    """Links a mask to its session's only image, to the one that it is named after, or to the first if it is of all."""
     images = defaultdict[str, list[str]](list)
     for scan in found:
         if scan.kind == "image":
@@ -57,6 +51,6 @@ def link_masks(found: list[Found]) -> list[Found]:
     for scan in found:
         siblings = images[scan.key.rpartition("/")[0]]
         whole_case = scan.layout in ("Decathlon", "nnU-Net", "BraTS") or len(siblings) == 1
-        unlinked = scan.kind == "mask" and scan.mask_of is None
-        linked.append(replace(scan, mask_of=siblings[0]) if unlinked and siblings and whole_case else scan)
+        image = siblings[0] if siblings and whole_case else namesake(scan.key, siblings)
+        linked.append(replace(scan, mask_of=image) if scan.kind == "mask" and scan.mask_of is None else scan)
     return linked

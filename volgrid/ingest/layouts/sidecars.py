@@ -1,13 +1,12 @@
 """The JSON files that describe a data set or a scan."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from volgrid.errors import InputError
 from volgrid.formats import records
 from volgrid.formats.scans.volume import ACQUISITION_FIELDS
-
-_MODALITY_BY_START = {"CT": "CT", "PET": "PT", "PT": "PT", **dict.fromkeys(("MR", "T1", "T2", "FLAIR", "ADC"), "MR")}
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -30,6 +29,9 @@ def acquisition_meta(path: Path) -> dict[str, str | float]:
     return meta
 
 
-def modality_of(name: str) -> str | None:
-    """The DICOM code for a channel's name, such as "MR" for "T2"."""
-    return next((code for start, code in _MODALITY_BY_START.items() if name.upper().startswith(start)), None)
+def stated_units(path: Path) -> str | None:
+    """From a BIDS sidecar, as volgrid spells them. A broken one has none."""
+    with suppress(InputError):
+        if isinstance(units := read_object(path).get("Units"), str):
+            return {"bq/ml": "Bq/ml", "arbitrary": None}.get(units.lower(), units)
+    return None

@@ -1,21 +1,22 @@
 """A scan's copies on other grids: the aligned one, and the coarser one that datasets read to be faster."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from volgrid.geometry import Grid
+from volgrid.geometry.resampling import Mode, resample_indices
 from volgrid.geometry.respacing import checked_steps, respaced
 from volgrid.store import commits
 from volgrid.store.commits import sweep_scan
 from volgrid.store.records import Voxels
 from volgrid.store.scan import Scan
 
-_AIR_HU = -900
+_LEAST_GAIN = 1.5  # times fewer voxels
 
 
 def write_aligned(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> Voxels:
@@ -27,54 +28,39 @@ def write_aligned(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> Vox
 def resample(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> NDArray[Any]:
     """Stored numbers of the scan's own dtype and scaling: linear for an image, and the nearest voxel's for a mask.
 
-    `transform` takes mm of `grid` to mm of the scan. What the scan does not cover is 0, or air for CT.
+    `transform` takes mm of `grid` to mm of the scan. What the scan does not cover is its `background`.
     """
     matrix = np.linalg.inv(scan.grid.affine) @ transform @ grid.affine
-    stored = np.asarray(scan.stored)
-    linear, background = scan.kind == "image", _background(scan)
-    moved = np.empty((*stored.shape[:-3], *grid.shape), stored.dtype)
-    for at in np.ndindex(stored.shape[:-3]):
-        moved[at] = _moved(stored[at].real, matrix, grid, linear, background)
+    mode: Mode = "linear" if scan.kind == "image" else "nearest"
+    moved, outside = np.empty((*scan.shape[:-3], *grid.shape), scan.stored.dtype), _stored_background(scan)
+    for at in np.ndindex(scan.shape[:-3]):
+        stored = scan.stored[at]
+        if isinstance(suv := scan.suv, np.ndarray):  # slices are about to be mixed, so they need one factor
+            stored = stored * (suv[at] / suv.max()).astype(np.float32)
+        part = resample_indices(np.ascontiguousarray(stored.real), matrix, grid.shape, mode, outside=outside)
+        moved[at] = np.rint(part, out=part) if mode == "linear" and moved.dtype.kind in "iu" else part
         if stored.dtype.kind == "c":
-            moved[at].imag = _moved(stored[at].imag, matrix, grid, linear, 0)
+            moved[at].imag = resample_indices(np.ascontiguousarray(stored.imag), matrix, grid.shape, mode)
     return moved
 
 
-def _moved(volume: NDArray[Any], matrix: NDArray[np.float64], grid: Grid, linear: bool, outside: float) -> NDArray[Any]:
-    """ITK works on bare indices here, which it orders (column, row, slice)."""
-    resampler: Any = sitk.ResampleImageFilter()
-    resampler.SetNumberOfWorkUnits(1)
-    resampler.SetTransform(sitk.AffineTransform(matrix[2::-1, 2::-1].ravel().tolist(), matrix[2::-1, 3].tolist()))
-    resampler.SetSize(grid.shape[::-1])
-    resampler.SetDefaultPixelValue(float(outside))
-    resampler.SetInterpolator(sitk.sitkLinear if linear else sitk.sitkNearestNeighbor)
-    rounded = linear and volume.dtype.kind in "iu"  # ITK would cut the fractions off
-    exact = volume.astype(np.result_type(volume, np.float32)) if rounded or volume.dtype == np.float16 else volume
-    moved = sitk.GetArrayFromImage(resampler.Execute(sitk.GetImageFromArray(np.ascontiguousarray(exact))))
-    return np.rint(moved) if rounded else moved
-
-
-def _background(scan: Scan) -> float:
-    is_ct = scan.kind == "image" and scan.modality in ("CT", None) and scan.stats.min <= _AIR_HU
-    stored = ((max(scan.stats.min, -1024) if is_ct else 0) - scan.intercept) / scan.slope
+def _stored_background(scan: Scan) -> float:
+    stored = (scan.background - scan.intercept) / scan.slope
     if scan.stored.dtype.kind not in "iu":
         return stored
     limits = np.iinfo(scan.stored.dtype)
     return min(max(round(stored), limits.min), limits.max)
 
 
-_LEAST_GAIN = 1.5  # times fewer voxels
-
-
 def coarsen(scans: Sequence[Scan], spacing_mm: Any) -> list[str]:
     steps = None if spacing_mm is None else checked_steps(spacing_mm)
-    return [scan.key for scan in scans if _coarsen(scan, steps)]
+    return [scan.key for scan in scans if commits.retried(partial(_coarsen, scan, steps))]
 
 
 def _coarsen(scan: Scan, spacing_mm: ArrayLike | None) -> bool:
     """Whether the scan now has the level. No axis is made finer, and a level that would save little is not kept."""
     record, level = scan._record, None
-    if spacing_mm is not None:
+    if spacing_mm is not None and not isinstance(scan.suv, np.ndarray):
         grid = respaced(scan.grid, np.maximum(spacing_mm, scan.grid.spacing_mm), None)
         if record.coarse and record.coarse.grid.build().matches(grid):
             return True

@@ -26,6 +26,9 @@ class Storage(Protocol):
     def put(self, name: str, content: bytes) -> None:
         """Write a file durably, so that it is seen whole or not at all."""
 
+    def copy(self, name: str, new_name: str) -> None:
+        """Of a file that never changes, without moving its bytes where that can be done. Raises FileNotFoundError."""
+
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
         """Replace a file by `change(its content)`, or remove it for None, without losing another writer's change.
 

@@ -49,6 +49,15 @@ class LocalStorage:
             file.write(content)
         _sync_folder(path.parent)
 
+    def copy(self, name: str, new_name: str) -> None:
+        path, new_path = Path(self.url, name), Path(self.url, new_name)
+        _make_folder(new_path.parent)
+        try:
+            new_path.hardlink_to(path)
+        except OSError:  # some file systems have no links
+            return self.put(new_name, path.read_bytes())
+        _sync_folder(new_path.parent)
+
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
         import fcntl
 

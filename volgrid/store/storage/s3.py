@@ -17,6 +17,7 @@ botocore = require("botocore", "s3")
 _JOIN_GAP_BYTES = 16 << 10  # ranges this close share a request
 _REQUESTS_AT_ONCE = 16
 _ATTEMPTS = 5
+_MOST_RACES = 200
 _DROPPED = (
     botocore.exceptions.HTTPClientError,
     botocore.exceptions.IncompleteReadError,
@@ -74,10 +75,22 @@ class S3Storage:
         with self._connection() as client:
             client.put_object(**self._place(name), Body=content)
 
+    def copy(self, name: str, new_name: str) -> None:
+        with self._connection() as client:
+            client.copy_object(**self._place(new_name), CopySource=self._place(name))
+
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
         """A conditional write, tried again whenever another writer got there first."""
-        while True:
+        tags = list[str | None]()
+        while len(tags) < _MOST_RACES:
             old, tag = self._versioned(name)
+            if (refusals := tags.count(tag)) == _ATTEMPTS:
+                raise OSError(
+                    f"{self.url}/{name}: the server refused {_ATTEMPTS} conditional writes, though the file had not "
+                    "changed. A store needs a server that honours If-Match and If-None-Match."
+                )
+            time.sleep(0.05 * refusals)
+            tags.append(tag)
             if (new := change(old)) == old:
                 return new
             condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
@@ -87,6 +100,7 @@ class S3Storage:
                 else:
                     client.put_object(**self._place(name), Body=new, **condition)
                 return new
+        raise OSError(f"{self.url}/{name}: other writers changed it {_MOST_RACES} times in a row. Use fewer writers.")
 
     def folders(self, folder: str) -> list[str]:
         return [item["Prefix"].split("/")[-2] for item in self._listed(folder, "CommonPrefixes", Delimiter="/")]
