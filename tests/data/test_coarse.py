@@ -57,7 +57,7 @@ def test_a_level_is_ome_zarr_and_follows_its_scan(store, cli):
     assert scale["scale"] == [3, 1.4, 1.4] and shift["translation"] == [0, 0, 0.35]
     assert cli("check", store.url).status == 0
     store.write("r/1/mask", store["r/1/mask"][...] * 2, like="r/1/ramp", kind="mask")
-    assert len(levels("r/1/mask")) == 1
+    assert len(levels("r/1/mask")) == 2
     assert store.coarsen(None) == [] and len(levels("r/1/ramp")) == 1
     with pytest.raises(InputError, match="millimetres above 0"):
         store.coarsen(-1)

@@ -11,7 +11,7 @@ from volgrid.geometry.boxes import Boxes
 _VERTICES = list(product((2, 5), (1, 4), (0, 3)))
 
 
-def moved_boxes(boxes: Boxes, index_to_index: NDArray[np.float64], shape: Sequence[int]) -> Boxes:
+def moved_boxes(boxes: Boxes, index_to_index: NDArray[np.floating], shape: Sequence[int]) -> Boxes:
     """The least box around each moved one, cut to an array of `shape` or dropped if outside it.
 
     Edges are (x, y, z) and indices are (slice, row, column), half a voxel apart.

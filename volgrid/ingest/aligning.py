@@ -58,7 +58,7 @@ def align_subject(storage: Storage, subject: str, asked: str | None, given: Mapp
     if unknown := sorted(given.keys() - {scan.key for scan in scans}):
         raise InputError(f"a transform is given for {unknown[0]}, which is not in the store. Check the key.")
     for mask in (scan for scan in scans if scan.mask_of and not scan.grid.oriented):
-        if (image := store.get(mask.mask_of)) and lost_header(mask.grid, image.grid):
+        if (image := store.get(str(mask.mask_of))) and lost_header(mask.grid, image.grid):
             report.failed.append(f"{mask.key}: not registered: {lost_header_message(mask.key, image.key)}")
     if flat := [scan.key for scan in scans if not scan.grid.oriented]:
         report.notes.append(f"{', '.join(flat[:3])}: without an orientation there is nothing to register by.")

@@ -29,9 +29,7 @@ def tie_masks(storage: Storage, subject: str, stored: Mapping[str, str | None], 
             name: one for name, one in scans.items() if one.kind == "image" and session_of(name) == session_of(key)
         }
         if (named := stored.get(key)) and named not in scans:
-            notes.append(
-                f"{key}: its scan {named} is not in the store. Ingest that, then this mask again, to link them."
-            )
+            notes.append(f"{key}: its scan {named} is not in the store. Ingest that, then this again, to link them.")
         elif not mask.mask_of and mask.maker == "file" and (own := _own_image(mask, images)):
             mask = Scan(storage, key, commits.amend(storage, key, mask._record.origin.digest, partial(_linked, own)))
         candidates = [scans[mask.mask_of]] if mask.mask_of in scans else list(images.values())
@@ -49,7 +47,7 @@ def tie_masks(storage: Storage, subject: str, stored: Mapping[str, str | None], 
 
 
 def annotate_from_masks(store: Store, keys: Iterable[str], patterns: Sequence[str], report: Report) -> None:
-    """Masks among `keys` whose sequence fits a pattern become findings of their scans. An empty one means no finding."""
+    """Masks among `keys` whose sequence fits a pattern become findings of their scans. An empty one means none."""
     named = [key for key in keys if any(fnmatchcase(sequence_of(key), pattern) for pattern in patterns)]
     if not (masks := [scan for key in named if (scan := store[key]).kind == "mask"]):
         raise InputError(f"--boxes-from: no mask is named {' or '.join(patterns)}. `volgrid ls` shows the names.")

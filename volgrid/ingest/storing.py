@@ -142,7 +142,7 @@ def _could_be_mask(volume: Volume) -> bool:
         return looks_like_labels(real)
     nearest = np.rint(np.nan_to_num(real))
     fractions = np.count_nonzero(np.abs(real - nearest) > 1e-3)
-    return fractions <= 0.7 * np.count_nonzero(real) and looks_like_labels(nearest)
+    return bool(fractions <= 0.7 * np.count_nonzero(real)) and looks_like_labels(nearest)
 
 
 def _prepared(volume: Volume, found: Found) -> Volume:
@@ -260,7 +260,7 @@ def _described(storage: Storage, record: ScanRecord, found: Found) -> ScanRecord
         modality = None
     if mask_of and mask_of != record.mask_of and not layout.exists(storage, mask_of):
         mask_of = None
-    known = {"date": found.date, "modality": modality, "mask_of": mask_of, "names": names or None}
+    known: dict[str, Any] = {"date": found.date, "modality": modality, "mask_of": mask_of, "names": names or None}
     known |= {"regions": found.regions, "units": found.units}
     record = replace(record, **{name: value for name, value in known.items() if value is not None})
     if record.kind != "mask":

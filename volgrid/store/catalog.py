@@ -61,7 +61,7 @@ def listed_fields(storage: Storage) -> dict[str, Fields]:
 
 def renamed_sources(storage: Storage) -> dict[str, str]:
     """The key that a user has given to the scan of each of those sources."""
-    keys = {}
+    keys = dict[str, str]()
     for name in _pages(storage.files(FOLDER)):
         with suppress(DamageError):  # the next change mends the page
             page = _decoded(storage, name, storage.get(f"{FOLDER}/{name}"))

@@ -165,7 +165,7 @@ def _all_parts(mask: Scan, at: tuple[int, ...]) -> Any:
 
 
 def _boxes(drawn: Annotations) -> list[Box]:
-    scores = drawn.scores or [None] * len(drawn.corners)
+    scores: Any = drawn.scores or [None] * len(drawn.corners)
     return list(map(Box, drawn.corners, drawn.box_labels, drawn.box_sources, drawn.box_sentences, scores))
 
 

@@ -59,8 +59,9 @@ def _write(storage: Storage, key: str, voxels: NDArray[Any], told: Told) -> Scan
     grid, given, meta = _grid(key, old, told), _given_fields(key, told), checked_meta(told.meta, key)
     stored = _shaped(key, voxels, grid)
     kind = _kind(key, old, told, voxels.dtype == bool, stored)
-    if (stored := whole_labels(stored) if kind == "mask" else stored) is None:
+    if (whole := whole_labels(stored) if kind == "mask" else stored) is None:
         raise InputError(f'{key}: a mask holds whole numbers, and this has others. Threshold it, or give kind="image".')
+    stored = whole
     if like and (subject_of(like.key) != subject_of(key) or (like.key == key and not old)):
         like = None
     commits.create_store(storage)
@@ -68,8 +69,15 @@ def _write(storage: Storage, key: str, voxels: NDArray[Any], told: Told) -> Scan
 
     origin = _origin(old, stored, grid, told)
     native = commits.write_voxels(storage, key, stored, grid, kind, _UNSCALED, origin)
-    made = {"native": native, "origin": origin, "kind": kind, "slope": 1.0, "intercept": 0.0, "maker": told.maker}
-    first = old or _first(storage, key, ScanRecord(**made), like)  # type: ignore[arg-type]
+    made: dict[str, Any] = {
+        "native": native,
+        "origin": origin,
+        "kind": kind,
+        "slope": 1.0,
+        "intercept": 0.0,
+        "maker": told.maker,
+    }
+    first = old or _first(storage, key, ScanRecord(**made), like)
     draft = _consistent(replace(first, **made, **given), first)
     if old and like and (old.kind, kind) == ("image", "mask"):
         made["mask_of"] = _drawn_on(storage, key, like)
