@@ -39,6 +39,7 @@ def clinic(tmp_path_factory):
             voxels[x1:x2, y1:y2, at] = 100
         (folder / "raw" / subject).mkdir(parents=True)
         affine = np.diag([-1 if subject == "mirror" else 1, 1, 3, 1])
+        affine = affine + np.outer([-19.5 * affine[0, 0], 0, 0, 0], [0, 0, 0, 1])  # centred in the scanner
         nibabel.Nifti1Image(voxels, affine).to_filename(folder / "raw" / subject / "T2.nii")
     with (folder / "boxes.csv").open("w", newline="") as file:
         header = ("key", "slice", "x1", "y1", "x2", "y2", "label")

@@ -17,7 +17,7 @@ from volgrid.render import frames
 from volgrid.supervision import check_questions, write_questions
 from volgrid.supervision.options import OptionSampler
 
-FRAMINGS = [[], ["--plane", "sagittal", "--size", "77x50"], ["--plane", "coronal", "--slices", "9", "--size", "97"]]
+FRAMINGS = [[], ["--size", "77x50"], ["--slices", "9", "--size", "97"]]
 
 
 def about(questions, subject, task, slice_num=None):
@@ -63,6 +63,17 @@ def test_boxes_cover_the_bright_pixels_pass_the_check_and_score_in_full(clinic, 
             inside = (b["x"] <= x) & (x <= b["x"] + b["width"]) & (b["y"] <= y) & (y <= b["y"] + b["height"])
             marked[b.get("frame", 1) - 1] |= inside
         assert marked[pixels > 135].all() and (pixels[marked] > 60).all()
+    assert check_questions(clinic, tmp_path / "q.json").problems == []
+    score_perfect_answers(cli, tmp_path / "q.json")
+
+
+@pytest.mark.parametrize(
+    "options", [["--plane", "sagittal", "--size", "77x50"], ["--plane", "coronal", "--slices", "9"]]
+)
+def test_boxes_drawn_on_other_slices_are_asked_as_3d_boxes(clinic, cli, tmp_path, options):
+    assert cli("questions", clinic, "--out", tmp_path / "q.json", *options).status == 0
+    located = [q for q in read(tmp_path / "q.json") if q["task"] == "localization"]
+    assert {len(q["image_size"]) for q in located} == {3} and not any("slice_num" in q for q in located)
     assert check_questions(clinic, tmp_path / "q.json").problems == []
     score_perfect_answers(cli, tmp_path / "q.json")
 
@@ -172,6 +183,8 @@ def test_bad_usage_writes_nothing(clinic, cli, tmp_path, monkeypatch, options, m
 @pytest.mark.parametrize("window", ["volume", "peak"])
 def test_no_finding_is_asked_only_of_frames_that_show_the_head(tmp_path, window):
     store = volgrid.open(folder := make_store(tmp_path, 2))
+    for key in store.select(sequence="FLAIR"):
+        store.annotate(key, store[key.replace("FLAIR", "lesions")].findings)
     view = lambda scan: View.of(scan.grid, "coronal", window=window)  # noqa: E731
     write_questions(folder, tmp_path / "q.json", levels=["image"], tasks=["detection"], view=view)
     answers = {(q["key"], q["slice_num"]): q["answer"] for q in read(tmp_path / "q.json") if "any" in q["question"]}

@@ -103,7 +103,7 @@ def test_anyones_questions_get_the_benchmarks_frames_and_a_presets_size(clinic, 
     (tmp_path / "q.json").write_text(json.dumps(questions))
     options = ["--dialect", "medgemma", "--preset", "medgemma", "--reasoning"]
     done = cli("sft", tmp_path / "q.json", "--store", clinic, "--out", tmp_path, *options)
-    assert done.status == 0 and "image_max_pixels: 802816" in done.err
+    assert done.status == 0
     located, chosen = records(tmp_path)
     assert located["messages"][2]["content"].count('"box_2d": [575, 100, 725, 250]') == 2
     assert chosen["messages"][1]["content"].startswith("<image>Where?\n(A) cyst\n(B) tear\n")
@@ -117,6 +117,10 @@ def test_anyones_questions_get_the_benchmarks_frames_and_a_presets_size(clinic, 
     [
         ({}, ["--format", "axolotl"], "no format"),
         ({}, ["--dialect", "morse"], "no dialect"),
+        ({}, ["--dialect", "m3d"], "only 3D boxes"),
+        ({}, ["--dialect", "florence-2", "--format", "grpo"], "every reward would be 0"),
+        ({}, ["--dialect", "florence-2", "--format", "verl"], "every reward would be 0"),
+        ({}, ["--preset", "m3d"], "to `volgrid questions`"),
         ({}, ["--preset", "qwen3-vl", "--size", "100"], "would resize"),
         ({}, ["--preset", "sgmri-vqa"], "bring their own frames"),
         ({}, ["--slices", "1"], "No question of"),
@@ -162,10 +166,28 @@ def test_pixel_targets_are_whole_and_keep_an_area(clinic, asked, tmp_path, diale
     assert "." not in target and len(boxes) == 6 and (boxes.extents >= 1).all()
 
 
-@pytest.mark.parametrize(("size", "warned"), [(512, False), (513, True)])
-def test_llama_factorys_shrinking_is_warned_of(clinic, asked, tmp_path, size, warned):
-    notes = write_sft(some(asked, tmp_path, anns_boxes), clinic, tmp_path, size=size).notes
-    assert ("image_max_pixels" in notes[0], "questions' own frames" in notes[-1]) == (warned, True)
+@pytest.mark.parametrize(
+    ("dialect", "size", "written"),
+    [("tags", 512, 512), ("tags", 700, 512), ("qwen2.5-vl", 672, 504), ("gemini", 768, 768)],
+)
+def test_llama_factory_gets_no_frame_that_it_would_shrink_from_under_its_boxes(
+    clinic, asked, tmp_path, dialect, size, written
+):
+    write_sft(some(asked, tmp_path, anns_boxes), clinic, tmp_path, dialect=dialect, size=size)
+    (record,) = records(tmp_path)
+    pixels = np.array(Image.open(tmp_path / record["images"][2]))
+    boxes = DIALECTS[dialect].read(record["messages"][2]["content"], pixels.shape).boxes
+    rows, columns = np.nonzero(pixels > 127)
+    assert pixels.shape == (written, written) and f"{written}×{written}" in record["messages"][1]["content"]
+    np.testing.assert_allclose(boxes.corners[0], [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=1)
+
+
+def test_ms_swifts_grpo_gets_plain_messages_and_its_reward(clinic, asked, tmp_path):
+    write_sft(some(asked, tmp_path, anns_boxes), clinic, tmp_path, trainer="ms-swift-grpo")
+    (record,) = records(tmp_path)
+    assert [turn["role"] for turn in record["messages"]] == ["system", "user"] and len(json.loads(record["boxes"])) == 6
+    assert record["messages"][1]["content"].count("<image>") == len(record["images"])
+    assert 'orms["volgrid"]' in (tmp_path / "reward.py").read_text()
 
 
 def test_a_holdout_splits_by_subject(clinic, asked, cli, tmp_path):

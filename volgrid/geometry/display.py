@@ -1,7 +1,8 @@
 """Radiological display: which way rows, columns and frames run in each plane."""
 
+from contextlib import suppress
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,8 @@ _RUNS = {"axial": "SPL", "coronal": "AIL", "sagittal": "RIP"}  # of frames, rows
 _CODES = "RASLPI"  # a code's opposite is three places on
 _OFF_CENTRE_SHARE, _OFF_CENTRE_MM = 0.1, 20.0
 _WORDS = ("right", "anterior", "superior", "left", "posterior", "inferior")
+
+Midline = float | str | None
 
 
 class Sides(NamedTuple):
@@ -41,16 +44,22 @@ def sides(grid: Grid, axes: tuple[int, ...], flips: tuple[bool, ...]) -> Sides:
     return Sides(*(_WORDS[at % 6] for at in (right + 3, right, bottom + 3, bottom)))
 
 
-def midline_mm(grid: Grid) -> float | None:
-    """The RAS x of the patient's midline, where a scan can tell it: the scanner's own, if the scan is centred on it.
+def midline_band(grid: Grid, stated: Any = None) -> tuple[float, float] | None:
+    """The least and the greatest RAS x at which the patient's midline may lie, or None if the scan cannot tell.
 
-    A scan of one limb, a crop and a header that lost its origin are not, and so cannot tell left from right.
+    It is `stated` in millimetres, or as the scan's "middle". Otherwise it is between that middle and the scanner's own
+    midline, where the two agree. In a scan of one limb, a crop or a header that lost its origin, they do not.
     """
     if not grid.oriented:
         return None
-    middle = grid.to_mm((np.array(grid.shape) - 1) / 2)[0]
-    width = np.abs(grid.affine[0, :3]) @ grid.shape
-    return 0.0 if abs(middle) <= min(_OFF_CENTRE_SHARE * width, _OFF_CENTRE_MM) else None
+    middle = float(grid.to_mm((np.array(grid.shape) - 1) / 2)[0])
+    if stated is None:
+        agree = abs(middle) <= min(_OFF_CENTRE_SHARE * (np.abs(grid.affine[0, :3]) @ grid.shape), _OFF_CENTRE_MM)
+        return (min(middle, 0), max(middle, 0)) if agree else None
+    with suppress(TypeError, ValueError):
+        if np.isfinite(x := middle if str(stated).lower() == "middle" else float(stated)):
+            return x, x
+    raise InputError(f'A midline is its RAS x in millimetres, or "middle" for the middle of the scan; not {stated!r}.')
 
 
 def oblique_grid(grid: Grid, normal: ArrayLike) -> Grid:

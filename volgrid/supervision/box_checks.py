@@ -18,6 +18,12 @@ _EDGE_PIXELS = 1.0  # generated questions copy their boxes, so only rounding is 
 
 def box_checks(entry: Entry, whole: Case, frame: int, reader: ClaimReader) -> Iterator[Check]:
     """`whole` is the volume's case. `frame` is the one shown of it at image level, and otherwise 0."""
+    if entry.record.sentence is not None:
+        whole = whole.where(whole.sentences(or_labels=True) == entry.record.sentence)
+    if entry.record.ndim == 3:
+        yield from _solid_checks(entry, whole.solids)
+        return
+    whole = whole.where(whole.about["outlined"])
     listed, answered = entry.listed_boxes(), _tagged(entry.answer)
     sound = True
     for where, boxes in (
@@ -37,10 +43,24 @@ def box_checks(entry: Entry, whole: Case, frame: int, reader: ClaimReader) -> It
     if entry.record.task == "localization" and sound:
         asked, rows = reader.subject(entry.stem), whole.boxes.frame == frame if frame else slice(None)
         truth = entry.record.ground_truth
-        labels = asked.names or [name_of(label) for label in (truth and truth.labels) or ()]
+        labels = [] if entry.record.sentence else asked.names or list(map(name_of, (truth and truth.labels) or ()))
         for where, boxes in (("ground_truth", listed), ("The answer", answered)):
             if len(boxes) or not (len(listed) or len(answered)):
                 yield _complete(where, boxes, whole.where(rows), labels, frame)
+
+
+def _solid_checks(entry: Entry, annotated: Boxes) -> Iterator[Check]:
+    listed, names = entry.listed_boxes(), np.asarray(annotated.label)
+    fits = np.abs(listed.corners[:, None] - annotated.corners).max(axis=2) <= _EDGE_PIXELS
+    for corners, label, row in zip(listed.corners.tolist(), np.asarray(listed.label), fits, strict=True):
+        yield _placed(f"The 3D box {corners} in ground_truth", 0, label, annotated, row)
+    left_out = ~fits.any(axis=0) & (np.isin(names, np.asarray(listed.label)) | (not len(listed)))
+    if entry.record.task == "localization" and fits.any(axis=1).all():
+        faults = [
+            f"ground_truth leaves out {names[at]} at {annotated.corners[at].tolist()}."
+            for at in np.flatnonzero(left_out)
+        ]
+        yield Check("box", "".join(faults[:1]))
 
 
 def _tagged(text: str) -> Boxes:

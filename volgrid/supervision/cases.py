@@ -1,5 +1,6 @@
 """What a scan's annotations say about the frames that a view shows."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,12 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
-from volgrid.metrics.tracking import frame_boxes, track
-from volgrid.store import Scan
+from volgrid.geometry.display import Midline, midline_band
+from volgrid.store import Finding, MaskLabel, Scan, SliceBoxes, Store
 from volgrid.supervision.names import name_of, says_normal, words
+from volgrid.supervision.places import placer
 
 SIDES = ("left", "right")
+MIDLINE_FIELD = "midline"
+_ABOUT = np.dtype([("sentence", object), ("outlined", bool), ("reach", bool, 2)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,35 +26,63 @@ class Case:
 
     view: View
     boxes: Boxes
-    reach: NDArray[np.bool_] | None
-    """Whether each box reaches into the patient's left, and right, half of the scan. None without an orientation."""
+    about: NDArray[Any]
+    """For each box: its finding's `sentence`; whether it is `outlined`, and not a cut through a 3D box; and whether
+    it may `reach` the patient's left, and right."""
+    lesion_boxes: Boxes
+    """A 3D box for each lesion of the scan, in the view's pixels and frames."""
+    has_midline: bool
     unplaced: tuple[str, ...]
     """Findings of the scan that have no box."""
     scan_names: tuple[str, ...]
     """Every label of the scan, shown or not."""
 
     @classmethod
-    def of(cls, scan: Scan, view: View) -> "Case":
-        drawn = scan.boxes
-        spelling: dict[str, str] = {}
-        names = [spelling.setdefault(words(name), name) for name in map(name_of, map(str, np.asarray(drawn.label)))]
-        solid = (drawn.extents[:, :2] > 0).all(axis=1)
-        distinct = {(names[row], *drawn.corners[row]): row for row in np.flatnonzero(solid)}
-        drawn = drawn.replace(label=np.array(names, object), score=None)[np.array([*distinct.values()], np.int64)]
-        shown = view.to_frames(drawn.replace(item=np.arange(len(drawn))))
-        shown = shown[(shown.extents > 0).all(axis=1)]
-        shown = shown[np.argsort(shown.frame, kind="stable")]
-        source, reach = np.asarray(shown.item), _reach(drawn, scan)
-        whole = [name_of(label) for label in scan.labels]
-        unplaced = [name for name in whole if not says_normal(name)] + names
-        boxed = {words(name) for name, *_ in distinct}
-        return cls(
-            view,
-            shown.replace(item=_lesions(drawn)[source]),
-            None if reach is None else reach[source],
-            tuple(dict.fromkeys(name for name in unplaced if words(name) not in boxed)),
-            tuple(dict.fromkeys(names + whole)),
+    def of(cls, store: Store, scan: Scan, view: View, midline: Midline = None) -> "Case":
+        """A `midline` goes before the one in the scan's metadata."""
+        place, findings = placer(store, scan, view), _spelled_alike(scan.findings)
+        flat, solids, rows, lesions = [Boxes([], [], label=[])], [Boxes(np.empty((0, 6)), [], label=[])], [], 0
+        for finding in (one for one in findings if _has_area(one)):
+            found = place(finding)
+            shown = found.boxes[(found.boxes.extents > 0).all(axis=1)]
+            for parts, boxes in ((flat, shown), (solids, found.solids)):
+                names = np.full(len(boxes), finding.label, object)
+                parts.append(boxes.replace(item=np.asarray(boxes.item) + lesions, label=names))
+            rows += [(finding.sentence, found.outlined, (True, True))] * len(shown)
+            lesions += int(np.r_[-1, found.boxes.item, found.solids.item].max()) + 1
+        boxes, about = Boxes.concatenate(flat), np.array(rows, _ABOUT)
+        boxes = boxes.replace(item=np.asarray(boxes.item, np.int64))
+        if (band := _midline(scan, midline)) is not None:
+            across = view.to_mm(boxes).corners
+            about["reach"] = np.c_[across[:, 0] < band[1] - 1e-6, across[:, 3] > band[0] + 1e-6]
+        boxed = {one.label for one in findings if _has_area(one)}
+        unplaced = [
+            one.label for one in findings if one.label not in boxed and (one.place or not says_normal(one.label))
+        ]
+        names = tuple(dict.fromkeys(one.label for one in findings))
+        case = cls(
+            view, boxes, about, Boxes.concatenate(solids), band is not None, tuple(dict.fromkeys(unplaced)), names
         )
+        return case.where(np.argsort(boxes.frame, kind="stable"))
+
+    @property
+    def reach(self) -> NDArray[np.bool_] | None:
+        return self.about["reach"] if self.has_midline else None
+
+    @property
+    def outlined(self) -> bool:
+        """Whether its findings can be asked for frame by frame."""
+        return not self.view.array and bool(self.about["outlined"].all())
+
+    @property
+    def solids(self) -> Boxes:
+        """The 3D boxes of the lesions that its frames show."""
+        return self.lesion_boxes[np.isin(np.asarray(self.lesion_boxes.item), np.asarray(self.boxes.item))]
+
+    def sentences(self, *, or_labels: bool = False) -> NDArray[Any]:
+        """For each box, its finding's sentence, or None. With `or_labels`, a label stands in for a missing one."""
+        pairs = zip(self.about["sentence"], np.asarray(self.boxes.label), strict=True)
+        return np.array([text or (name if or_labels and name != name_of("") else None) for text, name in pairs], object)
 
     @property
     def box_names(self) -> list[str]:
@@ -61,7 +94,7 @@ class Case:
 
     @property
     def side(self) -> str | None:
-        """Left, right or both, if every box lies wholly in one half of the scan and the frames can show that."""
+        """Left, right or both, if every box lies wholly on one side of the midline and the frames can show that."""
         sides = self.view.sides
         visible = sides is not None and (len(self.view) > 1 or sides.left in SIDES or sides.top in SIDES)
         if self.reach is None or not visible or not len(self.reach) or (self.reach.sum(axis=1) != 1).any():
@@ -70,7 +103,7 @@ class Case:
         return "both" if reached.all() else SIDES[reached.argmax()]
 
     def where(self, rows: Any) -> "Case":
-        return replace(self, boxes=self.boxes[rows], reach=None if self.reach is None else self.reach[rows])
+        return replace(self, boxes=self.boxes[rows], about=self.about[rows])
 
     def image(self, frame: int) -> "Case":
         """One frame alone, where each box is a lesion of its own and has no frame."""
@@ -85,20 +118,31 @@ class Case:
         return (self.where(ids == lesion) for lesion in np.argsort(-areas, kind="stable") if areas[lesion])
 
 
-def _lesions(drawn: Boxes) -> NDArray[np.int64]:
-    """Boxes drawn slice by slice are linked. A thicker box is a lesion by itself."""
-    thin, ids = drawn.extents[:, 2] <= 1, np.arange(len(drawn)) + len(drawn)
-    middles = drawn.corners[thin]
-    middles[:, 2] = middles[:, 5] = drawn.centres[thin, 2]
-    ids[thin] = track(frame_boxes(drawn[thin].replace(corners=middles)))
-    return ids
+def _spelled_alike(findings: list[Finding]) -> list[Finding]:
+    """With one spelling of each label, and without repeats. Slice boxes that then agree are one finding."""
+    spelling: dict[str, str] = {}
+    on_slices, others = defaultdict(list), []
+    for one in findings:
+        name = spelling.setdefault(words(name_of(one.label)), name_of(one.label))
+        sentence = " ".join((one.sentence or "").split()) or None
+        if isinstance(one.place, SliceBoxes):
+            on_slices[name, sentence].append(one.place.corners)
+        else:
+            others.append(Finding(name, sentence, one.place))
+    return [
+        *(Finding(*about, SliceBoxes(np.vstack(rows))) for about, rows in on_slices.items()),
+        *dict.fromkeys(others),
+    ]
 
 
-def _reach(drawn: Boxes, scan: Scan) -> NDArray[np.bool_] | None:
-    """The affine says which array axis runs across the patient, and which way. Its middle stands for the midline."""
-    if (codes := scan.grid.axis_codes) is None:
-        return None
-    axis = next(at for at, code in enumerate(codes) if code in "LR")
-    middle = scan.grid.shape[axis] / 2
-    halves = np.stack([drawn.corners[:, 2 - axis] < middle, drawn.corners[:, 5 - axis] > middle], axis=1)
-    return halves if codes[axis] == "R" else halves[:, ::-1]
+def _has_area(finding: Finding) -> bool:
+    if finding.place is None or isinstance(finding.place, MaskLabel):
+        return finding.place is not None
+    return bool((Boxes(np.atleast_2d(finding.place.corners)).extents[:, :2] > 0).all(axis=1).any())
+
+
+def _midline(scan: Scan, midline: Midline) -> tuple[float, float] | None:
+    try:
+        return midline_band(scan.grid, scan.meta.get(MIDLINE_FIELD) if midline is None else midline)
+    except InputError as error:
+        raise InputError(f"{scan.key}: {error}") from None

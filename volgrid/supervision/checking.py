@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-
-import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.harness.scans import ScanFinder
@@ -70,9 +68,9 @@ class _Checker:
     def __init__(self, finder: ScanFinder) -> None:
         names = set[str]()
         for scan in finder.store.values():
-            names.update(scan.labels, np.asarray(scan.boxes.label).tolist())
+            names.update(finding.label for finding in scan.findings)
         self._reader = ClaimReader(map(name_of, sorted(names)))
-        self._scan, self._case = scan_lookup(finder), lru_cache(256)(Case.of)
+        self._scan, self._case = scan_lookup(finder), lru_cache(256)(partial(Case.of, finder.store))
 
     def checks(self, entry: Entry) -> Iterator[Check]:
         name, number = entry.record.key or entry.record.volume_id, entry.record.slice_num
@@ -87,6 +85,6 @@ class _Checker:
         frame = 0 if number is None else view.slices[0] + 1
         if number is not None and number != frame:
             yield Check("frame", f"slice_num is {number}, but the view shows number {frame}.")
-        whole = self._case(scan, view.replace(slices=range(view.shape[0])) if frame else view)
+        whole = self._case(scan, view.replace(slices=range(view.shape[0])) if frame else view, entry.record.midline)
         yield from box_checks(entry, whole, frame, self._reader)
         yield from word_checks(entry, whole.image(frame) if frame else whole, self._reader)

@@ -10,13 +10,17 @@ from volgrid.supervision.names import is_within
 
 
 class OptionSampler:
-    """`frequency` says how many scans have each label. Wrong options are drawn in that proportion."""
+    """`frequency` says how many of the `scans` have each label. Wrong options are drawn in that proportion."""
 
-    def __init__(self, frequency: Counter[str], rng: np.random.Generator) -> None:
-        self._frequency, self.rng = frequency, rng
+    def __init__(self, frequency: Counter[str], rng: np.random.Generator, scans: int = 0) -> None:
+        self._frequency, self.rng, self._scans, self.labels = frequency, rng, scans, len(frequency)
         self._decks: defaultdict[Hashable, list[tuple[int, ...]]] = defaultdict(list)
         self._lead = Counter[Hashable]()
         self._absent: dict[tuple[str, ...], list[str]] = {}
+
+    def is_everywhere(self, name: str) -> bool:
+        """Such a label is never a wrong answer, so to offer it would give the answer away."""
+        return self._frequency[name] == self._scans
 
     def absent(self, names: tuple[str, ...], count: int) -> list[str]:
         """Up to `count` labels that are none of `names`, nor a wider or narrower form of one."""

@@ -7,22 +7,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
+from string import Template
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.geometry import View
-from volgrid.harness.questions.records import PRESET, TASKS, Box
+from volgrid.geometry import Boxes, View
+from volgrid.geometry.display import Midline
+from volgrid.harness.questions.records import CLOSED_TYPES, PRESET, TASKS, Box
+from volgrid.metrics.controls import Task
 from volgrid.render import preset
 from volgrid.store import Scan, Store
 from volgrid.store import open as open_store
 from volgrid.supervision.cases import Case
 from volgrid.supervision.options import OptionSampler
 from volgrid.supervision.records import Record, Truth, TruthBox, write_records
-from volgrid.supervision.tasks import Asker, Draft
+from volgrid.supervision.tasks import Asker, Draft, Locating
 from volgrid.supervision.tissue import shows_tissue
 
 LEVELS = ("volume", "image")
@@ -32,12 +36,18 @@ _FASTMRI_NAME = re.compile(r"file(?:(_brain_\w+)|\d+)")
 
 @dataclass(slots=True)
 class Written:
-    """`questions` are counted by (level, task), and `passed_over` are the scans left out, by the reason."""
+    """`questions` are counted by (level, task), and `passed_over` are the scans left out, by the reason.
+
+    `constant` is the V-Score of the references' typical box, if there are any boxes. `obvious` questions were left
+    out, because all of their kind had one answer.
+    """
 
     scans: int = 0
     healthy: int = 0
     questions: Counter[tuple[str, str]] = field(default_factory=Counter)
     passed_over: Counter[str] = field(default_factory=Counter)
+    constant: float | None = None
+    obvious: int = 0
 
 
 class _Source(NamedTuple):
@@ -46,6 +56,15 @@ class _Source(NamedTuple):
     domain: str | None
     modality: str | None
     case: Case
+    midline: Midline
+
+
+class _Asked(NamedTuple):
+    source: _Source
+    asker: Asker
+    is_image: bool
+    task: str
+    draft: Draft
 
 
 def write_questions(
@@ -59,20 +78,27 @@ def write_questions(
     domain: str | None = None,
     seed: int = 0,
     where: Mapping[str, Any] | None = None,
+    templates: Sequence[str] = (),
+    only_sentences: bool = False,
+    midline: Midline = None,
 ) -> Written:
     """Write questions about the annotated scans whose key matches one of the glob patterns `keys`, or about all.
 
     `view` gives each scan's frames. By default they are those of `View.of`, or for a fastMRI file SGMRI-VQA's.
-    `where` keeps only the scans that `Store.select` gives for it.
+    `where` keeps only the scans that `Store.select` gives for it. `templates` word the questions that ask for a
+    finding by its `$sentence`, and `only_sentences` leaves all others out. `midline` is its RAS x in mm, or "middle".
     """
     for given, known in ((levels, LEVELS), (tasks, TASKS)):
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"{unknown[0]!r} is not one of {', '.join(known)}. Choose from those.")
+    templates = [templates] if isinstance(templates, str) else templates
+    _check_templates(templates)
+    tasks = [task for task in tasks if task == "localization" or not only_sentences]
     opened, written, rng = open_store(store), Written(), np.random.default_rng(seed)
     by_domain = defaultdict[str | None, list[_Source]](list)
     for scan in _annotated(opened, [keys] if isinstance(keys, str) else keys, where, written):
-        source = _source(scan, view, domain)
-        if len(source.case.boxes) or not len(scan.boxes) or source.case.unplaced:
+        source = _source(opened, scan, view, domain, midline)
+        if len(source.case.boxes) or not any(finding.place for finding in scan.findings) or source.case.unplaced:
             by_domain[source.domain].append(source)
             written.scans += 1
             written.healthy += not (len(source.case.boxes) or source.case.unplaced)
@@ -81,18 +107,35 @@ def write_questions(
     if not by_domain:
         reasons = "".join(f" Scans {reason}: {count:,}." for reason, count in written.passed_over.items())
         raise InputError(
-            f"{store} has no annotated scan to ask about.{reasons} Check any --keys and --where, or add boxes with "
-            "`volgrid ingest --annotations`."
+            f"{store} has no annotated scan to ask about.{reasons} Check any --keys and --where, or add findings with "
+            "`volgrid ingest --annotations` or `--boxes-from`."
         )
-
-    def records() -> Iterator[Record]:
-        for sources in by_domain.values():
-            for record in _records(opened, sources, levels, tasks, rng):
-                written.questions[LEVELS[record.slice_num is not None], record.task] += 1
-                yield record
-
-    write_records(Path(out), records())
+    asked, constants = [], []
+    for sources in by_domain.values():
+        drafted = list(
+            _drafted(opened, sources, levels, tasks, Locating(_ndims(sources), templates, only_sentences), rng)
+        )
+        asked += (kept := _needing_images(drafted))
+        constants += _constants(kept)
+        written.obvious += len(drafted) - len(kept)
+    if not asked:
+        raise InputError(
+            f"These findings give no such question whose answer needs the image ({written.obvious:,} had one answer "
+            "throughout). Check any --task, --level and --only-sentences. A 3D box is asked about only in its volume."
+        )
+    written.questions.update((LEVELS[one.is_image], one.task) for one in asked)
+    written.constant = float(np.concatenate(constants).mean()) if constants else None
+    write_records(Path(out), starmap(_record, asked))
     return written
+
+
+def _check_templates(templates: Sequence[str]) -> None:
+    for text in templates:
+        names = set(Template(text).get_identifiers())
+        if not (Template(text).is_valid() and names and names <= {"sentence", "label"}):
+            raise InputError(
+                f"The template {text!r} must use $sentence or $label, and no other. Write $$ for a dollar."
+            )
 
 
 def _annotated(
@@ -107,7 +150,9 @@ def _annotated(
                 written.passed_over["without annotations"] += 1
 
 
-def _source(scan: Scan, view: Callable[[Scan], View] | None, domain: str | None) -> _Source:
+def _source(
+    store: Store, scan: Scan, view: Callable[[Scan], View] | None, domain: str | None, midline: Midline
+) -> _Source:
     """A fastMRI file is stored upside down, and is shown and named as in the benchmark."""
     subject, fastmri = scan.key.partition("/")[0], scan.format == "fastMRI"
     try:
@@ -116,32 +161,70 @@ def _source(scan: Scan, view: Callable[[Scan], View] | None, domain: str | None)
         raise InputError(f"{scan.key}: {error}") from None
     named = _FASTMRI_NAME.fullmatch(subject) if fastmri else None
     domain = domain or (None if named is None else "brain" if named[1] else "knee")
-    case = Case.of(scan, shown.replace(flips=(True, False)) if fastmri else shown)
-    return _Source(scan.key, subject if named else scan.key, domain, scan.modality, case)
+    case = Case.of(store, scan, shown.replace(flips=(True, False)) if fastmri and not shown.array else shown, midline)
+    return _Source(scan.key, subject if named else scan.key, domain, scan.modality, case, midline)
 
 
-def _records(
-    store: Store, sources: list[_Source], levels: Sequence[str], tasks: Sequence[str], rng: np.random.Generator
-) -> Iterator[Record]:
-    sampler = OptionSampler(Counter(name for *_, case in sources for name in (*case.box_names, *case.unplaced)), rng)
+def _ndims(sources: list[_Source]) -> tuple[int, ...]:
+    """Healthy scans are asked as the others are, or the wording would tell them apart."""
+    outlined = [source.case.outlined for source in sources if len(source.case.boxes) or source.case.view.array]
+    return (2,) * (any(outlined) or not outlined) + (3,) * (not all(outlined))
+
+
+def _drafted(
+    store: Store,
+    sources: list[_Source],
+    levels: Sequence[str],
+    tasks: Sequence[str],
+    locating: Locating,
+    rng: np.random.Generator,
+) -> Iterator[_Asked]:
+    frequency = Counter(name for one in sources for name in (*one.case.box_names, *one.case.unplaced))
+    sampler = OptionSampler(frequency, rng, len(sources))
     images = _images(store, sources, rng) if "image" in levels else [{}] * len(sources)
     for source, chosen in zip(sources, images, strict=True):
         for frame, all_tasks in ({0: True} | chosen if "volume" in levels else chosen).items():
-            asker = Asker(source.case.image(frame) if frame else source.case, sampler, is_image=frame > 0)
+            asker = Asker(source.case, frame, sampler, locating)
             asked = [task for task in TASKS if task in tasks and (all_tasks or task == "detection")]
             drafts = [(task, draft) for task in asked for draft in getattr(asker, task)()]
             for at in rng.permutation(len(drafts)):
-                yield _record(source, asker, frame > 0, *drafts[at])
+                yield _Asked(source, asker, frame > 0, *drafts[at])
+
+
+def _needing_images(drafted: list[_Asked]) -> list[_Asked]:
+    """Without the kinds of question that come more than once and always have one answer, unless that has a place."""
+    kinds = defaultdict(list)
+    for one in drafted:
+        kinds[one.is_image, one.draft.kind].append(one.draft)
+    obvious = {
+        kind
+        for kind, (first, *others) in kinds.items()
+        if {one.meaning for one in others} == {first.meaning}
+        and (first.type in CLOSED_TYPES or not len(first.case.boxes))
+    }
+    return [one for one in drafted if (one.is_image, one.draft.kind) not in obvious]
+
+
+def _constants(asked: list[_Asked]) -> Iterator[NDArray[np.float64]]:
+    """For each level and kind of box, each question's V-Score for the typical one."""
+    tasks = defaultdict(list)
+    for *_, is_image, _, draft in asked:
+        if draft.ndim and len(draft.case.boxes):
+            tasks[is_image, draft.ndim].append(draft.case)
+    for (_, ndim), cases in tasks.items():
+        boxes = [(case.boxes if ndim == 2 else case.solids).replace(item=at) for at, case in enumerate(cases)]
+        yield Task(Boxes.concatenate(boxes), np.array([case.view.volume_size for case in cases], float)).constant()
 
 
 def _images(store: Store, sources: list[_Source], rng: np.random.Generator) -> list[dict[int, bool]]:
-    """Every frame with a box and as many of tissue without, and whether each is asked more than for detection."""
-    chosen = [dict.fromkeys(source.case.boxes.frame.tolist(), True) for source in sources]
+    """Every frame with outlines and as many of tissue with no box, and whether each gets more than detection."""
+    frames = [(source.case.boxes.frame, source.case.about["outlined"]) for source in sources]
+    chosen = [dict.fromkeys(np.setdiff1d(boxed, boxed[~outlined]).tolist(), True) for boxed, outlined in frames]
     clear = [
         (at, frame)
         for at, source in enumerate(sources)
-        for frame in range(1, len(source.case.view) + 1)
-        if frame not in chosen[at] and not source.case.unplaced
+        if not (source.case.unplaced or source.case.view.array)
+        for frame in np.setdiff1d(np.arange(len(source.case.view)) + 1, source.case.boxes.frame).tolist()
     ]
     tissue = cache(lambda at: shows_tissue(store[sources[at].key], sources[at].case.view))
     drawn = (clear[pick] for pick in rng.permutation(len(clear)))
@@ -152,16 +235,11 @@ def _images(store: Store, sources: list[_Source], rng: np.random.Generator) -> l
 
 
 def _record(source: _Source, asker: Asker, is_image: bool, task: str, draft: Draft) -> Record:
-    view, boxes = draft.case.view, draft.case.boxes
+    view, ndim = draft.case.view, draft.ndim or (2 if draft.case.outlined else 3)
     slice_num = view.slices[0] + 1 if is_image else None
-    digest = hashlib.blake2b(repr((source.key, slice_num, draft.question)).encode(), digest_size=6).digest()
+    wording = [draft.question, *([draft.sentence, ndim] if draft.sentence else [])]
+    digest = hashlib.blake2b(repr((source.key, slice_num, *wording)).encode(), digest_size=6).digest()
     prefix = f"{re.sub(r'[^a-z0-9]+', '-', (source.domain or 'scan').lower())}_{'image' if is_image else 'video'}"
-    bboxes: list[Box] = [
-        TruthBox(x1, y1, round(x2 - x1, 2), round(y2 - y1, 2), frame or None, label=label)
-        for (x1, y1, x2, y2), frame, label in zip(
-            boxes.corners.round(2).tolist(), boxes.frame.tolist(), np.asarray(boxes.label).tolist(), strict=True
-        )
-    ]
     return Record(
         sample_id=f"{prefix}_qa_{source.volume_id.replace('/', '.')}_{int.from_bytes(digest):015}",
         volume_id=source.volume_id,
@@ -175,8 +253,22 @@ def _record(source: _Source, asker: Asker, is_image: bool, task: str, draft: Dra
         choices=draft.choices,
         answer=draft.answer,
         reasoning=draft.reasoning,
-        ground_truth=Truth(draft.case.box_names if task == "localization" else asker.names, bboxes, asker.principal),
+        ground_truth=Truth(
+            draft.case.box_names if task == "localization" else asker.names, _listed(draft.case, ndim), asker.principal
+        ),
         key=source.key,
         view=view.to_dict(),
-        image_size=view.size,
+        image_size=view.volume_size[:ndim],
+        sentence=draft.sentence,
+        midline=source.midline,
     )
+
+
+def _listed(case: Case, ndim: int) -> list[Box]:
+    boxes = case.boxes if ndim == 2 else case.solids
+    low, high = np.split(boxes.corners.reshape(-1, 2 * ndim).round(2), 2, axis=1)
+    rows = zip(low.tolist(), (high - low).round(2).tolist(), boxes.frame.tolist(), np.asarray(boxes.label), strict=True)
+    return [
+        TruthBox(x, y, width, height, frame or None, None, label, *z, *depth)
+        for (x, y, *z), (width, height, *depth), frame, label in rows
+    ]

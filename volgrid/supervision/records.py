@@ -13,7 +13,16 @@ import numpy as np
 from volgrid.errors import InputError
 from volgrid.files import written_whole
 from volgrid.geometry import Boxes, View
-from volgrid.harness.questions.records import PRESET, Box, GroundTruth, Question, as_text, option_texts, read_questions
+from volgrid.harness.questions.records import (
+    PRESET,
+    Box,
+    GroundTruth,
+    Question,
+    as_text,
+    option_texts,
+    read_questions,
+    solid_boxes,
+)
 from volgrid.harness.scans import ScanFinder
 from volgrid.render import preset
 from volgrid.store import Scan
@@ -37,6 +46,8 @@ class Record(Question, omit_defaults=True):
     reasoning: Any = None
     num_slices: int | None = None
     modality: str | None = None
+    sentence: str | None = None
+    midline: float | str | None = None
 
 
 class Entry(NamedTuple):
@@ -66,6 +77,8 @@ class Entry(NamedTuple):
         boxes = (self.record.ground_truth and self.record.ground_truth.bboxes) or []
         frames = [(box.frame or box.slice_num or 0) * (self.record.slice_num is None) for box in boxes]
         try:
+            if self.record.ndim == 3:
+                return solid_boxes(boxes)
             return Boxes.from_xywh(
                 [(box.x, box.y, box.width, box.height) for box in boxes],
                 frame=frames,

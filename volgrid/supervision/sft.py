@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from volgrid.harness.showing import Inquiry
 from volgrid.harness.suite import checked_protocol
 from volgrid.harness.wording import Wording
 from volgrid.render import frames
+from volgrid.render.files import write_volume
 from volgrid.store import Scan
 from volgrid.supervision.records import Entry, read_entries, read_whole, scan_lookup, write_records
 from volgrid.supervision.reframing import Reframing
@@ -26,8 +28,11 @@ from volgrid.supervision.targets import example
 from volgrid.supervision.tokens import TokenCounter
 from volgrid.supervision.trainers import (
     REWARDED,
+    TAKE_VOLUMES,
     TRAINERS,
     Lesson,
+    check_export,
+    pixel_limit,
     records_file,
     register,
     training_record,
@@ -67,7 +72,7 @@ def write_sft(
     store: str | Path,
     out: str | Path,
     *,
-    trainer: str = "llama-factory",
+    trainer: str | None = None,
     dialect: str | Dialect = "tags",
     preset: str | None = None,
     size: int | tuple[int, int] | None = None,
@@ -81,12 +86,16 @@ def write_sft(
 ) -> Prepared:
     """Write `train.jsonl`, `frames/` and `summary.json`. A volume shows at most `slices` frames, spread evenly.
 
+    `trainer` is by default "llama-factory", or "plain" for questions about whole volumes, which go to `volumes/`.
     `holdout` is the share of the store's subjects, picked by `seed`, whose records go to `test.jsonl` and whose
     questions to `test-questions.jsonl`. `processor` names a model to count tokens with. `protocol` and `prompts`
     word the prompt as they do for `volgrid.ask`.
     """
     questions, folder, family = Path(questions), Path(out), Dialect.named(dialect)
+    trainer = trainer or ("plain" if _about_volumes(questions) else "llama-factory")
     _check(questions, folder, trainer, holdout)
+    check_export(trainer, family)
+    most_pixels = pixel_limit(trainer, family)
     finder, prepared = ScanFinder(str(store)), Prepared()
     inquiry = Inquiry(questions, Wording.load(PROMPTS, prompts), protocol=checked_protocol(protocol), dialect=family)
     counter = None if processor is None else TokenCounter(str(processor), folder)
@@ -108,6 +117,13 @@ def write_sft(
     def lesson_of(entry: Entry) -> Lesson | None:
         scan, is_volume = scan_of(entry), entry.record.slice_num is None
         framing = reframing(entry.view(scan), scan.modality)
+        if framing.shown.array and (trainer not in TAKE_VOLUMES or counter):
+            raise InputError(
+                f"{entry.place} shows a whole volume, and not images. Give --format {' or '.join(TAKE_VOLUMES)}, "
+                "and no --processor."
+            )
+        if most_pixels and (fitted := framing.within(most_pixels, family)) != framing:
+            framing, notes[_SHRUNK] = fitted, None
         prompt, boxes, target, v_score, proved = example(entry, framing, family, inquiry, reasoning=reasoning)
         if framing.shown != framing.asked:
             notes[_REFRAMED] = None
@@ -119,7 +135,8 @@ def write_sft(
             prepared.unproved.append(entry.place)
         else:
             item_id, images = entry.record.sample_id or entry.place, pictures.of(scan, framing.shown)
-            return Lesson(item_id, prompt, images, target, boxes, framing.shown.size, family.name)
+            sides = framing.shown.volume_size[: entry.record.ndim]
+            return Lesson(item_id, prompt, images, target, boxes, sides, family.name)
         return None
 
     def records(split: str) -> Iterator[Any]:
@@ -146,7 +163,8 @@ def write_sft(
     elif (folder / HELD_OUT_QUESTIONS).exists():
         notes[f"The test files in {folder} are from an earlier split. Their subjects are now trained on."] = None
     prepared.frames, prepared.tokens = len(pictures.written), counter.counts() if counter else {}
-    prepared.notes = [*register(trainer, folder, splits, pictures.sizes), *notes]
+    register(trainer, folder, splits)
+    prepared.notes = list(notes)
     settings: dict[str, Any] = {
         "format": trainer,
         "dialect": family.name,
@@ -165,6 +183,11 @@ _REFRAMED = (
     "`volgrid ask` shows the questions' own frames, which differ from these. To test on what is trained on, give "
     "the preset, size and slices to `volgrid questions` instead."
 )
+_SHRUNK = "Frames were shrunk to 512² pixels with their boxes, since LLaMA-Factory would shrink them without."
+
+
+def _about_volumes(questions: Path) -> bool:
+    return any("array" in (entry.record.view or ()) for entry in islice(read_entries(questions), 1))
 
 
 def _check(questions: Path, folder: Path, trainer: str, holdout: float) -> None:
@@ -182,11 +205,13 @@ class _Pictures:
 
     def __init__(self, folder: Path, *, squared: bool) -> None:
         self._folder, self._squared = folder, squared
-        self.written, self.sizes = set[str](), set[tuple[int, int]]()
+        self.written = set[str]()
 
     def of(self, scan: Scan, view: View) -> list[str]:
         how = view.to_dict() | {"slices": None} | ({"squared": True} if self._squared else {})
         look = hashlib.blake2b(json.dumps(how).encode(), digest_size=4).hexdigest()
+        if view.array:
+            return [self._volume(scan, view, f"volumes/{scan.key}/{look}")]
         names = {index: f"frames/{scan.key}/{look}_slice_{index + 1:03}.png" for index in view.slices}
         if new := [index for index, name in names.items() if name not in self.written]:
             shown = [Picture(pixels) for pixels in frames(scan, view.replace(slices=new))]
@@ -195,5 +220,10 @@ class _Pictures:
             paths[0].parent.mkdir(parents=True, exist_ok=True)
             run_blocks(lambda i, j: [paths[at].write_bytes(shown[at].png()) for at in range(i, j)], len(new))
             self.written.update(names.values())
-            self.sizes.add((shown[0].pixels.shape[1], shown[0].pixels.shape[0]))
         return list(names.values())
+
+    def _volume(self, scan: Scan, view: View, folder: str) -> str:
+        if (name := f"{folder}/volume.npy") not in self.written:
+            write_volume(scan, view, self._folder / folder)
+            self.written.add(name)
+        return name

@@ -7,6 +7,7 @@ import numpy as np
 from volgrid.answers import DIALECTS, Dialect, Status
 from volgrid.answers.status import visible
 from volgrid.chat import Picture, Prompt
+from volgrid.chat.prompt import Array
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.harness.questions.marking import mark_closed
@@ -23,6 +24,7 @@ from volgrid.supervision.trainers import inert
 
 _UNITS_OF_ROUNDING = 2  # PaliGemma's makers write with 1023 and read with 1024, which adds up to one
 _ANY_FRAME = Picture(np.zeros((1, 1), np.uint8))
+_ANY_VOLUME = Array(np.zeros((1, 1, 1, 1), np.float32))
 
 
 class Example(NamedTuple):
@@ -38,14 +40,19 @@ class Example(NamedTuple):
 def example(entry: Entry, frames: Reframing, dialect: Dialect, inquiry: Inquiry, *, reasoning: bool) -> Example:
     truth = _truth(entry, len(frames.asked))
     kept, located = frames.forth(truth), entry.record.task == "localization"
-    question, whole_prompt = frames.retell(entry.record.question, dialect)
+    question, whole_prompt = (
+        (entry.record.question, True) if entry.record.sentence else frames.retell(entry.record.question, dialect)
+    )
     prompt = _prompt(entry, question, frames.shown, inquiry)
     trace, whole_trace = frames.retell(entry.reasoning if reasoning else "", dialect)
     if located:
+        dialect = dialect.for_boxes(entry.record.ndim)
         answer, supported = frames.write(kept, dialect), len(kept) > 0 or not len(truth)
     else:
         answer, supported = frames.retell(entry.answer, dialect)
-        if len(kept) < len(truth):
+        if truth.ndim == 3:
+            supported &= len(kept) == len(truth)
+        elif len(kept) < len(truth):
             lesions = truth.replace(item=track(truth))
             supported &= set(np.asarray(lesions.item)) == set(np.asarray(frames.forth(lesions).item))
     if not (supported and whole_prompt and (whole_trace or located)):
@@ -54,18 +61,18 @@ def example(entry: Entry, frames: Reframing, dialect: Dialect, inquiry: Inquiry,
     target = inert(thought + answer)
     if not located:
         return Example(prompt, kept, target, None, _reads_as_answer(entry, target))
-    read, status, *_ = dialect.read(target, frames.shown.size)
-    proved = status is Status.READ and _same(read, kept, _tolerance(dialect, frames.shown.size))
+    read, status, *_ = dialect.read(target, frames.size(dialect))
+    proved = status is Status.READ and _same(read, kept, _tolerance(dialect, frames.size(dialect)))
     score = float(v_score(truth, frames.back(read))[0]) if proved else 0.0
     return Example(prompt, kept, target, score if len(truth) else None, proved)
 
 
 def _truth(entry: Entry, count: int) -> Boxes:
     boxes, is_image = entry.listed_boxes(), entry.record.slice_num is not None
-    if not len(boxes) and BOX_TAG.search(entry.answer):
+    if boxes.ndim == 2 and not len(boxes) and BOX_TAG.search(entry.answer):
         boxes = DIALECTS["tags"].read(entry.answer).boxes
         boxes = boxes.replace(frame=None) if is_image else boxes
-    if not is_image and (stray := (boxes.frame < 1) | (boxes.frame > count)).any():
+    if boxes.ndim == 2 and not is_image and (stray := (boxes.frame < 1) | (boxes.frame > count)).any():
         raise InputError(
             f"{entry.place}: a box is on frame {boxes.frame[stray][0]}, and the scan has frames 1 to {count}. "
             "`volgrid questions --check` finds all such faults."
@@ -77,15 +84,18 @@ def _truth(entry: Entry, count: int) -> Boxes:
 def _prompt(entry: Entry, question: str, view: View, inquiry: Inquiry) -> Prompt:
     """What `volgrid ask` sends, so that training matches it. Its pictures only mark the frames' places."""
     record, level = entry.record, "volume" if entry.record.slice_num is None else "image"
-    item = VisibleItem("", record.task, question, record.type, level, record.choices)
-    return question_turn(item, [Evidence([_ANY_FRAME] * len(view), view=view)], inquiry).prompt
+    item = VisibleItem(
+        "", record.task, question, record.type, level, record.choices, image_size=view.volume_size[: record.ndim]
+    )
+    shown = Evidence([], view=view, array=_ANY_VOLUME) if view.array else Evidence([_ANY_FRAME] * len(view), view=view)
+    return question_turn(item, [shown], inquiry).prompt
 
 
-def _tolerance(dialect: Dialect, size: tuple[int, int]) -> float:
+def _tolerance(dialect: Dialect, size: tuple[int, ...]) -> float:
     """In pixels, from the smallest step that the dialect can write."""
-    steps = np.array([[0.0] * 4, [10.0**-dialect.scale.decimals if dialect.scale.needs_size else 1] * 4])
+    steps = np.outer([0, 10.0**-dialect.scale.decimals if dialect.scale.needs_size else 1], [1] * 2 * len(size))
     zero, one = dialect.scale.to_pixels(steps, np.array([size], np.float64), np.array([2]))
-    return _UNITS_OF_ROUNDING * float((one - zero).max())
+    return _UNITS_OF_ROUNDING * max(float((one - zero).max()), dialect.scale.inclusive)
 
 
 def _same(read: Boxes, written: Boxes, tolerance: float) -> bool:

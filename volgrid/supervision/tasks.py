@@ -1,6 +1,7 @@
 """The questions of each task about one case. A question's wording never depends on its answer."""
 
 from collections.abc import Iterator, Sequence
+from string import Template
 from typing import NamedTuple
 
 import numpy as np
@@ -11,53 +12,85 @@ from volgrid.supervision.options import OptionSampler
 from volgrid.supervision.records import LETTERS
 from volgrid.supervision.traces import NOTHING, describe
 
+TEMPLATE = "Locate this finding: $sentence"
 _OPTIONS = 4
 _SIDE_OPTIONS = {"left": "The patient's left", "right": "The patient's right", "both": "Both sides"}
 
 
 class Draft(NamedTuple):
-    """`case` holds the boxes that the answer rests on."""
+    """`case` holds the boxes that the answer rests on, and `kind` is the question without what it names."""
 
+    kind: str
     type: str
     question: str
     answer: str
     reasoning: str
     case: Case
     choices: list[str] | None = None
+    ndim: int | None = None
+    """Of the boxes that it asks for."""
+    sentence: str | None = None
+
+    @property
+    def meaning(self) -> str:
+        """The answer, whatever letters its options have."""
+        letters = self.answer[:3] if self.type == "single_choice" else self.answer
+        chosen = [choice[4:] for choice in self.choices or () if choice[:3] in letters]
+        return "\n".join(sorted(chosen)) or self.answer
+
+
+class Locating(NamedTuple):
+    """How a cohort's boxes are asked for. A volume's are asked in each of `ndims` that its findings allow."""
+
+    ndims: tuple[int, ...] = (2,)
+    templates: Sequence[str] = ()
+    only_sentences: bool = False
 
 
 class Asker:
     """Has a method for each task."""
 
-    def __init__(self, case: Case, sampler: OptionSampler, *, is_image: bool) -> None:
-        self._case, self._sampler, self._is_image = case, sampler, is_image
+    def __init__(self, whole: Case, frame: int, sampler: OptionSampler, locating: Locating) -> None:
+        """`frame` is the one shown of the volume, or 0 for all."""
+        case, is_image = whole.image(frame) if frame else whole, frame > 0
+        self._whole, self._case, self._sampler, self._is_image, self._locating = (
+            whole,
+            case,
+            sampler,
+            is_image,
+            locating,
+        )
         self._noun = "image" if is_image else "scan"
         self._unplaced = () if is_image else case.unplaced  # nothing says which frames show these
         self._account = describe(case, self._unplaced)
         self.names = [*case.box_names, *self._unplaced]
+        self._telling = [name for name in self.names if not sampler.is_everywhere(name)]
         self.principal = next((lesion.box_names[0] for lesion in case.lesions()), [*self._unplaced, NOTHING][0])
 
     def detection(self) -> Iterator[Draft]:
-        yield self._closed(f"Is there any abnormal finding in this {self._noun}?", "Yes" if self.names else "No")
-        for yes, names in ((True, self.names), (False, self._absent(1))):
+        yield self._closed("any", f"Is there any abnormal finding in this {self._noun}?", "Yes" if self.names else "No")
+        for yes, names in ((True, self._telling), (False, self._absent(1))):
             if names and self._sampler.may_answer(self._noun, yes):
                 name = self._any(names)
                 denial = "" if yes else f" There is no {name}."
-                yield self._closed(f"Does this {self._noun} show {name}?", "Yes" if yes else "No", denial)
+                yield self._closed("named", f"Does this {self._noun} show {name}?", "Yes" if yes else "No", denial)
 
     def localization(self) -> Iterator[Draft]:
-        boxed = self._case.box_names
-        if boxed or not self._case.unplaced:
-            yield self._boxes("every abnormal finding", self._case)
-        if len(boxed) > 1:
+        boxed, plain = self._case.box_names, not self._locating.only_sentences
+        if plain and (boxed or not self._case.unplaced):
+            yield from self._marked("every abnormal finding", self._case)
+        if plain and len(boxed) > 1:
             name = self._any(boxed)
-            yield self._boxes(f"the {name}", self._only(name))
+            yield from self._marked(f"the {name}", self._only(name))
+        yield from self._from_sentences()
 
     def classification(self) -> Iterator[Draft]:
-        yield from self._one_of(f"Which of these does this {self._noun} show?", self._any(self.names or [NOTHING]))
-        if len(self.names) > 1 and (wrong := self._absent(max(_OPTIONS - len(self.names), 1))):
+        if self._telling or not self.names:
+            question = f"Which of these does this {self._noun} show?"
+            yield from self._one_of(question, self._any(self._telling or [NOTHING]))
+        if len(self._telling) > 1 and (wrong := self._absent(max(_OPTIONS - len(self._telling), 1))):
             question = f"Which of these does this {self._noun} show? Choose all that apply."
-            right = [self.names[at] for at in self._sampler.rng.permutation(len(self.names))[: _OPTIONS - 1]]
+            right = [self._telling[at] for at in self._sampler.rng.permutation(len(self._telling))[: _OPTIONS - 1]]
             yield self._choice("multiple_choice", question, right, wrong, self._case)
         if sided := [name for name in self._case.box_names if self._only(name).side]:
             case = self._only(name := self._any(sided))
@@ -69,26 +102,52 @@ class Asker:
         if not self._case.unplaced:
             rule = "" if self._is_image else " One that spans several frames counts once."
             question = f"How many separate findings does this {self._noun} show?{rule}"
-            yield self._closed(question, str(self._case.lesion_count))
+            yield self._closed("count", question, str(self._case.lesion_count))
 
     def diagnosis(self) -> Iterator[Draft]:
-        yield from self._one_of(f"Which diagnosis best fits this {self._noun}?", self.principal)
+        if self.principal in (*self._telling, NOTHING):
+            yield from self._one_of(f"Which diagnosis best fits this {self._noun}?", self.principal)
 
     def captioning(self) -> Iterator[Draft]:
         kinds = f"The findings are: {'; '.join(self.names)}." if self.names else f"{NOTHING} is seen."
-        yield Draft("open_ended", f"Describe the findings in this {self._noun}.", self._account, kinds, self._case)
+        yield Draft(
+            "caption", "open_ended", f"Describe the findings in this {self._noun}.", self._account, kinds, self._case
+        )
 
-    def _closed(self, question: str, answer: str, remark: str = "") -> Draft:
-        return Draft("closed_ended", question, answer, _concluded(self._account + remark, answer), self._case)
+    def _closed(self, kind: str, question: str, answer: str, remark: str = "") -> Draft:
+        return Draft(kind, "closed_ended", question, answer, _concluded(self._account + remark, answer), self._case)
 
-    def _boxes(self, what: str, case: Case) -> Draft:
-        question = f"Mark {what} in this {self._noun} with a box{'' if self._is_image else ' on each frame'}."
-        return Draft("chain_of_thought", question, DIALECTS["tags"].write(case.boxes), describe(case), case)
+    def _marked(self, what: str, case: Case) -> Iterator[Draft]:
+        for ndim in self._ndims(case):
+            how = "a 3D box" if ndim == 3 else "a box" if self._is_image else "a box on each frame"
+            yield self._boxes(f"Mark {what} in this {self._noun} with {how}.", case, ndim)
+
+    def _from_sentences(self) -> Iterator[Draft]:
+        """Each sentence shown. An image without findings is asked for one of its scan's, which it does not show."""
+        or_labels = bool(self._locating.templates or self._locating.only_sentences)
+        told, shown = (case.sentences(or_labels=or_labels) for case in (self._whole, self._case))
+        labels = {text: name for text, name in zip(told, np.asarray(self._whole.boxes.label), strict=True) if text}
+        absent = [self._any(list(labels))] if labels and not len(shown) else []
+        for sentence in absent or filter(None, dict.fromkeys(shown)):
+            template = Template(self._any(self._locating.templates or [TEMPLATE]))
+            question, case = (
+                template.substitute(sentence=sentence, label=labels[sentence]),
+                self._case.where(shown == sentence),
+            )
+            for ndim in self._ndims(case):
+                yield self._boxes(question, case, ndim)._replace(sentence=sentence)
+
+    def _ndims(self, case: Case) -> list[int]:
+        return [2] if self._is_image else [ndim for ndim in self._locating.ndims if ndim == 3 or case.outlined]
+
+    def _boxes(self, question: str, case: Case, ndim: int) -> Draft:
+        answer = DIALECTS["tags"].for_boxes(ndim).write(case.boxes if ndim == 2 else case.solids)
+        return Draft(f"{ndim}D boxes", "chain_of_thought", question, answer, describe(case), case, ndim=ndim)
 
     def _one_of(self, question: str, right: str) -> Iterator[Draft]:
         """Having no finding is always an option, so that its presence says nothing."""
         wrong = self._absent(_OPTIONS - 1) if right == NOTHING else [NOTHING, *self._absent(_OPTIONS - 2)]
-        if wrong:
+        if set(wrong) - {NOTHING} and self._sampler.labels > 1:
             yield self._choice("single_choice", question, [right], wrong, self._case)
 
     def _choice(self, kind: str, question: str, right: Sequence[str], wrong: Sequence[str], case: Case) -> Draft:
@@ -96,7 +155,15 @@ class Asker:
         choices = [f"({letter}) {option}" for letter, option in zip(LETTERS, options, strict=False)]
         answer = ", ".join(choices[at] if len(places) == 1 else choices[at][:3] for at in places)
         account = self._account if case is self._case else describe(case)
-        return Draft(kind, "\n".join([question, *choices]), answer, _concluded(account, answer), case, choices)
+        return Draft(
+            f"{kind} {question.split()[1]}",
+            kind,
+            "\n".join([question, *choices]),
+            answer,
+            _concluded(account, answer),
+            case,
+            choices,
+        )
 
     def _only(self, name: str) -> Case:
         return self._case.where(np.asarray(self._case.boxes.label) == name)

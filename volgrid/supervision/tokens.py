@@ -12,7 +12,7 @@ class TokenCounter:
 
     def __init__(self, name: str, folder: Path) -> None:
         self._processor, self._folder = load_processor(name), folder
-        self._added: dict[tuple[int, tuple[int, int]], int] = {}
+        self._added: dict[tuple[int, tuple[int, ...]], int] = {}
         self._totals, self._answers = list[int](), list[int]()
 
     def add(self, lesson: Lesson, *, answered: bool) -> None:

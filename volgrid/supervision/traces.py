@@ -23,10 +23,12 @@ def describe(case: Case, unplaced: tuple[str, ...] = ()) -> str:
 
 def _lesion(lesion: Case) -> str:
     frames, view, parts = lesion.boxes.frame, lesion.view, []
-    if first := frames.min():
+    if (first := frames.min()) and not view.array:
         parts.append(f"on frame {first}" if first == frames.max() else f"on frames {first} to {frames.max()}")
     if lesion.side in SIDES:
         parts.append(f"on the patient's {lesion.side}")
+    elif view.array:
+        parts.append("in the volume")
     else:
         parts.append(f"in the {_region(lesion)} of the image")
     if view.grid.oriented:  # without an orientation the spacing is often not known either

@@ -8,25 +8,41 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from volgrid.answers import Dialect
+from volgrid.answers.syntaxes import LOC_UNDERSCORE
 from volgrid.chat import Prompt
+from volgrid.errors import InputError
 from volgrid.files import written_whole
 from volgrid.geometry import Boxes
 from volgrid.supervision.names import INERT_TAG
 from volgrid.supervision.records import write_records
 
-REWARDED = ("grpo", "verl")
+REWARDED = ("grpo", "ms-swift-grpo", "verl")
 """The formats for reinforcement learning, which have reference boxes in place of a target."""
-TRAINERS = ("llama-factory", "ms-swift", "trl", *REWARDED)
+TRAINERS = ("llama-factory", "ms-swift", "trl", "plain", *REWARDED)
+TAKE_VOLUMES = ("plain", "grpo")
 
 _PLACEHOLDER = re.compile(
     r"<(image|video|audio|bbox|ref-object|start_of_\w+|end_of_(?:turn|utterance)|\|(?:im|vision|image|video)_\w+\|)>"
 )
 _VERL_REWARD = "from volgrid.rewards import GroundingReward\n\ncompute_score = GroundingReward().compute_score\n"
+_SWIFT_REWARD = """from swift.rewards import ORM, orms
+
+from volgrid.rewards import GroundingReward
+
+
+class Grounding(ORM):
+    def __call__(self, completions, **columns):
+        return GroundingReward()(completions, **columns)
+
+
+orms["volgrid"] = Grounding
+"""
 _LLAMA_FACTORY_PIXELS = 512**2  # `image_max_pixels` in its example configurations; without one it is 768²
 
 
 class Lesson(NamedTuple):
-    """`images` stand for the prompt's pictures in order, and are relative to the records' folder.
+    """`images` stand for the prompt's pictures or volumes in order, and are relative to the records' folder.
 
     `boxes` are in the pixels of a frame of `size`, which is without any padding that the `dialect` asks for.
     """
@@ -36,13 +52,26 @@ class Lesson(NamedTuple):
     images: list[str]
     target: str
     boxes: Boxes
-    size: tuple[int, int]
+    size: tuple[int, ...]
     dialect: str
 
 
 def inert(text: str) -> str:
     """Trainers replace their placeholders wherever they stand, and have no escape, so other brackets are used."""
     return _PLACEHOLDER.sub(INERT_TAG, text)
+
+
+def check_export(trainer: str, dialect: Dialect) -> None:
+    if trainer in REWARDED and LOC_UNDERSCORE in dialect.syntaxes:
+        raise InputError(
+            f"{dialect.name} writes coordinates as special tokens, which trainers strip before they reward an answer, "
+            "so every reward would be 0. Give a supervised --format, or another --dialect."
+        )
+
+
+def pixel_limit(trainer: str, dialect: Dialect) -> int | None:
+    """Past it, the trainer would shrink a frame and leave boxes in its pixels as they are."""
+    return _LLAMA_FACTORY_PIXELS if trainer == "llama-factory" and dialect.scale.span is None else None
 
 
 def records_file(trainer: str, split: str) -> str:
@@ -53,13 +82,14 @@ def training_record(trainer: str, folder: Path, lesson: Lesson) -> dict[str, Any
     """Only LLaMA-Factory looks for images beside the records."""
     prompt, answer = messages(lesson, typed=trainer in ("trl", "grpo"))
     images = lesson.images if trainer == "llama-factory" else [str(folder.absolute() / one) for one in lesson.images]
+    shown = {"volumes" if lesson.prompt.volumes else "images": images}
     if trainer == "trl":  # given as `messages`, TRL would learn the prompt too
         return {"prompt": prompt, "completion": [answer], "images": images}
     if trainer not in REWARDED:
-        return {"messages": [*prompt, answer], "images": images}
+        return {"messages": [*prompt, answer]} | shown
     about = {"id": lesson.item_id, "size": list(lesson.size), "dialect": lesson.dialect}
-    if trainer == "grpo":
-        return {"prompt": prompt, "images": images, "boxes": _listed(lesson.boxes)} | about
+    if trainer != "verl":
+        return {"prompt" if trainer == "grpo" else "messages": prompt, **shown, "boxes": _listed(lesson.boxes)} | about
     return {
         "data_source": "volgrid",
         "prompt": prompt,
@@ -92,12 +122,12 @@ def write_split(path: Path, records: Iterable[dict[str, Any]]) -> None:
         pl.DataFrame(list(records)).write_parquet(file)
 
 
-def register(trainer: str, folder: Path, splits: Iterable[str], sizes: set[tuple[int, int]]) -> list[str]:
-    """Writes what else the trainer needs, and gives notes on settings that would spoil the boxes."""
-    if trainer == "verl":
-        (folder / "reward.py").write_text(_VERL_REWARD)
+def register(trainer: str, folder: Path, splits: Iterable[str]) -> None:
+    """Writes what else the trainer needs."""
+    if trainer in ("verl", "ms-swift-grpo"):
+        (folder / "reward.py").write_text(_VERL_REWARD if trainer == "verl" else _SWIFT_REWARD)
     if trainer != "llama-factory":
-        return []
+        return
     roles = {"user_tag": "user", "assistant_tag": "assistant", "system_tag": "system"}
     entries = {
         "volgrid" if split == "train" else f"volgrid_{split}": {
@@ -109,19 +139,11 @@ def register(trainer: str, folder: Path, splits: Iterable[str], sizes: set[tuple
         for split in splits
     }
     (folder / "dataset_info.json").write_text(json.dumps(entries, indent=2) + "\n")
-    pixels = max(width * height for width, height in sizes)
-    if pixels <= _LLAMA_FACTORY_PIXELS:
-        return []
-    return [
-        "LLaMA-Factory's stock configurations shrink frames this large, and not their boxes. "
-        f"Set image_max_pixels: {pixels}."
-    ]
 
 
 def _listed(boxes: Boxes) -> str:
     """As JSON, since Arrow cannot tell the type of a column that begins with healthy scans' empty lists."""
-    names = ("x", "y", "width", "height", "frame", "label")
-    corners = boxes.corners.reshape(-1, 4)
-    sides = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(2).tolist()
+    names = (*"xyz"[: boxes.ndim], *("width", "height", "depth")[: boxes.ndim], "frame", "label")
+    sides = np.hstack([boxes.corners[:, : boxes.ndim], boxes.extents]).round(2).tolist()
     rows = zip(sides, boxes.frame.tolist(), np.asarray(boxes.label).tolist(), strict=True)
     return json.dumps([dict(zip(names, (*xywh, frame, label), strict=True)) for xywh, frame, label in rows])

@@ -10,10 +10,13 @@ from PIL import Image
 from scipy.ndimage import zoom
 
 import volgrid
+from tests.render.own_steps import m3d
 from tests.scripted import read_lines
 from tests.suites.braintrace.items import chain, closed, judge, open_ended, table
 from tests.suites.invented import leaks
 from volgrid.ingest import ingest
+from volgrid.report import write_report
+from volgrid.report.panels import NO_EVIDENCE
 from volgrid.suites.braintrace.packing import packed_step, thinned
 from volgrid.suites.braintrace.pixels import slice_pixels
 from volgrid.suites.braintrace.shots import Shot, chain_slices, stack_slices
@@ -222,3 +225,20 @@ def test_all_tracks_from_ask_to_compare(scripted, tmp_path, cohort, cli):
             ("correct", "item_pass", "step_pass", "case_success"), name == "good"
         )
     assert "Case Success" in cli("compare", tmp_path / "good", tmp_path / "bad").out
+
+
+@pytest.mark.parametrize(("volumes", "shapes"), [("m3d", [(1, 32, 256, 256)] * 4), ("native", [(2, 2, 128, 128, 64)])])
+def test_volume_items_are_put_to_a_callable(tmp_path, cohort, volumes, shapes):
+    solid = closed("solid", track="3D", volume_relpath="volumes/3D/solid", input_modalities=["flair", "t1w"])
+    items, prompts = table(tmp_path, [solid, closed("flat"), chain("case")]), []
+    model = lambda prompt: prompts.append(prompt) or "B"  # noqa: E731
+    asked = volgrid.ask(items, tmp_path / "a.jsonl", model, store=cohort[0], volumes=volumes)
+    assert (asked.failures, len(prompts)) == ([], 1 + 6) and "SECRET" not in str([one.text for one in prompts])
+    assert [array.shape for array in prompts[0].volumes] == shapes and not prompts[0].images
+    if volumes == "m3d":
+        want = m3d(cohort[1]["S2", "flair-raw-axi"].get_fdata(dtype=np.float32), None)
+        np.testing.assert_allclose(prompts[0].volumes[2], want, atol=1e-4)
+        assert [len(one.volumes) for one in prompts[1:3]] == [1, 2]
+    run = volgrid.score(tmp_path / "a.jsonl", tmp_path / "run", truth=items)
+    assert run.items.filter(item_id="solid")["correct"].item()
+    assert write_report([run], tmp_path / "report.html", store=cohort[0]).keys() <= {NO_EVIDENCE}

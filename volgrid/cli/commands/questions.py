@@ -34,12 +34,22 @@ def questions(
     slices: Annotated[str | None, typer.Option(metavar="S", help="As for volgrid render.")] = None,
     window: Annotated[str | None, typer.Option(metavar="W", help="As for volgrid render.")] = None,
     domain: Annotated[str | None, typer.Option(metavar="NAME", help="The body part, such as brain.")] = None,
+    template: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="How to ask for a finding by its $sentence. May be repeated."),
+    ] = None,
+    only_sentences: Annotated[
+        bool, typer.Option("--only-sentences", help="Only ask for each finding by its sentence.")
+    ] = False,
+    midline: Annotated[
+        str | None, typer.Option(metavar="X", help="The patient's midline: its RAS x in mm, or 'middle' of each scan.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Picks the options and the frames without findings.")] = 0,
 ) -> None:
     """Turn a store's annotations into questions in SGMRI-VQA's format, or test anyone's questions against them."""
     framing = {"plane": plane, "size": size, "slices": slices, "window": window}
     if check is not None:
-        if any((keys, where, level, task, preset, domain, seed, *framing.values())):
+        if any((keys, where, level, task, preset, domain, seed, template, only_sentences, midline, *framing.values())):
             raise typer.BadParameter("it takes no option but --out", param_hint="--check")
         return _check(store, check, out)
     if out is None:
@@ -60,12 +70,19 @@ def questions(
         domain=domain,
         seed=seed,
         where=conditions(where or []),
+        templates=template or (),
+        only_sentences=only_sentences,
+        midline=midline,
     )
     show_table(
         ("task", *levels), [(name, *(f"{written.questions[at, name]:,}" for at in levels)) for name in task or TASKS]
     )
     for reason, count in written.passed_over.items():
         warn(f"note: scans {reason} were left out: {count:,}.")
+    if written.obvious:
+        warn(f"note: questions left out because all of their kind have one answer: {written.obvious:,}.")
+    if written.constant is not None:
+        say(f"A blind model that always gives the references' typical box has a V-Score of {written.constant:.1%}.")
     scans = f"{written.scans:,} scan{'s' * (written.scans != 1)} ({written.healthy:,} healthy)"
     say(f"Wrote {written.questions.total():,} questions about {scans} to {out}.")
 

@@ -14,8 +14,14 @@ def sft(
     store: Annotated[str, typer.Option(help="The store that holds their scans.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for train.jsonl and the frames.")],
     trainer: Annotated[
-        str, typer.Option("--format", metavar="F", help="llama-factory, ms-swift or trl; for rewards, grpo or verl.")
-    ] = "llama-factory",
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="F",
+            help="llama-factory (default), ms-swift, trl, or plain (default for volumes); for rewards, grpo, "
+            "ms-swift-grpo or verl.",
+        ),
+    ] = None,
     dialect: Annotated[str, typer.Option(metavar="D", help="How to write boxes, such as qwen3-vl.")] = "tags",
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="A model family's frame size and window.")] = None,
     size: Annotated[str | None, typer.Option(metavar="N", help="Fit and pad frames to N×N pixels, or to WxH.")] = None,
