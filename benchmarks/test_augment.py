@@ -22,10 +22,10 @@ SIDE, BATCH = 128, 2
 AUGMENTS = {"plain": None, "turned": Augment(rotate=30, zoom=(1 / 1.4, 1 / 0.7)), "default": Augment.nnunet()}
 PATCHES = {"plain": 16, "turned": 8, "default": 48}  # in a round; steps that have odds need more
 FIRST_BATCH = """
-from volgrid.data import Augment, PatchDataset
+from volgrid.data import Augment, PatchDataset, Recipe
 from torch.utils.data import DataLoader
-options = dict(mask="label", spacing=1.5, normalise="foreground", augment=Augment.nnunet())
-next(iter(DataLoader(PatchDataset(sys.argv[1], ["CT"], 128, **options), 2)))
+recipe = Recipe.fit(sys.argv[1], ["CT"], mask="label", spacing=1.5, size=128)
+next(iter(DataLoader(PatchDataset(sys.argv[1], recipe=recipe, mask="label", augment=Augment.nnunet()), 2)))
 """
 NNUNET_FIRST_BATCH = "from benchmarks import nnunet; next(nnunet.loader(sys.argv[1], 128, 2, 'default'))"
 
@@ -123,6 +123,12 @@ def test_the_default_pipeline(brain, workers, race, record, one_thread):
 def test_fine_ct_read_coarsely(ct, steps, race, record, one_thread):
     seconds = seconds_a_patch(race, ct, steps, 0)
     name = f"0.7 mm CT at 1.5 mm, {steps}: against nnU-Net's copy"
+    record(name, seconds["nnU-Net"] / seconds["volgrid"], at_least=1, detail=seconds)
+
+
+def test_fine_ct_from_the_cache(ct, race, record, one_thread):
+    seconds = seconds_a_patch(race, ct, "plain", 0, cache="2GB")
+    name = "0.7 mm CT at 1.5 mm, plain, with cache=: against nnU-Net's copy"
     record(name, seconds["nnU-Net"] / seconds["volgrid"], at_least=1, detail=seconds)
 
 

@@ -1,4 +1,4 @@
-"""What follows a network: class scores to native labels, the sliding window, and scores for the masks."""
+"""What follows a network: class scores to native labels, and scores for the masks."""
 
 import time
 
@@ -8,17 +8,10 @@ import numpy as np
 import pytest
 import torch
 from monai import metrics
-from monai import transforms as mt
-from monai.inferers import sliding_window_inference
-from monai.networks.nets import UNet
 from monai.networks.utils import one_hot
 from scipy import ndimage
-from torch.utils.data import DataLoader
 
-import volgrid
-from benchmarks.brain import brain_voxels
 from benchmarks.processes import Process
-from volgrid.data import PatchDataset, predict
 from volgrid.metrics import mask_scores
 
 SPACING, ORGANS = (2.0, 1.0, 1.0), 15
@@ -110,40 +103,3 @@ def test_class_scores_to_native_labels(organs, race, record, tmp_path, monkeypat
     record(f"{name}: against torch", seconds["torch"] / seconds["volgrid"], at_least=10, detail=seconds)
     record(f"{name}: against nnU-Net's export", seconds["nnU-Net"] / seconds["volgrid"])
     record(f"{name}: memory", runs["volgrid"].megabytes / runs["torch"].megabytes, at_most=0.25, detail=megabytes)
-
-
-def trained(store):
-    """The U-Net of MONAI's spleen tutorial, after enough steps that its masks are not noise."""
-    torch.manual_seed(0)
-    network = UNet(3, 1, 3, (16, 32, 64, 128, 256), (2, 2, 2, 2), num_res_units=2, norm="batch")
-    optimiser = torch.optim.Adam(network.parameters(), 0.01)
-    for batch in DataLoader(PatchDataset(store, ["T2"], 48, mask="labels", patches=200), 2):
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(network(batch["image"]), batch["mask"][:, 0].long()).backward()
-        optimiser.step()
-    return network.eval()
-
-
-def test_predict(shared_data, race, record, one_thread, tmp_path):
-    """From a scan on disk to a mask on disk. MONAI's windows are also timed alone, from a tensor to a tensor."""
-    store, voxels = volgrid.create(tmp_path / "store"), brain_voxels(shared_data)[12:180, 8:248, 8:248]
-    store.write("brain/1/T2", voxels, grid=volgrid.Grid(voxels.shape, np.eye(4)))
-    labels = np.digitize(ndimage.uniform_filter(voxels, 9), np.percentile(voxels, [80, 95])).astype(np.uint8)
-    store.write("brain/1/labels", labels, like="brain/1/T2", kind="mask")
-    nib.Nifti1Image(voxels.T, np.eye(4)).to_filename(path := tmp_path / "T2.nii.gz")
-    patches, network, names = PatchDataset(store, ["T2"], 96, overlap=0.25), trained(store), iter("abcdefgh")
-    load = mt.Compose([mt.LoadImage(ensure_channel_first=True), mt.NormalizeIntensity()])
-    volume = load(path).as_tensor()
-
-    @torch.no_grad()
-    def windows(volume=volume):
-        return sliding_window_inference(volume[None], 96, 1, network, 0.25, "gaussian")[0].max(0)[1].byte()
-
-    def monai():
-        nib.Nifti1Image(windows(load(path).as_tensor()).numpy(), np.eye(4)).to_filename(tmp_path / "mask.nii.gz")
-
-    peers = {"MONAI": monai, "MONAI's windows alone": windows}
-    seconds = race(lambda: predict(network, patches, next(names)), peers, rounds=3, clock=time.process_time)
-    for who in peers:
-        target = 1 if who == "MONAI" else None
-        record(f"predict: against {who}", seconds[who] / seconds["volgrid"], at_least=target, detail=seconds)

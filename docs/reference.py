@@ -1,4 +1,4 @@
-"""Writes reference.md from the code: `python docs/reference.py`. A test fails when the page is out of date."""
+"""Writes reference.md and tests/surface.txt from the code: `python docs/reference.py`. A test fails when the page is out of date."""
 
 import dataclasses
 import enum
@@ -9,6 +9,9 @@ from pathlib import Path
 import typer
 
 from volgrid.cli import build_app
+from volgrid.data.cohort import Selection
+from volgrid.data.datasets import VoxelDataset
+from volgrid.data.recipe import Recipe
 
 MODULES = ["", ".store", ".ingest", ".geometry", ".render", ".answers", ".metrics", ".data", ".rewards"]
 MODULES += [".supervision", ".runs", ".suites", ".report"]
@@ -82,12 +85,25 @@ def parameters(value):
     ):
         return None
     written = []
-    for one in inspect.signature(value).parameters.values():
+    for one in _with_forwarded(value):
         if one.kind is one.KEYWORD_ONLY and "*" not in written:
             written.append("*")
         if one.name != "self":
             written.append(str(one.replace(annotation=one.empty)))
     return written
+
+
+def _with_forwarded(value):
+    """A dataset's `**options` as the keywords that it passes them on to."""
+    own = list(inspect.signature(value).parameters.values())
+    if not (inspect.isclass(value) and issubclass(value, VoxelDataset)):
+        return own
+    named = {one.name: one for one in own[:-1]}
+    for taker in (*value.__mro__[1 : value.__mro__.index(VoxelDataset) + 1], Selection, Recipe):
+        for one in inspect.signature(taker).parameters.values():
+            if one.kind is not one.VAR_KEYWORD and one.name not in ("size", "seen", "lesion_share"):
+                named.setdefault(one.name, one.replace(kind=one.KEYWORD_ONLY))
+    return named.values()
 
 
 def _summary(value):
@@ -128,3 +144,4 @@ def page():
 
 if __name__ == "__main__":
     Path(__file__).with_suffix(".md").write_text(page())
+    (Path(__file__).parents[1] / "tests/surface.txt").write_text("".join(f"{line}\n" for line in surface()))

@@ -15,7 +15,7 @@ from tests.data.plain import sampled
 from tests.ingest.files import noise, write_nifti, write_table
 from volgrid import Grid, InputError
 from volgrid.data import Augment, PatchDataset, VolumeDataset, warp_batch
-from volgrid.data.intensity import Step, apply_steps, draw_steps
+from volgrid.data.augment.intensity import Step, apply_steps, draw_steps
 from volgrid.geometry.sampling import sample_linear, sample_nearest
 from volgrid.geometry.warp import Elastic, Warp
 from volgrid.ingest import ingest
@@ -189,6 +189,7 @@ def test_a_deferred_batch_is_the_batch_that_the_kernel_gives(store, options, dev
 
 def test_a_whole_volume_is_augmented_anew_in_each_epoch(store):
     dataset = VolumeDataset(store, ["T1"], augment=BENDS)
+    dataset.set_epoch(0)
     first = dataset[0]["image"]
     assert torch.equal(first, dataset[0]["image"])
     dataset.set_epoch(1)

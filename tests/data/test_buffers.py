@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from volgrid.data import PatchDataset, buffers, collate
+from volgrid.data import PatchDataset, collate
+from volgrid.data.workers import buffers
 
 WORKER = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
 
@@ -12,7 +13,8 @@ WORKER = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
 @pytest.fixture(scope="module")
 def dataset(store):
     """With padding and absent sequences, which must not show what a buffer held before."""
-    return PatchDataset(store, ["T1", "T2"], (8, 5, 5), patches=15, flip=True, missing="zeros")
+    (dataset := PatchDataset(store, ["T1", "T2"], (8, 5, 5), patches=15, flip=True, missing="zeros")).set_epoch(0)
+    return dataset
 
 
 def plain(dataset, join=default_collate):

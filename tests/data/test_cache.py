@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from volgrid.data import Augment, PatchDataset, reading
-from volgrid.data.cache import checked_bytes
+from volgrid.data import Augment, PatchDataset, read
+from volgrid.data.workers.cache import checked_bytes
 
 AUGMENT = Augment(rotate=30, zoom=(0.7, 1.4), elastic=2, noise=0.1, gamma=(0.7, 1.5), probability=0.5)
 
@@ -15,14 +15,15 @@ def patches(store, cache):
 
 
 def voxels(dataset, **options):
+    dataset.set_epoch(0)
     return torch.cat([torch.cat([b["image"], b["mask"]], 1) for b in DataLoader(dataset, 4, **options)])
 
 
 @pytest.fixture
 def decoded(monkeypatch):
     """The keys of the scans whose chunks this process has decoded."""
-    keys, read = [], reading.read_chunks
-    monkeypatch.setattr(reading, "read_chunks", lambda *given: keys.append(given[1]) or read(*given))
+    keys, chunks = [], read.read_chunks
+    monkeypatch.setattr(read, "read_chunks", lambda *given: keys.append(given[1]) or chunks(*given))
     return keys
 
 

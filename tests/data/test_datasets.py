@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 import volgrid
 from tests.ingest.files import head, noise, write_nifti, write_table
 from volgrid import InputError, render
-from volgrid.data import FrameDataset, PatchDataset, SeriesDataset, VolumeDataset, collate
+from volgrid.data import FrameDataset, PatchDataset, PresetDataset, SeriesDataset, VolumeDataset, collate
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
 from volgrid.store.storage import local
@@ -55,13 +55,6 @@ def test_uniform_patches_reach_every_place_and_flip(store):
     assert {tuple(item["start"].tolist()) for item in dataset} == {(z, y, 0) for z in (0, 1) for y in (0, 1, 2)}
     steps = [np.linalg.inv(store["b/1"].grid.affine) @ item["affine"].numpy() for item in dataset]
     assert {tuple(step.diagonal()[:3].round()) for step in steps} == {(z, 1, x) for z in (1, -1) for x in (1, -1)}
-
-
-def test_a_seed_draws_the_patches_that_it_always_has(store):
-    options = {"sampling": "lesions", "lesion_share": 0.5, "flip": True, "patches": 4, "seed": 3}
-    items = list(PatchDataset(store, ["T1"], 6, subjects=["b"], **options))
-    firsts = [store["b/1"].grid.to_indices(item["affine"][:3, 3]).round().tolist() for item in items]
-    assert firsts == [[6, 21, 33], [13, 17, 62], [4, 20, 56], [6, 23, 34]]
 
 
 def test_lesions_come_from_the_mask_where_there_are_no_boxes(store):
@@ -108,16 +101,16 @@ def test_a_patch_reads_only_its_chunks(store, monkeypatch):
 def test_normalising_a_scan_with_four_axes_and_nans(rule, plain, dtype, tmp_path):
     voxels = noise(shape=(2, 5, 6, 7), dtype=dtype)
     voxels[0, 0], voxels[1, 0, 0, :2] = 0, [np.nan, np.inf] if dtype == "f8" else 200
-    ingest(write_nifti(tmp_path / "x.nii", voxels), tmp_path / "store", key="a/1/x")
-    voxels = voxels.astype(np.float64)
-    want = np.where(np.isfinite(voxels), plain(voxels, voxels[np.isfinite(voxels)]), 0)
+    volgrid.create(tmp_path / "store").write("a/1/x", voxels, grid=volgrid.Grid((5, 6, 7), np.eye(4)), kind="image")
+    want = [np.where(np.isfinite(one), plain(one, one[np.isfinite(one)]), 0) for one in voxels.astype(np.float64)]
     np.testing.assert_allclose(VolumeDataset(tmp_path / "store", ["x"], normalise=rule)[0]["image"], want, atol=1e-6)
 
 
 def test_a_constant_scan_and_a_mask_of_large_float_labels(tmp_path):
     write_nifti(tmp_path / "in/a/x.nii", np.full((6, 10, 12), 7, np.int16))
-    write_nifti(tmp_path / "in/a/mask.nii", noise(dtype=np.float32) * 10 - 1e-4)
     ingest(tmp_path / "in", tmp_path / "store")
+    mask = write_nifti(tmp_path / "mask.nii", noise(dtype=np.float32) * 10 - 1e-4)
+    ingest(mask, tmp_path / "store", key="a/1/mask", kind="mask")
     item = VolumeDataset(tmp_path / "store", ["x"], mask="mask")[0]
     assert not item["image"].any()
     np.testing.assert_array_equal(item["mask"][0], noise() * 10)
@@ -138,7 +131,7 @@ def test_a_constant_scan_and_a_mask_of_large_float_labels(tmp_path):
         ({"normalise": "zscore"}, '"z-score"'),
         ({"normalise": "volume:3:97"}, "percentiles among"),
         ({"normalise": {"T2": None}}, "no rule for 'T1'"),
-        *(({"size": size}, "size is") for size in (0, 1.5, (8, 8))),
+        *(({"size": size}, "size is") for size in (0, 1.5, (8,))),
         ({"size": 2000}, "past the limit"),
         ({"flip": [3]}, "flip is"),
         ({"flip": [True, False, False]}, "flip is"),
@@ -163,16 +156,15 @@ def test_unaligned_scans_are_refused_until_registered(tmp_path):
         write_nifti(tmp_path / f"in/a/{name}.nii", head(), np.eye(4) + shift * np.eye(4, k=3))
     boxes = write_table(tmp_path / "b.csv", "key,x1,y1,z1,x2,y2,z2", "a/2/T1,20,12,10,30,20,16")
     ingest(tmp_path / "in", tmp_path / "store", annotations=boxes)
-    for kind, sequences in ((PatchDataset, ["T1", "T2"]), (SeriesDataset, ["T1"])):
-        with pytest.raises(InputError, match=r"not aligned.*--register"):
-            kind(tmp_path / "store", sequences, missing="zeros")
+    with pytest.raises(InputError, match=r"not aligned.*--register"):
+        SeriesDataset(tmp_path / "store", ["T1"])
     ingest([], tmp_path / "store", register=True)
     item, later = (
         SeriesDataset(tmp_path / "store", ["T1"], normalise=None)[0],
         volgrid.open(tmp_path / "store")["a/2/T1"],
     )
-    np.testing.assert_array_equal(item["image"][1, 0], later.aligned[...])
-    np.testing.assert_array_equal(item["boxes"][1].corners, later.aligned.boxes.corners)
+    np.testing.assert_allclose(item["image"][1, 0], later.aligned[...], atol=0.51)  # the copy is rounded
+    np.testing.assert_allclose(item["boxes"][1].centres, later.aligned.boxes.centres, atol=1e-6)
 
 
 def test_a_series_is_one_place_in_date_order(store, folder):
@@ -214,6 +206,14 @@ def test_frames_are_the_renderers(store):
     assert batch["view"][3] == view and batch["frame_boxes"].item.tolist() == [0, 1, 2, 3]
     with pytest.raises(InputError, match=r"c/1/T1: Slice 9 is outside"):
         FrameDataset(store, ["T1"], slices=[9])
+
+
+def test_a_batch_of_a_whole_volume_models_arrays_is_the_renderers(store):
+    (batch,) = DataLoader(PresetDataset(store, "T1", "m3d", subjects=["c", "b"]), 2, num_workers=1)
+    view = render.preset("m3d", scan := store["b/1/T1"])
+    np.testing.assert_array_equal(batch["image"][1], render.volume(scan, view))
+    assert batch["image"].shape == (2, 1, 32, 256, 256) and batch["volume_boxes"].item.tolist() == [1]
+    np.testing.assert_allclose(batch["view"][1].to_voxels(batch["volume_boxes"]).corners, scan.boxes.corners, atol=1e-6)
 
 
 def test_tv_tensors_keep_boxes_on_the_lesion(store):

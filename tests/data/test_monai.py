@@ -67,6 +67,7 @@ def test_random_transforms_follow_the_seed_and_crops_are_batched(store):
     dataset = PatchDataset(
         store, ["T1"], 20, sampling="lesions", mask="mask", subjects=["b"], meta_tensor=True, transform=steps
     )
+    dataset.set_epoch(0)
     ours, monais = collate([dataset[0], dataset[1]]), next(iter(DataLoader(dataset, batch_size=2)))
     assert ours["image"].shape == (6, 1, 8, 8, 8) and torch.equal(ours["image"], monais["image"])
     assert ours["boxes"].item.tolist() == monais["boxes"].item.tolist() == list(range(6))
@@ -104,3 +105,11 @@ def test_boxes_follow_a_colour_picture_with_no_orientation(tmp_path):
         {"image": "a/1/x", "boxes": Boxes([[1, 2, 0, 3, 5, 1]])}
     )
     np.testing.assert_array_equal(item["boxes"].corners, mask_boxes(item["image"][1].as_tensor()).corners)
+
+
+@pytest.mark.parametrize("bend", [mt.Rand3DElasticd(KEYS, (5, 7), (50, 150), 1), mt.RandGridDistortiond(KEYS, prob=1)])
+def test_boxes_do_not_pretend_to_follow_an_elastic_transform(store, bend):
+    item = VolumeDataset(store, ["T1"], mask="mask", meta_tensor=True)[0]
+    with pytest.raises(InputError, match="Boxes cannot follow Rand"):
+        FollowBoxesd()(mt.Flipd(KEYS, 0)(bend(item)))
+    assert len(FollowBoxesd()(item)["boxes"]) == 1

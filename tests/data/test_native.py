@@ -13,7 +13,7 @@ from tests.data.plain import assert_is_scan
 from tests.ingest.files import noise
 from tests.ingest.real_pair import write_manifest
 from volgrid import Grid, InputError
-from volgrid.data import Augment, PatchDataset, SeriesDataset, VolumeDataset, reading
+from volgrid.data import Augment, PatchDataset, Recipe, SeriesDataset, VolumeDataset, read
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
 
@@ -53,7 +53,7 @@ def test_a_patch_of_a_real_scan_is_its_native_voxels_where_the_affine_says(real,
     dataset = PatchDataset(real, ["x"], (12, 30, 36), subjects=[subject], normalise=None, augment=augment, **options)
     for item in (dataset[0], dataset[1]):
         for channel, volume in zip(item["image"], scan[...].reshape(-1, *scan.grid.shape), strict=True):
-            assert_is_scan(channel, scan, item, values=lambda _, volume=volume: volume)
+            assert_is_scan(channel, scan, item, volume=volume)
         grid = Grid((1, 1, 1), item["affine"].numpy())
         if augment is None and "spacing" in options:
             np.testing.assert_allclose(grid.spacing_mm, np.broadcast_to(options["spacing"], 3))
@@ -78,7 +78,7 @@ def test_the_left_right_pair_agree_once_oriented(real):
 
 @given(
     size=st.tuples(st.integers(1, 24), st.integers(1, 40), st.integers(1, 70)),
-    spacing=st.sampled_from([None, 0.8, (3, 1, 2.5), "median"]),
+    spacing=st.sampled_from([None, 0.8, (3, 1, 2.5)]),
     orientation=st.sampled_from([None, "SAR", "LIP"]),
     augment=st.sampled_from([None, Augment(flip=True), TURNS]),
     sampling=st.sampled_from(["uniform", "lesions", "classes", "grid"]),
@@ -90,7 +90,7 @@ def test_images_masks_and_boxes_follow_one_map(store, size, spacing, orientation
     item = dataset[seed % len(dataset)]
     for channel, name, present in zip(item["image"], ["T2", "T1"], item["present"], strict=True):
         if present:
-            assert_is_scan(channel, store[f"{item['key']}/{name}"], item, values=lambda v: (v - v.mean()) / v.std())
+            assert_is_scan(channel, store[f"{item['key']}/{name}"], item, z_score=True)
         else:
             assert not channel.any()
     assert_is_scan(item["mask"][0], store[f"{item['key']}/mask"], item, order=0)
@@ -105,22 +105,22 @@ def test_any_dtype_and_shape_and_no_stale_memory(dtype, shape, tmp_path, monkeyp
     voxels, store = noise(shape=shape, dtype=dtype), volgrid.create(tmp_path)
     voxels[0, 0, 0, 0] = np.nan if voxels.dtype.kind == "f" else 0
     scan = store.write("a/1/x", voxels, grid=oblique_grid(shape[1:], (2, 1, 1)))
-    decode = reading.BlockReader._decode
+    decode = read.Reader._decode
 
     def poisoned(reader, source, places, block, origin):
         block.view(np.uint8).fill(0xFF if block.dtype.kind == "f" else 0x7F)
         decode(reader, source, places, block, origin)
 
-    monkeypatch.setattr(reading.BlockReader, "_decode", poisoned)
+    monkeypatch.setattr(read.Reader, "_decode", poisoned)
     for item in PatchDataset(store, ["x"], (6, 40, 90), normalise=None, augment=TURNS):
         for channel, volume in zip(item["image"], voxels, strict=True):
-            assert_is_scan(channel, scan, item, values=lambda _, volume=volume: np.nan_to_num(volume))
+            assert_is_scan(channel, scan, item, volume=np.nan_to_num(volume))
 
 
 def test_a_rotated_patch_decodes_fewer_chunks_than_its_bounding_box(tmp_path, monkeypatch):
-    store, counts, read = volgrid.create(tmp_path), [], reading.read_chunks
+    store, counts, chunks = volgrid.create(tmp_path), [], read.read_chunks
     scan = store.write("a/1/x", noise(shape=(160, 200, 200)), grid=Grid((160, 200, 200), np.eye(4)))
-    monkeypatch.setattr(reading, "read_chunks", lambda *given: counts.append(given[-1]) or read(*given))
+    monkeypatch.setattr(read, "read_chunks", lambda *given: counts.append(given[-1]) or chunks(*given))
     item = PatchDataset(store, ["x"], (8, 8, 200), normalise=None, augment=Augment(rotate=(45, 45)))[0]
     assert_is_scan(item["image"][0], scan, item)
     (places,) = counts
@@ -143,8 +143,6 @@ def test_sequences_on_different_grids_need_no_aligned_copy_and_a_marker_keeps_it
         for channel in item["image"].numpy():
             found = Grid(channel.shape, item["affine"].numpy()).to_mm(ndimage.center_of_mass(channel))
             assert np.linalg.norm(found - marker_mm) < 0.05
-    with pytest.raises(InputError, match="not aligned"):
-        VolumeDataset(store, ["a", "b"], augment=TURNS)
     store.write("p/1/far", noise(), grid=oblique_grid((6, 10, 12), (1, 1, 1), origin=(900, 0, 0)))
     with pytest.raises(InputError, match="do not overlap"):
         VolumeDataset(store, ["a", "far"], spacing=1)
@@ -156,8 +154,8 @@ def test_the_median_spacing_is_taken_along_the_patients_axes(tmp_path):
         affine = np.eye(4)
         affine[:3, :3] = columns
         store.write(f"{subject}/1/x", noise(), grid=Grid((6, 10, 12), affine))
-    assert VolumeDataset(store, ["x"], spacing="median", orientation="SAR").spacing == (5, 2, 2)
-    assert VolumeDataset(store, ["x"], spacing="median").spacing == (3, 2, 4)
+    assert Recipe.fit(store, ["x"], spacing="median", orientation="SAR").spacing == (5, 2, 2)
+    assert Recipe.fit(store, ["x"], orientation="native").spacing == (3, 2, 4)
 
 
 def test_a_scans_own_spacing_and_orientation_change_nothing(tmp_path):
@@ -173,7 +171,7 @@ def test_where_selects_sessions_by_metadata(tmp_path):
         store.write(f"{key}/x", noise(), grid=Grid.unoriented((6, 10, 12)), meta={"site": site})
     assert [item["key"] for item in VolumeDataset(store, ["x"], where={"site": "B"})] == ["a/2", "b/1"]
     assert {item["key"] for item in PatchDataset(store, ["x"], 2, where={"site": "B"}, subjects=["a"])} == {"a/2"}
-    with pytest.raises(InputError, match=r"a/1 has no patient orientation.*Leave out orientation"):
+    with pytest.raises(InputError, match=r"a/1 has no patient orientation.*native"):
         VolumeDataset(store, ["x"], orientation="SAR")
     with pytest.raises(InputError, match="site"):
         VolumeDataset(store, ["x"], where={"site": "C"})
@@ -189,8 +187,11 @@ def test_where_selects_sessions_by_metadata(tmp_path):
         ({"augment": {"rotate": 30}}, "augment is an Augment"),
         *(({"cache": value}, "cache is") for value in ("much", -1, "8 GiGs", True)),
         ({"sampling": "classes"}, "Name one as mask="),
-        ({"normalise": "foreground"}, "needs a mask="),
-        ({"normalise": "foreground", "mask": "mask", "subjects": ["c"]}, "found no foreground"),
+        ({"normalise": "foreground", "mask": "mask"}, "Recipe.fit"),
+        ({"spacing": "median"}, "Recipe.fit"),
+        ({"spacing": 0.01}, "far too fine"),
+        ({"sampling": "uniform", "lesion_share": 0.5}, "no patch on a lesion"),
+        ({"size": 1, "spacing": 0.2, "sampling": "grid"}, "the limit is 1,000,000"),
         ({"normalise": (0, 1, 0, 0)}, "deviation above 0"),
         ({"where": "site=A"}, "where is a dict"),
         ({"deferred": True, "meta_tensor": True}, "takes no transform"),
@@ -207,7 +208,7 @@ def test_foreground_statistics_are_those_of_a_real_ct_under_its_mask(shared_data
     store = volgrid.open(tmp_path)
     ct = store["a/1/ct"][...].astype(np.float64)
     inside = ct[store["a/1/labels"][...] > 0]
-    dataset = VolumeDataset(store, ["ct"], mask="labels", normalise="foreground")
+    dataset = VolumeDataset(store, recipe=Recipe.fit(store, ["ct"], mask="labels"))
     low, high, mean, deviation = dataset.normalise["ct"]
     np.testing.assert_allclose([low, high], np.percentile(inside, [0.5, 99.5]), atol=1)
     np.testing.assert_allclose([mean, deviation], [inside.mean(), inside.std()], atol=0.05)

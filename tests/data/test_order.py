@@ -12,8 +12,9 @@ from volgrid.store import Store
 def order(count, epoch=0, done=0, **options):
     sampler = EpochSampler(range(count), **options)
     sampler.set_epoch(epoch, done)
-    assert len(sampler) == len(list(sampler))
-    return list(sampler)
+    length, items = len(sampler), list(sampler)
+    assert length == len(items)
+    return items
 
 
 @given(count=st.integers(5, 60), ranks=st.integers(1, 5), epoch=st.integers(0, 9), shuffle=st.booleans())

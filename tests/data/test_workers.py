@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 import volgrid
 from tests.data import ranks
-from volgrid.data import EpochSampler, FrameDataset, PatchDataset, selection
+from volgrid.data import EpochSampler, FrameDataset, PatchDataset, datasets
 from volgrid.metrics import evaluate
 
 
@@ -45,8 +45,8 @@ def private_bytes(items):
 
 
 def test_memory_is_flat_over_200_000_sessions(store, monkeypatch):
-    find = selection.Selection.visits
-    monkeypatch.setattr(selection.Selection, "visits", lambda *given: list(find(*given)) * 200_000)
+    pack = datasets.Packed
+    monkeypatch.setattr(datasets, "Packed", lambda cases, kind: pack(list(cases) * 200_000, kind))
     dataset = PatchDataset(store, ["T1"], 1, subjects=["c"], patches=1)
     monkeypatch.undo()
     assert len(dataset) == 200_000

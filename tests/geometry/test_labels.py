@@ -37,7 +37,7 @@ def test_a_sentence_in_a_mirror():
 def test_regions_are_painted_from_the_largest_whatever_their_order():
     labels = Labels(NAMES, regions={"core": [1, 3], "whole": [1, 2, 3], "enhancing": [3]})
     mask, painted = np.arange(4).reshape(1, 1, 1, 4), np.zeros((1, 1, 4), int)
-    for channel, value in labels.painting():
+    for channel, value in labels.painting(3):
         painted[labels.region_masks(mask)[channel]] = value
     assert painted.ravel().tolist() == [0, 1, 2, 3] and labels.channels == 3 and Labels(NAMES).channels == 4
 

@@ -152,14 +152,14 @@ def test_detection_maps_agree_with_picai_eval(tmp_path, seed):
 
 def test_a_missing_or_broken_map_gets_no_credit(tmp_path):
     pairs = list(cohort(0, 6))
-    pairs[1] = pairs[1][0], np.random.default_rng(0).random(pairs[1][1].shape, "f4")
+    pairs[1] = pairs[1][0], np.random.default_rng(0).random(pairs[1][1].shape, "f4") * 9
     pairs[2][1][0, 0, 0] = np.nan
     score = saved(tmp_path, pairs)
     (tmp_path / "detection_map/0_detection_map.nii").unlink()
     run = score()
     assert run.items["status"].to_list() == ["no_answer", "unreadable", "unreadable", "read", "read", "read"]
     assert means(run)["auroc"] == 2 / 8  # only the two ill cases that were read, against the healthy one that was
-    assert "softmax" in (notes := " ".join(run.summary["notes"])) and "NaN" in notes
+    assert "values above 1" in (notes := " ".join(run.summary["notes"])) and "NaN" in notes
 
 
 def test_a_weight_counts_as_that_many_copies():

@@ -1,26 +1,30 @@
-"""A dataset of rendered frames, for vision-language and 2D models."""
+"""Datasets of what `volgrid.render` makes: frames, and the arrays of whole-volume models."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import torch
 
 from volgrid import render
-from volgrid.data.base import Item, StoreDataset, StoreLike, Transform
-from volgrid.data.packed import Packed
-from volgrid.data.selection import Selection, Where
-from volgrid.data.visits import BoxSet, Visit
+from volgrid.data.base import Item, StoreDataset, Transform
+from volgrid.data.cases import BoxSet
+from volgrid.data.cohort import Selection, Visit
+from volgrid.data.stores import StoreLike, opened
+from volgrid.data.workers.packed import Packed
 from volgrid.errors import InputError, require
 from volgrid.geometry import View
+from volgrid.store.records import Value
 from volgrid.store.snapshot import Snapshot
 
 
 class _Stack(msgspec.Struct, frozen=True, array_like=True):
-    visit: Visit
+    key: str
     scans: list[Snapshot]
     view: dict[str, Any]
+    boxes: BoxSet
+    reviewed: bool
 
 
 class FrameDataset(StoreDataset):
@@ -37,7 +41,7 @@ class FrameDataset(StoreDataset):
         *,
         preset: str | None = None,
         subjects: Sequence[str] | None = None,
-        where: Where = None,
+        where: Mapping[str, Any] | None = None,
         boxes: str | None = None,
         missing: Literal["error", "skip"] = "error",
         tv_tensors: bool = False,
@@ -45,42 +49,85 @@ class FrameDataset(StoreDataset):
         seed: int = 0,
         **view: Any,
     ) -> None:
-        super().__init__(store, Selection(sequences, None, boxes, missing, None, where=where), seed, transform)
         if len(sequences) not in (1, 3) or missing not in ("error", "skip"):
             raise InputError(
                 'Frames take a list of one sequence or of three, and missing="error" or "skip"; '
                 f"not {sequences!r} and {missing!r}."
             )
-        self._tv_tensors = tv_tensors
-        self._stacks = Packed(self._planned(subjects, preset, view), _Stack)
+        self._store, self._tv_tensors = opened(store), tv_tensors
+        visits, skipped = Selection(subjects, where, boxes=boxes, missing=missing).visits(self._store, sequences)
+        self._stacks = Packed((self._planned(visit, sequences, boxes, preset, view) for visit in visits), _Stack)
+        super().__init__(len(self._stacks), skipped, seed, transform)
 
-    def __len__(self) -> int:
-        return len(self._stacks)
-
-    def _planned(self, subjects: Sequence[str] | None, preset: str | None, options: dict[str, Any]) -> Iterator[_Stack]:
-        for visit in self._selection.visits(self._store, subjects):
-            scans = self._store[visit.key].aligned(self._selection.sequences)
-            try:
-                view = render.preset(preset, scans[0], **options) if preset else View.of(scans[0].grid, **options)
-            except InputError as error:
-                raise InputError(f"{scans[0].key}: {error}") from None
-            yield _Stack(visit, [Snapshot.of(scan) for scan in scans], view.to_dict())
+    def _planned(
+        self, visit: Visit, names: Sequence[str], boxes: str | None, preset: str | None, options: Any
+    ) -> _Stack:
+        scans = self._store[visit.key].aligned([*names, *filter(None, [boxes])])
+        try:
+            view = render.preset(preset, scans[0], **options) if preset else View.of(scans[0].grid, **options)
+        except InputError as error:
+            raise InputError(f"{scans[0].key}: {error}") from None
+        outlined = bool(boxes) and scans[-1].kind == "mask" and not scans[-1].reviewed
+        drawn = scans[-1:] if boxes else scans
+        found = BoxSet.of([scans[-1].components] if outlined else [scan.boxes for scan in drawn])
+        snapshots = list(map(Snapshot.of, scans[: len(names)]))
+        return _Stack(visit.key, snapshots, view.to_dict(), found, outlined or any(scan.reviewed for scan in drawn))
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         stack = self._stacks[index]
         scans = [snapshot.scan_in(self._store) for snapshot in stack.scans]
-        view, boxes = View.from_dict(stack.view), cast(list[BoxSet], stack.visit.boxes)[0].boxes
+        view, boxes = View.from_dict(stack.view), stack.boxes.boxes
         pixels = torch.from_numpy(render.frames(scans if len(scans) == 3 else scans[0], view))
         item = {
-            "key": stack.visit.key,
+            "key": stack.key,
             "image": pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2).contiguous(),
             "view": view,
             "boxes": boxes,
             "frame_boxes": view.to_frames(boxes),
-            "reviewed": stack.visit.reviewed,
+            "reviewed": stack.reviewed,
             "affine": torch.tensor(view.grid.affine),
         }
         return _as_tv_tensors(item) if self._tv_tensors else item
+
+
+class PresetDataset(StoreDataset):
+    """Each session's `sequence` as the float32 array that a whole-volume model reads, by `render.volume`.
+
+    Items have the "view", the scan's "boxes" in voxels, "volume_boxes" in the array, and any metadata `fields`.
+    """
+
+    def __init__(
+        self,
+        store: StoreLike,
+        sequence: str,
+        preset: "str | render.VolumePreset",
+        *,
+        subjects: Sequence[str] | None = None,
+        where: Mapping[str, Any] | None = None,
+        fields: Sequence[str] = (),
+        missing: Literal["error", "skip"] = "error",
+        transform: Transform | None = None,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(preset, render.VolumePreset) and preset not in render.VOLUME_PRESETS:
+            raise InputError(f"preset is a VolumePreset, or one of {', '.join(render.VOLUME_PRESETS)}; not {preset!r}.")
+        self._store, self._preset = opened(store), preset
+        visits, skipped = Selection(subjects, where, fields=fields, missing=missing).visits(self._store, [sequence])
+        scans = ((Snapshot.of(visit.scans[sequence]), visit.fields) for visit in visits)
+        self._scans = Packed(scans, tuple[Snapshot, dict[str, Value]])
+        super().__init__(len(visits), skipped, seed, transform)
+
+    def _item(self, index: int, rng: np.random.Generator) -> Item:
+        snapshot, fields = self._scans[index]
+        view = render.preset(self._preset, scan := snapshot.scan_in(self._store))
+        return fields | {
+            "key": scan.key.rpartition("/")[0],
+            "image": torch.from_numpy(np.ascontiguousarray(render.volume(scan, view))),
+            "view": view,
+            "boxes": scan.boxes,
+            "volume_boxes": view.to_volume(scan.boxes),
+            "reviewed": scan.reviewed,
+        }
 
 
 def _as_tv_tensors(item: Item) -> Item:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.data.visits import BoxSet
+from volgrid.data.cases import BoxSet
 from volgrid.geometry import Boxes
+from volgrid.geometry.labels import other_side
 from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.warp import Warp
 from volgrid.store.summaries import mask_components
@@ -23,6 +24,13 @@ def annotation_boxes(sets: list[BoxSet], warp: Warp) -> Boxes:
 def outline_boxes(labels: NDArray[Any], names: Mapping[int, str]) -> Boxes:
     rows = np.array(mask_components(labels), np.int64).reshape(-1, 8)
     return Boxes(rows[:, :6], label=np.array(list(map(str, named(rows[:, 6], names))), object))
+
+
+def mirrored_boxes(boxes: Boxes) -> Boxes:
+    """With the labels that they have in a mirror."""
+    return (
+        boxes.replace(label=np.array(list(map(other_side, np.asarray(boxes.label))), object)) if len(boxes) else boxes
+    )
 
 
 def _warped(boxes: Boxes, warp: Warp) -> Boxes:

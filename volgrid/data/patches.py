@@ -1,33 +1,26 @@
-"""A dataset of 3D patches."""
+"""A dataset of patches."""
 
-import math
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from volgrid.data import placing
-from volgrid.data.augment import Augment
-from volgrid.data.base import Item, StoreLike, Transform
-from volgrid.data.batching import Row
-from volgrid.data.blocks import as_labels, narrowed
-from volgrid.data.buffers import new_batch
-from volgrid.data.deferred import Blocks, StoredBlock
-from volgrid.data.grids import Spacing
-from volgrid.data.items import Place, VoxelDataset
-from volgrid.data.lesions import draw_lesion
-from volgrid.data.levels import Rules
-from volgrid.data.packed import Packed
-from volgrid.data.selection import Missing, Selection, Where
-from volgrid.data.visits import Visit
+from volgrid.data.augment.spatial import Place, draw_place
+from volgrid.data.base import Item
+from volgrid.data.cases import Case
+from volgrid.data.cohort import Visit
+from volgrid.data.datasets import VoxelDataset
+from volgrid.data.device import Blocks, StoredBlock
+from volgrid.data.samplers import GridSampler, RandomSampler
+from volgrid.data.stores import StoreLike
+from volgrid.data.workers.batching import Row, labelled
+from volgrid.data.workers.buffers import new_batch
 from volgrid.errors import InputError
-from volgrid.geometry.warp import Warp, crop_matrix
 
 
 class PatchDataset(VoxelDataset):
-    """Patches of each session's `sequences`, as dicts whose "image" is float32 (channel, slice, row, column).
+    """Patches of each session, as dicts whose "image" is float32 (channel, slice, row, column), or 2D as `size` is.
 
     "uniform" `sampling` draws `patches` of each session in each epoch; "lesions" puts a `lesion_share` of those around
     a box, or a part of the mask, and "classes" around each of the mask's labels equally often; "grid" tiles each
@@ -37,105 +30,84 @@ class PatchDataset(VoxelDataset):
     def __init__(
         self,
         store: StoreLike,
-        sequences: Sequence[str],
-        size: int | Sequence[int] = 96,
+        sequences: Sequence[str] | None = None,
+        size: int | Sequence[int] | None = None,
         *,
-        sampling: Literal["uniform", "lesions", "classes", "grid"] = "uniform",
+        sampling: Literal["uniform", "lesions", "classes", "grid"] | None = None,
         patches: int = 8,
-        lesion_share: float = 1.0,
+        lesion_share: float | None = None,
         overlap: float = 0.25,
-        spacing: Spacing = None,
-        orientation: str | None = None,
-        augment: Augment | None = None,
-        cache: int | str | None = None,
-        flip: bool | Sequence[int] = False,
-        subjects: Sequence[str] | None = None,
-        where: Where = None,
-        mask: str | None = None,
-        boxes: str | None = None,
-        normalise: Rules = "z-score",
-        missing: Missing = "error",
         deferred: bool = False,
-        meta_tensor: bool = False,
-        transform: Transform | None = None,
-        seed: int = 0,
+        **options: Any,
     ) -> None:
-        selection = Selection(sequences, mask, boxes, missing, normalise, where, spacing, orientation)
-        selection.classes = sampling == "classes"
-        super().__init__(store, selection, seed, transform, meta_tensor, flip, augment, cache)
+        fitted = getattr(options.get("recipe"), "lesion_share", 0) if options.get("mask") else 0
+        sampling = sampling or ("classes" if fitted else "lesions" if lesion_share else "uniform")
         if sampling not in ("uniform", "lesions", "classes", "grid"):
             raise InputError(f'sampling is "uniform", "lesions", "classes" or "grid", not {sampling!r}.')
-        if sampling == "classes" and not mask:
+        if lesion_share and sampling in ("uniform", "grid"):
+            raise InputError(f'sampling="{sampling}" places no patch on a lesion. Leave out that, or lesion_share.')
+        if sampling == "classes" and not options.get("mask"):
             raise InputError('sampling="classes" balances the labels of a mask. Name one as mask=.')
-        if deferred and (transform or meta_tensor):
-            raise InputError(
-                "A deferred item has no image yet, so it takes no transform or meta_tensor. Leave them out."
-            )
-        if not (isinstance(patches, int | np.integer) and patches >= 1):
-            raise InputError(f"patches is how many to draw of each session, 1 or more; not {patches!r}.")
-        if not (0 <= lesion_share <= 1 and 0 <= overlap < 1):
-            raise InputError(f"lesion_share is 0 to 1, and overlap 0 to below 1; not {lesion_share} and {overlap}.")
-        self._size, self._deferred = placing.checked_size(size), deferred
-        self._tiled, self._overlap = sampling == "grid", overlap
-        self._lesion_share = lesion_share if sampling in ("lesions", "classes") else 0.0
-        counts, lesions = [0], 0
+        if deferred and (options.get("transform") or options.get("meta_tensor")):
+            raise InputError("A deferred item has no image yet, so it takes no transform or meta_tensor.")
+        share = 0 if sampling in ("uniform", "grid") else (fitted or 1) if lesion_share is None else lesion_share
+        self._tiled, self._deferred = sampling == "grid", deferred
+        self.tiles, self._random = GridSampler(overlap), RandomSampler(patches, share, sampling == "classes")
+        super().__init__(store, sequences, size, **options)
 
-        def counted() -> Iterator[Visit]:
-            nonlocal lesions
-            for visit in self._selection.visits(self._store, subjects):
-                counts.append(math.prod(map(len, self._tiles(visit))) if self._tiled else patches)
-                lesions += len(visit.lesions.rows)
-                yield visit
+    def sentences(self, session: str) -> list[str] | None:
+        """What a model is asked to find in a session; None for a model that takes no sentence."""
+        return None
 
-        self._visits, self._firsts = Packed(counted(), Visit), np.cumsum(counts)
-        if self._lesion_share and not lesions:
+    def _case(self, visit: Visit) -> Case:
+        return Case.of(visit, self.recipe, self._selection, by_class=self._random.by_class)
+
+    def _arranged(self, skipped: list[str]) -> int:
+        self._sampler = self.tiles if self._tiled else self._random
+        if self._random.share and not any(case.lesions.rows for case in self.cases):
             raise InputError("No session has a lesion to sample around. Name a mask=, or an annotated scan as boxes=.")
-        self._reserve_cache(self._visits)
-
-    def __len__(self) -> int:
+        self._firsts = np.cumsum([0, *(self._sampler.count(case, self.recipe.window) for case in self.cases)])
         return int(self._firsts[-1])
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """What a `DataLoader` calls. Unless something may change them, images are read straight into their batch."""
-        changed = self._transform or self._meta_tensor or type(self).__getitem__ is not VoxelDataset.__getitem__
+        changed = self.transform or self._meta_tensor or type(self).__getitem__ is not VoxelDataset.__getitem__
         if changed or self._deferred:
             return [self[index] for index in indices]
-        images = new_batch((len(indices), self._channel_starts[-1], *self._size))
-        return [Row(self._item(*self._draw(index), images[at]), images) for at, index in enumerate(indices)]
+        images = new_batch((len(indices), self.recipe.channels, *self.recipe.size))
+        return [Row(labelled(self._item(*self._draw(index), images[at])), images) for at, index in enumerate(indices)]
 
     def _item(self, index: int, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
-        visit, lesion = self._visits[at := int(np.searchsorted(self._firsts, index, "right")) - 1], None
-        if self._tiled:
-            tiles = self._tiles(visit)
-            places = np.unravel_index(index - self._firsts[at], [len(starts) for starts in tiles])
-            start = [starts[place] for starts, place in zip(tiles, places, strict=True)]
-        else:
-            if rng.random() < self._lesion_share:
-                lesion = draw_lesion(visit.lesions, self._selection.classes, self._reader, rng)
-            start = placing.random_start(visit.grid.shape, self._size, lesion, rng)
-        place = self._place(visit, start, self._size, rng, lesion)
+        at, number = self._located(index)
+        return self._patch(self.cases[at], number, rng, into)[0]
+
+    def _located(self, index: int) -> tuple[int, int]:
+        """An item's case, and its number among that case's."""
+        at = int(np.searchsorted(self._firsts, index, "right")) - 1
+        return at, index - self._firsts[at]
+
+    def _patch(
+        self, case: Case, number: int, rng: np.random.Generator, into: torch.Tensor | None
+    ) -> tuple[Item, Place]:
+        place = draw_place(
+            self._augment, case, self._sampler.spot(case, self.recipe.window, number, self._reader, rng), rng
+        )
         if self._deferred:
-            return self._described(visit, place, None) | {"blocks": self._blocks(visit, place, rng)}
-        return self._read(visit, place, rng, into)
+            return self._described(case, place, None) | {"blocks": self._blocks(case, place, rng)}, place
+        shape = (self.recipe.channels, *self.recipe.size)
+        return self._read(
+            case, place, rng, torch.from_numpy(np.empty(shape, np.float32)) if into is None else into
+        ), place
 
-    def _blocks(self, visit: Visit, place: Place, rng: np.random.Generator) -> Blocks:
-        read = partial(self._reader.read, warp=place.warp, zeroed=True)
-        images = [
-            StoredBlock.of(*narrowed(read(source), source.levels)) if source else StoredBlock.absent(count)
-            for source, count in zip(visit.images, np.diff(self._channel_starts).tolist(), strict=True)
-        ]
-        labels = visit.mask
-        mask = StoredBlock.of(as_labels(read(labels), labels.levels), labels.levels) if labels else None
-        mask_dtype = torch.uint8 if self._selection.mask_dtype is np.uint8 else torch.int32
-        return Blocks(place.size, place.warp, images, mask, mask_dtype, self._steps(visit, place, rng))
-
-    def _windows(self, visit: Visit, starts: Sequence[Sequence[int]]) -> torch.Tensor:
-        """A batch of plain tiles."""
-        images = new_batch((len(starts), self._channel_starts[-1], *self._size))
-        shape = tuple(np.minimum(self._size, visit.grid.shape).tolist())
-        for start, image in zip(starts, images.numpy(), strict=True):
-            self._fill(visit, Warp(crop_matrix(start), shape), image)
-        return images
-
-    def _tiles(self, visit: Visit) -> list[list[int]]:
-        return placing.grid_starts(visit.grid.shape, self._size, self._overlap)
+    def _blocks(self, case: Case, place: Place, rng: np.random.Generator) -> Blocks:
+        if case.fault:
+            raise InputError(case.fault)
+        *images, mask = (
+            self._reader.block(source, place.warp, zeroed=True).ready().trimmed() if source else None
+            for source in (*case.images, case.mask)
+        )
+        if mask:
+            labels = mask.voxels.astype(self._mask_dtype)
+            mask = mask._replace(voxels=self.recipe.labels.in_a_mirror(labels) if place.mirrored else labels)
+        stored, steps = list(map(StoredBlock.of, images)), self._steps(case, place, rng)
+        return Blocks(self.recipe.size, place.warp, stored, StoredBlock.of(mask) if mask else None, steps)

@@ -2,17 +2,16 @@
 
 import hashlib
 import math
-import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
-from volgrid.store import Store, open
 from volgrid.store.listing import subject_values
 
 
 def split_subjects(
-    store: Store | str | os.PathLike[str],
+    store: StoreLike,
     shares: Mapping[str, float] | int,
     seed: int = 0,
     *,
@@ -23,7 +22,7 @@ def split_subjects(
     A number k gives k equal folds, "fold0" onward. `stratify` names metadata whose values each split gets in
     proportion. Subjects are ranked by a hash of the seed and their name, so the result is the same on any machine.
     """
-    store = store if isinstance(store, Store) else open(store)
+    store = opened(store)
     subjects = sorted(store.subjects, key=lambda subject: hashlib.sha256(f"{seed}/{subject}".encode()).digest())
     if len(subjects) < (splits := len(shares) if isinstance(shares, Mapping) else shares):
         raise InputError(f"{len(subjects)} subjects cannot fill {splits} splits. Ask for fewer.")

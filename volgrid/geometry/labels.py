@@ -99,8 +99,16 @@ class Labels:
                 masks[..., at : at + 1, :, :, :] |= mask == value
         return masks
 
-    def painting(self) -> list[tuple[int, int]]:
-        """(a region's channel, the label written for it), in the order of writing. Larger regions come first."""
+    def painting(self, channels: int) -> list[tuple[int, int]] | None:
+        """How that many scores become labels: (a channel, the label written where it says yes), in the order of
+        writing, which has larger regions first. None means that the highest score wins."""
+        if channels != len(self.regions):
+            if 1 < channels == len(self.values) == self.values[-1]:
+                raise InputError(
+                    f"The model gives {channels} scores for {channels} labels, so none is the background's. If each "
+                    "has a sigmoid, name them with labels=Labels(regions=…); if not, give its labels as names=."
+                )
+            return [(0, 1)] if channels == 1 else None
         if self.painted is not None:
             return list(enumerate(self.painted))
         regions = sorted(enumerate(self.regions.values()), key=lambda region: -len(region[1]))
@@ -110,9 +118,21 @@ class Labels:
             steps.append((channel, next((value for value in values if value not in later), values[0])))
         return steps
 
+    def written(self, channels: int) -> dict[int, str]:
+        """The names for a mask that is made from that many scores. One score for several labels has no name."""
+        merged = channels == 1 and not self.regions and self.values != [1]
+        return {value: name for value, name in self.names.items() if name != str(value) and not merged}
+
     def mirrored(self, value: int) -> int:
         """The label that this one becomes in a mirror."""
         return next((sum(pair) - value for pair in self.pairs or () if value in pair), value)
+
+    def in_a_mirror(self, mask: NDArray[Any]) -> NDArray[Any]:
+        """The mask with each pair's labels swapped."""
+        if not self.pairs:
+            return mask
+        values = np.arange(least := min(int(mask.min()), 0), int(mask.max()) + 1)
+        return np.array(list(map(self.mirrored, values.tolist())), mask.dtype)[mask - least if least else mask]
 
     def mirrored_channels(self, count: int) -> list[int]:
         """For each of a network's channels, the one that scores the same thing in a mirror."""
@@ -152,7 +172,7 @@ def looks_like_labels(voxels: NDArray[Any]) -> bool:
 
 def _values(values: Any, what: str) -> tuple[int, ...]:
     """JSON writes the keys of an object as text."""
-    given = list(values) if np.ndim(values) == 1 else [None]
+    given: list[Any] = list(values) if np.ndim(values) == 1 else [None]
     if not all(isinstance(one, Integral | str) and str(one).removeprefix("-").isdecimal() for one in given):
         raise InputError(f"{what} needs labels, which are whole numbers; not {values!r:.80}.")
     return tuple(map(int, given))

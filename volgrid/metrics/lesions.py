@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.metrics.masks import Lesions
 
+_PEAK_SHARE, _LEAST_PEAK, _LEAST_VOXELS, _MOST_CANDIDATES, _MOST_PEAKS = 0.4, 0.01, 10, 5, 100
 NO_LESIONS: dict[str, float] = {
     "lesions": 0,
     "lesions_found": 0,
@@ -63,3 +64,26 @@ def match_candidates(
     gains[rows, columns] = 1 + iou
     rows, columns = linear_sum_assignment(gains, maximize=True)
     return len(wanted.labels), best[near[columns[gains[rows, columns] > 0]]].tolist(), np.delete(best, near).tolist()
+
+
+def lesion_candidates(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A detection map from a network's probabilities, by the dynamic threshold of PI-CAI's baselines.
+
+    From the highest peak down, a candidate is what is connected to its peak above 0.4 of that, and has that peak as
+    its confidence. One of 10 voxels or fewer is dropped, and so is one that touches an earlier candidate.
+    """
+    from scipy import ndimage
+    from skimage.segmentation import flood
+
+    left, found, kept = probabilities.copy(), np.zeros_like(probabilities), 0
+    for _ in range(_MOST_PEAKS):
+        peak = np.unravel_index(left.argmax(), left.shape)
+        if left[peak] < _LEAST_PEAK or kept == _MOST_CANDIDATES:
+            break
+        part = flood(left >= _PEAK_SHARE * left[peak], peak)
+        box = tuple(slice(max(one.start - 1, 0), one.stop + 1) for one in ndimage.find_objects(part.view(np.uint8))[0])
+        part = part[box]
+        if part.sum() > _LEAST_VOXELS and not found[box][ndimage.binary_dilation(part, np.ones((3, 3, 3)))].any():
+            found[box][part], kept = left[peak], kept + 1
+        left[box][part] = 0
+    return found

@@ -1,6 +1,5 @@
 """One case's detection map, matched to its lesions as picai_eval does it."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from volgrid.errors import InputError, VolgridError
 from volgrid.harness.suite import Batch
 from volgrid.harness.volume_pairs import ABOUT, Loaded, Pair
 from volgrid.metrics.detection import COLUMNS
-from volgrid.metrics.lesions import match_candidates
+from volgrid.metrics.lesions import lesion_candidates, match_candidates
 from volgrid.metrics.segmentation import label_array
 
 MAP_COLUMNS: dict[str, Any] = ABOUT | COLUMNS
@@ -51,9 +50,12 @@ def _row(pair: Pair, may_resample: bool) -> dict[str, Any]:
 
 def _confidences(pair: Pair, source: str) -> Loaded:
     loaded = pair.load(source, mask=False)
-    if loaded.voxels.size != math.prod(loaded.grid.shape):
-        raise InputError(f"{source} has the shape {loaded.voxels.shape}. Give one confidence a voxel.")
-    values = loaded.voxels.reshape(loaded.grid.shape).astype(np.float32, copy=False)
+    values = loaded.voxels.reshape(-1, *loaded.grid.shape).astype(np.float32, copy=False)
     if bad := np.count_nonzero(~((values >= 0) & (values < np.inf))):
         raise InputError(f"{source} has {bad:,} voxels that are NaN, infinite or negative. A confidence is 0 or more.")
-    return loaded._replace(voxels=values)
+    if len(values) == 1 and np.count_nonzero(values) <= values.size / 2:
+        return loaded._replace(voxels=values[0])
+    if values.max() > 1.001:
+        raise InputError(f"{source} has values above 1 and few zeros. Give a detection map, or probabilities.")
+    classes = len(values) > 1 and np.allclose(values.sum(axis=0), 1, atol=0.01)
+    return loaded._replace(voxels=lesion_candidates(values[1:].sum(axis=0) if classes else values.max(axis=0)))

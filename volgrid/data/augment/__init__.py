@@ -1,0 +1,5 @@
+"""How a patch is moved and perturbed."""
+
+from volgrid.data.augment.settings import Augment
+
+__all__ = ["Augment"]

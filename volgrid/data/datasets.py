@@ -1,0 +1,160 @@
+"""What the patch, volume and series datasets share: a recipe, cases and an `Augment`, put together."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from volgrid.data.augment import Augment
+from volgrid.data.augment.intensity import Step, apply_steps, draw_steps
+from volgrid.data.augment.spatial import Place
+from volgrid.data.base import Item, StoreDataset, Transform
+from volgrid.data.cases import Case, Lesions, Source
+from volgrid.data.cohort import Selection, Visit, completed
+from volgrid.data.item_boxes import annotation_boxes, mirrored_boxes, outline_boxes
+from volgrid.data.read import Reader
+from volgrid.data.recipe import Recipe
+from volgrid.data.stores import StoreLike, opened
+from volgrid.data.workers.cache import VoxelCache
+from volgrid.data.workers.packed import Packed
+from volgrid.errors import InputError
+
+_KEYS = [
+    "key",
+    "image",
+    "mask",
+    "boxes",
+    "present",
+    "reviewed",
+    "affine",
+    "oriented",
+    "start",
+    "shape",
+    "sessions",
+    "days",
+    "blocks",
+    "sentence",
+]
+
+
+class VoxelDataset(StoreDataset):
+    """`options` are the fields of a `Selection`, and those of a `Recipe`, which state one or change `recipe`."""
+
+    def __init__(
+        self,
+        store: StoreLike,
+        sequences: Sequence[str] | None = None,
+        size: int | Sequence[int] | None = None,
+        *,
+        recipe: Recipe | None = None,
+        augment: Augment | None = None,
+        flip: bool | Sequence[int] | None = None,
+        cache: int | str | None = None,
+        meta_tensor: bool = False,
+        transform: Transform | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        if not isinstance(augment, Augment | None):
+            raise InputError(f"augment is an Augment, such as Augment(rotate=30) or Augment.nnunet(); not {augment!r}.")
+        if not isinstance(recipe, Recipe | None) or (recipe and sequences and tuple(sequences) != recipe.sequences):
+            raise InputError("Give either a list of sequences, or a recipe= from Recipe.fit or Recipe.load.")
+        chosen = Selection(**{name: options.pop(name) for name in Selection.__dataclass_fields__ if name in options})
+        if taken := [name for name in chosen.fields if name in _KEYS]:
+            raise InputError(f"Items have a key {taken[0]!r} already. Give that metadata another name.")
+        options |= {} if size is None else {"size": size}
+        recipe = dataclasses.replace(recipe, **options) if recipe else Recipe(sequences or (), **options)
+        self.store, self._selection, self._meta_tensor = opened(store), chosen, meta_tensor
+        visits, skipped = chosen.visits(self.store, recipe.sequences)
+        self.recipe = completed(recipe, visits, chosen.mask)
+        self._augment = self._keeping_sides(augment or Augment(), flip, visits)
+        masks = [visit.scans[chosen.mask].stats for visit in visits if chosen.mask]
+        self._mask_dtype = np.uint8 if all(mask.min >= 0 and mask.max <= 255 for mask in masks) else np.int32
+        self.cases = Packed(map(self._case, visits), Case)
+        sources = (source for case in self.cases for source in case.sources())
+        layouts = (one.layout for source in sources for one in (source.coarse, source) if one and _is_read(one, source))
+        self._reader = Reader.of(self.store, VoxelCache(layouts, cache) if cache is not None else None)
+        super().__init__(self._arranged(skipped), skipped, seed, transform)
+
+    @property
+    def spacing(self) -> Any:
+        """The recipe's."""
+        return self.recipe.spacing
+
+    @property
+    def normalise(self) -> Mapping[str, Any]:
+        """The recipe's rule for each sequence."""
+        return self.recipe.normalise
+
+    def _case(self, visit: Visit) -> Case:
+        return Case.of(visit, self.recipe, self._selection)
+
+    def _arranged(self, skipped: list[str]) -> int:
+        """Divides the cases into items, and gives their number."""
+        return len(self.cases)
+
+    def _read(self, case: Case, place: Place, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
+        """The image is written `into` a tensor, if one is given. One without a slice axis makes the item 2D."""
+        into = torch.from_numpy(np.empty((len(case.images), *place.size), np.float32)) if into is None else into
+        self._reader.image(case, place.warp, image := into.numpy().reshape(-1, *place.size))
+        apply_steps(image[:, *map(slice, place.warp.shape)], self._steps(case, place, rng))
+        mask = self._labels(case.mask, place, self._mask_dtype) if case.mask else None
+        item = {"key": case.key, "image": into} | self._described(case, place, mask)
+        if mask is not None:
+            mask = self.recipe.labels.in_a_mirror(mask) if place.mirrored else mask
+            item["mask"] = torch.from_numpy(mask.reshape(1, *into.shape[1:]))
+        if self._meta_tensor:
+            from volgrid.data.workers.meta_tensors import as_meta_tensors
+
+            return as_meta_tensors(item)
+        return item
+
+    def _steps(self, case: Case, place: Place, rng: np.random.Generator) -> list[Step]:
+        """The intensity steps. Labels and absent sequences get none."""
+        channels = [at for at, source in enumerate(case.images) if source and not source.levels.labels]
+        return draw_steps(self._augment, channels, place.across, rng)
+
+    def _labels(self, mask: Source, place: Place, dtype: type) -> NDArray[Any]:
+        labels: NDArray[Any] = np.zeros(place.size, dtype)
+        self._reader.block(mask, place.warp).fill(labels)
+        return labels
+
+    def _described(self, case: Case, place: Place, mask: NDArray[Any] | None) -> Item:
+        """All of an item but its voxels. `mask` is the item's, if that has been read."""
+        if isinstance(case.boxes, Lesions) and case.boxes.mask:
+            if mask is None or case.boxes.mask != case.mask:
+                mask = self._labels(case.boxes.mask, place, np.int32)
+            boxes = outline_boxes(mask, case.boxes.names)
+        else:
+            boxes = annotation_boxes(case.boxes, place.warp)  # type: ignore[arg-type]
+        return case.fields | {
+            "key": case.key,
+            "present": torch.tensor(case.present),
+            "boxes": mirrored_boxes(boxes) if place.mirrored else boxes,
+            "reviewed": case.reviewed,
+            "affine": torch.from_numpy(np.array(case.grid.affine) @ place.warp.matrix),
+            "oriented": case.grid.oriented,
+            "start": torch.tensor(place.start),
+            "shape": torch.tensor(place.warp.shape),
+        }
+
+    def _has_sides(self, visits: list[Visit]) -> bool:
+        return bool(self.recipe.labels.pairs)
+
+    def _keeping_sides(self, augment: Augment, flip: Any, visits: list[Visit]) -> Augment:
+        """With the dataset's `flip`, and with nothing that would teach a left label on the right."""
+        augment, sided = augment if flip is None else augment.with_flips(flip), self._has_sides(visits)
+        for visit in visits if augment.flip else ():
+            inputs = [scan for name, scan in visit.scans.items() if name in self.recipe.sequences]
+            if (paired := [scan for scan in inputs if scan.label_set.pairs]) or (sided and not visit.grid.oriented):
+                cause = f"{paired[0].key} is an input" if paired else f"{visit.key} has no orientation"
+                raise InputError(f"{cause}, so its left and right cannot be swapped in a mirror. Pass flip=False.")
+        half_turns = sided and (augment.thick_slice_rotate or 0) > 90
+        return dataclasses.replace(augment, thick_slice_rotate=30) if half_turns else augment
+
+
+def _is_read(level: Source, source: Source) -> bool:
+    return level is source.coarse or source.coarse is None or source.levels.labels

@@ -1,0 +1,123 @@
+"""Chooses a `Recipe` from the training subjects, by nnU-Net's rules."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.data.cohort import Selection, completed
+from volgrid.data.normalise import Rule, is_absolute
+from volgrid.data.recipe import Recipe, unet_strides
+from volgrid.data.stores import StoreLike
+from volgrid.errors import InputError
+from volgrid.geometry import Grid
+from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.respacing import spacing_along
+from volgrid.geometry.sampling import sample_nearest
+from volgrid.geometry.warp import Warp, crop_matrix
+from volgrid.store import Scan
+from volgrid.store.summaries import MAX_COMPONENTS
+
+_CLIP_PERCENTILES, _CT_WINDOW = (0.5, 99.5), (-1000.0, 1000.0)
+_PATCH_VOXELS, _LESION_SHARE, _THICK = 128**3, 1 / 3, 3
+_SAMPLES, _MOST_SAMPLES = 100_000, 20_000_000  # of a session, and of the cohort
+_SLAB, _MOST_READ = 4, 1 << 24  # slices read together, and voxels read of one scan
+
+
+def fitted(store: StoreLike, sequences: Sequence[str], selection: Selection, given: dict[str, Any]) -> Recipe:
+    normalise, stated_suv = given.pop("normalise", {}), given.pop("suv", None)
+    if str(given.get("spacing")) == "median":
+        del given["spacing"]
+    recipe = Recipe(sequences, **given)
+    visits, _ = selection.visits(store, recipe.sequences)
+    if "orientation" not in given:
+        codes = Counter(visit.grid.axis_codes for visit in visits if visit.grid.oriented)
+        recipe = replace(recipe, orientation=max(codes, key=codes.__getitem__, default=None))
+    if "spacing" not in given:
+        turned = None if recipe.orientation == "native" else recipe.orientation
+        recipe = replace(recipe, spacing=_spacing([visit.grid for visit in visits], turned)[-len(recipe.size) :])
+    if "size" not in given:
+        recipe = replace(recipe, size=_size([recipe.grid_for(visit.key, visit.grid) for visit in visits]))
+    rules, suv = {}, []
+    for name in recipe.sequences:
+        pairs = [(visit.scans[name], visit.scans.get(selection.mask or "")) for visit in visits if name in visit.scans]
+        in_suv = all(image.suv is not None for image, _ in pairs) if stated_suv is None else name in stated_suv
+        rule = normalise.get(name, "fit") if isinstance(normalise, Mapping) else normalise
+        rules[name] = _rule(name, pairs, in_suv, rule) if str(rule) in ("fit", "foreground") else rule
+        suv += [name] * (in_suv and is_absolute(rules[name]))
+    if "lesion_share" not in given and any(
+        selection.mask and visit.scans[selection.mask].stats.max for visit in visits
+    ):
+        recipe = replace(recipe, lesion_share=_LESION_SHARE)
+    return completed(replace(recipe, normalise=rules, suv=suv), visits, selection.mask)
+
+
+def _spacing(grids: list[Grid], orientation: str | None) -> tuple[float, ...]:
+    """The median. Across slices that are far thicker than wide it is the tenth percentile, so less is lost."""
+    spacings = np.array([spacing_along(grid, orientation) for grid in grids])
+    steps = np.median(spacings, axis=0)
+    if steps.max() > _THICK * (others := np.sort(steps)[1]):
+        steps[steps.argmax()] = max(np.percentile(spacings[:, steps.argmax()], 10), others)
+    return tuple(steps.round(6).tolist())
+
+
+def _size(grids: list[Grid]) -> tuple[int, ...]:
+    """The median shape, cut along its longest side in mm until it fits, in multiples that a U-Net can halve."""
+    steps, sides = (
+        np.median([grid.spacing_mm for grid in grids], axis=0),
+        np.median([one.shape for one in grids], axis=0),
+    )
+    while True:
+        multiples = np.prod(unet_strides(np.ceil(sides).astype(int).tolist(), steps), axis=0)
+        if (size := np.ceil(sides / multiples).astype(int) * multiples).prod() <= _PATCH_VOXELS:
+            return tuple(size.tolist())
+        sides[(sides * steps * (sides > 1)).argmax()] -= 1
+
+
+def _rule(name: str, pairs: list[tuple[Scan, Scan | None]], in_suv: bool, asked: str) -> Rule:
+    images, masked = [image for image, _ in pairs], [(image, mask) for image, mask in pairs if mask is not None]
+    is_ct = all(image.modality == "CT" or image.background < 0 for image in images)
+    if asked == "foreground" or is_ct or in_suv:
+        if (rule := _foreground_rule(masked, in_suv)) is not None:
+            return (0.0, *rule[1:]) if in_suv else rule
+        if asked == "foreground":
+            raise InputError(f'normalise="foreground" found no foreground for {name}. Name a mask= that has labels.')
+        return None if in_suv else _CT_WINDOW
+    shares = [(image.stats.nonzero or image.stats).count / max(image.stats.count, 1) for image in images]
+    return "z-score-nonzero" if np.median(shares) < 0.5 else "z-score"
+
+
+def _foreground_rule(pairs: list[tuple[Scan, Scan]], in_suv: bool) -> tuple[float, ...] | None:
+    """(low, high, mean, deviation) under the masks. Each session weighs the same, by equally many quantiles."""
+    count, samples = max(1, min(_SAMPLES, _MOST_SAMPLES // max(len(pairs), 1))), []
+    for image, mask in pairs:
+        if len(values := np.sort(np.concatenate([np.empty(0, np.float32), *_values(image, mask, in_suv)]))):
+            samples.append(values[(2 * np.arange(count) + 1) * len(values) // (2 * count)])
+    if not samples:
+        return None
+    pooled = np.concatenate(samples, dtype=np.float64)
+    return *np.percentile(pooled, _CLIP_PERCENTILES).tolist(), float(pooled.mean()), float(pooled.std()) or 1.0
+
+
+def _values(image: Scan, mask: Scan, in_suv: bool) -> Iterator[NDArray[Any]]:
+    """Slab by slab through the box round the mask. Of a large box, slabs are taken at even steps."""
+    shape, to_mask = image.grid.shape, np.linalg.solve(mask.placed.affine, image.placed.affine)
+    if not len(corners := moved_boxes(mask.components, np.linalg.inv(to_mask), shape).corners):
+        return
+    start, end = np.floor(corners[:, 2::-1].min(axis=0)).astype(int), np.ceil(corners[:, :2:-1].max(axis=0)).astype(int)
+    if len(mask.components) >= MAX_COMPONENTS:  # smaller parts may lie anywhere
+        start, end = np.zeros(3, int), np.array(shape)
+    factors = np.broadcast_to(np.asarray(image.suv if in_suv else 1, np.float32), image.shape)
+    for first in range(start[0], end[0], _SLAB * -(-int((end - start).prod()) // _MOST_READ)):
+        region = np.s_[..., first : min(first + _SLAB, end[0]), start[1] : end[1], start[2] : end[2]]
+        values = image[region] * factors[region]
+        warp = Warp(to_mask @ crop_matrix([first, *start[1:]]), values.shape[-3:])
+        near, far = warp.bounds(mask.grid.shape)
+        labels = np.nan_to_num(mask[..., *map(slice, near, far)]).reshape(far - near)
+        marked = (labels != 0) & (labels != mask.label_set.ignore)
+        sample_nearest(marked.view(np.uint8), warp, inside := np.empty(warp.shape, np.uint8), near)
+        values = values[..., inside.view(np.bool_)].ravel()
+        yield values[np.isfinite(values)]

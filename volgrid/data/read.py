@@ -1,0 +1,125 @@
+"""From stored chunks to a patch, on the CPU. No chunk is decoded that the patch does not touch."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
+
+from volgrid.data.cases import Case, Source
+from volgrid.data.normalise import Levels
+from volgrid.data.workers.cache import VoxelCache
+from volgrid.errors import InputError
+from volgrid.geometry.sampling import sample_linear, sample_nearest
+from volgrid.geometry.warp import Ints, Warp
+from volgrid.store import Store
+from volgrid.store.arrays.shards import read_chunks
+from volgrid.store.snapshot import storage_of
+from volgrid.store.storage import Storage
+from volgrid_kernels.scaling import paste, scale
+
+
+class Block(NamedTuple):
+    """(slice, row, column) `voxels`, whose first is at `origin` in their scan, and which `levels` normalise.
+
+    `warp` leads from the patch to the scan. Voxels that it does not draw on may hold anything.
+    """
+
+    voxels: NDArray[Any]
+    origin: Ints
+    warp: Warp
+    levels: Levels
+
+    def trimmed(self) -> "Block":
+        """A view of the least part that has what the patch draws on."""
+        start, end = self.warp.bounds(self.origin + self.voxels.shape)
+        return self._replace(voxels=self.voxels[*map(slice, start - self.origin, end - self.origin)], origin=start)
+
+    def ready(self) -> "Block":
+        """With voxels that can be sampled as they are. Labels become whole numbers. NaN would spread, and wide numbers
+        need double precision until their mean is taken off, so those are normalised first."""
+        dtype, levels = self.voxels.dtype, self.levels
+        if levels.labels and dtype.kind in "iu" and (levels.gain, levels.offset) == (1, 0):
+            return self
+        narrow = dtype.itemsize <= 2 if dtype.kind in "iu" else dtype == np.float32 and levels.finite
+        if narrow and not levels.labels and not levels.by_slice:
+            return self
+        voxels, origin, *_ = self.trimmed()
+        with np.errstate(all="ignore"):
+            if levels.by_slice:
+                gains, offsets = np.array(levels.by_slice)[origin[0] :][: len(voxels)].T[..., None, None]
+                voxels = voxels * gains + offsets
+            real = np.nan_to_num(voxels * np.float64(levels.gain) + levels.offset, copy=False, posinf=0, neginf=0)
+            real = np.rint(real).astype(np.int32) if levels.labels else real.astype(np.float32)
+        return Block(real, origin, self.warp, replace(levels, gain=1.0, offset=0.0, finite=True, by_slice=None))
+
+    def fill(self, out: NDArray[Any]) -> None:
+        """Writes the normalised patch to the near corner of `out`."""
+        voxels, origin, warp, levels = self.ready()
+        shape, flips, threads = np.array(warp.shape), warp.matrix.diagonal()[:3] < 0, get_worker_info() is None
+        first = np.rint(warp.matrix[:3, 3]).astype(np.int64) - flips * (shape - 1) - origin
+        is_part = warp.is_crop and (first >= 0).all() and (first + shape <= voxels.shape).all()
+        if is_part and levels.labels:
+            out[*map(slice, shape)] = np.flip(voxels[*map(slice, first, first + shape)], tuple(np.flatnonzero(flips)))
+        elif levels.labels:
+            sample_nearest(voxels, warp, out, origin, threads=threads)
+        elif is_part:
+            precision = np.float64 if voxels.dtype.kind == "f" else np.float32
+            scale(voxels[None], first, shape, flips, np.array(levels.numbers, precision), out[None])
+        else:
+            sample_linear(
+                voxels[None], warp, out[None], origin, levels.numbers, outside=levels.outside, threads=threads
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """Each `warp` leads from a patch to its case's grid."""
+
+    storage: Storage
+    cache: VoxelCache | None = None
+
+    @classmethod
+    def of(cls, store: Store, cache: VoxelCache | None = None) -> "Reader":
+        return cls(storage_of(store), cache)
+
+    def image(self, case: Case, warp: Warp, out: NDArray[np.float32]) -> None:
+        """`out` is (channel, slice, row, column). Absent sequences, and the padding beyond `warp`, are 0."""
+        if case.fault:
+            raise InputError(case.fault)
+        for source, channel in zip(case.images, out, strict=True):
+            if source is None or warp.shape != channel.shape:
+                channel.fill(0)
+            if source:
+                self.block(source, warp).fill(channel)
+
+    def block(self, source: Source, warp: Warp, *, zeroed: bool = False) -> Block:
+        """With `zeroed`, voxels that are not read are 0. Coarse labels serve only where they are the patch's own."""
+        if source.coarse and (not source.levels.labels or warp.then(source.coarse.from_grid).is_crop):
+            source = source.coarse
+        layout, warp = source.layout, warp.then(source.from_grid)
+        chunk, (origin, end) = np.array(layout.chunks[-3:]), warp.bounds(layout.shape[-3:])
+        places = np.indices((end - 1) // chunk - origin // chunk + 1).reshape(3, -1).T + origin // chunk
+        if not warp.is_crop:
+            places = places[warp.touches(places * chunk, layout.chunks[-3:])]
+        if cached := self.cache and self.cache.find(layout):
+            voxels, filled = (array.reshape(-1, *array.shape[-3:])[source.channel] for array in cached)
+            self._decode(source, places := places[~filled[*places.T]], voxels, origin := np.zeros(3, np.int64))
+            filled[*places.T] = True
+        else:
+            self._decode(
+                source, places, voxels := (np.zeros if zeroed else np.empty)(end - origin, layout.dtype), origin
+            )
+        return Block(voxels, origin, warp, source.levels)
+
+    def _decode(self, source: Source, places: Ints, voxels: NDArray[Any], origin: Ints) -> None:
+        """`places` are counted in chunks."""
+        if not len(places):
+            return
+        layout, target = source.layout, voxels[None].view(np.uint8)
+        corners = np.insert((places * layout.chunks[-3:] - origin) * [1, 1, voxels.itemsize], 0, 0, axis=1)
+        places = np.insert(places, 0, source.channel, axis=1) if len(layout.shape) == 4 else places
+        for rows, chunks in read_chunks(self.storage, source.key, layout, places):
+            paste(chunks.reshape(-1, *layout.chunks[-3:]).view(np.uint8), np.ascontiguousarray(corners[rows]), target)

@@ -1,0 +1,1 @@
+"""Where volgrid meets other tools."""

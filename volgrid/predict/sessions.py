@@ -1,0 +1,184 @@
+"""Predicts the sessions of a store, and stores each mask on its scan's own voxels."""
+
+import dataclasses
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from volgrid.data.cases import Case
+from volgrid.data.cohort import Selection
+from volgrid.data.patches import PatchDataset
+from volgrid.data.read import Reader
+from volgrid.data.recipe import Recipe
+from volgrid.data.workers.epochs import rank_of
+from volgrid.errors import InputError, VolgridError
+from volgrid.geometry.labels import Labels
+from volgrid.predict.ensemble import Ensemble, Model, Outputs, members
+from volgrid.predict.graphs import Graph
+from volgrid.predict.outputs import Canvas, checked_largest, keep_largest
+from volgrid.predict.windows import Job, Predictor
+from volgrid.progress import progress as progress_bar
+from volgrid.store import Scan, Session, Store
+from volgrid.store.keys import checked_key
+from volgrid.store.snapshot import layout_of
+
+PROBABILITIES = "_probabilities"
+KEPT = "kept, as a person has corrected it"
+_STAMP = "predicted_by"
+
+
+def predict(
+    model: Model | Sequence[Model],
+    patches: PatchDataset,
+    name: str,
+    *,
+    probabilities: bool = False,
+    flip: bool | Sequence[int] = False,
+    largest: bool | Sequence[int] = False,
+    outputs: Outputs | None = None,
+    names: Mapping[int, str] | None = None,
+    labels: Labels | None = None,
+    sentences: Sequence[str] | None = None,
+    batch_size: int | None = None,
+    resume: bool = False,
+    rank: int | None = None,
+    ranks: int | None = None,
+    progress: bool = True,
+) -> list[str]:
+    """Give each session of `patches` a mask called `name`, on the native grid of its first sequence. Lists their keys.
+
+    `model` is any callable, or a list of them to average. Windows follow the dataset's recipe and overlap, and are
+    not augmented. See docs/prediction.md.
+    """
+    if not isinstance(patches, PatchDataset) or patches.transform:
+        raise InputError(
+            "predict takes a PatchDataset with no transform, since it cannot tell whether a transform moves voxels. "
+            "Build one without, and put any change of values in the model."
+        )
+    if isinstance(sentences, str):
+        raise InputError(f"sentences is a list, such as [{sentences!r}].")
+    recipe, (rank, ranks) = patches.recipe, rank_of(rank, ranks)
+    labels = Labels.of(labels or recipe.labels)
+    labels = labels if names is None else dataclasses.replace(labels, names=names, pairs=None)
+    ensemble = Ensemble(model, dataclasses.replace(recipe, labels=labels), flip=flip, outputs=outputs)
+    predictor = Predictor(ensemble, patches.tiles, batch_size, probabilities)
+    cases = [patches.cases[at] for at in range(rank, len(patches.cases), ranks)]
+    asked = [(case, patches.sentences(case.key) if sentences is None else sentences) for case in cases]
+    exact = all(isinstance(one, Graph) for one in members(model))
+    told = list[str]()
+    with progress_bar("Predicting", shown=progress) as advance:
+
+        def tell(key: str, status: str) -> None:
+            told.append(status)
+            advance(len(told), len(wanted))
+            if status == KEPT:
+                warnings.warn(f"{key} has been corrected by a person, so it is kept.", stacklevel=1)
+
+        run = StoreRun(patches.store, predictor, name, checked_largest(largest), resume or exact, tell)
+        run.run(wanted := run.wanted(asked))
+    if failures := [f"{key}: {message}" for key, message in predictor.failures.items()]:
+        listed = "\n".join(failures[:10])
+        raise VolgridError(
+            f"{len(failures):,} of {len(wanted):,} masks were not made; the others are stored.\n{listed}"
+        )
+    return [one.key for one in wanted]
+
+
+def case_of(session: Session, recipe: Recipe) -> Case:
+    """A session with no targets, which must have all of the recipe's sequences."""
+    if absent := [name for name in recipe.sequences if name not in session]:
+        raise InputError(
+            f"It lacks the model's {absent[0]}, and has {', '.join(session)}. Rename a scan with volgrid mv."
+        )
+    visit = Selection().visit(session, recipe.sequences)
+    assert visit is not None
+    return Case.of(visit, recipe, Selection())
+
+
+class Wanted(NamedTuple):
+    key: str
+    case: Case
+    sentence: str | None
+
+
+@dataclass
+class StoreRun:
+    """With `resume`, a mask is skipped if its stamp says that these weights and settings made it from these scans.
+
+    `tell` gets each key and what became of it.
+    """
+
+    store: Store
+    predictor: Predictor
+    name: str
+    largest: bool | Sequence[int]
+    resume: bool
+    tell: Callable[[str, str], None]
+
+    def wanted(self, asked: Sequence[tuple[Case, Sequence[str] | None]]) -> list[Wanted]:
+        """Each case comes with its sentences, or with None for a model that takes none."""
+        wanted = [
+            Wanted(f"{case.key}/{self.name}{f'_{number}' * (sentence is not None)}", case, sentence)
+            for case, sentences in asked
+            for number, sentence in enumerate([None] if sentences is None else sentences, 1)
+        ]
+        for key, *_ in wanted:
+            if checked_key(key, self.store.url) in self.store and _STAMP not in self.store[key].meta:
+                raise InputError(f"{key} exists, and is not a prediction. Choose another name, or remove it first.")
+        return wanted
+
+    def run(self, wanted: list[Wanted]) -> None:
+        self.predictor.run(self._jobs(wanted))
+
+    def _jobs(self, wanted: list[Wanted]) -> Iterator[Job]:
+        method, reader = repr((self.predictor.method(), self.largest)), Reader.of(self.store)
+        for key, case, sentence in wanted:
+            stamp = hashlib.sha256(msgspec.json.encode((method, case.grid, case.images, sentence))).hexdigest()[:16]
+            try:
+                scan = self._unchanged(case)
+                if self._made_by(key) not in (None, "prediction"):
+                    self.tell(key, KEPT)
+                elif self.resume and self._has(key, stamp):
+                    self.tell(key, "unchanged")
+                else:
+                    yield Job(
+                        key, case, reader, scan.placed, partial(self._write, key, scan, stamp, sentence), sentence
+                    )
+            except VolgridError as error:
+                self.predictor.failures[key] = str(error)
+
+    def _made_by(self, key: str) -> str | None:
+        return self.store[key].maker if key in self.store else None
+
+    def _has(self, key: str, stamp: str) -> bool:
+        keys = [key, key + PROBABILITIES][: 1 + self.predictor.probabilities]
+        return all(one in self.store and self.store[one].meta.get(_STAMP) == stamp for one in keys)
+
+    def _unchanged(self, case: Case) -> Scan:
+        """The case's first scan, once all of them are found to be those that the dataset saw."""
+        scans = []
+        for source in filter(None, case.images):
+            scans.append(scan := self.store[source.key])
+            if layout_of(scan) != source.layout:
+                raise InputError(f"{source.key} was replaced after the dataset was built. Build it again.")
+        return scans[0]
+
+    def _write(self, key: str, scan: Scan, stamp: str, sentence: str | None, canvas: Canvas) -> None:
+        """The mask comes last, and never stands beside another run's probabilities."""
+        write = partial(self.store.write, like=scan, maker="prediction", meta={_STAMP: stamp})
+        if self.predictor.probabilities:
+            write(key + PROBABILITIES, canvas.probabilities(), kind="image")
+        elif self._made_by(key + PROBABILITIES) == "prediction":
+            self.store.remove(key + PROBABILITIES)
+        if self.largest:
+            keep_largest(canvas.mask, self.largest)
+        if sentence is None:
+            write(key, canvas.mask, kind="mask", names=self.predictor.ensemble.recipe.labels.written(canvas.channels))
+        else:
+            write(key, canvas.mask, kind="mask", sentences={1: sentence})
+        self.tell(key, "written")
