@@ -1,4 +1,4 @@
-"""Writes reference.md and tests/surface.txt from the code: `python docs/reference.py`. A test fails when the page is out of date."""
+"""Writes reference.md and tests/surface.txt from the code: `python docs/reference.py`. Tests check both."""
 
 import dataclasses
 import enum
