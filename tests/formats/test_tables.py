@@ -23,7 +23,7 @@ def table_of(tmp_path, content, name="t.csv", required=("item_id", "x")):
     [
         ("t.csv", CLEAN.replace("\n", "\r\n").encode("utf-8-sig")),
         ("t.txt", CLEAN.replace(",", "\t").encode("utf-16")),
-        ("t.csv", CLEAN.replace(",", ";").replace(".", ",").encode("cp1252")),
+        ("t.csv", CLEAN.replace(",", ";").replace(".", ",").encode()),
         ("t.CSV", 'Boxes, final\n\n Item ID ,X,Label,\n\na , 1.5,méniscus ,\n,,,\n Item ID ,X,Label,\nb,2,"cyst",'),
         ("t.csv", f"```csv\n{CLEAN}```\n"),
         ("t.csv", f"{CLEAN}Total,3.5,\n\n"),
@@ -47,8 +47,7 @@ def test_a_table_as_people_save_it(tmp_path, name, content):
 @pytest.mark.parametrize("rows", [1, 900])
 @pytest.mark.parametrize(
     ("label", "encoding"),
-    [(label, encoding) for label in ("≥5", "опухоль", "腫瘍", "é") for encoding in ("utf-8", "utf-16")]
-    + [(label, "cp1252") for label in ("é", "5×3", "“a”", "±", "Ödem")],
+    [(label, encoding) for label in ("≥5", "опухоль", "腫瘍", "é") for encoding in ("utf-8", "utf-16")],
 )
 def test_the_encodings_that_the_manual_names(tmp_path, label, encoding, rows):
     table = table_of(tmp_path, ("item_id,x,label\n" + f"a,1,{label}\n" * rows).encode(encoding))
@@ -162,3 +161,10 @@ def test_a_line_that_is_not_one_name_is_refused(tmp_path, line):
     (tmp_path / "names.csv").write_text(f"a\n{line}\n")
     with pytest.raises(InputError, match=r"names\.csv, line 2: .* is not one name"):
         read_names(tmp_path / "names.csv", "seriesuid")
+
+
+@pytest.mark.parametrize("rows", [1, 2, 500])
+@pytest.mark.parametrize(("label", "encoding"), [("опухоль", "cp1251"), ("Ödem", "cp1252"), ("腫瘍", "shift_jis")])
+def test_a_code_page_is_refused_and_never_garbled(tmp_path, label, encoding, rows):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        table_of(tmp_path, ("item_id,x,label\n" + f"a,1,{label}\n" * rows).encode(encoding))

@@ -196,12 +196,13 @@ def _spreadsheet(path: Path, header: _Header) -> Table:
 def _text_lines(path: Path) -> list[str]:
     from charset_normalizer import from_bytes
 
-    # With a sample of one byte, nothing is guessed from the words: valid UTF-8 is always read as UTF-8.
-    decoded = from_bytes(
-        records.read_bytes(path), steps=1, chunk_size=1, threshold=10, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
+    with records.opened(path) as file:  # the bytes of a code page do not say which one it is, so only Unicode is taken
+        decoded = from_bytes(file.read(), steps=1, chunk_size=1, threshold=10, cp_isolation=["utf_8", "utf_16"]).best()
     if decoded is None or "\0" in str(decoded):
-        raise InputError(f"{path}: not a text table. Give a CSV file in UTF-8, or a .xlsx, .parquet or .jsonl file.")
+        raise InputError(
+            f'{path}: not a text table in UTF-8 or UTF-16. Save it as "CSV UTF-8", or give a .xlsx, .parquet or '
+            ".jsonl file."
+        )
     lines = io.StringIO(str(decoded), newline=None).readlines() or [""]
     lines[-1] = lines[-1].removesuffix("\n") + "\n"
     return lines

@@ -8,13 +8,15 @@ import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom.sr.codedict import codes
+from scipy.spatial import ConvexHull
 from skimage.measure import points_in_poly
+from skimage.morphology import convex_hull_image
 
 import volgrid
 from tests.ingest.files import dicom_slice, noise, write_nifti, write_series, write_table
 from volgrid.formats.scans import read_scan
-from volgrid.formats.scans.dicom_rtstruct import fill
-from volgrid.ingest import ingest
+from volgrid.formats.scans.contours import enclosed
+from volgrid.ingest import export_seg, ingest
 
 PATIENT = dict.fromkeys(("PatientSex", "AccessionNumber", "StudyID", "StudyTime"), "") | {"SliceThickness": 2}
 
@@ -29,7 +31,9 @@ def test_real_segmentations_give_their_expected_voxels(name, images, shared_data
     folder = shared_data / "segmentations"
     assert not ingest([folder / images, folder / name / "seg.dcm"], tmp_path / "store").failed
     expected = [read_scan("itk", [path]) for path in sorted((folder / name).glob("expected*.nrrd"))]
-    for mask, want in zip(masks_of(tmp_path / "store"), expected, strict=True):
+    for mask, want in zip(
+        [one for one in masks_of(tmp_path / "store") if one.format == "DICOM SEG"], expected, strict=True
+    ):
         np.testing.assert_array_equal(mask[...], want.voxels)
         assert mask.grid.matches(want.grid) and mask.grid == volgrid.open(tmp_path / "store")[mask.mask_of].grid
         assert list(mask.names) == np.unique(want.voxels)[1:].tolist()
@@ -165,10 +169,10 @@ def test_rtstruct_with_a_hole_an_overlap_and_a_point(series, tmp_path):
 def test_filling_agrees_with_scikit_image(seed):
     rng = np.random.default_rng(seed)
     polygons = [rng.uniform(-5, 25, (rng.integers(3, 9), 2)) for _ in range(rng.integers(1, 4))]
-    top, left, inside = fill(polygons, (20, 20))
-    ours = np.zeros((30, 30), bool)
-    ours[top + 5 : top + 5 + inside.shape[0], left + 5 : left + 5 + inside.shape[1]] = inside
-    centres = np.argwhere(np.ones((30, 30))) - 5
+    top, left, inside = enclosed(polygons, (20, 20), exclusive=True)
+    ours = np.zeros((40, 40), bool)
+    ours[top + 10 : top + 10 + inside.shape[0], left + 10 : left + 10 + inside.shape[1]] = inside
+    centres = np.argwhere(np.ones((40, 40))) - 10
     np.testing.assert_array_equal(
         ours.ravel(), np.logical_xor.reduce([points_in_poly(centres, one) for one in polygons])
     )
@@ -221,7 +225,123 @@ def test_a_seg_is_not_exported_onto_other_images(series, tmp_path, cli):
         assert outcome.status == 2 and message in outcome.err and not (tmp_path / "out.dcm").exists()
 
 
-def test_a_segment_that_skips_slices_is_told(tmp_path):
-    series = write_series(tmp_path / "in", noise(shape=(4, 10, 13)), [(0, 0, z) for z in (0, 2, 6, 10)], **PATIENT)
-    write_seg(tmp_path / "in/seg.dcm", series, np.ones((4, 10, 13), np.uint8), "BINARY")
-    assert "are left empty, in liver" in ingest(tmp_path / "in", tmp_path / "store", resample=True).notes[-1]
+def test_a_segment_that_skips_slices_is_told(series, tmp_path):
+    write_seg(
+        tmp_path / "in/seg.dcm",
+        series,
+        np.ones((6, 10, 13), np.uint8) * (np.arange(6) % 2 == 0)[:, None, None],
+        "BINARY",
+    )
+    assert "are left empty, in liver" in ingest(tmp_path / "in", tmp_path / "store").notes[-1]
+
+
+def write_contours(path, series, contours):
+    """Each is a type, a z in mm, and (column, row) vertices."""
+    drawn = [
+        item(
+            ContourGeometricType=kind,
+            ContourData=[round(at, 2) for x, y in points for at in (10 + 0.8 * x, 20 + 0.5 * y, z)],
+        )
+        for kind, z, points in contours
+    ]
+    structures = dicom_slice(
+        noise()[0], (0, 0, 0), "1", Modality="RTSTRUCT", SOPClassUID=pydicom.uid.RTStructureSetStorage
+    )
+    del structures.PixelData
+    structures.SeriesInstanceUID, structures.SeriesDescription = hd.UID(), "CT"
+    studied = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=pydicom.dcmread(series[0]).SeriesInstanceUID)])
+    structures.ReferencedFrameOfReferenceSequence = [item(RTReferencedStudySequence=[studied])]
+    structures.StructureSetROISequence = [item(ROINumber=1, ROIName="tumour")]
+    structures.ROIContourSequence = [item(ReferencedROINumber=1, ContourSequence=drawn)]
+    structures.save_as(path, enforce_file_format=True)
+
+
+def square(low, high):
+    return [(low, low), (high, low), (high, high), (low, high)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "outlines", "count"),
+    [
+        ("CLOSED_PLANAR", [square(1, 6)], 36),
+        ("CLOSED_PLANAR", [square(1, 6), square(1, 6)[::-1]], 36),
+        ("CLOSED_PLANAR", [square(0, 8), square(2, 6)], 81 - 9),
+        ("CLOSED_PLANAR", [square(-0.5, 8.5), square(1.5, 6.5), square(1.5, 6.5), square(3.5, 4.5)], 81 - 25 + 1),
+        ("CLOSED_PLANAR", [square(0.5, 4.5), square(2.5, 6.5)], 28),
+        ("CLOSEDPLANAR_XOR", [square(0.5, 4.5), square(2.5, 6.5)], 24),
+        ("CLOSED_PLANAR", [[(4, 1), (7, 4), (4, 7), (1, 4)]], 25),
+        ("CLOSED_PLANAR", [square(1, 6), []], 36),
+    ],
+)
+def test_what_contours_enclose(kind, outlines, count, series, tmp_path):
+    """The image and its structure set have one description and number, and still get a key each."""
+    write_contours(tmp_path / "in/rs.dcm", series, [(kind, 2, points) for points in outlines])
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    (mask,) = masks_of(tmp_path / "store")
+    assert mask[1].sum() == mask[...].sum() == count and mask.mask_of.endswith("/CT_1") and len(report.added) == 2
+    assert any("empty" in note for note in report.notes) == ([] in outlines)
+
+
+@given(st.integers(0, 10**6))
+def test_a_traced_outline_gives_its_pixels_back(seed):
+    """A tracer such as OpenCV's goes through the centres of a shape's outer pixels."""
+    pixels = convex_hull_image(np.random.default_rng(seed).random((12, 12)) < 0.2, offset_coordinates=False)
+    centres = np.argwhere(pixels).astype(float)
+    top, left, inside = enclosed([centres[ConvexHull(centres).vertices] + 0.004], (12, 12), exclusive=False)
+    np.testing.assert_array_equal(np.argwhere(inside) + np.array([top, left]), centres)
+
+
+@pytest.mark.parametrize("format_", ["SEG", "RTSTRUCT"])
+def test_a_mask_has_no_holes_where_its_image_was_resampled(format_, tmp_path):
+    heights = (0, 2, 6, 11, 13, 20)
+    series = write_series(tmp_path / "in", noise(shape=(6, 10, 13)), [(10, 20, z) for z in heights], **PATIENT)
+    drawn = np.zeros((6, 10, 13), np.uint8)
+    drawn[1:4, 1:7, 1:7] = 1
+    if format_ == "SEG":
+        write_seg(tmp_path / "in/seg.dcm", series, drawn, "BINARY")
+    else:
+        write_contours(tmp_path / "in/rs.dcm", series, [("CLOSED_PLANAR", z, square(1, 6)) for z in heights[1:4]])
+    assert len(ingest(tmp_path / "in", tmp_path / "store", resample=True).notes) == 1
+    nearest = np.abs(np.arange(0, 21, 2)[:, None] - heights).argmin(axis=1)
+    np.testing.assert_array_equal(masks_of(tmp_path / "store")[0][...], drawn[nearest])
+
+
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
+def test_no_segment_is_lost_to_odd_numbering(kind, series, tmp_path):
+    seg = pydicom.dcmread(write_seg(tmp_path / "in/seg.dcm", series, labels(), kind, omit_empty_frames=False))
+    if kind == "FRACTIONAL":
+        seg.PixelData = (seg.pixel_array > 0).astype(np.uint8).tobytes()
+    elif kind == "LABELMAP":
+        seg.PixelData, seg.PixelPaddingValue = np.array([2, 0, 1], np.uint8)[seg.pixel_array].tobytes(), 2
+    for segment in seg.SegmentSequence if kind != "FRACTIONAL" else ():
+        segment.SegmentNumber = (segment.SegmentNumber - 1) % 3
+    for frame in seg.PerFrameFunctionalGroupsSequence if kind == "BINARY" else ():
+        frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber -= 1
+    seg.save_as(tmp_path / "in/seg.dcm")
+    assert len(ingest(tmp_path / "in", tmp_path / "store").notes) == 1
+    (mask,) = masks_of(tmp_path / "store")
+    np.testing.assert_array_equal(mask[...], labels())
+    assert mask.names == {1: "liver", 2: "tumour"}
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+@pytest.mark.parametrize(
+    ("name", "value", "written"),
+    [("PatientSex", "U", ""), ("PatientBirthDate", "00000000", ""), ("StudyTime", "12:30:00", "123000")],
+)
+def test_a_seg_is_written_from_a_series_with_placeholders(name, value, written, tmp_path):
+    write_series(tmp_path / "in", noise(shape=labels().shape), **{name: value})
+    ingest(tmp_path / "in", tmp_path / "store", key="p/v/CT")
+    mask = volgrid.open(tmp_path / "store").write("p/v/m", labels(), like="p/v/CT")
+    assert export_seg(mask, tmp_path / "in", tmp_path / "out.dcm") == {1: 1, 2: 2}
+    assert (pydicom.dcmread(tmp_path / "out.dcm").get(name) or "") == written
+
+
+def test_the_real_structure_sets_give_the_authors_masks(shared_data, tmp_path):
+    for modality in ("CT", "PET"):
+        folder = shared_data / "sarcoma/dicom/STS_002" / modality
+        assert not ingest(folder, tmp_path / modality).failed
+        (mask,) = masks_of(tmp_path / modality)
+        theirs = read_scan("nifti", [shared_data / f"sarcoma/nifti/STS_002/{modality}_mask.nii.gz"])
+        ours = volgrid.resample(mask, mask.grid, theirs.grid) > 0
+        assert 2 * (ours & (theirs.voxels > 0)).sum() / (ours.sum() + (theirs.voxels > 0).sum()) > 0.95

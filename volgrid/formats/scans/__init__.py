@@ -57,8 +57,11 @@ def read_scan(format_: str, paths: Sequence[Path], *, mask: bool = False, resamp
     return volume
 
 
-def read_labels(format_: str, path: Path, grid: Grid | None) -> Iterator[Volume]:
-    """A file in one of the `LABEL_FORMATS`, as a mask for each layer of overlapping segments, on its image's grid."""
+def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[float] = ()) -> Iterator[Volume]:
+    """A file in one of the `LABEL_FORMATS`, as a mask for each layer of overlapping segments, on its image's grid.
+
+    `acquired` is as in the image's `Volume`.
+    """
     with _reading(path):
         if format_ == "slicer-seg" or grid is None:
             from volgrid.formats.scans.slicer_seg import read_slicer_seg
@@ -67,11 +70,11 @@ def read_labels(format_: str, path: Path, grid: Grid | None) -> Iterator[Volume]
         elif format_ == "rtstruct":
             from volgrid.formats.scans.dicom_rtstruct import read_rtstruct
 
-            yield from read_rtstruct(path, grid)
+            yield from read_rtstruct(path, grid, acquired)
         else:
             from volgrid.formats.scans.dicom_seg import read_seg
 
-            yield from read_seg(path, grid)
+            yield from read_seg(path, grid, acquired)
 
 
 @contextmanager

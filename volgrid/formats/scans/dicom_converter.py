@@ -1,5 +1,6 @@
 """A second reading of a DICOM series, by dcm2niix, which knows the vendors' mosaics and private orderings."""
 
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from nibabel import orientations
 from numpy.typing import NDArray
 
 from volgrid.formats.scans.nifti import read_nifti
-from volgrid.formats.scans.volume import Volume
+from volgrid.formats.scans.volume import Volume, unpacked
 from volgrid.geometry import Grid
 
 _TIMEOUT_S = 600
@@ -29,7 +30,11 @@ def convert(paths: Sequence[Path]) -> Volume | None:
     with tempfile.TemporaryDirectory(prefix="volgrid-") as scratch:
         (folder := Path(scratch, "dicom")).mkdir()
         for at, path in enumerate(paths):
-            (folder / f"{at:06}.dcm").symlink_to(path.resolve())
+            if path.suffix.lower() in (".gz", ".bz2"):
+                with unpacked(path) as packed, (folder / f"{at:06}.dcm").open("wb") as plain:
+                    shutil.copyfileobj(packed, plain)
+            else:
+                (folder / f"{at:06}.dcm").symlink_to(path.resolve())
         command = [dcm2niix.bin, *_OPTIONS, "-o", scratch, str(folder)]
         try:
             done = subprocess.run(command, capture_output=True, timeout=_TIMEOUT_S, check=False)

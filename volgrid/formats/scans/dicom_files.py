@@ -1,7 +1,9 @@
 """One DICOM file's header and pixels."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 import pydicom
@@ -10,11 +12,15 @@ from pydicom.uid import ImplicitVRLittleEndian
 
 from volgrid.errors import InputError
 from volgrid.formats.scans.dicom_jpeg import plugin_for
-from volgrid.formats.scans.volume import ACQUISITION_FIELDS
+from volgrid.formats.scans.volume import ACQUISITION_FIELDS, Volume, unpacked
+
+_QUANTITATIVE = ("CT", "PT", "NM")
 
 
-def read_header(file: Path | BinaryIO, **options: Any) -> Any:
-    dataset = pydicom.dcmread(file, force=True, **options)
+def read_header(file: Path | IO[bytes], **options: Any) -> Any:
+    opened: Any = unpacked(file) if isinstance(file, Path) else nullcontext(file)
+    with opened as stream:
+        dataset = pydicom.dcmread(stream, force=True, **options)
     if "TransferSyntaxUID" not in dataset.file_meta:  # the standard's default, for files without a preamble
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
     return dataset
@@ -58,11 +64,35 @@ def padding_range(header: Any) -> tuple[float, float] | None:
     return (min(ends), max(ends)) if ends else None
 
 
+def stated_units(header: Any) -> str | None:
+    """Of the rescaled values. A CT's are Hounsfield units unless it says otherwise."""
+    shared = (header.get("SharedFunctionalGroupsSequence") or [{}])[0]
+    holders = (header, *shared.get("PixelValueTransformationSequence", ()))
+    stated = next((str(holder.RescaleType).strip() for holder in holders if holder.get("RescaleType")), None)
+    if stated is None:
+        return "HU" if header.get("Modality") == "CT" and header.get("SamplesPerPixel", 1) == 1 else None
+    return None if stated.upper() in ("US", "NORMALIZED", "NO UNITS") else stated
+
+
+def bright_where_high(volume: Volume, header: Any) -> Volume:
+    """MONOCHROME1 is shown dark where it is high. Its scaling is turned over, unless its values are measurements."""
+    if header.get("PhotometricInterpretation") != "MONOCHROME1" or header.get("Modality") in _QUANTITATIVE:
+        return volume
+    if volume.voxels.dtype.kind == "f":
+        ends = float(np.nanmin(volume.voxels) + np.nanmax(volume.voxels))
+    else:
+        ends = (
+            -1 if header.get("PixelRepresentation") else 2 ** int(header.get("BitsStored") or header.BitsAllocated) - 1
+        )
+    note = "it is MONOCHROME1, so its values are turned over to make dense tissue bright; its stored numbers stay"
+    return replace(
+        volume, slope=-volume.slope, intercept=volume.slope * ends + volume.intercept, notes=(*volume.notes, note)
+    )
+
+
 def value_notes(header: Any) -> list[str]:
     """What the stored values do not show."""
     notes, photometric = [], header.get("PhotometricInterpretation")
-    if photometric == "MONOCHROME1":
-        notes.append("it is MONOCHROME1: its low values are meant to be shown bright, and are stored as they are")
     if photometric == "PALETTE COLOR" or "ModalityLUTSequence" in header:
         notes.append("its values are indices into a lookup table, which is not applied")
     frame = (header.get("PerFrameFunctionalGroupsSequence") or [{}])[0]

@@ -84,6 +84,10 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
     def numbers(group: str, name: str) -> list[float]:
         return [] if (value := attribute(group, name)) is None else [float(number) for number in np.ravel(value)]
 
+    def steps(name: str) -> list[float]:
+        """A spacing of 0 stands for none."""
+        return found if len(found := numbers("PixelMeasuresSequence", name)) == 2 and all(found) else []
+
     def measure(places: tuple[str, ...]) -> float | None:
         for group, name in zip(places[::2], places[1::2], strict=True):
             if name == "AcquisitionDateTime" and dataset.get("AcquisitionTime"):
@@ -94,7 +98,7 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
 
     position = numbers("PlanePositionSequence", "ImagePositionPatient")
     cosines = numbers("PlaneOrientationSequence", "ImageOrientationPatient")
-    spacing = numbers("PixelMeasuresSequence", "PixelSpacing")
+    spacing = steps("PixelSpacing")
     needed = {
         "ImagePositionPatient": (position, 3),
         "ImageOrientationPatient": (cosines, 6),
@@ -108,7 +112,7 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
         )
     if missing:  # a projection, such as a radiograph
         position, cosines = [0, 0, 0], [1, 0, 0, 0, 1, 0]
-        spacing = spacing or numbers("PixelMeasuresSequence", "ImagerPixelSpacing") or [1.0, 1.0]
+        spacing = spacing or steps("ImagerPixelSpacing") or steps("NominalScannedPixelSpacing") or [1.0, 1.0]
     depths = [numbers("PixelMeasuresSequence", name) for name in ("SpacingBetweenSlices", "SliceThickness")]
     return Frame(
         path,

@@ -1,5 +1,6 @@
 """Writes a mask as a binary DICOM SEG on the series that it was drawn on, with highdicom."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import highdicom
 import numpy as np
 from numpy.typing import NDArray
 from pydicom.sr.codedict import codes
+from pydicom.valuerep import DA, TM
 
 from volgrid import __version__
 from volgrid.errors import InputError
@@ -19,10 +21,8 @@ from volgrid.formats.scans.dicom_series import group_series
 from volgrid.formats.scans.segments import ON_GRID_VOXELS
 from volgrid.geometry import Grid
 
-_MAY_BE_EMPTY = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate"),
-    *("StudyTime", "ReferringPhysicianName"),
-)
+_MAY_BE_EMPTY = ("PatientID", "PatientName", "AccessionNumber", "StudyID", "ReferringPhysicianName")
+_CHECKED = ("PatientSex", "PatientBirthDate", "StudyDate", "StudyTime", "SeriesDate", "SeriesTime")
 _LABEL_LENGTH = 64
 
 
@@ -75,9 +75,22 @@ def _source(paths: Sequence[Path]) -> tuple[list[Any], list[Frame]]:
     if not headers[0].get("FrameOfReferenceUID") or frames[0].shape != (headers[0].Rows, headers[0].Columns):
         raise InputError(f"{frames[0].path}: a SEG needs images with a FrameOfReferenceUID, and no mosaics. Use NIfTI.")
     for header in headers:
+        header.update({name: _lawful(name, str(header.get(name) or "")) for name in _CHECKED})
         header.update({name: "" for name in _MAY_BE_EMPTY if name not in header})
         header.SliceThickness = header.get("SliceThickness") or frames[0].thickness_mm
     return headers, frames
+
+
+def _lawful(name: str, value: str) -> str:
+    """As the standard spells it. A placeholder such as the sex U or the date 00000000 becomes empty."""
+    if name == "PatientSex":
+        return value.strip().upper() if value.strip().upper() in ("M", "F", "O") else ""
+    value = re.sub(r"[-./ ]" if name.endswith("Date") else r"[: ]", "", value)
+    try:
+        (DA if name.endswith("Date") else TM)(value)
+    except ValueError:
+        return ""
+    return value
 
 
 def _plane(labels: NDArray[Any], grid: Grid, frame: Frame) -> NDArray[Any]:

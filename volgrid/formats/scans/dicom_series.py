@@ -13,6 +13,7 @@ from pydicom.uid import UID
 from volgrid.formats.scans.dicom_files import read_header
 from volgrid.formats.scans.dicom_frames import STACKED_MODALITIES
 from volgrid.formats.scans.dicom_order import are_separate_passes
+from volgrid.formats.scans.volume import unpacked
 
 _PARTS = {"P": "phase", "PHASE": "phase", "R": "real", "REAL": "real", "I": "imaginary", "IMAGINARY": "imaginary"}
 _LABEL_FORMATS = {
@@ -20,6 +21,7 @@ _LABEL_FORMATS = {
     "1.2.840.10008.5.1.4.1.1.66.7": "dicom-seg",
     "1.2.840.10008.5.1.4.1.1.481.3": "rtstruct",
 }
+_OWNERS = ("PatientID", "StudyInstanceUID", "Modality", "SeriesNumber")
 _TAGS = [
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "StudyDate", "SeriesDate", "Modality"),
     *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "SeriesNumber", "SeriesDescription"),
@@ -79,7 +81,7 @@ def group_series(paths: Sequence[Path], failed: list[str], notes: list[str]) -> 
     for path in paths:
         series_id = None
         try:
-            with path.open("rb") as file:
+            with unpacked(path) as file:
                 header = read_header(file, stop_before_pixels=True, specific_tags=_TAGS)
                 has_pixels = bool(file.read(1)) or header.file_meta.TransferSyntaxUID.name.startswith("Deflated")
             sop_class = UID(header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID)
@@ -96,7 +98,7 @@ def group_series(paths: Sequence[Path], failed: list[str], notes: list[str]) -> 
             fate = "so its series is not stored" if series_id else "so a series beside it may lack a slice"
             failed.append(f"{path}: not a whole DICOM image ({str(error)[:200]}), {fate}. Copy it again or remove it.")
     notes += [f"{count} DICOM files of the class {name} were passed over." for name, count in passed_over.items()]
-    whole = _joined([members for series_id, members in images.items() if series_id not in broken], notes)
+    whole = _joined([one for uid, members in images.items() if uid not in broken for one in _untangled(members)], notes)
     return [*(series for members in whole for series in _scans(members, notes)), *labels]
 
 
@@ -127,6 +129,15 @@ def _grouped(images: Iterable[_Image], trait: Callable[[Any], Hashable]) -> dict
 
 def _texts(header: Any, *names: str) -> tuple[str, ...]:
     return tuple(str(header.get(name) or "") for name in names)
+
+
+def _untangled(images: list[_Image]) -> list[list[_Image]]:
+    """An anonymiser may leave several series with one UID. A description that only changes along a stack tells none."""
+    series = list[list[_Image]]()
+    for members in _grouped(images, lambda header: _texts(header, *_OWNERS)).values():
+        described = _grouped(members, lambda header: _texts(header, "SeriesDescription"))
+        series += described.values() if _overlap(described) else [members]
+    return series
 
 
 def _joined(all_series: list[list[_Image]], notes: list[str]) -> list[list[_Image]]:

@@ -1,7 +1,7 @@
 """Stacks the frames of one DICOM scan by their positions. The affine comes from those alone, so a tilt is kept."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.formats.scans import dicom_converter
-from volgrid.formats.scans.dicom_files import acquisition_meta, padding_range, read_header, read_pixels, value_notes
+from volgrid.formats.scans import dicom_converter, dicom_suv
+from volgrid.formats.scans.dicom_files import (
+    acquisition_meta,
+    bright_where_high,
+    padding_range,
+    read_header,
+    read_pixels,
+    stated_units,
+    value_notes,
+)
 from volgrid.formats.scans.dicom_frames import CONTRASTS, Frame, UnplacedError, frames_of
 from volgrid.formats.scans.dicom_order import Slices, are_separate_passes, in_order, without_copies
 from volgrid.formats.scans.volume import LPS_TO_RAS, Volume, check_size, checked_grid
@@ -25,13 +33,20 @@ Positions = NDArray[np.float64]
 def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
     """Slices run along the normal of their rows and columns. Frames at one position make a fourth axis."""
     header, place = read_header(paths[0], stop_before_pixels=True), paths[0].parent if len(paths) > 1 else paths[0]
+    frames, pet = list[Frame](), dict[Path, Any]()
     try:
-        frames = [frame for path in paths for frame in frames_of(path, read_header(path, stop_before_pixels=True))]
+        for path in paths:
+            frames += frames_of(path, own := read_header(path, stop_before_pixels=True))
+            pet |= {path: own} if own.get("Modality") == "PT" and not mask else {}
     except UnplacedError:
         if (volume := _unpacked(paths, header)) is None:
             raise
     else:
-        volume = _stacked(frames, header, place, mask, resample)
+        slices, measure = in_order(by_position(frames, place, header.get("Modality")))
+        volume = _stacked(slices, measure, len(frames), header, place, mask, resample)
+        volume = _with_suv(volume, slices, pet) if pet else volume
+    if not mask:
+        volume = bright_where_high(replace(volume, units=volume.units if pet else stated_units(header)), header)
     notes = (*volume.notes, *value_notes(header))
     return replace(volume, modality=header.get("Modality") or None, meta=acquisition_meta(header), notes=notes)
 
@@ -64,21 +79,37 @@ def by_position(frames: list[Frame], place: Path, modality: str | None) -> Slice
     return slices
 
 
-def _stacked(frames: list[Frame], header: Any, place: Path, mask: bool, resample: bool) -> Volume:
-    slices, measure = in_order(by_position(frames, place, header.get("Modality")))
-    first, times, positions = frames[0], len(slices[0]), np.array([same[0].position for same in slices])
+def _with_suv(volume: Volume, slices: Slices, headers: Mapping[Path, Any]) -> Volume:
+    volume = replace(volume, units=dicom_suv.units(next(iter(headers.values()))))
+    try:
+        by_path = dict(zip(headers, dicom_suv.factors(list(headers.values())), strict=True))
+    except dicom_suv.UnknownError as error:
+        return replace(volume, suv_missing=str(error), notes=(*volume.notes, f"it has no SUV, since {error}"))
+    factors = np.array([[by_path[frame.path] for frame in same] for same in slices]).T
+    if np.ptp(factors) <= 1e-6 * factors.max():
+        return replace(volume, suv=(float(factors.max()),))
+    if volume.acquired:
+        factors = np.array([np.interp(range(volume.grid.shape[0]), volume.acquired, one) for one in factors])
+    return replace(volume, suv=tuple(factors.ravel().tolist()))
+
+
+def _stacked(
+    slices: Slices, measure: str | None, frame_count: int, header: Any, place: Path, mask: bool, resample: bool
+) -> Volume:
+    first, times, positions = slices[0][0], len(slices[0]), np.array([same[0].position for same in slices])
     even = _lie_evenly(positions, first, place, resample)
     if (rgb := header.get("SamplesPerPixel", 1) > 1) and times > 1:
         raise InputError(f"{place}: colour with several frames at a position is not supported. Convert it to NIfTI.")
-    scales = {(frame.slope, frame.intercept) for frame in frames}
+    scales = {(frame.slope, frame.intercept) for same in slices for frame in same}
     shape = (3 if rgb else times, len(slices), *first.shape)
     check_size(place, shape, 4 if len(scales) > 1 else max(1, header.BitsAllocated // 8))
     voxels, notes = _pixels(slices, shape, rescale=len(scales) > 1), []
-    if copies := len(frames) - times * len(slices):
+    if copies := frame_count - times * len(slices):
         notes.append(f"copies of its slices were passed over: {copies}")
+    distances = np.linalg.norm(positions - positions[0], axis=1)
     if not even:
         notes.append(f"its slices, {_gaps(positions, first)} mm apart, were resampled to even spacing")
-        voxels = _resampled(voxels, np.linalg.norm(positions - positions[0], axis=1), place, mask)
+        voxels = _resampled(voxels, distances, place, mask)
     if mixed := len({frame.contrast for frame in slices[0]}) > 1:
         notes.append("its fourth axis mixes echoes or kinds of image, such as magnitude and phase")
 
@@ -93,6 +124,7 @@ def _stacked(frames: list[Frame], header: Any, place: Path, mask: bool, resample
         rgb=rgb and voxels.dtype == np.uint8,
         padding=padding_range(header) if len(scales) == 1 else None,
         notes=tuple(notes),
+        acquired=() if even else tuple((distances / distances[-1] * (count - 1)).round(4).tolist()),
         timed=times > 1 and not mixed and not any(name in (measure or "") for name in CONTRASTS),
     )
     paths = sorted({frame.path for same in slices for frame in same})

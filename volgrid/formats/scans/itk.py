@@ -11,7 +11,11 @@ from volgrid.errors import InputError
 from volgrid.formats.scans.volume import LPS_TO_RAS, Volume, check_not_cut_off, check_size, checked_grid
 
 _HEADER_BYTES = 1 << 16
-_ANATOMICAL_SPACE = re.compile(r"(right|left)-anterior-superior|left-posterior-superior|ras|las|lps")
+_SPACES = {  # the signs that take each of NRRD's anatomical spaces to LPS; each may have time too
+    **dict.fromkeys(("rightanteriorsuperior", "ras"), (-1, -1, 1)),
+    **dict.fromkeys(("leftanteriorsuperior", "las"), (1, -1, 1)),
+    **dict.fromkeys(("leftposteriorsuperior", "lps"), (1, 1, 1)),
+}
 _UNIT_MM = {
     **dict.fromkeys(("mm", "millimeter", "pixel", "voxel", "???"), 1.0),
     **dict.fromkeys(("um", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometer"), 1e-3),
@@ -47,15 +51,33 @@ def read_itk(path: Path) -> Volume:
     axes, affine = min(len(size), 3), np.eye(4)
     steps = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
     affine[:axes, :axes], affine[:axes, 3] = steps[:axes, :axes], reader.GetOrigin()[:axes]
+    timed = "time" in fields.get("kinds", "").split()
     if is_nrrd:
+        space = re.sub(r"[^a-z]", "", fields.get("space", "").lower())
+        signs = _SPACES.get(re.sub(r"t(ime)?$", "", space))
+        if (
+            (oriented := signs is not None)
+            and signs
+            and len(vectors := _vectors(fields.get("spacedirections", ""))) >= 3
+        ):
+            moving = np.flatnonzero(vectors[:, :3].any(axis=1))
+            if len(vectors) == 4 and len(moving) == 3:  # time may be any of the axes
+                voxels, timed = np.moveaxis(voxels, int(moving.sum()) - 3, 0), True
+            if oriented := len(moving) == 3:
+                origin = _vectors(fields.get("spaceorigin") or "(0,0,0)")[0]
+                affine[:3] = np.array(signs)[:, None] * np.column_stack([*vectors[moving, :3], origin[:3]])
         affine[:axes] *= _millimetres_per_unit(path, fields, axes)[:, None]
-        oriented = bool(_ANATOMICAL_SPACE.match(fields.get("space", "").lower()))
     else:
         oriented = any(field in fields for field in _DIRECTION_FIELDS)
     oriented &= axes == 3
     grid = checked_grid(path, voxels.shape, LPS_TO_RAS @ affine, oriented=oriented)
     notes = () if oriented else ("its header names no patient orientation, so it is stored without one",)
-    return Volume(voxels, grid, "NRRD" if is_nrrd else "MetaImage", notes=notes)
+    return Volume(voxels, grid, "NRRD" if is_nrrd else "MetaImage", notes=notes, timed=timed)
+
+
+def _vectors(field: str) -> NDArray[np.float64]:
+    """As the header has them. ITK turns only some of NRRD's spaces to LPS."""
+    return np.array([vector.split(",") for vector in re.findall(r"\(([^)]*)\)", field)], np.float64)
 
 
 def _millimetres_per_unit(path: Path, fields: dict[str, str], axes: int) -> NDArray[np.float64]:

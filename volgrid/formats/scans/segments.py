@@ -24,14 +24,26 @@ class Piece(NamedTuple):
 
 
 class Segments:
-    """Collects the pieces of numbered segments."""
+    """Collects the pieces of numbered segments. `acquired` is as in the image's `Volume`."""
 
-    def __init__(self, path: Path, grid: Grid, names: Mapping[int, str]) -> None:
+    def __init__(self, path: Path, grid: Grid, names: Mapping[int, str], acquired: Sequence[float] = ()) -> None:
         if not grid.oriented:
             raise InputError(f"{path}: its image has no orientation to place labels by. Ingest the image's DICOM.")
         self.path, self.grid, self.names = path, grid, names
         self._pieces = defaultdict[int, list[Piece]](list)
         self._outside = 0
+        self._acquired = np.array(acquired)
+        middles = (self._acquired[1:] + self._acquired[:-1]) / 2
+        self._sources = np.searchsorted(middles, np.arange(grid.shape[0]))  # the nearest acquired slice to each
+
+    def acquired_slice(self, depth: float) -> tuple[float, list[int]] | None:
+        """Where an image was resampled from uneven slices: the nearest of those, and the slices that it became."""
+        if not len(self._acquired) or not -0.5 <= depth <= self.grid.shape[0] - 0.5:
+            return None
+        at = int(np.abs(self._acquired - depth).argmin())
+        if abs(self._acquired[at] - depth) > 0.25:
+            return None
+        return self._acquired[at], np.flatnonzero(self._sources == at).tolist() or [round(depth)]
 
     def indices(self, points_lps: NDArray[np.float64]) -> NDArray[np.float64]:
         """(slice, row, column) of points that must lie in a plane parallel to the image's slices."""

@@ -1,10 +1,12 @@
 """What every scan reader returns, and the limits that they all keep."""
 
+import bz2
+import gzip
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,7 +37,8 @@ class Volume:
     the fourth axis is 8-bit colour. `unit_mm` is the length unit of the file's header; `grid` is always in mm.
     `padding` is the range of stored numbers outside the field of view, and `names` are those of a mask's labels.
     `timed` says that the fourth axis is time, and `space` is NIfTI's code for what its affine leads to. `suv` has PET's
-    factor to SUV, or one for each slice of each volume, unless `suv_missing` says why not.
+    factor to SUV, or one for each slice of each volume, unless `suv_missing` says why not. `acquired` has the
+    place of each of the source's slices, as a slice index, where those were uneven and have been resampled.
     """
 
     voxels: NDArray[Any]
@@ -57,6 +60,13 @@ class Volume:
     units: str | None = None
     suv: tuple[float, ...] = ()
     suv_missing: str | None = None
+    acquired: tuple[float, ...] = ()
+
+
+def unpacked(path: Path) -> IO[bytes]:
+    """Opens a file, through gzip or bzip2 if its name says so."""
+    opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
+    return opener(path, "rb")
 
 
 def check_size(path: Path, shape: Sequence[int], itemsize: int) -> int:
