@@ -81,7 +81,7 @@ def test_limits_and_damage_are_named_and_the_rest_goes_on(scan, tmp_path, monkey
         assert cause in failure and failure.startswith(f"{tmp_path}/in/")
 
 
-@pytest.mark.parametrize("name", ["study.7z", "IM1.dcm.gz"])
+@pytest.mark.parametrize("name", ["study.7z", "disc.iso"])
 def test_what_is_not_unpacked_is_told(name, tmp_path):
     write_nifti(tmp_path / "in/T1.nii").with_name(name).write_bytes(bytes(200))
     assert f"{name}: only zip and tar" in ingest(tmp_path / "in", tmp_path / "store").notes[0]

@@ -1,3 +1,5 @@
+import shutil
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -8,8 +10,10 @@ from scipy.spatial.transform import Rotation
 import volgrid
 from tests.ingest.files import head, noise, write_nifti, write_table
 from tests.ingest.real_pair import error_mm, write_manifest
+from volgrid import InputError
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
+from volgrid.store import require_placed
 from volgrid.store.check import check
 
 PLACED = np.array([[2.0, 0, 0, -48], [0, 2, 0, -48], [0, 0, 2, -40], [0, 0, 0, 1]])
@@ -110,3 +114,87 @@ def test_the_real_mask_follows_the_authors_transforms(shared_data, tmp_path):
     store = volgrid.open(tmp_path / "store")
     brain = store["ms/2/brain"].aligned[...] > 0
     assert np.corrcoef(*(store[f"ms/{n}/FLAIR"].aligned[...][brain] for n in "12"))[0, 1] > 0.93
+
+
+def mask_dice(session, one, other):
+    """On the finer grid, by SciPy."""
+    first, second = session[one], session[other]
+    moved = ndimage.affine_transform(
+        second[...], np.linalg.solve(second.placed.affine, first.placed.affine), output_shape=first.shape, order=0
+    )
+    return 2 * ((first[...] > 0) & (moved > 0)).sum() / ((first[...] > 0).sum() + (moved > 0).sum())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("patient", ["STS_002", "STS_008", "STS_019", "STS_024", "STS_042"])
+def test_real_pet_and_mr_that_agree_are_not_moved(patient, shared_data, tmp_path, cli):
+    """These have the strongest pull to a wrong place. benchmarks/test_registration.py runs all 40."""
+    outcome = cli("ingest", shared_data / "sarcoma/nifti" / patient, "--store", tmp_path, "--register")
+    assert outcome.status == 0 and "headers kept" in outcome.err and "doubtful" not in outcome.err
+    session = volgrid.open(tmp_path)[f"{patient}/1"]
+    assert all(scan.placed == scan.grid for scan in session.values())
+    assert mask_dice(session, "MR_T1_mask", "PET_mask") > 0.89 and session.read(["PET_image", "MR_T1_image"]).any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("patient", ["STS_039", "STS_047", "STS_049"])
+def test_real_pet_that_is_moved_on_purpose_comes_back(patient, shared_data, tmp_path):
+    for path in (shared_data / "sarcoma/nifti" / patient).iterdir():
+        image, move = nib.load(path), moved([0, 0, 0], [20, -15, 12] if "PET" in path.name else [0, 0, 0])
+        write_nifti(tmp_path / "in/p" / path.name, image.get_fdata(dtype="f4").T, move @ image.affine)
+    ingest(tmp_path / "in", tmp_path / "store")
+    assert mask_dice(volgrid.open(tmp_path / "store")["p/1"], "MR_T1_mask", "PET_mask") < 0.7
+    assert not ingest([], tmp_path / "store", register=True).headers_kept
+    assert mask_dice(volgrid.open(tmp_path / "store")["p/1"], "MR_T1_mask", "PET_mask") > 0.85
+
+
+def test_any_transform_can_be_undone_and_accepted_with_all_that_hangs_on_it(cohort, tmp_path, cli):
+    store = volgrid.open(shutil.copytree(cohort / "store", tmp_path / "store"))
+    before = {key: (scan.placed, scan.aligned[...]) for key, scan in store.items()}
+    assert store.undo_transform("a/2/T1") == ["a/2/T1", "a/2/mask"]
+    assert (
+        not ingest([], store.url, register=True, force=True).failed and store["a/2/mask"].placed == store["a/2/T1"].grid
+    )
+    assert "headers" in cli("registration", store.url).out and not check(store).problems
+    assert cli("registration", store.url, "--accept", "a/2/T1").status == 0
+    for key, (placed, voxels) in before.items():
+        assert store[key].placed.matches(placed) and (store[key].aligned[...] == voxels).all()
+    assert "follows a/2/T1" in cli("registration", store.url, "--undo", "a/2/mask").err
+
+
+def test_a_doubtful_transform_places_nothing_until_it_is_accepted(tmp_path):
+    write_nifti(tmp_path / "in/a/1/T1.nii", head(), PLACED)
+    write_nifti(tmp_path / "in/a/2/T1.nii", noise(shape=(40, 48, 48)), MOVES["1/T2"] @ PLACED)
+    assert list(ingest(tmp_path / "in", tmp_path / "store", register=True).doubtful) == ["a/2/T1"]
+    first, later = (store := volgrid.open(tmp_path / "store")).values()
+    assert later.placed == later.grid == store["a/2"].placed(["T1"]) and store["a/1"].placed(["T1"]) == first.grid
+    with pytest.raises(InputError, match=r"doubtful.*--accept"):
+        require_placed(first, later)
+    store.accept_transform("a/2/T1")
+    require_placed(first, store["a/2/T1"])
+    np.testing.assert_allclose(
+        np.array(later.registration.found) @ store["a/2/T1"].placed.affine, later.grid.affine, atol=1e-9
+    )
+
+
+def test_a_mask_that_comes_after_its_scan_was_registered_follows_it(cohort, tmp_path):
+    store = volgrid.open(shutil.copytree(cohort / "store", tmp_path / "store"))
+    ingest(cohort / "in/a/2/mask.nii", store.url, key="a/2/late")
+    late, first = store["a/2/late"], store["a/2/mask"]
+    assert late.placed == first.placed != late.grid and (late.aligned[...] == first.aligned[...]).all()
+    ingest(cohort / "in/a/2/T1.nii", store.url, key="a/2/again")
+    with pytest.raises(InputError, match="--register"):
+        store["a/2"].placed(["T1", "again"])
+
+
+@pytest.mark.parametrize("lost", [np.eye(4), np.diag([-2, -2, 2, 1]), None])
+def test_a_mask_without_its_header_is_refused_until_it_gets_its_scans_grid(lost, tmp_path):
+    write_nifti(tmp_path / "in/a/T1.nii", head(), PLACED)
+    nib.Nifti1Image((head() > 600).T.astype("u1"), lost).to_filename(tmp_path / "in/a/mask.nii")
+    report, store = ingest(tmp_path / "in", tmp_path / "store", register=True), volgrid.open(tmp_path / "store")
+    assert all("--copy-grid" in " ".join(told) for told in (report.notes, report.failed, check(store).problems))
+    with pytest.raises(InputError, match="--copy-grid"):
+        store["a/1"].placed(["T1", "mask"])
+    ingest([], store.url, copy_grid=True)
+    assert not ingest(tmp_path / "in", store.url, register=True).failed and not check(store).problems
+    np.testing.assert_array_equal(store["a/1"].read(["mask"])[0], head() > 600)

@@ -20,6 +20,7 @@ from imagecodecs import png_decode
 import volgrid
 from tests.conftest import unavailable
 from tests.ingest.files import noise, write_nifti, write_table
+from tests.store.model import Machine
 from tests.store.test_workspace import fill, race
 from volgrid import DamageError
 from volgrid.ingest import ingest
@@ -185,3 +186,57 @@ def test_a_download_that_breaks_off_is_tried_again(drops, monkeypatch):
                 assert list(file.read([0], [10])) == [b"0123456789"]
         finally:
             server.shutdown()
+
+
+@pytest.mark.slow
+def test_random_changes_agree_with_a_dictionary(bucket, tmp_path):
+    Machine(f"{bucket}/{tmp_path.name}", tmp_path, 0).run(80)
+
+
+def test_a_delete_that_is_applied_but_answered_with_an_error_leaves_no_voxels(url):
+    """boto3 sends it again, and the server then says that the condition fails."""
+    store, failed = volgrid.open(url), []
+    store.write("a/1/x", VOXELS + 1)
+
+    def fail_once(request_dict, response, **_):
+        if request_dict["url_path"].endswith("a/1/x/zarr.json") and not failed:
+            failed.append(response[0].status_code)
+            return 0  # seconds until the request is sent again
+
+    with storage_at(url)._connection() as client:
+        client.meta.events.register_first("needs-retry.s3.DeleteObject", fail_once)
+        try:
+            store.remove("a/1/x")
+        finally:
+            client.meta.events.unregister("needs-retry.s3.DeleteObject", fail_once)
+    assert failed == [204] and not storage_at(url).files("a/1/x")
+
+
+def test_a_server_that_refuses_every_condition_is_named(monkeypatch):
+    class Refusing(BaseHTTPRequestHandler):
+        def answer(self, status, body):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", "1")
+            self.end_headers()
+            self.wfile.write(body)
+
+        def do_GET(self):
+            self.answer(200, b"old")
+
+        def do_PUT(self):
+            puts.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.answer(412, b"<Error><Code>PreconditionFailed</Code></Error>")
+
+        protocol_version, timeout = "HTTP/1.1", 0.5
+
+    puts = []
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server, ThreadPoolExecutor(1) as pool:
+        use_endpoint(monkeypatch, server.server_port)
+        pool.submit(server.serve_forever, 0.01)
+        try:
+            with pytest.raises(OSError, match="honours If-Match"):
+                storage_at("s3://scans").update("x", lambda old: b"new")
+        finally:
+            server.shutdown()
+    assert len(puts) == 5

@@ -142,19 +142,14 @@ class _Subject:
         as_placed = rigid.judge(fixed, moving, np.eye(4))
         if shared and together:
             return Registration("shared-grid", target.key, STILL, as_placed.quality)
-        verdict = rigid.improve(fixed, moving, same_visit=together)
+        one_modality = len({scan.modality, target.modality} - {None}) < 2
+        verdict = rigid.improve(fixed, moving, as_placed, same_visit=together, same_modality=one_modality)
         found = verdict.transform.tolist()
         if verdict.objection is None:
             return Registration("rigid", target.key, STILL, verdict.quality, found=found)
-        if verdict.agrees:
-            return Registration(
-                "shared-grid" if shared else "headers",
-                target.key,
-                STILL,
-                as_placed.quality,
-                found=None if shared else found,
-            )
-        vouched = as_placed.doubt is None or (together and as_placed.overlap >= rigid.MIN_OVERLAP)
+        if verdict.agrees and shared:
+            return Registration("shared-grid", target.key, STILL, as_placed.quality)
+        vouched = verdict.agrees or as_placed.doubt is None or (together and as_placed.overlap > 0)
         if vouched:
             self._report.headers_kept[scan.key] = verdict.objection
         doubt = None if vouched else f"its headers are kept, since {verdict.objection}"
@@ -167,7 +162,7 @@ class _Subject:
             return after(target, old)
         quality = doubt = None
         if scan.kind == target.kind == "image":
-            quality, _, doubt = rigid.judge(rigid.Picture.of(target), rigid.Picture.of(scan), given.transform)
+            quality, *_, doubt = rigid.judge(rigid.Picture.of(target), rigid.Picture.of(scan), given.transform)
         return after(target, Registration("given", target.key, STILL, quality, doubt, given.transform.tolist()))
 
     def _store(self, scan: Scan, registration: Registration) -> Scan:

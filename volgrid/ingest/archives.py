@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from volgrid.errors import InputError
+from volgrid.store.commits import salted
 
 MAX_UNPACKED_BYTES = 256 << 30
 MAX_MEMBERS = 2_000_000
@@ -66,6 +67,10 @@ class Scratch:
             shutil.rmtree(folder)
             moved.rename(folder)
         return stand_in
+
+    def path_hash(self, salt: bytes, path: Path) -> str:
+        """What identifies a file from one ingest to the next, inside an archive too."""
+        return salted(salt, self.restore_names(str(path)))[:32]
 
     def restore_names(self, text: str) -> str:
         """A message with each scratch path as a path inside its archive."""

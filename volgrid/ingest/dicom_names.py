@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from volgrid.errors import DamageError
 from volgrid.formats.scans.dicom_series import Series, group_series
+from volgrid.ingest.archives import Scratch
+from volgrid.ingest.patients import patient_hash
 from volgrid.ingest.plan import Found, Report, make_key
 from volgrid.store import catalog, commits, layout
 from volgrid.store.commits import salted
@@ -22,8 +24,8 @@ Named = tuple[Series, Found]
 
 
 class DicomNames:
-    def __init__(self, storage: Storage, report: Report, *, dry_run: bool) -> None:
-        self._storage, self._report, self._dry_run = storage, report, dry_run
+    def __init__(self, storage: Storage, report: Report, scratch: Scratch, *, dry_run: bool) -> None:
+        self._storage, self._report, self._scratch, self._dry_run = storage, report, scratch, dry_run
 
     def name_all(self, paths: Sequence[Path]) -> list[Found]:
         """`<hash of the patient>/day<offset>-<hash of the study>/<description>_<series number>`.
@@ -62,8 +64,7 @@ class DicomNames:
     def name_one(self, paths: Sequence[Path], key: str) -> tuple[list[Found], list[Found]]:
         """The scans that could have a given key, and the labels that are drawn on them."""
         images, labels = self._series(paths)
-        named = [(series, self._found(key, series)) for series in images]
-        named = named or [(series, changed(self._found(key, series), source=None)) for series in labels]
+        named = [(series, self._found(key, series)) for series in images or labels]
         masks = [(series, self._mask(series, key)) for series in labels if images and _drawn_on(series, named)]
         if images and len(masks) < len(labels):
             self._report.notes.append(f"{key}: labels beside it that refer to other images were passed over.")
@@ -105,16 +106,9 @@ class DicomNames:
 
     def _found(self, key: str, series: Series) -> Found:
         modality = series.header.get("Modality") or None if series.format == "dicom" else None
-        source = salted(self._salt, series.identity)[:32]
-        return Found(
-            key,
-            series.format,
-            series.paths,
-            "DICOM",
-            modality=modality,
-            series=self._series_hash(series),
-            source=source,
-        )
+        found = Found(key, series.format, series.paths, "DICOM", modality=modality, series=self._series_hash(series))
+        path = None if series.format == "dicom" else self._scratch.path_hash(self._salt, series.paths[0])
+        return changed(found, source=salted(self._salt, series.identity)[:32], path=path)
 
     def _mask(self, series: Series, image: str) -> Found:
         key = make_key(*image.split("/")[:2], _sequence(series, self._salt))
@@ -141,7 +135,7 @@ class DicomNames:
         if record is None:
             return None
         if record.origin.source:
-            return "surely" if record.origin.source == found.source else ""
+            return "surely" if record.origin.is_from(found.source, found.path) else ""
         if (record.kind == "image") != (found.format == "dicom") or record.origin.format == "array":
             return ""
         if record.origin.series is None:  # formats before 3 kept no series of labels, and format 1 none of images
@@ -174,11 +168,6 @@ class DicomNames:
         else:
             record = commits.update_subject(self._storage, subject, fixed)
         return (record.masked_first_day or 0) ^ mask
-
-
-def patient_hash(salt: bytes, patient_id: str) -> str | None:
-    """By which a table that has the PatientID finds the subject."""
-    return salted(salt, f"patient {patient_id.strip()}")[:32] if patient_id.strip() else None
 
 
 def _drawn_on(labels: Series, images: list[tuple[Series, Found]]) -> str | None:

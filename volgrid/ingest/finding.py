@@ -40,7 +40,7 @@ class Finder:
                 raise InputError(f"{source}: no such file or folder. Check the path.")
         if key is None:
             found = self._all_scans(sources)
-        elif any(map(_is_table, sources)):
+        elif any(map(is_table, sources)):
             raise InputError("A manifest names its own scans. Leave out --key.")
         else:
             checked_key(key, "--key")
@@ -58,17 +58,17 @@ class Finder:
         moves, identified = dict[str, str](), []
         renamed = catalog.renamed_sources(self.storage) if any(map(_is_named_by_layout, found)) else {}
         for scan in found:
-            source = scan.source or commits.salted(secret, self.scratch.restore_names(str(scan.paths[0])))[:32]
+            source = scan.source or self.scratch.path_hash(secret, scan.paths[0])
             if source in renamed and _is_named_by_layout(scan):
                 moves[scan.key] = renamed[source]
             identified.append(replace(scan, source=source))
-        return _distinct([_moved(scan, moves) for scan in identified], self.report) if moves else identified
+        return _distinct([moved(scan, moves) for scan in identified], self.report) if moves else identified
 
     @cached_property
     def _dicom(self) -> "DicomNames":
         from volgrid.ingest.dicom_names import DicomNames
 
-        return DicomNames(self.storage, self.report, dry_run=self.dry_run)
+        return DicomNames(self.storage, self.report, self.scratch, dry_run=self.dry_run)
 
     def _walk(self, source: Path) -> list[Tree]:
         return walk(source, Path(self.storage.url), self.scratch, self.report)
@@ -76,7 +76,7 @@ class Finder:
     def _all_scans(self, sources: Sequence[Path]) -> list[Found]:
         found, dicom = list[Found](), []
         for source in sources:
-            if _is_table(source):
+            if is_table(source):
                 found += self._from_manifest(source)
                 continue
             failures, trees = len(self.report.failed), self._walk(source)
@@ -125,7 +125,13 @@ class Finder:
             for one in scans[:1]:
                 modality = row.modality or (one.modality if one.format == "dicom" else None)
                 yield replace(
-                    row, format=one.format, paths=one.paths, series=one.series, source=one.source, modality=modality
+                    row,
+                    format=one.format,
+                    paths=one.paths,
+                    series=one.series,
+                    source=one.source,
+                    path=one.path,
+                    modality=modality,
                 )
             yield from (replace(one, meta=row.meta, date=row.date) for one in scans[1:] if one.paths[0] not in listed)
 
@@ -134,14 +140,15 @@ def _is_named_by_layout(scan: Found) -> bool:
     return scan.layout not in ("--key", "manifest")
 
 
-def _moved(scan: Found, moves: Mapping[str, str]) -> Found:
+def moved(scan: Found, moves: Mapping[str, str]) -> Found:
+    """With the new keys of itself and of the scans that it names."""
     key, mask_of, fixed = (name and moves.get(name, name) for name in (scan.key, scan.mask_of, scan.fixed))
     assert key is not None
     mask_of = mask_of if mask_of and subject_of(mask_of) == subject_of(key) else None
     return replace(scan, key=key, mask_of=mask_of, fixed=fixed, renamed=scan.renamed or key != scan.key)
 
 
-def _is_table(path: Path) -> bool:
+def is_table(path: Path) -> bool:
     return path.is_file() and Path(path.name.lower().removesuffix(".gz")).suffix in _TABLE_SUFFIXES
 
 

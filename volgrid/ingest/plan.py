@@ -19,8 +19,8 @@ class Found:
     """One scan, and the key that it gets. `transform` is an ITK file that takes points of the scan `fixed` to it.
 
     None in `meta` removes a field. `organ` names label 1 if the mask has no other. `series` is the hash of its DICOM
-    series, or of the one that its labels refer to. `source` is its identity, and `renamed` says that its key is one
-    that the user chose in place of its own. `guessed` says that only the file's name gave its kind and its modality.
+    series, or of the one that its labels refer to. `source`, `path` and `renamed` are as in its record's
+    `Origin`. `guessed` says that only the file's name gave its kind and its modality.
     `channels` says that a fourth axis is not time, whatever the header has.
     """
 
@@ -39,6 +39,7 @@ class Found:
     organ: str | None = None
     series: str | None = None
     source: str | None = None
+    path: str | None = None
     renamed: bool = False
     guessed: bool = False
     channels: bool = False
@@ -51,13 +52,17 @@ class Report:
     """Keys by what happened to them. `failed` has a message for each input that was not stored or not registered.
 
     `headers_kept` says why the transform that was found for a scan is not used, and `doubtful` why a scan's
-    place is unsure.
+    place is unsure. `renamed` and `ambiguous` are the outcome of `sequences`, and `described` has the scans that
+    a table about patients has given metadata.
     """
 
     found: list[Found] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)
+    ambiguous: list[str] = field(default_factory=list)
+    described: list[str] = field(default_factory=list)
     annotated: list[str] = field(default_factory=list)
     registered: list[str] = field(default_factory=list)
     headers_kept: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Rigid registration by mutual information, and a judgement of its result.
+"""Rigid registration by mutual information, and a judgement of whether its result is better than the headers.
 
 A transform is a 4×4 matrix from RAS mm of the fixed scan to RAS mm of the moving one.
 """
@@ -12,14 +12,16 @@ from scipy import ndimage
 
 from volgrid.formats.scans.itk import transform_matrix
 from volgrid.geometry import Grid
+from volgrid.ingest.edges import Edges, Transform
 from volgrid.store import Scan
-
-Transform = NDArray[np.float64]
 
 _SAMPLES, _SEED, _BINS = 30_000, 1, 32
 _WORKING_MM, _WORKING_LENGTH = 2.0, 64  # voxels are merged up to this size, while an axis keeps this many
 _PROBE_MM = 6.0
 MIN_OVERLAP, _MIN_QUALITY, _MIN_SHARPNESS = 0.5, 0.05, 0.1
+_ALIKE_QUALITY, _ALIKE_SHARPNESS = 0.35, 0.15  # from which the peak is narrow enough to correct a small movement
+_CLEAR_EDGE_GAIN, _CLEAR_GAIN, _MIN_EDGES = 1.55, 1.1, 0.025  # aligned PET, CT and MR gain up to 1.4 in their edges
+_STILL_VOXELS = 0.5
 
 
 class Picture(NamedTuple):
@@ -44,6 +46,7 @@ class Picture(NamedTuple):
 class Judgement(NamedTuple):
     quality: float
     overlap: float
+    sharpness: float
     doubt: str | None
 
 
@@ -56,15 +59,35 @@ class Verdict(NamedTuple):
     agrees: bool = False
 
 
-def improve(fixed: Picture, moving: Picture, *, same_visit: bool) -> Verdict:
+def improve(fixed: Picture, moving: Picture, headers: Judgement, *, same_visit: bool, same_modality: bool) -> Verdict:
+    """Looks for a transform, and says whether it is shown to be better than the `headers`.
+
+    Scans that look alike have a narrow peak of mutual information, which is trusted. Between others, such as PET and
+    MR, the peak may lie a centimetre from the truth, so only a fault that is clearly larger than that is corrected.
+    """
     try:
         transform = register(fixed, moving)
     except RuntimeError as error:
         return Verdict(np.eye(4), 0.0, f"ITK could not register it ({str(error).split(': ')[-1][:120].strip()})")
-    quality, _, doubt = judge(fixed, moving, transform)
-    if not doubt and quality <= judge(fixed, moving, np.eye(4)).quality:
-        return Verdict(transform, quality, "it fits no better than the headers", agrees=True)
-    return Verdict(transform, quality, doubt)
+    found, edges = judge(fixed, moving, transform), Edges(*fixed, *moving)
+    as_placed = edges(np.eye(4))
+    alike = same_modality and found.quality >= _ALIKE_QUALITY and found.sharpness >= _ALIKE_SHARPNESS
+    if found.doubt is None and (alike or (same_modality and not same_visit)):
+        moved_mm = Grid(fixed.grid.shape, transform @ fixed.grid.affine).offset_mm(fixed.grid)
+        still = fixed.grid.matches(moving.grid) and moved_mm < _STILL_VOXELS * fixed.grid.spacing_mm.min()
+        if still or found.quality <= headers.quality or edges(transform) < 0.98 * as_placed:
+            return Verdict(transform, found.quality, "the transform that was found fits no better", agrees=True)
+        return Verdict(transform, found.quality, None)
+    if found.doubt:
+        centred = _shift(_middle_mm(moving) - _middle_mm(fixed))
+        transform = edges.climb(max(np.eye(4), transform, centred, key=edges))
+        found = judge(fixed, moving, transform)
+    fit = edges(transform)
+    if found.doubt and not (same_visit and headers.quality and found.overlap >= MIN_OVERLAP and fit >= _MIN_EDGES):
+        return Verdict(transform, found.quality, f"with the transform that was found, {found.doubt}")
+    if fit < _CLEAR_EDGE_GAIN * as_placed or found.quality < _CLEAR_GAIN * headers.quality:
+        return Verdict(transform, found.quality, "the transform that was found is not clearly better")
+    return Verdict(transform, found.quality, None)
 
 
 def register(fixed: Picture, moving: Picture) -> Transform:
@@ -105,14 +128,14 @@ def judge(fixed: Picture, moving: Picture, transform: Transform) -> Judgement:
     quality, overlap = compare(transform)
     shifts = _PROBE_MM * np.vstack([np.eye(3), -np.eye(3)])
     nearby = [compare(transform @ _shift(shift))[0] for shift in shifts]
-    doubt = None
+    sharpness, doubt = 1 - float(np.mean(nearby)) / quality if quality else 0.0, None
     if overlap < MIN_OVERLAP:
         doubt = f"only {overlap:.0%} of the smaller scan lies inside the other"
     elif quality < _MIN_QUALITY:
         doubt = f"the scans have little in common (quality {quality:.2f})"
-    elif max(nearby) >= quality or np.mean(nearby) > (1 - _MIN_SHARPNESS) * quality:
+    elif max(nearby) >= quality or sharpness < _MIN_SHARPNESS:
         doubt = f"it fits about as well when moved by {_PROBE_MM:g} mm, so the scans may not show the same anatomy"
-    return Judgement(round(quality, 4), overlap, doubt)
+    return Judgement(round(quality, 4), overlap, sharpness, doubt)
 
 
 class _Comparison:
@@ -145,6 +168,10 @@ def _shift(offset_mm: NDArray[np.float64]) -> Transform:
     transform = np.eye(4)
     transform[:3, 3] = offset_mm
     return transform
+
+
+def _middle_mm(picture: Picture) -> NDArray[np.float64]:
+    return picture.grid.to_mm((np.array(picture.grid.shape) - 1) / 2)
 
 
 def _centre_mm(picture: Picture) -> NDArray[np.float64]:

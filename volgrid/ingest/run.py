@@ -14,11 +14,13 @@ from volgrid.errors import InputError
 from volgrid.formats.scans import LABEL_FORMATS
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import Columns
-from volgrid.ingest.finding import Finder
+from volgrid.ingest.finding import Finder, is_table, moved
 from volgrid.ingest.masks import annotate_from_masks, tie_masks
+from volgrid.ingest.patients import describe_patients, read_patients
 from volgrid.ingest.plan import Found, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
-from volgrid.store import catalog, commits
+from volgrid.store import catalog, commits, naming
+from volgrid.store.edits import sequences as renaming
 from volgrid.store.keys import subject_of
 from volgrid.store.layout import is_store
 from volgrid.store.mapping import Store
@@ -40,6 +42,7 @@ def ingest(
     kind: str | None = None,
     mask_of: str | None = None,
     names: Mapping[int, str] | None = None,
+    sequences: naming.Rules | None = None,
     keep_columns: str | Sequence[str] = (),
     annotations: Location | Sequence[Location] | None = None,
     coordinates: str | None = None,
@@ -55,7 +58,7 @@ def ingest(
     cluster: str | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Bring scan files, folders and manifests into a store, as `volgrid ingest` does.
+    """Bring scan files, folders, manifests and tables about patients into a store, as `volgrid ingest` does.
 
     A scan that cannot be read is listed in the report's `failed`, and the rest go on. A fault in the arguments, a
     manifest or an annotation file raises `InputError`. `progress` is called with (done, total).
@@ -63,32 +66,45 @@ def ingest(
     storage, report = storage_at(store), Report()
     paths, tables, patterns = _paths(sources), _paths(annotations), _texts(boxes_from)
     register = register or bool(reference or transforms)
-    if not paths and not ((tables or patterns or register or copy_grid) and is_store(storage)):
-        raise InputError("Give scans to ingest, or --annotations, --boxes-from or --register with a store that exists.")
+    columns = Columns(_texts(keep_columns), report.notes)
+    patients = {path: rows for path in paths if is_table(path) and (rows := read_patients(path, columns))}
+    amending = bool(tables or patterns or register or copy_grid or patients or sequences)
+    if not (paths := [path for path in paths if path not in patients]) and not (amending and is_store(storage)):
+        raise InputError(
+            "Give scans to ingest, or a table about patients, --annotations, --boxes-from or --register with a store "
+            "that exists."
+        )
+    naming.plan({}, sequences or {})  # a bad rule is refused before anything is made
     if tables:
         from volgrid.ingest import annotating
 
         findings = annotating.read_files(tables, coordinates)
     with _scratch(report) as scratch:
-        finder = Finder(storage, report, scratch, Columns(_texts(keep_columns), report.notes), dry_run)
+        finder = Finder(storage, report, scratch, columns, dry_run)
         report.found = [_as_told(found, kind, mask_of, names) for found in finder.find(paths, key)]
         if register := register or any(found.transform for found in report.found):
             from volgrid.ingest import aligning
 
             aligning.given_transforms(report.found, transforms or {})  # a bad file is refused before anything is made
         report.found = finder.identify(report.found)
+        opened = Store(storage)
         if dry_run:
+            _name_sequences(opened, report, sequences, whole=not paths, dry_run=True)
+            for path, rows in patients.items():
+                describe_patients(opened, path, rows, report, dry_run=True)
             return report
 
         with _executor(workers, cluster) as pool:
-            if report.found or tables or patterns or register or copy_grid:
+            if report.found or amending:
                 commits.create_store(storage)
             _store_scans(pool, storage, report, resample, force, progress)
-            opened = Store(storage)
             subjects = sorted(set(map(subject_of, report.stored))) if paths else opened.subjects
             _tie_masks(pool, storage, report, subjects if paths or copy_grid else [], copy_grid)
+            _name_sequences(opened, report, sequences, whole=not paths, dry_run=False)
+            for path, rows in patients.items():
+                describe_patients(Store(storage), path, rows, report, dry_run=False)
             if tables:
-                annotating.annotate(opened, findings, key, report)
+                annotating.annotate(opened, findings, report.renamed.get(key or "", key), report)
             if patterns and subjects:
                 annotate_from_masks(opened, opened.select(kind="mask", subject=subjects), patterns, report)
             if register:
@@ -132,6 +148,22 @@ def _store_scans(
                     continue
                 getattr(report, outcome.status).append(outcome.key)
                 report.notes += outcome.messages
+
+
+def _name_sequences(store: Store, report: Report, rules: naming.Rules | None, *, whole: bool, dry_run: bool) -> None:
+    """Of the `whole` store, or else of this ingest's subjects. The report then has the new keys."""
+    if not rules:
+        return
+    found = {scan.key: scan for scan in report.found}
+    planned = naming.plan(
+        renaming.nameable(store._storage, store if whole else found, found if dry_run else None), rules
+    )
+    if not dry_run:
+        renaming.apply(store._storage, planned)
+    report.renamed, report.ambiguous = planned.renamed, planned.ambiguous
+    report.found = [moved(scan, planned.renamed) for scan in report.found]
+    for keys in (report.added, report.replaced, report.unchanged):
+        keys[:] = [planned.renamed.get(key, key) for key in keys]
 
 
 def _tie_masks(pool: Executor, storage: Storage, report: Report, subjects: Sequence[str], copy_grid: bool) -> None:

@@ -60,9 +60,9 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
     """These files are read every time, since their masks depend on the image's grid too."""
     image_key, image = _image_of(storage, found)
     grid, outcomes, format_ = image.native.grid.build() if image else None, [], ""
-    for layer, volume in enumerate(read_labels(found.format, found.paths[0], grid), 1):
+    acquired = image.origin.acquired if image else ()
+    for layer, volume in enumerate(read_labels(found.format, found.paths[0], grid, acquired), 1):
         one = dataclasses.replace(found, key=layer_key(found.key, layer), mask_of=image_key, series=None)
-        one = dataclasses.replace(one, renamed=found.renamed and layer == 1)
         one = dataclasses.replace(one, date=image.date if image and found.date is None else found.date)
         with catalog.changing(storage, [one.key]):
             outcomes.append(_store(storage, one, _prepared(volume, one), stamp, force, *_old_record(storage, one.key)))
@@ -75,7 +75,7 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
             record is not None
             and record.maker == "file"
             and record.origin.format == format_
-            and record.origin.source in (None, found.source)
+            and (record.origin.source is None or record.origin.is_from(found.source, found.path))
         )
 
     if stale := list(takewhile(is_left_over, (layer_key(found.key, layer) for layer in count(len(outcomes) + 1)))):
@@ -215,7 +215,9 @@ def _from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[st
     shape = volume.file_shape or volume.voxels.shape[::-1][: 3 if volume.rgb else 4]
     fourth_axis: FourthAxis = "time" if volume.timed and not found.channels else "channel"
     origin = Origin(volume.format, shape, stamp, digest, volume.time_step_s, volume.unit_mm, volume.rgb, volume.padding)
-    origin = replace(origin, series=found.series, source=found.source, space=volume.space)
+    origin = replace(
+        origin, series=found.series, source=found.source, path=found.path, space=volume.space, acquired=volume.acquired
+    )
     return {
         "origin": replace(origin, fourth_axis=fourth_axis if volume.voxels.ndim == 4 else None),
         "names": dict(volume.names),
@@ -231,7 +233,7 @@ def _why_kept(present: ScanRecord, new: Origin, volume: Volume) -> str | None:
         return "is a prediction" if present.maker == "prediction" else "was written or corrected by a person"
     same_series = old.series is not None and old.series == new.series
     if old.digest != new.digest and not (
-        old.source == new.source if old.source else old.stamp == new.stamp or same_series
+        old.is_from(new.source, new.path) if old.source else old.stamp == new.stamp or same_series
     ):
         return "came from another source" if old.source else "may have come from another source"
     if new.format == "DICOM" and math.prod(volume.voxels.shape[:-2]) < math.prod(present.native.layout.shape[:-2]):
@@ -258,7 +260,7 @@ def _described(storage: Storage, record: ScanRecord, found: Found) -> ScanRecord
     names = dict(found.names) or ({1: found.organ} if found.organ and stats.max <= 1 else {})
     if found.guessed and (record.modality or record.kind == "mask" or (modality == "MR" and stats.min <= _AIR_HU)):
         modality = None
-    if mask_of and mask_of != record.mask_of and not layout.exists(storage, mask_of):
+    if mask_of and mask_of != record.mask_of and not _can_link(storage, mask_of, found):
         mask_of = None
     known: dict[str, Any] = {"date": found.date, "modality": modality, "mask_of": mask_of, "names": names or None}
     known |= {"regions": found.regions, "units": found.units}
@@ -266,6 +268,15 @@ def _described(storage: Storage, record: ScanRecord, found: Found) -> ScanRecord
     if record.kind != "mask":
         record = replace(record, mask_of=None, names={}, sentences={}, regions=None)
     return replace(record, meta=merged(record.meta, found.meta))
+
+
+def _can_link(storage: Storage, key: str, found: Found) -> bool:
+    """What was taken for an image by its name may have turned out to be a mask."""
+    try:
+        record = layout.read(storage, key, ScanRecord)
+    except DamageError:
+        return True
+    return record is not None and (record.kind == "image" or not found.guessed)
 
 
 def _stamp(files: Sequence[Path]) -> str:

@@ -36,6 +36,7 @@ def image_target(scan: Scan, aligned: Sequence[Scan]) -> Scan | None:
     """An image of its own visit, on its own grid if possible; else the same sequence of another visit; else any.
 
     `aligned` is in the order of alignment, so a visit's other images all go to the first one that was aligned.
+    PET and CT go to each other, since one scanner makes both.
     """
     images = [other for other in aligned if other.kind == "image"]
 
@@ -47,6 +48,7 @@ def image_target(scan: Scan, aligned: Sequence[Scan]) -> Scan | None:
             not (together and other.grid.matches(scan.grid)),
             not _is_volume(other),
             doubted,
+            not (together and {scan.modality, other.modality} == {"PT", "CT"}),
             not together,
             not same_sequence,
         )

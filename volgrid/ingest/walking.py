@@ -1,20 +1,23 @@
 """Lists the scan files below a path, looking into archives too."""
 
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from volgrid.errors import InputError
 from volgrid.formats.scans import split_name
+from volgrid.formats.scans.volume import unpacked
 from volgrid.ingest.archives import Scratch, archive_stem, is_visible
 from volgrid.ingest.plan import Report
 
 _DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
+_BAD_PACKING = (OSError, EOFError, zlib.error)
 _UNREAD = {
     ".mrk.json": "3D Slicer's markups are read only through --annotations",
     **dict.fromkeys(
-        (".7z", ".rar", ".tar.zst", ".iso", ".dcm.gz", ".ima.gz", ".dcm.bz2"),
+        (".7z", ".rar", ".tar.zst", ".iso"),
         "only zip and tar archives are read, so unpack it yourself",
     ),
 }
@@ -78,9 +81,13 @@ def _has_header(path: Path) -> bool:
 
 
 def _is_dicom(path: Path) -> bool:
-    if not path.is_file() or path.name.upper() == "DICOMDIR":
+    if not path.is_file() or path.name.upper().partition(".")[0] == "DICOMDIR":
         return False
-    with path.open("rb") as file:
+    packed = path.suffix.lower() in (".gz", ".bz2")
+    if (suffix := Path(path.stem if packed else path.name).suffix.lower()) in _DICOM_SUFFIXES:
+        return True
+    with suppress(*(_BAD_PACKING if packed else ())), unpacked(path) as file:
         start = file.read(132)
-    bare = start[:2] == b"\x08\x00" and start[3:4] == b"\x00" and not path.suffix.lower().endswith("raw")
-    return start[128:] == b"DICM" or path.suffix.lower() in _DICOM_SUFFIXES or (bare and b"1.2.840.10008" in start)
+        bare = start[:2] == b"\x08\x00" and start[3:4] == b"\x00" and not suffix.endswith("raw")
+        return start[128:] == b"DICM" or (bare and b"1.2.840.10008" in start)
+    return False

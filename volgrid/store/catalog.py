@@ -60,13 +60,13 @@ def listed_fields(storage: Storage) -> dict[str, Fields]:
 
 
 def renamed_sources(storage: Storage) -> dict[str, str]:
-    """The key that a user has given to the scan of each of those sources."""
+    """The key that a user has given to the scan of each of those sources. Of a file's layers, it is the first."""
     keys = dict[str, str]()
     for name in _pages(storage.files(FOLDER)):
         with suppress(DamageError):  # the next change mends the page
             page = _decoded(storage, name, storage.get(f"{FOLDER}/{name}"))
             _refresh(storage, page, {key for one in page.announced.values() for key in one.keys})
-            keys |= {source: key for key, source in page.renamed.items()}
+            keys |= {source: key for key, source in sorted(page.renamed.items(), reverse=True)}
     return keys
 
 

@@ -1,20 +1,26 @@
 """A store as a mapping from keys to scans."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
-from volgrid.store import catalog, commits, layout, metadata
+from volgrid.store import catalog, commits, layout, metadata, naming
 from volgrid.store.findings import Finding
 from volgrid.store.keys import MissingKeyError, checked_key, is_key, subject_of
 from volgrid.store.records import FourthAxis, Maker, ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.session import Session, session_order
 from volgrid.store.storage import Storage, storage_at
+
+if TYPE_CHECKING:
+    from volgrid.survey import Description
 
 _NEAR_CANDIDATES = 2000
 
@@ -51,6 +57,12 @@ class Store(Mapping[str, Any]):
         A condition is a value, a list of values, None for no value, or a function that tests a value.
         """
         return metadata.select(catalog.listed_fields(self._storage), where, self.url)
+
+    def describe(self, /, **where: Any) -> "Description":
+        """What it holds, who lacks which sequence, and which scans are odd; of all scans, or as in `select`."""
+        from volgrid.survey import describe
+
+        return describe(self, **where)
 
     def write(
         self,
@@ -136,6 +148,52 @@ class Store(Mapping[str, Any]):
 
         self._forget_keys()
         return removal.rename(self._storage, key, new_key, self._scans_under(key, removal.traces))
+
+    def name_sequences(self, rules: naming.Rules, *, dry_run: bool = False) -> naming.Naming:
+        """Rename scans by their modality and their present name, as with {"T1": "MR:*t1*", "tumour": "mask:MR:*"}.
+
+        A scan that fits two names, and two scans that would get one key, are left as they are and listed.
+        """
+        from volgrid.store.edits import sequences
+
+        self._forget_keys()
+        planned = naming.plan(sequences.nameable(self._storage, self), rules)
+        if not dry_run:
+            sequences.apply(self._storage, planned)
+            self._forget_keys()
+        return planned
+
+    def matching(self, *names: str) -> list[str]:
+        """The keys that those subjects, sessions, keys and patterns such as "*/T1" stand for. Each must have one."""
+        keys = dict[str, None]()
+        for name in names:
+            if is_key(name) and name in self:
+                keys[name] = None
+            elif not any(sign in name for sign in "*?["):
+                keys |= dict.fromkeys(self._scans_under(name))
+            elif found := [key for key in self if fnmatchcase(key, name)]:
+                keys |= dict.fromkeys(found)
+            else:
+                raise MissingKeyError(f"{self.url} has no key like {name!r}. `volgrid ls` shows the keys.")
+        return list(keys)
+
+    def export(
+        self, keys: str | Iterable[str], out: str | os.PathLike[str], *, aligned: bool = False, straighten: bool = False
+    ) -> list[Path]:
+        """Write scans as NIfTI, and list the files. `keys` are as for `matching`.
+
+        `out` is a file, a pattern such as "labels/{subject}.nii.gz", or a folder, which gets
+        subject/session/sequence.nii.gz. `straighten` resamples a tilted stack, which ITK would refuse.
+        """
+        from volgrid.store import nifti
+
+        scans = [self[key] for key in self.matching(*([keys] if isinstance(keys, str) else keys))]
+        paths = nifti.export_paths([scan.key for scan in scans], os.fspath(out))
+        scans = [scan.aligned if aligned else scan for scan in scans]
+        nifti.export_all(scans, paths, straighten=straighten)
+        for note in (note for scan in scans for note in nifti.export_notes(scan, straighten=straighten)):
+            warnings.warn(note, stacklevel=2)
+        return paths
 
     def coarsen(self, spacing: float | tuple[float, float, float] | None) -> list[str]:
         """Keep a coarser copy beside each scan that is finer than `spacing` in mm, and list those scans.

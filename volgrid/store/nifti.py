@@ -1,7 +1,12 @@
-"""A stored scan as a NIfTI image."""
+"""Stored scans as NIfTI images and files."""
 
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from gzip import GzipFile
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,47 +15,111 @@ import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.files import written_whole
+from volgrid.geometry.grid import Grid
+from volgrid.store.metadata import KEY_PARTS
 from volgrid.store.scan import Scan
+from volgrid.store.values import real_values
+from volgrid_kernels.threads import thread_count
 
 _UNITS = {1.0: "mm", 1000.0: "meter", 0.001: "micron"}
 _NIFTI1_MAX_LENGTH = 32767
 
 
-def to_nifti(scan: Scan, *, real: bool = False) -> nib.Nifti1Image:
+def to_nifti(scan: Scan, *, real: bool = False, straighten: bool = False) -> nib.Nifti1Image:
     """The source's (i, j, k, t) array of stored numbers, with its scaling in the header and its affine.
 
     With `real`, the array holds real-world values. A scan without an orientation gets only its spacing.
+    `straighten` resamples a sheared scan onto perpendicular axes.
     """
-    origin, voxels = scan._record.origin, np.asarray(scan if real else scan.stored).T
+    origin, grid = scan._record.origin, scan.grid
+    if straighten and is_sheared(grid):
+        from volgrid.store.edits.copies import resample
+
+        voxels = resample(scan, np.eye(4), grid := _straightened(grid))
+        voxels = (real_values(voxels, scan.slope, scan.intercept) if real else voxels).T
+    else:
+        voxels = np.asarray(scan if real else scan.stored).T
     if origin.rgb and not real:
         colour = np.dtype([(name, "u1") for name in "RGBA"[: voxels.shape[-1]]])
         voxels = np.ascontiguousarray(voxels).view(colour)[..., 0]
     if voxels.dtype == np.float16:
         voxels = voxels.astype(np.float32)  # NIfTI has no half precision
-    spatial = voxels.shape[:3] if scan._resampled else origin.shape[:3]
+    spatial = voxels.shape[:3] if scan._resampled or grid is not scan.grid else origin.shape[:3]
     voxels = voxels.reshape(spatial + (voxels.shape[3:] if origin.rgb else origin.shape[3:]), order="F")
-    affine = scan.grid.affine[:, [2, 1, 0, 3]] / np.array([[origin.unit_mm]] * 3 + [[1.0]])
+    affine = grid.affine[:, [2, 1, 0, 3]] / np.array([[origin.unit_mm]] * 3 + [[1.0]])
     wide = origin.format == "NIfTI-2" or max(voxels.shape) > _NIFTI1_MAX_LENGTH
     image: Any = (nib.Nifti2Image if wide else nib.Nifti1Image)(voxels, None, dtype=voxels.dtype)
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     image.header.set_zooms([*spacing, origin.time_step_s or 1.0, 1.0, 1.0, 1.0][: voxels.ndim])
     if scan.grid.oriented:
-        image.set_sform(affine, code="scanner")
-        cosines = affine[:3, :3] / spacing
-        if np.allclose(cosines.T @ cosines, np.eye(3), atol=1e-4):  # a qform cannot hold a shear
-            image.set_qform(affine, code="scanner")
-    image.header.set_xyzt_units(_UNITS[origin.unit_mm], "sec" if origin.time_step_s else None)
+        image.set_sform(affine, code=(code := "scanner" if scan._resampled else origin.space or "scanner"))
+        if not is_sheared(grid):  # a qform cannot hold a shear
+            image.set_qform(affine, code=code)
+    image.header.set_xyzt_units(
+        _UNITS[origin.unit_mm], "sec" if origin.time_step_s and scan.fourth_axis != "channel" else None
+    )
     if not real:
         image.header.set_slope_inter(scan.slope, scan.intercept)
     return image
 
 
-def export(scan: Scan, path: Path) -> None:
+def is_sheared(grid: Grid) -> bool:
+    cosines = grid.affine[:3, :3] / grid.spacing_mm
+    return not np.allclose(cosines.T @ cosines, np.eye(3), rtol=0, atol=1e-4)
+
+
+def export_notes(scan: Scan, *, straighten: bool) -> list[str]:
+    """What other programs will make of its file."""
+    if not scan.grid.oriented:
+        return [f"{scan.key} has no orientation, so the sides that a viewer shows for it mean nothing."]
+    if is_sheared(scan.grid) and not straighten:
+        return [
+            f"{scan.key} is sheared, as by a tilted gantry. nibabel reads its file, but ITK and SimpleITK refuse it. "
+            "--straighten (straighten=True) resamples it onto perpendicular axes."
+        ]
+    return []
+
+
+def export_paths(keys: Sequence[str], out: str) -> list[Path]:
+    """`out` is a file, a pattern with {subject}, {session} and {sequence}, or a folder."""
+    if not out.endswith((".nii", ".nii.gz")):
+        out += "/{subject}/{session}/{sequence}.nii.gz"
+    paths = []
+    for key in keys:
+        name = out
+        for field, part in zip(KEY_PARTS, key.split("/"), strict=True):
+            name = name.replace(f"{{{field}}}", part)
+        paths.append(Path(name).expanduser())
+    if shared := [path for path, count in Counter(paths).items() if count > 1]:
+        raise InputError(
+            f"{shared[0]} would hold several scans. Give a folder, or put {{subject}}, {{session}} and {{sequence}} in "
+            "the name."
+        )
+    return paths
+
+
+def export_all(scans: Sequence[Scan], paths: Sequence[Path], *, straighten: bool) -> None:
+    with ThreadPoolExecutor(thread_count()) as pool:  # zlib releases the GIL
+        list(pool.map(partial(export, straighten=straighten), scans, paths))
+
+
+def export(scan: Scan, path: Path, *, straighten: bool = False) -> None:
     """Write a .nii or .nii.gz file, whole or not at all."""
     if not path.name.endswith((".nii", ".nii.gz")):
         raise InputError(f"{path}: end the name in .nii.gz or .nii for NIfTI, .dcm for DICOM SEG, or .json for COCO.")
-    image = to_nifti(scan)
+    image = to_nifti(scan, straighten=straighten)
     with written_whole(path) as file:
         packed: Any = GzipFile("", "wb", 1, file, mtime=0) if path.suffix == ".gz" else nullcontext(file)
         with packed as stream:
             image.to_stream(stream)
+
+
+def _straightened(grid: Grid) -> Grid:
+    """The smallest grid with perpendicular axes that covers it. Its slices stay in their planes."""
+    directions, lengths = np.linalg.qr(grid.affine[:3, 2::-1])
+    affine = grid.affine.copy()
+    affine[:3, :3] = (directions * np.diag(lengths))[:, ::-1]
+    corners = Grid(grid.shape, affine).to_indices(grid.to_mm(list(product(*((0, n - 1) for n in grid.shape))))).round(4)
+    low, high = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
+    affine[:3, 3] = Grid(grid.shape, affine).to_mm(low)
+    return Grid(tuple(high - low + 1), affine)

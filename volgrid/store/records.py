@@ -95,8 +95,10 @@ class Origin(Struct, frozen=True):
 
     `padding` is the range of stored numbers that lie outside the field of view. `series` is a salted hash of a DICOM
     series' UID. `copy_of` is a hash of the record that a rename copied. `source` is a salted hash of the file's path
-    or of the series, and `renamed` says that the user chose the key in place of its own. `source_digest` is the
+    or of the series. A DICOM file of labels gets a new UID when it is edited, so it has `path` as a second identity.
+    `renamed` says that the user chose the key in place of its own. `source_digest` is the
     file's `digest`, where a person has changed the voxels since. `space` is NIfTI's code for what its affine leads to.
+    `acquired` has the places of the source's slices, as slice indices, where those were uneven and were resampled.
     """
 
     format: str
@@ -111,9 +113,14 @@ class Origin(Struct, frozen=True):
     copy_of: str | None = None
     source: str | None = None
     renamed: bool = False
+    path: str | None = None
     source_digest: str | None = None
     fourth_axis: FourthAxis | None = None
     space: int | None = None
+    acquired: tuple[float, ...] = ()
+
+    def is_from(self, source: str | None, path: str | None) -> bool:
+        return self.source == source or (path is not None and self.path == path)
 
 
 class Annotations(Struct, frozen=True):

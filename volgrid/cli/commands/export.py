@@ -9,42 +9,54 @@ from volgrid.errors import InputError
 
 def export(
     store: Annotated[str, typer.Argument(metavar="STORE")],
-    key: Annotated[str, typer.Argument(metavar="KEY", help="SUBJECT/SESSION/SEQUENCE")],
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="Ending in .nii.gz, .nii, .dcm or .json.")],
+    keys: Annotated[
+        list[str], typer.Argument(metavar="KEY...", help="Scans, sessions, subjects, or patterns such as '*/T1'.")
+    ],
+    out: Annotated[
+        Path,
+        typer.Argument(metavar="OUT", help="Ending in .nii.gz, .nii, .dcm or .json, or a folder. May hold {subject}."),
+    ],
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
+    ] = None,
+    straighten: Annotated[
+        bool, typer.Option("--straighten", help="Resample a tilted stack onto perpendicular axes, for ITK.")
+    ] = False,
     aligned: Annotated[bool, typer.Option("--aligned", help="On the subject's reference grid.")] = False,
     source: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="For DICOM SEG, the series that the mask was drawn on.")
     ] = None,
 ) -> None:
-    """Write a scan as NIfTI, a mask as DICOM SEG, or a scan's boxes as COCO on its frames."""
+    """Write scans as NIfTI, a mask as DICOM SEG, or a scan's boxes as COCO on its frames."""
     import volgrid
     from volgrid.store import nifti
-    from volgrid.store.keys import checked_key
+    from volgrid.store.metadata import conditions
 
-    scan = volgrid.open(store)[checked_key(key, "KEY")]
-    scan = scan.aligned if aligned else scan
-    if out.suffix.lower() == ".dcm" or source:
-        _as_seg(scan, source, out)
-    elif out.suffix.lower() == ".json":
-        _as_coco(scan, out)
+    opened = volgrid.open(store)
+    chosen = opened.matching(*keys)
+    if where and not (chosen := sorted(set(chosen) & set(opened.select(**conditions(where))))):
+        raise InputError("No scan among those keys meets --where. `volgrid ls --meta` shows the metadata.")
+    scans = [opened[key].aligned if aligned else opened[key] for key in chosen]
+    if (suffix := out.suffix.lower()) in (".dcm", ".json") or source:
+        if len(scans) > 1:
+            raise InputError(f"A DICOM SEG or a COCO file holds one scan, and the keys name {len(scans):,}. Give one.")
+        _as_coco(scans[0], out) if suffix == ".json" and not source else _as_seg(scans[0], source, out)
+    elif chosen == keys[:1] and suffix and not out.is_dir() and "{" not in str(out):
+        nifti.export(scans[0], out, straighten=straighten)
     else:
-        nifti.export(scan, out)
-        if not scan.grid.oriented:
-            warn(f"note: {key} has no orientation, so the sides that a viewer shows for it mean nothing.")
-    say(f"Wrote {out}.")
+        nifti.export_all(scans, nifti.export_paths(chosen, str(out)), straighten=straighten)
+    for scan in scans if suffix not in (".dcm", ".json") else ():
+        for note in nifti.export_notes(scan, straighten=straighten):
+            warn(f"note: {note}")
+    say(f"Wrote {out}." if len(scans) == 1 else f"Wrote {len(scans):,} scans to {out}.")
 
 
 def _as_seg(scan: Any, source: Path | None, out: Path) -> None:
-    from volgrid.formats.scans.dicom_seg_export import write_seg
-    from volgrid.ingest.walking import dicom_files
-    from volgrid.store.values import whole_labels
+    from volgrid.ingest import export_seg
 
-    if source is None or not source.exists() or out.suffix.lower() != ".dcm":
+    if source is None or out.suffix.lower() != ".dcm":
         raise InputError("For DICOM SEG, end OUT in .dcm, and name the folder of the mask's images with --source.")
-    if scan.kind != "mask" or scan.ndim != 3 or (labels := whole_labels(scan[...])) is None:
-        raise InputError(f"{scan.key} is not a 3D mask of whole numbers, so it cannot be a DICOM SEG. Export NIfTI.")
-    with dicom_files(source) as files:
-        numbers = write_seg(labels, scan.grid, scan.names, files, out)
+    numbers = export_seg(scan, source, out)
     if changed := [f"{value} is {number}" for value, number in numbers.items() if value != number]:
         warn(f"note: a SEG numbers its segments from 1, so label {', '.join(changed)}.")
 

@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,8 @@ from volgrid.cli.screen import progress, say, show_table, warn
 def ingest(
     store: Annotated[str, typer.Option(help="A folder or s3://bucket/prefix. It is made if need be.")],
     sources: Annotated[
-        list[Path] | None, typer.Argument(metavar="SOURCE...", help="Scan files, folders, archives or manifests.")
+        list[Path] | None,
+        typer.Argument(metavar="SOURCE...", help="Scan files, folders, archives, manifests or tables about patients."),
     ] = None,
     key: Annotated[str | None, typer.Option(metavar="SUBJECT/SESSION/SEQUENCE", help="The key of one scan.")] = None,
     kind: Annotated[
@@ -18,6 +20,12 @@ def ingest(
     mask_of: Annotated[str | None, typer.Option(metavar="NAME", help="The scan that the masks were drawn on.")] = None,
     names: Annotated[
         str | None, typer.Option(metavar="1=liver,2=tumour", help="The names of the masks' labels.")
+    ] = None,
+    sequence: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=RULE", help="Name scans as `volgrid name` does, as in 'T1=MR:*t1*'. May be repeated."
+        ),
     ] = None,
     keep_column: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Keep a column that may identify. May be repeated.")
@@ -53,6 +61,7 @@ def ingest(
 ) -> None:
     """Bring scans and their annotations into a store."""
     from volgrid.ingest import ingest as run
+    from volgrid.store.naming import rules_from
     from volgrid.store.values import parsed_names
 
     if not all("=" in given for given in transform or ()):
@@ -65,6 +74,7 @@ def ingest(
             kind=kind,
             mask_of=mask_of,
             names=parsed_names(names, "--names") if names else None,
+            sequences=rules_from(sequence or ()),
             keep_columns=keep_column or (),
             annotations=annotations,
             coordinates=coordinates,
@@ -88,18 +98,30 @@ def ingest(
         show_table(("key", "kind", "date", "named by", "files", "source"), rows)
     for note in report.notes:
         warn(f"note: {note}")
-    for kept, reason in report.headers_kept.items():
-        warn(f"headers kept: {kept}: {reason}.")
+    for message in report.ambiguous:
+        warn(f"ambiguous: {message}")
+    for reason, count in Counter(report.headers_kept.values()).items():
+        first = next(key for key, own in report.headers_kept.items() if own == reason)
+        warn(f"headers kept: {first}{f' and {count - 1:,} more' * (count > 1)}: {reason}.")
     for doubted, doubt in report.doubtful.items():
         warn(f"doubtful: {doubted}: {doubt}.")
     if report.headers_kept or report.doubtful:
-        warn(
-            f"`volgrid registration {store} --accept KEY` uses the transform that was found, and --undo KEY the header."
-        )
+        warn(f"`volgrid registration {store}` lists them, and takes --accept KEY and --undo KEY.")
     for failure in report.failed:
         warn(f"failed: {failure}")
-    outcomes = ("added", "replaced", "unchanged", "annotated", "registered", "doubtful", "failed")
+    outcomes = (
+        "added",
+        "replaced",
+        "unchanged",
+        "renamed",
+        "ambiguous",
+        "described",
+        "annotated",
+        "registered",
+        "doubtful",
+        "failed",
+    )
     counts = ", ".join(f"{count:,} {name}" for name in outcomes if (count := len(getattr(report, name))))
     say(f"{len(report.found):,} found; nothing was written." if dry_run else f"{store}: {counts or 'nothing to do'}.")
-    if report.failed:
+    if report.failed or (report.ambiguous and not dry_run):
         raise typer.Exit(1)

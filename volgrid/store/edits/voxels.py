@@ -167,6 +167,8 @@ def _origin(old: ScanRecord | None, stored: NDArray[Any], grid: Grid, told: Told
         origin = replace(origin, shape=stored.shape[::-1], rgb=False)
     if origin.rgb and stored.dtype != np.uint8:
         origin = replace(origin, shape=stored.shape[::-1], rgb=False)
+    if isinstance(told.place, Scan) and not (old and old.native.grid.build().matches(grid)):
+        origin = replace(origin, space=None if told.place._resampled else told.place._record.origin.space, acquired=())
     if old and origin.padding:
         low, high = sorted(real_values(np.array(origin.padding), old.slope, old.intercept).tolist())
         origin = replace(origin, padding=(low, high))

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+from volgrid.cli.screen import say, show_table, warn
+
+
+def name(
+    store: Annotated[str, typer.Argument(metavar="STORE")],
+    rules: Annotated[
+        list[str], typer.Argument(metavar="NAME=RULE...", help="As in 'T1=MR:*t1*', 'PET=PT:*' or 'tumour=mask:PT:*'.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what matches; change nothing.")] = False,
+) -> None:
+    """Give one name to a sequence whose description differs between patients."""
+    from collections import Counter
+
+    import volgrid
+    from volgrid.store.keys import sequence_of
+    from volgrid.store.naming import rules_from
+
+    naming = volgrid.open(store).name_sequences(rules_from(rules), dry_run=dry_run)
+    counts = Counter((sequence_of(new), sequence_of(old)) for old, new in naming.renamed.items())
+    left = Counter(("(no rule)", sequence_of(key)) for key in naming.unmatched)
+    show_table(
+        ("name", "from", "scans"), [(*pair, count) for pair, count in (*sorted(counts.items()), *sorted(left.items()))]
+    )
+    for message in naming.ambiguous:
+        warn(f"ambiguous: {message}")
+    done = "would be renamed; nothing was changed" if dry_run else "renamed"
+    say(f"{len(naming.named):,} had their names, {len(naming.ambiguous):,} ambiguous, {len(naming.renamed):,} {done}.")
+    if naming.ambiguous and not dry_run:
+        raise typer.Exit(1)

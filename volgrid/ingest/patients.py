@@ -1,0 +1,110 @@
+"""A table about patients or their visits, which lists no files."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from volgrid.errors import DamageError, InputError
+from volgrid.ingest.columns import Columns
+from volgrid.ingest.plan import Report, key_part
+from volgrid.store import Store, commits, layout
+from volgrid.store.edits.meta import Fields, set_meta
+from volgrid.store.keys import session_of, subject_of
+from volgrid.store.records import SubjectRecord
+
+_SUBJECT_HEADINGS = ("subject_id", "patient", "patient_id", "patientid", "participant_id", "case", "case_id", "id")
+_ALIASES = {**dict.fromkeys(_SUBJECT_HEADINGS, "subject"), **dict.fromkeys(("session_id", "visit"), "session")}
+_OF_MANIFESTS = ("sequence", "path", "file", "filename", "file_path", "filepath")
+
+
+class Row(NamedTuple):
+    place: str
+    subject: str
+    session: str | None
+    fields: Fields
+
+
+def read_patients(path: Path, columns: Columns) -> list[Row] | None:
+    """None if the table is a manifest, or is meant as one."""
+    from volgrid.formats.tables import read_table
+
+    if not path.is_file() or any(map((table := read_table(path, ["subject"], _ALIASES)).has, _OF_MANIFESTS)):
+        return None
+    if not len(table):
+        raise InputError(f"{path}: the table has no rows. Add one for each subject.")
+    places, fields = map(table.place, range(len(table))), columns.read(table, ())
+    return list(map(Row, places, table.text("subject"), table.text("session", optional=True), fields))
+
+
+def describe_patients(store: Store, path: Path, rows: list[Row], report: Report, *, dry_run: bool) -> None:
+    """Gives each row's fields to the scans of its subject, or of its session. Nothing is stored if rows conflict."""
+    keys = defaultdict[str, list[str]](list)
+    for key in sorted({*store, *(found.key for found in report.found if dry_run)}):
+        keys[subject_of(key)].append(key)
+        keys[session_of(key)].append(key)
+    subjects = _Subjects(store, [name for name in keys if "/" not in name])
+    by_name, absent = dict[str, Row](), []
+    for row in rows:
+        name = subjects.find(row)
+        if name and row.session:
+            name = next(
+                (one for one in (f"{name}/{at}" for at in _spellings(row.session, "ses-")) if one in keys), None
+            )
+        if name is None:
+            absent.append("/".join(filter(None, (row.subject, row.session))))
+        elif (first := by_name.setdefault(name, row)).fields != row.fields:
+            raise InputError(
+                f"{row.place}: {name} has other values at {first.place}. Keep one row, or add a session column."
+            )
+    if not by_name:
+        raise InputError(
+            f"{path}: none of its subjects, such as {rows[0].subject!r}, is in the store. Ingest the scans with it or "
+            "before it, and name the subjects as `volgrid ls` does."
+        )
+    if absent:
+        report.notes.append(
+            f"{path}: {len(absent):,} rows, such as {absent[0]}, have no scan in the store, and were passed over."
+        )
+    if without := sorted(subjects.names - set(map(subject_of, by_name))):
+        report.notes.append(f"{path}: {len(without):,} subjects, such as {without[0]}, have no row.")
+    if not dry_run:
+        report.described += set_meta(store._storage, {name: row.fields for name, row in by_name.items()}, keys)
+
+
+def patient_hash(salt: bytes, patient_id: str) -> str | None:
+    """By which a table that has DICOM's PatientID finds the subject."""
+    return commits.salted(salt, f"patient {patient_id.strip()}")[:32] if patient_id.strip() else None
+
+
+def _spellings(name: str, prefix: str) -> list[str]:
+    return [name, key_part(name), prefix + name]
+
+
+class _Subjects:
+    """Finds a subject by its name, by its PatientID, or by its name in another case or without zeros."""
+
+    def __init__(self, store: Store, names: Iterable[str]) -> None:
+        self._storage, self.names = store._storage, set(names)
+        self._salt = commits.salt(self._storage, create=False)
+        self._alike = defaultdict[str | None, list[str]](list)
+        for name in sorted(self.names):
+            self._alike[_loose(name)].append(name)
+            with suppress(DamageError):
+                if (record := layout.read(self._storage, name, SubjectRecord)) and record.patient:
+                    self._alike[record.patient].append(name)
+
+    def find(self, row: Row) -> str | None:
+        if exact := [name for name in _spellings(row.subject, "sub-") if name in self.names]:
+            return exact[0]
+        found = self._alike.get(patient_hash(self._salt, row.subject)) or self._alike.get(_loose(row.subject), [])
+        if len(found) > 1:
+            raise InputError(
+                f"{row.place}: {row.subject!r} could be {' or '.join(found[:3])}. Name it as `volgrid ls` does."
+            )
+        return found[0] if found else None
+
+
+def _loose(name: str) -> str:
+    return name.casefold().removeprefix("sub-").lstrip("0")
