@@ -1,4 +1,4 @@
-"""Selecting among many scans, and the peak memory of ingesting a very large one."""
+"""Selecting among and describing many scans, and the peak memory of ingesting a very large one."""
 
 import time
 
@@ -35,6 +35,33 @@ def test_selecting_by_metadata(tmp_path, race, record):
 
     seconds = race(select, {}, clock=time.process_time)["volgrid"]
     record("open, and select among 30,000 scans of 8 fields (CPU)", seconds, at_most=1, unit=" s")
+
+
+def test_describing(tmp_path, race, record):
+    """10,000 subjects, each with an MR, a PET and a mask of 3 labels in 12 parts on a grid that is not its image's."""
+    store, rng = volgrid.create(tmp_path / "few"), np.random.default_rng(0)
+    grid, labels = volgrid.Grid((24, 32, 32), np.diag([3.0, 1, 1, 1])), np.zeros((20, 32, 32), np.uint8)
+    labels[2:18:4, 4:28:8, 10:20] = np.array([[1], [2], [3]])
+    store.write("p/1/T1", rng.normal(500, 100, grid.shape), grid=grid, modality="MR")
+    store.write("p/1/PET", rng.random(grid.shape), grid=grid, modality="PT", units="SUV")
+    store.write("p/1/mask", labels, grid=volgrid.Grid(labels.shape, grid.affine), names={1: "a", 2: "b", 3: "c"})
+    templates = {key.rpartition("/")[2]: scan._record for key, scan in store.items()}
+    storage = volgrid.create(tmp_path / "many")._storage
+    for at in range(SCANS // 3):
+        meta = {"site": "ABCDE"[at % 5], "age": 20 + at % 60, "sex": "FM"[at % 2], "manufacturer": "SIEMENS"}
+        for name, template in templates.items():
+            stats = replace(template.native.stats, mean=rng.random())
+            own = replace(template, meta=meta, native=replace(template.native, stats=stats))
+            (folder := tmp_path / f"many/sub-{at}/1/{name}").mkdir(parents=True)
+            own = replace(own, mask_of=f"sub-{at}/1/T1") if name == "mask" else own
+            (folder / "zarr.json").write_bytes(layout.encode(own))
+    catalog.rebuild(storage, 0)
+    plain = Process(VOLGRID, "describe", tmp_path / "many")
+    page = Process(VOLGRID, "describe", tmp_path / "many", "--out", tmp_path / "cohort.html")
+    seconds = race(plain, {"page": page}, rounds=3)
+    assert "10,000 subjects" in (tmp_path / "cohort.html").read_text()
+    record("volgrid describe, 30,000 scans", seconds["volgrid"], at_most=10, unit=" s")
+    record("volgrid describe --out, 30,000 scans", seconds["page"], at_most=10, unit=" s")
 
 
 def ct():

@@ -17,7 +17,9 @@ _MOST_SCANS, _FRAMES, _SIDE = 20, 5, 176
 def store_html(store: Store) -> str:
     rows = [_scan_row(store[key]) for key in islice(store, _MOST_SCANS)]
     caption = f"{store.url}: {len(store):,} scans of {len(store.subjects):,} subjects"
-    notes = [f"… and {len(store) - len(rows):,} more, which `volgrid ls` lists."] * (len(store) > len(rows))
+    notes = [f"… and {len(store) - len(rows):,} more, which `volgrid ls` lists and `store.describe()` sums up."] * (
+        len(store) > len(rows)
+    )
     headings = ["Key", "Kind", "Date", "Shape", "Type", "Spacing, mm", "Orientation"]
     return fill("report/preview.html", caption=caption, headings=headings, rows=rows, pictures=[], notes=notes)
 

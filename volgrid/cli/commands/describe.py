@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from volgrid.cli.screen import say, show_table
+
+
+def describe(
+    store: Annotated[str, typer.Argument(metavar="STORE")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Everything, as one JSON object.")] = False,
+) -> None:
+    """Say what a cohort holds, who lacks which sequence, and which scans are odd. No voxel is read."""
+    import msgspec
+
+    from volgrid import survey
+    from volgrid.store.metadata import conditions
+
+    description = survey.describe(store, **conditions(where))
+    if out:
+        description.save(out)
+    if as_json:
+        return say(msgspec.json.format(msgspec.json.encode(description.to_dict()).decode()))
+    say(f"{store}: {description.headline}")
+    for table in description.tables():
+        say(f"\n{table.title}")
+        show_table(table.headings, table.rows)
+        if table.left_out:
+            say(f"… and {table.left_out:,} more, which --json lists.")
+    if out:
+        say(f"\nWrote {out}.")

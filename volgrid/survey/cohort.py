@@ -1,0 +1,104 @@
+"""A store's records as arrays, a sequence at a time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.errors import DamageError
+from volgrid.store import Scan, Store, layout
+from volgrid.store.keys import sequence_of
+from volgrid.store.records import ScanRecord
+
+Records = Mapping[str, ScanRecord]
+
+_REQUESTS_AT_ONCE = 32
+_ORDERS = np.array(list(permutations(range(3))))
+
+
+def read_records(store: Store, keys: Iterable[str]) -> tuple[dict[str, ScanRecord], dict[str, str]]:
+    """The records by key, and the message of each that is damaged."""
+    records, damaged = dict[str, ScanRecord | None](dict.fromkeys(keys)), dict[str, str]()
+
+    def read(key: str) -> None:
+        try:
+            records[key] = layout.read(store._storage, key, ScanRecord)
+        except DamageError as error:
+            damaged[key] = str(error)
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        run: Any = pool.map if "://" in store.url else map
+        list(run(read, list(records)))
+    return {key: record for key, record in records.items() if record}, damaged
+
+
+class Group:
+    """The images, or the masks, that have one sequence name. Arrays have a row for each, in the order of `keys`."""
+
+    def __init__(self, store: Store, name: str, records: Records) -> None:
+        self.name, self.keys, self.records = name, list(records), list(records.values())
+        self.kind, self._storage = self.records[0].kind, store._storage
+
+    @classmethod
+    def all_of(cls, store: Store, records: Records) -> list["Group"]:
+        """The commonest first."""
+        members = defaultdict[tuple[str, str], dict[str, ScanRecord]](dict)
+        for key, record in records.items():
+            members[record.kind, sequence_of(key)][key] = record
+        ordered = sorted(members, key=lambda group: (-len(members[group]), group))
+        return [cls(store, name, members[kind, name]) for kind, name in ordered]
+
+    def column(self, value: Callable[[ScanRecord], Any]) -> NDArray[Any]:
+        return np.array(list(map(value, self.records)))
+
+    @cached_property
+    def scans(self) -> list[Scan]:
+        return [Scan(self._storage, key, record) for key, record in zip(self.keys, self.records, strict=True)]
+
+    @cached_property
+    def shapes(self) -> NDArray[np.int64]:
+        return self.column(lambda record: record.native.grid.shape)
+
+    @cached_property
+    def spacings_mm(self) -> NDArray[np.float64]:
+        return np.linalg.norm(self._axes, axis=1)
+
+    @cached_property
+    def voxels_ml(self) -> NDArray[np.float64]:
+        return np.abs(np.linalg.det(self._axes)) / 1000
+
+    @cached_property
+    def orientations(self) -> list[str]:
+        """`Grid.axis_codes` of all at once, with "none" for a scan without one."""
+        cosines = self._axes / self.spacings_mm[:, None]
+        nearest = _ORDERS[np.abs(cosines[:, _ORDERS, range(3)]).sum(axis=2).argmax(axis=1)]
+        backwards = np.take_along_axis(cosines, nearest[:, None], axis=1)[:, 0] <= 0
+        codes = map("".join, np.array(list("RASLPI"))[nearest + 3 * backwards].tolist())
+        return [
+            code if record.native.grid.oriented else "none" for code, record in zip(codes, self.records, strict=True)
+        ]
+
+    @cached_property
+    def intensities(self) -> NDArray[np.float64]:
+        """The least value, the percentiles 0.5, 50 and 99.5, and the greatest value."""
+        stats = [record.native.stats for record in self.records]
+        return np.array([(one.min, *map(one.percentiles.get, (0.5, 50.0, 99.5)), one.max) for one in stats], np.float64)
+
+    @cached_property
+    def labels(self) -> dict[int, tuple[list[int], NDArray[np.float64]]]:
+        """For each label of masks: the rows that have it, and its volume in each, in ml."""
+        rows, counts = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+        for row, record in enumerate(self.records):
+            for label, count in record.native.label_counts.items():
+                rows[label].append(row)
+                counts[label].append(count)
+        return {label: (rows[label], self.voxels_ml[rows[label]] * counts[label]) for label in sorted(rows)}
+
+    @cached_property
+    def _axes(self) -> NDArray[np.float64]:
+        return self.column(lambda record: record.native.grid.affine)[:, :3, :3]

@@ -1,0 +1,245 @@
+"""A cohort in a few tables, for a terminal, a notebook or a page."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from volgrid.errors import InputError
+from volgrid.files import written_whole
+from volgrid.store import Store, open
+from volgrid.store.keys import natural_order, session_of, subject_of
+from volgrid.store.records import Value
+from volgrid.survey.cohort import Group, Records, read_records
+from volgrid.survey.outliers import Outlier, find_outliers
+
+MOST_SEQUENCES, _MOST_VALUES = 40, 4
+
+
+class Table(NamedTuple):
+    title: str
+    headings: Sequence[str]
+    rows: list[Sequence[object]]
+    left_out: int = 0
+
+
+class Description:
+    """`sequences`, `labels` and `metadata` are lists of dictionaries, which `pandas.DataFrame` takes."""
+
+    def __init__(self, store: Store, keys: Iterable[str]) -> None:
+        records, damaged = read_records(store, keys)
+        self.url, self._groups = store.url, Group.all_of(store, records)
+        self.sessions = sorted(set(map(session_of, records)), key=natural_order)
+        self.subjects = list(dict.fromkeys(map(subject_of, self.sessions)))
+        self.outliers = [
+            *(Outlier(key, "damage", why) for key, why in damaged.items()),
+            *find_outliers(records, self._groups),
+        ]
+        self.sequences = list(map(_sequence, self._groups))
+        self.labels = [row for group in self._groups for row in _labels(group)]
+        self.metadata = _metadata(records)
+        self._kinds = Counter(record.kind for record in records.values())
+
+    def lacking(self, sequence: str) -> list[str]:
+        """The sessions that have no scan of that name, as `subject/session`."""
+        if not (having := {session_of(key) for group in self._groups if group.name == sequence for key in group.keys}):
+            raise InputError(
+                f"{self.url} has no sequence {sequence!r}. It has {_some([one.name for one in self._groups], 10)}."
+            )
+        return [session for session in self.sessions if session not in having]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as JSON takes it. `lacking` covers the 40 commonest sequences."""
+        lists = {name: getattr(self, name) for name in ("subjects", "sessions", "sequences", "labels", "metadata")}
+        lacking = {group.name: self.lacking(group.name) for group in self._groups[:MOST_SEQUENCES]}
+        return {"store": self.url, **lists, "lacking": lacking, "outliers": [one._asdict() for one in self.outliers]}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page with plots, which needs no other file."""
+        from volgrid.pages.page import page
+        from volgrid.survey.plots import plots
+
+        if Path(path).suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"{path}: end the name in .html.")
+        values = {
+            "title": self.url,
+            "headline": self.headline,
+            "tables": self.tables(5000, 200),
+            "plots": plots(self._groups),
+        }
+        with written_whole(Path(path)) as file:
+            file.write(page("survey/cohort.html", ["survey/cohort.css"], {}, served=False, **values).encode())
+
+    @property
+    def headline(self) -> str:
+        visits = Counter(map(subject_of, self.sessions)).values()
+        each = f" ({_span([min(visits), max(visits)])} each)" if visits else ""
+        return (
+            f"{len(self.subjects):,} subjects, {len(self.sessions):,} sessions{each}, {self._kinds['image']:,} images, "
+            f"{self._kinds['mask']:,} masks, {len(self.outliers):,} outliers."
+        )
+
+    def tables(self, most_rows: int = 40, most_names: int = 5) -> list[Table]:
+        """Those that have a row. Each topic of outliers has its share of `most_rows`."""
+        shown = self.sequences[:MOST_SEQUENCES]
+        grids = [
+            (
+                one["name"],
+                one["kind"],
+                one["scans"],
+                _spans(one["shape"]),
+                _spans(one["spacing_mm"]),
+                _counts(one["axes"]),
+            )
+            for one in shown
+        ]
+        values = [
+            (one["name"], _counts(one["modality"]), _counts(one["units"]), *(_span(one[name]) for name in _INTENSITIES))
+            for one in shown
+            if one["kind"] == "image"
+        ]
+        names = dict.fromkeys(one["name"] for one in shown)
+        lacking = [
+            (name, len(without), _some(without, most_names)) for name in names if (without := self.lacking(name))
+        ]
+        labels = [
+            (
+                one["sequence"],
+                one["label"],
+                one["name"] or "",
+                one["scans"],
+                f"{one['share']:.0%}",
+                *(f"{ml:.4g}" for ml in one["volume_ml"]),
+            )
+            for one in self.labels
+        ]
+        fields = [
+            (one["field"], one["subjects"], _span(one["range"]) if one["range"] else _counts(one["values"]))
+            for one in self.metadata
+        ]
+        by_topic = defaultdict[str, list[Outlier]](list)
+        for outlier in self.outliers:
+            by_topic[outlier.topic].append(outlier)
+        outliers = [one for members in by_topic.values() for one in members[: max(5, most_rows // len(by_topic))]]
+        tables = [
+            Table(
+                "Sequences",
+                ("name", "kind", "scans", "shape", "spacing, mm", "axes"),
+                [*grids],
+                len(self.sequences) - len(shown),
+            ),
+            Table(
+                "Intensities, as ranges over the scans",
+                ("name", "modality", "units", "least", "median", "greatest"),
+                [*values],
+            ),
+            Table("Sessions that lack a sequence", ("name", "sessions", "which"), [*lacking]),
+            Table(
+                "Labels",
+                ("mask", "label", "name", "scans", "share", "least ml", "median ml", "most ml"),
+                [*labels[: 4 * most_rows]],
+                max(0, len(labels) - 4 * most_rows),
+            ),
+            Table("Metadata", ("field", "subjects", "values"), [*fields[:most_rows]], max(0, len(fields) - most_rows)),
+            Table("Outliers", ("key", "topic", "reason"), [*outliers], len(self.outliers) - len(outliers)),
+        ]
+        return [table for table in tables if table.rows]
+
+    def _repr_html_(self) -> str:
+        from volgrid.pages.templating import fill
+
+        return fill("survey/tables.html", headline=f"{self.url}: {self.headline}", tables=self.tables())
+
+    def __repr__(self) -> str:
+        return f"Description({self.url!r}: {self.headline})"
+
+
+def describe(store: Store | str | os.PathLike[str], /, **where: Any) -> Description:
+    """Describe a store's scans, or those that meet conditions as in `Store.select`. No voxel is read."""
+    store = store if isinstance(store, Store) else open(store)
+    return Description(store, store.select(**where) if where else Store(store._storage))
+
+
+_INTENSITIES = {"least": 0, "median": 2, "greatest": 4}  # columns of `Group.intensities`
+
+
+def _sequence(group: Group) -> dict[str, Any]:
+    """A range is [least, greatest], and a shape or a spacing has one for each axis."""
+    row = {
+        "name": group.name,
+        "kind": group.kind,
+        "scans": len(group.keys),
+        "axes": dict(Counter(group.orientations).most_common()),
+    }
+    row |= {"shape": _ranges(group.shapes), "spacing_mm": _ranges(group.spacings_mm)}
+    for topic in ("modality", "units"):
+        row[topic] = dict(Counter(getattr(scan, topic) or "unknown" for scan in group.scans).most_common())
+    ranges = _ranges(group.intensities)
+    return row | {name: ranges[column] for name, column in _INTENSITIES.items()}
+
+
+def _labels(group: Group) -> Iterator[dict[str, Any]]:
+    for label, (rows, volumes) in group.labels.items():
+        names = Counter(name for row in rows if (name := group.records[row].names.get(label))).most_common(1)
+        yield {
+            "sequence": group.name,
+            "label": label,
+            "name": names[0][0] if names else None,
+            "scans": len(rows),
+            "share": len(rows) / len(group.keys),
+            "volume_ml": [float(volumes.min()), float(np.median(volumes)), float(volumes.max())],
+        }
+
+
+def _metadata(records: Records) -> list[dict[str, Any]]:
+    """Each field's values, counted in subjects; or their range, if they are many numbers."""
+    seen = defaultdict[str, set[tuple[str, Value]]](set)
+    for key, record in records.items():
+        subject = subject_of(key)
+        for name, value in record.meta.items():
+            seen[name].add((subject, value))
+    rows = []
+    for name, pairs in sorted(seen.items()):
+        counts = Counter(value for _, value in pairs)
+        measured = len(counts) > 2 * _MOST_VALUES and not any(isinstance(value, str) for value in counts)
+        values = (
+            {}
+            if measured
+            else {str(value): count for value, count in sorted(counts.items(), key=lambda one: (-one[1], str(one[0])))}
+        )
+        rows.append(
+            {
+                "field": name,
+                "subjects": len({subject for subject, _ in pairs}),
+                "values": values,
+                "range": [min(counts), max(counts)] if measured else None,
+            }
+        )
+    return rows
+
+
+def _ranges(columns: Any) -> list[list[float]]:
+    return np.column_stack([columns.min(axis=0), columns.max(axis=0)]).tolist()
+
+
+def _span(ends: Sequence[float], between: str = " to ") -> str:
+    return between.join(dict.fromkeys(f"{end:.0f}" if 1000 <= abs(end) < 1e7 else f"{end:.3g}" for end in ends))
+
+
+def _spans(ranges: Sequence[Sequence[float]]) -> str:
+    return " × ".join(_span(ends, "–") for ends in ranges)
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return (
+        next(iter(counts))
+        if len(counts) == 1
+        else _some([f"{value} ({count:,})" for value, count in counts.items()], _MOST_VALUES)
+    )
+
+
+def _some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,0 +1,51 @@
+"""A cohort's spreads, as SVG images with a row for each sequence or label."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from volgrid.pages.templating import data_url
+from volgrid.survey.cohort import Group
+
+_MOST_ROWS, _MOST_DOTS, _LONGEST_NAME = 20, 150, 24
+_STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "volgrid", "savefig.transparent": True}
+
+
+def plots(groups: Sequence[Group]) -> dict[str, str]:
+    """Each image's address by its caption."""
+    images = [group for group in groups if group.kind == "image"][:_MOST_ROWS]
+    volumes = {f"{group.name} {label}": ml for group in groups for label, (_, ml) in group.labels.items()}
+    spreads = {
+        "Slice spacing, mm": {group.name: group.spacings_mm[:, 0] for group in images},
+        "Pixel spacing, mm": {group.name: group.spacings_mm[:, 1:].max(axis=1) for group in images},
+        "Slices": {group.name: group.shapes[:, 0] for group in images},
+        "Span of the middle 99% of values": {
+            group.name: group.intensities[:, 3] - group.intensities[:, 1] for group in images
+        },
+        "Volume of each label, ml": dict(list(volumes.items())[:_MOST_ROWS]),
+    }
+    return {caption: _strips(caption, rows) for caption, rows in spreads.items() if rows}
+
+
+def _strips(caption: str, rows: Mapping[str, Any]) -> str:
+    """Dots at evenly spaced ranks, the extremes among them, and a bar at the median."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # the browser has the fonts
+        figure = Figure((5.5, 0.9 + 0.34 * len(rows)), layout="constrained")
+        axes, jitter = figure.subplots(), np.random.default_rng(0)
+        for at, values in enumerate(rows.values()):
+            dots = np.quantile(values, np.linspace(0, 1, min(len(values), _MOST_DOTS)), method="nearest")
+            axes.plot(dots, at + jitter.uniform(-0.25, 0.25, len(dots)), ".", color="#0072b2", alpha=0.6)
+            axes.vlines(np.median(values), at - 0.4, at + 0.4, "#d55e00")
+        if (least := (every := np.concatenate(list(rows.values()))).min()) > 0 and every.max() > 30 * least:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+        axes.set_yticks(range(len(rows)), [name[-_LONGEST_NAME:] for name in rows])
+        axes.set(xlabel=caption, ylim=(len(rows) - 0.5, -0.5))
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return data_url(buffer.getvalue(), "image/svg+xml")
