@@ -13,9 +13,12 @@ from importlib import import_module
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+
 import volgrid
 from tests.ingest.files import noise
 from volgrid.cli import main
+from volgrid.geometry.resampling import resample_indices
 
 PRELOADED = ["rich.progress", "volgrid.formats.scans.nifti", "volgrid.ingest.aligning", "volgrid.store.edits.removal"]
 
@@ -48,6 +51,7 @@ if __name__ == "__main__":
     fault, folder = sys.argv[1], Path(sys.argv[2])
     for module in PRELOADED:
         import_module(module)
+    resample_indices(noise(), np.eye(4), (1, 1, 1), "linear")  # each run would load the kernel again
     for at in count(1):
         shutil.copytree(folder / "store", folder / str(at))
         if not os.fork():

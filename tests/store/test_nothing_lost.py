@@ -194,6 +194,7 @@ def test_a_link_to_nothing_is_refused_and_found(store, cli):
     store.rename("b/1/T1", "b/1/T2")
     with pytest.raises(InputError, match="renamed or removed"):
         store.write("b/1/m", LABELS, like=held)
+    assert not shards(store, "b/1/m")
     commits.swap(store._storage, "a/1/T1", type(held._record), lambda _: None)
     assert "it is drawn on a/1/T1, which is not in the store" in cli("check", store.url).out
     assert cli("check", store.url, "--repair").status == 0 and store["a/1/mask"].mask_of is None
@@ -222,3 +223,22 @@ def test_old_copies_expire_one_by_one_from_when_they_were_replaced(store):
         for path in Path(store.url, "b/1/T1").rglob("*"):
             os.utime(path, (time.time(), path.stat().st_mtime - 10 * 3600))
     assert len(shards(store, "b")) == 4 and (held[2][...] == noise(2)).all()
+
+
+def test_removing_a_scan_takes_what_an_interrupted_rename_had_copied(store, monkeypatch):
+    before_first(monkeypatch, commits, "commit", kill)
+    with pytest.raises(KeyboardInterrupt):
+        store.rename("b/1/T1", "c/1/T1")
+    assert shards(store, "c") and store.remove("b/1/T1") == [] and not shards(store, "c")
+
+
+@pytest.mark.parametrize("at", ["c/1/mask/zarr.json", "c/zarr.json", "a/zarr.json"])
+def test_an_interrupted_rename_of_a_subject_finishes_when_it_is_run_again(store, monkeypatch, at):
+    store.write("a/1/mask", LABELS, sentences={1: "The liver."})
+    before_first(monkeypatch, LocalStorage, "put", kill, lambda _, name, content: name == at)
+    with pytest.raises(KeyboardInterrupt):
+        store.rename("a", "c")
+    assert not check(volgrid.open(store.url), repair=True, grace_hours=0).problems
+    store.rename("a", "c")
+    assert store["c/1/T1"].findings[0].place.key == "c/1/mask" and store["c/1/mask"].mask_of == "c/1/T1"
+    assert not shards(store, "a") and len(shards(store, "c")) == 2 and not check(store).warnings

@@ -8,22 +8,20 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from volgrid.errors import DamageError, InputError, VolgridError
 from volgrid.formats.scans import LABEL_FORMATS, Volume, read_labels, read_scan, scan_files
-from volgrid.geometry.labels import looks_like_labels
-from volgrid.ingest.layouts.words import names_an_image
+from volgrid.ingest.kinds import told_by_voxels
 from volgrid.ingest.plan import Found, layer_key
 from volgrid.store import catalog, commits, layout
 from volgrid.store.commits import sweep_scan
 from volgrid.store.edits import removal
-from volgrid.store.keys import sequence_of, subject_of
+from volgrid.store.keys import subject_of
 from volgrid.store.metadata import merged
-from volgrid.store.records import FourthAxis, Kind, Origin, ScanRecord, Uptake
+from volgrid.store.records import FourthAxis, Origin, ScanRecord, Uptake
 from volgrid.store.storage import Storage
-from volgrid.store.values import is_label_map, real_values, storable, whole_labels
+from volgrid.store.values import storable, whole_labels
 
 _AIR_HU = -900
 
@@ -44,7 +42,7 @@ def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -
         if old and old.origin.source and old.origin.stamp == stamp and _same_kind(old, found) and not force:
             return [_keep(storage, found, old, {"origin": replace(old.origin, source=found.source)})]
         volume = read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample)
-        found = _told_by_voxels(volume, found, old, notes) if found.guessed else found
+        found = told_by_voxels(volume, found, old, notes) if found.guessed else found
         volume = _prepared(volume, found)  # under the same name, so that the file's own array is freed
         return [_store(storage, found, volume, stamp, force, old, notes)]
     except VolgridError as error:
@@ -117,34 +115,6 @@ def _same_kind(old: ScanRecord, found: Found) -> bool:
     return old.kind == found.kind or found.guessed or old.maker != "file"
 
 
-def _told_by_voxels(volume: Volume, found: Found, old: ScanRecord | None, notes: list[str]) -> Found:
-    """Where only a file's name has said what it is. The kind that the same file has in the store stays."""
-    kind: Kind = found.kind
-    named = found.modality or names_an_image(sequence_of(found.key))
-    plain = (volume.slope, volume.intercept) == (1, 0) and not (volume.rgb or named)
-    if old and old.origin.source in (None, found.source) and old.maker == "file":
-        kind = old.kind
-    elif kind == "mask" and not _could_be_mask(volume):
-        kind = "image"
-        notes.append("its name suggests a mask, but its voxels are an image's; if it is a mask, give --kind mask")
-    elif kind == "image" and plain and volume.voxels.any() and is_label_map(volume.voxels):
-        kind = "mask"
-        notes.append("its voxels are labels, so it is a mask; if it is an image, give --kind image")
-    return dataclasses.replace(found, kind=kind)
-
-
-def _could_be_mask(volume: Volume) -> bool:
-    """Also one that has been interpolated by mistake, which leaves fractions only along its edges."""
-    if volume.voxels.dtype.kind == "c":
-        return False
-    real = real_values(volume.voxels, volume.slope, volume.intercept)
-    if real.dtype.kind != "f":
-        return looks_like_labels(real)
-    nearest = np.rint(np.nan_to_num(real))
-    fractions = np.count_nonzero(np.abs(real - nearest) > 1e-3)
-    return bool(fractions <= 0.7 * np.count_nonzero(real)) and looks_like_labels(nearest)
-
-
 def _prepared(volume: Volume, found: Found) -> Volume:
     """With voxels that can be stored, and a mask's labels made whole where rounding errors have spoilt them."""
     voxels = storable(volume.voxels, found.paths[0])
@@ -194,7 +164,8 @@ def _store(
                 found,
             )
 
-        commits.commit(storage, found.key, succeed)
+        with commits.tentative(storage, found.key, [native]):
+            commits.commit(storage, found.key, succeed)
 
     require_own(old)
     if old:

@@ -18,6 +18,7 @@ from volgrid.store.arrays.shards import read_block, shard_regions
 from volgrid.store.commits import GRACE_HOURS, sweep_partials, sweep_scan
 from volgrid.store.edits import removal
 from volgrid.store.edits.links import Moves, links, relink
+from volgrid.store.keys import subject_of
 from volgrid.store.layout import R
 from volgrid.store.mapping import Store
 from volgrid.store.placement import DECIDE, require_placed
@@ -57,7 +58,7 @@ def check(
         commits.create_store(storage)
         for subject in catalog.children(storage, ""):
             checkup.warnings += repair_subject(storage, subject)
-        checkup.files_removed += sum(_mend_leaving(storage, key, new_key) for key, new_key in leaving.items())
+        checkup.files_removed += _mend_leaving(storage, leaving)
         leaving = removal.leaving(storage)
         for subject in catalog.children(storage, ""):
             relink(storage, {target: None for _, _, target in _loose_links(storage, subject, leaving)})
@@ -81,15 +82,16 @@ def check(
     return checkup
 
 
-def _mend_leaving(storage: Storage, key: str, new_key: str | None) -> int:
-    """Removes the voxels of a scan that has gone. A rename that has made its copy is left for `mv` to finish."""
-    if not layout.exists(storage, key):
-        removed = sweep_scan(storage, key, 0)
-        removal.finish(storage, key)
-        return removed
-    if not (new_key and layout.exists(storage, new_key)):
-        removal.finish(storage, key)
-    return 0
+def _mend_leaving(storage: Storage, leaving: Moves) -> int:
+    """Removes the voxels of scans that have gone. A rename that has made a copy is left for `mv` to finish."""
+    begun = {subject_of(key) for key, new_key in leaving.items() if new_key and layout.exists(storage, new_key)}
+    removed = 0
+    for key, new_key in leaving.items():
+        if not (new_key and subject_of(key) in begun and layout.exists(storage, key)):
+            unused = new_key if layout.exists(storage, key) else key
+            removed += sweep_scan(storage, unused, 0) if unused else 0
+            removal.finish(storage, key)
+    return removed
 
 
 def _loose_links(storage: Storage, subject: str, leaving: Moves) -> Iterator[tuple[str, str, str]]:

@@ -6,8 +6,8 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -220,13 +220,29 @@ def sweep_scan(storage: Storage, key: str, grace_hours: float = GRACE_HOURS) -> 
     """
     arrays, limit = stored_arrays(storage, key), time.time() - grace_hours * 3600
 
+    old = [path for path, files in arrays.items() if not grace_hours or max(files.values()) <= limit]
+    return _sweep(storage, key, {path: arrays[path] for path in old})
+
+
+@contextmanager
+def tentative(storage: Storage, key: str, arrays: Iterable[Voxels | None]) -> Iterator[None]:
+    """Surrounds the commit of new arrays, and removes them if it is refused."""
+    try:
+        yield
+    except InputError:
+        paths = {voxels.layout.path for voxels in arrays if voxels}
+        _sweep(storage, key, {path: files for path, files in stored_arrays(storage, key).items() if path in paths})
+        raise
+
+
+def _sweep(storage: Storage, key: str, arrays: Mapping[str, Iterable[str]]) -> int:
     def unused(paths: Iterable[str]) -> set[str]:
         try:
             return (paths := set(paths)) and paths - _paths(layout.read(storage, key, ScanRecord))
         except DamageError:
             return set()
 
-    doomed = unused(path for path, files in arrays.items() if not grace_hours or max(files.values()) <= limit)
+    doomed = unused(arrays)
     for path in doomed:
         storage.put(f"{key}/{path}/{_DOOMED}", b"")
     names = [f"{key}/{path}/{name}" for path in unused(doomed) for name in arrays[path] if name != _DOOMED]

@@ -10,7 +10,7 @@ from volgrid.errors import DamageError
 from volgrid.store import catalog, metadata
 from volgrid.store.keys import MissingKeyError, natural_order, subject_of
 from volgrid.store.mapping import Store
-from volgrid.store.records import Kind, Matrix, Value, When
+from volgrid.store.records import Kind, Maker, Matrix, Value, When
 from volgrid.store.scan import Scan
 from volgrid.store.session import date_order
 
@@ -18,7 +18,9 @@ from volgrid.store.session import date_order
 class Description(Struct, frozen=True):
     key: str
     kind: Kind
+    maker: Maker
     modality: str | None
+    units: str | None
     date: When
     shape: tuple[int, ...]
     dtype: str
@@ -74,7 +76,9 @@ def _describe(scan: Scan) -> Description:
     return Description(
         key=scan.key,
         kind=scan.kind,
+        maker=scan.maker,
         modality=scan.modality,
+        units=scan.units,
         date=scan.date,
         shape=scan.shape,
         dtype=scan.dtype.name,

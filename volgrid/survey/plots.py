@@ -44,6 +44,8 @@ def _strips(caption: str, rows: Mapping[str, Any]) -> str:
         if (least := (every := np.concatenate(list(rows.values()))).min()) > 0 and every.max() > 30 * least:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
+        else:
+            axes.set_xlim(0, 1.05 * every.max() or 1)
         axes.set_yticks(range(len(rows)), [name[-_LONGEST_NAME:] for name in rows])
         axes.set(xlabel=caption, ylim=(len(rows) - 0.5, -0.5))
         axes.spines[["top", "right"]].set_visible(False)

@@ -55,6 +55,9 @@ def remove(storage: Storage, keys: Iterable[str], *, force: bool) -> list[str]:
             "without it."
         )
     commits.create_store(storage)
+    for key, new_key in leaving(storage).items():
+        if key in gone and new_key:  # an interrupted rename may have copied its voxels there
+            commits.sweep_scan(storage, new_key, 0)
     for key in gone:
         storage.put(_note_file(key), msgspec.json.encode([key, None]))
     with catalog.changing(storage, gone):

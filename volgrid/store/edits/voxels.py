@@ -92,7 +92,7 @@ def _write(storage: Storage, key: str, voxels: NDArray[Any], told: Told) -> Scan
             commits.require_link(storage, key, record.mask_of)
         return replace(record, meta=merged(record.meta, meta))
 
-    with catalog.changing(storage, [key]):
+    with catalog.changing(storage, [key]), commits.tentative(storage, key, (native, made["aligned"], made["coarse"])):
         scan = Scan(storage, key, commits.commit(storage, key, succeed))
     if told.sentences and scan.mask_of and told.maker == "person":
         _link(scan, scan.mask_of)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from volgrid.files import written_whole
 
+_ATTEMPTS = 3
+
 
 class _OpenFile:
     """Reads with pread, since a mapped file that is cut short kills the process that reads it."""
@@ -43,11 +45,11 @@ class LocalStorage:
         return _OpenFile(f"{self.url}/{name}")
 
     def put(self, name: str, content: bytes) -> None:
-        path = Path(self.url, name)
-        _make_folder(path.parent)
-        with written_whole(path) as file:
-            file.write(content)
-        _sync_folder(path.parent)
+        """A sweep may take the folder or the unfinished file away, so it is tried again."""
+        for _ in range(_ATTEMPTS - 1):
+            with suppress(FileNotFoundError):
+                return _write(Path(self.url, name), content)
+        _write(Path(self.url, name), content)
 
     def copy(self, name: str, new_name: str) -> None:
         path, new_path = Path(self.url, name), Path(self.url, new_name)
@@ -95,6 +97,13 @@ class LocalStorage:
         with suppress(OSError):  # stops at the first folder that is not empty
             for parent in Path(name).parents[:-4]:  # a scan's own folder stays, as a writer may be about to use it
                 Path(self.url, parent).rmdir()
+
+
+def _write(path: Path, content: bytes) -> None:
+    _make_folder(path.parent)
+    with written_whole(path) as file:
+        file.write(content)
+    _sync_folder(path.parent)
 
 
 def _make_folder(folder: Path) -> None:

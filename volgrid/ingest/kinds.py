@@ -1,0 +1,41 @@
+"""Tells a mask from an image by its voxels, where only a file's name has said which it is."""
+
+import dataclasses
+
+import numpy as np
+
+from volgrid.formats.scans import Volume
+from volgrid.geometry.labels import looks_like_labels
+from volgrid.ingest.layouts.words import names_an_image
+from volgrid.ingest.plan import Found
+from volgrid.store.keys import sequence_of
+from volgrid.store.records import Kind, ScanRecord
+from volgrid.store.values import is_label_map, real_values
+
+
+def told_by_voxels(volume: Volume, found: Found, old: ScanRecord | None, notes: list[str]) -> Found:
+    """Adds a note if the name was wrong. The kind that the same file has in the store stays."""
+    kind: Kind = found.kind
+    named = found.modality or names_an_image(sequence_of(found.key))
+    plain = (volume.slope, volume.intercept) == (1, 0) and not (volume.rgb or named)
+    if old and old.origin.source in (None, found.source) and old.maker == "file":
+        kind = old.kind
+    elif kind == "mask" and not _could_be_mask(volume):
+        kind = "image"
+        notes.append("its name suggests a mask, but its voxels are an image's; if it is a mask, give --kind mask")
+    elif kind == "image" and plain and volume.voxels.any() and is_label_map(volume.voxels):
+        kind = "mask"
+        notes.append("its voxels are labels, so it is a mask; if it is an image, give --kind image")
+    return dataclasses.replace(found, kind=kind)
+
+
+def _could_be_mask(volume: Volume) -> bool:
+    """Also one that has been interpolated by mistake, which leaves fractions only along its edges."""
+    if volume.voxels.dtype.kind == "c":
+        return False
+    real = real_values(volume.voxels, volume.slope, volume.intercept)
+    if real.dtype.kind != "f":
+        return looks_like_labels(real)
+    nearest = np.rint(np.nan_to_num(real))
+    fractions = np.count_nonzero(np.abs(real - nearest) > 1e-3)
+    return bool(fractions <= 0.7 * np.count_nonzero(real)) and looks_like_labels(nearest)
