@@ -15,6 +15,7 @@ import volgrid
 import volgrid_kernels
 from benchmarks.answers import drawn_items, write_inference
 from benchmarks.processes import JSON_LOAD, VOLGRID, Process
+from volgrid.harness import running
 
 ITEMS = 100_000
 pytestmark = pytest.mark.usefixtures("bytecode")
@@ -70,6 +71,30 @@ def test_score_process(items, tmp_path, race, record, protocol):
     record(f"{name}: time over json.load's", seconds["volgrid"] / seconds["json.load"], at_most=2.5, detail=seconds)
     memory = f"volgrid {ours.megabytes:,.0f} MB, json.load {peer.megabytes:,.0f} MB"
     record(f"{name}: memory over json.load's", ours.megabytes / peer.megabytes, at_most=1, detail=memory)
+
+
+@pytest.mark.parametrize("count", [2_000, ITEMS])
+def test_controls(items, tmp_path, record, monkeypatch, count):
+    """Within a process that has scored before, so that no start-up hides their cost."""
+    path, add_controls, seconds = (
+        write_inference(tmp_path / "a_inference.json", items[:count]),
+        running.add_controls,
+        [],
+    )
+
+    def timed(function, *arguments, **options):
+        start = time.process_time()
+        function(*arguments, **options)
+        seconds.append(time.process_time() - start)
+
+    monkeypatch.setattr(running, "add_controls", lambda *arguments: timed(add_controls, *arguments))
+    for _ in range(6):
+        timed(volgrid.score, path, tmp_path / "run", protocol="corrected")
+    controls, whole = np.median(np.reshape(seconds, (-1, 2))[1:], axis=0)
+    detail = {"controls": controls, "the rest": whole - controls}
+    record(
+        f"controls, {count:,} items: time added to scoring", controls / (whole - controls), at_most=0.1, detail=detail
+    )
 
 
 @pytest.mark.parametrize("protocol", ["published", "corrected"])

@@ -24,6 +24,7 @@ PACKAGES = {
     "ms-swift": ["ms-swift==4.6.0", "qwen-vl-utils", "torchvision", "msgspec", "numba"],  # the last two for the reward
 }
 ONE_STEP = {"max_steps": 1, "logging_steps": 1, "save_steps": 1, "use_cpu": True, "report_to": "none"}
+ONE_STEP |= {"template": "qwen2_vl"}
 SWIFT = ONE_STEP | {"model_type": "qwen2_vl", "torch_dtype": "float32", "use_hf": True, "dataloader_num_workers": 0}
 
 
@@ -39,7 +40,7 @@ def flags(settings):
 
 def llama_factory(environment, model, records, out):
     """With the pixel limit of its example configurations."""
-    settings = {"stage": "sft", "do_train": True, "template": "qwen2_vl", "image_max_pixels": 512**2} | ONE_STEP
+    settings = {"stage": "sft", "do_train": True, "image_max_pixels": 512**2} | ONE_STEP
     settings |= {"model_name_or_path": model, "dataset": "volgrid", "dataset_dir": records, "output_dir": out}
     run(environment, "llamafactory-cli", "train", *flags(settings | {"per_device_train_batch_size": 1}))
 

@@ -56,13 +56,14 @@ class Pair:
     def onto_reference(self, predicted: Loaded, truth: Loaded, may_resample: bool) -> NDArray[Any]:
         """Two scans that were registered are related by that, and others by their headers."""
         from volgrid.metrics.segmentation import on_grid
+        from volgrid.store import require_placed
 
         grid = predicted.grid
         if self.store and self.predicted and not grid.matches(truth.grid):
-            ours, theirs = (volgrid.open(self.store)[key].registration for key in (self.truth, self.predicted))
-            if ours and theirs:
-                affine = np.array(ours.transform) @ np.linalg.solve(theirs.transform, grid.affine)
-                grid = Grid(grid.shape, affine, grid.oriented)
+            ours, theirs = (volgrid.open(self.store)[key] for key in (self.truth, self.predicted))
+            require_placed(ours, theirs)
+            affine = truth.grid.affine @ np.linalg.solve(ours.placed.affine, theirs.placed.affine)
+            grid = Grid(grid.shape, affine, grid.oriented)
         try:
             return on_grid(predicted.voxels, grid, truth.grid, may_resample)
         except InputError as error:

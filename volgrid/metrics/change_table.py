@@ -7,7 +7,7 @@ import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.metrics.change import lesion_changes
-from volgrid.store import Scan
+from volgrid.store import Scan, require_placed
 from volgrid.store.keys import subject_of
 
 _CORNERS = ("x1", "y1", "z1", "x2", "y2", "z2")
@@ -20,6 +20,7 @@ def change_table(before: Any, after: Any, **allowances: Any) -> pl.DataFrame:
             raise InputError(f"{mask.key} is not a mask. Give a mask's whole key, or ingest it with `--kind mask`.")
     if subject_of(before.key) != subject_of(after.key):
         raise InputError(f"{before.key} and {after.key} are of different subjects. Give two visits of one.")
+    require_placed(before, after)
     if before.registration or after.registration or not before.grid.matches(after.grid):
         before, after = before.aligned, after.aligned
     changes, names = lesion_changes(before, after, **allowances), {**before.names, **after.names}

@@ -1,6 +1,7 @@
 """One scan on the voxels of another, interpolated only where it is read."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View
 from volgrid.render.volumes import Volume, renderable
-from volgrid.store import Scan
-from volgrid_kernels.taps import FACE
+from volgrid.store import Scan, require_placed
 
 _SAME_PLACE_VOXELS = 0.01
 
@@ -20,26 +20,22 @@ def are_registered(one: Scan, other: Scan) -> bool:
 
 
 def are_aligned(one: Scan, other: Scan) -> bool:
-    """If not, only their headers say how they lie to each other."""
-    return are_registered(one, other) or one.grid.matches(other.grid)
+    """If not, only their headers or a doubtful registration say how they lie to each other."""
+    try:
+        require_placed(one, other)
+    except InputError:
+        return False
+    return bool(one.registration or other.registration) or one.placed.matches(other.placed)
 
 
 def placement(shown: Scan, other: Scan, *, aligned: bool = False) -> NDArray[np.float64]:
-    """The affine from indices of `shown`, or of its `aligned` copy, to those of `other`. Both are native scans.
-
-    It goes through their registrations if both have one, and else through their headers.
-    """
+    """The affine from indices of `shown`, or of its `aligned` copy, to those of `other`. Both are native scans."""
     if not (shown.grid.oriented and other.grid.oriented) and not shown.grid.matches(other.grid):
         raise InputError(
             f"{other.key} cannot be laid on {shown.key}: their grids differ, and one has no orientation. "
             "Choose one on the same grid."
         )
-    affine = shown.grid.affine
-    if shown.registration and aligned:
-        affine = np.array(shown.registration.transform) @ shown.aligned.grid.affine
-    if shown.registration and other.registration:
-        affine = np.array(other.registration.transform) @ np.linalg.solve(shown.registration.transform, affine)
-    return np.linalg.solve(other.grid.affine, affine).astype(np.float64)
+    return np.linalg.solve(other.placed.affine, (shown.aligned if aligned else shown).placed.affine).astype(np.float64)
 
 
 def placed(source: Volume, matrix: NDArray[np.float64], grid: Grid, *, labels: bool = False) -> Volume:
@@ -54,13 +50,13 @@ def upright(
     source: Volume, view: View, matrix: NDArray[np.float64] | None = None, *, labels: bool = False
 ) -> tuple[Volume, View]:
     """The same frames from a view that is not oblique. `matrix` places `source`, if it is not on the view's grid."""
-    grid = view.resliced or view.grid
+    grid = view.upright.grid
     onto = (np.eye(4) if matrix is None else matrix) @ np.linalg.solve(view.grid.affine, grid.affine)
-    return placed(source, onto, grid, labels=labels), view.replace(grid=grid, resliced=None)
+    return placed(source, onto, grid, labels=labels), view.upright
 
 
 class _Interpolated:
-    """Real values. It takes an index for each axis, as the renderer gives them: a slice or an array."""
+    """Real values. It takes an index for each axis, as the renderer gives them: slices, and one array at most."""
 
     def __init__(self, source: Volume, matrix: NDArray[np.float64], shape: tuple[int, ...], labels: bool) -> None:
         self._source, self._matrix, self._labels = source, matrix, labels
@@ -71,24 +67,25 @@ class _Interpolated:
             index = (*index[:-1], slice(None), slice(None), slice(None))
         lead, shape = index[:-3], self.shape[-3:]
         positions = [np.arange(length)[along] for length, along in zip(shape, index[-3:], strict=True)]
-        block = np.full([len(along) for along in positions], 0 if self._labels else np.nan, np.float32)
-        axis = int(np.argmin(block.shape))
-        for at, plane in enumerate(np.moveaxis(block, axis, 0)):
-            self._fill(plane, lead, [along[at : at + 1] if n == axis else along for n, along in enumerate(positions)])
+        listed = [axis for axis, along in enumerate(index[-3:]) if not isinstance(along, slice)]
+        block = np.empty([len(along) for along in positions], np.float32)
+        axis = listed[0] if listed else int(np.argmin(block.shape))
+        for at, plane in enumerate(np.split(block, block.shape[axis], axis)):
+            first = [along[at if n == axis else 0] for n, along in enumerate(positions)]
+            plane[:] = self._plane(lead, first, plane.shape)
         return block[(None,) * sum(isinstance(along, slice) for along in lead)]
 
-    def _fill(self, plane: NDArray[np.float32], lead: tuple[Any, ...], positions: list[NDArray[Any]]) -> None:
-        """Reads only the box round the plane."""
-        from scipy.ndimage import map_coordinates
+    def _plane(self, lead: tuple[Any, ...], first: list[int], shape: tuple[int, ...]) -> Any:
+        """Reads only the box round it."""
+        from volgrid.geometry.resampling import resample_indices
 
-        source, (slices, rows, columns) = self._source, np.ix_(*positions)
-        points = np.stack([z * slices + y * rows + (x * columns + shift) for z, y, x, shift in self._matrix[:3]])
-        last = np.subtract(source.stored.shape[-3:], 1)[:, None]
-        points = points.reshape(3, -1)
-        inside = ((points >= -FACE) & (points <= last + FACE)).all(axis=0)
-        if inside.any():
-            points = np.clip(points[:, inside], 0, last)
-            low, high = points.min(axis=1).astype(int), np.ceil(points.max(axis=1)).astype(int) + 1
-            box = renderable(source.stored[(*lead, *map(slice, low, high))]).reshape(high - low)
-            values = map_coordinates(box, points - low[:, None], np.float64, 0 if self._labels else 1, "nearest")
-            plane[inside.reshape(plane.shape)] = values * source.slope + source.intercept
+        source, matrix = self._source, self._matrix.copy()
+        matrix[:, 3] = matrix @ [*first, 1]
+        corners = np.array(list(product(*((0, length - 1) for length in shape), [1]))) @ matrix[:3].T
+        last = np.subtract(source.stored.shape[-3:], 1)
+        low, high = (np.clip(end, 0, last).astype(int) for end in (corners.min(axis=0), np.ceil(corners.max(axis=0))))
+        box = renderable(source.stored[(*lead, *map(slice, low, high + 1))]).reshape(high + 1 - low)
+        matrix[:3, 3] -= low
+        if self._labels:
+            return resample_indices(source.real(box), matrix, shape, "nearest")
+        return source.real(resample_indices(box, matrix, shape, "linear", outside=np.nan))

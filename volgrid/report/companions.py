@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import Grid, View, Window
-from volgrid.render.placing import are_registered, placement, upright
+from volgrid.render.placing import are_aligned, placement, upright
 from volgrid.render.volumes import Volume
 from volgrid.report.pictures import Stack
 from volgrid.report.scenes import scan_stack
@@ -21,7 +21,7 @@ def companions(store: Store, shown: Scan) -> list[Scan]:
 
 def known_placement(shown: Scan, grid: Grid, other: Scan) -> NDArray[np.float64] | None:
     """From `grid`, the shown scan's native or aligned one. None unless the two are registered or share a grid."""
-    if are_registered(shown, other):
+    if shown.registration and are_aligned(shown, other):
         return placement(shown, other, aligned=not grid.matches(shown.grid))
     return np.eye(4) if grid.oriented and other.grid.matches(grid) else None
 
