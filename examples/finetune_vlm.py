@@ -101,6 +101,8 @@ def main() -> None:
     comparison = volgrid.compare(runs, ["v_score", "v_f1"])
     print(comparison.leaderboard.select("run", "items", "^v_score.*$"))
     print(comparison.differences.select("first", "second", "score", "difference", "low", "high"))
+    for run in runs:
+        print(run.summary["model"], "beside the blind controls:", run.summary["margins"]["v_score"])
     write_report(runs, out / "report.html", store=store)
     print(f"The report is {out / 'report.html'}")
 

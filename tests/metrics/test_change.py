@@ -99,5 +99,5 @@ def test_true_changes_of_a_real_mask_are_found_through_the_move(real, cli, tmp_p
     middle = grid.to_mm((places.min(axis=0) + places.max(axis=0)) / 2)
     assert [resolved[f"{axis}_mm"] for axis in ("right", "anterior", "superior")] == pytest.approx(middle, abs=0.1)
     assert resolved["label"] == "'=plaque"
-    store.write("a/0/T1", mask.astype("i2"), grid=grid)
+    store.write("a/0/T1", mask.astype("i2"), grid=grid, kind="image")
     assert "not a mask" in cli("change", store.url, "a/0/T1", "a/1/lesions", "--out", tmp_path / "x.csv").err

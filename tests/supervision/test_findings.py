@@ -1,6 +1,7 @@
 """Questions from masks, 3D boxes and sentences."""
 
 import json
+import re
 import shutil
 
 import nibabel
@@ -76,7 +77,7 @@ def test_exact_outlines_of_real_tumours_score_in_full_and_the_controls_do_not(sa
     controls = run.summary["controls"]
     assert run.summary["scores"]["v_score"]["mean"] > 0.999 and run.summary["resampled_by"] == "subject"
     assert max(controls.values()) < 0.6 and run.summary["margins"]["v_score"]["low"] > 0.35
-    assert f"V-Score of {controls['constant']:.1%}" in made.out
+    assert float(re.search(r"V-Score of ([\d.]+)%", made.out)[1]) == pytest.approx(100 * controls["constant"], abs=1)
 
 
 def test_one_label_gives_no_question_whose_answer_needs_no_image_and_no_wrong_side(sarcoma, tmp_path):

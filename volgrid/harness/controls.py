@@ -13,7 +13,7 @@ from volgrid.harness.suite import Suite
 from volgrid.metrics.controls import Task, commonest
 from volgrid.metrics.intervals import estimates
 
-MOST_ITEMS = 2_000
+MOST_ITEMS = 1_000
 _KINDS = ("dataset", "level", "task", "qa_type", "template")
 _SOLID = ("x1", "y1", "z1", "x2", "y2", "z2")
 

@@ -28,9 +28,10 @@ class Task:
         """Each item's V-Score for the references' median box, on every frame and with their commonest label."""
         truth, item = self.truth, np.asarray(self.truth.item)
         typical = np.median(truth.corners / self._scale(item), axis=0)
-        item, frame = np.unique(np.c_[item, truth.frame], axis=0).T  # V-Score does not count a box on another frame
+        frames, which = np.unique(truth.frame, return_inverse=True)  # V-Score does not count a box on another frame
+        item, which = np.divmod(np.unique(item * len(frames) + which), len(frames))
         label = Counter(truth.label.tolist()).most_common(1)[0][0] if truth.label is not None else None
-        return self._v_scores(Boxes(typical * self._scale(item), item, frame, label))
+        return self._v_scores(Boxes(typical * self._scale(item), item, frames[which], label))
 
     def shuffled(self, predicted: Boxes, patients: Indices) -> Floats:
         """Each item's V-Score for the answer to another, which is another patient's wherever that can be."""
