@@ -26,6 +26,7 @@ PACKAGES = {
 ONE_STEP = {"max_steps": 1, "logging_steps": 1, "save_steps": 1, "use_cpu": True, "report_to": "none"}
 ONE_STEP |= {"template": "qwen2_vl"}
 SWIFT = ONE_STEP | {"model_type": "qwen2_vl", "torch_dtype": "float32", "use_hf": True, "dataloader_num_workers": 0}
+SWIFT |= {"check_model": False}  # or it looks the model up online
 
 
 def run(environment, program, *arguments):

@@ -5,7 +5,11 @@ import sys
 import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
-MARKERS = ["im_start", "im_end", "vision_start", "vision_end", "image_pad", "video_pad", "box_start", "box_end"]
+FIRST_MARKER = 151_643  # ms-swift knows the markers by their numbers in Qwen's own vocabulary
+MARKERS = [
+    "endoftext", "im_start", "im_end", "object_ref_start", "object_ref_end", "box_start", "box_end", "quad_start",
+    "quad_end", "vision_start", "vision_end", "vision_pad", "image_pad", "video_pad",
+]  # fmt: skip
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.content is string %}{{ m.content }}{% else %}"
     "{% for p in m.content %}{{ p.text or '<|vision_start|><|image_pad|><|vision_end|>' }}{% endfor %}{% endif %}"
@@ -14,7 +18,8 @@ TEMPLATE = (
 
 
 def main(folder):
-    vocabulary = {letter: at for at, letter in enumerate([*sorted(ByteLevel.alphabet()), "<|endoftext|>"])}
+    words = [*sorted(ByteLevel.alphabet()), *(f"unused{at}" for at in range(256, FIRST_MARKER))]
+    vocabulary = {word: at for at, word in enumerate([*words, *(f"<|{name}|>" for name in MARKERS)])}
     tokenizer = transformers.Qwen2Tokenizer(vocab=vocabulary, merges=[])
     tokenizer.add_special_tokens(
         {"extra_special_tokens": [f"<|{name}|>" for name in MARKERS], "eos_token": "<|im_end|>"}
@@ -31,7 +36,9 @@ def main(folder):
         vision_end_token_id=ids["vision_end"],
     )
     transformers.set_seed(0)
-    transformers.Qwen2VLForConditionalGeneration(config).save_pretrained(folder)
+    model = transformers.Qwen2VLForConditionalGeneration(config)
+    model.lm_head.weight.data[list(ids.values())] = 0  # so that its likeliest token is never an image's placeholder
+    model.save_pretrained(folder)
     images, videos = transformers.Qwen2VLImageProcessor(), transformers.Qwen2VLVideoProcessor()
     transformers.Qwen2VLProcessor(images, tokenizer, videos, chat_template=TEMPLATE).save_pretrained(folder)
 

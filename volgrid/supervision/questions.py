@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.display import Midline
-from volgrid.harness.questions.records import CLOSED_TYPES, PRESET, TASKS, Box
+from volgrid.harness.questions.records import PRESET, TASKS, Box
 from volgrid.metrics.controls import Task
 from volgrid.render import preset
 from volgrid.store import Scan, Store
@@ -31,6 +31,7 @@ from volgrid.supervision.tissue import shows_tissue
 
 LEVELS = ("volume", "image")
 _CLEAR_IMAGES_PER_FULL_SET = 3  # "no finding" is then a quarter of the answers, as one option in four should be
+_OBVIOUS_SHARE = 0.95
 _FASTMRI_NAME = re.compile(r"file(?:(_brain_\w+)|\d+)")
 
 
@@ -39,7 +40,7 @@ class Written:
     """`questions` are counted by (level, task), and `passed_over` are the scans left out, by the reason.
 
     `constant` is the V-Score of the references' typical box, if there are any boxes. `obvious` questions were left
-    out, because all of their kind had one answer.
+    out, because nearly all of their kind had one answer.
     """
 
     scans: int = 0
@@ -192,15 +193,14 @@ def _drafted(
 
 
 def _needing_images(drafted: list[_Asked]) -> list[_Asked]:
-    """Without the kinds of question that come more than once and always have one answer, unless that has a place."""
+    """Without the kinds of question that come more than once and nearly always have one answer."""
     kinds = defaultdict(list)
     for one in drafted:
-        kinds[one.is_image, one.draft.kind].append(one.draft)
+        kinds[one.is_image, one.draft.kind].append(one.draft.meaning)
     obvious = {
         kind
-        for kind, (first, *others) in kinds.items()
-        if {one.meaning for one in others} == {first.meaning}
-        and (first.type in CLOSED_TYPES or not len(first.case.boxes))
+        for kind, answers in kinds.items()
+        if max(Counter(filter(None, answers)).values(), default=0) >= max(_OBVIOUS_SHARE * len(answers), 2)
     }
     return [one for one in drafted if (one.is_image, one.draft.kind) not in obvious]
 

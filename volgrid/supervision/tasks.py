@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from volgrid.answers import DIALECTS
+from volgrid.harness.questions.records import CLOSED_TYPES
 from volgrid.supervision.cases import Case
 from volgrid.supervision.options import OptionSampler
 from volgrid.supervision.records import LETTERS
@@ -32,8 +33,10 @@ class Draft(NamedTuple):
     sentence: str | None = None
 
     @property
-    def meaning(self) -> str:
-        """The answer, whatever letters its options have."""
+    def meaning(self) -> str | None:
+        """The answer, whatever letters its options have. None if it tells where findings are."""
+        if self.type not in CLOSED_TYPES and len(self.case.boxes):
+            return None
         letters = self.answer[:3] if self.type == "single_choice" else self.answer
         chosen = [choice[4:] for choice in self.choices or () if choice[:3] in letters]
         return "\n".join(sorted(chosen)) or self.answer

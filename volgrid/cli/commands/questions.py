@@ -80,7 +80,7 @@ def questions(
     for reason, count in written.passed_over.items():
         warn(f"note: scans {reason} were left out: {count:,}.")
     if written.obvious:
-        warn(f"note: questions left out because all of their kind have one answer: {written.obvious:,}.")
+        warn(f"note: questions left out because nearly all of their kind have one answer: {written.obvious:,}.")
     if written.constant is not None:
         say(f"A blind model that always gives the references' typical box has a V-Score of {written.constant:.1%}.")
     scans = f"{written.scans:,} scan{'s' * (written.scans != 1)} ({written.healthy:,} healthy)"
