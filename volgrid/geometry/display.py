@@ -54,7 +54,7 @@ def midline_band(grid: Grid, stated: Any = None) -> tuple[float, float] | None:
         return None
     middle = float(grid.to_mm((np.array(grid.shape) - 1) / 2)[0])
     if stated is None:
-        agree = abs(middle) <= min(_OFF_CENTRE_SHARE * (np.abs(grid.affine[0, :3]) @ grid.shape), _OFF_CENTRE_MM)
+        agree = abs(middle) <= min(_OFF_CENTRE_SHARE * float(np.abs(grid.affine[0, :3]) @ grid.shape), _OFF_CENTRE_MM)
         return (min(middle, 0), max(middle, 0)) if agree else None
     with suppress(TypeError, ValueError):
         if np.isfinite(x := middle if str(stated).lower() == "middle" else float(stated)):

@@ -91,6 +91,6 @@ def _margin(sample: pl.DataFrame, controls: Scores) -> dict[str, Any]:
     """The run less the better control, item by item, with patients resampled."""
     means = {name: float(scores.mean()) for name, scores in controls.items()}
     better, patients, own = max(means, key=means.__getitem__), sample["patient"].to_numpy(), sample["score"].to_numpy()
-    sums, counts = np.bincount(patients, own - controls[better]), np.bincount(patients).astype(np.float64)
+    sums, counts = (np.bincount(patients, one).astype(np.float64) for one in (own - controls[better], None))
     margin = estimates(sums[:, None], counts[:, None], ["margin"])["margin"]
     return {"score": float(own.mean()), "controls": means, "better": better, **margin}

@@ -91,7 +91,12 @@ class _Job:
             self._sample(runs, slices, threads=True)
         else:
             singles = [_Run(slice(at, at + 1), z, 0) for at, z in enumerate(first.points, first.where.start)]
-            run_blocks(lambda i, j: [self._sample([one, *rest], slices) for one in singles[i:j]], len(singles))
+
+            def work(start: int, stop: int) -> None:
+                for single in singles[start:stop]:
+                    self._sample([single, *rest], slices)
+
+            run_blocks(work, len(singles))
         out[1:] = out[0]
         return out
 
@@ -153,7 +158,7 @@ class _Job:
         if not self._rule.clip_first:
             return block
         limits = np.clip(self._kept, np.iinfo(block.dtype).min, np.iinfo(block.dtype).max).astype(block.dtype)
-        return np.clip(block, *limits, out=None if borrowed else block)
+        return np.clip(block, *limits, out=np.empty(block.shape, block.dtype) if borrowed else block)
 
 
 def _from_corner(out: NDArray[np.float32], pieces: tuple[_Run, ...]) -> NDArray[np.float32]:

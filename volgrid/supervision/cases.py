@@ -46,8 +46,8 @@ class Case:
             found = place(finding)
             shown = found.boxes[(found.boxes.extents > 0).all(axis=1)]
             for parts, boxes in ((flat, shown), (solids, found.solids)):
-                names = np.full(len(boxes), finding.label, object)
-                parts.append(boxes.replace(item=np.asarray(boxes.item) + lesions, label=names))
+                labels = np.full(len(boxes), finding.label, object)
+                parts.append(boxes.replace(item=np.asarray(boxes.item) + lesions, label=labels))
             rows += [(finding.sentence, found.outlined, (True, True))] * len(shown)
             lesions += int(np.r_[-1, found.boxes.item, found.solids.item].max()) + 1
         boxes, about = Boxes.concatenate(flat), np.array(rows, _ABOUT)

@@ -111,7 +111,7 @@ def write_questions(
             f"{store} has no annotated scan to ask about.{reasons} Check any --keys and --where, or add findings with "
             "`volgrid ingest --annotations` or `--boxes-from`."
         )
-    asked, constants = [], []
+    asked, constants = list[_Asked](), list[NDArray[np.float64]]()
     for sources in by_domain.values():
         drafted = list(
             _drafted(opened, sources, levels, tasks, Locating(_ndims(sources), templates, only_sentences), rng)

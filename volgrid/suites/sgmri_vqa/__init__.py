@@ -113,8 +113,8 @@ class SgmriVqa(Suite):
 
     def right_answers(self, columns: Collection[str]) -> list[pl.Expr]:
         said = pl.when(pl.col("qa_type").is_in(CLOSED_TYPES)).then(pl.col("reference").str.strip_chars(" .\n"))
-        letters = pl.when(pl.col("qa_type") != "closed_ended").then(said.str.extract_all(r"\([A-H]\)|^[A-H]\b"))
-        letters = letters.list.eval(pl.element().str.strip_chars("()"))
+        marked = pl.when(pl.col("qa_type") != "closed_ended").then(said.str.extract_all(r"\([A-H]\)|^[A-H]\b"))
+        letters = marked.list.eval(pl.element().str.strip_chars("()"))
         words = pl.concat_list(said.str.replace(r"^\([A-H]\) ", "").str.to_lowercase())
         return [words, pl.when(letters.list.len() > 0).then(letters).otherwise(words)]
 
