@@ -21,10 +21,8 @@ class BoxOptions:
     gap: int = 0
 
     def __post_init__(self) -> None:
-        checked_size(
-            self.image_size,
-            DIALECTS["tags"].for_boxes(3 if self.image_size is not None and np.size(self.image_size) == 3 else 2),
-        )
+        if self.image_size is not None:
+            checked_size(self.image_size, DIALECTS["tags"].for_boxes(3 if np.size(self.image_size) == 3 else 2))
 
     @property
     def matching(self) -> dict[str, Any]:
