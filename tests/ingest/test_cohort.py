@@ -64,6 +64,9 @@ def test_a_renamed_patients_later_visit_joins_the_earlier(folder, tmp_path):
     write_series(folder / "P1/later", noise(), series="5", PatientID="P1", StudyDate="20200120")
     (added,) = ingest(folder / "P1", store.url).added
     assert added.startswith("case1/day10-") and volgrid.open(store.url).subjects == ["case1"]
+    store.remove("case1", force=True)
+    store.rename(ingest(folder / "P2", store.url).added[0].partition("/")[0], "case1")
+    assert not any(key.startswith("case1") for key in ingest(folder / "P1", store.url).stored)
 
 
 def test_a_table_about_patients(tmp_path, cli):

@@ -47,6 +47,7 @@ def test_a_bad_file_is_listed_and_what_was_stored_stays(tmp_path, cli):
     assert contents(tmp_path / "store") == {"a/1/x": noise(0).tobytes(), "b/1/x": noise(1).tobytes()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["kill", "full disk"])
 def test_a_fault_at_every_write_leaves_scans_whole_and_a_rerun_finishes(fault, tmp_path):
     ingest(write_nifti(tmp_path / "in/a/1/x.nii", noise(0)), tmp_path / "store", key="a/1/x")

@@ -42,7 +42,7 @@ class DicomNames:
         for subject, members in by_subject.items():
             days = [series.date.toordinal() for series in members if series.date]
             first_day = self._first_day(subject, members[0], min(days, default=None))
-            subject = self._present_name(subject)
+            subject = self._present_name(subject, members[0])
             for series in members:
                 day = series.date.toordinal() - first_day if series.date else None
                 study = salted(self._salt, str(series.header.get("StudyInstanceUID")))[:6]
@@ -142,15 +142,15 @@ class DicomNames:
             return "perhaps"
         return "surely" if record.origin.series == found.series else ""
 
-    def _present_name(self, subject: str) -> str:
-        """A patient's new series go where the user has moved the earlier ones."""
-        seen = {subject}
+    def _present_name(self, subject: str, series: Series) -> str:
+        """A patient's new series go where the user has moved the earlier ones, while that is still this patient."""
+        name, seen, patient = subject, set[str](), patient_hash(self._salt, str(series.header.get("PatientID") or ""))
         with suppress(DamageError):
-            while (record := layout.read(self._storage, subject, SubjectRecord)) and record.moved_to not in (
-                None,
-                *seen,
-            ):
-                seen.add(subject := str(record.moved_to))
+            while patient and name not in seen and (record := layout.read(self._storage, name, SubjectRecord)):
+                if record.moved_to is None:
+                    return name if record.patient == patient else subject
+                seen.add(name)
+                name = record.moved_to
         return subject
 
     def _first_day(self, subject: str, series: Series, earliest: int | None) -> int:

@@ -162,7 +162,8 @@ def _end(storage: Storage, keys: Iterable[str]) -> None:
     def released(subject: str, old: SubjectRecord) -> SubjectRecord:
         records = catalog.subject_records(storage, [subject]).values()
         used = any(record.registration for record in records)
-        return replace(old, reference=old.reference if used else None, meta=old.meta if records else {})
+        old = old if records else replace(old, meta={}, patient=None)  # the name may go to another patient
+        return old if used else replace(old, reference=None)
 
     for subject in set(map(subject_of, keys)):
         commits.update_subject(storage, subject, partial(released, subject))
