@@ -54,6 +54,22 @@ def record():
     return add
 
 
+@pytest.fixture(scope="session")
+def large_ct(shared_data):  # noqa: F811
+    """A real abdomen and its organs, enlarged to 400×512×512 voxels, with 15 HU of noise to compress as CT does."""
+    import nibabel as nib
+    import numpy as np
+    import torch
+
+    def enlarged(name, order):
+        voxels = np.asarray(nib.load(shared_data / f"scans/ct-organs/{name}.nii.gz").dataobj, np.float32).T
+        voxels = np.concatenate([voxels, voxels[::-1], voxels])
+        return torch.nn.functional.interpolate(torch.from_numpy(voxels)[None, None], (400, 512, 512), mode=order)[0, 0]
+
+    voxels = enlarged("ct", "trilinear").numpy() + 15 * np.random.default_rng(0).standard_normal((400, 512, 512), "f")
+    return voxels.astype(np.int16), enlarged("labels", "nearest").numpy().clip(0, 15).astype(np.uint8)
+
+
 @pytest.fixture
 def bytecode(monkeypatch, tmp_path):
     """New processes keep their bytecode, as after `pip install`, even where the environment turns that off."""

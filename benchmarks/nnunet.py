@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import torch
 from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from nnunetv2.training.data_augmentation.compute_initial_patch_size import get_patch_size
 from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
@@ -42,7 +43,7 @@ def preprocess(folder, spacing):
     return folder / "preprocessed" / NAME / "nnUNetPlans_3d_fullres"
 
 
-def loader(preprocessed, side, batch, steps):
+def loader(preprocessed, side, batch, steps, scales=None):
     """`steps` is "plain", "turned" for a rotation and a zoom of every patch, or "default"."""
     size = (side,) * 3
     transforms = {
@@ -58,8 +59,22 @@ def loader(preprocessed, side, batch, steps):
             p_synchronize_scaling_across_axes=1,
             bg_style_seg_sampling=False,
         ),
-        "default": nnUNetTrainer.get_training_transforms(size, ANGLES, None, (0, 1, 2), False),
+        "default": nnUNetTrainer.get_training_transforms(size, ANGLES, scales, (0, 1, 2), False),
     }[steps]
     read = size if steps == "plain" else get_patch_size(size, ANGLES, ANGLES, ANGLES, (0.85, 1.25))
     labels = LabelManager({"background": 0, "organ": 1}, None)
     return nnUNetDataLoader(nnUNetDatasetBlosc2(str(preprocessed)), batch, read, size, labels, transforms=transforms)
+
+
+class Bands(torch.nn.Module):
+    """A network that costs next to nothing. Its classes are bands of the mean value in blocks of 8 voxels a side."""
+
+    def __init__(self, input_channels, num_classes, **_):
+        super().__init__()
+        self.levels = torch.nn.Parameter(torch.linspace(-28, 8, num_classes).view(-1, 1, 1, 1))
+
+    def forward(self, windows):
+        scores = -(torch.nn.functional.avg_pool3d(windows, 8) - self.levels).abs()
+        count, classes, z, y, x = scores.shape
+        blocks = scores.view(count, classes, z, 1, y, 1, x, 1).expand(-1, -1, -1, 8, -1, 8, -1, 8)
+        return blocks.reshape(count, classes, *windows.shape[2:])

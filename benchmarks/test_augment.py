@@ -1,14 +1,16 @@
 """Augmented 128³ patches with their masks: from volgrid's store, from nnU-Net's preprocessed copy, and from MONAI."""
 
+import itertools
+import json
 import shutil
 import time
 from types import SimpleNamespace
 
-import nibabel as nib
 import numpy as np
 import pytest
 import torch
 from monai import transforms as mt
+from nnunetv2.utilities.utils import get_filenames_of_train_images_and_targets
 from scipy import ndimage
 from torch.utils.data import DataLoader, Dataset
 
@@ -17,6 +19,12 @@ from benchmarks import nnunet
 from benchmarks.brain import brain_voxels
 from benchmarks.processes import VOLGRID, Process
 from volgrid.data import Augment, PatchDataset
+from volgrid.data.read import Reader
+from volgrid.data.workers.cache import VoxelCache
+from volgrid.data.workers.packed import Packed
+from volgrid.interop.nnunet.batches import Batches as TrainerBatches
+from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
+from volgrid.interop.nnunet.plan import Plan
 
 SIDE, BATCH = 128, 2
 AUGMENTS = {"plain": None, "turned": Augment(rotate=30, zoom=(1 / 1.4, 1 / 0.7)), "default": Augment.nnunet()}
@@ -51,17 +59,8 @@ def brain(shared_data, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ct(shared_data, tmp_path_factory):
-    """A real abdomen, enlarged to 400×512×512 voxels of 0.7 mm, with 15 HU of noise to compress as CT does."""
-
-    def enlarged(name, order):
-        voxels = np.asarray(nib.load(shared_data / f"scans/ct-organs/{name}.nii.gz").dataobj, np.float32).T
-        voxels = np.concatenate([voxels, voxels[::-1], voxels])
-        return torch.nn.functional.interpolate(torch.from_numpy(voxels)[None, None], (400, 512, 512), mode=order)[0, 0]
-
-    voxels = enlarged("ct", "trilinear").numpy() + 15 * np.random.default_rng(0).standard_normal((400, 512, 512), "f")
-    labels = enlarged("labels", "nearest").numpy().clip(0, 15).astype(np.uint8)
-    made = cohort(tmp_path_factory.mktemp("ct"), [({"CT": voxels.astype(np.int16)}, labels)] * 2, 0.7, 1.5)
+def ct(large_ct, tmp_path_factory):
+    made = cohort(tmp_path_factory.mktemp("ct"), [({"CT": large_ct[0]}, large_ct[1])] * 2, 0.7, 1.5)
     made.sequences = ["CT"]
     return made
 
@@ -117,6 +116,35 @@ def test_the_default_pipeline(brain, workers, race, record, one_thread):
     seconds = seconds_a_patch(race, brain, "default", workers)
     name = f"Augment.nnunet() 3×128³, {workers} workers: against nnU-Net"
     record(name, seconds["nnU-Net"] / seconds["volgrid"], at_least=None if workers else 5, detail=seconds)
+
+
+def test_a_batch_of_nnunets_trainer(brain, race, record, one_thread):
+    """With the targets of five scales. volgrid's trainer keeps voxels in memory; it is shown without that too."""
+    base, scales = brain.preprocessed.parent, [[0.5**level] * 3 for level in range(5)]
+    plans, described = (json.loads((base / name).read_text()) for name in ("nnUNetPlans.json", "dataset.json"))
+    plans["configurations"]["3d_fullres"]["patch_size"] = [SIDE] * 3
+    plan, raw = Plan.of(plans, "3d_fullres", described), base.parents[1] / "raw" / base.name
+    stored = RawCohort(get_filenames_of_train_images_and_targets(str(raw)), plan, base.with_name("volgrid"))
+    cases = Packed(stored.cases(list(stored.files)), PlannedCase)
+    cache = VoxelCache((source.layout for one in cases for source in one.case.sources()), "2GB")
+    theirs, count, runs = (
+        nnunet.loader(brain.preprocessed, SIDE, BATCH, "default", scales),
+        PATCHES["default"] // BATCH,
+        {},
+    )
+    numbers = itertools.count()
+    for who, kept in (("volgrid", cache), ("volgrid, no cache", None)):
+        ours = TrainerBatches(
+            cases, Reader.of(stored.store, kept), plan.recipe, BATCH, 1, Augment.nnunet(), None, scales, 0
+        )
+        runs[who] = lambda ours=ours: [ours[next(numbers)]["keys"] for _ in range(count)]
+    runs["nnU-Net"] = lambda: [theirs.generate_train_batch()["keys"] for _ in range(count)]
+    seconds = {
+        who: total / count for who, total in race(runs.pop("volgrid"), runs, rounds=3, clock=time.process_time).items()
+    }
+    for who, target in (("volgrid", 8), ("volgrid, no cache", None)):
+        name = f"a trainer's batch of two 3×128³, {who}: against nnU-Net"
+        record(name, seconds["nnU-Net"] / seconds[who], at_least=target, detail=seconds)
 
 
 @pytest.mark.parametrize("steps", AUGMENTS)

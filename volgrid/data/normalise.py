@@ -21,7 +21,7 @@ class Levels(Struct, frozen=True, array_like=True):
     """`stored * gain + offset`, cut to `low` to `high`, and `outside` beyond the scan.
 
     `finite` is false where some voxels are NaN or infinite, and `labels` are never interpolated. `by_slice` has a
-    further gain and offset for each slice, which come first.
+    further gain and offset for each slice, which come first. With `keeps_zero`, a stored 0 stays 0.
     """
 
     gain: float = 1.0
@@ -32,6 +32,7 @@ class Levels(Struct, frozen=True, array_like=True):
     finite: bool = True
     labels: bool = False
     by_slice: Matrix | None = None
+    keeps_zero: bool = False
 
     @property
     def numbers(self) -> tuple[float, float, float, float]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
@@ -44,7 +43,7 @@ class Block(NamedTuple):
         if levels.labels and dtype.kind in "iu" and (levels.gain, levels.offset) == (1, 0):
             return self
         narrow = dtype.itemsize <= 2 if dtype.kind in "iu" else dtype == np.float32 and levels.finite
-        if narrow and not levels.labels and not levels.by_slice:
+        if narrow and not levels.labels and not levels.by_slice and not levels.keeps_zero:
             return self
         voxels, origin, *_ = self.trimmed()
         with np.errstate(all="ignore"):
@@ -53,7 +52,11 @@ class Block(NamedTuple):
                 voxels = voxels * gains + offsets
             real = np.nan_to_num(voxels * np.float64(levels.gain) + levels.offset, copy=False, posinf=0, neginf=0)
             real = np.rint(real).astype(np.int32) if levels.labels else real.astype(np.float32)
-        return Block(real, origin, self.warp, replace(levels, gain=1.0, offset=0.0, finite=True, by_slice=None))
+        if levels.keeps_zero:
+            real *= voxels != 0
+        return Block(
+            real, origin, self.warp, Levels(1.0, 0.0, levels.low, levels.high, levels.outside, labels=levels.labels)
+        )
 
     def fill(self, out: NDArray[Any]) -> None:
         """Writes the normalised patch to the near corner of `out`."""

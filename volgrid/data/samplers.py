@@ -32,9 +32,12 @@ class Lesion(NamedTuple):
 
 
 class Spot(NamedTuple):
+    """A patch that `overhangs` is read whole wherever it lies. Any other is cut to the grid, and padded."""
+
     start: Sequence[int]
     size: Sequence[int]
     lesion: Lesion | None = None
+    overhangs: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,24 +63,13 @@ class RandomSampler:
         last = np.maximum(np.subtract(case.grid.shape, size), 0)
         if rng.random() >= self.share or not case.lesions.rows:
             return Spot(rng.integers(0, last, endpoint=True).tolist(), size)
-        lesion = self._lesion(case.lesions, reader, rng)
+        lesion = draw_lesion(case.lesions, self.by_class, reader, rng)
         near, far = (lesion.vertices.min(axis=0) + 0.5).round(9), (lesion.vertices.max(axis=0) + 0.5).round(9)
         ends = np.sort([np.ceil(far) - size, np.floor(near)], axis=0)
         if lesion.in_mask:
             ends = ends.clip(np.rint(lesion.point) - size + 1, np.rint(lesion.point))
         low, high = ends.clip(0, last).astype(int)
         return Spot(np.asarray(rng.integers(low, high, endpoint=True)).tolist(), size, lesion)
-
-    def _lesion(self, lesions: Lesions, reader: Reader, rng: np.random.Generator) -> Lesion:
-        if self.by_class:
-            labels, sizes = np.array(lesions.rows)[:, 6:].T
-            weights = sizes * (labels == rng.choice(np.unique(labels)))
-            row = lesions.rows[rng.choice(len(weights), p=weights / weights.sum())]
-        else:
-            row = lesions.rows[rng.integers(len(lesions.rows))]
-        if lesions.mask is None:
-            return Lesion.of(row, np.eye(4))
-        return Lesion.of(row[:6], lesions.mask.to_grid, _voxel(lesions.mask, np.array(row, np.int64), reader, rng))
 
 
 @dataclass(frozen=True)
@@ -110,6 +102,18 @@ class GridSampler:
         starts = self.starts(case.key, case.grid.shape, size)
         places = np.unravel_index(number, list(map(len, starts)))
         return Spot([along[place] for along, place in zip(starts, places, strict=True)], size)
+
+
+def draw_lesion(lesions: Lesions, by_class: bool, reader: Reader, rng: np.random.Generator) -> Lesion:
+    if by_class:
+        labels, sizes = np.array(lesions.rows)[:, 6:].T
+        weights = sizes * (labels == rng.choice(np.unique(labels)))
+        row = lesions.rows[rng.choice(len(weights), p=weights / weights.sum())]
+    else:
+        row = lesions.rows[rng.integers(len(lesions.rows))]
+    if lesions.mask is None:
+        return Lesion.of(row, np.eye(4))
+    return Lesion.of(row[:6], lesions.mask.to_grid, _voxel(lesions.mask, np.array(row, np.int64), reader, rng))
 
 
 def _voxel(mask: Source, part: Ints, reader: Reader, rng: np.random.Generator) -> Ints:

@@ -28,9 +28,11 @@ class Finished(NamedTuple):
 class Blend:
     """Over an array of `shape`, with windows of `size` at the `starts` on each axis."""
 
-    def __init__(self, shape: Sequence[int], size: Sequence[int], starts: Sequence[Sequence[int]]) -> None:
+    def __init__(
+        self, shape: Sequence[int], size: Sequence[int], starts: Sequence[Sequence[int]], weights: Tensor | None = None
+    ) -> None:
         self._starts, self._axes = starts, np.argsort(np.negative(shape), kind="stable").tolist()
-        self._weights = _gaussian(size)[*map(slice, shape)]
+        self._weights = gaussian(tuple(size))[*map(slice, shape)] if weights is None else weights
         self._carried: dict[tuple[int, ...], Tensor] = {}
 
     def windows(self) -> Iterator[list[int]]:
@@ -59,6 +61,9 @@ class Blend:
         return Finished(np.subtract(start, margin), sums[:-1] / sums[-1])
 
 
-def _gaussian(size: Sequence[int]) -> Tensor:
-    z, y, x = (torch.exp(-0.5 * ((torch.arange(side) - (side - 1) / 2) / (_SIGMA * side)) ** 2) for side in size)
-    return (z[:, None, None] * y[:, None] * x).float().clamp_(min=_LEAST_WEIGHT)
+def gaussian(size: Sequence[int], centre: Sequence[float] | None = None, least: float = _LEAST_WEIGHT) -> Tensor:
+    centre = [(side - 1) / 2 for side in size] if centre is None else centre
+    z, y, x = (
+        ((torch.arange(side) - middle) / (_SIGMA * side)) ** 2 for side, middle in zip(size, centre, strict=True)
+    )
+    return torch.exp(-0.5 * (z[:, None, None] + y[:, None] + x)).clamp_(min=least)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +18,18 @@ from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder
 from volgrid.ingest.plan import Report
 from volgrid.predict.ensemble import Ensemble
+from volgrid.predict.fields import Inputs, RecipeInputs
 from volgrid.predict.files import FileRun
 from volgrid.predict.matching import Files, Matcher
 from volgrid.predict.saved import load_model
-from volgrid.predict.sessions import StoreRun, case_of
+from volgrid.predict.sessions import StoreRun
 from volgrid.predict.windows import Predictor
 from volgrid.store import open
 from volgrid.store.storage import storage_at
 
 Tell = Callable[[str, str, int], None]
 """Gets a case's name, what became of it, and how many cases there are."""
-_CASES_A_JOB = 4
+_CASES_A_JOB, _OVERLAP = 4, 0.25
 
 
 @dataclass
@@ -42,22 +43,23 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Deployment:
-    """A saved model and how to run it. A cluster's workers must see the same files under the same paths."""
+    """A model's folder, what loads it, and how to run it once. A cluster's workers must see the same paths."""
 
     model: Path
+    load: Callable[["Deployment", Any], tuple[Ensemble, Inputs]]
     device: str | None = None
     cluster: str | None = None
-    flip: Sequence[int] = ()
+    flip: Sequence[int] | None = None
     largest: bool = False
     probabilities: bool = False
-    overlap: float = 0.25
     batch_size: int | None = None
 
     def on_files(
         self, source: Path, out: Path, tell: Tell, *, patterns: Mapping[str, str], seg: bool, resample: bool
     ) -> Outcome:
         source, out, report = source.absolute(), out.absolute(), Report()
-        matcher = Matcher(load_model(self.model).recipe, source, patterns)
+        ensemble = self.load(self, "cpu")[0] if self.cluster else self._loaded[0].ensemble
+        matcher = Matcher(ensemble.recipe, source, patterns)
         if out.resolve() in (source.resolve(), source.resolve().parent if source.is_file() else None):
             raise InputError(f"{out} holds the input, so masks would be taken for scans. Give another --out.")
         with Scratch() as scratch:
@@ -87,30 +89,36 @@ class Deployment:
         return total
 
     def _files(self, out: Path, seg: bool, resample: bool, cases: Sequence[Files], tell: Any) -> Outcome:
-        predictor, done = self._predictor(), dict[str, str]()
-        FileRun(predictor, out, self.largest, seg, resample, partial(_noted, done, tell)).run(cases)
+        (predictor, inputs), done = self._loaded, dict[str, str]()
+        FileRun(predictor, inputs, out, self.largest, seg, resample, partial(_noted, done, tell)).run(cases)
         return Outcome(done, predictor.failures, predictor.network_seconds)
 
     def _sessions(self, url: str, name: str, keys: Sequence[str], tell: Any) -> Outcome:
-        predictor, store, done, asked = self._predictor(), open(url), dict[str, str](), []
+        (predictor, inputs), store, done, asked = self._loaded, open(url), dict[str, str](), []
         for key in keys:
             try:
-                asked.append((case_of(store[key], predictor.ensemble.recipe), None))
+                asked.append((inputs.of_session(store, store[key]), None))
             except VolgridError as error:
                 predictor.failures[f"{key}/{name}"] = str(error)
-        run = StoreRun(store, predictor, name, self.largest, True, partial(_noted, done, tell))
+        run = StoreRun(store, predictor, inputs, name, self.largest, True, partial(_noted, done, tell))
         run.run(run.wanted(asked))
         return Outcome(done, predictor.failures, predictor.network_seconds)
 
-    def _predictor(self) -> Predictor:
+    @cached_property
+    def _loaded(self) -> tuple[Predictor, Inputs]:
         try:
             device = torch.device(self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:  # a torch without CUDA asserts
             raise InputError(f"--device {self.device} cannot be used: {str(error).splitlines()[0]}") from None
-        model = load_model(self.model, device)
-        ensemble = Ensemble(model, model.recipe, flip=self.flip, device=device)
-        return Predictor(ensemble, GridSampler(self.overlap), self.batch_size, self.probabilities)
+        ensemble, inputs = self.load(self, device)
+        return Predictor(ensemble, self.batch_size), inputs
+
+
+def load_saved(deployment: Deployment, device: Any) -> tuple[Ensemble, Inputs]:
+    model = load_model(deployment.model)
+    ensemble = Ensemble(model, model.recipe, flip=deployment.flip or (), device=device)
+    return ensemble, RecipeInputs(model.recipe, GridSampler(_OVERLAP), deployment.probabilities)
 
 
 def _noted(done: dict[str, str], tell: Callable[[str, str], None], case: str, status: str) -> None:

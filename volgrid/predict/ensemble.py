@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain, combinations
 from typing import Any, Literal
 
@@ -89,7 +89,7 @@ class Network:
 
 class Ensemble:
     """The mean of the networks' scores over the mirrors of `flip`. Logits are averaged as logits, unless another
-    network gives probabilities."""
+    network gives probabilities. With `half`, a GPU works in mixed precision."""
 
     def __init__(
         self,
@@ -99,7 +99,9 @@ class Ensemble:
         flip: bool | Sequence[int] = False,
         outputs: Outputs | None = None,
         device: Any = None,
+        half: bool = False,
     ) -> None:
+        self._half = half
         self.networks, self.recipe = [Network(one, recipe, outputs, device) for one in members(model)], recipe
         axes = [axis for axis, flips in enumerate(checked_flips(flip)) if flips and recipe.window[axis] > 1]
         self.mirrors = [some for count in range(4) for some in combinations(axes, count)]
@@ -108,7 +110,7 @@ class Ensemble:
     def outputs(self) -> Outputs:
         return "probabilities" if any(one.outputs == "probabilities" for one in self.networks) else "logits"
 
-    def __call__(self, windows: Tensor, sides: Sequence[int], sentences: list[str] | None = None) -> Tensor:
+    def __call__(self, windows: Tensor, sides: Sequence[int | None], sentences: list[str] | None = None) -> Tensor:
         """`sides` has each window's axis from left to right."""
         sums = [self._mirrored(network, windows, sides, sentences) for network in self.networks]
         if len(counts := {scores.shape[1] for scores in sums}) > 1:
@@ -123,7 +125,9 @@ class Ensemble:
                 sums[at] = sums[at].sigmoid() if separate else sums[at].softmax(1)
         return sum((scores.to(sums[0].device) for scores in sums[1:]), sums[0]) / len(sums)
 
-    def _mirrored(self, network: Network, windows: Tensor, sides: Sequence[int], sentences: list[str] | None) -> Tensor:
+    def _mirrored(
+        self, network: Network, windows: Tensor, sides: Sequence[int | None], sentences: list[str] | None
+    ) -> Tensor:
         alone = len(self.networks) == len(self.mirrors) == 1  # else a model that works in place would spoil the windows
         total = network(windows if alone else windows.clone(), sentences)
         for axes in self.mirrors[1:]:
@@ -150,10 +154,11 @@ class Ensemble:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         modes = {layer: layer.training for network in self.networks for layer in network.module.modules()}
+        on_gpu = any(network.like.is_cuda for network in self.networks)
         try:
             for network in self.networks:
                 network.module.eval()
-            with torch.no_grad():
+            with torch.no_grad(), torch.autocast("cuda") if self._half and on_gpu else nullcontext():
                 yield
         finally:
             for layer, mode in modes.items():

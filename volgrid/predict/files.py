@@ -1,4 +1,4 @@
-"""Predicts from scan files to mask files. Each case passes through a temporary store, so it is read as in training."""
+"""Predicts from scan files to mask files."""
 
 import hashlib
 import json
@@ -9,18 +9,15 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from volgrid.data.read import Reader
 from volgrid.errors import InputError, VolgridError
 from volgrid.files import written_whole
-from volgrid.ingest import ingest
+from volgrid.predict.fields import SCRATCH_SESSION, Field, Inputs
 from volgrid.predict.matching import Files
-from volgrid.predict.outputs import Canvas, keep_largest
-from volgrid.predict.sessions import PROBABILITIES, case_of
+from volgrid.predict.outputs import keep_largest
 from volgrid.predict.windows import Job, Predictor
-from volgrid.store import Scan, Store, open
-from volgrid.store.nifti import export
+from volgrid.store.nifti_arrays import export_array
 
-_SESSION, _RECORDS = "case/1", ".volgrid"
+_RECORDS = ".volgrid"
 
 
 class Output:
@@ -55,6 +52,7 @@ class FileRun:
     """`tell` gets each case's name and "written" or "unchanged"."""
 
     predictor: Predictor
+    inputs: Inputs
     out: Path
     largest: bool | Sequence[int]
     seg: bool
@@ -66,7 +64,7 @@ class FileRun:
             self.predictor.run(self._jobs(cases, Path(scratch)))
 
     def _jobs(self, cases: Sequence[Files], scratch: Path) -> Iterator[Job]:
-        method = repr((self.predictor.method(), self.largest, self.resample))
+        method = repr((self.predictor.ensemble.digest(), self.inputs, self.largest, self.resample))
         for case in cases:
             try:
                 if case.fault or (self.seg and case.scans[0].format != "dicom"):
@@ -78,41 +76,30 @@ class FileRun:
                 if {output.stamp() for output in self._outputs(case)} == {stamp}:
                     self.tell(case.name, "unchanged")
                     continue
-                store, recipe = self._stored(case, scratch / case.name), self.predictor.ensemble.recipe
-                scan = store[f"{_SESSION}/{recipe.sequences[0]}"]
-                finish = partial(self._write, case, store, scan, stamp)
-                yield Job(case.name, case_of(store[_SESSION], recipe), Reader.of(store), scan.placed, finish)
+                (folder := scratch / case.name).mkdir()
+                field = self.inputs.of_files(case.scans, folder / "store", self.resample)
+                yield Job(case.name, field, partial(self._write, case, folder, stamp))
             except VolgridError as error:
-                self.predictor.failures[case.name] = str(error).replace(f"{_SESSION}/", "")
+                self.predictor.failures[case.name] = str(error).replace(f"{SCRATCH_SESSION}/", "")
                 shutil.rmtree(scratch / case.name, ignore_errors=True)
 
     def _outputs(self, case: Files) -> list[Output]:
         names = [f"{case.name}.dcm" if self.seg else f"{case.name}.nii.gz", f"probabilities/{case.name}.nii.gz"]
-        return [Output(self.out / name) for name in names[: 1 + self.predictor.probabilities]]
+        return [Output(self.out / name) for name in names[: 1 + self.inputs.probabilities]]
 
-    def _stored(self, case: Files, folder: Path) -> Store:
-        for (name, rule), scan in zip(self.predictor.ensemble.recipe.normalise.items(), case.scans, strict=True):
-            kind = "mask" if rule == "labels" else "image"
-            report = ingest(scan.paths, folder, key=f"{_SESSION}/{name}", kind=kind, resample=self.resample, workers=1)
-            if report.failed:
-                raise InputError(report.failed[0])
-        return open(folder)
-
-    def _write(self, case: Files, store: Store, scan: Scan, stamp: str, canvas: Canvas) -> None:
-        write, folder = partial(store.write, like=scan, maker="prediction"), Path(store.url)
+    def _write(self, case: Files, folder: Path, stamp: str, field: Field) -> None:
         mask_file, *others = self._outputs(case)
         for output in others:
-            export(write(scan.key + PROBABILITIES, canvas.probabilities(), kind="image"), folder / "scores.nii.gz")
+            export_array(field.probabilities(), field.header, folder / "scores.nii.gz")
             output.replace(folder / "scores.nii.gz", stamp)
-        if self.largest:
-            keep_largest(canvas.mask, self.largest)
-        names = self.predictor.ensemble.recipe.labels.written(canvas.channels)
+        mask = keep_largest(field.mask(), self.largest)
         if self.seg:
             from volgrid.formats.scans.dicom_seg_export import write_seg
 
-            write_seg(canvas.mask, scan.grid, names, case.scans[0].paths, written := folder / "mask.dcm")
+            names = self.predictor.ensemble.recipe.labels.written(field.canvas.channels)
+            write_seg(mask, field.header.grid, names, case.scans[0].paths, written := folder / "mask.dcm")
         else:
-            export(write(f"{scan.key}_mask", canvas.mask, kind="mask"), written := folder / "mask.nii.gz")
+            export_array(mask, field.header, written := folder / "mask.nii.gz")
         mask_file.replace(written, stamp)
         shutil.rmtree(folder)
         self.tell(case.name, "written")

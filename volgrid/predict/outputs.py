@@ -81,10 +81,13 @@ def checked_largest(largest: bool | Sequence[int]) -> bool | tuple[int, ...]:
     return largest if isinstance(largest, bool) else tuple(map(int, largest))
 
 
-def keep_largest(mask: NDArray[Any], labels: bool | Sequence[int]) -> None:
+def keep_largest(mask: NDArray[Any], labels: bool | Sequence[int]) -> NDArray[Any]:
     """Clears all but the largest 26-connected part of each of `labels`. True stands for every label."""
+    if not labels:
+        return mask
     parts = Lesions.of(mask)
     order = np.argsort(-parts.voxels, kind="stable")
-    dropped = np.isin(parts.labels, parts.labels if labels is True else labels or [])
+    dropped = np.isin(parts.labels, parts.labels if labels is True else labels)
     dropped[order[np.unique(parts.labels[order], return_index=True)[1]]] = False
     mask[np.r_[False, dropped][parts.numbered]] = 0
+    return mask

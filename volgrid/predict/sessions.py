@@ -10,22 +10,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from volgrid.data.cases import Case
-from volgrid.data.cohort import Selection
 from volgrid.data.patches import PatchDataset
-from volgrid.data.read import Reader
-from volgrid.data.recipe import Recipe
 from volgrid.data.workers.epochs import rank_of
 from volgrid.errors import InputError, VolgridError
 from volgrid.geometry.labels import Labels
 from volgrid.predict.ensemble import Ensemble, Model, Outputs, members
+from volgrid.predict.fields import Field, Inputs, Prepared, RecipeInputs, layouts_of
 from volgrid.predict.graphs import Graph
-from volgrid.predict.outputs import Canvas, checked_largest, keep_largest
+from volgrid.predict.outputs import checked_largest, keep_largest
 from volgrid.predict.windows import Job, Predictor
 from volgrid.progress import progress as progress_bar
-from volgrid.store import Scan, Session, Store
+from volgrid.store import Scan, Store
 from volgrid.store.keys import checked_key
-from volgrid.store.snapshot import layout_of
 
 PROBABILITIES = "_probabilities"
 KEPT = "kept, as a person has corrected it"
@@ -66,9 +62,9 @@ def predict(
     labels = Labels.of(labels or recipe.labels)
     labels = labels if names is None else dataclasses.replace(labels, names=names, pairs=None)
     ensemble = Ensemble(model, dataclasses.replace(recipe, labels=labels), flip=flip, outputs=outputs)
-    predictor = Predictor(ensemble, patches.tiles, batch_size, probabilities)
-    cases = [patches.cases[at] for at in range(rank, len(patches.cases), ranks)]
-    asked = [(case, patches.sentences(case.key) if sentences is None else sentences) for case in cases]
+    predictor, inputs = Predictor(ensemble, batch_size), RecipeInputs(ensemble.recipe, patches.tiles, probabilities)
+    cases = [inputs.of_case(patches.store, patches.cases[at]) for at in range(rank, len(patches.cases), ranks)]
+    asked = [(case, patches.sentences(case.session) if sentences is None else sentences) for case in cases]
     exact = all(isinstance(one, Graph) for one in members(model))
     told = list[str]()
     with progress_bar("Predicting", shown=progress) as advance:
@@ -79,7 +75,7 @@ def predict(
             if status == KEPT:
                 warnings.warn(f"{key} has been corrected by a person, so it is kept.", stacklevel=1)
 
-        run = StoreRun(patches.store, predictor, name, checked_largest(largest), resume or exact, tell)
+        run = StoreRun(patches.store, predictor, inputs, name, checked_largest(largest), resume or exact, tell)
         run.run(wanted := run.wanted(asked))
     if failures := [f"{key}: {message}" for key, message in predictor.failures.items()]:
         listed = "\n".join(failures[:10])
@@ -89,20 +85,9 @@ def predict(
     return [one.key for one in wanted]
 
 
-def case_of(session: Session, recipe: Recipe) -> Case:
-    """A session with no targets, which must have all of the recipe's sequences."""
-    if absent := [name for name in recipe.sequences if name not in session]:
-        raise InputError(
-            f"It lacks the model's {absent[0]}, and has {', '.join(session)}. Rename a scan with volgrid mv."
-        )
-    visit = Selection().visit(session, recipe.sequences)
-    assert visit is not None
-    return Case.of(visit, recipe, Selection())
-
-
 class Wanted(NamedTuple):
     key: str
-    case: Case
+    case: Prepared
     sentence: str | None
 
 
@@ -115,15 +100,16 @@ class StoreRun:
 
     store: Store
     predictor: Predictor
+    inputs: Inputs
     name: str
     largest: bool | Sequence[int]
     resume: bool
     tell: Callable[[str, str], None]
 
-    def wanted(self, asked: Sequence[tuple[Case, Sequence[str] | None]]) -> list[Wanted]:
+    def wanted(self, asked: Sequence[tuple[Prepared, Sequence[str] | None]]) -> list[Wanted]:
         """Each case comes with its sentences, or with None for a model that takes none."""
         wanted = [
-            Wanted(f"{case.key}/{self.name}{f'_{number}' * (sentence is not None)}", case, sentence)
+            Wanted(f"{case.session}/{self.name}{f'_{number}' * (sentence is not None)}", case, sentence)
             for case, sentences in asked
             for number, sentence in enumerate([None] if sentences is None else sentences, 1)
         ]
@@ -136,9 +122,11 @@ class StoreRun:
         self.predictor.run(self._jobs(wanted))
 
     def _jobs(self, wanted: list[Wanted]) -> Iterator[Job]:
-        method, reader = repr((self.predictor.method(), self.largest)), Reader.of(self.store)
+        method = repr((self.predictor.ensemble.digest(), self.inputs, self.largest))
         for key, case, sentence in wanted:
-            stamp = hashlib.sha256(msgspec.json.encode((method, case.grid, case.images, sentence))).hexdigest()[:16]
+            stamp = hashlib.sha256(msgspec.json.encode((method, case.layouts, case.identity, sentence))).hexdigest()[
+                :16
+            ]
             try:
                 scan = self._unchanged(case)
                 if self._made_by(key) not in (None, "prediction"):
@@ -146,9 +134,7 @@ class StoreRun:
                 elif self.resume and self._has(key, stamp):
                     self.tell(key, "unchanged")
                 else:
-                    yield Job(
-                        key, case, reader, scan.placed, partial(self._write, key, scan, stamp, sentence), sentence
-                    )
+                    yield Job(key, case.field(), partial(self._write, key, scan, stamp, sentence), sentence)
             except VolgridError as error:
                 self.predictor.failures[key] = str(error)
 
@@ -156,29 +142,27 @@ class StoreRun:
         return self.store[key].maker if key in self.store else None
 
     def _has(self, key: str, stamp: str) -> bool:
-        keys = [key, key + PROBABILITIES][: 1 + self.predictor.probabilities]
+        keys = [key, key + PROBABILITIES][: 1 + self.inputs.probabilities]
         return all(one in self.store and self.store[one].meta.get(_STAMP) == stamp for one in keys)
 
-    def _unchanged(self, case: Case) -> Scan:
+    def _unchanged(self, case: Prepared) -> Scan:
         """The case's first scan, once all of them are found to be those that the dataset saw."""
-        scans = []
-        for source in filter(None, case.images):
-            scans.append(scan := self.store[source.key])
-            if layout_of(scan) != source.layout:
-                raise InputError(f"{source.key} was replaced after the dataset was built. Build it again.")
+        scans = [self.store[key] for key in case.layouts]
+        for key, layout in layouts_of(scans).items():
+            if layout != case.layouts[key]:
+                raise InputError(f"{key} was replaced after the dataset was built. Build it again.")
         return scans[0]
 
-    def _write(self, key: str, scan: Scan, stamp: str, sentence: str | None, canvas: Canvas) -> None:
+    def _write(self, key: str, scan: Scan, stamp: str, sentence: str | None, field: Field) -> None:
         """The mask comes last, and never stands beside another run's probabilities."""
         write = partial(self.store.write, like=scan, maker="prediction", meta={_STAMP: stamp})
-        if self.predictor.probabilities:
-            write(key + PROBABILITIES, canvas.probabilities(), kind="image")
+        if self.inputs.probabilities:
+            write(key + PROBABILITIES, field.probabilities(), kind="image")
         elif self._made_by(key + PROBABILITIES) == "prediction":
             self.store.remove(key + PROBABILITIES)
-        if self.largest:
-            keep_largest(canvas.mask, self.largest)
+        mask, labels = keep_largest(field.mask(), self.largest), self.predictor.ensemble.recipe.labels
         if sentence is None:
-            write(key, canvas.mask, kind="mask", names=self.predictor.ensemble.recipe.labels.written(canvas.channels))
+            write(key, mask, kind="mask", names=labels.written(field.canvas.channels))
         else:
-            write(key, canvas.mask, kind="mask", sentences={1: sentence})
+            write(key, mask, kind="mask", sentences={1: sentence})
         self.tell(key, "written")

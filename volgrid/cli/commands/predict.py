@@ -1,7 +1,8 @@
 import time
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -11,7 +12,7 @@ from volgrid.errors import InputError, require
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A folder that save_model wrote.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A folder that save_model wrote, or of nnU-Net's results.")],
     source: Annotated[Path | None, Argument(metavar="[INPUT]", help="A file, a DICOM folder or a cohort.")] = None,
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Where CASE.nii.gz is written.")] = None,
     store: Annotated[str | None, Option("--store", metavar="STORE", help="Predict this store's sessions.")] = None,
@@ -26,7 +27,9 @@ def predict(
     resample: Annotated[bool, Option("--resample", help="Take DICOM slices that are unevenly spaced.")] = False,
     probabilities: Annotated[bool, Option("--probabilities", help="Write the probabilities too.")] = False,
     largest: Annotated[bool, Option("--largest", help="Keep only the largest part of each label.")] = False,
-    flip: Annotated[str, Option(metavar="AXES", help="Average over mirrors along these axes, such as 2 or 012.")] = "",
+    flip: Annotated[
+        str | None, Option(metavar="AXES", help="Average over mirrors along these axes, such as 2, 012 or none.")
+    ] = None,
     batch_size: Annotated[int | None, Option(min=1, metavar="N", help="Windows at a time.")] = None,
     device: Annotated[
         str | None, Option("--device", metavar="D", help="Such as cpu or cuda:1. By default a GPU, if any.")
@@ -40,11 +43,16 @@ def predict(
     patterns = dict(one.partition("=")[::2] for one in sequences or ())
     if not all(patterns.values()):
         raise InputError("Write --sequence as NAME=PATTERN, such as --sequence 'T1=*mprage*'.")
-    if not set(flip) <= set("012, "):
+    if flip not in (None, "none") and not set(flip) <= set("012, "):
         raise InputError(f"--flip lists the axes that were flipped in training, such as 2 or 012; not {flip!r}.")
-    axes = [int(axis) for axis in flip if axis.isdigit()]
+    axes = None if flip is None else [int(axis) for axis in flip if axis.isdigit()]
     require("torch", "torch")
-    from volgrid.predict.deployment import Deployment
+    from volgrid.predict.deployment import Deployment, load_saved
+
+    load: Any = load_saved
+    if (model / "plans.json").exists() or (model / "../plans.json").exists():
+        require("nnunetv2", "nnunet")
+        load = import_module("volgrid.interop.nnunet.results").load_results
 
     start, counts = time.perf_counter(), Counter[str]()
 
@@ -52,7 +60,7 @@ def predict(
         counts[status] += 1
         say(f"{counts.total():,}/{total:,} {case}: {status}")
 
-    deployment = Deployment(model.absolute(), device, cluster, axes, largest, probabilities, batch_size=batch_size)
+    deployment = Deployment(model.absolute(), load, device, cluster, axes, largest, probabilities, batch_size)
     if source and out:
         outcome = deployment.on_files(source, out, tell, patterns=patterns, seg=seg, resample=resample)
     else:

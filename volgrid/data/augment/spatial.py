@@ -31,18 +31,18 @@ class Place(NamedTuple):
 
 
 def draw_place(augment: Augment, case: Case, spot: Spot, rng: np.random.Generator) -> Place:
-    (start, size, lesion), affine = spot, np.array(case.grid.affine)
-    shape = np.minimum(size, np.subtract(case.grid.shape, start))
-    flips = (
-        (rng.random(3) < 0.5) & checked_flips(augment.flip) & (shape > 1) & happens("flip", augment.probability, rng)
-    )
+    return draw_place_across(augment, case, spot, _across(augment, case, spot.size), rng)
+
+
+def draw_place_across(augment: Augment, case: Case, spot: Spot, across: int | None, rng: np.random.Generator) -> Place:
+    (start, size, lesion, overhangs), affine = spot, np.array(case.grid.affine)
+    shape = np.array(size) if overhangs else np.minimum(size, np.subtract(case.grid.shape, start))
+    allowed = (shape > 1) & checked_flips(augment.flip) & happens("flip", augment.probability, rng)
+    flips = allowed & (rng.random(3) < 0.5)
     # The patch moves by less than a voxel if that is needed to show a thin part of a mask.
     thin = lesion is not None and lesion.in_mask and np.ptp(lesion.vertices, axis=0).min() < _THIN
     shift = lesion.point - np.rint(lesion.point) if lesion and thin else 0
-    warp, across = (
-        Warp(crop_matrix(np.add(start, shift), shape, flips), tuple(shape.tolist())),
-        _across(augment, case, size),
-    )
+    warp = Warp(crop_matrix(np.add(start, shift), shape, flips), tuple(shape.tolist()))
     linear, elastic = _distortion(augment, affine, size, across, rng)
     if elastic or (linear != np.eye(3)).any():
         warp = _distorted(warp, size, linear, elastic, lesion)

@@ -29,6 +29,10 @@ def checked_bytes(size: int | str) -> int:
     return int(count)
 
 
+def machine_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 class VoxelCache:
     """Room for whole arrays, given out in order while they fit in `size` bytes. Memory is taken as chunks are read.
 
@@ -43,7 +47,7 @@ class VoxelCache:
             if _name(layout) not in starts and self.bytes + (needed := _room(layout)) <= size:
                 starts[_name(layout)] = self.bytes
                 self.bytes += needed
-        if self.bytes > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        if self.bytes > (memory := machine_memory()):
             raise InputError(
                 f"The cache would hold {self.bytes / 1e9:.1f} GB, and this machine has {memory / 1e9:.1f} GB of "
                 "memory. Give a smaller cache."

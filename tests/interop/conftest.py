@@ -1,0 +1,1 @@
+from tests.data.conftest import folder, store  # noqa: F401

@@ -1,0 +1,212 @@
+"""volgrid's steps against nnU-Net's own, on made-up plans and scans."""
+
+import json
+import pathlib
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+from nnunetv2.postprocessing.remove_connected_components import remove_all_but_largest_component_from_segmentation
+from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+from scipy import ndimage
+
+import volgrid
+from tests.ingest.files import write_nifti
+from tests.interop.rig import HIPPOCAMPUS, REGIONS
+from volgrid import Grid, InputError
+from volgrid.data import Augment
+from volgrid.data.read import Reader
+from volgrid.data.workers.packed import Packed
+from volgrid.ingest import ingest
+from volgrid.interop.nnunet.batches import Batches
+from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
+from volgrid.interop.nnunet.plan import Plan
+from volgrid.interop.nnunet.preprocessing import Stored, nonzero_box, preprocessed
+
+SCHEMES = ["ZScoreNormalization", "CTNormalization", "NoNormalization", "RescaleTo01Normalization"]
+
+
+def plans_of(spacing=(1, 1, 1), transpose=(0, 1, 2), scheme=SCHEMES[0], masked=False, reader="SimpleITKIO", **more):
+    axes, default = len(spacing), {"is_seg": False, "order": 3, "order_z": 0, "force_separate_z": None}
+    shape = {"n_stages": 2, "features_per_stage": [4, 4], "conv_op": f"torch.nn.Conv{axes}d", "conv_bias": True}
+    shape |= {"kernel_sizes": [[3] * axes] * 2, "strides": [[1] * axes, [2] * axes], "n_conv_per_stage": [1, 1]}
+    shape |= {"n_conv_per_stage_decoder": [1], "norm_op": f"torch.nn.InstanceNorm{axes}d", "norm_op_kwargs": {}}
+    network = {"network_class_name": "dynamic_network_architectures.architectures.unet.PlainConvUNet"}
+    own = {
+        "preprocessor_name": "DefaultPreprocessor",
+        "patch_size": [8, 16, 12][-axes:],
+        "spacing": list(spacing),
+        "normalization_schemes": [scheme],
+        "use_mask_for_norm": [masked],
+        "architecture": network | {"arch_kwargs": shape, "_kw_requires_import": ["conv_op", "norm_op"]},
+    }
+    for name, changed in {"data": {}, "seg": {"is_seg": True, "order": 1}, "probabilities": {"order": 1}}.items():
+        own |= {
+            f"resampling_fn_{name}": "resample_data_or_seg_to_shape",
+            f"resampling_fn_{name}_kwargs": default | changed,
+        }
+    return {
+        "transpose_forward": list(transpose),
+        "transpose_backward": np.argsort(transpose).tolist(),
+        "image_reader_writer": reader,
+        "label_manager": "LabelManager",
+        "configurations": {"only": own | more},
+        "foreground_intensity_properties_per_channel": {
+            "0": {"mean": 90, "std": 40, "percentile_00_5": 20, "percentile_99_5": 160}
+        },
+    }
+
+
+def described(labels=HIPPOCAMPUS):
+    return {"channel_names": {"0": "MR"}, "file_ending": ".nii.gz"} | labels
+
+
+def scan(seed=0, shape=(13, 27, 22)):
+    """Smooth, with zeros round it and a hole in it."""
+    voxels = 100 + 300 * ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), 1.2)
+    voxels[np.abs(voxels) < 1] = 1
+    voxels[:2], voxels[:, -3:], voxels[..., :1], voxels[5:7, 9:12, 9:12], voxels[:, :5, :6] = 0, 0, 0, 0, 0
+    return voxels.astype(np.int16)
+
+
+SPACINGS = st.sampled_from([(1, 1, 1), (1.3, 0.8, 0.9), (4, 1, 1), (0.7, 3.5, 1), (4, 4, 1), (2, 0.5, 0.6)])
+
+
+@given(
+    own=SPACINGS,
+    target=SPACINGS | st.just((0.9, 1.2)),
+    transpose=st.permutations(range(3)),
+    scheme=st.sampled_from(SCHEMES),
+    masked=st.booleans(),
+)
+@settings(max_examples=40)
+def test_a_case_is_preprocessed_as_nnunet_does_it(own, target, transpose, scheme, masked):
+    plans, voxels = plans_of(target, transpose, scheme, masked), scan()
+    manager, properties = PlansManager(plans), {"spacing": np.float32(own).tolist()}
+    want = DefaultPreprocessor(False).run_case_npy(
+        voxels[None], None, properties, manager, manager.get_configuration("only"), described()
+    )[0]
+    plan, channels = Plan.of(plans, "only", described()), [Stored("x", voxels)]
+    got = preprocessed(plan, plan.frame(Grid.unoriented(voxels.shape, own), nonzero_box(channels)), channels)
+    np.testing.assert_allclose(got, want, atol=2e-5 * np.abs(want).max())
+
+
+def results(folder, plans, labels=HIPPOCAMPUS, **more):
+    """Two folds with random weights."""
+    manager, own = PlansManager(plans), plans["configurations"]["only"]
+    heads = manager.get_label_manager(described(labels)).num_segmentation_heads
+    for fold in range(2):
+        torch.manual_seed(fold)
+        network = nnUNetTrainer.build_network_architecture(manager, manager.get_configuration("only"), 1, heads)
+        about = {"trainer_name": "nnUNetTrainer", "init_args": {"configuration": "only", "device": torch.device("cpu")}}
+        about |= {"inference_allowed_mirroring_axes": (len(own["spacing"]) - 1,), "_best_ema": np.float32(0.5)} | more
+        (folder / f"fold_{fold}").mkdir(parents=True)
+        torch.save(about | {"network_weights": network.state_dict()}, folder / f"fold_{fold}/checkpoint_final.pth")
+    (folder / "plans.json").write_text(json.dumps(plans))
+    (folder / "dataset.json").write_text(json.dumps(described(labels)))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("options", "own", "labels"),
+    [
+        ({"spacing": (1.2, 0.8, 1.1)}, (1, 1, 1), HIPPOCAMPUS),
+        ({"spacing": (3, 2.5, 2.5), "masked": True}, (1, 1, 1), REGIONS),
+        ({"spacing": (3.3, 1, 1), "transpose": (1, 2, 0), "scheme": "CTNormalization"}, (0.9, 4, 0.8), HIPPOCAMPUS),
+        ({"spacing": (0.8, 0.8)}, (5, 1, 1), REGIONS),
+        (
+            {"spacing": (1.2, 0.8, 1), "transpose": (2, 0, 1), "reader": "NibabelIOWithReorient"},
+            (1, 1.5, 1),
+            HIPPOCAMPUS,
+        ),
+    ],
+)
+def test_masks_and_probabilities_are_nnunets(options, own, labels, cli, tmp_path):
+    model, affine = results(tmp_path / "model", plans := plans_of(**options), labels), np.diag([*own[::-1], 1.0])
+    path = write_nifti(tmp_path / "in/a_0000.nii.gz", scan(), affine[[1, 2, 0, 3]] * [-1, 1, 1, 1])
+    (theirs := nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)).initialize_from_trained_model_folder(
+        model, None
+    )
+    files = PlansManager(plans).image_reader_writer_class()
+    image, properties = files.read_images([str(path)])
+    mask, scores = theirs.predict_single_npy_array(image, properties, None, None, True)
+    files.write_seg(mask, str(tmp_path / "want.nii.gz"), properties)
+    assert cli("predict", model, path.parent, "--out", tmp_path / "out", "--probabilities").status == 0
+    got, want = (np.asarray(nib.load(tmp_path / name).dataobj) for name in ("out/a.nii.gz", "want.nii.gz"))
+    assert len(np.unique(want)) == 3 and np.mean(got != want) < 0.004  # nnU-Net blends in half precision
+    ours = files.read_images([str(tmp_path / "out/probabilities/a.nii.gz")])[0] if "reader" not in options else scores
+    assert np.abs(ours - scores).mean() < 1e-3
+    ingest(path, tmp_path / "store", key="a/1/MR")
+    assert cli("predict", model, "--store", tmp_path / "store").status == 0
+    np.testing.assert_array_equal(volgrid.open(tmp_path / "store")["a/1/prediction"][...], got.T)
+
+
+def test_its_postprocessing_is_applied(cli, tmp_path):
+    model, path = results(tmp_path / "model", plans_of()), write_nifti(tmp_path / "in/a.nii.gz", scan())
+    assert cli("predict", model, path, "--out", tmp_path / "raw").status == 0
+    steps, folder = [[1, 2], 2], model / "crossval_results_folds_0_1"
+    folder.mkdir()
+    chosen = {"postprocessing_fns": [remove_all_but_largest_component_from_segmentation.__name__] * 2}
+    chosen["postprocessing_kwargs"] = [{"labels_or_regions": step} for step in steps]
+    (folder / "postprocessing.json").write_text(json.dumps(chosen))
+    assert cli("predict", model, path, "--out", tmp_path / "clean").status == 0
+    raw, clean = (np.asarray(nib.load(tmp_path / name / "a.nii.gz").dataobj) for name in ("raw", "clean"))
+    want = remove_all_but_largest_component_from_segmentation
+    assert (clean == want(want(raw, [1, 2]), 2)).all() and (clean != raw).any()
+
+
+def test_what_could_run_code_and_a_cascade_are_refused(cli, tmp_path):
+    path, plans = write_nifti(tmp_path / "in/a.nii.gz", scan()), plans_of()
+    pickled = results(tmp_path / "pickled", plans, extra=pathlib.PurePath("x"))
+    named = results(tmp_path / "named", plans)
+    plans["configurations"]["only"]["architecture"]["arch_kwargs"]["norm_op"] = "builtins.print"
+    (named / "plans.json").write_text(json.dumps(plans))
+    for model, message in ((pickled, "could run code"), (named, "not an installed kind of torch module")):
+        done = cli("predict", model, path, "--out", tmp_path / "out")
+        assert done.status == 2 and message in done.err
+    with pytest.raises(InputError, match="only is a cascade"):
+        Plan.of(plans_of(previous_stage="3d_lowres"), "only", described())
+
+
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (1, 1)])
+@pytest.mark.parametrize("labels", [HIPPOCAMPUS, REGIONS])
+def test_a_batch_is_a_part_of_nnunets_copy_with_its_targets(spacing, labels, tmp_path):
+    labels = labels | {"labels": labels["labels"] | {"ignore": 3}}
+    plans = plans_of(spacing, (1, 0, 2), masked=True, patch_size=[32, 16, 32][-len(spacing) :])
+    voxels, manager = scan(), PlansManager(plans)
+    voxels[5:7, 9:12, 9:12] = 50
+    mask = (np.digitize(voxels, [110, 130, 150]) * (voxels != 0)).astype(np.uint8)
+    files = {
+        "images": [write_nifti(tmp_path / "a_0000.nii.gz", voxels, np.eye(4))],
+        "label": write_nifti(tmp_path / "a.nii", mask, np.eye(4)),
+    }
+    copy, seg, _ = DefaultPreprocessor(False).run_case_npy(
+        voxels[None],
+        mask[None].astype(np.int8),
+        {"spacing": [1] * 3},
+        manager,
+        manager.get_configuration("only"),
+        described(labels),
+    )
+    plan, scales = Plan.of(plans, "only", described(labels)), [[1] * len(spacing), [0.5] * len(spacing)]
+    cohort, regions = RawCohort({"a": files}, plan, tmp_path / "own"), list(plan.recipe.labels.regions.values()) or None
+    cases = Packed(cohort.cases(["a"]), PlannedCase)
+    assert cohort.cases(["a"]) == list(cases) and len(cases[0].annotated) == 500
+    batch = Batches(cases, Reader.of(cohort.store), plan.recipe, 6, 2, Augment(), None, scales, 0)[0]
+    steps = nnUNetTrainer.get_validation_transforms(scales, regions=regions, ignore_label=3)
+    padded = [np.pad(one[0], 32) for one in (copy, seg)]
+    for at, image in enumerate(batch["data"].numpy().reshape(6, *plan.recipe.window)):
+        peak, windows = np.unravel_index(image.argmax(), image.shape), []
+        for place in np.argwhere(np.abs(padded[0] - image.max()) < 1e-4) - peak:
+            windows.append([one[*map(slice, place, place + image.shape)] for one in padded])
+        (want,) = [pair for pair in windows if np.allclose(pair[0], image, atol=1e-4)]
+        image, seg_patch = (torch.from_numpy(one.reshape(1, *plan.recipe.size).copy()) for one in want)
+        targets = steps(image=image, segmentation=seg_patch.short())["segmentation"]
+        assert all(torch.equal(ours[at], theirs) for ours, theirs in zip(batch["target"], targets, strict=True))
+        assert at < 4 or want[1][*np.array(plan.recipe.window) // 2] in (1, 2)
