@@ -13,7 +13,7 @@ quick: .venv/.quick
 		tests/ingest/test_{layouts,metadata,annotations}.py tests/store/test_{chunks,damage,format}.py \
 		tests/render/test_{overlays,presets}.py tests/metrics/test_{causes,change}.py
 
-test: .venv/.test
+test: .venv/.test .venv/.panoptica
 	$(BIN)/pytest
 
 lint: .venv/.test .venv/.lint
@@ -22,7 +22,7 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench
+bench: .venv/.bench .venv/.panoptica
 	$(BIN)/pytest benchmarks --benchmark-quiet
 
 $(BIN)/pip:
@@ -30,6 +30,11 @@ $(BIN)/pip:
 
 .venv/.core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# A peer that holds NumPy back if it is installed with its own requirements.
+.venv/.panoptica: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps panoptica
 	touch $@
 
 .venv/.%: pyproject.toml | $(BIN)/pip

@@ -12,7 +12,10 @@ from monai.networks.utils import one_hot
 from scipy import ndimage
 
 from benchmarks.processes import Process
+from tests.metrics import peers
+from volgrid import Grid
 from volgrid.metrics import mask_scores
+from volgrid.metrics.masks.leaderboards import brats_lesions
 
 SPACING, ORGANS = (2.0, 1.0, 1.0), 15
 LOAD = """
@@ -60,12 +63,92 @@ def disturbed(maps):
     return maps + 0.15 * torch.nn.functional.interpolate(errors, maps.shape[1:], mode="trilinear")[0].numpy()
 
 
-def test_mask_scores(organs, race, record, one_thread):
+@pytest.fixture(scope="module")
+def abdomen(organs):
     maps = organs((120, 256, 256))
-    truth, predicted = (
-        maps.argmax(0).astype(np.uint8),
-        ndimage.shift(disturbed(maps).argmax(0).astype("u1"), 1, order=0),
+    return maps.argmax(0).astype(np.uint8), ndimage.shift(disturbed(maps).argmax(0).astype("u1"), 1, order=0)
+
+
+@pytest.fixture(scope="module")
+def metastases():
+    """20 balls of 3 to 14 mm in radius. The prediction misses two, moves and resizes the rest, and adds three."""
+    rng, masks = np.random.default_rng(0), np.zeros((2, 155, 240, 240), np.uint8)
+    z, y, x = np.ogrid[:155, :240, :240]
+    for number, cell in enumerate(rng.permutation(np.argwhere(np.ones((3, 4, 4))))[:23]):
+        centre, radius = cell * 45 + (32, 52, 52), rng.uniform(3, 14)
+        for mask, has in zip(masks, (number < 20, number > 1), strict=True):
+            at, size = centre + rng.normal(0, 1, 3), radius * rng.uniform(0.85, 1.15)
+            mask |= has & ((z - at[0]) ** 2 + (y - at[1]) ** 2 + (x - at[2]) ** 2 < size**2)
+    return masks
+
+
+def raced(race, record, name, ours, peer, target):
+    found = {}
+    seconds = race(
+        lambda: found.update(ours=ours()),
+        {"peer": lambda: found.update(peer=peer())},
+        rounds=3,
+        clock=time.process_time,
     )
+    np.testing.assert_allclose(found["ours"], found["peer"], atol=1e-6)
+    record(name, seconds["peer"] / seconds["volgrid"], at_least=target, detail=seconds)
+
+
+def test_surfaces_by_area(abdomen, race, record, one_thread):
+    def ours():
+        return [(one["hd95"], one["nsd"]) for one in mask_scores(*abdomen, spacing=SPACING, surfaces="area").values()]
+
+    def peer():
+        found = (peers.area_scores(*(mask == label for mask in abdomen), SPACING, 1) for label in range(1, ORGANS + 1))
+        return [(one["hd95"], one["nsd"]) for one in found]
+
+    raced(race, record, "HD95 and surface Dice by area of 15 organs: against surface-distance", ours, peer, 30)
+
+
+def test_lesion_wise_scores(metastases, race, record, one_thread):
+    grid, binary = Grid.unoriented(metastases.shape[1:], (1, 1, 1)), metastases > 0
+    raced(
+        race,
+        record,
+        "BraTS' lesion-wise scores of 20 lesions: against SciPy",
+        lambda: list(brats_lesions(*metastases, grid, 3, 50, 374).values())[:2],
+        lambda: list(peers.brats_lesions(*binary, (1, 1, 1), 3, 50).values()),
+        30,
+    )
+
+
+def test_panoptic_quality(metastases, race, record, one_thread):
+    raced(
+        race,
+        record,
+        "Panoptic quality of 20 lesions: against panoptica",
+        lambda: mask_scores(*metastases, spacing=1, lesions=True, surfaces=None)[1]["pq"],
+        lambda: peers.panoptic_quality(*metastases),
+        10,
+    )
+
+
+def test_memory_for_noise(record):
+    code = """
+import numpy as np
+from volgrid.metrics import mask_scores
+truth = np.broadcast_to(np.arange(1, 101, dtype="u1")[:, None, None], (100, 200, 200)).copy()
+noise = np.random.default_rng(0).integers(1, 101, truth.shape, "u1")
+mask_scores(truth, {}, spacing=1, lesions=True)
+"""
+    clean, noisy = Process(code.format("truth")), Process(code.format("noise"))
+    for run in (clean, clean, noisy):
+        run()
+    detail = f"{noisy.megabytes:,.0f} MB and {clean.megabytes:,.0f} MB"
+    record(
+        "100 labels of noise in 4 million voxels: memory against a clean mask",
+        noisy.megabytes / clean.megabytes,
+        detail=detail,
+    )
+
+
+def test_mask_scores(abdomen, race, record, one_thread):
+    truth, predicted = abdomen
     hot = [one_hot(torch.from_numpy(mask)[None, None], ORGANS + 1, torch.uint8) for mask in (predicted, truth)]
     found = {}
 

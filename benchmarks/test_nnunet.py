@@ -146,7 +146,7 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
         run()
     ours = runs.pop("volgrid")
     for (who, run), target in zip(runs.items(), (20, None), strict=True):
-        detail = f"volgrid {ours.seconds:.1f} s, {ours.megabytes:,.0f} MB; {who} {run.seconds:.1f} s, {run.megabytes:,.0f} MB"
+        detail = f"{ours.seconds:.1f} s, {ours.megabytes:,.0f} MB against {run.seconds:.1f} s, {run.megabytes:,.0f} MB"
         record(
             f"a large CT, outside the network: against {who}",
             run.seconds / ours.seconds,

@@ -17,8 +17,8 @@ from volgrid.answers import Dialect, Status
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.boxes import fit_to_images
-from volgrid.metrics.evaluation import Evaluation, evaluate_pairing
-from volgrid.metrics.pairing import MAX_PAIRS, pair_up, refuse_crowded
+from volgrid.metrics.boxes.evaluation import Evaluation, evaluate_pairing
+from volgrid.metrics.boxes.pairing import MAX_PAIRS, pair_up, refuse_crowded
 
 Place = Callable[[int], str]
 """Where a box, given by its row, stands in the user's input."""

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import volgrid
+from tests.metrics.peers import assert_folders_agree_with_peers
 from volgrid.data import load_model, split_subjects
 from volgrid.formats.scans import read_scan
 
@@ -20,6 +21,7 @@ def held_out_dice(data, out, *options):
     subprocess.run([sys.executable, EXAMPLE, data, "--out", out, "--quick", *options], check=True, env=one_thread)
     run = volgrid.open_run(out / "run")
     assert set(run.items["case"]) <= set(split_subjects(out / "store", {"train": 0.8, "test": 0.2})["test"])
+    assert_folders_agree_with_peers(out / "masks", out / "held-out/labels", out)
     return run.summary["scores"]["dice"]["mean"]
 
 

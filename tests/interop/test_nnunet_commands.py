@@ -16,16 +16,16 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def rig(shared_data, tmp_path_factory):
     rig = Rig(tmp_path_factory.mktemp("nnunet"), dict(islice(hippocampi(shared_data).items(), 10)), HIPPOCAMPUS)
-    rig.plan("--no_pp", width=4)
+    rig.plan("--no_pp", width=8)
     return rig
 
 
 def test_it_trains_with_no_copy_resumes_and_stock_nnunet_runs_the_result(rig, cli, tmp_path):
     assert Path(cli("nnunet").out.strip()) == TRAINERS[0]
-    rig.train("ShortVolgrid", "3d_fullres", "2 30", "--val_best", nnUNet_n_proc_DA="1")
-    printed = rig.train("ShortVolgrid", "3d_fullres", "3 30", "--c", "--npz")
+    rig.train("ShortVolgrid", "3d_fullres", "1 40", "--val_best", nnUNet_n_proc_DA="1")
+    printed = rig.train("ShortVolgrid", "3d_fullres", "2 40", "--c", "--npz")
     results = rig.results("ShortVolgrid", "3d_fullres")
-    assert "Epoch 2" in printed and "Epoch 1" not in printed and not list(rig.prepared.rglob("*.b2nd"))
+    assert "Epoch 1" in printed and "Epoch 0" not in printed and not list(rig.prepared.rglob("*.b2nd"))
     validation = results / "fold_0/validation"
     assert json.loads((validation / "summary.json").read_text())["foreground_mean"]["Dice"] > 0.1
     theirs = rig.predict(

@@ -10,7 +10,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 from volgrid.metrics import intervals
-from volgrid.metrics.agreement import agreement, chi_square, holm, mcnemar, wilson
+from volgrid.metrics.statistics import agreement, chi_square, holm, mcnemar, wilson
 
 COUNTS = st.integers(0, 300)
 

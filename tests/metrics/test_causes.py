@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from volgrid.metrics.causes import _one_to_one
+from volgrid.metrics.boxes.causes import _one_to_one
 
 
 @pytest.mark.parametrize("count", [0, 1, 10, 60, 400])

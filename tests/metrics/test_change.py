@@ -9,7 +9,7 @@ from scipy import ndimage
 import volgrid
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
-from volgrid.metrics.change import lesion_changes
+from volgrid.metrics.masks.change import lesion_changes
 
 GRID = Grid.unoriented((1, 1, 34), (3, 1, 0.5))
 EXACT = {"error_mm": 0, "least_mm3": 0}

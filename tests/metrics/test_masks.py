@@ -10,8 +10,8 @@ from scipy import ndimage
 
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View
-from volgrid.metrics.masks import mask_boxes, mask_tracks
-from volgrid.metrics.tracking import frame_ranges, track, track_boxes
+from volgrid.metrics.boxes.tracking import frame_ranges, track, track_boxes
+from volgrid.metrics.masks.boxes import mask_boxes, mask_tracks
 
 
 def recovered(path):

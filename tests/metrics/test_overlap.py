@@ -9,7 +9,7 @@ from torchvision import ops
 from tests import triton_rig
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.metrics.overlap import box_diou, box_giou, box_iou, nms
+from volgrid.metrics.boxes.overlap import box_diou, box_giou, box_iou, nms
 
 compiled_for_h100, device, interpreted = triton_rig.compiled_for_h100, triton_rig.device, triton_rig.interpreted
 

@@ -12,8 +12,7 @@ from tests.report.browser import PHONE, pixels
 from tests.report.runs import box, box_run, page_data
 from tests.scripted import write_lines
 from tests.suites.invented import sparc_items
-from volgrid.metrics.curves import FROC_RATES
-from volgrid.metrics.detection import COLUMNS, Detections
+from volgrid.metrics.detection import COLUMNS, FROC_RATES, Detections
 from volgrid.report import write_report
 from volgrid.report.curves import curves
 from volgrid.report.items import Items

@@ -47,6 +47,21 @@ def test_runs_on_other_items_get_chi_square(tmp_path, first, tests):
     assert result.notes
 
 
+def test_many_answers_about_one_patient_count_as_one_patient(tmp_path):
+    """McNemar's test would give 40 items that all favour one run p = 2e-12. Four patients give 2 in 16."""
+    items = [
+        {"item_id": f"q{at}", "question": "?", "reference": "liver", "reasoning_type": "region", "patient": at % 4}
+        for at in range(40)
+    ]
+    runs, truth = [], write_lines(tmp_path / "items.jsonl", items)
+    for said in ("liver", "lung"):
+        answers = write_lines(
+            tmp_path / f"{said}.jsonl", [{"item_id": one["item_id"], "output": said} for one in items]
+        )
+        runs.append(volgrid.score(answers, tmp_path / said, truth=truth, resample_by="patient"))
+    assert volgrid.compare(runs).differences.select("test", "p").row(0) == ("sign-flip", pytest.approx(1 / 8, abs=0.01))
+
+
 def test_names_stay_text_in_the_leaderboard(tmp_path, cli):
     runs = [run_of(tmp_path, name, flags).path for name, flags in (("=SUM(A1)", [1, 1]), ("<b>|[x](y)\x1b", [1, 0]))]
     outcome = cli("compare", *runs, "--out", tmp_path / "board")

@@ -6,8 +6,7 @@ import pytest
 import volgrid
 from volgrid import Grid
 from volgrid.errors import InputError
-from volgrid.metrics.curves import FROC_RATES
-from volgrid.metrics.detection import COLUMNS, Detections
+from volgrid.metrics.detection import COLUMNS, FROC_RATES, Detections
 
 
 def means(run):

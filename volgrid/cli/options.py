@@ -1,6 +1,7 @@
 """Option values that several commands take."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,3 +82,12 @@ def image_size(text: str | None, *, depth: bool = False) -> Any:
     if len(sides) > 2 + depth or not all(re.fullmatch(r"[1-9]\d{0,5}", side) for side in sides):
         raise InputError(f"{text!r} is not an image size. Give the width and the height in pixels, as in 320x256.")
     return tuple(map(int, sides * 2 if len(sides) == 1 else sides))
+
+
+def names(text: str | None) -> list[str] | None:
+    """Separated by commas, or in a file with one a line or a column headed "subject"."""
+    if text is None:
+        return None
+    from volgrid.formats.tables import read_names
+
+    return read_names(Path(text), "subject") if os.path.isfile(text) else [name.strip() for name in text.split(",")]  # noqa: PTH113 - a long list is no path

@@ -16,14 +16,15 @@ from volgrid.data.stores import StoreLike
 from volgrid.data.workers.packed import Packed
 from volgrid.errors import InputError
 from volgrid.geometry.labels import other_side
-from volgrid.store import Finding, MaskLabel
+from volgrid.store import Finding
+from volgrid.store.findings import described_masks
 
 
 class _Marked(Struct, frozen=True, array_like=True):
-    """A finding that has a mask, in which it is the label `value`."""
+    """A finding that has a mask, in which it is the labels `values`."""
 
     sentence: str
-    value: int
+    values: list[int]
     lesions: Lesions
 
 
@@ -72,12 +73,11 @@ class FindingDataset(PatchDataset):
 
     def _case(self, visit: Visit) -> Case:
         case, findings, marked = super()._case(visit), self._findings_of(visit), []
-        for finding in findings:
-            if isinstance(place := finding.place, MaskLabel) and _text(finding):
-                parts = Lesions.of(self.store[place.key], case.grid.build())
-                rows = [row for row in parts.rows if row[6] == place.value]
-                marked += [_Marked(_text(finding), place.value, replace(parts, rows=rows))] * bool(rows)
-                self._asked[_text(finding)] = finding.label
+        for one in described_masks(findings):
+            parts = Lesions.of(self.store[one.key], case.grid.build())
+            rows = [row for row in parts.rows if row[6] in one.values]
+            marked += [_Marked(one.text, one.values, replace(parts, rows=rows))] * bool(rows)
+            self._asked[one.text] = one.label or one.text
         self._found.append(_Findings(marked, {text for one in findings for text in (one.label, _text(one))}))
         rows = [row for one in marked for row in one.lesions.rows]
         return replace(case, lesions=Lesions(rows[:1]))
@@ -93,14 +93,14 @@ class FindingDataset(PatchDataset):
     def _item(self, index: int, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         at, number = self._located(index)
         marked, known = (findings := self._findings[at]).marked, findings.known
-        finding = marked[rng.integers(len(marked))] if marked else _Marked("", 0, Lesions([]))
+        finding = marked[rng.integers(len(marked))] if marked else _Marked("", [], Lesions([]))
         absent = self._absent(known, rng) if not marked or rng.random() < self._absent_share else None
         if not marked and absent is None:
             raise InputError(f"{self.cases[at].key} has findings without masks, so nothing can be asked. Leave it out.")
         case = replace(self.cases[at], lesions=finding.lesions, mask=None if absent else finding.lesions.mask)
         item, place = self._patch(case, number, rng, into)
-        value = self.recipe.labels.mirrored(finding.value) if place.mirrored else finding.value
-        mask = torch.zeros((1, *self.recipe.size), dtype=torch.bool) if absent else item["mask"] == value
+        values = [self.recipe.labels.mirrored(value) if place.mirrored else value for value in finding.values]
+        mask = torch.zeros((1, *self.recipe.size)) if absent else torch.isin(item["mask"], torch.tensor(values))
         sentence = absent or finding.sentence
         return item | {"mask": mask.to(torch.uint8), "sentence": other_side(sentence) if place.mirrored else sentence}
 

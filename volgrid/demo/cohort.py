@@ -12,7 +12,7 @@ from volgrid.demo.phantom import GRID, LABELS, Head, Lesion
 from volgrid.errors import VolgridError
 from volgrid.geometry import Grid
 from volgrid.ingest import ingest
-from volgrid.metrics.masks import mask_tracks
+from volgrid.metrics.masks.boxes import mask_tracks
 
 _VISITS = {"visit-1": "2024-01-15", "visit-2": "2024-07-22"}
 _HEALTHY_EVERY = 4

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from volgrid.geometry.ids import factorize
 from volgrid.grading import Graded
 from volgrid.harness.suite import Batch
-from volgrid.metrics.causes import CAUSES
-from volgrid.metrics.evaluation import Outcomes
+from volgrid.metrics.boxes.causes import CAUSES
+from volgrid.metrics.boxes.evaluation import Outcomes
 from volgrid.metrics.scores import box_scores
 
 _SIDES = pl.Series("side", ["reference", "predicted"], pl.Enum(["reference", "predicted"]))

@@ -17,7 +17,7 @@ from volgrid.metrics.scores import Score
 
 if TYPE_CHECKING:
     from volgrid.chat.judge import Judge
-    from volgrid.metrics.evaluation import Tally
+    from volgrid.metrics.boxes.evaluation import Tally
 
 PUBLISHED, CORRECTED = "published", "corrected"
 

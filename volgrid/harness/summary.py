@@ -16,12 +16,12 @@ from volgrid.answers import Status
 from volgrid.chat.judge import Judge
 from volgrid.harness.ids import RESPELLED
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
-from volgrid.metrics.agreement import agreement
 from volgrid.metrics.intervals import summarise
+from volgrid.metrics.statistics import agreement
 from volgrid.runs.display import number, percent
 
 if TYPE_CHECKING:
-    from volgrid.metrics.evaluation import Tally
+    from volgrid.metrics.boxes.evaluation import Tally
 
 _MOST_NAMED = 10
 _SAMPLED_BOXES, _SAME_BOX_LEAST, _SAME_BOX_SHARE = 100_000, 5, 0.2
@@ -66,7 +66,7 @@ def common_summary(
             f"{respelled:,} ids differ from the references' only in zeros, case or spaces, and were matched."
         )
     if tally and tally.failures:
-        from volgrid.metrics.failures import summarise_failures
+        from volgrid.metrics.boxes.failures import summarise_failures
 
         summary["failures"] = summarise_failures(tally.failures)
     if tally and (ranking := tally.ranking()):

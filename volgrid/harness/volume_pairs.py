@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +15,15 @@ import volgrid
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
 from volgrid.geometry import Grid
+from volgrid.geometry.labels import Labels
 from volgrid.harness.ids import as_in_references
 from volgrid.harness.suite import Request
 from volgrid.harness.summary import naming
 
-_ROLE = re.compile(r"[_-](seg|labels?|mask|gt|pred|prediction|detection_map)$", re.IGNORECASE)
+_TRUE, _PREDICTED = "seg|labels?|mask|gt", "pred|prediction|detection_map"
+_ROLE, *_SIDES = (
+    re.compile(rf"[_-]({words})$", re.IGNORECASE) for words in (f"{_TRUE}|{_PREDICTED}", _TRUE, _PREDICTED)
+)
 ABOUT = dict.fromkeys(("case", "subject", "key", "reference_volume", "predicted_volume", "status", "error"), pl.String)
 """The columns that describe a case. `status` is null where the reference could not be read."""
 
@@ -28,12 +32,13 @@ ABOUT = dict.fromkeys(("case", "subject", "key", "reference_volume", "predicted_
 class PairOptions:
     resample: bool = False
     where: Mapping[str, Any] | None = None
+    subjects: Sequence[str] | None = None
 
 
 class Loaded(NamedTuple):
     voxels: NDArray[Any]
     grid: Grid
-    names: Mapping[int, str]
+    labels: Labels
 
 
 @dataclass(frozen=True)
@@ -53,17 +58,38 @@ class Pair:
     def load(self, source: str, *, mask: bool = True) -> Loaded:
         return load_volume(source, self.store, mask=mask)
 
+    def labelled(self, source: str, only: Sequence[int] = ()) -> Loaded:
+        """With whole numbers for voxels, which may have to be among `only`."""
+        from volgrid.metrics.masks.scores import label_array
+
+        voxels = label_array((loaded := self.load(source)).voxels, source)
+        if only and (highest := int(voxels.max())) > max(only):
+            raise InputError(f"{source} has the label {highest}. This leaderboard numbers its labels {only}.")
+        return loaded._replace(voxels=voxels)
+
+    def prediction(self, truth: Loaded, may_resample: bool, only: Sequence[int] = ()) -> tuple[dict[str, Any], Any]:
+        """What describes the case, and the predicted labels on the reference's grid: zeros if there are none."""
+        try:
+            given = self.labelled(self.predicted, only) if self.predicted else None
+        except VolgridError as error:
+            return self.about(Status.UNREADABLE, error), np.zeros_like(truth.voxels)
+        if given is None:
+            return self.about(Status.NO_ANSWER), np.zeros_like(truth.voxels)
+        values = {name: value for value, name in truth.labels.names.items()}
+        for value, name in given.labels.names.items():
+            if values.get(name, value) != value and truth.labels.names.get(value) != name:
+                raise InputError(
+                    f"{self.predicted} numbers {name!r} {value}, and {self.truth} numbers it {values[name]}. Labels "
+                    "are compared by number, so write the prediction with the reference's numbers."
+                )
+        return self.about(Status.READ), self.onto_reference(given, truth, may_resample)
+
     def onto_reference(self, predicted: Loaded, truth: Loaded, may_resample: bool) -> NDArray[Any]:
-        """Two scans that were registered are related by that, and others by their headers."""
-        from volgrid.metrics.segmentation import on_grid
-        from volgrid.store import require_placed
+        from volgrid.metrics.masks.scores import on_grid, seen_from
 
         grid = predicted.grid
         if self.store and self.predicted and not grid.matches(truth.grid):
-            ours, theirs = (volgrid.open(self.store)[key] for key in (self.truth, self.predicted))
-            require_placed(ours, theirs)
-            affine = truth.grid.affine @ np.linalg.solve(ours.placed.affine, theirs.placed.affine)
-            grid = Grid(grid.shape, affine, grid.oriented)
+            grid = seen_from(*(volgrid.open(self.store)[key] for key in (self.truth, self.predicted)))
         try:
             return on_grid(predicted.voxels, grid, truth.grid, may_resample)
         except InputError as error:
@@ -76,21 +102,21 @@ def load_volume(source: str, store: str | None, *, mask: bool = True) -> Loaded:
 
     if store:
         scan = volgrid.open(store)[source]
-        return Loaded(scan[...], scan.grid, scan.names)
+        return Loaded(scan[...], scan.grid, scan.label_set)
     volume = read_scan(split_name(Path(source))[1] or "", [Path(source)], mask=mask)
-    return Loaded(real_values(volume.voxels, volume.slope, volume.intercept), volume.grid, {})
+    return Loaded(real_values(volume.voxels, volume.slope, volume.intercept), volume.grid, Labels())
 
 
-def find_pairs(request: Request, counts: Counter[str], notes: list[str]) -> list[Pair]:
+def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case_folders: bool = False) -> list[Pair]:
     """A pair for each reference. Predictions without one are counted and noted."""
     if request.truth is None:
         raise InputError("Give the references with --truth: a folder, or with --store the name of their sequence.")
-    if request.options.where and not request.store:
-        raise InputError("--where selects by a store's metadata. Give --store, or leave it out.")
     if request.store:
         truth, predicted = (_in_store(request, str(name)) for name in (request.truth, request.answers))
     else:
-        truth, predicted = _in_folder(request.truth), _in_folder(request.answers)
+        together = request.truth.is_dir() and request.truth.resolve() == request.answers.resolve()
+        sides = zip((request.truth, request.answers), _SIDES if together else (None, None), strict=True)
+        truth, predicted = (_in_folder(folder, role, case_folders) for folder, role in sides)
         if len(truth) == 1 and request.truth.is_file() and request.answers.is_file():
             predicted = dict(zip(truth, predicted.values(), strict=True))
     cases = as_in_references(pl.Series(list(predicted)), pl.Series(list(truth)), request, counts)
@@ -100,21 +126,45 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str]) -> list
             f"{request.answers} and {request.truth} have no case in common: one has {next(iter(predicted))!r} and the "
             f"other {next(iter(truth))!r}. Give a prediction its reference's name."
         )
-    if request.options.where:
-        chosen = set(volgrid.open(str(request.store)).select(**request.options.where))
-        predicted = {case: key for case, key in predicted.items() if case not in truth or truth[case] in chosen}
-        truth = {case: key for case, key in truth.items() if key in chosen}
+    chosen = chosen_cases(truth, request)
+    predicted = {case: key for case, key in predicted.items() if case not in truth or case in chosen}
+    truth = {case: truth[case] for case in chosen}
     extra = [case for case in predicted if case not in truth]
     counts["predictions_without_a_reference"] += len(extra)
     notes += naming("Predictions without a reference, which are not scored", extra)
     return [Pair(case, source, predicted.get(case), request.store) for case, source in truth.items()]
 
 
+def chosen_cases(references: Mapping[str, str], request: Request) -> list[str]:
+    """Those that `where` and `subjects` leave. A case's subject is the first part of its name."""
+    where, subjects, cases = request.options.where, request.options.subjects, list(references)
+    if where and not request.store:
+        raise InputError("--where selects by a store's metadata. Give --store, or leave it out.")
+    if where:
+        keys = set(volgrid.open(str(request.store)).select(**where))
+        cases = [case for case in cases if references[case] in keys]
+    if subjects is not None:
+        subjects = {subjects} if isinstance(subjects, str) else set(subjects)
+        if unknown := subjects - {case.partition("/")[0] for case in references}:
+            raise InputError(
+                f"No reference is of the subject {min(unknown)!r}. They are named as {next(iter(references))!r}."
+            )
+        cases = [case for case in cases if case.partition("/")[0] in subjects]
+    if not cases:
+        raise InputError("No case is selected. Check --where and --subjects.")
+    return cases
+
+
 def without_failures(rows: pl.DataFrame, counts: Counter[str], notes: list[str]) -> pl.DataFrame:
     """Counts and notes the cases that went wrong, and leaves out those whose reference did."""
-    cases = rows.unique("case", maintain_order=True)
+    cases = rows.unique(["case", "status"], maintain_order=True)
     for count, status, column, what in (
-        ("missing_predictions", Status.NO_ANSWER, "case", "Cases without a prediction, which get no credit"),
+        (
+            "missing_predictions",
+            Status.NO_ANSWER,
+            "case",
+            "Cases without a prediction, which get no credit unless --subjects leaves them out",
+        ),
         ("unreadable_predictions", Status.UNREADABLE, "error", "Unreadable predictions, which get no credit"),
         ("unreadable_references", None, "error", "Unreadable references, whose cases are not scored"),
     ):
@@ -134,18 +184,27 @@ def _in_store(request: Request, sequence: str) -> dict[str, str]:
     return {key.rpartition("/")[0]: key for key in keys}
 
 
-def _in_folder(folder: Path) -> dict[str, str]:
-    """By the path within the folder, without the file's suffix and an ending such as `_seg`."""
+def _in_folder(folder: Path, role: re.Pattern[str] | None = None, case_folders: bool = False) -> dict[str, str]:
+    """By the path within the folder, without the file's suffix and an ending such as `_seg`. Names must have `role`.
+
+    With `case_folders`, a file called "segmentation", or its folder's name and "-seg", has that folder as its case.
+    """
     from volgrid.formats.scans import split_name
 
     if not folder.exists():
         raise InputError(f"{folder}: no such folder. For a sequence of a store, give --store.")
+    stems = {path: split_name(path)[0] for path in _scan_files(folder)}
+    own = {path: stem for path, stem in stems.items() if stem in ("segmentation", f"{path.parent.name}-seg")}
     found: dict[str, str] = {}
-    for path in _scan_files(folder):
-        stem = split_name(path)[0]
+    for path, stem in (own if case_folders and own else stems).items():
+        if role and not role.search(stem):
+            continue
         case = (path.parent.relative_to(folder) if path != folder else Path()) / (_ROLE.sub("", stem) or stem)
-        if (other := found.setdefault(case.as_posix(), str(path))) != str(path):
-            raise InputError(f"{other} and {path} are both the case {case.as_posix()!r}. Keep one in the folder.")
+        name = path.parent.name if case_folders and own else case.as_posix()
+        if (other := found.setdefault(name, str(path))) != str(path):
+            raise InputError(f"{other} and {path} are both the case {name!r}. Keep one in the folder.")
+    if not found and role:
+        raise InputError(f"{folder} is given for both sides. End references' names in _label, and others in _pred.")
     if not found:
         raise InputError(f"{folder} holds no NIfTI, NRRD, MHA, PNG or OME-Zarr file. Ingest other kinds into a store.")
     return found

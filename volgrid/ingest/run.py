@@ -105,6 +105,8 @@ def ingest(
                 describe_patients(Store(storage), path, rows, report, dry_run=False)
             if tables:
                 annotating.annotate(opened, findings, report.renamed.get(key or "", key), report)
+            if any(found.format == "findings" and found.key in report.stored for found in report.found):
+                patterns += ["finding", "finding_layer*"]
             if patterns and subjects:
                 annotate_from_masks(opened, opened.select(kind="mask", subject=subjects), patterns, report)
             if register:

@@ -79,7 +79,7 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
     if stale := list(takewhile(is_left_over, (layer_key(found.key, layer) for layer in count(len(outcomes) + 1)))):
         removal.remove(storage, stale, force=True)
     notes = [f"{found.key}: the file no longer has a layer for {key}, which was removed." for key in stale]
-    if len(outcomes) > 1 and outcomes[0].status != "unchanged":
+    if len(outcomes) > 1 and outcomes[0].status != "unchanged" and found.format != "findings":
         notes.append(f"{found.key}: its segments overlap, so it is {len(outcomes)} masks, up to {outcomes[-1].key}.")
     return [outcomes[0]._replace(messages=(*outcomes[0].messages, *notes)), *outcomes[1:]]
 
@@ -155,7 +155,7 @@ def _store(
 
         def succeed(latest: ScanRecord | None) -> ScanRecord:
             require_own(latest)
-            kept = ["date", "mask_of", "annotations", "meta", "sentences", "regions"]
+            kept = ["date", "mask_of", "annotations", "meta", "regions"] + ([] if record.sentences else ["sentences"])
             kept += [] if found.format in LABEL_FORMATS or record.names else ["names"]
             origin = replace(record.origin, renamed=found.renamed or bool(latest and latest.origin.renamed))
             return _described(
@@ -192,6 +192,7 @@ def _from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[st
     return {
         "origin": replace(origin, fourth_axis=fourth_axis if volume.voxels.ndim == 4 else None),
         "names": dict(volume.names),
+        **({"sentences": dict(volume.sentences)} if volume.sentences else {}),
         "units": volume.units,
         "uptake": Uptake(list(volume.suv), volume.suv_missing) if volume.suv or volume.suv_missing else None,
     }

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import Any
 
 _NAMES = {
-    "accumulator": ["Accumulator"],
-    "change": ["Change", "lesion_changes"],
-    "evaluation": ["Evaluation", "evaluate"],
-    "masks": ["mask_boxes", "mask_tracks"],
-    "overlap": ["box_diou", "box_giou", "box_iou", "nms"],
-    "segmentation": ["mask_scores"],
-    "tracking": ["frame_boxes", "frame_ranges", "sizes_mm", "track", "track_boxes"],
-    "vscore": ["v_f1", "v_score"],
+    "boxes.accumulator": ["Accumulator"],
+    "masks.change": ["Change", "lesion_changes"],
+    "boxes.evaluation": ["Evaluation", "evaluate"],
+    "masks.boxes": ["mask_boxes", "mask_tracks"],
+    "boxes.overlap": ["box_diou", "box_giou", "box_iou", "nms"],
+    "masks.scores": ["mask_scores"],
+    "boxes.tracking": ["frame_boxes", "frame_ranges", "sizes_mm", "track", "track_boxes"],
+    "boxes.vscore": ["v_f1", "v_score"],
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}
 

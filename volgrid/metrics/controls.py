@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import Boxes
-from volgrid.metrics.matching import Floats, Indices, best_pairs, spans
-from volgrid.metrics.pairing import pair_up
+from volgrid.metrics.boxes.matching import Floats, Indices, best_pairs, spans
+from volgrid.metrics.boxes.pairing import pair_up
 
 
 @dataclass(frozen=True, slots=True)

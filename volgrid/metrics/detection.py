@@ -5,22 +5,24 @@ A scan is a row of `COLUMNS`. Every score takes a weight for each scan, which is
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from volgrid.metrics.curves import FROC_RATES
 from volgrid.metrics.scores import Score
 
+if TYPE_CHECKING:  # rewards use `froc`, in workers that must not import polars
+    import polars as pl
+
 Floats = NDArray[np.float64]
+FROC_RATES = (0.125, 0.25, 0.5, 1, 2, 4, 8)  # false positives per scan, as in LUNA16
 
 COLUMNS: dict[str, Any] = {
-    "findings": pl.Int64,
-    "hit_scores": pl.List(pl.Float64),  # of the findings that were found
-    "false_scores": pl.List(pl.Float64),
-    "case_score": pl.Float64,  # null for a scan without a prediction, which then ranks on the wrong side of all others
+    "findings": int,
+    "hit_scores": list[float],  # of the findings that were found
+    "false_scores": list[float],
+    "case_score": float,  # null for a scan without a prediction, which then ranks on the wrong side of all others
 }
 
 
@@ -36,10 +38,15 @@ POOLED_SCORES = {
 _BLOCK_CELLS = 1 << 21
 
 
+def froc(rates: Floats, recalls: Floats) -> Floats:
+    """The sensitivity at each of `FROC_RATES`, interpolated on a curve of rising false positives per scan."""
+    return np.interp(FROC_RATES, np.r_[0, rates], np.r_[0, recalls])
+
+
 class Detections:
     """Falling confidence is cut into steps: one for each confidence that a hit has, and one between each two."""
 
-    def __init__(self, scans: pl.DataFrame) -> None:
+    def __init__(self, scans: "pl.DataFrame") -> None:
         self._findings = scans["findings"].to_numpy()
         (hit_rows, hits), (false_rows, false) = _flat(scans["hit_scores"]), _flat(scans["false_scores"])
         levels = np.unique(-hits)
@@ -85,7 +92,7 @@ class Detections:
     def _by_finding(self, hits: Floats, false: Floats, findings: Floats, scans: Floats) -> dict[str, Floats]:
         found, false = hits.cumsum(axis=1), false.cumsum(axis=1)
         recall, rate = found / findings[:, None], false / scans[:, None]
-        between = np.array([np.interp(FROC_RATES, np.r_[0, x], np.r_[0, y]) for x, y in zip(rate, recall, strict=True)])
+        between = np.array(list(map(froc, rate, recall)))
         between[findings == 0] = np.nan
         stepped = [(recall * (rate <= most))[:, : self._stepped].max(axis=1) for most in FROC_RATES]
         precision = found / np.maximum(found + false, 1)
@@ -97,7 +104,7 @@ class Detections:
         }
 
 
-def _flat(lists: pl.Series) -> tuple[NDArray[np.int64], Floats]:
+def _flat(lists: "pl.Series") -> tuple[NDArray[np.int64], Floats]:
     return np.repeat(np.arange(len(lists)), lists.list.len().to_numpy()), lists.explode().drop_nulls().to_numpy()
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from volgrid.metrics.agreement import wilson
 from volgrid.metrics.detection import COLUMNS, Detections
+from volgrid.metrics.statistics import wilson
 
 RESAMPLES = 1_000
 MOST_CLUSTERS = 4_096

@@ -12,7 +12,7 @@ from volgrid.geometry.labels import Labels
 from volgrid.geometry.resampling import resample_indices
 from volgrid.geometry.sampling import best_classes, label_dtype, sample_argmax
 from volgrid.geometry.warp import Floats, Warp, crop_matrix
-from volgrid.metrics.masks import Lesions
+from volgrid.metrics.masks.parts import parts_of
 from volgrid.predict.blend import Finished
 
 _SEAM = 1e-6  # neighbouring parts both take the points on their border, so that rounding leaves none out
@@ -85,9 +85,9 @@ def keep_largest(mask: NDArray[Any], labels: bool | Sequence[int]) -> NDArray[An
     """Clears all but the largest 26-connected part of each of `labels`. True stands for every label."""
     if not labels:
         return mask
-    parts = Lesions.of(mask)
+    parts = parts_of(mask)
     order = np.argsort(-parts.voxels, kind="stable")
     dropped = np.isin(parts.labels, parts.labels if labels is True else labels)
     dropped[order[np.unique(parts.labels[order], return_index=True)[1]]] = False
-    mask[np.r_[False, dropped][parts.numbered]] = 0
+    mask[parts.painted(dropped).view(np.bool_)] = 0
     return mask

@@ -50,7 +50,7 @@ class Predictor:
         """`jobs` is read on the reading thread, so making the next one overlaps with the network too."""
         batches = self._batches(jobs)
         with self.ensemble.evaluating(), ThreadPoolExecutor(1) as reading, ThreadPoolExecutor(1) as writing:
-            coming, written = reading.submit(next, batches, None), writing.submit(bool)
+            coming, written = reading.submit(next, batches, None), writing.submit(lambda: None)
             while batch := coming.result():
                 coming, scores = reading.submit(next, batches, None), self._scores(*batch)
                 written.result()

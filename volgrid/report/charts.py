@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from volgrid.metrics.curves import FROC_RATES
+from volgrid.metrics.detection import FROC_RATES
 from volgrid.metrics.scores import Score
 from volgrid.pages.templating import data_url
 from volgrid.report.curves import Points

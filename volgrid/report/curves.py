@@ -28,7 +28,7 @@ def curves(items: Items) -> dict[str, Points]:
         return {"": Points(*Detections(items.table).curve())}
     if items.boxes is None or "ranking" not in items.summary:
         return {}
-    from volgrid.metrics.evaluation import evaluate
+    from volgrid.metrics.boxes.evaluation import evaluate
 
     truth, predicted = (_boxes(items.boxes, side) for side in ("reference", "predicted"))
     graded = items.table["v_f1"].is_not_null().arg_true().to_numpy().astype(np.int64)

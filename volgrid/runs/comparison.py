@@ -9,7 +9,6 @@ from typing import Any
 import polars as pl
 
 from volgrid.errors import InputError
-from volgrid.metrics.agreement import chi_square, holm, mcnemar
 from volgrid.metrics.detection import COLUMNS
 from volgrid.metrics.intervals import (
     bootstrap_p,
@@ -21,6 +20,7 @@ from volgrid.metrics.intervals import (
     resampled_pools,
 )
 from volgrid.metrics.scores import Score
+from volgrid.metrics.statistics import chi_square, holm, mcnemar, sign_flip
 from volgrid.runs.run import Run, labels_of, open_run
 
 _DIFFERENCES = (
@@ -34,8 +34,9 @@ _DIFFERENCES = (
 class Comparison:
     """`leaderboard` has a row per run, best first, with each score and its `_low` and `_high`. `differences` has a
     row per pair of runs and score: `first` minus `second`, over the `items` that both have a score for. The
-    `test` is McNemar's for a right-or-wrong score and else the bootstrap; where such a score covers different items
-    in the two runs, a chi-square row compares all of each run's. `p_holm` is corrected for all the rows.
+    `test` of a right-or-wrong score is McNemar's, or a sign-flip test of whole patients where one has several items.
+    Other scores take the bootstrap. Where independent items differ between the runs, a chi-square row compares all of
+    each run's. `p_holm` is corrected for all the rows.
     """
 
     scores: list[str]
@@ -60,6 +61,9 @@ def compare(runs: Sequence[Run | Path | str], scores: Sequence[str] = ()) -> Com
     if len(suites := {run.summary["suite"]: run.path for run in opened}) != 1:
         found = ", ".join(f"{path} is {suite}" for suite, path in suites.items())
         raise InputError(f"Give runs of one suite to compare ({found or 'there are none'}).")
+    if len({run.summary["settings"].get("absent_labels") for run in opened}) > 1:
+        old = next(run.path for run in opened if "absent_labels" not in run.summary["settings"])
+        raise InputError(f"{old} counts labels that both masks lack as right, and newer runs do not. Score it again.")
     known = list(dict.fromkeys(name for run in opened for name in run.summary["scores"]))
     scores = list(dict.fromkeys(scores or (name for run in opened for name in run.summary["headline"])))
     if unknown := [name for name in scores if name not in known]:
@@ -142,18 +146,31 @@ def _mean_differences(first: Run, second: Run, scores: Sequence[str]) -> list[di
         for name, estimate in estimates(sums, counts, scores).items():
             rows.append(_difference(name, estimate, means[:, scores.index(name)]))
             if name in binary:
-                p = mcnemar(
-                    *paired.select(ahead=(pl.col(name) > 0).sum(), behind=(pl.col(name) < 0).sum()).collect().row(0)
-                )
-                rows[-1] |= {"test": "McNemar", "p": p}
+                rows[-1] |= _paired_test(sums[:, scores.index(name)], paired, name)
     shared = {row["score"]: row["items"] for row in rows}
     for name in binary:
         both = [run.summary["scores"][name] for run in (first, second)]
-        if (sizes := [one["count"] for one in both]) != [shared.get(name)] * 2:
+        if (sizes := [one["count"] for one in both]) != [shared.get(name)] * 2 and all(
+            map(_independent, (first, second))
+        ):
             p = chi_square([round(one["mean"] * one["count"]) for one in both], sizes)
             difference = both[0]["mean"] - both[1]["mean"]
             rows.append({"score": name, "test": "chi-square", "items": sum(sizes), "difference": difference, "p": p})
     return rows
+
+
+def _independent(run: Run) -> bool:
+    groups = pl.col(run.summary["resampled_by"]).drop_nulls()
+    return not run.scan().select(groups.is_duplicated().any()).collect().item()
+
+
+def _paired_test(sums: Any, paired: pl.LazyFrame, score: str) -> dict[str, Any]:
+    """McNemar's test holds for independent items. Where a patient has several, whole patients change sides."""
+    counts = {"ahead": (pl.col(score) > 0).sum(), "behind": (pl.col(score) < 0).sum()}
+    *differing, repeated = (
+        paired.select(**counts, some=pl.col("group_id").drop_nulls().is_duplicated().any()).collect().row(0)
+    )
+    return {"test": "sign-flip", "p": sign_flip(sums)} if repeated else {"test": "McNemar", "p": mcnemar(*differing)}
 
 
 def _is_binary(run: Run, score: str) -> bool:

@@ -94,7 +94,9 @@ def writing_run(out: Path, inputs: Sequence[Path]) -> Iterator[RunWriter]:
         raise InputError(f"{out} is a file, and a run is a folder. Give another --out.")
     _settle(out)
     for name in (SUMMARY, ITEMS, BOXES):
-        if (out / name).exists() and (any(map((out / name).samefile, inputs)) or not _holds_a_run(out)):
+        if (out / name).exists() and (
+            any(map((out / name).samefile, filter(Path.exists, inputs))) or not _holds_a_run(out)
+        ):
             raise InputError(f"{out / name} would be overwritten, and is an input or not a run's. Give another --out.")
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """What has been seen in a scan: findings, and the boxes and labels that a record keeps of them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -58,6 +59,26 @@ class Finding:
     label: str
     sentence: str | None = None
     place: MaskLabel | SliceBoxes | VolumeBox | None = None
+
+
+class Described(NamedTuple):
+    """The labels `values` of the mask `key`, which one `text` describes: a sentence, or else their `label`."""
+
+    key: str
+    values: list[int]
+    text: str
+    label: str
+
+
+def described_masks(findings: Iterable[Finding]) -> list[Described]:
+    """Of those that have a mask and words. The instances of one finding have one sentence, and so come together."""
+    found: dict[tuple[str, str], Described] = {}
+    for one in findings:
+        if isinstance(place := one.place, MaskLabel) and (text := one.sentence or one.label):
+            label = "" if one.label.isdecimal() and one.sentence else one.label
+            values = found.setdefault((place.key, text), Described(place.key, [], text, label)).values
+            values += [] if place.value in values else [place.value]
+    return list(found.values())
 
 
 def box_kinds(drawn: Annotations) -> list[BoxKind]:

@@ -3,26 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import partial
-from gzip import GzipFile
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import nibabel as nib
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.geometry.grid import Grid
 from volgrid.store.metadata import KEY_PARTS
+from volgrid.store.nifti_arrays import Header, is_sheared, nifti_image, write_image
 from volgrid.store.scan import Scan
 from volgrid.store.values import real_values
 from volgrid_kernels.threads import thread_count
-
-_UNITS = {1.0: "mm", 1000.0: "meter", 0.001: "micron"}
-_NIFTI1_MAX_LENGTH = 32767
 
 
 def to_nifti(scan: Scan, *, real: bool = False, straighten: bool = False) -> nib.Nifti1Image:
@@ -46,26 +40,13 @@ def to_nifti(scan: Scan, *, real: bool = False, straighten: bool = False) -> nib
         voxels = voxels.astype(np.float32)  # NIfTI has no half precision
     spatial = voxels.shape[:3] if scan._resampled or grid is not scan.grid else origin.shape[:3]
     voxels = voxels.reshape(spatial + (voxels.shape[3:] if origin.rgb else origin.shape[3:]), order="F")
-    affine = grid.affine[:, [2, 1, 0, 3]] / np.array([[origin.unit_mm]] * 3 + [[1.0]])
-    wide = origin.format == "NIfTI-2" or max(voxels.shape) > _NIFTI1_MAX_LENGTH
-    image: Any = (nib.Nifti2Image if wide else nib.Nifti1Image)(voxels, None, dtype=voxels.dtype)
-    spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    image.header.set_zooms([*spacing, origin.time_step_s or 1.0, 1.0, 1.0, 1.0][: voxels.ndim])
-    if scan.grid.oriented:
-        image.set_sform(affine, code=(code := "scanner" if scan._resampled else origin.space or "scanner"))
-        if not is_sheared(grid):  # a qform cannot hold a shear
-            image.set_qform(affine, code=code)
-    image.header.set_xyzt_units(
-        _UNITS[origin.unit_mm], "sec" if origin.time_step_s and scan.fourth_axis != "channel" else None
-    )
+    header = Header.of(scan)._replace(grid=grid)
+    image = nifti_image(voxels, header, step=origin.time_step_s, wide=origin.format == "NIfTI-2")
+    if origin.time_step_s and scan.fourth_axis != "channel":
+        image.header.set_xyzt_units(image.header.get_xyzt_units()[0], "sec")
     if not real:
         image.header.set_slope_inter(scan.slope, scan.intercept)
     return image
-
-
-def is_sheared(grid: Grid) -> bool:
-    cosines = grid.affine[:3, :3] / grid.spacing_mm
-    return not np.allclose(cosines.T @ cosines, np.eye(3), rtol=0, atol=1e-4)
 
 
 def export_notes(scan: Scan, *, straighten: bool) -> list[str]:
@@ -107,11 +88,7 @@ def export(scan: Scan, path: Path, *, straighten: bool = False) -> None:
     """Write a .nii or .nii.gz file, whole or not at all."""
     if not path.name.endswith((".nii", ".nii.gz")):
         raise InputError(f"{path}: end the name in .nii.gz or .nii for NIfTI, .dcm for DICOM SEG, or .json for COCO.")
-    image = to_nifti(scan, straighten=straighten)
-    with written_whole(path) as file:
-        packed: Any = GzipFile("", "wb", 1, file, mtime=0) if path.suffix == ".gz" else nullcontext(file)
-        with packed as stream:
-            image.to_stream(stream)
+    write_image(to_nifti(scan, straighten=straighten), path)
 
 
 def _straightened(grid: Grid) -> Grid:

@@ -11,12 +11,26 @@ from volgrid.suites.box_tables import BoxTables
 from volgrid.suites.braintrace import BrainTrace
 from volgrid.suites.detection import Centres, DetectionMaps, Luna16
 from volgrid.suites.masks import Masks
+from volgrid.suites.masks.findings import Findings, RexGroundingCt
+from volgrid.suites.masks.leaderboards import LEADERBOARDS
 from volgrid.suites.medthinkvqa import MedThinkVqa
 from volgrid.suites.sgmri_vqa import SgmriVqa
 from volgrid.suites.sparc_rad import SparcRad
 
-_KINDS = (SgmriVqa, BrainTrace, SparcRad, MedThinkVqa, BoxTables, Masks, Luna16, Centres, DetectionMaps)
-SUITES: dict[str, Suite] = {kind.name: kind() for kind in _KINDS}
+_KINDS = (
+    SgmriVqa,
+    BrainTrace,
+    SparcRad,
+    MedThinkVqa,
+    BoxTables,
+    Masks,
+    Luna16,
+    Centres,
+    DetectionMaps,
+    Findings,
+    RexGroundingCt,
+)
+SUITES: dict[str, Suite] = {suite.name: suite for suite in (*(kind() for kind in _KINDS), *LEADERBOARDS)}
 
 
 def choose_suite(files: Sequence[Path], asked: str | Suite | None) -> Suite:

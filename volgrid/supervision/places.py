@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from volgrid.geometry import Boxes, Grid, View
 from volgrid.geometry.resampling import resample
-from volgrid.metrics.masks import mask_boxes, mask_tracks
-from volgrid.metrics.tracking import frame_boxes, track, track_boxes
+from volgrid.metrics.boxes.tracking import frame_boxes, track, track_boxes
+from volgrid.metrics.masks.boxes import mask_boxes, mask_tracks
 from volgrid.store import Finding, MaskLabel, Scan, SliceBoxes, Store, require_placed
 
 

@@ -19,7 +19,7 @@ def change(
     """List the new, grown, shrunk and resolved lesions between two visits."""
     import volgrid
     from volgrid.cli.screen import say
-    from volgrid.metrics.change_table import change_table
+    from volgrid.metrics.masks.change_table import change_table
     from volgrid.runs.display import write_csv
 
     opened = volgrid.open(store)

@@ -16,7 +16,8 @@ def score(
         str | None,
         Option(
             metavar="NAME",
-            help="masks, detection-maps, luna16, centres, boxes, sgmri-vqa, braintrace, sparc-rad or medthinkvqa. "
+            help="masks, findings, detection-maps, brats-gli (-ssa, -ped, -men, -met), kits23, rexgroundingct, luna16, "
+            "centres, boxes, sgmri-vqa, braintrace, sparc-rad or medthinkvqa. "
             "By default the file tells.",
         ),
     ] = None,
@@ -63,6 +64,13 @@ def score(
     where: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Masks and maps: only references with this metadata.")
     ] = None,
+    subjects: Annotated[
+        str | None, Option(metavar="A,B|FILE", help="Masks and maps: only these subjects, such as one fold's.")
+    ] = None,
+    surfaces: Annotated[
+        str | None,
+        Option(metavar="voxels|area", help="Masks: MONAI's surface voxels (the default), or weighted by area."),
+    ] = None,
     within: Annotated[
         float | None, Option(metavar="D", help="3D tables: a hit is a centre nearer than this to the reference's.")
     ] = None,
@@ -82,6 +90,7 @@ def score(
             volume=volume, gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
             bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
             tolerance_mm=tolerance_mm, resample=resample, where=conditions(where) if where else None, within=within,
+            subjects=options.names(subjects), surfaces=surfaces,
         )  # fmt: skip
     show_run(run)
     if run.summary.get("judge", {}).get("ungraded"):

@@ -12,7 +12,7 @@ from volgrid.geometry import Grid
 
 __all__ = ["LABEL_FORMATS", "Volume", "read_labels", "read_scan", "scan_files", "split_name"]
 
-LABEL_FORMATS = ("dicom-seg", "rtstruct", "slicer-seg")
+LABEL_FORMATS = ("dicom-seg", "rtstruct", "slicer-seg", "findings")
 _FORMATS = {
     **{f".{kind}{packing}": "nifti" for kind in ("nii", "hdr", "img") for packing in ("", ".gz", ".bz2")},
     **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
@@ -58,7 +58,7 @@ def read_scan(format_: str, paths: Sequence[Path], *, mask: bool = False, resamp
 
 
 def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[float] = ()) -> Iterator[Volume]:
-    """A file in one of the `LABEL_FORMATS`, as a mask for each layer of overlapping segments, on its image's grid.
+    """A file in one of the `LABEL_FORMATS`, as a mask for each layer of segments or each finding, on its image's grid.
 
     `acquired` is as in the image's `Volume`.
     """
@@ -67,6 +67,10 @@ def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[
             from volgrid.formats.scans.slicer_seg import read_slicer_seg
 
             yield from read_slicer_seg(path, grid)
+        elif format_ == "findings":
+            from volgrid.formats.scans.finding_masks import read_findings
+
+            yield from read_findings(path, grid)
         elif format_ == "rtstruct":
             from volgrid.formats.scans.dicom_rtstruct import read_rtstruct
 

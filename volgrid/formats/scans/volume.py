@@ -35,7 +35,7 @@ class Volume:
 
     `file_shape` is the shape in the file's order, (i, j, k, …), where that is not simply the reverse. `rgb` says that
     the fourth axis is 8-bit colour. `unit_mm` is the length unit of the file's header; `grid` is always in mm.
-    `padding` is the range of stored numbers outside the field of view, and `names` are those of a mask's labels.
+    `padding` is the range of stored numbers outside the field of view, and `names` and `sentences` are a mask's.
     `timed` says that the fourth axis is time, and `space` is NIfTI's code for what its affine leads to. `suv` has PET's
     factor to SUV, or one for each slice of each volume, unless `suv_missing` says why not. `acquired` has the
     place of each of the source's slices, as a slice index, where those were uneven and have been resampled.
@@ -55,6 +55,7 @@ class Volume:
     padding: tuple[float, float] | None = None
     meta: Mapping[str, str | float] = field(default_factory=dict)
     names: Mapping[int, str] = field(default_factory=dict)
+    sentences: Mapping[int, str] = field(default_factory=dict)
     timed: bool = False
     space: int | None = None
     units: str | None = None

@@ -10,6 +10,7 @@ from volgrid.ingest.layouts.bids import Bids
 from volgrid.ingest.layouts.brats import name_brats
 from volgrid.ingest.layouts.decathlon import Decathlon
 from volgrid.ingest.layouts.mr_rate import MrRate
+from volgrid.ingest.layouts.rexgrounding import RexGrounding
 from volgrid.ingest.plan import Found, Report
 
 Layout = Callable[[Path, str, str], Found | None]  # a file's path, its name without the suffix, and its format
@@ -17,7 +18,7 @@ Layout = Callable[[Path, str, str], Found | None]  # a file's path, its name wit
 
 def name_files(root: Path, files: Sequence[Path], report: Report, columns: Columns | None) -> list[Found]:
     """Without `columns` for its tables, only a file's own name is looked at, for a caller that has the key already."""
-    layouts: list[Layout] = [Bids(columns), Decathlon(), MrRate(), name_brats] if columns else []
+    layouts: list[Layout] = [Bids(columns), Decathlon(), RexGrounding(), MrRate(), name_brats] if columns else []
     known, others = [], []
     for path in files:
         stem, format_ = split_name(path)

@@ -9,7 +9,7 @@ from volgrid.geometry.labels import Labels
 from volgrid.ingest.layouts.sidecars import read_object
 from volgrid.ingest.layouts.words import modality_of
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
-from volgrid.store.records import Regions, regions_of
+from volgrid.store.records import regions_of
 
 _FOLDER = re.compile(r"(images|labels)(Tr|Ts|Val?)")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
@@ -18,7 +18,7 @@ _CHANNEL = re.compile(r"(.+)_(\d{4})")
 class Decathlon:
     def __init__(self) -> None:
         self._channels, self._has_channel_files = cache(_channels), cache(_has_channel_files)
-        self._label_names, self._regions = cache(label_names), cache(_regions)
+        self._labels = cache(described_labels)
 
     def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
         if not (folder := _FOLDER.fullmatch(path.parent.name)):
@@ -27,7 +27,10 @@ class Decathlon:
         split = self._has_channel_files(path.parent.with_name(f"images{folder[2]}"))
         layout = "nnU-Net" if split else "Decathlon"
         if folder[1] == "labels":
-            names, regions = self._label_names(path.parent.parent), self._regions(path.parent.parent)
+            labels = self._labels(path.parent.parent)
+            names = {value: name.strip() for value, name in labels.names.items() if name.strip()}
+            names |= {} if labels.ignore is None else {labels.ignore: "ignore"}
+            regions = regions_of(labels)
             return Found(
                 make_key(stem, ONLY_SESSION, "label"), format_, (path,), layout, "mask", names=names, regions=regions
             )
@@ -47,20 +50,10 @@ def _channels(folder: Path) -> dict[str, str]:
     return {number: str(name) for number, name in names.items()} if isinstance(names, dict) else {}
 
 
-def label_names(folder: Path) -> dict[int, str]:
-    """The Decathlon writes {"1": "liver"}, and nnU-Net {"liver": 1}. A region of several labels names none."""
-    labels, names = read_object(folder / "dataset.json").get("labels"), {}
-    for one, other in labels.items() if isinstance(labels, dict) else ():
-        value, name = (one, other) if one.isdecimal() and isinstance(other, str) else (other, one)
-        value = str(value[0] if isinstance(value, list) and len(value) == 1 else value)
-        if value.isdecimal() and int(value) and name.strip():
-            names[int(value)] = name.strip()
-    return names
-
-
-def _regions(folder: Path) -> Regions | None:
+def described_labels(folder: Path) -> Labels:
+    """Those of the folder's `dataset.json`, and none if it has no such file."""
     try:
-        return regions_of(Labels.from_dataset_json(read_object(folder / "dataset.json")))
+        return Labels.from_dataset_json(read_object(folder / "dataset.json"))
     except InputError as error:
         raise InputError(f"{folder / 'dataset.json'}: {error}") from None
 

@@ -86,7 +86,7 @@ class Batches(Dataset[dict[str, Any]]):
     def _target(self, masks: NDArray[Any], scale: Sequence[float]) -> torch.Tensor:
         """As torch's "nearest-exact" shrinks it. With regions it has a channel for each, and one for the ignored."""
         labels, steps = self.recipe.labels, [round(1 / share) for share in (1, 1, *scale)[-3:]]
-        small = masks[..., *(slice(step // 2, None, step) for step in steps)]
+        small = masks[:, :, *(slice(step // 2, None, step) for step in steps)]
         if labels.regions:
             ignored = [] if labels.ignore is None else [small == labels.ignore]
             small = np.concatenate([labels.region_masks(small), *ignored], axis=1)

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -89,7 +89,7 @@ class RawCohort:
         case = Case(
             key=name,
             date=None,
-            grid=GridRecord.of(Grid.unoriented(frame.shape)),
+            grid=GridRecord.of(Grid.unoriented(cast(Any, frame.shape))),
             images=[Source(scan.key, layout_of(scan), 0, levels, matrix) for scan, levels in images],
             present=[True] * len(scans),
             mask=labels,

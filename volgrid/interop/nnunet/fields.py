@@ -17,7 +17,7 @@ from volgrid.geometry.resampling import resample
 from volgrid.ingest.plan import Found
 from volgrid.interop.nnunet.plan import Plan
 from volgrid.interop.nnunet.preprocessing import Stored, nearest_places, nonzero_box, preprocessed
-from volgrid.metrics.masks import Lesions
+from volgrid.metrics.masks.parts import parts_of
 from volgrid.predict.blend import Blend, Finished, gaussian
 from volgrid.predict.fields import Field, Prepared, layouts_of, scans_of
 from volgrid.predict.outputs import Canvas
@@ -86,9 +86,8 @@ class PlannedField(Field):
         mask = np.zeros(self.header.grid.shape, self.canvas.mask.dtype)
         self.frame.cut(mask)[...] = self.canvas.mask
         for labels in self._inputs.largest:
-            parts = Lesions.of(chosen := np.isin(mask, labels))
-            if len(parts.voxels) > 1:
-                mask[chosen & np.r_[False, parts.voxels < parts.voxels.max()][parts.numbered]] = 0
+            parts = parts_of(np.isin(mask, labels))
+            mask[parts.painted(parts.voxels < parts.voxels.max(initial=0)).view(np.bool_)] = 0
         return mask
 
     def probabilities(self) -> NDArray[np.float32]:

@@ -45,7 +45,8 @@ class Frame(NamedTuple):
     def cut(self, voxels: NDArray[Any]) -> NDArray[Any]:
         """A view of (…, slice, row, column) native voxels."""
         turned = np.moveaxis(voxels, np.subtract(self.axes, 3), (-3, -2, -1))
-        return np.flip(turned, tuple(np.flatnonzero(self.flipped) - 3))[..., *self.box]
+        part: Any = (..., *self.box)
+        return np.flip(turned, tuple(np.flatnonzero(self.flipped) - 3))[part]
 
     @property
     def cut_shape(self) -> tuple[int, ...]:

@@ -38,7 +38,7 @@ def nonzero_box(channels: Sequence[Stored]) -> list[tuple[int, int]]:
         for at in range(shape[0]):
             slices[at] |= (found := channel.nonzero(at)).any()
             plane |= found
-    lines = (slices, plane.any(axis=1), plane.any(axis=0))
+    lines: Any = (slices, plane.any(axis=1), plane.any(axis=0))
     return [(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in lines]
 
 

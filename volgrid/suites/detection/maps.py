@@ -10,11 +10,10 @@ from volgrid.errors import InputError, VolgridError
 from volgrid.harness.suite import Batch
 from volgrid.harness.volume_pairs import ABOUT, Loaded, Pair
 from volgrid.metrics.detection import COLUMNS
-from volgrid.metrics.lesions import lesion_candidates, match_candidates
-from volgrid.metrics.segmentation import label_array
+from volgrid.metrics.masks.lesions import lesion_candidates, match_candidates
+from volgrid.metrics.masks.scores import label_array
 
 MAP_COLUMNS: dict[str, Any] = ABOUT | COLUMNS
-_LEAST_IOU = 0.1
 
 
 def score_map(pair: Pair, may_resample: bool) -> Batch:
@@ -29,7 +28,7 @@ def _row(pair: Pair, may_resample: bool) -> dict[str, Any]:
         return pair.about(None, error)
 
     def matched(confidences: Any, read: bool = True) -> dict[str, Any]:
-        found = match_candidates(lesions, confidences, _LEAST_IOU)
+        found = match_candidates(lesions, confidences)
         return dict(zip(COLUMNS, (*found, float(confidences.max()) if read else None), strict=True))
 
     def failed(status: Status, error: VolgridError | None = None) -> dict[str, Any]:

@@ -1,58 +1,110 @@
 """Scores each case, and then gives every case a row for each label of the cohort."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from volgrid.answers import Status
-from volgrid.errors import InputError, VolgridError
+from volgrid.errors import VolgridError
+from volgrid.geometry.labels import Labels
 from volgrid.harness.suite import Batch, Request
-from volgrid.harness.summary import naming
-from volgrid.harness.volume_pairs import ABOUT, Loaded, Pair, without_failures
-from volgrid.ingest.layouts.decathlon import label_names
-from volgrid.metrics.segmentation import empty_scores, label_array, label_scores
+from volgrid.harness.summary import add_table, naming
+from volgrid.harness.volume_pairs import ABOUT, Pair, without_failures
+from volgrid.ingest.layouts.decathlon import described_labels
+from volgrid.metrics.masks.lesions import BY_SIZE, NO_LESIONS, SIZE_EDGES_MM
+from volgrid.metrics.masks.scores import Method, label_scores, region_pairs, without_ignored, worst_scores
+from volgrid.runs.display import percent
 
-_COUNTS = dict.fromkeys(("value", "lesions", "lesions_found", "false_lesions"), pl.Int64)
-_MEASURES = "dice iou nsd hd95 asd assd truth_ml predicted_ml volume_error_ml lesion_f1 lesion_dice"
-_COLUMNS: dict[str, Any] = {**ABOUT, "label": pl.String, **dict.fromkeys(_MEASURES.split(), pl.Float64), **_COUNTS}
+LABEL: dict[str, Any] = {"label": pl.String, "value": pl.Int64, "values": pl.List(pl.Int64), "ignored": pl.Int64}
+COUNTS: dict[str, Any] = dict.fromkeys(("lesions", "lesions_found", "false_lesions"), pl.Int64)
+_MEASURES = "dice iou nsd hd95 asd assd truth_ml predicted_ml volume_error_ml lesion_f1 lesion_dice pq"
+_COLUMNS = ABOUT | LABEL | dict.fromkeys(_MEASURES.split(), pl.Float64) | COUNTS
+_COLUMNS |= dict.fromkeys(BY_SIZE, pl.List(pl.Float64))
 _ANY_OTHER = 0
 
 
-def score_case(pair: Pair, tolerance_mm: float, may_resample: bool) -> Batch:
-    """A row for each label that either mask has, and one for `_ANY_OTHER`."""
+def stated_labels(request: Request) -> Labels | None:
+    """Those given, or else those of the `dataset.json` of nnU-Net or the Decathlon beside the files."""
+    if request.options.labels is not None or request.store or request.truth is None:
+        return None if request.options.labels is None else Labels.of(request.options.labels)
+    found = map(described_labels, (request.truth.parent, request.truth, request.answers))
+    return next((labels for labels in found if labels.values), None)
+
+
+def score_case(pair: Pair, method: Method, stated: Labels | None, may_resample: bool) -> Batch:
+    """A row for each region; or else for each label that is named or that a mask has, and one for `_ANY_OTHER`."""
     try:
-        truth = _labels(pair, pair.truth)
+        truth = pair.labelled(pair.truth)
     except VolgridError as error:
         return Batch(pl.DataFrame([pair.about(None, error)], _COLUMNS))
-    about, predicted, given = pair.about(Status.NO_ANSWER), np.zeros_like(truth.voxels), None
-    try:
-        if pair.predicted:
-            about, given = pair.about(Status.READ), _labels(pair, pair.predicted)
-    except VolgridError as error:
-        about = pair.about(Status.UNREADABLE, error)
-    if given:
-        _check_numbering(pair, truth.names, given.names)
-        predicted = pair.onto_reference(given, truth, may_resample)
-    scores = label_scores(truth.voxels, predicted, truth.grid, tolerance_mm, lesions=True)
-    other = empty_scores(truth.grid, right=given is not None)
-    scores[_ANY_OTHER] = dict.fromkeys(_COLUMNS, 0) | other | dict.fromkeys(("lesion_f1", "lesion_dice"), other["dice"])
-    rows = [one | about | {"value": value, "label": truth.names.get(value)} for value, one in scores.items()]
-    return Batch(pl.DataFrame(rows, _COLUMNS))
+    labels, (about, predicted) = stated or truth.labels, pair.prediction(truth, may_resample)
+    masks, grid = without_ignored(truth.voxels, predicted, labels.ignore), truth.grid
+    absent = NO_LESIONS | {"truth_ml": 0.0, "predicted_ml": 0.0}
+    if labels.regions:
+        rows = [
+            label_scores(*region, grid, method, [1])[1] | {"label": name, "values": list(labels.regions[name])}
+            for name, region in region_pairs(*masks, labels)
+        ]
+    else:
+        scores = dict.fromkeys((_ANY_OTHER, *labels.names), absent) | label_scores(*masks, grid, method)
+        rows = [one | {"value": value, "label": labels.names.get(value)} for value, one in scores.items()]
+    if about["status"] != Status.READ:  # it gets no credit for a label that is absent either
+        rows = [row | worst_scores(grid) | dict.fromkeys(("lesion_f1", "lesion_dice", "pq"), 0.0) for row in rows]
+    return Batch(pl.DataFrame([row | about | {"ignored": labels.ignore} for row in rows], _COLUMNS).fill_nan(None))
 
 
-def every_label(batches: Iterable[Batch], request: Request, counts: Counter[str], notes: list[str]) -> Iterator[Batch]:
-    """The cohort's labels are those that a reference has, or that the references name and a prediction has."""
+def every_label(batches: Iterable[Batch], counts: Counter[str], notes: list[str]) -> Iterator[Batch]:
     rows = pl.concat([pl.DataFrame(schema=_COLUMNS), *(batch.items for batch in batches)], rechunk=True)
     rows = without_failures(rows, counts, notes)
+    regions, rows = rows.filter(pl.col("value").is_null()), rows.drop_nulls("value")
+    items = pl.concat([regions, _of_the_cohort(rows, counts, notes)] if len(rows) else [regions], how="diagonal")
+    read = items.filter(status=Status.READ.value)
+    no_truth, nothing = read["truth_ml"] == 0, read["predicted_ml"] == 0
+    counts["labels_absent_from_both"] += int((no_truth & nothing).sum())
+    counts["labels_absent_from_the_reference"] += int((no_truth & ~nothing).sum())
+    counts["labels_absent_from_the_prediction"] += int((~no_truth & nothing).sum())
+    if (no_truth | nothing).any():
+        notes.append(
+            "A label that both masks lack is left out of the means. One that only one mask has scores 0%, and the "
+            "scan's diagonal as its distances."
+        )
+    yield Batch(with_ids(items.sort("case", "value", maintain_order=True)), counts)
+
+
+def with_ids(items: pl.DataFrame) -> pl.DataFrame:
+    name = pl.coalesce(pl.col("value").cast(pl.String), "label")
+    return items.insert_column(0, pl.format("{}:{}", "case", name).alias("item_id"))
+
+
+def add_sizes(summary: dict[str, Any], items: pl.LazyFrame) -> None:
+    """Pooled over all lesions of all labels."""
+    table, rows, summary["lesion_sizes"] = items.select(BY_SIZE).collect(), [], {}
+    sums = np.transpose([np.sum(table[name].to_list(), axis=0) for name in BY_SIZE]).tolist()
+    between = (f"{low} to {high} mm" for low, high in pairwise(SIZE_EDGES_MM))
+    names = (f"under {SIZE_EDGES_MM[0]} mm", *between, f"{SIZE_EDGES_MM[-1]} mm or more")
+    for name, (lesions, found, dice, false) in zip(names, sums, strict=True):
+        shares = {"found": found / lesions, "dice": dice / lesions} if lesions else {"found": None, "dice": None}
+        summary["lesion_sizes"][name] = {"lesions": int(lesions), **shares, "false_lesions": int(false)}
+        if lesions or false:
+            rows.append([name, f"{lesions:,.0f}", *map(percent, shares.values()), f"{false:,.0f}"])
+    add_table(summary, "Lesions by size", ["Diameter", "Lesions", "Found %", "Dice %", "False lesions"], rows)
+
+
+def _of_the_cohort(rows: pl.DataFrame, counts: Counter[str], notes: list[str]) -> pl.DataFrame:
+    """The cohort's labels are those that a reference has, or that the references name and a prediction has.
+
+    A label has the name that its own case gives it; failing that, the one that all others agree on.
+    """
     others, rows = rows.filter(value=_ANY_OTHER).drop("value"), rows.filter(pl.col("value") != _ANY_OTHER)
-    names = _names_beside(request) | dict(rows.drop_nulls("label").select("value", "label").rows())
-    known = rows.filter((pl.col("truth_ml") > 0) | pl.col("value").is_in(list(names))).select("value").unique()
-    if not len(known):
-        known = rows.select("value").unique() if len(rows) else pl.DataFrame({"value": [1]})
-    unknown = rows.join(known, on="value", how="anti").group_by("value").agg("case").sort("value")
+    names = rows.drop_nulls("label").group_by("value").agg(pl.col("label").unique())
+    predicted = rows.filter(pl.col("predicted_ml") > 0)
+    known = pl.concat([rows.filter(pl.col("truth_ml") > 0), predicted.join(names, on="value", how="semi")])
+    known = next((one for one in (known, predicted) if len(one)), pl.DataFrame({"value": [1]})).select("value").unique()
+    unknown = predicted.join(known, on="value", how="anti").group_by("value").agg("case").sort("value")
     counts["unknown_labels"] += len(unknown)
     notes += naming(
         "Predicted labels that no reference has, which are not scored",
@@ -62,39 +114,7 @@ def every_label(batches: Iterable[Batch], request: Request, counts: Counter[str]
         ],
     )
     absent = others.join(known, how="cross").join(rows, on=["case", "value"], how="anti")
-    items = pl.concat([rows.join(known, on="value", how="semi"), absent], how="diagonal").sort("case", "value")
-    read, number = items.filter(status=Status.READ.value), pl.col("value").cast(pl.String)
-    no_truth, nothing = read["truth_ml"] == 0, read["predicted_ml"] == 0
-    counts["labels_absent_from_both"] += int((no_truth & nothing).sum())
-    counts["labels_absent_from_the_reference"] += int((no_truth & ~nothing).sum())
-    counts["labels_absent_from_the_prediction"] += int((~no_truth & nothing).sum())
-    if (no_truth | nothing).any():
-        notes.append(
-            "A label that both masks lack scores 100% and 0 mm. One that only one mask has scores 0%, and the scan's "
-            "diagonal as its distances. Both kinds are in the means."
-        )
-    label = number.replace({str(value): name for value, name in names.items()})
-    items = items.with_columns(label=label).insert_column(0, pl.format("{}:{}", "case", number).alias("item_id"))
-    yield Batch(items, counts)
-
-
-def _labels(pair: Pair, source: str) -> Loaded:
-    loaded = pair.load(source)
-    return loaded._replace(voxels=label_array(loaded.voxels, source))
-
-
-def _check_numbering(pair: Pair, truth: Mapping[int, str], predicted: Mapping[int, str]) -> None:
-    values = {name: value for value, name in truth.items()}
-    for value, name in predicted.items():
-        if values.get(name, value) != value and truth.get(value) != name:
-            raise InputError(
-                f"{pair.predicted} numbers {name!r} {value}, and {pair.truth} numbers it {values[name]}. Labels are "
-                "compared by number, so write the prediction with the reference's numbers."
-            )
-
-
-def _names_beside(request: Request) -> dict[int, str]:
-    """From the `dataset.json` of nnU-Net or the Decathlon."""
-    if request.store or request.truth is None:
-        return {}
-    return label_names(request.truth.parent) or label_names(request.truth) or label_names(request.answers)
+    items = pl.concat([rows.join(known, on="value", how="semi"), absent], how="diagonal")
+    agreed = {str(value): own[0] for value, own in names.rows() if len(own) == 1}
+    label = pl.coalesce("label", pl.col("value").cast(pl.String).replace(agreed))
+    return items.with_columns(label=label, values=pl.concat_list("value"))

@@ -10,7 +10,7 @@ import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.formats.tables import read_table
-from volgrid.metrics.agreement import agreement
+from volgrid.metrics.statistics import agreement
 from volgrid.suites.medthinkvqa.steps import ERROR_TYPES, Check
 
 _TRUE, _FALSE = {"true", "t", "1", "yes", "y", "correct", "critical"}, {"false", "f", "0", "no", "n", "incorrect"}

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from volgrid.harness.summary import add_table
-from volgrid.metrics.agreement import chi_square
+from volgrid.metrics.statistics import chi_square
 from volgrid.runs.display import p_value, percent
 from volgrid.suites.sparc_rad.verdicts import ERROR_TYPES
 

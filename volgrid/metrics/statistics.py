@@ -11,28 +11,38 @@ _Z = 1.959963984540054  # the normal distribution's 97.5th percentile
 
 
 def wilson(right: float, count: float) -> tuple[float, float]:
-    """The 95% interval of a share of independent items."""
+    """The 95% interval of a share of independent items. Importing SciPy's would take a tenth of a whole `score`."""
     centre = (right + _Z**2 / 2) / (count + _Z**2)
     half = _Z * math.sqrt(right * (count - right) / count + _Z**2 / 4) / (count + _Z**2)
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
 def mcnemar(only_first: int, only_second: int) -> float:
-    """The exact two-sided p, from the items that just one of two models got right."""
-    from scipy.special import bdtr
+    """The exact two-sided p, from the independent items that just one of two models got right."""
+    from scipy.stats import binomtest
 
-    return min(1.0, 2 * float(bdtr(min(only_first, only_second), only_first + only_second, 0.5)))
+    return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0
+
+
+def sign_flip(differences: ArrayLike) -> float:
+    """The two-sided p that independent groups' summed differences are as likely to favour either of two models.
+
+    It is exact for up to 13 groups that differ, and otherwise from 9,999 seeded draws.
+    """
+    from scipy.stats import permutation_test
+
+    sums = np.asarray(differences, float)
+    if len(sums := sums[sums != 0]) < 2:
+        return 1.0
+    return float(permutation_test((sums,), np.sum, permutation_type="samples", batch=1000, random_state=0).pvalue)
 
 
 def chi_square(right: ArrayLike, counts: ArrayLike) -> float:
     """Pearson's p, without a continuity correction, that independent groups have one accuracy."""
-    from scipy.special import chdtrc
+    from scipy.stats import chi2_contingency
 
-    hits, sizes = np.asarray(right, float), np.asarray(counts, float)
-    pooled = hits.sum() / sizes.sum()
-    if len(sizes) < 2 or pooled in (0, 1):
-        return 1.0
-    return float(chdtrc(len(sizes) - 1, ((hits - sizes * pooled) ** 2 / (sizes * pooled * (1 - pooled))).sum()))
+    table = np.array([right, np.subtract(counts, right)], float)
+    return float(chi2_contingency(table, correction=False).pvalue) if table.sum(axis=1).all() else 1.0
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry.ids import run_edges
+from volgrid.metrics.detection import froc
 
-FROC_RATES = (0.125, 0.25, 0.5, 1, 2, 4, 8)  # false positives per item, as in LUNA16
 MOST_SCORES = 1 << 18
 _RECALLS = np.linspace(0, 1, 101)
 
@@ -51,7 +51,7 @@ class Curve:
     def sensitivities(self, level: int, items: int) -> NDArray[np.float64]:
         """The share of reference boxes found at each of `FROC_RATES`, interpolated."""
         given, hits = self._running(level)
-        return np.interp(FROC_RATES, np.r_[0, given - hits] / items, np.r_[0, hits] / self.wanted)
+        return froc((given - hits) / items, hits / self.wanted)
 
     def points(self, level: int, items: int) -> tuple[Any, Any, Any]:
         """False positives per item, recall and precision at each score."""

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry.boxes import Boxes
-from volgrid.metrics.pairing import Pairing, Side, label_numbers
+from volgrid.metrics.boxes.pairing import Pairing, Side, label_numbers
+from volgrid.metrics.boxes.tracking import track, track_boxes
+from volgrid.metrics.boxes.vscore import v_score
 from volgrid.metrics.scores import VOLUME_SCORES
-from volgrid.metrics.tracking import track, track_boxes
-from volgrid.metrics.vscore import v_score
 from volgrid_kernels.arrays import Ragged
 from volgrid_kernels.tubes import match_tracks
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from volgrid.geometry.boxes import Boxes
-from volgrid.metrics.pairing import pair_up
+from volgrid.metrics.boxes.pairing import pair_up
 from volgrid_kernels.arrays import to_device
 
 

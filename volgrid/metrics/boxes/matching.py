@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.metrics.pairing import Pairing
+from volgrid.metrics.boxes.pairing import Pairing
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.warp import Ints
-from volgrid.metrics.masks import Lesions
+from volgrid.metrics.masks.boxes import Lesions
 
 _LEAST_VOXELS = 3  # resampling can make or lose a lesion of fewer
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from volgrid.errors import InputError
-from volgrid.metrics.change import lesion_changes
+from volgrid.metrics.masks.change import lesion_changes
 from volgrid.store import Scan, require_placed
 from volgrid.store.keys import subject_of
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import View
-from volgrid.metrics.matching import Floats, Indices, blocks, row_iou, spans
-from volgrid.metrics.pairing import Pairing
+from volgrid.metrics.boxes.matching import Floats, Indices, blocks, row_iou, spans
+from volgrid.metrics.boxes.pairing import Pairing
 
 CAUSES = ("hit", "wrong_label", "wrong_size", "wrong_place", "wrong_frame", "wrong_side", "missed", "invented")
 HIT, WRONG_LABEL, WRONG_SIZE, WRONG_PLACE, WRONG_FRAME, WRONG_SIDE, MISSED, INVENTED = range(len(CAUSES))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.metrics.evaluation import Tally, evaluate
+from volgrid.metrics.boxes.evaluation import Tally, evaluate
 
 
 class Accumulator:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from volgrid.geometry import Boxes
 from volgrid.geometry.ids import factorize
-from volgrid.metrics.causes import CAUSES, HIT_IOU, INVENTED
+from volgrid.metrics.boxes.causes import CAUSES, HIT_IOU, INVENTED
 
 SIZES = ("small", "medium", "large")
 _SIZE_EDGES = np.array([10.0, 32.0])  # the side of a square, or a cube, of the box's size

@@ -10,7 +10,7 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.geometry.boxes import first_bad_box
 from volgrid.geometry.ids import id_array, run_edges
-from volgrid.metrics.operands import Operands, group_codes, operands
+from volgrid.metrics.boxes.operands import Operands, group_codes, operands
 from volgrid_kernels import devices, overlap
 from volgrid_kernels.arrays import is_tensor, to_device, to_numpy
 from volgrid_kernels.measures import DIOU, GIOU, IOU

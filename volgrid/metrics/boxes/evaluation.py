@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
-from volgrid.metrics.causes import UNKNOWN_MIRROR, find_causes, mirror_of
-from volgrid.metrics.curves import FROC_RATES, Curve
-from volgrid.metrics.failures import Failures, count_causes, summarise_failures
-from volgrid.metrics.matching import best_pairs
-from volgrid.metrics.pairing import Pairing, Side, label_numbers, pair_up
+from volgrid.metrics.boxes.causes import UNKNOWN_MIRROR, find_causes, mirror_of
+from volgrid.metrics.boxes.curves import Curve
+from volgrid.metrics.boxes.failures import Failures, count_causes, summarise_failures
+from volgrid.metrics.boxes.matching import best_pairs
+from volgrid.metrics.boxes.pairing import Pairing, Side, label_numbers, pair_up
+from volgrid.metrics.boxes.vscore import share
+from volgrid.metrics.detection import FROC_RATES
 from volgrid.metrics.scores import THRESHOLDS
-from volgrid.metrics.vscore import share
 
 
 @dataclass(slots=True)
@@ -68,7 +69,7 @@ class Tally:
 class Outcomes:
     """One side's boxes, item after item, with `item` as the position in `Evaluation.items`.
 
-    `iou` is each box's with its partner, and `cause` its position in `volgrid.metrics.causes.CAUSES`.
+    `iou` is each box's with its partner, and `cause` its position in `volgrid.metrics.boxes.causes.CAUSES`.
     """
 
     boxes: Boxes
@@ -131,7 +132,7 @@ def evaluate_pairing(
     wanted, offered = pairing.truth.counts, pairing.predicted.counts
     scores = {"v_score": share(totals, wanted), "v_f1": share(2 * totals, wanted + offered, answered)}
     if volume and max(truth.ndim, predicted.ndim) == 2:
-        from volgrid.metrics.volumes import volume_scores
+        from volgrid.metrics.boxes.volumes import volume_scores
 
         scores |= volume_scores(pairing, by_label, gap)
     for threshold in THRESHOLDS:

@@ -1,0 +1,1 @@
+"""Scores of masks: overlap, surfaces, lesions, and their change between visits."""
