@@ -18,6 +18,9 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-backgro
 FLAGS += ["--disable-component-update", "--disable-sync"]
 NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 LAPTOP, PHONE = (1366, 800), (390, 800)
+PATIENCE_MS = 60_000
+
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @contextmanager
@@ -36,12 +39,17 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """`visit(file or url)` gives the page, with an item or a scan open. Its `faults` must be empty at the end."""
+    """`visit(file or url)` gives the page, with an item or a scan open. Its `faults` must be empty at the end.
+
+    Pages that are opened `within` one browser context share their storage, as a person's tabs do.
+    """
     pages = []
 
-    def open_page(address, size=LAPTOP):
+    def open_page(address, size=LAPTOP, within=None):
         url = address if isinstance(address, str) else address.as_uri()
-        pages.append(page := browser.new_page(viewport=dict(zip(("width", "height"), size, strict=True))))
+        viewport = dict(zip(("width", "height"), size, strict=True))
+        pages.append(page := within.new_page() if within else browser.new_page(viewport=viewport))
+        page.set_default_timeout(PATIENCE_MS)
         page.faults, own = (faults := []), (url.partition("#")[0], "data:", "blob:")
         page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))

@@ -55,7 +55,7 @@ def test_a_verdict_by_keyboard_survives_a_kill_and_overrides_the_judge(scripted,
             assert page.faults == []
         finally:
             process.kill()
-    page.keyboard.press("c")
+    page.keyboard.press("u")
     expect(page.locator("#saved")).to_contain_text("Not saved")
     page.close()
     page.faults.clear()  # the refused connection

@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
@@ -14,11 +15,12 @@ from playwright.sync_api import expect
 import volgrid
 from tests.report.browser import PHONE, choose, exported, find, pixels, serving, settle
 from tests.report.runs import KEY, box, box_run
-from tests.scripted import write_lines
+from tests.scripted import read_lines, write_lines
 from tests.suites.invented import image_file, sparc_items
 from volgrid.report import pictures, write_report
+from volgrid.report.reviewing import ReviewRequest
 from volgrid.report.server import review_server
-from volgrid.runs.reviews import read_reviews
+from volgrid.runs.reviews import answer_mark, read_reviews
 
 COUNT = 12
 
@@ -74,12 +76,114 @@ def test_a_note_after_a_verdict_stays_with_that_item(page, saved):
     assert saved(page) == {"q0": (False, "wrong side"), "q1": True, "q2": (True, "changed, and never confirmed")}
 
 
-def test_a_verdict_key_after_a_menu_is_a_verdict(page, saved):
+def test_a_menu_keeps_its_keys_until_it_is_left(page, saved):
     page.focus("select[name=Modality]")
+    page.keyboard.press("c")
+    expect(page.locator("select[name=Modality]")).to_have_value("CT")
     page.keyboard.press("End")
-    page.keyboard.press("c")  # which would choose CT
+    assert saved(page) == {}
+    page.keyboard.type("\nc")
     expect(page.locator("select[name=Modality]")).to_have_value("MRI")
     assert saved(page) == {"q1": True}
+
+
+def test_a_key_after_the_last_item_changes_nothing(page, saved):
+    choose(page, "Modality", "MRI")
+    page.keyboard.type("cccccxc1")
+    page.keyboard.press("Delete")
+    expect(page.locator("#finished")).to_contain_text("This list is done")
+    assert saved(page) == {f"q{at}": at < 11 for at in range(1, COUNT, 2)}
+    page.keyboard.type("uc")
+    assert saved(page)["q11"] is True
+    page.click("#list button[title=q11]")
+    expect(page.locator("#finished")).to_be_hidden()
+
+
+def test_verdicts_given_while_the_server_is_stopped_are_saved_and_scored(tmp_path, browser, visit, saved, cli):
+    @contextmanager
+    def started():
+        command = [sys.executable, "-m", "volgrid", "review", tmp_path / "run"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield process.stdout.readline().split()[-1]
+            finally:
+                process.kill()
+
+    score(tmp_path)
+    tabs = browser.new_context()
+    with started() as address:
+        old = visit(f"{address}#item=q0", within=tabs)
+        old.keyboard.press("c")
+        assert saved(old) == {"q0": True}
+    old.keyboard.type("cxnon the right\nx")
+    expect(old.locator("#saved")).to_contain_text("Not saved: 4")
+    with started() as again:
+        new = visit(again, within=tabs)
+        assert again != address
+        assert saved(new) == {"q0": True, "q1": True, "q2": (False, "on the right"), "q3": False}
+        old.keyboard.press("c")  # in the tab whose address is no longer good
+        expect(new.locator("#done")).to_contain_text("5 of 12")
+        assert saved(new)["q4"] is True
+        expect(old.locator("#saved")).to_contain_text("Open the whole address")
+        expect(new.locator("#alerts")).to_be_empty()
+        tabs.close()
+    old.faults.clear()  # its refused requests
+    files = tmp_path / "answers.jsonl", "--truth", tmp_path / "sparc.jsonl"
+    assert "People gave 5 verdicts; 2 changed" in cli("score", *files, "--out", tmp_path / "run").out
+    assert volgrid.open_run(tmp_path / "run").items["correct"][:5].to_list() == [True, True, False, False, True]
+
+
+def test_a_waiting_verdict_is_not_given_to_a_new_answer_or_taken_twice(served):
+    first = ReviewRequest("q0", True, replaces=(None, None, None), change="a")
+    served.session.record(first)
+    served.session.record(ReviewRequest("q0", None, change="b"))
+    assert served.session.record(first).correct is None
+    with pytest.raises(volgrid.InputError, match="another answer"):
+        served.session.record(ReviewRequest("q0", True, answer_mark=answer_mark("an earlier answer")))
+
+
+def test_a_server_that_hangs_is_told_of_and_loses_nothing(page, served, saved, monkeypatch, tmp_path):
+    released, post = threading.Event(), served.session.post
+    monkeypatch.setattr(served.session, "post", lambda *sent: released.wait() and post(*sent))
+    page.keyboard.press("x")
+    expect(page.locator("#slow")).to_be_visible()
+    expect(page.locator("#saved")).to_contain_text("Not saved: 1. Trying again. The server does not answer")
+    released.set()
+    assert saved(page) == {"q0": False}
+    expect(page.locator("#slow")).to_be_hidden()
+    assert len(read_lines(tmp_path / "run/reviews.jsonl")) == 1
+
+
+def test_the_verdict_bar_fits_a_phone(tmp_path, visit):
+    boxes = [box(f"{at}-{'a-long-name-' * 6}", 1) for at in range(2)]
+    with serving(review_server(box_run(tmp_path, boxes, boxes).path)) as server:
+        page = visit(server.url, PHONE)
+        page.click("text=Wrong")
+        expect(page.locator("#noted")).to_contain_text("just marked")
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE[0]
+        page.close()
+
+
+def test_an_exported_csv_is_scored_and_its_verdicts_and_notes_are_in_the_report(page, saved, tmp_path, visit, cli):
+    page.keyboard.type("1n- mirrored\ncxx")
+    assert len(saved(page)) == 4
+    with page.expect_download() as download:
+        page.click("#export")
+    download.value.save_as(tmp_path / "verdicts.csv")
+    answers = read_lines(tmp_path / "answers.jsonl")
+    answers[2]["output"] = "Left kidney."
+    (tmp_path / "again").mkdir()
+    write_lines(tmp_path / "again/reviews.jsonl", [{"item_id": "q0", "correct": True, "time": "2020-01-01"}])
+    files = write_lines(tmp_path / "again.jsonl", answers), "--truth", tmp_path / "sparc.jsonl"
+    done = cli("score", *files, "--review", tmp_path / "verdicts.csv", "--out", tmp_path / "again")
+    assert "People gave 4 verdicts; 2 changed an item's score. 1 were given on other answers" in done.out
+    items = volgrid.open_run(tmp_path / "again").items
+    assert items["correct"][:4].to_list() == [False, True, True, False]
+    assert items["person_error_type"][:4].to_list() == ["laterality", None, None, None]
+    write_report(tmp_path / "again", tmp_path / "report.html")
+    find(report := visit(tmp_path / "report.html"), "q0")
+    expect(report.locator("#facts")).to_contain_text("Verdictwrong (laterality)")
+    expect(report.locator("#texts pre").first).to_have_text("- mirrored")
 
 
 def test_quick_verdicts_on_a_slow_link_are_all_saved_even_across_a_reload(page, served, saved, monkeypatch):

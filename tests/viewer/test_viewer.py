@@ -1,6 +1,5 @@
 """`volgrid view` in Chromium, on real scans. What is right comes from nibabel's reading of their files."""
 
-import re
 import subprocess
 import sys
 import urllib.request
@@ -15,6 +14,7 @@ from playwright.sync_api import expect
 import volgrid
 from tests.report.browser import LAPTOP, PHONE, browser, pixels, serving, settle, visit  # noqa: F401
 from tests.report.runs import MARKUP
+from tests.viewer.page import click, place, plane, position, readout, under_crosshair
 from volgrid.ingest import ingest
 from volgrid.store import scan as stored_scans
 from volgrid.viewer.viewing import view_server
@@ -72,44 +72,6 @@ def show(served, visit):
     return open_scan
 
 
-def plane(page, name):
-    return page.locator(".plane", has_text=name).locator(".picture").first
-
-
-def readout(page, name):
-    return page.locator("#readout div", has=page.get_by_text(name, exact=True)).locator("dd")
-
-
-def place(page):
-    """The crosshair's voxel, once the pictures and the readout have caught up with it."""
-    settle(page)
-    at = [int(re.search(r"Slice (\d+)", one.inner_text())[1]) for one in page.locator(".plane").all()]
-    expect(readout(page, "Slice, row, column")).to_have_text(", ".join(map(str, at)))
-    return at
-
-
-def position(page):
-    place(page)
-    found = re.findall(r"([RLAPSI]) ([\d.]+)", readout(page, "Position, mm").inner_text())
-    return np.array([float(mm) * (1 if side in "RAS" else -1) for side, mm in found])
-
-
-def click(picture, x, y):
-    bounds = picture.bounding_box()
-    picture.click(position={"x": x * bounds["width"], "y": y * bounds["height"]})
-
-
-def under_crosshair(picture):
-    x, gap, y = map(
-        float, re.match(r"M0 (\S+?)H(\S+?)M(\S+) ", picture.locator(".crosshair").get_attribute("d")).groups()[::-1]
-    )
-    left, top, width, height = map(float, picture.locator("svg").get_attribute("viewBox").split())
-    frame = pixels(picture)
-    scale = min(frame.shape[1] / width, frame.shape[0] / height)
-    offsets = (y - top - height / 2) * scale, ((x + gap) / 2 - left - width / 2) * scale
-    return frame[tuple(int(length / 2 + offset) for length, offset in zip(frame.shape, offsets, strict=False))]
-
-
 def test_the_left_right_marker_pair_look_the_same_in_radiological_display(show, scans):
     pages = [show("marker/LR/T1", "&at=40,50,20"), show("marker/RL/T1", "&at=40,50,70")]
     np.testing.assert_array_equal(*map(position, pages))
@@ -127,6 +89,12 @@ def test_the_left_right_marker_pair_look_the_same_in_radiological_display(show, 
         np.corrcoef(frame[np.ix_(*centres)].ravel(), one.ravel())[0, 1] for one in (wanted, wanted[:, ::-1])
     )
     assert same > 0.995 > mirrored
+    start = position(pages[0])
+    pages[0].keyboard.press("ArrowRight")  # to the scan whose columns run the other way
+    expect(pages[0].locator("#key")).to_have_text("marker/RL/T1")
+    assert place(pages[0]) == [40, 50, 70] and (position(pages[0]) == start).all()
+    pages[0].go_back()
+    expect(pages[0].locator("#key")).to_have_text("marker/LR/T1")
     for page in pages:
         click(plane(page, "Axial"), 0.3, 0.5)
         assert position(page)[0] > 30
@@ -217,8 +185,8 @@ def test_keys_window_zoom_and_pan_and_the_address_returns_there(show, visit):
     page = show("body/1/CT", "&at=15,50,60")
     page.select_option("#window select", "soft-tissue")
     page.focus("#window select")
-    page.keyboard.type("].++2")
     page.keyboard.press("Escape")
+    page.keyboard.type("].++2")
     page.keyboard.press("PageUp")
     before = plane(page, "Coronal").locator("svg").get_attribute("viewBox").split()
     page.keyboard.press("Shift+ArrowRight")
@@ -309,6 +277,8 @@ def test_bad_requests_are_named_and_strangers_refused(served, store, cli):
         ("scan?key=../1/CT", b"is not a key"),
         ("slice?key=body/1/CT&slice=30", b"Slice 30 is outside"),
         ("slice?key=body/1/CT&window=9:1", b"from a low number"),
+        ("label?key=body/1/organs&label=x", b"label"),
+        ("likely?key=body/1/CT&channel=2", b"no volume 2"),
         ("voxel?key=body/1/CT&row=101", b"is outside"),
         ("layer?key=body/1/CT&other=plain/1/image", b"no orientation"),
     ]:

@@ -11,10 +11,8 @@ import msgspec
 import volgrid
 from volgrid.pages.templating import fill, resource
 
-_SHARED = [
-    f"pages/{name}"
-    for name in ("page.css", "picture.css", "dom.js", "requests.js", "address.js", "keys.js", "theme.js", "picture.js")
-]
+_SCRIPTS = ("dom", "requests", "address", "keys", "memory", "theme", "picture")
+_SHARED = ["pages/page.css", "pages/picture.css", *(f"pages/{name}.js" for name in _SCRIPTS)]
 
 
 def page(template: str, assets: Sequence[str], data: dict[str, Any], *, served: bool, **values: Any) -> str:

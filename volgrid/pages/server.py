@@ -85,7 +85,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self) -> None:
         path, _, query = self.path.partition("?")
         token, slash, route = path.removeprefix("/").partition("/")
-        status, reply = HTTPStatus.FORBIDDEN, Reply.text("Open the whole address that volgrid printed.")
+        status, reply = (
+            HTTPStatus.FORBIDDEN,
+            Reply.text("Open the whole address that volgrid printed at its last start."),
+        )
         if slash and secrets.compare_digest(token.encode(), self.server.token.encode()) and self._is_own_page():
             status, reply = self._reply(route, dict(parse_qsl(query)))
         closing = {} if status == HTTPStatus.OK else {"Connection": "close"}  # the request's body may be unread

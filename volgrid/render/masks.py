@@ -3,8 +3,9 @@
 An overlay is an array of codes, which are rows of `PALETTE`: 0 for nothing, then the tints, then the outlines.
 """
 
+from collections.abc import Sequence
 from colorsys import hsv_to_rgb
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +32,27 @@ def label_colour(label: int) -> str:
     return f"#{_RGB[(label - 1) % _HUES].tobytes().hex()}"
 
 
-def mask_overlay(view: View, mask: Any, predicted: Any = None, volume: int = 0) -> NDArray[np.uint8]:
+class Pairing(NamedTuple):
+    """What is compared of a reference and its prediction. The reference's label `ignored` counts for neither.
+
+    The prediction of a `finding` is all that is not 0, and stands for those labels of the reference, as one.
+    """
+
+    ignored: int | None = None
+    finding: Sequence[int] | None = None
+
+    def labels(self, wanted: NDArray[Any], given: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        if self.ignored is not None:
+            wanted, given = (np.where(wanted == self.ignored, 0, one) for one in (wanted, given))
+        if self.finding:
+            value = np.array(self.finding[0], np.min_scalar_type(self.finding[0]))
+            wanted, given = covered(wanted, self.finding) * value, (given != 0) * value
+        return wanted, given
+
+
+def mask_overlay(
+    view: View, mask: Any, predicted: Any = None, volume: int = 0, pairing: Pairing | None = None
+) -> NDArray[np.uint8]:
     """The codes of (frames, height, width), for masks on the view's grid. A 3D mask serves every `volume`."""
     sides = [_label_slices(one, view, volume) for one in (mask, predicted) if one is not None]
     rows, columns = map(_nearest, image_axes(view))
@@ -39,8 +60,13 @@ def mask_overlay(view: View, mask: Any, predicted: Any = None, volume: int = 0) 
     codes = np.zeros((len(view), *view.size[::-1]), np.uint8)
     for picture, *slices in zip(codes[:, top : top + height, left : left + width], *sides, strict=True):
         labels = [one.take(columns, axis=1).take(rows, axis=0) for one in slices]
-        picture[:] = _by_label(*labels) if len(labels) == 1 else _compared(*labels)
+        picture[:] = _by_label(*labels) if len(labels) == 1 else _compared(*(pairing or Pairing()).labels(*labels))
     return codes
+
+
+def covered(labels: NDArray[Any], values: Sequence[int] | None) -> NDArray[np.bool_]:
+    """The voxels that have one of those labels or, without `values`, any."""
+    return labels != 0 if values is None else np.isin(labels, values)
 
 
 def draw_overlay(frames: NDArray[np.uint8], codes: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -15,8 +15,17 @@ from volgrid.store import Scan, require_placed
 _SAME_PLACE_VOXELS = 0.01
 
 
-def are_registered(one: Scan, other: Scan) -> bool:
-    return bool(one.registration and other.registration)
+def placed_by(scan: Scan) -> str:
+    """The key of the scan that decides where this one lies: its own, or for a mask the one that it was drawn on."""
+    return scan._placing[0]
+
+
+def doubt_about(scan: Scan) -> str | None:
+    """A sentence, if the registration that decides where it lies is in doubt."""
+    key, registration = scan._placing
+    if registration is None or registration.doubt is None:
+        return None
+    return f"The registration of {key}{' and its masks' * (key != scan.key)} is in doubt: {registration.doubt}"
 
 
 def are_aligned(one: Scan, other: Scan) -> bool:

@@ -30,12 +30,12 @@ def quick_png(frame: NDArray[np.uint8]) -> bytes:
     return bytes(png_encode(frame, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB))
 
 
-def overlay_png(codes: NDArray[np.uint8]) -> bytes:
-    """One frame of a `mask_overlay`, with its transparency."""
+def overlay_png(codes: NDArray[np.uint8], palette: NDArray[np.uint8] = PALETTE) -> bytes:
+    """One frame of a `mask_overlay`, or of other codes in their own RGBA `palette`, with its transparency."""
     from PIL import Image
 
     image, buffer = Image.fromarray(codes), io.BytesIO()
-    image.putpalette(PALETTE.tobytes(), "RGBA")
+    image.putpalette(palette.tobytes(), "RGBA")
     image.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 

@@ -15,7 +15,13 @@ from volgrid.report.items import Items
 from volgrid.report.scenes import Scene
 from volgrid.runs.display import figure
 
-_TEXTS = {"question": "Question", "options": "Options", "reference": "Reference", "output": "Raw answer"}
+_TEXTS = {
+    "question": "Question",
+    "sentence": "Finding",
+    "options": "Options",
+    "reference": "Reference",
+    "output": "Raw answer",
+}
 _TRACKS = {"reference": "Ref", "predicted": "Pred"}  # R and P alone would read as side markers
 _ONE_ITEM = {"correct": "Correct"}
 _FINDINGS = {

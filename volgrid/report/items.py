@@ -17,7 +17,7 @@ from volgrid.runs.run import BOXES, SUMMARY, labels_of
 from volgrid.suites.registry import suite_named
 
 MOST_ITEMS = 1_000_000
-_MOST_LABELS = 24
+_DRAWN_LABELS = 24
 
 
 class _Estimate(TypedDict):
@@ -89,7 +89,9 @@ class Items:
             ),
         ).select("_score", "_by")
         self._merit = self.score.to_numpy() * (-1 if names and self.labels[names[0]].lower_is_better else 1)
-        self._leading = names[:1] if self.boxes is not None else names
+        self._leading = (
+            names[:1] if self.boxes is not None or (self.suite.shows_masks and "label" in self.table) else names
+        )
 
     def __len__(self) -> int:
         return len(self.table)
@@ -106,12 +108,18 @@ class Items:
         latest = {self.rows[review.item_id]: review for review in reviews if review.item_id in self.rows}
         return {row: review for row, review in latest.items() if review.answer_mark in (None, self.mark(row))}
 
+    @property
+    def store(self) -> str | None:
+        """For a run of masks, the store that holds them, if they were not scored from files."""
+        return self.summary["settings"].get("store") if self.suite.shows_masks else None
+
     def worst_by_label(self) -> list[int]:
-        """In a run of masks, each label's worst row, with the lowest first."""
+        """In a run of masks, each label's worst row, with the lowest first. One that both masks lack has no score."""
         if not self.suite.shows_masks or "label" not in self.table:
             return []
-        ranked = self.table.select("label", merit=pl.Series(self._merit)).with_row_index().sort("merit", "index")
-        return ranked.unique("label", keep="first", maintain_order=True)["index"].head(_MOST_LABELS).to_list()
+        ranked = self.table.select("label", merit=pl.Series(self._merit)).with_row_index()
+        ranked = ranked.filter(self.scored_by.is_in(self._leading)).sort("merit", "index")
+        return ranked.unique("label", keep="first", maintain_order=True)["index"].to_list()
 
     def boxes_of(self, row: int) -> pl.DataFrame:
         if self.boxes is None:
@@ -124,7 +132,7 @@ class Items:
         """Rows, each "worst", "best" or "random". The kinds take turns, so that any first few are a fair mix.
 
         In a run with boxes, worst and best are among the items that are about boxes, and of two equal scores the
-        one with more boxes is the worse. In a run of masks, each label's worst is among the worst.
+        one with more boxes is the worse. In a run of masks, so is the worst of each of the worst labels.
         """
         rng = np.random.default_rng(0)
         scored = rng.permutation(self.scored_by.is_in(self._leading).arg_true().to_numpy())
@@ -138,7 +146,7 @@ class Items:
             ends = [int((values[ranked] == values[ranked[end]]).sum()) for end in (0, -1)]
             lower = min(max(lower, ends[0]), len(ranked) - ends[1])
         worst, best = ranked[:lower][:count], ranked[lower:][::-1][:count]
-        worst += [row for row in self.worst_by_label() if count and row not in worst]
+        worst += [row for row in self.worst_by_label()[: max(count, _DRAWN_LABELS)] if count and row not in worst]
         best = [row for row in best if row not in worst]
         others = np.setdiff1d(np.arange(len(self)), np.array(worst + best, int))
         kinds = {"worst": worst, "best": best, "random": rng.permutation(others)[:count].tolist()}

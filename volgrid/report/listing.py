@@ -9,8 +9,9 @@ import polars as pl
 
 from volgrid.answers.status import MAX_ANSWER_BYTES
 from volgrid.report.items import Items
+from volgrid.report.mask_cases import label_values
 
-_TEXTS = ("question", "reference", "output")
+_TEXTS = ("question", "sentence", "reference", "output")
 _TEXT_BYTES = 250_000_000  # a browser's longest string is twice this
 _MOST_GROUPS = 200
 
@@ -57,7 +58,31 @@ def _listing(items: Items, length: int) -> dict[str, Any]:
         "cutAt": length if any(_longest(table[name]) > length for name in _TEXTS if name in table) else None,
         "causes": _rows_by_cause(items.boxes),
         "waiting": waiting.arg_true().to_list(),
+        "worstByLabel": items.worst_by_label(),
+    } | (_of_masks(items) if items.suite.shows_masks else {})
+
+
+def _of_masks(items: Items) -> dict[str, Any]:
+    """Each item's label, its case and all its figures, and what the viewer's address needs to show it."""
+    table = items.table
+    figures = [
+        name
+        for name, kind in table.schema.items()
+        if (kind.is_numeric() or name in items.score_names) and name not in ("value", "ignored")
+    ]
+    listed: dict[str, Any] = {
+        "figures": {
+            name: table[name].round_sig_figs(6).to_list() if table[name].dtype.is_float() else table[name].to_list()
+            for name in figures
+        }
     }
+    listed |= {f"{name}s": _coded(table[name], str) for name in ("case", "label") if name in table}
+    if items.store:
+        labels = (label_values(item) for item in table.select("item_id", "^values?$").iter_rows(named=True))
+        go = pl.Series([",".join(map(str, values)) if values else "all" for values in labels])
+        places = {"key": table["reference_volume"], "predicted": table["predicted_volume"], "go": go}
+        listed["places"] = {name: _coded(column, str) for name, column in places.items()}
+    return listed
 
 
 def _longest(texts: pl.Series) -> int:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View
 from volgrid.harness.volume_pairs import Pair, load_volume
-from volgrid.render.masks import mask_overlay
+from volgrid.render.masks import Pairing, covered, mask_overlay
 from volgrid.render.stills import only_frame
 from volgrid.render.volumes import Volume, percentile_ends
 from volgrid.report.pictures import REPORT_SIDE, Stack
@@ -27,12 +27,21 @@ class MaskCase(NamedTuple):
     marked: list[int] | None
 
 
+def label_values(item: dict[str, Any]) -> tuple[int, ...] | None:
+    """The labels that an item covers, or None for all but 0. The first runs of masks have only a `value`."""
+    values = item.get("values") or [item.get("value")]
+    return None if values == [None] else tuple(values)
+
+
+def pairing_of(item: dict[str, Any]) -> Pairing:
+    return Pairing(item.get("ignored"), label_values(item) if item.get("binary") else None)
+
+
 def mask_case(item: dict[str, Any], store: str | None) -> MaskCase:
-    """Of the item's label `value`, or of all that is not 0 if it has none. `store` is the one that was scored."""
+    """Of the item's labels, without what the reference ignores. `store` is the one that was scored."""
     predicted = item["predicted_volume"] if item["status"] == "read" else None
     grid, *volumes = _read_pair(Pair("", item["reference_volume"], predicted, store))
-    value = item.get("value")
-    wanted, given = (one != 0 if value is None else one == value for one in volumes)
+    wanted, given = (covered(one, label_values(item)) for one in pairing_of(item).labels(*volumes))
     wrong = np.count_nonzero(wanted != given, axis=(1, 2))
     marked = np.flatnonzero(wanted.any(axis=(1, 2)) | given.any(axis=(1, 2))).tolist() or [len(wanted) // 2]
     worst = max(marked, key=lambda at: (wrong[at], np.count_nonzero(wanted[at])))

@@ -5,7 +5,7 @@ from typing import Any
 from volgrid.pages.page import page
 
 _STYLES = ("sections.css", "items.css")
-_SCRIPTS = ("source", "csv", "list", "frames", "tracks", "item", "gallery", "outbox", "verdicts", "main")
+_SCRIPTS = ("source", "csv", "list", "frames", "tracks", "links", "item", "gallery", "outbox", "verdicts", "main")
 
 
 def items_page(template: str, data: dict[str, Any], **values: Any) -> str:

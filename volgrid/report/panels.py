@@ -17,7 +17,7 @@ from volgrid.harness.suite import Suite
 from volgrid.harness.wording import Wording
 from volgrid.report.companions import companion_stack, companions, known_placement
 from volgrid.report.items import Items
-from volgrid.report.mask_cases import image_under, mask_case
+from volgrid.report.mask_cases import image_under, label_values, mask_case, pairing_of
 from volgrid.report.pictures import PictureCache, ServedPictures, Stack
 from volgrid.report.scenes import Panel, Scene, Sources, scan_stack
 
@@ -39,7 +39,7 @@ class SceneBuilder:
         scene, suite, item, boxes = Scene(), items.suite, items.table.row(row, named=True), items.boxes_of(row)
         try:
             if suite.shows_masks:
-                self._add_masks(scene, item, items.summary["settings"].get("store"))
+                self._add_masks(scene, item, items.store)
             elif suite.shows_scan or len(boxes):
                 self._add_shown(scene, suite, item, boxes)
             else:
@@ -69,7 +69,7 @@ class SceneBuilder:
     def _add_masks(self, scene: Scene, item: dict[str, Any], store: str | None) -> None:
         store = self._finder.store.url if self._finder and store else store
         view, overlays, start, marked = mask_case(item, store)
-        named = (store, item["reference_volume"], item["predicted_volume"], item.get("value"))
+        named = (store, item["reference_volume"], item["predicted_volume"], label_values(item), pairing_of(item))
         captions = [f"Slice {at}" for at in view.slices]
         panel = Panel.of(item.get("case") or item["item_id"], view, captions=captions, start=start, marked=marked)
         panel.overlays = self._names(scene, named, overlays)

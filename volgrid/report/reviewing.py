@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any
@@ -17,8 +18,9 @@ from volgrid.report.listing import listings
 from volgrid.report.page import items_page
 from volgrid.report.panels import SceneBuilder
 from volgrid.report.pictures import ServedPictures
+from volgrid.report.reasons import reason
 from volgrid.report.scenes import Scene, Sources
-from volgrid.runs.reviews import Review
+from volgrid.runs.reviews import Review, answer_mark, answer_marks
 
 _NUMBER = "([0-9]{1,10})"
 _OPEN_ITEMS = 8
@@ -28,17 +30,27 @@ Standing = tuple[bool | None, str | None, str | None]
 
 
 class ReviewRequest(msgspec.Struct, forbid_unknown_fields=True):
-    """`correct` is None to take a verdict back. `replaces` is what the page took the item's standing to be."""
+    """`correct` is None to take a verdict back. `replaces` is what the page took the item's standing to be.
+
+    `answer_mark` is of the answer that the person saw, and `change` is an id that a request keeps when it is repeated.
+    """
 
     item_id: str
     correct: bool | None
     error_type: str | None = None
     note: str | None = None
     replaces: Standing | None = None
+    answer_mark: str | None = None
+    change: str | None = None
 
 
 class ReviewSession(Site):
-    def __init__(self, items: Items, sources: Sources, journal: Journal) -> None:
+    """`run_id` is the same at every start, and `viewer` gives what is served under viewer/."""
+
+    def __init__(
+        self, run_id: str, items: Items, sources: Sources, journal: Journal, viewer: Callable[[], Site] | None
+    ) -> None:
+        self._run_id, self._viewer, self._taken = run_id, viewer, set[str | None]()
         self._items, self._sources, self._journal, self._lock = items, sources, journal, threading.Lock()
         self._error_types = list(items.suite.error_types)
         self._latest = items.standing(journal.records)
@@ -50,6 +62,8 @@ class ReviewSession(Site):
     def get(self, route: str, query: dict[str, str]) -> Reply | None:
         if route == "":
             return self._page
+        if self._viewer and route.startswith("viewer/"):
+            return self._viewer().get(route.removeprefix("viewer/"), query)
         if found := re.fullmatch(f"verdicts/{_NUMBER}", route):
             with self._lock:
                 rows = dict.fromkeys(self._changed[int(found[1]) :])
@@ -82,19 +96,26 @@ class ReviewSession(Site):
         ):
             raise InputError(f"{verdict.error_type!r} is not an error type for this verdict. Leave it out.")
         time, mark = datetime.now(UTC).isoformat(timespec="seconds"), self._items.mark(row)
+        if verdict.answer_mark not in (None, mark):
+            raise InputError("The run has been scored again with another answer. Judge that one.")
         review = Review(verdict.item_id, verdict.correct, mark, verdict.error_type, verdict.note or None, time)
         with self._lock:
             held = self._latest.get(row, Review(verdict.item_id, None))
-            if verdict.replaces not in (None, (held.correct, held.error_type, held.note or None)):
+            unseen = verdict.replaces not in (None, (held.correct, held.error_type, held.note or None))
+            if unseen or (verdict.change and verdict.change in self._taken):
                 return held
             self._journal.add(review)
+            self._taken.add(verdict.change)
             self._latest[row] = review
             self._changed.append(row)
         return review
 
     @cached_property
     def _page(self) -> Reply:
-        data = {"runs": [one | {"examples": []} for one in listings([self._items])], "review": True}
+        items, (run,) = self._items, listings([self._items])
+        marks = answer_marks(items.table["output"]) if "output" in items.table else [answer_mark(None)] * len(items)
+        run |= {"examples": [], "marks": marks, "reasons": {row: reason(items, row) for row in run["worstByLabel"]}}
+        data = {"runs": [run if self._viewer else run | {"places": None}], "review": self._run_id}
         about: dict[str, Any] = {"title": f"Review of {self._items.name}", "error_types": self._error_types}
         return Reply.text(items_page("review.html", data, **about), "html")
 

@@ -76,21 +76,23 @@ def write_report(
 
 
 def _examples(items: Items, kinds: dict[int, str]) -> dict[str, Any]:
-    return {
-        "examples": list(kinds.items()),
-        "reasons": {row: reason(items, row) for row, kind in kinds.items() if kind == "worst"},
-        "worstByLabel": [row for row in items.worst_by_label() if row in kinds],
-    }
+    worst = [*(row for row, kind in kinds.items() if kind == "worst"), *items.worst_by_label()]
+    return {"examples": list(kinds.items()), "reasons": {row: reason(items, row) for row in worst}}
 
 
 def _verdicts(items: Items, run: Run) -> list[tuple[int, Review]]:
-    """Those that the run was scored with, and those given in a review."""
+    """Those that the run was scored with, and those of a review, unless a table overruled them in that scoring."""
     table, scored = items.table, {}
     if "person_correct" in table:
-        judged = table.with_row_index().drop_nulls("person_correct")
-        columns = judged.select("index", "item_id", "person_correct", "person_error_type")
-        scored = {row: Review(item, correct, None, kind) for row, item, correct, kind in columns.rows()}
-    return list((scored | items.standing(read_journal(run.path / REVIEWS, Review))).items())
+        for one in table.select("item_id", "^person_.*$").with_row_index().drop_nulls("person_correct").to_dicts():
+            about = items.mark(one["index"]), one["person_error_type"], one.get("person_note")
+            scored[one["index"]] = Review(one["item_id"], one["person_correct"], *about)
+    reviewed = {
+        row: review
+        for row, review in items.standing(read_journal(run.path / REVIEWS, Review)).items()
+        if review.correct == scored.get(row, review).correct or (review.time or "") >= run.summary.get("created", "")
+    }
+    return list((scored | reviewed).items())
 
 
 def _scenes(runs: list[Items], chosen: list[dict[int, str]], builder: SceneBuilder) -> dict[tuple[int, int], Scene]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from volgrid.formats.tables import read_table
 REVIEWS = "reviews.jsonl"
 CHANGED = "verdicts_that_changed_a_score"
 _ALIASES = {"id": "item_id", "sample_id": "item_id", "verdict": "correct"}
+_VERDICT_WORDS = {"correct": "yes", "wrong": "no"}
 
 
 class Review(msgspec.Struct, omit_defaults=True):
@@ -33,6 +35,10 @@ def answer_mark(output: str | None) -> str:
     return f"m{hashlib.sha256((output or '').encode()).hexdigest()[:12]}"
 
 
+def answer_marks(outputs: pl.Series) -> list[str]:
+    return list(map(cache(answer_mark), outputs.to_list()))
+
+
 def read_reviews(run: Path, table: Path | None = None) -> dict[str, Review]:
     """Each item's latest verdict saved in the run, or the table's where it has one."""
     reviews = {review.item_id: review for review in read_journal(run / REVIEWS, Review)}
@@ -42,13 +48,18 @@ def read_reviews(run: Path, table: Path | None = None) -> dict[str, Review]:
 
 
 def _typed_reviews(path: Path) -> dict[str, Review]:
+    """A review sheet, or the CSV of a page. That has the scoring's `error_type` beside the person's."""
     table = read_table(path, ["item_id", "correct"], _ALIASES)
-    ids = table.text("item_id").str.replace(r"^'([=+\-@])", "$1")  # as `write_csv` protects it
-    others = (table.text(name, optional=True) for name in ("answer_mark", "error_type", "note"))
+    words = table.text("correct", optional=True)
+    words = words.str.to_lowercase().replace_strict(_VERDICT_WORDS, default=words).alias("correct")
+    verdicts = replace(table, frame=table.frame.with_columns(words)).flags("correct", optional=True)
+    error_type = "verdict_error_type" if table.has("verdict_error_type") else "error_type"
+    ids, *others = (
+        table.text(name, optional=name != "item_id").str.replace(r"^'(\s*[=+\-@])", "$1")  # as `write_csv` protects it
+        for name in ("item_id", "answer_mark", error_type, "note")
+    )
     reviews: dict[str, Review] = {}
-    for row, (item, correct, mark, *rest) in enumerate(
-        zip(ids, table.flags("correct", optional=True), *others, strict=True)
-    ):
+    for row, (item, correct, mark, *rest) in enumerate(zip(ids, verdicts, *others, strict=True)):
         review = Review(item, correct, mark and mark.lower(), *rest)
         if correct is not None and reviews.setdefault(item, review).correct != correct:
             raise InputError(f"{table.place(row)}: {item!r} has the opposite verdict in an earlier row. Keep one.")
@@ -57,7 +68,7 @@ def _typed_reviews(path: Path) -> dict[str, Review]:
 
 def review_sheet(items: pl.DataFrame) -> pl.DataFrame:
     """A table for a person to fill in `correct`, and then give to `volgrid score --review`."""
-    marks = pl.Series(list(map(cache(answer_mark), items["output"].to_list())), dtype=pl.String)
+    marks = pl.Series(answer_marks(items["output"]), dtype=pl.String)
     blank = dict.fromkeys(("correct", "error_type", "note"), pl.lit(None, pl.String))
     return items.select(
         "item_id", "question", "reference", "output", judge_verdict="verdict", **blank, answer_mark=marks
@@ -65,15 +76,20 @@ def review_sheet(items: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_reviews(items: pl.DataFrame, reviews: dict[str, Review]) -> pl.DataFrame:
-    """Adds `person_correct` and `person_error_type`. A verdict on an answer that has since changed does not count."""
+    """Adds `person_correct`, `person_error_type` and `person_note`. A verdict on another answer does not count."""
     outputs = items["output"] if "output" in items else pl.Series([None] * len(items))
     reviewed = items["item_id"].is_in(list(reviews)) if reviews else pl.repeat(False, len(items), eager=True)
     rows = [
-        (item, review.correct, review.error_type)
+        (item, review.correct, review.error_type, review.note)
         for item, output in zip(items["item_id"].filter(reviewed), outputs.filter(reviewed), strict=True)
         if (review := reviews[item]).answer_mark in (None, answer_mark(output))
     ]
-    schema = {"item_id": pl.String, "person_correct": pl.Boolean, "person_error_type": pl.String}
+    schema = {
+        "item_id": pl.String,
+        "person_correct": pl.Boolean,
+        "person_error_type": pl.String,
+        "person_note": pl.String,
+    }
     if not rows:
         return items.with_columns(pl.lit(None, kind).alias(name) for name, kind in list(schema.items())[1:])
     verdicts = pl.DataFrame(rows, schema, orient="row").unique("item_id")

@@ -7,15 +7,20 @@ import numpy as np
 
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Window
+from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.window import CT_WINDOWS
 from volgrid.render.masks import label_colour
-from volgrid.render.placing import are_aligned, are_registered, placement
+from volgrid.render.placing import are_aligned, doubt_about, placed_by, placement
 from volgrid.render.volumes import Volume
 from volgrid.store import Scan, Store
-from volgrid.store.keys import natural_order
+from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
 from volgrid.store.listing import listed_fields
 from volgrid.store.values import real_values
+from volgrid.viewer.findings import describe_findings
+from volgrid.viewer.labels import largest_parts
 from volgrid.viewer.planes import describe_plane
+
+_CERTAIN = 1.001  # the most that a probability is, with its rounding
 
 
 def describe_store(store: Store) -> list[tuple[str, Any]]:
@@ -24,72 +29,108 @@ def describe_store(store: Store) -> list[tuple[str, Any]]:
     return [(key, fields[key]) for key in sorted(fields, key=lambda key: list(map(natural_order, key.split("/"))))]
 
 
-def describe_scan(store: Store, scan: Scan) -> dict[str, Any]:
-    grid, boxes = scan.grid, []
-    notes = [] if grid.oriented else ["The scan has no orientation, so its planes and sides are unknown."]
-    try:
-        drawn = scan.boxes
-        boxes = list(zip(drawn.corners.tolist(), np.asarray(drawn.label).tolist(), strict=True))
-    except InputError as error:
-        notes.append(str(error))
+def describe_scan(store: Store, scan: Scan, previous: Scan | None = None) -> dict[str, Any]:
+    """`fromPrevious` takes the indices of the scan that was open before to this one's, if both are of one subject."""
+    grid, visit, findings = scan.grid, _visit(store, scan), []
+    boxes, notes = _boxes(scan, scan)
+    notes += [] if grid.oriented else ["The scan has no orientation, so its planes and sides are unknown."]
+    with suppress(InputError):  # which the boxes have told of
+        findings = describe_findings(scan)
+    with suppress(InputError):  # a mask that cannot be placed says so when it is laid on a scan
+        notes += filter(None, [doubt_about(scan)])
+    from_previous = None
+    if previous and subject_of(previous.key) == subject_of(scan.key):
+        with suppress(InputError):
+            from_previous = placement(previous, scan)[:3].tolist()
     presets = {name: Window.of(name) for name in CT_WINDOWS if scan.modality in (None, "CT") and scan.stats.min < 0}
-    return {
-        "key": scan.key,
-        "kind": scan.kind,
-        "maskOf": scan.mask_of if scan.mask_of and scan.mask_of in store else None,
-        "mask": scan.key if scan.kind == "mask" else _first_mask(store, scan),
+    return _about(scan, visit) | {
+        "maskOf": _drawn_on(store, scan, visit),
+        "probabilities": [one.key for one in visit if _holds_probabilities(one) and one.dtype.kind == "f"],
         "shape": grid.shape,
+        "spacing": grid.spacing_mm.tolist(),
+        "fromPrevious": from_previous,
         "volumes": len(scan) if scan.ndim == 4 else 1,
         "planes": [describe_plane(grid, axis) for axis in range(3)],
         "windows": _windows(scan) | {name: (one.low, one.high) for name, one in presets.items()},
         "boxes": boxes,
+        "findings": findings,
         "facts": _facts(scan),
         "notes": notes,
     }
 
 
-def describe_layer(shown: Scan, other: Scan) -> dict[str, Any]:
+def describe_layer(store: Store, shown: Scan, other: Scan) -> dict[str, Any]:
     placement(shown, other)  # which refuses one that cannot be placed
-    notes = [
-        f"The registration of {scan.key} is in doubt: {scan.registration.doubt}"
-        for scan in (shown, other)
-        if scan.registration and scan.registration.doubt and are_registered(shown, other) and other.kind == "image"
-    ]
-    if not are_aligned(shown, other):
-        notes.append(f"{other.key} is not registered to this scan, so their headers place it.")
-    return {
-        "key": other.key,
+    visit = _visit(store, other) if other.kind == "image" else []
+    boxes, notes = _boxes(other, shown)
+    if placed_by(other) != placed_by(shown):
+        notes += filter(None, [doubt_about(other)])
+        if not are_aligned(shown, other):
+            notes.append(f"{placed_by(other)} is not registered to this scan, so their headers place it.")
+    return _about(other, visit) | {
         "windows": _windows(other),
+        "boxes": boxes,
         "labels": [
             {"value": value, "name": other.names.get(value, f"Label {value}"), "colour": label_colour(value)}
-            for value in sorted(_largest_parts(other))
+            for value in sorted(largest_parts(other))
         ],
+        "channels": _channels(other, visit) if _holds_probabilities(other) else [],
         "notes": notes,
     }
 
 
-def find_label(shown: Scan, mask: Scan, value: int) -> list[int] | None:
-    """A voxel of the shown scan in the label's largest part: on its middle slice, halfway along its widest row."""
-    if (corners := _largest_parts(mask).get(value)) is None:
+def _about(scan: Scan, visit: list[Scan]) -> dict[str, Any]:
+    """`mask` is the one to show with it: the first that was drawn on it, and a prediction only if there is no other."""
+    masks = sorted((one for one in visit if one.mask_of == scan.key), key=lambda one: one.maker == "prediction")
+    return {
+        "key": scan.key,
+        "kind": scan.kind,
+        "modality": scan.modality,
+        "units": scan.units,
+        "sequences": [sequence_of(one.key) for one in visit],
+        "mask": scan.key if scan.kind == "mask" else masks[0].key if masks else None,
+    }
+
+
+def _visit(store: Store, scan: Scan) -> list[Scan]:
+    with suppress(DamageError):  # another scan's damage is told when that one is opened
+        return list(store[session_of(scan.key)].values())
+    return [scan]
+
+
+def _drawn_on(store: Store, mask: Scan, visit: list[Scan]) -> str | None:
+    """For a mask that names no scan, the first image on its grid."""
+    if mask.kind != "mask":
         return None
-    x1, y1, z1, x2, y2, z2 = corners
-    middle = (z1 + z2) // 2
-    inside = (np.rint(mask[..., middle, y1:y2, x1:x2]) == value).reshape(-1, y2 - y1, x2 - x1).any(axis=0)
-    widths = inside.sum(axis=1)
-    row = _middle(widths == widths.max())
-    voxel = np.linalg.solve(placement(shown, mask), [middle, y1 + row, x1 + _middle(inside[row]), 1])
-    return np.rint(voxel[:3]).astype(int).tolist()
+    if mask.mask_of and mask.mask_of in store:
+        return mask.mask_of
+    images = (one for one in visit if one.kind == "image" and one.maker != "prediction")
+    return next((one.key for one in images if one.grid.matches(mask.grid)), None)
 
 
-def _middle(chosen: Any) -> int:
-    return int(np.flatnonzero(chosen)[chosen.sum() // 2])
+def _boxes(scan: Scan, shown: Scan) -> tuple[list[Any], list[str]]:
+    """Its boxes in the shown scan's voxels, or why it has none."""
+    try:
+        boxes = scan.boxes if scan is shown else moved_boxes(scan.boxes, placement(scan, shown), shown.grid.shape)
+    except InputError as error:
+        return [], [str(error)]
+    return list(zip(boxes.corners.round(3).tolist(), np.asarray(boxes.label).tolist(), strict=True)), []
 
 
-def _largest_parts(mask: Scan) -> dict[int, list[int]]:
-    """The corners of each label's, by its value."""
-    parts, values = mask.components, {name: value for value, name in mask.names.items()}
-    labels = [values.get(label) or int(label) for label in np.asarray(parts.label).tolist()]
-    return dict(zip(labels[::-1], parts.corners.astype(int).tolist()[::-1], strict=True))
+def _holds_probabilities(scan: Scan) -> bool:
+    return scan.kind == "image" and scan.stats.min >= 0 and scan.stats.max <= _CERTAIN
+
+
+def _channels(scan: Scan, visit: list[Scan]) -> list[tuple[int, str]]:
+    """Channels that sum to 1 are the background's and each label's, and -1 is then any label's. Others are regions."""
+    if scan.ndim == 3:
+        return [(0, "")]
+    masks = sorted((one for one in visit if one.kind == "mask"), key=lambda one: f"{one.key}_probabilities" != scan.key)
+    if len(scan) > 1 and np.allclose(scan[:, 0, 0, :].sum(axis=0), 1, atol=0.01):
+        names = masks[0].names if masks else {}
+        return [(-1, "any label"), *((at, names.get(at, f"Label {at}")) for at in range(1, len(scan)))]
+    regions = next((one.label_set.regions for one in masks if len(one.label_set.regions) == len(scan)), None)
+    return list(enumerate(regions or (f"Channel {at}" for at in range(len(scan)))))
 
 
 def describe_position(scan: Scan, at: tuple[int, ...]) -> str:
@@ -100,10 +141,15 @@ def describe_position(scan: Scan, at: tuple[int, ...]) -> str:
     return "  ".join(f"{ends[mm < 0]} {abs(mm):.1f}" for mm, ends in zip(point, ("RL", "AP", "SI"), strict=True))
 
 
-def describe_value(scan: Scan, source: Volume, index: tuple[int, ...]) -> str:
-    """`source` is the scan on the shown one's grid."""
+def value_at(source: Volume, volume: int, at: tuple[int, ...]) -> Any:
+    index = (*[volume] * (len(source.stored.shape) == 4), *at)
     stored = source.stored[tuple(slice(at, at + 1) for at in index)]
-    value = real_values(stored, source.slope, source.intercept).item()
+    return real_values(stored, source.slope, source.intercept).item()
+
+
+def describe_value(scan: Scan, value: Any) -> str:
+    if isinstance(scan.suv, float) and np.isfinite(value):
+        return f"{value:.6g} (SUV {value * scan.suv:.2f})"
     if scan.kind == "mask" and np.isfinite(value):
         return f"{name} ({value:.0f})" if (name := scan.names.get(round(value))) else f"{value:.0f}"
     return "–" if np.isnan(value) else str(value) if isinstance(value, int) else f"{value:.6g}"
@@ -112,12 +158,6 @@ def describe_value(scan: Scan, source: Volume, index: tuple[int, ...]) -> str:
 def _windows(scan: Scan) -> dict[str, tuple[float, float]]:
     ends = {"automatic": Volume.of(scan).ends(Window.of("volume")), "full range": (scan.stats.min, scan.stats.max)}
     return {name: (low, high if low < high else low + max(abs(low), 1)) for name, (low, high) in ends.items()}
-
-
-def _first_mask(store: Store, scan: Scan) -> str | None:
-    with suppress(DamageError):  # another scan's damage is told when that one is opened
-        return next((one.key for one in store[scan.key.rpartition("/")[0]].values() if one.mask_of == scan.key), None)
-    return None
 
 
 def _facts(scan: Scan) -> list[tuple[str, str]]:
@@ -129,7 +169,6 @@ def _facts(scan: Scan) -> list[tuple[str, str]]:
         "Spacing, mm": "×".join(f"{step:.3g}" for step in scan.grid.spacing_mm),
         "Orientation": scan.grid.axis_codes,
         "Type": scan.dtype,
-        "Findings": ", ".join(scan.labels) or None,
         "Registration": registration and registration.method,
         "Registration quality": registration and registration.quality and f"{registration.quality:.2f}",
     }

@@ -1,24 +1,28 @@
-// The keyboard. A field keeps the keys that it needs, and the page has the rest.
+// The keyboard. A text field or a menu that has the focus keeps every key, and the page has the rest.
 
-const MENU_KEYS = ["ArrowUp", "ArrowDown", "PageUp", "PageDown", "Home", "End"];
+const FIELDS = "select, input:not([type=range])";
 
-// `actions` are by the key's name in lower case. Enter and Escape in a field give the focus back to `stage`.
+// `actions` are by the key's name in lower case, and a button with that name as its `data-key` does the same.
+// Enter and Escape in a field give the focus back to `stage`, and so does choosing from a menu with the pointer.
+// A field hears of Enter by the event "entered".
 function listenToKeys(actions, stage, engaged = () => true) {
   const release = () => stage.focus({ preventScroll: true });
   let pointed = false;
+  for (const button of document.querySelectorAll("[data-key]")) button.addEventListener("click", actions[button.dataset.key]);
   document.addEventListener("pointerdown", () => (pointed = true));
   document.addEventListener("change", ({ target }) => pointed && target.matches("select") && release(), true);
   document.addEventListener("keydown", (event) => {
     const { key, target } = event;
     pointed = false;
-    if (target.matches("input:not([type=range])")) {
-      if (["Enter", "Escape"].includes(key) && !event.isComposing) release();
-      return;
+    if (target.matches(FIELDS)) {
+      if (!["Enter", "Escape"].includes(key) || event.isComposing) return;
+      if (target.matches("select")) event.preventDefault();
+      if (key === "Enter") target.dispatchEvent(new Event("entered"));
+      return release();
     }
-    if (target.matches("select") && key === "Escape") release();
-    const kept = target.matches("select") ? MENU_KEYS.includes(key) : target.matches("input") && /^Arrow(Left|Right)/.test(key);
+    const slides = target.matches("input") && /^Arrow(Left|Right)/.test(key);
     const action = actions[key?.toLowerCase()];
-    if (!action || kept || !engaged() || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!action || slides || !engaged() || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     action(event);
   });

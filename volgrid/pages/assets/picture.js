@@ -5,7 +5,6 @@ const WHEEL_STEP = 40;
 const MOST_NAMED = 24;
 const MOST_IMAGES = 96;
 const SQUARES = 8;
-const DIMMED = 0.65;
 
 const images = new Map();
 
@@ -13,7 +12,7 @@ const images = new Map();
 function loadImage(source) {
   const held = byId(`picture-${source}`);
   const decode = (image) => image.decode().then(() => image);
-  const download = () => fetched(source).then((response) => response.blob()).then(createImageBitmap);
+  const download = () => fetched(source, "blob").then(createImageBitmap);
   const image = images.get(source) ?? (held ? decode(html("img", { src: held.textContent })) : download());
   images.delete(source);
   images.set(source, image);
@@ -41,7 +40,7 @@ class Picture {
     new ResizeObserver(() => this.paint()).observe(this.area);
   }
 
-  // A frame has `layers` of {source, crisp, chequered, dimmed}, and may have `boxes`, a `crosshair`, a `caption`, a `place`,
+  // A frame has `layers` of {source, crisp, chequered, opacity}, and may have `boxes`, a `crosshair`, a `caption`, a `place`,
   // and the layers that are likely to come `next`.
   // They change together, once the layers have come, so a box is never seen on another frame's pixels.
   async show(frame) {
@@ -54,7 +53,8 @@ class Picture {
     const loaded = await Promise.allSettled(frame.layers.map(({ source }) => loadImage(source)));
     for (const { source } of frame.next ?? []) loadImage(source);
     const images = loaded.map(({ value }) => value);
-    const same = images.length === this.images.length && images.every((image, at) => image === this.images[at]);
+    const alike = (layer, at) => images[at] === this.images[at] && layer.opacity === this.frame.layers[at].opacity;
+    const same = images.length === this.images.length && frame.layers.every(alike);
     Object.assign(this, { frame, images });
     write(this.fault, loaded.find(({ reason }) => reason)?.reason.message);
     write(this.caption, frame.caption);
@@ -94,12 +94,12 @@ class Picture {
     context.setTransform(scale * ratio, 0, 0, scale * ratio, left * ratio, top * ratio);
     context.fillStyle = "#262c35";
     if (!this.frame.layers.some((layer) => !layer.crisp)) context.fillRect(0, 0, ...size);
-    this.frame.layers.forEach(({ crisp, chequered, dimmed }, at) => {
+    this.frame.layers.forEach(({ crisp, chequered, opacity }, at) => {
       const image = this.images[at];
       if (!image) return;
       context.save();
       if (chequered) context.clip(chequers(size));
-      context.globalAlpha = dimmed ? DIMMED : 1;
+      context.globalAlpha = opacity ?? 1;
       context.imageSmoothingEnabled = !crisp || size[0] * scale * ratio < 2 * image.width;
       context.drawImage(image, 0, 0, ...size);
       context.restore();

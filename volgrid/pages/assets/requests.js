@@ -7,17 +7,35 @@ async function pageData() {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-async function fetched(route, options) {
-  const response = await fetch(route, options).catch(() => {
-    throw new Error("The server does not answer. If it has stopped, start it again and open its new address.");
-  });
-  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
-  return response;
+const SLOW_MS = 5000;
+const PATIENCE_MS = 120_000; // a large store's list, or two large masks, may take long to read
+const NO_ANSWER = "The server does not answer. If it has stopped, start it again and open its new address.";
+
+// The page says when a request is slow, and gives it up when its `patience` is over.
+const underWay = new Set();
+setInterval(() => {
+  const waited = ({ start }) => performance.now() - start;
+  for (const one of underWay) if (waited(one) > one.patience) one.controller.abort();
+  byId("slow").hidden = ![...underWay].some((one) => waited(one) > SLOW_MS);
+}, 1000);
+
+// The answer as `form`, which is "json" or "blob".
+async function fetched(route, form, options, patience = PATIENCE_MS) {
+  const sent = { start: performance.now(), patience, controller: new AbortController() };
+  const lost = () => Promise.reject(new Error(NO_ANSWER));
+  underWay.add(sent);
+  try {
+    const response = await fetch(route, { ...options, signal: sent.controller.signal }).catch(lost);
+    if (!response.ok) throw Object.assign(new Error(await response.text().catch(lost)), { status: response.status });
+    return await response[form]().catch(lost);
+  } finally {
+    underWay.delete(sent);
+  }
 }
 
-async function request(route, body) {
+function request(route, body, patience) {
   const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  return (await fetched(route, options)).json();
+  return fetched(route, "json", options, patience);
 }
 
 // Values that are empty or missing are left out. Commas and slashes stay readable.

@@ -1,12 +1,13 @@
 // An item's stacks of frames that scroll together, their boxes, and the strip of frames that have boxes.
 
+const DIMMED = 0.65;
 const SIDES = { reference: "Reference", predicted: "Predicted" };
 
 // What a `Picture` shows of a panel's frame. A shorter stack stays on its last.
 function frameOf(panel, frame, outlined = true) {
   const at = Math.min(frame, panel.frames.length) - 1;
   const overlay = outlined && panel.overlays?.[at];
-  const layers = [{ source: panel.frames[at], dimmed: overlay }, { source: overlay, crisp: true }];
+  const layers = [{ source: panel.frames[at], opacity: overlay ? DIMMED : 1 }, { source: overlay, crisp: true }];
   const place = panel.companion ? null : panel.places?.[at];
   return { layers: layers.filter(({ source }) => source), caption: panel.captions?.[at], place, unnamed: panel.companion };
 }
@@ -24,8 +25,6 @@ class Viewer {
   constructor(onFrame) {
     Object.assign(this, { onFrame, zoomed: false, outlined: true, count: 0, drawn: [], boxes: [] });
     byId("frame").addEventListener("input", (event) => this.go(Number(event.target.value)));
-    byId("zoom").addEventListener("click", () => this.toggle("zoomed", "zoom"));
-    byId("outlines").addEventListener("click", () => this.toggle("outlined", "outlines"));
   }
 
   // Starts on `frame`, or else on the one with the most boxes.
@@ -47,7 +46,6 @@ class Viewer {
     const masked = own.some((panel) => panel.overlays);
     byId("tools").hidden = !this.boxes.length && !masked;
     byId("tools").classList.toggle("masks", masked);
-    byId("both").hidden = !masked;
     byId("frame").max = this.count;
     const onFrames = Array.from({ length: this.count }, (_, at) => this.boxesOn(at + 1));
     byId("strip").replaceChildren(...(this.boxes.length ? Object.keys(SIDES).map((side) => this.strip(side, onFrames)) : []));

@@ -1,14 +1,18 @@
 // The words about one item: its id, scores, question, answer and verdict, and how the other runs did on it.
 
+// A review has its own bar for the verdict and the note.
 function showItem(run, row, item) {
-  const facts = Object.entries({ ...item.facts, Status: words(decoded(run.groups.status, row) ?? "") });
+  const verdict = byId("verdicts") ? null : run.verdicts.get(row);
+  const texts = { ...(verdict?.note && { Note: verdict.note }), ...item.texts };
+  const facts = Object.entries({ ...(verdictWord(verdict) && { Verdict: described(verdict) }), ...item.facts, Status: words(decoded(run.groups.status, row) ?? "") });
   byId("item-id").textContent = run.ids[row];
+  byId("links").replaceChildren(...[viewerLink(run, row)].flat());
   byId("reason").hidden = !run.reasons?.[row];
   byId("reason").textContent = `Why it is among the worst: ${run.reasons?.[row] ?? ""}`;
   byId("notes").replaceChildren(...noteList(item.notes));
   byId("facts").replaceChildren(...factList(facts));
   byId("texts").replaceChildren(
-    ...Object.entries(item.texts).flatMap(([heading, text]) => [html("h4", {}, heading), html("pre", {}, text || " ")]),
+    ...Object.entries(texts).flatMap(([heading, text]) => [html("h4", {}, heading), html("pre", {}, text || " ")]),
   );
 }
 

@@ -27,6 +27,7 @@ class ItemList {
     byId("search").value = search;
     if (this.reviewing && item === undefined && !search && !menus.length) {
       if (run.waiting.some(open)) this.chosen.set("Show", "needing a verdict");
+      else if (run.worstByLabel.length) this.chosen.set("Order", "lowest score");
       else item = run.ids.find((_, row) => open(row));
     }
     this.showRun(run, item);
@@ -44,7 +45,9 @@ class ItemList {
       const change = (event) => this.showRun(this.runs[event.target.selectedIndex]);
       menus.unshift(html("label", {}, "Run", html("select", { change, name: "Run" }, options)));
     }
+    const focused = byId("choices").contains(document.activeElement);
     byId("choices").replaceChildren(...menus);
+    if (focused) byId("choices").querySelector("select").focus();
     this.refresh(run.ids.indexOf(id));
   }
 
@@ -62,6 +65,8 @@ class ItemList {
           where("with a verdict", judged),
         ]
       : KINDS.map((kind) => where(kind, (row) => kinds.get(row) === kind));
+    const worstOfLabels = new Set(run.worstByLabel);
+    if (worstOfLabels.size) shows.push(where("each label's worst", (row) => worstOfLabels.has(row)));
     const causes = Object.entries(run.causes).map(([cause, rows]) => {
       const members = new Set(rows);
       return where(words(cause), (row) => members.has(row));
@@ -100,7 +105,8 @@ class ItemList {
     let rows = [...run.ids.keys()];
     if (terms.length) {
       const columns = [run.ids, ...Object.values(run.texts)];
-      run.searched ??= rows.map((row) => folded(columns.map((column) => column[row] ?? "").join("\n")));
+      const text = (row) => [...columns.map((column) => column[row]), decoded(run.labels, row)].join("\n");
+      run.searched ??= rows.map((row) => folded(text(row)));
       rows = rows.filter((row) => terms.every((term) => run.searched[row].includes(term)));
     }
     this.rows = this.menus.reduce((kept, { select, options }) => options[select.selectedIndex][1](kept), rows);
@@ -153,7 +159,7 @@ class ItemList {
     const button = html(
       "button",
       { click, title: run.ids[row], ...(row === this.row ? { "aria-current": "true" } : { tabindex: -1 }) },
-      html("span", {}, run.texts.question?.[row]?.slice(0, 200) || run.ids[row]),
+      html("span", {}, (run.texts.question ?? run.texts.sentence)?.[row]?.slice(0, 200) || decoded(run.labels, row) || run.ids[row]),
       html("b", {}, percent(run.scores[row])),
       html("small", {}, run.ids[row]),
       html("small", { "data-row": row }, this.tags(row)),

@@ -4,7 +4,7 @@ const data = await pageData();
 for (const run of data.runs) run.verdicts = new Map(run.verdicts ?? []);
 const list = new ItemList(data.runs, Boolean(data.review), openItem);
 const viewer = new Viewer(keepPlace);
-const verdicts = data.review ? new Verdicts(list, data.runs[0]) : null;
+const verdicts = data.review ? new Verdicts(data.review, list, data.runs[0]) : null;
 let shown = { id: null };
 
 // A report leaves a section's anchor in the address until its items are used.
@@ -39,8 +39,7 @@ function openItem(run, row) {
   keepPlace();
 }
 
-function restore() {
-  const place = readAddress();
+function restore(place) {
   if (Number(place.frame)) shown = { id: place.item, frame: Math.floor(place.frame) };
   list.restore(place);
   if (place.item && !data.review) byId("items").scrollIntoView();
@@ -50,19 +49,17 @@ const keys = {
   ...frameKeys((by) => viewer.step(by)),
   arrowleft: () => list.step(-1),
   arrowright: () => list.step(1),
-  z: () => byId("zoom").click(),
-  b: () => byId("outlines").click(),
+  z: () => viewer.toggle("zoomed", "zoom"),
+  b: () => viewer.toggle("outlined", "outlines"),
   "/": () => byId("search").focus(),
   ...verdicts?.keys,
 };
 // In a report the keys scroll the page as usual, unless the pointer or the focus is in the explorer.
 listenToKeys(keys, byId("explorer"), () => data.review || byId("explorer").matches(":hover, :focus-within"));
-byId("previous").addEventListener("click", keys.arrowleft);
-byId("next").addEventListener("click", keys.arrowright);
-addEventListener("hashchange", () => readAddress().item && restore());
+listenToAddress((place) => place.item && restore(place));
 
 await verdicts?.outbox.fetchNews().catch(() => {}); // `serve` tries again, and tells of a fault
-restore();
+restore(readAddress());
 verdicts?.outbox.serve();
 showGallery(data, (run, row) => {
   byId("explorer").focus({ preventScroll: true });

@@ -1,50 +1,74 @@
-// Keeps the page's verdicts and the server's alike. A change waits here, through a reload too, until it is on the disk.
+// Keeps the page's verdicts and the server's alike. A change waits in the browser's storage until it is on the disk.
+// All of a run's tabs share those changes, so they outlive a reload, a closed tab and a restart of the server.
 
 const POLL_MS = 1000;
 const TYPING_MS = 700;
+const VERDICT_PATIENCE_MS = 10_000;
 
 // What a review says of an item, in a form that can be compared.
 const standingOf = (review) => [review?.correct ?? null, review?.error_type ?? null, review?.note || null];
+const reviewOf = ([correct, error_type, note]) => ({ correct, error_type, note });
 const sameStanding = (a, b) => JSON.stringify(standingOf(a)) === JSON.stringify(standingOf(b));
 
 class Outbox {
-  // `onChange` is called when the verdicts or `fault` change, and `onRefusal` when a change was not taken.
-  constructor(run, onChange, onRefusal) {
-    const waiting = recall("sessionStorage", location.pathname) ?? [];
-    Object.assign(this, { run, onChange, onRefusal, waiting, fault: null, next: 0, wake: () => {} });
-    for (const { row, review } of waiting) run.verdicts.set(row, review);
+  // `id` names the run. `onChange` is called when the verdicts or `fault` change, and `onRefusal` when a change was not taken.
+  constructor(id, run, onChange, onRefusal) {
+    Object.assign(this, { prefix: `outbox:${id}:`, run, onChange, onRefusal, waiting: [], fault: null, next: 0, wake: () => {} });
+    this.gather();
     addEventListener("beforeunload", (event) => this.waiting.length && event.preventDefault());
+  }
+
+  // Takes up the changes that other tabs have stored, and drops those that they have sent.
+  gather() {
+    const stored = recallAll("localStorage", this.prefix);
+    const kept = this.waiting.filter((change) => !change.stored || stored.has(change.id));
+    const known = new Set(kept.map(({ id }) => id));
+    const added = [...stored.values()].filter(({ id }) => !known.has(id));
+    const dropped = kept.length < this.waiting.length;
+    for (const change of added) Object.assign(change, { stored: true, row: this.run.ids.indexOf(change.item) });
+    this.waiting = [...kept, ...added].sort((a, b) => a.order - b.order);
+    for (const { row, review } of this.waiting) if (row >= 0) this.run.verdicts.set(row, review);
+    if (dropped) this.next = 0; // the news of their items was passed over while they waited
+    return dropped || added.length > 0;
   }
 
   // A note that is being `typed` goes a little later, as one change.
   put(row, review, typed = false) {
+    const { run } = this;
+    this.gather();
     const last = this.waiting.at(-1);
-    if (typed && last?.row === row && !last.sent) last.review = review;
-    else this.waiting.push({ row, review, replaces: standingOf(this.run.verdicts.get(row)) });
-    this.run.verdicts.set(row, review);
-    this.changed();
-    if (typed) this.typedAt = performance.now();
-    else this.hurry();
+    const continues = typed && last?.row === row && Date.now() < last.due;
+    const replaces = continues ? last.replaces : standingOf(run.verdicts.get(row));
+    const order = Math.max(Date.now(), (last?.order ?? 0) + 1);
+    const due = typed ? Date.now() + TYPING_MS : 0;
+    const change = { id: crypto.randomUUID(), order, due, row, item: run.ids[row], mark: run.marks[row], review, replaces };
+    if (continues) this.drop(last);
+    change.stored = remember("localStorage", this.prefix + change.id, change);
+    this.waiting.push(change);
+    run.verdicts.set(row, review);
+    this.onChange();
+    if (!typed) this.hurry();
+  }
+
+  drop(change) {
+    this.waiting = this.waiting.filter((one) => one !== change);
+    forget("localStorage", this.prefix + change.id);
   }
 
   hurry() {
-    this.typedAt = -Infinity;
+    for (const change of this.waiting) change.due = 0;
     this.wake();
   }
 
-  changed() {
-    remember("sessionStorage", location.pathname, this.waiting);
-    this.onChange();
-  }
-
   get due() {
-    return this.waiting.length > (performance.now() - this.typedAt < TYPING_MS ? 1 : 0);
+    return this.waiting.length > 0 && Date.now() >= this.waiting[0].due;
   }
 
   // One request at a time, so that the changes arrive in order and no answer is older than the one before.
   async serve() {
     for (;;) {
       const fault = this.fault;
+      if (this.gather()) this.onChange();
       try {
         await (this.due ? this.send() : this.fetchNews());
         this.fault = null;
@@ -58,22 +82,26 @@ class Outbox {
   }
 
   // The server answers with what stands, which is another tab's verdict if this one had not seen it.
+  // It takes each change once, however many tabs send it, and however often.
   async send() {
-    const change = Object.assign(this.waiting[0], { sent: true });
-    const [correct, error_type, note] = standingOf(change.review);
-    const body = { item_id: this.run.ids[change.row], correct, error_type, note, replaces: change.replaces };
-    const stands = await request("verdicts", body).catch((error) => {
+    const [change] = this.waiting;
+    const { id, item, mark, review, replaces, row } = change;
+    const body = { change: id, item_id: item, answer_mark: mark, ...reviewOf(standingOf(review)), replaces };
+    const stands = await request("verdicts", body, VERDICT_PATIENCE_MS).catch((error) => {
       if (error.status !== 400) throw error;
-      return { correct: change.replaces[0], error_type: change.replaces[1], note: change.replaces[2], why: error.message };
+      this.next = 0;
+      return { why: error.message };
     });
-    this.waiting.shift();
-    if (!sameStanding(stands, change.review)) this.onRefusal(change.row, change.review, stands.why);
-    this.take(change.row, stands);
-    this.changed();
+    this.gather();
+    const refused = stands.why || !sameStanding(stands, review);
+    if (refused && this.waiting.includes(change)) this.onRefusal(change, stands.why);
+    this.drop(change);
+    this.take(row, reviewOf(standingOf(stands)));
+    this.onChange();
   }
 
   async fetchNews() {
-    const { next, changes } = await request(`verdicts/${this.next}`);
+    const { next, changes } = await request(`verdicts/${this.next}`, null, VERDICT_PATIENCE_MS);
     const news = changes.filter(([row, review]) => !sameStanding(review, this.run.verdicts.get(row)));
     this.next = next;
     for (const [row, review] of news) this.take(row, review);
@@ -81,6 +109,6 @@ class Outbox {
   }
 
   take(row, review) {
-    if (!this.waiting.some((change) => change.row === row)) this.run.verdicts.set(row, review);
+    if (row >= 0 && !this.waiting.some((change) => change.row === row)) this.run.verdicts.set(row, review);
   }
 }

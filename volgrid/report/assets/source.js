@@ -4,8 +4,10 @@ const decoded = (column, row) => column?.values[column.codes[row]] ?? null;
 
 const verdictWord = (verdict) => ({ true: "correct", false: "wrong" })[verdict?.correct];
 
+const described = (review) => `${verdictWord(review) ?? "no verdict"}${review?.error_type ? ` (${words(review.error_type)})` : ""}`;
+
 function textOnly(run, row, ...notes) {
-  const headings = { question: "Question", reference: "Reference", output: "Raw answer" };
+  const headings = { question: "Question", sentence: "Finding", reference: "Reference", output: "Raw answer" };
   const texts = Object.entries(run.texts).filter(([, column]) => column[row] !== null);
   return {
     texts: Object.fromEntries(texts.map(([name, column]) => [headings[name], column[row]])),

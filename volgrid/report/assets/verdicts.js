@@ -1,20 +1,17 @@
 // Giving verdicts. A key counts at once, for the item that the list is on, however slowly its pictures come.
 
-const described = (review) => `${verdictWord(review) ?? "no verdict"}${review?.error_type ? ` (${words(review.error_type)})` : ""}`;
-
 class Verdicts {
   // `noted` is the row that a note is for: the one just marked, until the person moves by themselves.
-  constructor(list, run) {
+  // The list is `finished` from a verdict on its last item until then too, and takes no other meanwhile.
+  constructor(id, list, run) {
     const history = recall("sessionStorage", `${location.pathname}undo`) ?? [];
-    Object.assign(this, { list, run, history, noted: null, counts: true });
-    this.outbox = new Outbox(run, () => this.refresh(), (...refusal) => this.refused(...refusal));
+    Object.assign(this, { list, run, history, noted: null, counts: true, finished: false });
+    this.outbox = new Outbox(id, run, () => this.refresh(), (...refusal) => this.refused(...refusal));
+    this.buttons = byId("verdicts").querySelectorAll("[data-correct]");
     this.keys = { n: () => byId("note").focus(), u: (event) => event.repeat || this.undo() };
-    for (const button of byId("verdicts").querySelectorAll("[data-key]")) {
-      const give = () => this.give(JSON.parse(button.dataset.correct), button.dataset.error ?? null);
-      button.addEventListener("click", give);
-      this.keys[button.dataset.key] = (event) => event.repeat || give();
+    for (const { dataset } of this.buttons) {
+      this.keys[dataset.key] = (event) => event.repeat || this.give(JSON.parse(dataset.correct), dataset.error ?? null);
     }
-    byId("undo").addEventListener("click", () => this.undo());
     byId("note").addEventListener("input", ({ target }) => this.change(this.noted, { note: target.value }, true));
     byId("note").addEventListener("blur", () => this.outbox.hurry());
     byId("this-item").addEventListener("click", () => {
@@ -29,11 +26,11 @@ class Verdicts {
 
   give(correct, error_type) {
     const { row } = this.list;
-    if (row === null) return;
+    if (row === null || this.finished) return;
     const [was, wasType] = standingOf(this.run.verdicts.get(row));
     this.history.push({ row, before: { correct: was, error_type: wasType }, after: { correct, error_type } });
     this.change(row, { correct, error_type });
-    if (correct !== null) this.list.step(1);
+    this.finished = correct !== null && !this.list.step(1);
     this.noted = row;
     this.refresh();
   }
@@ -48,10 +45,10 @@ class Verdicts {
     this.list.open(last.row);
   }
 
-  refused(row, review, why) {
+  refused({ item, row, review }, why) {
     const note = review.note ? ` Your note was: ${review.note}` : "";
     const reason = why ?? "Another tab changed this item first, and that stands. To replace it, give yours again.";
-    this.alert(`“${described(review)}” was not saved for ${this.run.ids[row]}. ${reason}${note}`, row);
+    this.alert(`“${described(review)}” was not saved for ${item}. ${reason}${note}`, row < 0 ? undefined : row);
   }
 
   alert(text, row) {
@@ -64,7 +61,7 @@ class Verdicts {
   }
 
   opened() {
-    Object.assign(this, { noted: this.list.row, counts: true });
+    Object.assign(this, { noted: this.list.row, counts: true, finished: false });
     this.refresh();
   }
 
@@ -87,6 +84,11 @@ class Verdicts {
     const saving = outbox.fault ? `Not saved: ${unsaved}. Trying again. ${outbox.fault}` : `Saving ${unsaved}…`;
     byId("saved").textContent = unsaved ? saving : (outbox.fault ?? "All saved.");
     byId("saved").classList.toggle("pending", Boolean(unsaved || outbox.fault));
+
+    const skipped = this.finished && list.rows.filter((row) => !verdictWord(run.verdicts.get(row))).length;
+    const state = skipped ? `That was the last item, but ${counted(skipped)} in this list have no verdict.` : "This list is done.";
+    write(byId("finished"), this.finished ? `${state} To change the last verdict, press U or choose its item.` : "");
+    for (const button of this.buttons) button.disabled = this.finished;
 
     const own = run.verdicts.get(list.row);
     const standing = verdictWord(own) ? `Your verdict: ${described(own)}.` : "No verdict yet.";

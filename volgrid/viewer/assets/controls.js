@@ -1,7 +1,8 @@
 // The controls beside the planes. They show the viewer's place, and change it.
 
+const NUMBERS = ["volume", "opacity", "threshold", "channel"];
+
 const shortName = (key) => key.slice(key.indexOf("/") + 1);
-const rounded = (value) => Number(value.toPrecision(6));
 
 // Leaves a menu alone while its options stay the same, so that an open one is not disturbed.
 function offer(select, options, value) {
@@ -15,11 +16,10 @@ function offer(select, options, value) {
 class Controls {
   constructor(viewer, list) {
     Object.assign(this, { viewer, list });
-    for (const name of ["other", "mask", "predicted"]) {
-      byId(name).addEventListener("change", ({ target }) => viewer.lay({ [name]: target.value }));
-    }
+    for (const name of LAYERS) byId(name).addEventListener("change", ({ target }) => viewer.lay({ [name]: target.value }));
+    for (const name of NUMBERS) byId(name).addEventListener("input", ({ target }) => viewer.set({ [name]: Number(target.value) }));
+    byId("volume").addEventListener("change", () => drawLabels(viewer));
     byId("layout").addEventListener("change", ({ target }) => viewer.set({ layout: target.value }));
-    byId("volume").addEventListener("input", ({ target }) => viewer.set({ volume: Number(target.value) }));
     byId("tool").addEventListener("change", () => this.draw());
     for (const name of ["window", "otherWindow"]) {
       const [preset, level, width] = byId(name).querySelectorAll("select, input");
@@ -32,16 +32,18 @@ class Controls {
   // What changes only with the scan, or with those laid on it.
   drawScan() {
     const { scan, layers, place } = this.viewer;
-    for (const [name, kind] of [["other", "image"], ["mask", "mask"], ["predicted", "mask"]]) {
+    const [images, masks] = ["image", "mask"].map((kind) => this.list.beside(scan.key, kind));
+    const choices = { other: images, mask: masks, predicted: masks, otherMask: masks, probabilities: scan.probabilities };
+    for (const name of LAYERS) {
       const taken = { other: scan.key, predicted: place.mask }[name];
-      const keys = [...new Set([...this.list.beside(scan.key, kind), place[name]])].filter((key) => key && key !== taken);
+      const keys = [...new Set([...choices[name], place[name]])].filter((key) => key && key !== taken);
       offer(byId(name), [["", "none"], ...keys.map((key) => [key, shortName(key)])], place[name]);
     }
-    const labels = (layers.mask?.labels ?? []).map(({ value, name, colour }) => {
-      const swatch = layers.predicted ? [] : svg("svg", {}, svg("rect", { width: 10, height: 10, fill: colour }));
-      return html("button", { click: () => this.viewer.goTo(value), title: "Go to its largest part" }, swatch, name);
-    });
-    byId("labels").replaceChildren(...labels);
+    const channels = layers.probabilities?.channels ?? [];
+    offer(byId("channel"), channels, place.channel);
+    byId("channels").hidden = channels.length < 2;
+    byId("likelihoods").hidden = !place.probabilities && !scan.probabilities.length;
+    byId("thresholds").hidden = !place.probabilities;
     byId("facts").replaceChildren(...factList(scan.facts));
     byId("key").textContent = document.title = scan.key;
     byId("volume").max = scan.volumes - 1;
@@ -54,14 +56,19 @@ class Controls {
 
   // Moving the crosshair changes none of them.
   draw() {
-    const { place, beside, scan } = this.viewer;
+    const { place, beside, scan, layers } = this.viewer;
+    const masks = place.mask || (beside && place.otherMask);
+    const boxes = scan.boxes.length || (beside && layers.other.boxes.length);
     for (const name of place.other ? ["window", "otherWindow"] : ["window"]) this.drawWindow(name);
     for (const button of document.querySelectorAll("[data-shows]")) {
       button.setAttribute("aria-pressed", !place.hide.includes(button.dataset.shows));
-      button.hidden = !{ masks: place.mask, boxes: scan.boxes.length, crosshair: true }[button.dataset.shows];
+      button.hidden = !{ masks, boxes, probabilities: place.probabilities, crosshair: true }[button.dataset.shows];
     }
-    byId("layout").value = place.layout;
-    byId("volume").value = place.volume;
+    for (const name of ["layout", ...NUMBERS]) byId(name).value = place[name];
+    byId("otherMasks").hidden = !beside;
+    byId("opacities").hidden = !place.other || place.layout !== "blend";
+    write(byId("opacities").firstChild, `Opacity ${percent(place.opacity)}`);
+    write(byId("thresholds").firstChild, `Threshold ${place.threshold.toFixed(2)}`);
     write(byId("volumes").firstChild, `Volume ${place.volume} of 0 to ${scan.volumes - 1}`);
     write(byId("zoom"), percent(place.zoom));
     byId("planes").classList.toggle("beside", beside);

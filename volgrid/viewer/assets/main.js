@@ -3,7 +3,7 @@
 const PAN_PIXELS = 40;
 
 const data = await pageData();
-const list = new ScanList((key) => viewer.open({ key }));
+const list = new ScanList((key) => viewer.choose(key));
 const viewer = new Viewer(list);
 
 const steps = frameKeys((by) => viewer.active.step(by));
@@ -34,8 +34,9 @@ const scanKeys = {
   ".": () => viewer.adjust(0, 1.25),
   m: () => viewer.toggle("masks"),
   b: () => viewer.toggle("boxes"),
+  p: () => viewer.toggle("probabilities"),
   x: () => viewer.toggle("crosshair"),
-  c: () => viewer.set({ layout: viewer.place.layout === "beside" ? "chequerboard" : "beside" }),
+  c: () => viewer.set({ layout: LAYOUTS[(LAYOUTS.indexOf(viewer.place.layout) + 1) % LAYOUTS.length] }),
 };
 const keys = {
   ...Object.fromEntries(Object.entries(scanKeys).map(([key, action]) => [key, (event) => viewer.scan && action(event)])),
@@ -45,8 +46,7 @@ const keys = {
   "?": () => byId("help").toggleAttribute("open"),
 };
 listenToKeys(keys, byId("stage"));
-for (const button of document.querySelectorAll("[data-key]")) button.addEventListener("click", keys[button.dataset.key]);
-addEventListener("hashchange", () => readAddress().key && viewer.open(readAddress()));
+listenToAddress((address) => address.key && viewer.open(address));
 
 // A scan that is named is shown before the list is asked for, which takes longer in a large store.
 const wanted = { key: data.key, ...readAddress() };

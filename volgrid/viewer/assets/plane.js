@@ -3,6 +3,7 @@
 
 const WINDOW_DRAG_PIXELS = 300;
 const MOST_OVERLAY_SIDE = 1536;
+const PROBABILITY_OPACITY = 0.55;
 
 class Plane {
   constructor(viewer, about) {
@@ -41,27 +42,28 @@ class Plane {
 
   step(by) {
     const { at } = this.viewer.place;
-    this.viewer.set({ at: at.with(this.axis, this.inOrder(this.inOrder(at[this.axis]) + by)) });
+    this.viewer.move(at.with(this.axis, this.inOrder(this.inOrder(at[this.axis]) + by)), this);
   }
 
   // Moves the crosshair by voxels, rightwards and downwards.
   nudge(...by) {
     const at = [...this.viewer.place.at];
     this.spans.forEach(({ axis, flip }, along) => (at[axis] += flip ? -by[along] : by[along]));
-    this.viewer.set({ at });
+    this.viewer.move(at);
   }
 
   // Moves the view by pixels of the screen.
   pan(...by) {
-    const [{ centre }, { scale }] = [this.viewer.place, this.pictures[0].fit];
-    this.viewer.set({ centre: this.toPlace(this.toPoint(centre).map((mm, at) => mm + by[at] / scale), centre) });
+    const [{ centres }, { scale }] = [this.viewer.place, this.pictures[0].fit];
+    const point = this.toPoint(centres[this.axis]).map((mm, at) => mm + by[at] / scale);
+    this.viewer.set({ centres: centres.with(this.axis, this.toPlace(point, centres[this.axis])) });
   }
 
   picture(window) {
     const picture = new Picture(this.about, (by) => this.step(by));
     const { area } = picture;
     let drag = null;
-    const point = (event) => this.viewer.set({ at: this.toPlace(picture.pointAt(event), this.viewer.place.at).map(Math.floor) });
+    const point = (event) => this.viewer.move(this.toPlace(picture.pointAt(event), this.viewer.place.at), this);
     const tools = {
       crosshair: point,
       pan: (event, x, y) => this.pan(-x, -y),
@@ -85,7 +87,7 @@ class Plane {
     const zoom = (event) => {
       if (!event.ctrlKey) return;
       event.preventDefault();
-      this.viewer.zoom(2 ** (-event.deltaY / 300), this.toPlace(picture.pointAt(event), this.viewer.crosshair));
+      this.viewer.zoom(2 ** (-event.deltaY / 300), this, this.toPlace(picture.pointAt(event), this.viewer.crosshair));
     };
     area.addEventListener("wheel", zoom, { passive: false });
     return picture;
@@ -97,8 +99,8 @@ class Plane {
     return clamp(Math.round(shown / 96) * 64, 64, MOST_OVERLAY_SIDE);
   }
 
-  boxesOn(slice) {
-    return this.viewer.scan.boxes.flatMap(([[x1, y1, z1, x2, y2, z2], label]) => {
+  boxesOn(scan, slice) {
+    return scan.boxes.flatMap(([[x1, y1, z1, x2, y2, z2], label]) => {
       const [low, high] = [[z1, y1, x1], [z2, y2, x2]];
       const first = Math.min(Math.floor(low[this.axis]), this.shape[this.axis] - 1);
       if (slice < first || slice >= Math.max(high[this.axis], first + 1)) return [];
@@ -113,35 +115,42 @@ class Plane {
     this.pictures[1].figure.hidden = !this.viewer.beside;
   }
 
-  // The layers of each picture that is shown.
+  // The layers of each picture that is shown. In a blend the other scan is in colour, unless only the open one is PET.
   layersOn(slice) {
-    const { place, beside } = this.viewer;
-    const { key, other, mask, predicted, volume, hide } = place;
+    const { place, beside, scan, layers } = this.viewer;
+    const { key, other, layout, opacity, probabilities, channel, threshold, volume, hide } = place;
     const route = (name, more) => `${name}?${queryOf({ key, axis: this.axis, slice, volume, ...more })}`;
-    const own = { source: route("slice", { window: place.window.join(":") }) };
-    const second = other && { source: route("slice", { other, window: place.otherWindow.join(":") }), chequered: !beside };
-    const overlay = mask && !hide.includes("masks") && { source: route("overlay", { mask, predicted, side: this.side }), crisp: true };
-    return (beside ? [[own], [second]] : [[own, second]]).map((layers) => [...layers, overlay].filter(Boolean));
+    const scans = [{ window: place.window.join(":") }, other && { other, window: place.otherWindow.join(":") }];
+    const grey = (which, more) => which && { source: route("slice", which), ...more };
+    const overlay = (mask, predicted) =>
+      mask && !hide.includes("masks") && { source: route("overlay", { mask, predicted, side: this.side }), crisp: true };
+    const likely = probabilities && !hide.includes("probabilities") && route("likely", { probabilities, channel, threshold });
+    const marks = [likely && { source: likely, crisp: true, opacity: PROBABILITY_OPACITY }, overlay(place.mask, place.predicted)];
+    const shown = (...pictures) => pictures.map((picture) => picture.filter(Boolean));
+    if (beside) return shown([grey(scans[0]), ...marks], [grey(scans[1]), overlay(place.otherMask, layers.otherPredicted?.key)]);
+    if (!other || layout !== "blend") return shown([grey(scans[0]), grey(scans[1], { chequered: true }), ...marks]);
+    const [under, over] = scan.modality === "PT" && layers.other.modality !== "PT" ? scans.reverse() : scans;
+    return shown([grey(under), { source: route("hot", over), opacity }, ...marks]);
   }
 
   // While the slices are scrolled, the one after is fetched ahead.
   draw() {
-    const { place, beside, crosshair } = this.viewer;
+    const { place, crosshair, scan, layers } = this.viewer;
     const slice = place.at[this.axis];
     const frame = {
-      boxes: place.hide.includes("boxes") ? [] : this.boxesOn(slice),
-      unnamed: beside || place.plane !== this.axis,
+      unnamed: place.plane !== this.axis,
       crosshair: !place.hide.includes("crosshair") && this.toPoint(crosshair),
       place: this.about.places?.[this.inOrder(slice)],
     };
     const size = this.about.size.map((mm) => mm / place.zoom);
-    const corner = this.toPoint(place.centre).map((mm, at) => mm - size[at] / 2);
+    const corner = this.toPoint(place.centres[this.axis]).map((mm, at) => mm - size[at] / 2);
     for (const picture of this.pictures) picture.look([...corner, ...size]);
     this.slider.value = this.inOrder(slice);
     const ahead = Math.abs(slice - this.slice) === 1 && this.layersOn(clamp(2 * slice - this.slice, 0, this.shape[this.axis] - 1));
     this.slice = slice;
     const captions = [`Slice ${slice}`, shortName(place.other)];
-    const show = (layers, at) => this.pictures[at].show({ ...frame, layers, next: ahead[at], caption: captions[at] });
+    const boxes = (at) => (place.hide.includes("boxes") ? [] : this.boxesOn([scan, layers.other][at], slice));
+    const show = (layers, at) => this.pictures[at].show({ ...frame, layers, boxes: boxes(at), next: ahead[at], caption: captions[at] });
     return Promise.all(this.layersOn(slice).map(show));
   }
 }

@@ -3,6 +3,7 @@
 const PAGE = 200;
 
 const visitOf = (key) => key.slice(0, key.lastIndexOf("/"));
+const sequenceOf = (key) => key.slice(key.lastIndexOf("/") + 1);
 const subjectOf = (key) => key.split("/")[0];
 const metadata = ({ kind, modality, ...fields }) => Object.entries(fields).map(([name, value]) => `${name}=${value}`);
 
@@ -10,9 +11,7 @@ class ScanList {
   constructor(onOpen) {
     Object.assign(this, { onOpen, scans: [], found: [], key: null });
     byId("search").addEventListener("input", () => this.refresh());
-    byId("search").addEventListener("keydown", ({ key }) => {
-      if (key === "Enter" && this.found.length && this.at < 0) onOpen(this.found[0].key);
-    });
+    byId("search").addEventListener("entered", () => this.found.length && this.at < 0 && onOpen(this.found[0].key));
   }
 
   async load() {
@@ -77,6 +76,6 @@ class ScanList {
     const current = key === this.key ? { "aria-current": "true" } : { tabindex: -1 };
     const tag = fields.kind === "mask" ? "mask" : (fields.modality ?? "");
     const title = [key, ...metadata(fields)].join("\n");
-    return html("button", { click, title, ...current }, html("span", {}, key.split("/")[2]), html("small", {}, tag));
+    return html("button", { click, title, ...current }, html("span", {}, sequenceOf(key)), html("small", {}, tag));
   }
 }

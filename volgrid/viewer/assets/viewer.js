@@ -1,23 +1,11 @@
 // The open scan and the place in it. Every change goes through `set`, which redraws and rewrites the address.
 
-const MOST_ZOOM = 32;
 const PROBE_PAUSE_MS = 100; // nobody reads faster, and the slices need the time
-const LAYERS = ["other", "mask", "predicted"];
-
-// The numbers of "1,2,3", or null unless there are `count` of them.
-function numbers(text, count) {
-  const values = `${text ?? ""}`.split(",").filter(Boolean).map(Number);
-  return values.length === count && values.every(Number.isFinite) ? values : null;
-}
-
-const windowOf = (text, windows) => {
-  const ends = numbers(text, 2);
-  return ends && ends[0] < ends[1] ? ends : windows.automatic;
-};
 
 class Viewer {
   constructor(list) {
-    Object.assign(this, { list, scan: null, planes: [], layers: {}, turn: 0, controls: new Controls(this, list) });
+    Object.assign(this, { list, scan: null, planes: [], layers: {}, turn: 0, jumps: 0, habits: new Habits() });
+    this.controls = new Controls(this, list);
     this.probe = newestOnly(async (query) => {
       const facts = await request(`voxel?${query}`).catch(() => []); // the pictures show the fault
       byId("readout").replaceChildren(...factList(facts));
@@ -38,81 +26,99 @@ class Viewer {
     return name === "window" ? this.scan.windows : { ...this.scan.windows, ...other };
   }
 
-  // `wanted` is a place as the address writes it. A mask that it names alone is shown on the scan it was drawn on.
-  async open(wanted) {
+  // From the list. The place and the person's choices follow as far as they apply, and Back returns.
+  choose(key) {
+    return this.open({ key }, this.scan?.key);
+  }
+
+  // A mask that the address names without a voxel is shown on the scan it was drawn on.
+  // Without a voxel, the crosshair starts on the labels `go`, or else on the mask's first.
+  async open(address, previous) {
     const turn = ++this.turn;
-    this.list.mark(wanted.key);
+    const describe = (key) => request(`scan?${queryOf({ key, previous })}`);
+    this.list.mark(address.key);
+    this.noteWindows();
     try {
-      let scan = await request(`scan?${queryOf({ key: wanted.key })}`);
-      const mask = wanted.at ? wanted.mask : (wanted.mask ?? scan.mask);
-      if (scan.maskOf && !wanted.at) scan = await request(`scan?${queryOf({ key: scan.maskOf })}`);
-      const [layers, faults] = await loadLayers(scan, { ...wanted, mask });
-      const [label] = wanted.at ? [] : (layers.mask?.labels ?? []);
-      const marked = label && (await findLabel(scan.key, mask, label.value));
-      if (turn === this.turn) await this.begin(scan, layers, faults, wanted, marked);
+      const named = await describe(address.key);
+      const scan = named.maskOf && !address.at ? await describe(named.maskOf) : named;
+      const wanted = previous ? this.habits.addressFor(scan, this.place) : { ...address };
+      if (!address.at) wanted.mask = address.mask ?? (named.kind === "mask" ? named.key : (wanted.mask ?? scan.mask));
+      const [layers, faults] = await loadLayers(scan, wanted);
+      if (previous) wanted.otherWindow = this.habits.windowFor(layers.other);
+      const label = wanted.go ?? (layers.mask?.labels[0] ?? layers.predicted?.labels[0])?.value;
+      if (!wanted.at && label) wanted.at = await findLabel(scan, layers.mask, wanted.go && layers.predicted, label);
+      if (turn !== this.turn) return;
+      if (previous) keepAddress();
+      const drawn = this.begin(scan, layers, faults, wanted);
+      if (!previous) this.habits.noteLayers(scan, this.place, LAYERS);
+      await drawn;
     } catch (error) {
       if (turn === this.turn) byId("notes").replaceChildren(...noteList([error.message]));
     }
   }
 
-  // From one sequence to another on the same grid, the place stays. Otherwise it starts on the `marked` voxel, if any.
-  async begin(scan, layers, faults, wanted, marked) {
-    const alike = this.scan && subjectOf(scan.key) === subjectOf(this.scan.key) && `${scan.shape}` === `${this.scan.shape}`;
-    const { at, centre, zoom, plane, hide } = alike && !wanted.at ? this.place : wanted;
-    const middle = scan.shape.map((length) => length / 2);
+  async begin(scan, layers, faults, wanted) {
     images.clear();
-    this.scan = scan;
-    this.place = {
-      key: scan.key,
-      at: numbers(at, 3) ?? marked ?? middle,
-      volume: numbers(wanted.volume, 1)?.[0] ?? 0,
-      window: windowOf(wanted.window, scan.windows),
-      zoom: numbers(zoom, 1)?.[0] ?? 1,
-      centre: numbers(centre, 3) ?? middle,
-      plane: [0, 1, 2].find((axis) => `${axis}` === `${plane}`) ?? 0,
-      layout: wanted.layout === "chequerboard" ? wanted.layout : "beside",
-      hide: `${hide ?? ""}`.split(",").filter(Boolean),
-    };
+    Object.assign(this, { scan, place: placeOn(scan, wanted) });
     this.planes = scan.planes.map((about) => new Plane(this, about));
     byId("planes").replaceChildren(...this.planes.map(({ element }) => element));
     this.activate(this.planes[this.place.plane]);
-    this.take(layers, faults, wanted.otherWindow);
+    drawFindings(this);
+    this.take(layers, faults, wanted);
     await this.set({}, [this.active]); // it has the fewest chunks to read, so it should not wait for the others
     this.set({});
   }
 
-  // Changes the scans that are laid on the shown one.
+  noteWindows() {
+    if (this.layers.other) this.habits.noteWindow(this.layers.other, this.place.otherWindow);
+    if (this.scan) this.habits.noteWindow(this.scan, this.place.window);
+  }
+
+  // Changes the scans that are laid on the shown one. What went with one that is changed is chosen anew.
   async lay(changes) {
-    const [turn, { place }] = [++this.turn, this];
-    const kept = "other" in changes ? null : place.otherWindow;
-    const [layers, faults] = await loadLayers(this.scan, Object.assign(this.asked, changes));
+    const turn = ++this.turn;
+    const anew = "other" in changes || "mask" in changes ? { otherMask: null } : {};
+    const asked = Object.assign(this.asked, anew, changes);
+    const [layers, faults] = await loadLayers(this.scan, asked);
     if (turn !== this.turn) return;
+    const kept = addressOf(this.place);
+    if (layers.other?.key !== this.layers.other?.key) {
+      Object.assign(kept, { otherWindow: this.habits.windowFor(layers.other), layout: kept.layout === "chequerboard" && kept.layout });
+    }
     this.take(layers, faults, kept);
+    this.habits.noteLayers(this.scan, this.place, Object.keys(changes));
     this.set({});
   }
 
-  take(layers, faults, otherWindow) {
+  take(layers, faults, wanted) {
     this.layers = layers;
-    this.asked = Object.fromEntries(LAYERS.map((name) => [name, layers[name]?.key ?? ""]));
-    Object.assign(this.place, this.asked, { otherWindow: layers.other && windowOf(otherWindow, layers.other.windows) });
+    const address = addressOf(Object.assign(this.place, placeOfLayers(this.scan, layers, wanted)));
+    this.asked = Object.fromEntries(LAYERS.map((name) => [name, address[name]]));
     const notes = [this.scan, ...Object.values(layers)].flatMap((one) => one.notes);
     byId("notes").replaceChildren(...noteList([...new Set([...faults, ...notes])]));
     this.controls.drawScan();
+    drawLabels(this);
   }
 
   set(changes, planes = this.planes) {
-    const [place, { shape, volumes }] = [Object.assign(this.place, changes), this.scan];
-    place.at = place.at.map((index, axis) => clamp(Math.floor(index), 0, shape[axis] - 1));
-    place.centre = place.centre.map((edge, axis) => rounded(clamp(edge, 0, shape[axis])));
-    place.volume = clamp(Math.floor(place.volume), 0, volumes - 1);
-    place.zoom = rounded(clamp(place.zoom, 1, MOST_ZOOM));
-    if (`${Object.keys(changes)}` !== "at") this.controls.draw();
+    const place = Object.assign(this.place, changes);
+    keepWithin(place, this.scan);
+    if (!("at" in changes)) this.controls.draw();
     for (const plane of this.planes) plane.arrange();
     const drawn = Promise.all(planes.map((plane) => plane.draw()));
-    const { key, other, mask, predicted, volume, at: [slice, row, column] } = place;
-    this.probe(queryOf({ key, other, mask, predicted, volume, slice, row, column }));
-    writeAddress({ ...place, volume: volume || null, layout: other && place.layout, hide: place.hide.join() });
+    const { key, other, mask, predicted, probabilities, channel, volume, at: [slice, row, column] } = place;
+    const otherMask = this.beside && place.otherMask !== mask ? place.otherMask : null;
+    this.probe(queryOf({ key, other, mask, predicted, otherMask, probabilities, channel, volume, slice, row, column }));
+    writeAddress(addressOf(place));
     return drawn;
+  }
+
+  // Moves the crosshair. Zoomed planes keep it in their middle, except the one that is `held` under the pointer.
+  move(voxel, held) {
+    const { zoom, centres } = this.place;
+    const at = voxel.map((index, axis) => clamp(Math.floor(index), 0, this.scan.shape[axis] - 1));
+    const followed = (centre, plane) => (zoom === 1 || plane === held?.axis ? centre : at.map((index) => index + 0.5));
+    this.set({ at, centres: centres.map(followed) });
   }
 
   activate(plane) {
@@ -120,18 +126,25 @@ class Viewer {
     for (const one of this.planes) one.element.classList.toggle("active", one === plane);
   }
 
-  async goTo(label) {
-    const { place } = this;
-    const at = await findLabel(place.key, place.mask, label);
-    if (at && place === this.place) this.set({ at, ...(place.zoom > 1 && { centre: at.map((index) => index + 0.5) }) });
+  async goTo(label, predicted = this.layers.predicted) {
+    const [jump, { place }] = [++this.jumps, this];
+    const at = await findLabel(this.scan, this.layers.mask, predicted, label, place.volume);
+    if (at && place === this.place && jump === this.jumps) this.move(at);
   }
 
-  // The place `fixed` stays where it is on the screen.
-  zoom(factor, fixed = this.crosshair) {
-    const { place } = this;
+  async goToFinding({ at, mask, value }) {
+    if (at) return this.move(at);
+    if (mask !== this.place.mask) await this.lay({ mask });
+    if (mask === this.place.mask) await this.goTo(value, null);
+  }
+
+  // The crosshair stays where it is on the screen, or in the plane `held` the place `pointed`.
+  zoom(factor, held, pointed) {
+    const { place, crosshair } = this;
     const zoom = clamp(place.zoom * factor, 1, MOST_ZOOM);
-    const centre = place.centre.map((edge, axis) => fixed[axis] + ((edge - fixed[axis]) * place.zoom) / zoom);
-    this.set({ zoom, centre: zoom > 1 ? centre : this.scan.shape.map((length) => length / 2) });
+    const about = (fixed, centre) => centre.map((edge, axis) => fixed[axis] + ((edge - fixed[axis]) * place.zoom) / zoom);
+    const moved = (centre, plane) => (zoom > 1 ? about(plane === held?.axis ? pointed : crosshair, centre) : middleOf(this.scan));
+    this.set({ zoom, centres: place.centres.map(moved) });
   }
 
   setWindow(name, level, width) {
@@ -151,15 +164,6 @@ class Viewer {
   }
 }
 
-// If the mask cannot be read, its overlay says so.
-const findLabel = (key, mask, label) => request(`label?${queryOf({ key, mask, label })}`).catch(() => null);
-
-// The scans that could be laid on `scan`, and why any could not.
-async function loadLayers(scan, wanted) {
-  const [layers, faults] = [{}, []];
-  const names = LAYERS.filter((name) => wanted[name] && (name !== "predicted" || wanted.mask));
-  const load = async (name) => (layers[name] = await request(`layer?${queryOf({ key: scan.key, other: wanted[name] })}`));
-  await Promise.all(names.map((name) => load(name).catch((error) => faults.push(error.message))));
-  if (!layers.mask || layers.mask.key === layers.predicted?.key) delete layers.predicted;
-  return [layers, faults];
-}
+// If a mask cannot be read, its overlay says so.
+const findLabel = (scan, mask, predicted, label, volume) =>
+  mask && request(`label?${queryOf({ key: scan.key, mask: mask.key, predicted: predicted?.key, label, volume })}`).catch(() => null);

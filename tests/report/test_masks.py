@@ -1,0 +1,110 @@
+"""A run of masks with many labels, in the report and the review, and from there to the viewer."""
+
+import nibabel
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import volgrid
+from tests.report.browser import PHONE, choose, exported, serving
+from tests.viewer.page import readout
+from volgrid.report import write_report
+from volgrid.report.mask_cases import mask_case
+from volgrid.report.server import review_server
+from volgrid.viewer.viewing import ViewSession, view_server
+
+NAMES = {value: f"rib {value}" for value in range(1, 30)} | {30: "left kidney"}
+
+
+@pytest.fixture(scope="module")
+def scored(tmp_path_factory):
+    """Label v is a row of two slices, of whose second the prediction misses v voxels. Case b has only rib 1."""
+    folder = tmp_path_factory.mktemp("masks")
+    store, truth = volgrid.create(folder / "store"), np.zeros((4, 32, 32), np.uint8)
+    truth[1:3, :30] = np.arange(1, 31)[:, None]
+    net = truth.copy()
+    net[2][np.arange(32) < truth[2]] = 0
+    grid = volgrid.Grid(truth.shape, np.eye(4)[:, [2, 1, 0, 3]])
+    for case, kept in {"a": 30, "b": 1}.items():
+        scan = store.write(f"{case}/1/CT", truth * 9.5, grid=grid, kind="image")
+        for name, voxels in {"truth": truth, "net": net}.items():
+            store.write(f"{case}/1/{name}", voxels * (voxels <= kept), like=scan, names=NAMES)
+    return volgrid.score("net", folder / "run", truth="truth", suite="masks", store=store.url), store.url
+
+
+def shows_the_missed_kidney(page, link):
+    with page.expect_popup() as opened:
+        link.click()
+    viewer = opened.value
+    expect(viewer.locator("#key")).to_have_text("a/1/CT")
+    expect(readout(viewer, "Mask")).to_have_text("left kidney (30)")
+    expect(readout(viewer, "Predicted")).to_have_text("0")
+    viewer.close()
+
+
+def test_a_report_has_every_label_and_score_and_leads_to_the_viewer(scored, tmp_path, visit):
+    run, store = scored
+    write_report(run, tmp_path / "report.html", store=store, examples=1)
+    page = visit(tmp_path / "report.html", PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE[0]
+    expect(page.locator(".gallery button")).to_have_count(30)
+    listed = [text.partition(":")[0] for text in page.locator(".gallery button").all_inner_texts()]
+    assert listed[:24] == list(NAMES.values())[:5:-1] and set(listed) == set(NAMES.values())
+    drawn = page.locator(".gallery figure").count()
+    assert 24 <= drawn < 30
+    expect(page.locator("#masks .note")).to_contain_text(f"{drawn} of 30 labels are drawn")
+    expect(page.locator("#masks .key:visible")).to_have_text(["Reference", "Predicted", "Both", "Missed", "Extra"])
+    page.fill("#search", "kidney b/1")  # which neither mask has
+    assert [row["dice"] for row in exported(page)] == [""]
+    assert not page.locator("#list .reason").count()
+    page.fill("#search", "kidney a/1")
+    (row,), item = exported(page), run.items.filter(case="a/1", label="left kidney").row(0, named=True)
+    assert (row["case"], row["label"]) == ("a/1", "left kidney")
+    for name in ("dice", "iou", "nsd", "hd95", "truth_ml"):
+        assert float(row[name]) == pytest.approx(item[name], rel=1e-5)
+    page.locator(".gallery .to-viewer").first.click()
+    expect(page.locator("#viewer-address")).to_be_focused()
+    with serving(view_server(store)) as server:
+        page.fill("#viewer-address", f"Open {server.url}#key=b/1/CT")
+        shows_the_missed_kidney(page, page.locator(".gallery .to-viewer").first)
+
+
+def test_a_review_starts_on_the_worst_case_and_serves_the_viewer(scored, visit):
+    with serving(review_server(scored[0].path, viewer=ViewSession)) as server:
+        page = visit(server.url)
+        expect(page.locator("#reason")).to_contain_text("left kidney")
+        shows_the_missed_kidney(page, page.locator(".to-viewer"))
+        choose(page, "Show", "each label's worst")
+        expect(page.locator("#count")).to_contain_text("30 of")
+        page.close()
+
+
+def test_a_findings_prediction_is_compared_with_that_finding_only(tmp_path, visit):
+    store, truth = volgrid.create(tmp_path / "store"), np.zeros((6, 16, 16), np.uint8)
+    truth[1, 2:5, 2:5], truth[2, 2:9, 2:9], truth[4, 9:14, 9:14] = 1, 2, 3
+    scan = store.write("a/1/CT", truth * 9.5, grid=volgrid.Grid.unoriented(truth.shape), kind="image")
+    store.write("a/1/truth", truth, like=scan, kind="mask", sentences={1: "A cyst.", 2: "Nodules.", 3: "Nodules."})
+    store.write("a/1/net_1", truth == 2, like=scan, sentences={1: "Nodules."}, maker="prediction")
+    run = volgrid.score("net", tmp_path / "run", suite="findings", store=store.url)
+    assert write_report(run, tmp_path / "report.html", store=store.url) == {}
+    with serving(review_server(run.path, store.url, viewer=ViewSession)) as server:
+        page = visit(f"{server.url}#search=nodules")
+        expect(page.locator("#panels figcaption")).to_contain_text("Slice 4")
+        expect(page.locator("#position")).to_have_text("Frame 2 of 2")
+        with page.expect_popup() as opened:
+            page.click(".to-viewer")
+        expect(readout(opened.value, "Slice, row, column")).to_have_text("4, 11, 11")
+        expect(opened.value.locator("#labels button")).to_have_text(["Label 2 79%"])
+        opened.value.close()
+        page.close()
+
+
+def test_a_region_is_drawn_by_its_labels_without_what_is_ignored(tmp_path):
+    truth, net = np.zeros((2, 8, 8, 6), np.uint8)
+    truth[2:4, 2:4, 1], truth[2:4, 2:4, 2], truth[2:4, 2:4, 3], truth[2:4, 2:4, 4] = 1, 2, 3, 9
+    net[2:4, 2:4, 1], net[2:4, 2:4, 4] = 2, 1
+    for name, voxels in {"truth": truth, "net": net}.items():
+        nibabel.Nifti1Image(voxels, np.eye(4)).to_filename(tmp_path / f"{name}.nii")
+    item = {"reference_volume": str(tmp_path / "truth.nii"), "predicted_volume": str(tmp_path / "net.nii")}
+    case = mask_case(item | {"status": "read", "value": None, "values": [1, 2], "ignored": 9}, None)
+    assert (case.view.slices, case.start) == ((1, 2), 2)
