@@ -16,6 +16,7 @@ class Short:
         self.num_val_iterations_per_epoch, self.initial_lr, self.save_every = 1, 0.005, 1
         np.random.seed(seed := int(os.environ.get("SEED", "0")))
         torch.manual_seed(seed)
+        torch.set_num_threads(1)  # its threads spin when other tests hold the cores
         super().initialize()
 
     def configure_optimizers(self):
