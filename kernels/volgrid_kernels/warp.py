@@ -89,14 +89,14 @@ def linear(
             target = out[z, y]
             for x in range(columns):
                 left, right, share = np.uint64(2 * x), np.uint64(2 * x + 1), shares[2, x]
-                near = _between(_between(a[left], a[right], share), _between(b[left], b[right], share), shares[1, x])
-                far = _between(_between(c[left], c[right], share), _between(d[left], d[right], share), shares[1, x])
-                value = min(max(_between(near, far, shares[0, x]) * gain + offset, low), high)
+                near = between(between(a[left], a[right], share), between(b[left], b[right], share), shares[1, x])
+                far = between(between(c[left], c[right], share), between(d[left], d[right], share), shares[1, x])
+                value = min(max(between(near, far, shares[0, x]) * gain + offset, low), high)
                 target[x] = value if inside[x] else outside
 
 
 @leaf
-def _between(near: Any, far: Any, share: np.float32) -> np.float32:
+def between(near: Any, far: Any, share: np.float32) -> np.float32:
     return np.float32(near) + (np.float32(far) - np.float32(near)) * share
 
 
@@ -112,14 +112,14 @@ def _split(
 ) -> None:
     """Each point as the flat index of its nearest lower corner, and its share of the way to the next voxels."""
     for x in range(len(places)):
-        z, shares[0, x], z_inside = _cell(points[0, x], depth)
-        y, shares[1, x], y_inside = _cell(points[1, x], height)
-        at, shares[2, x], x_inside = _cell(points[2, x], width)
+        z, shares[0, x], z_inside = cell(points[0, x], depth)
+        y, shares[1, x], y_inside = cell(points[1, x], height)
+        at, shares[2, x], x_inside = cell(points[2, x], width)
         places[x], inside[x] = (z * height + y) * width + at, z_inside & y_inside & x_inside
 
 
 @leaf
-def _cell(point: float, length: int) -> tuple[float, float, bool]:
+def cell(point: float, length: int) -> tuple[float, float, bool]:
     held = min(max(point, 0.0), length - 1.0)
     corner = min(np.floor(held), max(length - 2.0, 0.0))
     return corner, held - corner, (point >= -0.5 - TIE) & (point < length - 0.5 - TIE)
@@ -223,12 +223,12 @@ def argmax(
                     at, across, along_row = np.int64(places[column]), shares[1, column], shares[2, column]
                     near = _bilinear(voxels, at, down, right, across, along_row)
                     far = _bilinear(voxels, at + deeper, down, right, across, along_row)
-                    value = _between(near, far, shares[0, column])
+                    value = between(near, far, shares[0, column])
                     leads = value > top[n]
                     top[n], target[column] = value if leads else top[n], label if leads else target[column]
 
 
 @inline
 def _bilinear(voxels: NDArray[np.float32], at: int, down: int, right: int, y: np.float32, x: np.float32) -> np.float32:
-    upper = _between(voxels[np.uint64(at)], voxels[np.uint64(at + right)], x)
-    return _between(upper, _between(voxels[np.uint64(at + down)], voxels[np.uint64(at + down + right)], x), y)
+    upper = between(voxels[np.uint64(at)], voxels[np.uint64(at + right)], x)
+    return between(upper, between(voxels[np.uint64(at + down)], voxels[np.uint64(at + down + right)], x), y)

@@ -34,6 +34,21 @@ def test_each_mode_agrees_with_scipy(shape, other, classes, seed):
     assert not labels[~want.any(axis=0)].any()
 
 
+@given(shape=SHAPES, other=SHAPES, dtype=st.sampled_from(["i2", "f4"]), seed=st.integers(0, 10**6))
+def test_maps_that_keep_rows_agree_with_scipy(shape, other, dtype, seed):
+    """They have kernels of their own: any zoom, flip and shift, with a turn about the rows or without."""
+    rng, affine = np.random.default_rng(seed), np.eye(4)
+    turn = Rotation.from_rotvec([0, 0, rng.uniform(-3, 3) * (seed % 2)]).as_matrix()
+    affine[:3, :3] = turn * rng.uniform(0.3, 3, 3) * rng.choice([-1, 1], 3)
+    affine[:3, 3] = rng.uniform(0, 1.2, 3) * shape - affine[:3, :3] @ other / 2
+    voxels, grid, onto = rng.normal(0, 99, shape).astype(dtype), Grid(shape, np.eye(4)), Grid(other, affine)
+    points = np.moveaxis(onto.to_mm(np.moveaxis(np.indices(other), 0, -1)), -1, 0)
+    np.testing.assert_allclose(
+        resample(voxels, grid, onto, "linear"), sampled(voxels.astype(float), points, 1), atol=1e-3
+    )
+    np.testing.assert_array_equal(resample(voxels, grid, onto, "nearest"), sampled(voxels, points, 0))
+
+
 def test_argmax_gives_torchs_labels_and_a_tensor_for_a_tensor():
     scores = torch.randn(7, 6, 9, 11, generator=torch.Generator().manual_seed(0))
     steps = np.array([6 / 15, 9 / 20, 11 / 7])

@@ -104,17 +104,18 @@ class Reader:
             source = source.coarse
         layout, warp = source.layout, warp.then(source.from_grid)
         chunk, (origin, end) = np.array(layout.chunks[-3:]), warp.bounds(layout.shape[-3:])
-        places = np.indices((end - 1) // chunk - origin // chunk + 1).reshape(3, -1).T + origin // chunk
-        if not warp.is_crop:
-            places = places[warp.touches(places * chunk, layout.chunks[-3:])]
+        first, last = origin // chunk, (end - 1) // chunk
         if cached := self.cache and self.cache.find(layout):
             voxels, filled = (array.reshape(-1, *array.shape[-3:])[source.channel] for array in cached)
-            self._decode(source, places := places[~filled[*places.T]], voxels, origin := np.zeros(3, np.int64))
-            filled[*places.T] = True
+            wanted, origin = ~filled[*map(slice, first, last + 1)], np.zeros(3, np.int64)
         else:
-            self._decode(
-                source, places, voxels := (np.zeros if zeroed else np.empty)(end - origin, layout.dtype), origin
-            )
+            voxels, wanted = (np.zeros if zeroed else np.empty)(end - origin, layout.dtype), np.ones(last + 1 - first)
+        places = np.argwhere(wanted) + first
+        if len(places) and not warp.is_crop:
+            places = places[warp.touches(places * chunk, layout.chunks[-3:])]
+        self._decode(source, places, voxels, origin)
+        if cached:
+            filled[*places.T] = True
         return Block(voxels, origin, warp, source.levels)
 
     def _decode(self, source: Source, places: Ints, voxels: NDArray[Any], origin: Ints) -> None:

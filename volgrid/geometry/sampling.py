@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from volgrid.errors import InputError
 from volgrid.geometry.warp import Warp
 from volgrid_kernels import warp as kernels
+from volgrid_kernels import warp_rows
 from volgrid_kernels.threads import run_blocks
 
 MAX_CLASSES = 32_767
@@ -35,7 +36,7 @@ def sample_linear(
     """
     arguments = (np.array(origin, np.float64), *warp.terms(), np.array([*levels, outside], np.float32))
     for volume, target in zip(voxels, out, strict=True):
-        _run(kernels.linear, (_plain(volume), *arguments, target), warp, threads)
+        _run(_kernels(warp).linear, (_plain(volume), *arguments, target), warp, threads)
 
 
 def sample_nearest(
@@ -49,7 +50,7 @@ def sample_nearest(
 ) -> None:
     """The same for one (slice, row, column) volume, with each value that of the nearest voxel."""
     arguments = (_plain(voxels), np.array(origin, np.float64), *warp.terms(), out.dtype.type(outside), out)
-    _run(kernels.nearest, arguments, warp, threads)
+    _run(_kernels(warp).nearest, arguments, warp, threads)
 
 
 def sample_argmax(scores: NDArray[Any], warp: Warp, out: NDArray[Any], limits: ArrayLike = _ANYWHERE) -> None:
@@ -78,6 +79,10 @@ def best_classes(scores: NDArray[Any]) -> NDArray[np.int16]:
 
 def label_dtype(classes: int) -> type:
     return np.uint8 if classes <= 256 else np.int16
+
+
+def _kernels(warp: Warp) -> Any:
+    return warp_rows if warp.keeps_rows else kernels
 
 
 def _run(kernel: Callable[..., None], arguments: tuple[Any, ...], warp: Warp, threads: bool) -> None:

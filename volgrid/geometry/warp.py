@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 
-_WHOLE = 1e-9
+_WHOLE, _NONE = 1e-9, 1e-13
 _INVERSION_STEPS = 12
 
 
@@ -74,6 +74,11 @@ class Warp:
         whole = self.matrix.round()
         on_voxels = np.abs(self.matrix - whole).max() < _WHOLE
         return bool(self.elastic is None and on_voxels and (np.abs(whole[:3, :3]) == np.eye(3)).all())
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether each row of the patch lies along a row of the array, and all have the same columns."""
+        return self.elastic is None and bool(np.abs(self.matrix[[0, 1, 2, 2], [2, 2, 0, 1]]).max() < _NONE)
 
     def bounds(self, shape: ArrayLike) -> tuple[Ints, Ints]:
         """The start and the end of a block that has every voxel of an array of `shape` that the patch draws on.
