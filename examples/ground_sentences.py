@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 
 import volgrid
 from volgrid import render
-from volgrid.data import Augment, FindingDataset, Recipe, split_subjects
+from volgrid.data import FindingDataset, Recipe, split_subjects
 from volgrid.ingest import ingest
 from volgrid.report import write_report
 from volgrid.supervision import write_questions
@@ -42,11 +42,11 @@ class Grounder(torch.nn.Module):
         super().__init__()
         strides, filters = recipe.strides, [width * 2**level for level in range(len(recipe.strides))]
         self.voxels = DynUNet(3, recipe.channels, width, [3] * len(strides), strides, strides[1:], filters)
-        self.words = torch.nn.Linear(len(WORDS), width)
+        self.words = torch.nn.Parameter(torch.randn(len(WORDS), width) / 2)
 
     def forward(self, images: torch.Tensor, sentences: list[str]) -> torch.Tensor:
         bags = torch.tensor([[float(word in re.findall(r"\w+", one.lower())) for word in WORDS] for one in sentences])
-        return torch.einsum("bczyx,bc->bzyx", self.voxels(images), self.words(bags))[:, None]
+        return torch.einsum("bczyx,bc->bzyx", self.voxels(images), bags @ self.words)[:, None]
 
 
 def train(network: Grounder, findings: FindingDataset, steps: int) -> None:
@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the cohort's folder")
     parser.add_argument("--out", type=Path, default=Path("volgrid-grounding"))
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=400)
     arguments = parser.parse_args()
     out, path = arguments.out, arguments.out / "store"
 
@@ -91,8 +91,8 @@ def main() -> None:
     recipe = Recipe.fit(store, ["image"], mask="label", subjects=splits["train"], normalise=WINDOW)
 
     torch.manual_seed(0)
-    network, options = Grounder(recipe), {"subjects": splits["train"], "augment": Augment.nnunet(), "cache": "1GB"}
-    train(network, FindingDataset(store, recipe=recipe, absent_share=0, **options), arguments.steps)
+    findings = FindingDataset(store, recipe=recipe, subjects=splits["train"], absent_share=0, cache="1GB")
+    train(network := Grounder(recipe), findings, arguments.steps)
 
     preset = render.VolumePreset(recipe.size, orientation=recipe.orientation, spacing_mm=recipe.spacing, window=WINDOW)
     keys, questions, runs = [f"{subject}/*" for subject in splits["test"]], out / "questions.jsonl", []
