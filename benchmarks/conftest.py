@@ -39,7 +39,7 @@ def race(benchmark):
 
 @pytest.fixture
 def record():
-    """`record(name, value, at_least=… or at_most=…)` adds a line to the closing table. A miss is shown, not failed."""
+    """`record(name, value, at_least=… or at_most=…)` adds a line to the closing table. A miss fails the whole run."""
 
     def add(name, value, *, at_least=None, at_most=None, unit="×", detail=""):
         target, met = "", ""
@@ -89,8 +89,19 @@ def one_thread(monkeypatch):
     torch.set_num_threads(threads)
 
 
+def _missed():
+    return [figure for figure in _FIGURES if figure[3] == "MISSED"]
+
+
+def pytest_sessionfinish(session):
+    if _missed():
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_terminal_summary(terminalreporter):
-    terminalreporter.section("figures and targets")
     widths = [max(map(len, column)) for column in zip(*_FIGURES, strict=True)]
-    for figure in _FIGURES:
-        terminalreporter.write_line("  ".join(map(str.ljust, figure, widths)).rstrip())
+    for title, figures in (("figures and targets", _FIGURES), ("missed targets", _missed())):
+        if figures:
+            terminalreporter.section(title)
+        for figure in figures:
+            terminalreporter.write_line("  ".join(map(str.ljust, figure, widths)).rstrip())

@@ -176,6 +176,7 @@ def test_from_raw_files_to_the_first_batch(ct, race, record):
     record(
         "two CTs, raw files to the first batch: against nnU-Net",
         seconds["nnU-Net"] / seconds["volgrid"],
+        at_least=10,
         detail=seconds,
     )
     for who, folder in (("volgrid's store", ct.store), ("nnU-Net's copy", ct.preprocessed.parent)):

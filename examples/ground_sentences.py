@@ -31,7 +31,7 @@ WORDINGS = [
     {1: "The front part of the hippocampus.", 2: "The rear part of the hippocampus."},
 ]
 OTHER = {pair[value]: pair[3 - value] for pair in WORDINGS for value in pair}
-WORDS = sorted(set(re.findall(r"\w+", " ".join(OTHER).lower())))
+WORDS = sorted(set(re.findall(r"\w+", " ".join(OTHER).lower())) - {"the", "of", "and", "part", "hippocampus"})
 WINDOW = "volume:0.5:99.5"
 
 
@@ -42,7 +42,7 @@ class Grounder(torch.nn.Module):
         super().__init__()
         strides, filters = recipe.strides, [width * 2**level for level in range(len(recipe.strides))]
         self.voxels = DynUNet(3, recipe.channels, width, [3] * len(strides), strides, strides[1:], filters)
-        self.words = torch.nn.Parameter(torch.randn(len(WORDS), width) / 2)
+        self.words = torch.nn.Parameter(torch.randn(len(WORDS), width))
 
     def forward(self, images: torch.Tensor, sentences: list[str]) -> torch.Tensor:
         bags = torch.tensor([[float(word in re.findall(r"\w+", one.lower())) for word in WORDS] for one in sentences])

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, RandomSampler, Subset
 
 from tests.data import trainers
+from volgrid import data, render
 from volgrid.data import Augment, EpochSampler, PatchDataset
 
 WORKERS = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
@@ -37,6 +38,20 @@ def test_each_pass_has_new_patches_and_one_seed_gives_one_run(store, wrapper, sa
     alone = passes()
     assert len(set(alone)) == len(alone)
     assert passes(**WORKERS) == passes(**WORKERS, persistent_workers=True) == alone
+
+
+def test_lightning_can_move_a_batch_of_each_dataset(store):
+    from lightning.fabric.utilities import move_data_to_device
+
+    for dataset in (
+        data.PatchDataset(store, ["T1"], 8, mask="mask"),
+        data.PatchDataset(store, ["T1"], 8, mask="mask", deferred=True),
+        data.SeriesDataset(store, ["T1"], size=8, visits=1),
+        data.FrameDataset(store, ["T1"], size=16, slices=2),
+        data.PresetDataset(store, "T1", render.VolumePreset((4, 8, 8))),
+    ):
+        batch = next(iter(DataLoader(dataset, 2)))
+        assert move_data_to_device(batch, "cpu").keys() == batch.keys()
 
 
 @pytest.mark.slow

@@ -8,7 +8,9 @@ import volgrid
 
 WITHOUT_EXTRAS = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "monai", "openai", "boto3", "dask", "bert_score", "nltk"]))
+from importlib.machinery import PathFinder
+absent, find = {"torch", "monai", "openai", "boto3", "dask", "bert_score", "nltk"}, PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
 from volgrid.cli import main
 main()
 """

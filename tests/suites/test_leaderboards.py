@@ -57,14 +57,18 @@ def write_rex(folder, masks):
     (folder / "dataset.json").write_text(json.dumps({"test": entries}))
 
 
-@pytest.mark.parametrize("suite", ["masks", "brats-gli", "brats-men", "brats-met", "kits23", "rexgroundingct"])
+FORMS = {"rexgroundingct": as_findings, "detection-maps": lambda mask: (mask > 0) * np.float32(0.9)}
+
+
+@pytest.mark.parametrize("suite", ["masks", "brats-gli", "brats-men", "brats-met", "kits23", *FORMS])
 def test_no_headline_puts_a_useless_prediction_above_a_fair_one(suite, tmp_path):
     masks, rex, runs = [tumours(0), tumours(1), np.zeros(SHAPE, np.uint8)], suite == "rexgroundingct", {}
     if rex:
         write_rex(tmp_path / "truth", masks := masks[:2])
     for name, predict in (USELESS | {"fair": fair, "truth": np.copy}).items():
         for case, mask in enumerate(masks if name != "truth" or not rex else []):
-            save(tmp_path / name / f"c{case}.nii.gz", as_findings(predict(mask)) if rex else predict(mask))
+            form = np.copy if name == "truth" else FORMS.get(suite, np.copy)
+            save(tmp_path / name / f"c{case}.nii.gz", form(predict(mask)))
     for name in (*USELESS, "fair"):
         runs[name] = volgrid.score(tmp_path / name, tmp_path / "runs" / name, truth=tmp_path / "truth", suite=suite)
     best = runs.pop("fair")

@@ -41,6 +41,10 @@ class Blocks:
     mask: StoredBlock | None
     steps: list[Step]
 
+    def to(self, *_: Any, **__: Any) -> "Blocks":
+        """The same blocks, which `warp_batch` moves. Lightning calls this when it moves a batch."""
+        return self
+
     def pin_memory(self) -> "Blocks":
         """What a `DataLoader` calls with `pin_memory=True`."""
         images = [block._replace(voxels=block.voxels.pin_memory()) for block in self.images]

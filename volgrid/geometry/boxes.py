@@ -106,6 +106,10 @@ class Boxes:
         """(x, y) or (x, y, z), on the same edges as the corners."""
         return (self.corners[:, self.ndim :] + self.corners[:, : self.ndim]) / 2
 
+    def to(self, *_: Any, **__: Any) -> "Boxes":
+        """The same boxes, on the host. Lightning calls this when it moves a batch."""
+        return self
+
     def replace(self, **columns: Any) -> "Boxes":
         """The same boxes with some columns replaced, or dropped with None."""
         boxes = object.__new__(Boxes)

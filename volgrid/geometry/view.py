@@ -246,6 +246,10 @@ class View:
         vertices = sections.vertices_mm(self._unrendered(boxes), self.resliced or self.grid)
         return boxes.replace(corners=sections.enclose(vertices), frame=None)
 
+    def to(self, *_: Any, **__: Any) -> "View":
+        """The same view. Lightning calls this when it moves a batch."""
+        return self
+
     def replace(self, **changes: Any) -> "View":
         """The same view with some fields changed."""
         return replace(self, **changes)
