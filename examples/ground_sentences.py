@@ -38,7 +38,7 @@ WINDOW = "volume:0.5:99.5"
 class Grounder(torch.nn.Module):
     """A U-Net describes each voxel, the sentence's words give weights, and their product is the voxel's score."""
 
-    def __init__(self, recipe: Recipe, width: int = 8) -> None:
+    def __init__(self, recipe: Recipe, width: int = 16) -> None:
         super().__init__()
         strides, filters = recipe.strides, [width * 2**level for level in range(len(recipe.strides))]
         self.voxels = DynUNet(3, recipe.channels, width, [3] * len(strides), strides, strides[1:], filters)
@@ -88,7 +88,7 @@ def main() -> None:
     for key, wording in zip(store.select(kind="mask"), itertools.cycle(WORDINGS)):
         store.write(key, store[key][...], like=key, sentences=wording)
     splits = split_subjects(store, {"train": 0.8, "test": 0.2})
-    recipe = Recipe.fit(store, ["image"], mask="label", subjects=splits["train"], normalise=WINDOW)
+    recipe = Recipe.fit(store, ["image"], mask="label", subjects=splits["train"], normalise=WINDOW, spacing=2)
 
     torch.manual_seed(0)
     findings = FindingDataset(store, recipe=recipe, subjects=splits["train"], absent_share=0, cache="1GB")
