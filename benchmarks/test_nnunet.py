@@ -44,10 +44,11 @@ class Command:
             time.sleep(0.05)
 
 
-def agreement(rig, trainer, configuration, out):
+def agreement(rig, trainer, configuration, out, mirrors):
     """The least Dice, over the held-out cases, between volgrid's masks and nnU-Net's."""
-    rig.run("volgrid", "predict", rig.results(trainer, configuration), rig.held_out(), "--out", out / "ours")
-    theirs = rig.predict(trainer, configuration, out / "theirs")
+    model, flip = rig.results(trainer, configuration), [] if mirrors else ["--flip", "none"]
+    rig.run("volgrid", "predict", model, rig.held_out(), "--out", out / "ours", *flip)
+    theirs = rig.predict(trainer, configuration, out / "theirs", *([] if mirrors else ["--disable_tta"]))
     assert np.mean(list(dice_by_case(theirs, rig.raw / "labelsTr").values())) > 0.3, "the model has learnt nothing"
     return min(dice_by_case(theirs, out / "ours").values())
 
@@ -107,7 +108,9 @@ def test_the_masks_are_nnunets(model, shared_data, record, tmp_path):
     rig.train("ShortStock", configuration, "4 60")
     own = plans["configurations"][configuration]
     detail = f"axes {plans['transpose_forward']}, spacing {np.round(own['spacing'], 2)}, patch {own['patch_size']}"
-    least = 100 * agreement(rig, "ShortStock", configuration, tmp_path)
+    least = 100 * agreement(
+        rig, "ShortStock", configuration, tmp_path, mirrors="MR" not in model
+    )  # MR has many windows
     record(f"{model}: the least Dice with nnU-Net's masks", least, at_least=99, unit="%", detail=detail)
 
 

@@ -104,8 +104,8 @@ def detections(seed, items=12):
 @pytest.mark.parametrize("by_label", [False, True])
 @pytest.mark.parametrize("seed", range(3))
 def test_ap_and_froc_agree_with_monai(seed, by_label):
-    from monai.apps.detection.metrics.boxes.matching import matching_batch
     from monai.apps.detection.metrics.coco import COCOMetric
+    from monai.apps.detection.metrics.matching import matching_batch
     from monai.data.box_utils import box_iou
     from monai.metrics import compute_froc_curve_data, compute_froc_score
 
