@@ -87,7 +87,7 @@ class RawCohort:
         images = zip(scans, survey.levels, strict=True)
         labels = Source(mask.key, layout_of(mask), 0, levels_of(mask, "labels"), matrix)
         case = Case(
-            key=name,
+            key=str(name),  # nnU-Net gives NumPy strings
             date=None,
             grid=GridRecord.of(Grid.unoriented(cast(Any, frame.shape))),
             images=[Source(scan.key, layout_of(scan), 0, levels, matrix) for scan, levels in images],

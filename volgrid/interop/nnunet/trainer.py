@@ -72,7 +72,7 @@ class VolgridTrainer(nnUNetTrainer):
         recipe, (rank, ranks) = self._plan.recipe, rank_of()
         augment = dataclasses.replace(Augment.nnunet(), rotate=np.degrees(angles).round(6), thick_slice_rotate=None)
         augment = augment.with_flips([axis + 3 - len(recipe.size) for axis in mirrors or ()])
-        training, validation = (self._cohort.cases(list(map(str, names))) for names in self.do_split())
+        training, validation = (self._cohort.cases(names) for names in self.do_split())
         layouts = (source.layout for one in (*training, *validation) for source in one.case.sources())
         reader = Reader.of(self._cohort.store, VoxelCache(layouts, int(self.cache_share * machine_memory() / ranks)))
         size, across = self.batch_size, 0 if flat or len(recipe.size) == 2 else None
