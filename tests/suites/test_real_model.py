@@ -45,9 +45,9 @@ def graded(brain, tmp_path):
 
 
 def test_sgmri_vqa(graded, tmp_path):
-    store, path = make_store(tmp_path, 1), tmp_path / "q.jsonl"
+    store, path = make_store(tmp_path, 3), tmp_path / "q.jsonl"
     write_questions(store, path, levels=["image"], view=lambda scan: volgrid.View.of(scan.grid, size=SIDE))
-    of_task = {q["task"]: q for q in read_lines(path)}
+    of_task = {q["task"]: q for q in read_lines(path) if q["key"].startswith("sub-01")}
     run = graded(write_lines(path, map(of_task.get, ("detection", "diagnosis", "localization"))), 28, store=store)
     assert run.items["status"].to_list()[:2] == ["read"] * 2 and run.items["a_score"].count() == 2
     assert run.summary["counts"]["answers_that_copy_the_prompts_example_box"] == 1
