@@ -33,7 +33,7 @@ class Command:
         start, self.megabytes = time.perf_counter(), 0
         process = subprocess.Popen(self.command, env=os.environ | self.environment, stdout=subprocess.DEVNULL)
         threading.Thread(target=self._watch, args=(psutil.Process(process.pid),), daemon=True).start()
-        assert process.wait() == 0
+        self.finished = process.wait() == 0
         self.seconds = time.perf_counter() - start
 
     def _watch(self, process):
@@ -147,9 +147,12 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
     Command("volgrid", "predict", tmp_path / "nnU-Net", images, "--out", tmp_path / "compiling", **one)()
     for run in runs.values():
         run()
-    ours = runs.pop("volgrid")
+    assert (ours := runs.pop("volgrid")).finished
     for (who, run), target in zip(runs.items(), (20, None), strict=True):
         detail = f"{ours.seconds:.1f} s, {ours.megabytes:,.0f} MB against {run.seconds:.1f} s, {run.megabytes:,.0f} MB"
+        if not run.finished:  # its export needs more memory than a machine of 24 GiB has
+            record(f"a large CT: {who} failed after", run.seconds, unit=" s", detail=detail)
+            continue
         record(
             f"a large CT, outside the network: against {who}",
             run.seconds / ours.seconds,
@@ -157,6 +160,8 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
             detail=detail,
         )
         record(f"its memory, as a share of that of {who}", ours.megabytes / run.megabytes, at_most=target and 0.25)
+    if not runs["nnU-Net"].finished:
+        pytest.skip("nnU-Net wrote no mask to compare with")
     masks = [
         np.asarray(nib.load(folder / "a.nii.gz").dataobj)
         for folder in (tmp_path / "volgrid", tmp_path / "nnU-Net/masks")

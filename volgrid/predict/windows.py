@@ -15,7 +15,7 @@ from volgrid.errors import InputError, VolgridError
 from volgrid.predict.ensemble import Ensemble
 from volgrid.predict.fields import Field
 
-_BATCH_VOXELS, _PAIRED_VOXELS, _MOST_WINDOWS = 1 << 20, 128**3, 16
+_BATCH_VOXELS, _CPU_BATCH_VOXELS, _PAIRED_VOXELS, _MOST_WINDOWS = 1 << 20, 1 << 18, 128**3, 16
 
 
 class Job(NamedTuple):
@@ -68,7 +68,8 @@ class Predictor:
     def _batches(self, jobs: Iterable[Job]) -> Iterator[tuple[list[_Place], Tensor]]:
         recipe = self.ensemble.recipe
         voxels = math.prod(recipe.window)  # on a CPU, torch picks a far slower convolution for a lone window
-        count = self.batch_size or min(max(_BATCH_VOXELS // voxels, 1 + (voxels <= _PAIRED_VOXELS)), _MOST_WINDOWS)
+        budget = _CPU_BATCH_VOXELS if self.ensemble.networks[0].like.device.type == "cpu" else _BATCH_VOXELS
+        count = self.batch_size or min(max(budget // voxels, 1 + (voxels <= _PAIRED_VOXELS)), _MOST_WINDOWS)
         places, windows = list[_Place](), np.empty((count, recipe.channels, *recipe.window), np.float32)
         for job in jobs:
             try:
