@@ -12,6 +12,7 @@ from volgrid import Boxes, Grid, InputError, View, track
 from volgrid.metrics import Accumulator, evaluate
 from volgrid.metrics.boxes import curves
 from volgrid.metrics.boxes.causes import CAUSES
+from volgrid.metrics.detection import FROC_RATES
 from volgrid.metrics.intervals import summarise
 
 
@@ -132,7 +133,7 @@ def test_ap_and_froc_agree_with_monai(seed, by_label):
         score = np.concatenate([one["dtScores"] for one in found])
         # MONAI leaves out the lowest score's point, so it gets a lower one to drop.
         curve = compute_froc_curve_data(np.r_[score[~hit], -1], score[hit], len(truth), 12)
-        assert ours[f"froc@{threshold}"] == pytest.approx(compute_froc_score(*curve, curves.FROC_RATES))
+        assert ours[f"froc@{threshold}"] == pytest.approx(compute_froc_score(*curve, FROC_RATES))
 
 
 def flat(summary):

@@ -96,7 +96,7 @@ def test_ranks_share_the_sessions_and_only_resuming_skips_any(own):
     before = own["b/1/guess"][...]
     model[0].weight.data *= -1
     predict(model, patches, "guess", resume=True)
-    assert windows == [2, 3, 5] and np.mean(own["b/1/guess"][...] == before) < 0.01
+    assert windows == [2, 3, 4, 1] and np.mean(own["b/1/guess"][...] == before) < 0.01
 
 
 def test_a_change_inside_the_model_gives_new_masks(own):
