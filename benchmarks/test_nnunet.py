@@ -147,7 +147,8 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
     Command("volgrid", "predict", tmp_path / "nnU-Net", images, "--out", tmp_path / "compiling", **one)()
     for run in runs.values():
         run()
-    assert (ours := runs.pop("volgrid")).finished
+    ours = runs.pop("volgrid")
+    assert ours.finished
     for (who, run), target in zip(runs.items(), (20, None), strict=True):
         detail = f"{ours.seconds:.1f} s, {ours.megabytes:,.0f} MB against {run.seconds:.1f} s, {run.megabytes:,.0f} MB"
         if not run.finished:  # its export needs more memory than a machine of 24 GiB has
