@@ -26,7 +26,7 @@ def group_rows(group: Indices, groups: int) -> tuple[Indices, Indices]:
 
 
 @inline
-def _root(parent: Indices, row: int) -> int:
+def root(parent: Indices, row: int) -> int:
     while parent[row] != row:
         parent[row] = parent[parent[row]]
         row = parent[row]
@@ -100,7 +100,7 @@ def link(
                         first = bisect(reach, first, last, corners[row, 0])
                     for before in range(first, last):
                         if label[rows[before]] == label[row] and _meet(corners, row, rows[before], min_iou):
-                            a, b = _root(parent, row), _root(parent, rows[before])
+                            a, b = root(parent, row), root(parent, rows[before])
                             parent[max(a, b)] = min(a, b)
             runs, start = runs + 1, stop
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid_kernels.jit import inline, kernel
+from volgrid_kernels.jit import kernel
+from volgrid_kernels.linking import root
 
 Runs = NDArray[np.int32]
 Indices = NDArray[np.int64]
@@ -40,14 +41,6 @@ def list_runs(labels: NDArray[Any], rows: Indices, runs: Runs) -> None:
             runs[at, 1] = x
 
 
-@inline
-def _root(parents: Any, at: int) -> int:
-    while parents[at] != at:
-        parents[at] = parents[parents[at]]
-        at = parents[at]
-    return at
-
-
 @kernel
 def near_runs(
     rows: Indices, runs: Runs, other_rows: Indices, other: Runs, height: int, reach: Indices, out: Indices, join: bool
@@ -74,7 +67,7 @@ def near_runs(
                     if other[near, 2] != runs[at, 2]:
                         continue
                     if join:
-                        one, two = _root(out, at), _root(out, near)
+                        one, two = root(out, at), root(out, near)
                         out[max(one, two)] = min(one, two)
                     elif 2 * count < len(out):
                         out[2 * count], out[2 * count + 1] = at, near

@@ -22,6 +22,12 @@ def _place(matrix: Floats, origin: Floats, axis: int, z: int, y: int) -> float:
 
 
 @leaf
+def _ahead(matrix: Floats, height: int, width: int) -> int:
+    """How far on in the flat block the row to prefetch lies."""
+    return int((np.int64(_AHEAD * matrix[0, 1]) * height + np.int64(_AHEAD * matrix[1, 1])) * width)
+
+
+@leaf
 def _fetch(voxels: NDArray[Any], first: int, count: int) -> None:
     for at in range(first, first + count, 64 // voxels.itemsize):
         prefetch(voxels, at)
@@ -51,7 +57,7 @@ def linear(
     count = np.int64(max(lefts[0], lefts[-1])) + right + 1 - first
     voxels, blend = block.reshape(-1), np.empty(width, np.float32)
     spanned, following = blend[first:], blend[right:]
-    ahead = (np.int64(_AHEAD * matrix[0, 1]) * height + np.int64(_AHEAD * matrix[1, 1])) * width
+    ahead = _ahead(matrix, height, width)
     for z in range(start, stop):
         for y in range(rows):
             k, k_share, k_inside = cell(_place(matrix, origin, 0, z, y), depth)
@@ -94,7 +100,7 @@ def nearest(
             low = high = x + 1
     voxels, held = block.reshape(-1), places[low:high]
     first, count = np.int64(min(places[0], places[-1])), np.int64(abs(matrix[2, 2]) * len(held))
-    ahead = (np.int64(_AHEAD * matrix[0, 1]) * height + np.int64(_AHEAD * matrix[1, 1])) * width + first
+    ahead = _ahead(matrix, height, width) + first
     for z in range(start, stop):
         for y in range(rows):
             k = np.floor(_place(matrix, origin, 0, z, y) + (0.5 + TIE))
