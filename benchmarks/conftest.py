@@ -1,12 +1,17 @@
 """Times volgrid and its peers in turn, and prints each figure beside its target."""
 
+import os
 import statistics
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from tests.conftest import pytest_runtest_setup, shared_data  # noqa: F401
 
+FIRST_RELEASE = "efee16b"
 _FIGURES = []
 
 
@@ -68,6 +73,16 @@ def large_ct(shared_data):  # noqa: F811
 
     voxels = enlarged("ct", "trilinear").numpy() + 15 * np.random.default_rng(0).standard_normal((400, 512, 512), "f")
     return voxels.astype(np.int16), enlarged("labels", "nearest").numpy().clip(0, 15).astype(np.uint8)
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """The environment in which a process that starts outside the checkout imports volgrid's first release."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = ["git", "-C", Path(__file__).parents[1], "archive", FIRST_RELEASE, "volgrid", "kernels"]
+    subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(archive), check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (folder, folder / "kernels")))}
 
 
 @pytest.fixture
