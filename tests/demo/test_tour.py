@@ -32,6 +32,12 @@ def test_the_tour_needs_no_extra_and_says_that_it_simulates(toured):
     assert len(list(out.glob("frames/*.png"))) == 24 and (out / "frames/frame.gif").is_file()
 
 
+def test_every_mask_has_label_names(toured):
+    store = volgrid.open(toured[0] / "store")
+    names = [dict(store[key].names) for key in store.select(kind="mask")]
+    assert names == [{1: "white matter lesion", 2: "cyst"}] * 8
+
+
 def test_the_simulated_faults_are_found_as_such(toured):
     careful, hasty = (volgrid.open_run(toured[0] / f"runs/simulated-{name}").summary for name in ("careful", "hasty"))
     assert careful["settings"]["dialect"] != hasty["settings"]["dialect"]

@@ -16,6 +16,7 @@ from volgrid.metrics.masks.boxes import mask_tracks
 
 _VISITS = {"visit-1": "2024-01-15", "visit-2": "2024-07-22"}
 _HEALTHY_EVERY = 4
+_ABOUT_MASKS = {"mask_of": "FLAIR", "label_names": ";".join(f"{value}={name}" for value, name in LABELS.items())}
 
 
 def write_cohort(folder: Path, subjects: int, seed: int = 0, grids: Sequence[Grid] = (GRID,)) -> tuple[Path, Path]:
@@ -34,7 +35,7 @@ def write_cohort(folder: Path, subjects: int, seed: int = 0, grids: Sequence[Gri
             for name, voxels in volumes.items():
                 path = f"{subject}/{session}/{name}.nii"
                 nibabel.Nifti1Image(voxels.T, grid.affine[:, [2, 1, 0, 3]]).to_filename(folder / path)
-                about = {"date": date, "mask_of": "FLAIR" if name == "lesions" else ""}
+                about = {"date": date} | (_ABOUT_MASKS if name == "lesions" else dict.fromkeys(_ABOUT_MASKS, ""))
                 scans.append({"subject": subject, "session": session, "sequence": name, "path": path} | about)
             boxes += _box_rows(f"{subject}/{session}/FLAIR", volumes["lesions"])
     pl.DataFrame(scans).write_csv(folder / "manifest.csv")

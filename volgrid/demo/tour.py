@@ -1,4 +1,4 @@
-"""The whole road on the phantom cohort: scans, store, frames, questions, answers, runs and the report."""
+"""Every step on the phantom cohort: scans, store, frames, questions, answers, runs and the report."""
 
 from collections.abc import Callable
 from pathlib import Path
