@@ -198,4 +198,6 @@ def test_a_holdout_splits_by_subject(clinic, asked, cli, tmp_path):
     assert read_lines(tmp_path / "test-questions.jsonl") == [q for q in read(asked) if q["key"].split("/")[0] in test]
     assert sum(map(len, split.values())) == len(read(asked)) and f"{len(split['test'])} of them" in done.out
     assert read(tmp_path / "dataset_info.json")["volgrid_test"]["file_name"] == "test.jsonl"
-    assert "earlier split" in cli("sft", asked, "--store", clinic, "--out", tmp_path).err
+    unsplit = cli("sft", asked, "--store", clinic, "--out", tmp_path)  # would put the test subjects in train.jsonl
+    assert unsplit.status == 2 and "earlier split" in unsplit.err
+    assert read_lines(tmp_path / "train.jsonl") == split["train"]

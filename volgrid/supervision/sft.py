@@ -160,8 +160,6 @@ def write_sft(
     if holdout:
         both = zip(read_entries(questions), read_whole(questions), strict=True)
         write_records(folder / HELD_OUT_QUESTIONS, (whole for entry, whole in both if split_of(entry) == "test"))
-    elif (folder / HELD_OUT_QUESTIONS).exists():
-        notes[f"The test files in {folder} are from an earlier split. Their subjects are now trained on."] = None
     prepared.frames, prepared.tokens = len(pictures.written), counter.counts() if counter else {}
     register(trainer, folder, splits)
     prepared.notes = list(notes)
@@ -198,6 +196,11 @@ def _check(questions: Path, folder: Path, trainer: str, holdout: float) -> None:
     written = [records_file(trainer, "train"), *([records_file(trainer, "test"), HELD_OUT_QUESTIONS] * (holdout > 0))]
     if questions.resolve() in [(folder / name).resolve() for name in written]:
         raise InputError(f"The records would replace {questions}. Give another folder to write to.")
+    if not holdout and (folder / HELD_OUT_QUESTIONS).exists():
+        raise InputError(
+            f"{folder} holds the test files of an earlier split, and these records would train on its test subjects. "
+            "Give --holdout again, or another folder to write to."
+        )
 
 
 class _Pictures:
