@@ -79,7 +79,7 @@ def main() -> None:
             make_store(out, given.subjects)
         save_processor(given.model, given.side, out / "processor")
         view = lambda scan: volgrid.View.of(scan.grid, size=given.side)  # noqa: E731
-        keys = [] if given.store else ["*/visit-1"]  # one scan of each phantom, so that intervals resample subjects
+        keys = [] if given.store else ["*/visit-1"]  # one visit of each phantom
         write_questions(store, questions, keys=keys, levels=["image"], tasks=["localization"], view=view)
         made = write_sft(
             questions, store, out / "records", trainer="trl", dialect=DIALECT, holdout=0.12, processor=out / "processor"

@@ -23,7 +23,6 @@ from torch.utils.data import DataLoader
 import volgrid
 from volgrid.data import Augment, PatchDataset, Recipe, save_model, split_subjects
 from volgrid.ingest import ingest
-from volgrid.store.nifti import export
 
 STEPS, QUICK_STEPS = 5000, 300
 
@@ -85,9 +84,9 @@ def main() -> None:
     for subject in splits["test"]:  # as files, the way that new patients come
         for session in (one for one in store.sessions(subject) if {*sequences, mask} <= set(one)):
             case = session.key.removesuffix("/1").replace("/", "_")
-            export(session[mask], out / "held-out/labels" / f"{case}.nii.gz")
+            store.export(session[mask].key, out / "held-out/labels" / f"{case}.nii.gz")
             for name in sequences:
-                export(session[name], out / "held-out/images" / case / f"{name}.nii.gz")
+                store.export(session[name].key, out / "held-out/images" / case / f"{name}.nii.gz")
     run("predict", out / "model", out / "held-out/images", "--out", out / "masks")
     run("score", out / "masks", "--truth", out / "held-out/labels", "--suite", "masks", "--out", out / "run")
     print(f"From files to scores in {(time.perf_counter() - start) / 60:.1f} minutes.")

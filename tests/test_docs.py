@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+import volgrid
 from volgrid.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+ON_REAL_DATA = ROOT / "docs/tutorial-segmentation.md"
 SERVER = "http://127.0.0.1:8000/v1"
 
 
@@ -27,14 +29,12 @@ def demo(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_blocks_run(page, demo, cli, scripted, tmp_path, monkeypatch):
-    shutil.copytree(demo, tmp_path / demo.name)
-    monkeypatch.chdir(tmp_path)
+def run_blocks(page, cli, replacements):
     for number, (language, code) in enumerate(blocks(page)):
-        code = code.replace(SERVER, scripted.url)
+        for old, new in replacements.items():
+            code = code.replace(old, new)
         if language == "python":
-            (script := tmp_path / f"block_{number}.py").write_text(code)
+            (script := Path(f"block_{number}.py")).write_text(code)
             runpy.run_path(str(script), run_name="__main__")
             continue
         for line in code.replace("\\\n", " ").splitlines():
@@ -47,7 +47,48 @@ def test_the_blocks_run(page, demo, cli, scripted, tmp_path, monkeypatch):
             assert (program, outcome.status) == ("volgrid", 0), f"{line}\n{outcome.err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page != ON_REAL_DATA], ids=lambda page: page.name
+)
+def test_the_blocks_run(page, demo, cli, scripted, tmp_path, monkeypatch):
+    shutil.copytree(demo, tmp_path / demo.name)
+    monkeypatch.chdir(tmp_path)
+    run_blocks(page, cli, {SERVER: scripted.url})
+
+
+@pytest.mark.slow
+def test_the_segmentation_tutorial_scores_only_held_out_patients(shared_data, cli, tmp_path, monkeypatch):
+    """On ten labelled cases, and five without labels as the whole download has."""
+    data, cohort = shared_data / "hippocampus", tmp_path / "Task04_Hippocampus"
+    names = sorted(path.name for path in (data / "imagesTr").iterdir())
+    for source, folder, some in (
+        ("imagesTr", "imagesTr", names[:10]),
+        ("labelsTr", "labelsTr", names[:10]),
+        ("imagesTr", "imagesTs", names[10:15]),
+    ):
+        (cohort / folder).mkdir(parents=True)
+        for name in some:
+            shutil.copy(data / source / name, cohort / folder)
+    shutil.copy(data / "dataset.json", cohort)
+    monkeypatch.chdir(tmp_path)
+    run_blocks(ON_REAL_DATA, cli, {"STEPS = 300": "STEPS = 3"})
+    held_out = {key.partition("/")[0] for key in volgrid.open("store").select(split="test", kind="mask")}
+    assert set(volgrid.open_run("run").items["case"]) == held_out != set()
+
+
+def test_the_readme_lists_every_page():
+    listed = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in listed] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [*(ROOT / "volgrid").rglob("*.py"), *(ROOT / "examples").glob("*.py")]
+    named = {name for source in sources for name in re.findall(r"docs/[\w/-]+\.md", source.read_text())}
+    assert [name for name in named if not (ROOT / name).is_file()] == []
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
         path = page.parent / target if target else page

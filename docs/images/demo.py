@@ -10,7 +10,6 @@ from PIL import Image
 
 import volgrid
 from tests.report.browser import chromium, serving, settle
-from volgrid.demo.phantom import LABELS
 from volgrid.demo.tour import REPORT, tour
 from volgrid.render import frames
 from volgrid.viewer.viewing import view_server
@@ -41,8 +40,6 @@ with tempfile.TemporaryDirectory() as folder, chromium() as browser, chdir(folde
     settle(page)
     save(page.locator("#items"), "report.png")
 
-    store = volgrid.open(out / "store")
-    store.write("sub-01/visit-2/lesions", store["sub-01/visit-2/lesions"][...], like=scan, names=LABELS)
     with serving(view_server("volgrid-demo/store", scan.key)) as server:
         page = browser.new_page(viewport={"width": 1280, "height": 720})
         page.goto(server.url)
