@@ -8,7 +8,6 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-import torch
 from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from nnunetv2.training.data_augmentation.compute_initial_patch_size import get_patch_size
 from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
@@ -64,17 +63,3 @@ def loader(preprocessed, side, batch, steps, scales=None):
     read = size if steps == "plain" else get_patch_size(size, ANGLES, ANGLES, ANGLES, (0.85, 1.25))
     labels = LabelManager({"background": 0, "organ": 1}, None)
     return nnUNetDataLoader(nnUNetDatasetBlosc2(str(preprocessed)), batch, read, size, labels, transforms=transforms)
-
-
-class Bands(torch.nn.Module):
-    """A network that costs next to nothing. Its classes are bands of the mean value in blocks of 8 voxels a side."""
-
-    def __init__(self, input_channels, num_classes, **_):
-        super().__init__()
-        self.levels = torch.nn.Parameter(torch.linspace(-28, 8, num_classes).view(-1, 1, 1, 1))
-
-    def forward(self, windows):
-        scores = -(torch.nn.functional.avg_pool3d(windows, 8) - self.levels).abs()
-        count, classes, z, y, x = scores.shape
-        blocks = scores.view(count, classes, z, 1, y, 1, x, 1).expand(-1, -1, -1, 8, -1, 8, -1, 8)
-        return blocks.reshape(count, classes, *windows.shape[2:])

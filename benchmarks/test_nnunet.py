@@ -2,46 +2,23 @@
 
 import json
 import os
-import subprocess
 import sys
-import threading
 import time
-from contextlib import suppress
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-import psutil
 import pytest
 import torch
 
-from benchmarks.nnunet import Bands
+from benchmarks.bands import Bands
+from benchmarks.processes import Command
 from tests.interop.rig import HIPPOCAMPUS, REGIONS, Rig, dice_by_case, hippocampi
 from tests.interop.test_nnunet import plans_of
 
 TUMOUR = {"labels": {"background": 0, "tumour": 1}}
 BUDGET, SEEDS = "8 100", (0, 1)
-
-
-class Command:
-    """A call runs it. `seconds` is then its wall time, and `megabytes` the peak memory of all its processes."""
-
-    def __init__(self, name, *arguments, **environment):
-        self.command, self.environment = [Path(sys.executable).with_name(name), *map(str, arguments)], environment
-
-    def __call__(self):
-        start, self.megabytes = time.perf_counter(), 0
-        process = subprocess.Popen(self.command, env=os.environ | self.environment, stdout=subprocess.DEVNULL)
-        threading.Thread(target=self._watch, args=(psutil.Process(process.pid),), daemon=True).start()
-        self.finished = process.wait() == 0
-        self.seconds = time.perf_counter() - start
-
-    def _watch(self, process):
-        while process.is_running():
-            with suppress(psutil.Error):  # a child may end meanwhile
-                resident = sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))
-                self.megabytes = max(self.megabytes, resident / 2**20)
-            time.sleep(0.05)
+OURS = ("compiling", "volgrid")
+pytestmark = pytest.mark.usefixtures("bytecode")
 
 
 def agreement(rig, trainer, configuration, out, mirrors):
@@ -115,10 +92,10 @@ def test_the_masks_are_nnunets(model, shared_data, record, tmp_path):
 
 
 def test_everything_outside_the_network(large_ct, record, tmp_path):
-    """Whole commands on one thread, once each, with a network that costs next to nothing and no mirroring."""
+    """Whole commands on one thread, once each, with no mirroring. The stand-in network's own time is taken off both."""
     (images := tmp_path / "images").mkdir()
     nib.Nifti1Image(large_ct[0].T, np.diag([0.7, 0.7, 0.7, 1])).to_filename(images / "a_0000.nii.gz")
-    network = {"network_class_name": "benchmarks.nnunet.Bands", "arch_kwargs": {}, "_kw_requires_import": []}
+    network = {"network_class_name": "benchmarks.bands.Bands", "arch_kwargs": {}, "_kw_requires_import": []}
     plans = plans_of((1.5,) * 3, scheme="CTNormalization", patch_size=[128] * 3, architecture=network)
     plans["foreground_intensity_properties_per_channel"]["0"] |= {"percentile_00_5": -1000, "percentile_99_5": 1000}
     labels = {"background": 0} | {f"band{label}": label for label in range(1, 25)}
@@ -130,9 +107,7 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
         "nnUNet_def_n_proc": "1",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    runs = {
-        "volgrid": Command("volgrid", "predict", tmp_path / "nnU-Net", images, "--out", tmp_path / "volgrid", **one)
-    }
+    commands = {who: ("volgrid", "predict", tmp_path / "nnU-Net", images, "--out", tmp_path / who) for who in OURS}
     for who in ("nnU-Net", "nnU-Net resampling in torch"):
         (model := tmp_path / who).joinpath("fold_0").mkdir(parents=True)
         torch.save(about | {"network_weights": Bands(1, 25).state_dict()}, model / "fold_0/checkpoint_final.pth")
@@ -143,28 +118,27 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
             own = {f"resampling_fn_{name}": "resample_torch_fornnunet", f"resampling_fn_{name}_kwargs": own}
             plans["configurations"]["only"] |= own
         options = ("-i", images, "-o", model / "masks", "-m", model, "-f", 0, "-device", "cpu", "-npp", 1, "-nps", 1)
-        runs[who] = Command("nnUNetv2_predict_from_modelfolder", *options, "--disable_progress_bar", **one)
-    Command("volgrid", "predict", tmp_path / "nnU-Net", images, "--out", tmp_path / "compiling", **one)()
-    for run in runs.values():
+        commands[who] = ("nnUNetv2_predict_from_modelfolder", *options, "--disable_progress_bar")
+    runs = {who: Command(*words, **one, BANDS_SECONDS=tmp_path / f"{who}.txt") for who, words in commands.items()}
+    outside = {}
+    for who, run in runs.items():
         run()
-    ours = runs.pop("volgrid")
-    assert ours.finished
-    for (who, run), target in zip(runs.items(), (20, None), strict=True):
-        detail = f"{ours.seconds:.1f} s, {ours.megabytes:,.0f} MB against {run.seconds:.1f} s, {run.megabytes:,.0f} MB"
-        if not run.finished:  # its export needs more memory than a machine of 24 GiB has
-            record(f"a large CT: {who} failed after", run.seconds, unit=" s", detail=detail)
+        outside[who] = run.cpu_seconds - np.loadtxt(tmp_path / f"{who}.txt").sum()
+    ours = runs["volgrid"]
+    assert not ours.stopped and not runs["nnU-Net"].stopped, "this needs a machine with more memory"
+    for who, target in (("nnU-Net", 20), ("nnU-Net resampling in torch", None)):
+        run, name = runs[who], f"a large CT, against {who}"
+        whole = f"{ours.seconds:.1f} s, {ours.megabytes:,.0f} MB against {run.seconds:.1f} s, {run.megabytes:,.0f} MB"
+        if run.stopped:
+            record(f"{name}: it ran out of memory after", run.seconds, unit=" s", detail=whole)
             continue
-        record(
-            f"a large CT, outside the network: against {who}",
-            run.seconds / ours.seconds,
-            at_least=target,
-            detail=detail,
-        )
-        record(f"its memory, as a share of that of {who}", ours.megabytes / run.megabytes, at_most=target and 0.25)
-    if not runs["nnU-Net"].finished:
-        pytest.skip("nnU-Net wrote no mask to compare with")
+        ratio, detail = outside[who] / outside["volgrid"], {side: outside[side] for side in ("volgrid", who)}
+        record(f"{name}: CPU time outside the network", ratio, at_least=target, detail=detail)
+        record(f"{name}: wall time with the network", run.seconds / ours.seconds, detail=whole)
+        record(f"{name}: share of its peak memory", ours.megabytes / run.megabytes, at_most=target and 0.25)
     masks = [
         np.asarray(nib.load(folder / "a.nii.gz").dataobj)
         for folder in (tmp_path / "volgrid", tmp_path / "nnU-Net/masks")
     ]
+    record("a large CT: voxels in which the masks differ", 100 * np.mean(masks[0] != masks[1]), unit="%")
     assert np.mean(masks[0] != masks[1]) < 0.002 and len(np.unique(masks[0][::4])) > 9

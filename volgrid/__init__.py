@@ -1,7 +1,6 @@
 """Store, render and score 3D medical scans. The public names load on first use, so importing costs nothing."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
 __version__ = "0.1.0"
 
@@ -22,23 +21,10 @@ _NAMES = {
     "suites.scoring": ["score"],
     "chat": ["LocalModel", "Server"],
 }
-_HOME = {name: module for module, names in _NAMES.items() for name in names}
 _PACKAGES = (
     "answers", "data", "geometry", "ingest", "metrics", "render", "report", "rewards", "runs", "store", "suites",
     "supervision",
 )  # fmt: skip
 
-__all__ = sorted(_HOME)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"volgrid.{name}")
-    if name not in _HOME:
-        raise AttributeError(f"module 'volgrid' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"volgrid.{_HOME[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return [*__all__, *_PACKAGES]
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, _PACKAGES, _NAMES)
+__all__ = sorted(name for names in _NAMES.values() for name in names)

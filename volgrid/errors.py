@@ -1,5 +1,7 @@
 """What volgrid raises. Each message names the file, the place in it and the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -22,8 +24,14 @@ class MissingExtraError(VolgridError, ImportError):
 
 def require(module: str, extra: str) -> ModuleType:
     """Import a module that comes with an extra, or say how to install it."""
-    try:
+    with needing_extra(extra):
         return import_module(module)
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"This needs {error.name}, which comes with volgrid's {extra!r} extra. "

@@ -49,19 +49,13 @@ def _line(row: tl.tensor, window: tl.tuple, held: tl.tuple, table: tl.tuple, X_T
 
 @triton.jit
 def _draw(
-    voxels: tl.tensor,
-    slice_stride: tl.tensor,
-    index: tl.tensor,
-    low: tl.tensor,
-    gain: tl.tensor,
+    source: tl.tuple,
+    window: tl.tuple,
     levels: tl.tensor,
-    y_offset: tl.tensor,
-    y_weight: tl.tensor,
-    x_offset: tl.tensor,
-    x_weight: tl.tensor,
+    down: tl.tuple,
+    across: tl.tuple,
     finish: tl.tensor,
-    out: tl.tensor,
-    frame_stride: tl.tensor,
+    target: tl.tuple,
     height: tl.tensor,
     groups: tl.tensor,
     GROUP: tl.constexpr,
@@ -75,13 +69,15 @@ def _draw(
 
     A row is `groups` of `GROUP` pixels, each aligned in memory. Told so, Triton stores a group with one instruction.
     """
+    voxels, slice_stride, index = source
+    y_offset, y_weight = down
+    out, frame_stride = target
     width = groups * GROUP
     frame, top, x = _tile(height, width, ROWS, COLUMNS)
     plane = voxels + tl.load(index + frame) * slice_stride
-    window = (low, gain)
     if levels is not None:
         window = (tl.load(levels + 2 * frame), tl.load(levels + 2 * frame + 1))
-    table = (x_offset, x_weight, x, width)
+    table = (across[0], across[1], x, width)
     held = (_tap(table, 0), _tap(table, 1))
     upper, lower = tl.full((COLUMNS,), 0.0, tl.float32), tl.full((COLUMNS,), 0.0, tl.float32)
     upper_row, lower_row = tl.full((), -1, y_offset.dtype.element_ty), tl.full((), -1, y_offset.dtype.element_ty)
@@ -191,13 +187,13 @@ def draw(
 ) -> None:
     """Each frame of `out` is contiguous."""
     down, across = device_taps(rows, voxels.stride(1), out.device), device_taps(columns, voxels.stride(2), out.device)
-    window = (0.0, 0.0, levels.contiguous()) if isinstance(levels, Tensor) else (*levels, None)
+    window = ((0.0, 0.0), levels.contiguous()) if isinstance(levels, Tensor) else (tuple(levels), None)
     height, width = out.shape[2:]
     group = math.gcd(16, width, out.stride(0), out.storage_offset())
     with torch.cuda.device_of(out):
         _draw[_launch(out, *_DRAW_TILE)](
-            voxels, voxels.stride(0), constant(index, torch.int64, out.device), *window, *down, *across,
-            finish, out, out.stride(0), height, width // group, group, down[0].shape[0], across[0].shape[0],
+            (voxels, voxels.stride(0), constant(index, torch.int64, out.device)), *window, down, across,
+            finish, (out, out.stride(0)), height, width // group, group, down[0].shape[0], across[0].shape[0],
             out.shape[1], *_DRAW_TILE, num_warps=2,
         )  # fmt: skip
 

@@ -1,6 +1,6 @@
 """A label array as runs: stretches of one label other than 0 along a row.
 
-`runs` is (n, 3) int32 as first column, end column and label, in the array's order. Row r, counted through all slices,
+`runs` is (n, 3) as first column, end column and label, in the array's order. Row r, counted through all slices,
 owns `runs[rows[r] : rows[r + 1]]`.
 """
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from volgrid_kernels.jit import kernel
 from volgrid_kernels.linking import root
 
-Runs = NDArray[np.int32]
+Runs = NDArray[Any]
 Indices = NDArray[np.int64]
 
 
@@ -78,8 +78,8 @@ def near_runs(
 
 
 @kernel
-def paint_runs(lines: Indices, runs: Runs, out: NDArray[np.uint8]) -> None:
-    """Sets each run to 1 in its line of the (row, column) array `out`."""
+def paint_runs(lines: Indices, runs: Runs, out: NDArray[Any]) -> None:
+    """Writes each run's label in its line of the (row, column) array `out`."""
     for at in range(len(runs)):
         for x in range(runs[at, 0], runs[at, 1]):
-            out[lines[at], x] = 1
+            out[lines[at], x] = runs[at, 2]

@@ -56,7 +56,7 @@ def linear(
     first = np.int64(min(lefts[0], lefts[-1]))
     count = np.int64(max(lefts[0], lefts[-1])) + right + 1 - first
     voxels, blend = block.reshape(-1), np.empty(width, np.float32)
-    spanned, following = blend[first:], blend[right:]
+    spanned, following = blend[first : first + count], blend[right:]
     ahead = _ahead(matrix, height, width)
     for z in range(start, stop):
         for y in range(rows):
@@ -65,10 +65,7 @@ def linear(
             at, target, holds = np.int64(k * height + j) * width + first, out[z, y], np.int32(k_inside & j_inside)
             for step in (0, down, deeper, deeper + down):
                 _fetch(voxels, at + ahead + step, count)
-            a, b, c, d = voxels[at:], voxels[at + down :], voxels[at + deeper :], voxels[at + deeper + down :]
-            across, through = np.float32(j_share), np.float32(k_share)
-            for x in range(count):
-                spanned[x] = between(between(a[x], b[x], across), between(c[x], d[x], across), through)
+            _blend_rows(voxels[at:], down, deeper, np.float32(j_share), np.float32(k_share), spanned)
             for x in range(columns):
                 target[x] = between(blend[lefts[x]], following[lefts[x]], shares[x])
             for x in range(columns):
@@ -114,3 +111,70 @@ def nearest(
                 source, within = voxels[at:], target[low:]
                 for x in range(len(held)):
                     within[x] = source[held[x]]
+
+
+@kernel
+def argmax(
+    scores: NDArray[np.float32],
+    agreed: NDArray[np.int16],
+    limits: Floats,
+    origin: Floats,
+    matrix: Floats,
+    bends: Floats,
+    basis: Floats,
+    out: NDArray[Any],
+    rows: int,
+    columns: int,
+    start: int,
+    stop: int,
+) -> None:
+    depth, height, width = agreed.shape
+    right, down, deeper = np.int64(width > 1), width * (height > 1), width * height * (depth > 1)
+    lefts, shares, first, end = np.empty(columns, np.uint32), np.empty(columns, np.float32), columns, 0
+    for x in range(columns):
+        point = matrix[2, 3] + matrix[2, 2] * x - origin[2]
+        lefts[x], shares[x], inside = cell(point, width)
+        if inside and limits[0, 2] <= point <= limits[1, 2]:
+            first, end = min(first, x), x + 1
+    disputed, blend = np.empty(columns, np.uint32), np.empty(width, np.float32)
+    tops, bests, following = np.empty(columns, np.float32), np.empty(columns, np.int32), blend[right:]
+    disputed_lefts, disputed_shares = np.empty_like(lefts), np.empty_like(shares)
+    for z in range(start, stop):
+        for y in range(rows):
+            through, across = _place(matrix, origin, 0, z, y), _place(matrix, origin, 1, z, y)
+            (k, k_share, k_inside), (j, j_share, j_inside) = cell(through, depth), cell(across, height)
+            limited = limits[0, 0] <= through <= limits[1, 0] and limits[0, 1] <= across <= limits[1, 1]
+            if not (k_inside and j_inside and limited):
+                continue
+            settled, target, count = agreed[np.int64(k), np.int64(j)], out[z, y], np.uint64(0)
+            for x in range(np.uint64(first), np.uint64(end)):
+                label = settled[lefts[x]]
+                target[x], disputed[count] = max(label, 0), x
+                count += np.uint64(label < 0)
+            if not count:
+                continue
+            for n in range(count):
+                disputed_lefts[n], disputed_shares[n], tops[n] = lefts[disputed[n]], shares[disputed[n]], -np.inf
+            at, u, v = np.int64(k * height + j) * width, np.float32(j_share), np.float32(k_share)
+            for rival in range(len(scores)):
+                _blend_rows(scores[rival, at:], down, deeper, u, v, blend)
+                _contest(blend, following, disputed_lefts, disputed_shares, rival, tops[:count], bests)
+            for n in range(count):
+                target[disputed[n]] = bests[n]
+
+
+@leaf
+def _blend_rows(voxels: NDArray[Any], down: int, deeper: int, across: Any, through: Any, out: Any) -> None:
+    """Between the row that `voxels` begin with and the three beyond it."""
+    a, b, c, d = voxels, voxels[down:], voxels[deeper:], voxels[deeper + down :]
+    for x in range(len(out)):
+        out[x] = between(between(a[x], b[x], across), between(c[x], d[x], across), through)
+
+
+@leaf
+def _contest(row: Any, following: Any, lefts: Any, shares: Any, label: int, tops: Any, bests: Any) -> None:
+    """Gives `label` the points at which its `row` of scores beats the `tops` so far."""
+    for n in range(len(tops)):
+        value = between(row[lefts[n]], following[lefts[n]], shares[n])
+        leads = value > tops[n]
+        tops[n], bests[n] = value if leads else tops[n], label if leads else bests[n]

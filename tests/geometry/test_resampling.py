@@ -47,6 +47,10 @@ def test_maps_that_keep_rows_agree_with_scipy(shape, other, dtype, seed):
         resample(voxels, grid, onto, "linear"), sampled(voxels.astype(float), points, 1), atol=1e-3
     )
     np.testing.assert_array_equal(resample(voxels, grid, onto, "nearest"), sampled(voxels, points, 0))
+    scores = ndimage.gaussian_filter(rng.normal(size=(4, *shape)), (0, *[seed % 3] * 3))
+    want, labels = np.array([sampled(one, points, 1) for one in scores]), resample(scores, grid, onto, "argmax")
+    np.testing.assert_allclose(np.take_along_axis(want, labels[None].astype(int), 0)[0], want.max(axis=0), atol=1e-5)
+    assert not labels[~want.any(axis=0)].any()
 
 
 def test_argmax_gives_torchs_labels_and_a_tensor_for_a_tensor():

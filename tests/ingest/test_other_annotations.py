@@ -100,3 +100,12 @@ def test_coco_on_other_frames_is_refused(store, image, message, tmp_path, cli):
     (path := tmp_path / "frames/coco.json").write_text(json.dumps({"images": [{"id": 1, **image}]}))
     with pytest.raises(InputError, match=message):
         ingest([], store.url, annotations=path)
+
+
+def test_coco_in_a_folder_of_several_renders_is_refused(store, tmp_path):
+    other = store.write("p/1/other", noise(), grid=volgrid.Grid((6, 10, 12), np.eye(4)))
+    for stem, scan in (("a", store[KEY]), ("b", other)):
+        volgrid.render.write(scan, volgrid.View.of(scan.grid), tmp_path / "frames", stem=stem)
+    (path := tmp_path / "frames/coco.json").write_text(json.dumps({"images": [{"id": 1, "file_name": "a_002.png"}]}))
+    with pytest.raises(InputError, match="several renders"):
+        ingest([], store.url, annotations=path)

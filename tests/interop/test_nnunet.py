@@ -6,6 +6,7 @@ import pathlib
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,6 +27,7 @@ from volgrid.data.workers.packed import Packed
 from volgrid.ingest import ingest
 from volgrid.interop.nnunet.batches import Batches
 from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
+from volgrid.interop.nnunet.fields import PlannedInputs
 from volgrid.interop.nnunet.plan import Plan
 from volgrid.interop.nnunet.preprocessing import Stored, nonzero_box, preprocessed
 
@@ -145,6 +147,35 @@ def test_masks_and_probabilities_are_nnunets(options, own, labels, cli, tmp_path
     ingest(path, tmp_path / "store", key="a/1/MR")
     assert cli("predict", model, "--store", tmp_path / "store").status == 0
     np.testing.assert_array_equal(volgrid.open(tmp_path / "store")["a/1/prediction"][...], got.T)
+
+
+@pytest.mark.parametrize("moved_by", ["origin", "registration", "nothing, in nnU-Net's own files"])
+def test_channels_of_one_shape_are_laid_on_each_other_by_their_places(moved_by, tmp_path):
+    plans = plans_of(
+        scheme="NoNormalization", normalization_schemes=["NoNormalization"] * 2, use_mask_for_norm=[False] * 2
+    )
+    plans["foreground_intensity_properties_per_channel"]["1"] = plans["foreground_intensity_properties_per_channel"][
+        "0"
+    ]
+    inputs = PlannedInputs(Plan.of(plans, "only", described() | {"channel_names": {"0": "T1", "1": "T2"}}))
+    voxels, shifted = np.pad(scan(), 4), np.eye(4)
+    shifted[0, 3] = 0 if moved_by == "registration" else 3
+    second = voxels if "own" in moved_by else np.roll(voxels, -3, axis=2)
+    paths = [
+        write_nifti(tmp_path / "a_0000.nii", voxels, np.eye(4)),
+        write_nifti(tmp_path / "a_0001.nii", second, shifted),
+    ]
+    found = [ingest(path, tmp_path / "store", key=f"a/1/T{at}").found[0] for at, path in enumerate(paths, 1)]
+    if moved_by == "registration":
+        sitk.WriteTransform(sitk.TranslationTransform(3, (3, 0, 0)), tmp_path / "t.tfm")  # in LPS
+        assert not ingest([], tmp_path / "store", reference="T1", transforms={"a/1/T2": tmp_path / "t.tfm"}).failed
+    store = volgrid.open(tmp_path / "store")
+    field = (
+        inputs.of_files(found, tmp_path, False) if "own" in moved_by else inputs.of_session(store, store["a/1"]).field()
+    )
+    field.fill((0, 0, 0), window := np.empty((2, 8, 16, 12), np.float32))
+    assert window[0].std() > 10
+    np.testing.assert_allclose(window[1], window[0], atol=1e-3)
 
 
 def test_its_postprocessing_is_applied(cli, tmp_path):

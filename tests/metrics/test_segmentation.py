@@ -13,9 +13,9 @@ from scipy.spatial.distance import cdist
 import volgrid
 from tests.metrics import peers
 from volgrid import Grid, InputError, Labels
+from volgrid.geometry.parts import parts_of
 from volgrid.metrics import mask_scores
 from volgrid.metrics.masks.leaderboards import brats_lesions, finding_scores
-from volgrid.metrics.masks.parts import parts_of
 
 SPACINGS = st.sampled_from([(1.0, 1.0, 1.0), (3.0, 0.7, 0.8), (0.5, 9.0, 2.0)])
 SEEDS = st.integers(0, 10**6)

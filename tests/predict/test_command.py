@@ -10,7 +10,7 @@ from nibabel import orientations
 import volgrid
 from tests.ingest.files import head, write_nifti
 from volgrid.data import PatchDataset, Recipe, predict, save_model
-from volgrid.data.recipe import Seen
+from volgrid.data.preparation import Seen
 from volgrid.ingest import ingest
 from volgrid.ingest.plan import Found
 from volgrid.predict.matching import Matcher

@@ -13,7 +13,7 @@ from volgrid.render import frames
 from volgrid.render.masks import PALETTE, label_colour, mask_overlay
 from volgrid.render.placing import placed
 from volgrid.render.slabs import SlabCache
-from volgrid.render.stills import only_frame, still
+from volgrid.render.stills import only_frame
 from volgrid.render.volumes import Volume
 
 YELLOW, BLUE, WHITE = [240, 228, 66], [86, 180, 233], [255, 255, 255]
@@ -27,13 +27,13 @@ def random_grid(rng, shape):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_still_is_its_frame_and_a_mask_covers_its_own_picture(seed):
+def test_a_lone_frame_is_that_of_the_stack_and_a_mask_covers_its_own_picture(seed):
     rng = np.random.default_rng(seed)
     grid = random_grid(rng, (14, 18, 22))
     plane = ["axial", "coronal", "sagittal", (0.3, 0.5, 1)][seed % 4]
     view = View.of(grid, plane, [None, (70, 50), 13][seed % 3], slab=1 + seed % 2, window=(0, 1))
     noise = rng.random(grid.shape, np.float32)
-    assert worst_difference(still(noise, only_frame(view, 3)), frames(noise, view)[3]) <= 1
+    assert worst_difference(frames(noise, only_frame(view, 3))[0], frames(noise, view)[3]) == 0
     mask = np.zeros(grid.shape, np.uint8)
     mask[2:8, 3:11, 12:21] = 3
     grey, codes = frames(np.minimum(mask, 1).astype(np.float32), view), mask_overlay(view, mask)

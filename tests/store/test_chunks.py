@@ -2,6 +2,7 @@ import blosc
 import imagecodecs
 import numpy as np
 import pytest
+import tensorstore
 import zarr
 
 import volgrid
@@ -17,6 +18,15 @@ def test_each_slice_is_a_block_that_another_blosc_reads(shape, dtype):
     assert imagecodecs.blosc_decode(frame) == chunk.tobytes()
     for at, plane in enumerate(chunk.reshape(-1, *shape[-2:])):
         assert blosc.decompress(frame_of_slice(frame, at, plane.nbytes)) == plane.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "u2", "i4", "u8", "f2", "f4", "f8", "c8", "c16"])
+def test_zarr_and_tensorstore_open_an_array_of_each_type(dtype, tmp_path):
+    voxels = np.random.default_rng(0).integers(0, 99, (5, 70, 9)).astype(dtype)
+    scan = volgrid.create(tmp_path).write("p/1/T1", voxels, grid=volgrid.Grid.unoriented(voxels.shape), kind="image")
+    other = tensorstore.open({"driver": "zarr3", "kvstore": {"driver": "file", "path": scan.url}}).result()
+    for read in (zarr.open_array(scan.url, mode="r")[...], other.read().result()):
+        np.testing.assert_array_equal(read, voxels, strict=True)
 
 
 @pytest.mark.parametrize("whole_chunks", [False, True])

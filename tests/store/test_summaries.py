@@ -1,11 +1,10 @@
-"""Statistics and connected parts, found in blocks, against NumPy and scikit-image on the whole array."""
+"""Statistics and label counts, found in blocks, against NumPy on the whole array."""
 
 import numpy as np
 import pytest
-from skimage import measure
 
+from volgrid.geometry.scaling import real_values
 from volgrid.store import summaries
-from volgrid.store.values import real_values
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "f2", "i4", "f4", "f8", "c8"])
@@ -28,20 +27,13 @@ def test_statistics_agree_with_numpy(dtype, most_tallied, monkeypatch):
             )
 
 
-def test_components_agree_with_scikit_image(monkeypatch):
-    monkeypatch.setattr(summaries, "SLAB_VOXELS", 1)
-    for seed in range(60):
+@pytest.mark.parametrize("dtype", ["u1", "i2"])
+def test_long_runs_are_counted_as_single_voxels_are(dtype):
+    for seed in range(20):
         rng = np.random.default_rng(seed)
-        shape = (rng.integers(1, 20), *rng.integers(1, 9, 2))
-        mask = rng.integers(-1, 3, shape) * (rng.random(shape) < rng.random((shape[0], 1, 1)) ** (seed % 4))
-        mask[rng.random(shape[0]) < 0.2 * (seed % 5)] = 0
-        rows = summaries.find_components(mask.__getitem__, mask.shape, numbered := np.zeros(shape, np.int32))
-        parts = measure.label(np.pad(mask, (0, 1)), connectivity=3)[:-1, :-1, :-1]  # padded, to keep its axes' order
-        np.testing.assert_array_equal(numbered, parts, err_msg=f"{seed=}")
-        for part, row in enumerate(rows.tolist(), start=1):
-            where = np.argwhere(parts == part)[:, ::-1]
-            assert row == [*where.min(axis=0), *where.max(axis=0) + 1, mask[parts == part][0], len(where)]
-        assert len(rows) == parts.max()
+        mask = np.repeat(rng.integers(0, 5, 30), rng.multinomial(1170, np.full(30, 1 / 30)) + 1).astype(dtype)
+        want = {label: count for label, count in enumerate(np.bincount(mask).tolist()) if label and count}
+        assert summaries.label_counts(mask.reshape(3, 20, 20)) == want
 
 
 def test_each_label_keeps_its_largest_part_within_the_cap():

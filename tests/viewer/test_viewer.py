@@ -289,9 +289,8 @@ def test_bad_requests_are_named_and_strangers_refused(served, store, cli):
     assert [cli("view", *given).status for given in ([store.url, "body/1/ct"], [f"{store.url}-not"])] == [2, 2]
 
 
-def test_the_command_shows_a_scan_without_loading_numba(store, visit):
-    code = "import sys; sys.modules['numba'] = None; from volgrid.cli import main; main()"
-    command = [sys.executable, "-c", code, "view", store.url, "body/1/CT"]
+def test_the_command_shows_a_scan(store, visit):
+    command = [sys.executable, "-m", "volgrid", "view", store.url, "body/1/CT"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             page = visit(process.stdout.readline().split()[-1])

@@ -64,6 +64,7 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(100_000)  # imports and decoded records make many objects, and almost no cycles
         atexit.register(gc.freeze)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and its idle threads spin
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then cost far fewer page faults
         (compiling := logging.getLogger("volgrid_kernels")).setLevel(logging.INFO)
         compiling.addHandler(logging.StreamHandler())
     try:

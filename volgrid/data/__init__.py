@@ -1,9 +1,9 @@
 """Datasets over a store, and prediction; see docs/training.md. Each name loads on first use."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
-from volgrid.errors import require
+from volgrid.errors import needing_extra
 
 _NAMES = {
     "data.augment": ["Augment"],
@@ -20,17 +20,17 @@ _NAMES = {
     "predict.saved": ["load_model", "save_model"],
     "predict.sessions": ["predict"],
 }
-_HOME = {name: module for module, names in _NAMES.items() for name in names}
+_HOME = {name: f"volgrid.{module}:{name}" for module, names in _NAMES.items() for name in names}
 
 __all__ = sorted(_HOME)
 
 
 def __getattr__(name: str) -> Any:
+    """lazy_loader cannot serve here: it finds names only below their package, and names no missing extra."""
     if name not in _HOME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name not in ("Augment", "Recipe", "split_subjects"):
-        require("monai" if _HOME[name] == "interop.monai" else "torch", "torch")
-    return getattr(import_module(f"volgrid.{_HOME[name]}"), name)
+    with needing_extra("torch"):
+        return resolve_name(_HOME[name])
 
 
 def __dir__() -> list[str]:

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from volgrid.data.recipe import Recipe, Seen, same_spacing
+from volgrid.data.preparation import Preparation, Seen, same_spacing
 from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
@@ -16,6 +16,8 @@ from volgrid.geometry.respacing import spacing_along
 from volgrid.store import Scan, Session
 from volgrid.store.records import Value, When
 from volgrid.store.snapshot import component_rows
+
+P = TypeVar("P", bound=Preparation)
 
 
 class Visit(NamedTuple):
@@ -97,7 +99,7 @@ def checked_mask(scan: Scan) -> Scan:
     return scan
 
 
-def completed(recipe: Recipe, visits: list[Visit], mask: str | None) -> Recipe:
+def completed(recipe: P, visits: list[Visit], mask: str | None) -> P:
     """With what the cohort says and the recipe does not: its labels, and what its scans are like. Nothing is fitted."""
     if mask and not recipe.labels.values:
         recipe = replace(recipe, labels=_labels([visit.scans[mask] for visit in visits]))
@@ -111,7 +113,7 @@ def completed(recipe: Recipe, visits: list[Visit], mask: str | None) -> Recipe:
     return replace(recipe, normalise=recipe.normalise | masks, seen=seen)
 
 
-def _geometry(recipe: Recipe, visits: list[Visit]) -> tuple[tuple[float, ...] | None, str | None]:
+def _geometry(recipe: Preparation, visits: list[Visit]) -> tuple[tuple[float, ...] | None, str | None]:
     """The spacing and the orientation that all sessions share, where the recipe leaves them open."""
     turned, first = None if recipe.orientation == "native" else recipe.orientation, visits[0]
     steps = [spacing_along(visit.grid, turned)[-len(recipe.size) :] for visit in visits]

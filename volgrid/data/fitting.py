@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.data.cohort import Selection, completed
+from volgrid.data.cohort import P, Selection, completed
 from volgrid.data.normalise import Rule, is_absolute
-from volgrid.data.recipe import Recipe, unet_strides
+from volgrid.data.preparation import unet_strides
 from volgrid.data.stores import StoreLike
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
@@ -27,11 +27,11 @@ _SAMPLES, _MOST_SAMPLES = 100_000, 20_000_000  # of a session, and of the cohort
 _SLAB, _MOST_READ = 4, 1 << 24  # slices read together, and voxels read of one scan
 
 
-def fitted(store: StoreLike, sequences: Sequence[str], selection: Selection, given: dict[str, Any]) -> Recipe:
+def fitted(kind: type[P], store: StoreLike, sequences: Sequence[str], selection: Selection, given: dict[str, Any]) -> P:
     normalise, stated_suv = given.pop("normalise", {}), given.pop("suv", None)
     if str(given.get("spacing")) == "median":
         del given["spacing"]
-    recipe = Recipe(sequences, **given)
+    recipe = kind(sequences, **given)
     visits, _ = selection.visits(store, recipe.sequences)
     if "orientation" not in given:
         codes = Counter(visit.grid.axis_codes for visit in visits if visit.grid.oriented)
@@ -117,7 +117,7 @@ def _values(image: Scan, mask: Scan, in_suv: bool) -> Iterator[NDArray[Any]]:
         warp = Warp(to_mask @ crop_matrix([first, *start[1:]]), values.shape[-3:])
         near, far = warp.bounds(mask.grid.shape)
         labels = np.nan_to_num(mask[..., *map(slice, near, far)]).reshape(far - near)
-        marked = (labels != 0) & (labels != mask.label_set.ignore)
+        marked = (labels != 0) & (labels != (mask.label_set.ignore or 0))
         sample_nearest(marked.view(np.uint8), warp, inside := np.empty(warp.shape, np.uint8), near)
-        values = values[..., inside.view(np.bool_)].ravel()
+        values = values[np.broadcast_to(inside.view(np.bool_), values.shape)]
         yield values[np.isfinite(values)]

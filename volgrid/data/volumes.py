@@ -12,7 +12,7 @@ from volgrid.data.augment.spatial import draw_place
 from volgrid.data.base import Item
 from volgrid.data.cases import Case
 from volgrid.data.datasets import VoxelDataset
-from volgrid.data.recipe import MAX_PATCH_VOXELS
+from volgrid.data.preparation import MAX_PATCH_VOXELS
 from volgrid.data.samplers import RandomSampler, Spot
 from volgrid.data.stores import StoreLike
 from volgrid.errors import InputError

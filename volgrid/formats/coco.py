@@ -62,9 +62,19 @@ def read_view(path: Path) -> View:
         raise InputError(f"{path}: {error}") from None
 
 
+def _only_view(path: Path) -> View:
+    """A folder's view.json is that of its last render, and would misplace boxes on the frames of any other."""
+    if len(stems := {frame.stem.rpartition("_")[0] for frame in path.parent.glob("*_[0-9][0-9][0-9]*.png")}) > 1:
+        raise InputError(
+            f"{path.parent} holds several renders ({', '.join(sorted(stems)[:3])}), and its view.json is of only one. "
+            "Render each scan into its own folder, and put the boxes beside those frames."
+        )
+    return read_view(path)
+
+
 def read_coco(path: Path) -> Findings:
     """Each box is as thick as its frame. A scan is named by its images' `key`, or else by their folder."""
-    content, views = records.decode(records.read_bytes(path), _File, path), cache(read_view)
+    content, views = records.decode(records.read_bytes(path), _File, path), cache(_only_view)
     frames, reviewed, grids = {}, dict[str, str](), {}
     for image in content.images:
         place, file = f"{path}, image {image.file_name!r}", Path(image.file_name.replace("\\", "/"))

@@ -101,3 +101,8 @@ def decode_lines(block: bytes, kind: Any, path: Path, first_line: int = 1) -> tu
                 records.append(decode(text, kind, path, line))
             lines.append(line)
     return records, lines
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    return decode(read_bytes(path), dict[str, Any], path) if path.is_file() else {}

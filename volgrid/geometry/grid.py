@@ -1,7 +1,8 @@
 """Where a scan's voxels lie in the patient."""
 
 from dataclasses import dataclass
-from itertools import permutations, product
+from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -58,11 +59,7 @@ class Grid:
     @property
     def axis_codes(self) -> str | None:
         """Where (slice, row, column) run as the index grows, such as "SPL"; None without an orientation."""
-        if not self.oriented:
-            return None
-        cosines = self.affine[:3, :3] / self.spacing_mm
-        nearest = max(permutations(range(3)), key=lambda world: np.abs(cosines[world, range(3)]).sum())
-        return "".join(("RAS" if cosines[world, axis] > 0 else "LPI")[world] for axis, world in enumerate(nearest))
+        return axis_codes(self.affine[:3, :3] / self.spacing_mm) if self.oriented else None
 
     @property
     def plane(self) -> str | None:
@@ -108,3 +105,15 @@ class Grid:
     def __repr__(self) -> str:
         spacing = "×".join(f"{step:.3g}" for step in self.spacing_mm)
         return f"Grid({'×'.join(map(str, self.shape))}, {spacing} mm, {self.axis_codes or 'no orientation'})"
+
+
+def axis_codes(cosines: NDArray[np.float64]) -> str:
+    """Of the 3×3 directions of (slice, row, column): nibabel's codes for the file, from the last to the first."""
+    return _axis_codes(cosines[:, ::-1].tobytes())[::-1]
+
+
+@lru_cache(4096)
+def _axis_codes(cosines: bytes) -> str:
+    from nibabel import affines, orientations
+
+    return "".join(orientations.aff2axcodes(affines.from_matvec(np.frombuffer(cosines).reshape(3, 3))))

@@ -63,7 +63,8 @@ def sample_argmax(scores: NDArray[Any], warp: Warp, out: NDArray[Any], limits: A
     for axis in range(3):
         along = np.moveaxis(best, axis, 0)
         along[:-1][along[:-1] != along[1:]] = -1
-    _run(kernels.argmax, (flat, best, np.array(limits, np.float64), np.zeros(3), *warp.terms(), out), warp, True)
+    arguments = (flat, best, np.array(limits, np.float64), np.zeros(3), *warp.terms(), out)
+    _run(_kernels(warp).argmax, arguments, warp, True)
 
 
 def best_classes(scores: NDArray[Any]) -> NDArray[np.int16]:

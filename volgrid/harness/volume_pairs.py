@@ -98,7 +98,7 @@ class Pair:
 
 def load_volume(source: str, store: str | None, *, mask: bool = True) -> Loaded:
     from volgrid.formats.scans import read_scan, split_name
-    from volgrid.store.values import real_values
+    from volgrid.geometry.scaling import real_values
 
     if store:
         scan = volgrid.open(store)[source]

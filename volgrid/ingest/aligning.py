@@ -17,7 +17,7 @@ from volgrid.store import Scan, Store, commits
 from volgrid.store.edits import transforms
 from volgrid.store.edits.transforms import STILL, after
 from volgrid.store.keys import checked_key, sequence_of, session_of
-from volgrid.store.placement import lost_header, lost_header_message
+from volgrid.store.misplacement import lost_header, lost_header_message
 from volgrid.store.records import GridRecord, Reference, Registration
 from volgrid.store.storage import Storage
 

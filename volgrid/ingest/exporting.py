@@ -18,4 +18,4 @@ def export_seg(mask: Scan, source: str | os.PathLike[str], out: str | os.PathLik
     if mask.kind != "mask" or mask.ndim != 3 or (labels := whole_labels(mask[...])) is None:
         raise InputError(f"{mask.key} is not a 3D mask of whole numbers, so it cannot be a DICOM SEG. Export NIfTI.")
     with dicom_files(Path(source)) as files:
-        return write_seg(labels, mask.grid, mask.names, files, Path(out))
+        return write_seg(labels, mask.grid, mask.names, files, Path(out), mask.maker)

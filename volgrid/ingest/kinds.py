@@ -6,11 +6,12 @@ import numpy as np
 
 from volgrid.formats.scans import Volume
 from volgrid.geometry.labels import looks_like_labels
+from volgrid.geometry.scaling import real_values
 from volgrid.ingest.layouts.words import names_an_image
 from volgrid.ingest.plan import Found
 from volgrid.store.keys import sequence_of
 from volgrid.store.records import Kind, ScanRecord
-from volgrid.store.values import is_label_map, real_values
+from volgrid.store.values import is_label_map
 
 
 def told_by_voxels(volume: Volume, found: Found, old: ScanRecord | None, notes: list[str]) -> Found:

@@ -13,7 +13,7 @@ from volgrid.ingest.plan import Report
 from volgrid.store import Scan, Store, catalog, commits, require_placed
 from volgrid.store.edits import annotations, transforms
 from volgrid.store.keys import sequence_of, session_of
-from volgrid.store.placement import lost_header
+from volgrid.store.misplacement import lost_header
 from volgrid.store.records import ScanRecord
 from volgrid.store.storage import Storage
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder, is_table, moved
 from volgrid.ingest.masks import annotate_from_masks, tie_masks
+from volgrid.ingest.options import Labelling, Location, Placing
 from volgrid.ingest.patients import describe_patients, read_patients
 from volgrid.ingest.plan import Found, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
@@ -30,7 +31,6 @@ from volgrid.store.values import checked_names
 from volgrid_kernels.threads import thread_count
 
 T = TypeVar("T")
-Location = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 
 
@@ -39,33 +39,26 @@ def ingest(
     store: Location,
     *,
     key: str | None = None,
-    kind: str | None = None,
-    mask_of: str | None = None,
-    names: Mapping[int, str] | None = None,
     sequences: naming.Rules | None = None,
     keep_columns: str | Sequence[str] = (),
-    annotations: Location | Sequence[Location] | None = None,
-    coordinates: str | None = None,
-    boxes_from: str | Sequence[str] = (),
-    register: bool = False,
-    reference: str | None = None,
-    transforms: Mapping[str, Location] | None = None,
-    resample: bool = False,
-    copy_grid: bool = False,
     force: bool = False,
     dry_run: bool = False,
     workers: int | None = None,
     cluster: str | None = None,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Report:
     """Bring scan files, folders, manifests and tables about patients into a store, as `volgrid ingest` does.
 
     A scan that cannot be read is listed in the report's `failed`, and the rest go on. A fault in the arguments, a
-    manifest or an annotation file raises `InputError`. `progress` is called with (done, total).
+    manifest or an annotation file raises `InputError`. `progress` is called with (done, total). The `options` are
+    the fields of `Labelling` and `Placing`.
     """
     storage, report = storage_at(store), Report()
-    paths, tables, patterns = _paths(sources), _paths(annotations), _texts(boxes_from)
-    register = register or bool(reference or transforms)
+    placing = Placing(**{one.name: options.pop(one.name) for one in fields(Placing) if one.name in options})
+    labelling, transforms, copy_grid = Labelling(**options), placing.transforms or {}, placing.copy_grid
+    paths, tables, patterns = _paths(sources), _paths(labelling.annotations), _texts(labelling.boxes_from)
+    register = placing.register or bool(placing.reference or transforms)
     columns = Columns(_texts(keep_columns), report.notes)
     patients = {path: rows for path in paths if is_table(path) and (rows := read_patients(path, columns))}
     amending = bool(tables or patterns or register or copy_grid or patients or sequences)
@@ -78,14 +71,14 @@ def ingest(
     if tables:
         from volgrid.ingest import annotating
 
-        findings = annotating.read_files(tables, coordinates)
+        findings = annotating.read_files(tables, labelling.coordinates)
     with _scratch(report) as scratch:
         finder = Finder(storage, report, scratch, columns, dry_run)
-        report.found = [_as_told(found, kind, mask_of, names) for found in finder.find(paths, key)]
+        report.found = [_as_told(found, labelling) for found in finder.find(paths, key)]
         if register := register or any(found.transform for found in report.found):
             from volgrid.ingest import aligning
 
-            aligning.given_transforms(report.found, transforms or {})  # a bad file is refused before anything is made
+            aligning.given_transforms(report.found, transforms)  # a bad file is refused before anything is made
         report.found = finder.identify(report.found)
         opened = Store(storage)
         if dry_run:
@@ -97,7 +90,7 @@ def ingest(
         with _executor(workers, cluster) as pool:
             if report.found or amending:
                 commits.create_store(storage)
-            _store_scans(pool, storage, report, resample, force, progress)
+            _store_scans(pool, storage, report, placing.resample, force, progress)
             subjects = sorted(set(map(subject_of, report.stored))) if paths else opened.subjects
             _tie_masks(pool, storage, report, subjects if paths or copy_grid else [], copy_grid)
             _name_sequences(opened, report, sequences, whole=not paths, dry_run=False)
@@ -110,16 +103,17 @@ def ingest(
             if patterns and subjects:
                 annotate_from_masks(opened, opened.select(kind="mask", subject=subjects), patterns, report)
             if register:
-                given = aligning.given_transforms(report.found, transforms or {})
-                jobs = aligning.jobs(storage, subjects, reference, given, again=force)
+                given = aligning.given_transforms(report.found, transforms)
+                jobs = aligning.jobs(storage, subjects, placing.reference, given, again=force)
                 for subject, result in _run(pool, jobs, progress).items():
                     _add_alignment(report, subject, result)
     return report
 
 
-def _as_told(found: Found, kind: str | None, mask_of: str | None, names: Mapping[int, str] | None) -> Found:
+def _as_told(found: Found, labelling: Labelling) -> Found:
     """The arguments prevail over a layout. `mask_of` and `names` speak only of masks, and make one of a single scan."""
-    kind = kind or ("mask" if (mask_of or names) and found.layout == "--key" else None)
+    mask_of, names = labelling.mask_of, labelling.names
+    kind = labelling.kind or ("mask" if (mask_of or names) and found.layout == "--key" else None)
     if kind and found.format not in LABEL_FORMATS:
         told = checked_kind(kind, "--kind")
         found = replace(found, kind=told, guessed=False, modality=None if told == "mask" else found.modality)

@@ -1,10 +1,11 @@
 """Lists the scan files below a path, looking into archives too."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from isal.igzip_lib import IsalError
 
 from volgrid.errors import InputError
 from volgrid.formats.scans import split_name
@@ -13,7 +14,7 @@ from volgrid.ingest.archives import Scratch, archive_stem, is_visible
 from volgrid.ingest.plan import Report
 
 _DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
-_BAD_PACKING = (OSError, EOFError, zlib.error)
+_BAD_PACKING = (OSError, EOFError, IsalError)
 _UNREAD = {
     ".mrk.json": "3D Slicer's markups are read only through --annotations",
     **dict.fromkeys(

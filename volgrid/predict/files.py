@@ -97,7 +97,7 @@ class FileRun:
             from volgrid.formats.scans.dicom_seg_export import write_seg
 
             names = self.predictor.ensemble.recipe.labels.written(field.canvas.channels)
-            write_seg(mask, field.header.grid, names, case.scans[0].paths, written := folder / "mask.dcm")
+            write_seg(mask, field.header.grid, names, case.scans[0].paths, written := folder / "mask.dcm", "prediction")
         else:
             export_array(mask, field.header, written := folder / "mask.nii.gz")
         mask_file.replace(written, stamp)

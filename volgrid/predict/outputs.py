@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry.labels import Labels
+from volgrid.geometry.parts import parts_of
 from volgrid.geometry.resampling import resample_indices
 from volgrid.geometry.sampling import best_classes, label_dtype, sample_argmax
 from volgrid.geometry.warp import Floats, Warp, crop_matrix
-from volgrid.metrics.masks.parts import parts_of
 from volgrid.predict.blend import Finished
 
 _SEAM = 1e-6  # neighbouring parts both take the points on their border, so that rounding leaves none out

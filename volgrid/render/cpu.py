@@ -1,6 +1,5 @@
 """Drawing a layer with numba, on all cores."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,15 @@ from volgrid.geometry import View
 from volgrid.render.layers import Layer, image_axes, layer_spans, oblique_matrix, stored_levels
 from volgrid.render.volumes import percentile_ends, stored_percents
 from volgrid_kernels.arrays import readonly, to_numpy
+from volgrid_kernels.draw import draw, reslice
 from volgrid_kernels.taps import taps
 from volgrid_kernels.threads import run_blocks
 
 _FRAMES_AT_ONCE = 4  # their slices stay in the cache between steps
 
 
-def draw_layer(layer: Layer, view: View, draw: Callable[..., None] | None = None) -> NDArray[np.uint8]:
-    """(frames, height, width). `draw` stands in for the kernel of that name, and numba is then not loaded for it."""
-    draw = draw or _kernels().draw
+def draw_layer(layer: Layer, view: View) -> NDArray[np.uint8]:
+    """(frames, height, width)."""
     out = np.empty((len(view), *view.size[::-1]), np.uint8)
     rows, columns = map(taps, image_axes(view))
     voxels, spans, matrix = to_numpy(layer.voxels), layer_spans(layer, view), oblique_matrix(view)
@@ -31,18 +30,12 @@ def draw_layer(layer: Layer, view: View, draw: Callable[..., None] | None = None
                 planes, levels = _windowed(planes, layer, layer.slope, layer.intercept)
             else:
                 planes = np.empty((len(spans[part]), *view.shape[1:]), np.float32)
-                _kernels().reslice(readonly(voxels), matrix, spans[part], layer.slope, layer.intercept, planes)
+                reslice(readonly(voxels), matrix, spans[part], layer.slope, layer.intercept, planes)
                 planes, levels = _windowed(planes, layer, 1.0, 0.0)
             draw(readonly(planes), np.array(levels, np.float32), rows, columns, out[part])
 
     run_blocks(work, len(view), min_block=2 * _FRAMES_AT_ONCE)
     return out
-
-
-def _kernels() -> Any:
-    from volgrid_kernels import draw
-
-    return draw
 
 
 def _slabs(voxels: NDArray[Any], spans: NDArray[np.int64], slope: float) -> NDArray[Any]:

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import View
+from volgrid.geometry.scaling import real_values
 from volgrid.render.layers import image_axes, read_voxels
 from volgrid.render.overlay import COLOURS
 from volgrid.render.placing import upright
 from volgrid.render.volumes import Volume
-from volgrid.store.values import real_values, whole_labels
+from volgrid.store.values import whole_labels
 from volgrid_kernels.taps import Axis
 
 _HUES = 120  # labels this far apart share a colour

@@ -2,11 +2,12 @@
 
 import math
 import threading
-from collections import OrderedDict
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cachedmethod
 from numpy.typing import NDArray
 
 from volgrid.render.volumes import Volume
@@ -19,8 +20,8 @@ class SlabCache:
     """Keeps the slabs last read. A slab is one chunk thick and spans the scan, so it has just the chunks of a slice."""
 
     def __init__(self, most_bytes: int = _CACHE_BYTES) -> None:
-        self._most, self._lock = most_bytes, threading.Lock()
-        self._slabs = OrderedDict[tuple[Any, ...], NDArray[Any]]()
+        self._slabs: Any = LRUCache(most_bytes, attrgetter("nbytes"))
+        self._lock = threading.Lock()
 
     def volume(self, scan: Scan) -> Volume:
         """The scan for the renderer, read through this cache."""
@@ -39,7 +40,7 @@ class SlabCache:
         shares = {axis: len(covers[axis]) * covers[axis].step / stored.shape[axis] for axis in range(scan.ndim)[-3:]}
         axis = min(shares, key=shares.__getitem__)
         voxels = min(shares[axis], 1) * math.prod([*map(len, wanted[:-3]), *stored.shape[-3:]])
-        if voxels * stored.dtype.itemsize > self._most / 4:
+        if voxels * stored.dtype.itemsize > self._slabs.maxsize / 4:
             return stored[index]
         parts, along = [], wanted[axis]
         for first in covers[axis]:
@@ -49,18 +50,9 @@ class SlabCache:
             parts.append(self._slab(scan, (scan.url, *wanted[:-3], axis, first), tuple(region))[tuple(within)])
         return np.concatenate(parts, axis)
 
+    @cachedmethod(attrgetter("_slabs"), key=lambda self, scan, name, region: name, lock=attrgetter("_lock"))
     def _slab(self, scan: Scan, name: tuple[Any, ...], region: tuple[slice, ...]) -> NDArray[Any]:
-        with self._lock:
-            if name in self._slabs:
-                self._slabs.move_to_end(name)
-                return self._slabs[name]
-        slab = scan.stored[region]
-        with self._lock:
-            self._slabs[name] = slab
-            held = sum(one.nbytes for one in self._slabs.values())
-            while held > self._most:
-                held -= self._slabs.popitem(last=False)[1].nbytes
-        return slab
+        return scan.stored[region]
 
 
 class _Cached:

@@ -11,9 +11,10 @@ from volgrid.errors import InputError
 from volgrid.geometry import View
 from volgrid.harness.scans import ScanFinder
 from volgrid.pages.captions import patient_sides
+from volgrid.render.pictures import frames
 from volgrid.render.placing import upright
 from volgrid.render.slabs import SlabCache
-from volgrid.render.stills import only_frame, still
+from volgrid.render.stills import only_frame
 from volgrid.render.volumes import Volume
 from volgrid.report.pictures import Stack
 
@@ -65,4 +66,4 @@ class Sources:
 def scan_stack(source: Volume, view: View) -> Stack:
     source.require(view.grid, 0)
     source, view = upright(source, view)
-    return Stack(len(view), lambda at: still(source, only_frame(view, at)))
+    return Stack(len(view), lambda at: frames(source, only_frame(view, at))[0])

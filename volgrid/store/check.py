@@ -21,7 +21,8 @@ from volgrid.store.edits.links import Moves, links, relink
 from volgrid.store.keys import subject_of
 from volgrid.store.layout import R
 from volgrid.store.mapping import Store
-from volgrid.store.placement import DECIDE, require_placed
+from volgrid.store.misplacement import DECIDE
+from volgrid.store.placement import require_placed
 from volgrid.store.records import Layout, Reference, ScanRecord, SubjectRecord
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage

@@ -12,10 +12,10 @@ import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
+from volgrid.geometry.scaling import real_values
 from volgrid.store.metadata import KEY_PARTS
 from volgrid.store.nifti_arrays import Header, is_sheared, nifti_image, write_image
 from volgrid.store.scan import Scan
-from volgrid.store.values import real_values
 from volgrid_kernels.threads import thread_count
 
 

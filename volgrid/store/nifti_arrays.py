@@ -1,12 +1,12 @@
 """An array as a NIfTI file."""
 
 from contextlib import nullcontext
-from gzip import GzipFile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import nibabel as nib
 import numpy as np
+from isal.igzip import GzipFile
 from numpy.typing import NDArray
 
 from volgrid.files import written_whole

@@ -1,22 +1,17 @@
 """Whether anything trustworthy says how two scans lie to each other."""
 
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.store.keys import session_of, subject_of
-
-if TYPE_CHECKING:
-    from volgrid.store.scan import Scan
-
-REGISTER = "Run `volgrid ingest --register` on the store."
-DECIDE = "Settle it with `volgrid registration STORE --accept KEY` or --undo KEY, or give it a --transform."
+from volgrid.store.misplacement import DECIDE, REGISTER, lost_header, lost_header_message
+from volgrid.store.scan import Scan
 
 
-def require_placed(one: "Scan", other: "Scan") -> None:
+def require_placed(one: Scan, other: Scan) -> None:
     """Raises InputError unless the `placed` grids of two scans can be related."""
     if one.grid.matches(other.grid) and one.placed.matches(other.placed):
         return
@@ -43,21 +38,7 @@ def require_placed(one: "Scan", other: "Scan") -> None:
         raise InputError(f"By their headers, {one.key} and {other.key} do not overlap. {remedy}")
 
 
-def lost_header(mask: Grid, image: Grid) -> bool:
-    """Whether a mask has its image's shape, but the affine that a file gets when it is saved without one."""
-    if mask.shape != image.shape or mask.matches(image):
-        return False
-    return not mask.oriented or np.count_nonzero(mask.affine[:3]) == np.count_nonzero(mask.affine[:3, :3]) == 3
-
-
-def lost_header_message(mask: str, image: str) -> str:
-    return (
-        f"{mask} has the shape of {image}, but its header was lost: it has no origin of its own. If it was drawn on "
-        "those voxels, `volgrid ingest --copy-grid` gives it that scan's grid."
-    )
-
-
-def _require_headers(one: "Scan", other: "Scan") -> None:
+def _require_headers(one: Scan, other: Scan) -> None:
     """A mask that names its scan is checked against that by `placed`."""
     for mask, image in ((one, other), (other, one)):
         unlinked = mask.kind == "mask" and not mask.mask_of and not mask.registration

@@ -12,12 +12,13 @@ from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
 from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.scaling import real_dtype, real_values
 from volgrid.store import catalog, layout
 from volgrid.store.arrays.indexing import split_index
 from volgrid.store.arrays.shards import read_block
 from volgrid.store.findings import BoxKind, Finding, box_kinds, drawn_findings, mask_findings
 from volgrid.store.metadata import ReadOnly
-from volgrid.store.placement import REGISTER, lost_header, lost_header_message
+from volgrid.store.misplacement import REGISTER, lost_header, lost_header_message
 from volgrid.store.records import (
     FourthAxis,
     Kind,
@@ -32,7 +33,7 @@ from volgrid.store.records import (
 )
 from volgrid.store.storage import Storage
 from volgrid.store.summaries import intensity_stats
-from volgrid.store.values import is_suv, named, real_dtype, real_values
+from volgrid.store.values import is_suv, named
 
 _AIR_HU, _NEARLY_AIR_HU, _LOWEST_AIR_HU = -1000.0, -900, -1024.0
 _FAT_HU, _NORMALISED = -100, 20  # a CT whose values all lie within the second has been normalised

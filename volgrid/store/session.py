@@ -10,7 +10,8 @@ from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, layout
 from volgrid.store.keys import MissingKeyError, natural_order, subject_of
-from volgrid.store.placement import DECIDE, require_placed
+from volgrid.store.misplacement import DECIDE
+from volgrid.store.placement import require_placed
 from volgrid.store.records import ScanRecord, SubjectRecord, When
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage

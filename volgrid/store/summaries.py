@@ -4,16 +4,15 @@ Voxels are taken a block at a time: a whole scan is never scaled or widened.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from volgrid.geometry.scaling import real_values
 from volgrid.store.records import Stats
-from volgrid.store.values import real_values
 
 PERCENTILES = (0.5, 1.0, 2.0, 5.0, 25.0, 50.0, 75.0, 95.0, 98.0, 99.0, 99.5)
 MAX_COMPONENTS = 1000
@@ -48,11 +47,7 @@ def mask_components(stored: NDArray[Any], scale: Scale = (1.0, 0.0)) -> list[lis
     Within `MAX_COMPONENTS`, each label's largest part is kept before any label's second.
     """
 
-    def labels(volume: NDArray[Any], slices: slice) -> NDArray[Any]:
-        return as_labels(real_values(volume[slices], *scale))
-
-    volumes = stored.reshape(-1, *stored.shape[-3:])
-    rows = np.vstack([find_components(partial(labels, volume), volume.shape) for volume in volumes])
+    rows = np.vstack([_parts(volume, scale) for volume in stored.reshape(-1, *stored.shape[-3:])])
     rows, is_further = rows[np.argsort(-rows[:, 7], kind="stable")], np.ones(len(rows), bool)
     is_further[np.unique(rows[:, 6], return_index=True)[1]] = False
     return rows[np.sort(np.argsort(is_further, kind="stable")[:MAX_COMPONENTS])].tolist()
@@ -72,6 +67,12 @@ def as_labels(real: NDArray[Any]) -> NDArray[Any]:
     return real if real.dtype.kind in "iu" else np.rint(np.nan_to_num(real.real, posinf=0, neginf=0)).astype(int)
 
 
+def _parts(volume: NDArray[Any], scale: Scale) -> NDArray[np.int64]:
+    from volgrid.geometry.parts import Runs  # reading a store needs no numba
+
+    return Runs.read(lambda slices: as_labels(real_values(volume[slices], *scale)), volume.shape).connected().table()
+
+
 def _blocks(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
     flat = values.reshape(-1)
     return (flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK))
@@ -83,7 +84,7 @@ def _tally(stored: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]] | Non
         bits, length = np.dtype(f"u{stored.itemsize}"), 256**stored.itemsize
         counts = np.zeros(length, np.int64)
         for block in _blocks(stored):
-            counts += np.bincount(block.view(bits), minlength=length)
+            counts += _counted(block.view(bits), length)
         return np.flatnonzero(counts).astype(bits).view(stored.dtype), counts[counts > 0]
     values, counts = np.empty(0, stored.dtype), np.empty(0, np.int64)
     for block in _blocks(stored):
@@ -93,6 +94,14 @@ def _tally(stored: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]] | Non
         values, places = np.unique(np.r_[values, found], return_inverse=True)
         counts = np.bincount(places, np.r_[counts, times]).astype(np.int64)
     return values, counts
+
+
+def _counted(bits: NDArray[Any], length: int) -> NDArray[np.int64]:
+    """`np.bincount`. Long runs of one number, as masks have, are counted whole."""
+    if np.count_nonzero(changes := bits[1:] != bits[:-1]) > len(bits) // 8:
+        return np.bincount(bits, minlength=length)
+    starts = np.r_[0, np.flatnonzero(changes) + 1]
+    return np.bincount(bits[starts], np.diff(starts, append=len(bits)), length).astype(np.int64)
 
 
 def _real(stored: NDArray[Any], scale: Scale, padding: Scale | None) -> tuple[NDArray[Any], NDArray[np.bool_]]:
@@ -119,66 +128,3 @@ def _of_sorted(values: NDArray[Any], counts: NDArray[np.int64] | None) -> Stats:
         lower, upper = map(float, values[ranks if ends is None else ends.searchsorted(ranks, "right")])
         percentiles[percent] = lower + (upper * fraction - lower * fraction)
     return Stats(count, low, high, mean * float(unit), variance**0.5 * float(unit), percentiles)
-
-
-SLAB_VOXELS = 1 << 22
-
-
-def find_components(
-    read: Callable[[slice], NDArray[Any]], shape: tuple[int, ...], numbered: NDArray[Any] | None = None
-) -> NDArray[np.int64]:
-    """(x1, y1, z1, x2, y2, z2, label, voxel count) of each part, in the order that a scan of the array meets them.
-
-    `read` gives the whole-numbered labels of some slices. `numbered`, if given, is zeros of the mask's shape, and
-    receives each voxel's row, counted from 1.
-    """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-    from skimage.measure import label
-
-    depth = max(4, SLAB_VOXELS // max(1, shape[1] * shape[2]))
-    pieces, joins, count = [np.empty((0, 8), np.int64)], [np.empty((2, 0), np.int64)], 0
-    last = np.zeros(shape[1:], np.int64)  # the pieces on the slice that this slab shares with the one before
-    for start in range(0, shape[0], depth):
-        shared = int(start > 0)
-        slab = read(slice(start - shared, start + depth))
-        if not (filled := np.nonzero(slab.any(axis=0)))[0].size:
-            continue
-        rows, columns = (slice(along.min(), along.max() + 1) for along in filled)
-        values = slab[:, rows, columns]
-        parts, found = label(np.atleast_1d(values.squeeze()), return_num=True)  # it would reorder axes of length 1
-        parts = parts.reshape(values.shape)
-        pieces.append(_described(parts, found, values, shared, [columns.start, rows.start, start - shared]))
-        np.add(parts, count, out=parts, where=parts > 0)
-        if shared:
-            joins.append(np.stack([last[rows, columns][parts[0] > 0], parts[0][parts[0] > 0]]) - 1)
-        last[rows, columns], count = parts[-1], count + found
-        if numbered is not None:
-            numbered[start : start + depth, rows, columns] = parts[shared:]
-    piece, edges = np.vstack(pieces), np.hstack(joins)
-    graph = coo_array((np.ones(edges.shape[1], bool), tuple(edges)), shape=(count, count))
-    owner = connected_components(graph, directed=False)[1]
-    if numbered is not None:
-        renumbered = np.r_[0, owner + 1].astype(numbered.dtype)
-        for plane in numbered:
-            plane[...] = renumbered[plane]
-    whole = piece[np.unique(owner, return_index=True)[1]]
-    whole[:, 7] = 0
-    for combine, fields in ((np.minimum, slice(0, 3)), (np.maximum, slice(3, 6)), (np.add, 7)):
-        combine.at(whole[:, fields], owner, piece[:, fields])
-    return whole
-
-
-def region_corners(regions: NDArray[Any]) -> NDArray[np.float64]:
-    """The corners round regions numbered 1, 2, … with none missing, last axis first."""
-    from scipy.ndimage import find_objects
-
-    spans = [[(span.start, span.stop) for span in region[::-1]] for region in find_objects(regions)]
-    return np.array(spans, np.float64).reshape(-1, regions.ndim, 2).transpose(0, 2, 1).reshape(-1, 2 * regions.ndim)
-
-
-def _described(parts: NDArray[Any], found: int, values: NDArray[Any], shared: int, corner: list[int]) -> NDArray[Any]:
-    labels = np.zeros(found + 1, np.int64)
-    labels[parts] = values
-    sizes = np.bincount(parts[shared:].ravel(), minlength=found + 1)
-    return np.column_stack([region_corners(parts).astype(np.int64) + corner * 2, labels[1:], sizes[1:]])

@@ -1,4 +1,4 @@
-"""What voxels stand for: real-world values from stored numbers, and a mask's labels with their names."""
+"""What voxels stand for: what can be stored, and a mask's labels with their names."""
 
 import re
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry.labels import looks_like_labels
+from volgrid.geometry.scaling import real_dtype, real_values
 
 
 def storable(voxels: NDArray[Any], place: object) -> NDArray[Any]:
@@ -17,25 +18,6 @@ def storable(voxels: NDArray[Any], place: object) -> NDArray[Any]:
     if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
         raise InputError(f"{place}: voxels of type {dtype} cannot be stored. Convert them to float64 or narrower.")
     return np.ascontiguousarray(voxels, np.uint8 if dtype.kind == "b" else dtype.name)
-
-
-def real_dtype(stored: np.dtype[Any], slope: float, intercept: float) -> np.dtype[Any]:
-    if slope == 1 and intercept == 0:
-        return stored
-    return np.dtype(np.complex64 if stored.kind == "c" else np.float32)
-
-
-def real_values(stored: NDArray[Any], slope: float, intercept: float) -> NDArray[Any]:
-    """`stored * slope + intercept`, worked out in double precision and rounded once."""
-    if slope == 1 and intercept == 0:
-        return stored
-    real = np.empty(stored.shape, real_dtype(stored.dtype, slope, intercept))
-    if slope == 1 and stored.itemsize <= 2 and float(np.float32(intercept)) == intercept:  # CT: single precision does
-        return np.add(stored, np.float32(intercept), out=real)
-    source, target = stored.reshape(-1), real.reshape(-1)
-    for start in range(0, stored.size, step := 1 << 15):  # the doubles stay in the cache
-        target[start : start + step] = source[start : start + step] * np.float64(slope) + intercept
-    return real
 
 
 _NEARLY = 1e-3

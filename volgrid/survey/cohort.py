@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import DamageError
+from volgrid.geometry.grid import axis_codes
 from volgrid.store import Scan, Store, layout
 from volgrid.store.keys import sequence_of
 from volgrid.store.records import ScanRecord
@@ -18,7 +18,6 @@ from volgrid.store.records import ScanRecord
 Records = Mapping[str, ScanRecord]
 
 _REQUESTS_AT_ONCE = 32
-_ORDERS = np.array(list(permutations(range(3))))
 
 
 def read_records(store: Store, keys: Iterable[str]) -> tuple[dict[str, ScanRecord], dict[str, str]]:
@@ -74,11 +73,8 @@ class Group:
 
     @cached_property
     def orientations(self) -> list[str]:
-        """`Grid.axis_codes` of all at once, with "none" for a scan without one."""
-        cosines = self._axes / self.spacings_mm[:, None]
-        nearest = _ORDERS[np.abs(cosines[:, _ORDERS, range(3)]).sum(axis=2).argmax(axis=1)]
-        backwards = np.take_along_axis(cosines, nearest[:, None], axis=1)[:, 0] <= 0
-        codes = map("".join, np.array(list("RASLPI"))[nearest + 3 * backwards].tolist())
+        """With "none" for a scan without one."""
+        codes = map(axis_codes, self._axes / self.spacings_mm[:, None])
         return [
             code if record.native.grid.oriented else "none" for code, record in zip(codes, self.records, strict=True)
         ]

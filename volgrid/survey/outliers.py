@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.store.keys import subject_of
-from volgrid.store.placement import lost_header
+from volgrid.store.misplacement import lost_header
 from volgrid.store.records import ScanRecord
 from volgrid.survey.cohort import Group, Records
 

@@ -8,6 +8,7 @@ import numpy as np
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Window
 from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.scaling import real_values
 from volgrid.geometry.window import CT_WINDOWS
 from volgrid.render.masks import label_colour
 from volgrid.render.placing import are_aligned, doubt_about, placed_by, placement
@@ -15,7 +16,6 @@ from volgrid.render.volumes import Volume
 from volgrid.store import Scan, Store
 from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
 from volgrid.store.listing import listed_fields
-from volgrid.store.values import real_values
 from volgrid.viewer.findings import describe_findings
 from volgrid.viewer.labels import largest_parts
 from volgrid.viewer.planes import describe_plane

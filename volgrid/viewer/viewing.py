@@ -16,9 +16,10 @@ from volgrid.pages.page import page
 from volgrid.pages.server import PageServer, Reply, Site
 from volgrid.render.heat import HOT, LIKELY, probability_codes
 from volgrid.render.masks import mask_overlay
+from volgrid.render.pictures import frames
 from volgrid.render.placing import placed, placement
 from volgrid.render.slabs import SlabCache
-from volgrid.render.stills import overlay_png, quick_png, still
+from volgrid.render.stills import overlay_png, quick_png
 from volgrid.render.volumes import Volume
 from volgrid.store import Scan
 from volgrid.store import open as open_store
@@ -142,7 +143,7 @@ class ViewSession(Site):
 
     def _grey(self, asked: _Query) -> NDArray[np.uint8]:
         view, key = self._view(asked).replace(windows=[Window.of(asked.window)]), asked.other or asked.key
-        return still(self._on_shown(asked, key), view, _volume(self._scan(key), asked))
+        return frames(self._on_shown(asked, key), view, volume=_volume(self._scan(key), asked))[0]
 
     def _probabilities(self, asked: _Query) -> bytes:
         source = self._on_shown(asked, asked.probabilities)

@@ -122,5 +122,11 @@ def test_no_name_id_or_date_reaches_the_store(tmp_path):
 def test_what_the_values_do_not_show_is_noted(tmp_path):
     echoes = [path for time in (10, 80) for path in write_series(tmp_path / str(time), noise(), EchoTime=time)]
     assert "mixes echoes" in read_scan("dicom", echoes).notes[0]
-    table = write_series(tmp_path / "table", noise(), ModalityLUTSequence=[pydicom.Dataset()])
-    assert "lookup table" in read_scan("dicom", table).notes[0]
+
+
+def test_a_modality_lookup_table_gives_the_values(tmp_path):
+    table, stored = pydicom.Dataset(), np.arange(24, dtype=np.uint16).reshape(2, 3, 4)
+    table.add_new("LUTDescriptor", "US", [20, 2, 16])
+    table.add_new("LUTData", "US", [number**2 for number in range(20)])
+    volume = read_scan("dicom", write_series(tmp_path, stored, ModalityLUTSequence=[table]))
+    np.testing.assert_array_equal(volume.voxels, (stored.clip(2, 21) - 2) ** 2)

@@ -337,6 +337,23 @@ def test_a_seg_is_written_from_a_series_with_placeholders(name, value, written, 
     assert (pydicom.dcmread(tmp_path / "out.dcm").get(name) or "") == written
 
 
+@pytest.mark.parametrize(
+    ("maker", "kind"), [("person", "MANUAL"), ("prediction", "AUTOMATIC"), ("file", "SEMIAUTOMATIC")]
+)
+def test_a_seg_says_who_made_its_mask(maker, kind, tmp_path):
+    write_series(tmp_path / "in", noise(shape=labels().shape))
+    ingest(tmp_path / "in", tmp_path / "store", key="p/v/CT")
+    mask = volgrid.open(tmp_path / "store").write(
+        "p/v/m", labels(), like="p/v/CT", maker=maker.replace("file", "person")
+    )
+    if maker == "file":
+        volgrid.open(tmp_path / "store").export(mask.key, tmp_path / "mask.nii")
+        ingest(tmp_path / "mask.nii", tmp_path / "store", key="p/v/other", kind="mask")
+        mask = volgrid.open(tmp_path / "store")["p/v/other"]
+    export_seg(mask, tmp_path / "in", tmp_path / "out.dcm")
+    assert {one.SegmentAlgorithmType for one in pydicom.dcmread(tmp_path / "out.dcm").SegmentSequence} == {kind}
+
+
 def test_the_real_structure_sets_give_the_authors_masks(shared_data, tmp_path):
     for modality in ("CT", "PET"):
         folder = shared_data / "sarcoma/dicom/STS_002" / modality

@@ -3,30 +3,28 @@
 import math
 import mmap
 import os
-import re
 import tempfile
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any
 
 import numpy as np
+from humanfriendly import InvalidSize, parse_size
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.store.records import Layout
 
-_UNITS = {"": 1} | {
-    f"{prefix}{i}": base**n for n, prefix in enumerate("kmgt", 1) for i, base in (("", 1000), ("i", 1024))
-}
 _ALIGNMENT = 64
 
 
 def checked_bytes(size: int | str) -> int:
-    written = re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*((?:[kmgt]i?)?)b?\s*", str(size).lower())
-    if not written or not math.isfinite(count := float(written[1]) * _UNITS[written[2]]):
-        raise InputError(f'cache is a number of bytes, or a size such as "500MB" or "8GB"; not {size!r}.')
-    return int(count)
+    with suppress(InvalidSize, ValueError, TypeError, OverflowError):
+        if (count := parse_size(size) if isinstance(size, str) else int(size)) >= 0 and not isinstance(size, bool):
+            return int(count)
+    raise InputError(f'cache is a number of bytes, or a size such as "500MB" or "8GB"; not {size!r}.')
 
 
 def machine_memory() -> int:

@@ -1,35 +1,18 @@
 """Scan files to voxels and a grid. Each reader, and the library behind it, is imported when first needed."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from volgrid.errors import InputError, VolgridError
-from volgrid.formats.scans.volume import Volume
+from volgrid.errors import InputError
+from volgrid.formats.scans.suffixes import split_name
+from volgrid.formats.scans.volume import Volume, reading
 from volgrid.geometry import Grid
 
 __all__ = ["LABEL_FORMATS", "Volume", "read_labels", "read_scan", "scan_files", "split_name"]
 
 LABEL_FORMATS = ("dicom-seg", "rtstruct", "slicer-seg", "findings")
-_FORMATS = {
-    **{f".{kind}{packing}": "nifti" for kind in ("nii", "hdr", "img") for packing in ("", ".gz", ".bz2")},
-    **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
-    **dict.fromkeys((".png", ".jpg", ".jpeg"), "picture"),
-    **dict.fromkeys((".h5", ".hdf5"), "fastmri"),
-    **dict.fromkeys((".ome.zarr", ".nii.zarr", ".zarr"), "ome-zarr"),
-}
-
-
-def split_name(path: Path) -> tuple[str, str | None]:
-    """A name without its suffix, and the format that the suffix stands for. DICOM is not known by its name."""
-    lower = path.name.lower()
-    suffix = next((suffix for suffix in _FORMATS if lower.endswith(suffix)), "")
-    if not suffix and path.is_dir() and ((path / "zarr.json").exists() or (path / ".zgroup").exists()):
-        return path.name, "ome-zarr"
-    format_ = "slicer-seg" if lower.endswith((".seg.nrrd", ".seg.nhdr")) else _FORMATS.get(suffix)
-    return path.name[: len(path.name) - len(suffix)], format_
 
 
 def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
@@ -50,7 +33,7 @@ def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
 
 def read_scan(format_: str, paths: Sequence[Path], *, mask: bool = False, resample: bool = False) -> Volume:
     """A file, a Zarr folder or the files of a DICOM series."""
-    with _reading(paths[0]):
+    with reading(paths[0]):
         volume = _read(format_, paths, mask, resample)
     if not np.isfinite([volume.slope, volume.intercept]).all():
         raise InputError(f"{paths[0]}: the scaling {volume.slope}, {volume.intercept} is not finite. Correct it.")
@@ -62,7 +45,7 @@ def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[
 
     `acquired` is as in the image's `Volume`.
     """
-    with _reading(path):
+    with reading(path):
         if format_ == "slicer-seg" or grid is None:
             from volgrid.formats.scans.slicer_seg import read_slicer_seg
 
@@ -79,21 +62,6 @@ def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[
             from volgrid.formats.scans.dicom_seg import read_seg
 
             yield from read_seg(path, grid, acquired)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (VolgridError, MemoryError):
-        raise
-    except Exception as error:  # each library fails on a bad file in its own ways
-        if "Failed to allocate memory" in str(error) or "bad_alloc" in str(error):  # ITK has no MemoryError
-            raise MemoryError from error
-        detail = " ".join(str(error).split())[-300:] or type(error).__name__
-        raise InputError(
-            f"{path}: cannot be read ({detail}). It may be cut off, damaged or of another format; copy it again."
-        ) from error
 
 
 def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool) -> Volume:

@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
+from pydicom.pixels import apply_modality_lut
 from pydicom.uid import ImplicitVRLittleEndian
 
 from volgrid.errors import InputError
@@ -26,12 +27,20 @@ def read_header(file: Path | IO[bytes], **options: Any) -> Any:
     return dataset
 
 
+def value_table(header: Any) -> Any:
+    """The lookup table that stands in for a slope and an intercept, if there is one."""
+    tables = header.get("ModalityLUTSequence")
+    return tables[0] if tables and "RescaleSlope" not in header else None
+
+
 def read_pixels(path: Path) -> NDArray[Any]:
-    """As (frame, row, column), with any colour last."""
+    """As (frame, row, column), with any colour last, and through any `value_table`."""
     dataset = read_header(path)
     try:
         dataset.pixel_array_options(decoding_plugin=plugin_for(dataset.file_meta.TransferSyntaxUID))
         pixels = dataset.pixel_array
+        if value_table(dataset):
+            pixels = apply_modality_lut(pixels, dataset)
     except MemoryError:
         raise
     except Exception as error:  # each decoder fails in its own way
@@ -61,6 +70,7 @@ def padding_range(header: Any) -> tuple[float, float] | None:
     ends = [header.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
     ends = [int.from_bytes(end, "little") if isinstance(end, bytes) else end for end in ends if end is not None]
     ends = [end - 65536 if header.get("PixelRepresentation") and end > 32767 else end for end in ends]
+    ends = apply_modality_lut(np.array(ends), header).tolist() if ends and value_table(header) else ends
     return (min(ends), max(ends)) if ends else None
 
 
@@ -78,8 +88,8 @@ def bright_where_high(volume: Volume, header: Any) -> Volume:
     """MONOCHROME1 is shown dark where it is high. Its scaling is turned over, unless its values are measurements."""
     if header.get("PhotometricInterpretation") != "MONOCHROME1" or header.get("Modality") in _QUANTITATIVE:
         return volume
-    if volume.voxels.dtype.kind == "f":
-        ends = float(np.nanmin(volume.voxels) + np.nanmax(volume.voxels))
+    if volume.voxels.dtype.kind == "f" or value_table(header):
+        ends = float(np.nanmin(volume.voxels)) + float(np.nanmax(volume.voxels))
     else:
         ends = (
             -1 if header.get("PixelRepresentation") else 2 ** int(header.get("BitsStored") or header.BitsAllocated) - 1
@@ -93,8 +103,8 @@ def bright_where_high(volume: Volume, header: Any) -> Volume:
 def value_notes(header: Any) -> list[str]:
     """What the stored values do not show."""
     notes, photometric = [], header.get("PhotometricInterpretation")
-    if photometric == "PALETTE COLOR" or "ModalityLUTSequence" in header:
-        notes.append("its values are indices into a lookup table, which is not applied")
+    if photometric == "PALETTE COLOR":
+        notes.append("its values are indices into a table of colours, which is not applied")
     frame = (header.get("PerFrameFunctionalGroupsSequence") or [{}])[0]
     holders = [header, *(frame[0x2005140F].value if 0x2005140F in frame and frame[0x2005140F].VR == "SQ" else ())]
     if "philips" in str(header.get("Manufacturer")).lower() and any(0x2005100E in holder for holder in holders):

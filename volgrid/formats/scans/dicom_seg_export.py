@@ -27,9 +27,12 @@ _LABEL_LENGTH = 64
 
 
 def write_seg(
-    labels: NDArray[Any], grid: Grid, names: Mapping[int, str], source: Sequence[Path], out: Path
+    labels: NDArray[Any], grid: Grid, names: Mapping[int, str], source: Sequence[Path], out: Path, maker: str
 ) -> dict[int, int]:
-    """Returns each label's segment number, since those must count up from 1. `source` has the files of one series."""
+    """Returns each label's segment number, since those must count up from 1. `source` has the files of one series.
+
+    `maker` is as in a stored scan.
+    """
     headers, frames = _source(source)
     values = sorted({*names, *(int(value) for plane in labels for value in np.unique(plane))} - {0}) or [1]
     numbered = np.empty((len(frames), *frames[0].shape), np.min_scalar_type(len(values)))
@@ -46,7 +49,7 @@ def write_seg(
             headers,
             numbered,
             "BINARY",
-            [_described(number, names.get(value, f"label {value}")) for number, value in enumerate(values, 1)],
+            [_described(number, names.get(value, f"label {value}"), maker) for number, value in enumerate(values, 1)],
             series_instance_uid=highdicom.UID(),
             series_number=1000 + int(headers[0].get("SeriesNumber") or 0),
             sop_instance_uid=highdicom.UID(),
@@ -113,8 +116,13 @@ def _plane(labels: NDArray[Any], grid: Grid, frame: Frame) -> NDArray[Any]:
     return np.where(inside, labels[tuple(at * inside for at in indices)], 0)
 
 
-def _described(number: int, name: str) -> Any:
-    """A name is free text, so the coded type says only "tissue"."""
-    algorithm = highdicom.AlgorithmIdentificationSequence("volgrid", codes.DCM.ArtificialIntelligence, __version__)
+def _described(number: int, name: str, maker: str) -> Any:
+    """A name is free text, so the coded type says only "tissue". DICOM has no way to say that the maker is unknown."""
+    kind, algorithm = {
+        "prediction": ("AUTOMATIC", ("volgrid", codes.DCM.ArtificialIntelligence, __version__)),
+        "file": ("SEMIAUTOMATIC", ("not recorded", codes.DCM.ManualProcessing, "not recorded")),
+        "person": ("MANUAL", None),
+    }[maker]
+    named = highdicom.AlgorithmIdentificationSequence(*algorithm) if algorithm else None
     label = name.replace("\\", "/")[:_LABEL_LENGTH]
-    return highdicom.seg.SegmentDescription(number, label, codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm)
+    return highdicom.seg.SegmentDescription(number, label, codes.SCT.Tissue, codes.SCT.Tissue, kind, named)

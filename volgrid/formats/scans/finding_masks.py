@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.formats import records
-from volgrid.formats.scans import read_scan, split_name
-from volgrid.formats.scans.volume import Volume
+from volgrid.formats.scans.suffixes import split_name
+from volgrid.formats.scans.volume import Volume, reading
 from volgrid.geometry import Grid
+from volgrid.geometry.scaling import real_values
 
 FORMAT = "ReXGroundingCT"
 
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
 
 def read_entries(path: Path) -> list[Entry]:
     """Empty if there is no such file, or it is another kind of `dataset.json`."""
-    described = records.decode(records.read_bytes(path), dict[str, Any], path) if path.is_file() else {}
+    described = records.read_object(path)
     entries = []
     for split, listed in described.items():
         for one in listed if isinstance(listed, list) else ():
@@ -46,9 +47,11 @@ def read_entries(path: Path) -> list[Entry]:
 
 def finding_volumes(path: Path, count: int, shape: Sequence[int] | None = None) -> list[NDArray[Any]]:
     """Each finding's (slice, row, column) values. The header describes other axes, so its geometry is not used."""
-    volume = read_scan("nifti", [path], mask=True)
-    scaled = (volume.slope, volume.intercept) != (1, 0)
-    voxels = volume.voxels * np.float32(volume.slope) + np.float32(volume.intercept) if scaled else volume.voxels
+    from volgrid.formats.scans.nifti import read_nifti
+
+    with reading(path):
+        volume = read_nifti(path)
+    voxels = real_values(volume.voxels, volume.slope, volume.intercept)
     voxels = voxels[..., None] if voxels.ndim == 3 and count == 1 else voxels
     if voxels.shape[3:] != (count,) or (shape and voxels.shape[:3] != tuple(shape)):
         wanted = ", ".join(map(str, shape[::-1])) if shape else "i, j, k"

@@ -2,20 +2,20 @@
 
 import math
 from contextlib import suppress
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from xml.etree import ElementTree
 
 import nibabel as nib
 import numpy as np
-from nibabel.openers import ImageOpener
-from nibabel.volumeutils import array_from_file
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.formats.scans.volume import Volume, check_not_cut_off, check_size, checked_grid
+from volgrid.formats.scans.volume import Volume, check_not_cut_off, check_size, checked_grid, unpacked
 
 _UNIT_MM = {1: 1000.0, 3: 0.001}  # by NIfTI's codes; anything else is taken as mm
+_BLOCK = 1 << 18  # bytes
 _UNIT_S = {16: 1e-3, 24: 1e-6}
 
 
@@ -61,15 +61,18 @@ def millimetres_per_unit(xyzt_units: int) -> float:
 
 
 def _stored(image: Any) -> NDArray[Any]:
+    """Read a block at a time into its place, which holds no second copy."""
     proxy, data = image.dataobj, Path(image.file_map["image"].filename)
     size = check_size(data, proxy.shape, proxy.dtype.itemsize)
-    if (suffix := data.suffix.lower()) not in (".bz2", ".zst"):
+    if (suffix := data.suffix.lower()) != ".bz2":
         check_not_cut_off(data, proxy.offset + size, deflated=suffix == ".gz")
-    opener: Any = ImageOpener(str(data))
-    with opener as file:
-        stored = array_from_file(proxy.shape, proxy.dtype, file, proxy.offset, mmap=False)
+    content, file = np.empty(size, np.uint8), cast(BufferedIOBase, unpacked(data))
+    with file:
+        file.seek(proxy.offset)
+        if sum(file.readinto(content[start : start + _BLOCK].data) for start in range(0, size, _BLOCK)) < size:
+            raise EOFError(f"it has fewer than the {size:,} bytes of voxels that its header promises")
         file.read(1)  # gzip verifies its checksum only on reaching the end
-    return stored
+    return content.view(proxy.dtype).reshape(proxy.shape, order="F")
 
 
 def _label_names(header: Any) -> dict[int, str]:

@@ -1,17 +1,18 @@
 """What every scan reader returns, and the limits that they all keep."""
 
 import bz2
-import gzip
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from isal import igzip
 from numpy.typing import ArrayLike, NDArray
 
-from volgrid.errors import InputError
+from volgrid.errors import InputError, VolgridError
 from volgrid.geometry import Grid
 
 MAX_SCAN_BYTES = 16 << 30
@@ -66,8 +67,24 @@ class Volume:
 
 def unpacked(path: Path) -> IO[bytes]:
     """Opens a file, through gzip or bzip2 if its name says so."""
-    opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
+    opener: Any = {".gz": igzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
     return opener(path, "rb")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever a library raises meanwhile becomes an error that names the file."""
+    try:
+        yield
+    except (VolgridError, MemoryError):
+        raise
+    except Exception as error:  # each library fails on a bad file in its own ways
+        if "Failed to allocate memory" in str(error) or "bad_alloc" in str(error):  # ITK has no MemoryError
+            raise MemoryError from error
+        detail = " ".join(str(error).split())[-300:] or type(error).__name__
+        raise InputError(
+            f"{path}: cannot be read ({detail}). It may be cut off, damaged or of another format; copy it again."
+        ) from error
 
 
 def check_size(path: Path, shape: Sequence[int], itemsize: int) -> int:

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from volgrid.errors import InputError
+from volgrid.formats.records import read_object
 from volgrid.geometry.labels import Labels
-from volgrid.ingest.layouts.sidecars import read_object
 from volgrid.ingest.layouts.words import modality_of
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
 from volgrid.store.records import regions_of

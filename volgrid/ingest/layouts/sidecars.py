@@ -2,16 +2,10 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from volgrid.errors import InputError
-from volgrid.formats import records
+from volgrid.formats.records import read_object
 from volgrid.formats.scans.volume import ACQUISITION_FIELDS
-
-
-def read_object(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    return records.decode(records.read_bytes(path), dict[str, Any], path) if path.is_file() else {}
 
 
 def acquisition_meta(path: Path) -> dict[str, str | float]:

@@ -1,5 +1,6 @@
 """Cases as nnU-Net predicts them: its padding, windows and weights, and its way back to the scan."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +12,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from volgrid.errors import InputError
-from volgrid.formats.scans import read_scan
+from volgrid.formats.scans import read_scan, split_name
 from volgrid.geometry import Grid
+from volgrid.geometry.parts import parts_of
 from volgrid.geometry.resampling import resample
 from volgrid.ingest.plan import Found
 from volgrid.interop.nnunet.plan import Plan
 from volgrid.interop.nnunet.preprocessing import Stored, nearest_places, nonzero_box, preprocessed
-from volgrid.metrics.masks.parts import parts_of
 from volgrid.predict.blend import Blend, Finished, gaussian
 from volgrid.predict.fields import Field, Prepared, layouts_of, scans_of
 from volgrid.predict.outputs import Canvas
 from volgrid.store import Scan, Session, Store
 from volgrid.store.nifti_arrays import Header
+
+_NUMBERED = re.compile(r"_\d{4}$")
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,17 @@ class PlannedInputs:
         return PlannedField(self, Header.of(scans[0]), _on_one_grid(channels, places))
 
     def of_files(self, scans: Sequence[Found], scratch: Path, resample: bool) -> Field:
+        """nnU-Net's own files, CASE_0000 and on, lie on the same voxels whatever their origins say, as in training."""
         volumes = [read_scan(scan.format, scan.paths, resample=resample) for scan in scans]
         names = [str(scan.paths[0]) for scan in scans]
         channels = [
             Stored(name, one.voxels, one.slope, one.intercept) for name, one in zip(names, volumes, strict=True)
         ]
         header = Header(volumes[0].grid, volumes[0].unit_mm, volumes[0].space)
-        return PlannedField(self, header, _on_one_grid(channels, [volume.grid for volume in volumes]))
+        grids = [volume.grid for volume in volumes]
+        if all(_NUMBERED.search(split_name(scan.paths[0])[0]) for scan in scans):
+            grids = [grids[0] if _alike(grid, grids[0]) else grid for grid in grids]
+        return PlannedField(self, header, _on_one_grid(channels, grids))
 
 
 class PlannedField(Field):
@@ -107,15 +114,19 @@ def _starts(length: int, side: int) -> list[int]:
     return [int(np.round(spare / max(steps, 1) * at)) for at in range(steps + 1)]
 
 
+def _alike(one: Grid, other: Grid) -> bool:
+    same_axes = (one.shape, one.axis_codes) == (other.shape, other.axis_codes)
+    return same_axes and np.allclose(one.spacing_mm, other.spacing_mm)
+
+
 def _on_one_grid(channels: Sequence[Stored], grids: Sequence[Grid]) -> list[Stored]:
-    """nnU-Net takes channels of one shape and spacing as they are. Others are laid on the first by their headers."""
+    """Each is laid on the first by its grid."""
     for channel in channels:
         if channel.voxels.ndim != 3:
             raise InputError(f"{channel.name} has several volumes, and nnU-Net takes each channel as its own scan.")
     first, laid = grids[0], []
     for one, grid in zip(channels, grids, strict=True):
-        alike = (grid.shape, grid.axis_codes) == (first.shape, first.axis_codes)
-        if not (alike and np.allclose(grid.spacing_mm, first.spacing_mm)):
+        if not grid.matches(first):
             voxels = resample(one.voxels, grid, first, "linear", outside=-one.intercept / one.slope)
             if not (one := one._replace(voxels=voxels)).nonzero().any():
                 raise InputError(f"By their headers, {one.name} and {channels[0].name} do not overlap. Register them.")

@@ -8,7 +8,8 @@ import numpy as np
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from numpy.typing import NDArray
 
-from volgrid.data.recipe import Recipe, Seen
+from volgrid.data.preparation import Seen
+from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.labels import Labels

@@ -15,7 +15,8 @@ from volgrid.errors import InputError
 from volgrid.interop.nnunet.plan import Channel, Frame, Plan
 from volgrid.store.summaries import intensity_stats
 
-_SLAB = 8
+_SLAB, _BAND = 8, 32
+_Band = tuple[slice, torch.Tensor]
 
 
 class Stored(NamedTuple):
@@ -99,20 +100,36 @@ def _resample(
         if inside is not None:
             values *= torch.from_numpy(np.ascontiguousarray(np.moveaxis(inside, first, 0)[slab]))
         ends[0, slab], ends[1, slab] = values.amin((1, 2), True), values.amax((1, 2), True)
-        values = values if columns is None else values @ columns.T
-        planes[slab] = values if rows is None else rows @ values
+        planes[slab] = _resized(_resized(values, rows, 1), columns, 2)
     if across is not None:
         target[...] = planes.clamp_(*ends)[nearest_places(len(planes), len(target))]
     else:
-        planes = planes if down is None else torch.tensordot(down, planes, 1)
-        target[...] = planes.clamp_(ends.min(), ends.max())
+        target[...] = _resized(planes, down, 0).clamp_(ends.min(), ends.max())
+
+
+def _resized(values: torch.Tensor, bands: list[_Band], axis: int) -> torch.Tensor:
+    if not bands:
+        return values
+    if axis == 2:
+        return torch.cat([values[..., taken] @ weights.T for taken, weights in bands], 2)
+    lines = values if axis else values.flatten(1)[None]
+    resized = torch.cat([weights @ lines[:, taken] for taken, weights in bands], 1)
+    return resized if axis else resized.view(-1, *values.shape[1:])
 
 
 @lru_cache(64)
-def _spline(length: int, count: int, order: int) -> torch.Tensor | None:
-    """The matrix by which scikit-image's `resize` takes a line of `length` voxels to `count`."""
+def _spline(length: int, count: int, order: int) -> list[_Band]:
+    """The matrix by which scikit-image's `resize` takes a line of `length` voxels to `count`, in bands of its rows.
+
+    Each band has only the voxels that weigh in it. There are none if the length stays.
+    """
     if length == count:
-        return None
+        return []
     zoom = [ndimage.zoom(line, count / length, order=order, mode="nearest", grid_mode=True) for line in np.eye(length)]
-    matrix = np.transpose(zoom)
-    return torch.from_numpy(np.where(np.abs(matrix) < 1e-8, 0, matrix).astype(np.float32))  # denormals are slow
+    matrix, bands = np.transpose(zoom), []
+    matrix[np.abs(matrix) < 1e-8] = 0  # denormals are slow
+    for rows in np.split(matrix, range(_BAND, count, _BAND)):
+        used = np.flatnonzero(rows.any(axis=0))
+        taken = slice(used[0], used[-1] + 1)
+        bands.append((taken, torch.from_numpy(rows[:, taken].astype(np.float32))))
+    return bands

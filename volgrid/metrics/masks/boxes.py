@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import find_objects
 from skimage import measure
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
+from volgrid.geometry.parts import Parts, Runs
 from volgrid.geometry.warp import Ints
 from volgrid.store import Scan
-from volgrid.store.summaries import find_components, region_corners
 from volgrid.store.values import named
 from volgrid_kernels.arrays import is_tensor, to_device, to_numpy
 
@@ -30,8 +31,8 @@ class Lesions(NamedTuple):
 
     @classmethod
     def of(cls, mask: Any) -> "Lesions":
-        source = _checked(mask)
-        rows = find_components(partial(_labels, source), source.shape, numbered := np.zeros(source.shape, np.int32))
+        rows = (parts := _parts(mask)).table()
+        numbered = parts.painted(np.arange(1, len(rows) + 1, dtype=np.int32))
         return cls(numbered, rows[:, :6], rows[:, 6], rows[:, 7])
 
     def overlaps(self, other: "Lesions") -> tuple[Ints, Ints, Ints]:
@@ -46,8 +47,7 @@ class Lesions(NamedTuple):
 
 def mask_boxes(mask: Any) -> Boxes:
     """One 3D box in voxels round each lesion, in the order that a scan of the array meets them."""
-    source = _checked(mask)
-    rows = find_components(partial(_labels, source), source.shape)
+    rows = _parts(mask).table()
     return Boxes(to_device(rows[:, :6].astype(np.float64), _device(mask)), label=_named(rows[:, 6], mask))
 
 
@@ -67,7 +67,7 @@ def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
     for index, plane in enumerate(np.moveaxis(lesions, axis, 0)):
         if plane.any():
             pieces, owners = _regions(plane)
-            corners.append(np.insert(region_corners(pieces), [2 - axis, 4 - axis], [index, index + 1], axis=1))
+            corners.append(np.insert(_corners(pieces), [2 - axis, 4 - axis], [index, index + 1], axis=1))
             ids.append(owners - 1)
     owner, labels = np.concatenate(ids), _named(labels, mask)
     shown = view.to_frames(Boxes(to_device(np.vstack(corners), _device(mask)), item=owner, label=labels[owner]))
@@ -75,11 +75,11 @@ def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
     return shown.replace(item=None), to_device(np.array(shown.item), shown.device)
 
 
-def _checked(mask: Any) -> Any:
+def _parts(mask: Any) -> Parts:
     source = mask if hasattr(mask, "grid") else to_numpy(mask)
     if source.ndim != 3:
         raise InputError(f"A mask has the axes (slice, row, column), not the shape {source.shape}.")
-    return source
+    return Runs.read(partial(_labels, source), source.shape).connected()
 
 
 def _labels(mask: Any, slices: slice) -> NDArray[Any]:
@@ -99,6 +99,12 @@ def _regions(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
     inside, value = regions > 0, np.zeros(count + 1, np.int64)
     value[regions[inside]] = values[inside]
     return regions, value[1:]
+
+
+def _corners(regions: NDArray[Any]) -> NDArray[np.float64]:
+    """(x1, y1, x2, y2) round a plane's regions, which are numbered 1, 2, … with none missing."""
+    spans = [(columns.start, rows.start, columns.stop, rows.stop) for rows, columns in find_objects(regions)]
+    return np.array(spans, np.float64)
 
 
 def _device(mask: Any) -> Any:

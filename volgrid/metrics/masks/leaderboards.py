@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import Grid
-from volgrid.metrics.masks.parts import Runs, matched, parts_of, reach
+from volgrid.geometry.parts import Runs, parts_of, reach
+from volgrid.metrics.masks.matching import matched
 from volgrid.metrics.masks.surfaces import area_distances, surface_scores
 
 _SMOOTHING, _HIT_DICE, _MATCH_DICE, _LEAST_VOXELS, _MOST_PARTS = 1e-6, 0.1, 0.2, 50, 50

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
+from volgrid.geometry.parts import Parts, parts_of
 from volgrid.geometry.warp import Floats, Ints
-from volgrid.metrics.masks.parts import Parts, matched, parts_of
+from volgrid.metrics.masks.matching import matched
 
 FOUND_IOU, PANOPTIC_IOU = 0.1, 0.5
 SIZE_EDGES_MM = (5, 10, 20)  # the diameter of a ball of the lesion's volume

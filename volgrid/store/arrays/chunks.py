@@ -5,6 +5,7 @@ itself, and its Python binding has no `getitem`, so blocks are moved between fra
 """
 
 import struct
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, Final
 
@@ -15,7 +16,7 @@ blosc.set_nthreads(1)  # its own thread pool would not survive a fork
 blosc.set_releasegil(True)  # which also gives each call its own context, and takes no lock
 
 CODEC: Final = "lz4hc"
-LEVEL = 5
+LEVEL = 2  # 5 makes scans a twentieth smaller, and takes three to ten times as long
 _HEADER = struct.Struct("<4s3I")  # versions, flags and item size; then the bytes of the data, a block and the frame
 _ONE_BLOCK = struct.Struct("<4s4I")
 _COPIED = 0x02  # the flag of a frame that Blosc could not shrink, which has no offsets
@@ -44,4 +45,17 @@ def frame_of_slice(frame: bytes, at: int, size: int) -> bytes | None:
 
 
 def _compressed(voxels: NDArray[Any]) -> bytes:
-    return blosc.compress(voxels.tobytes(), voxels.itemsize, LEVEL, blosc.SHUFFLE, CODEC)
+    content, size = voxels.tobytes(), voxels.itemsize
+    if content.startswith(memoryview(content)[size:]):
+        return _uniform(content[:size], voxels.size)
+    return _frame(content, size)
+
+
+@lru_cache(256)
+def _uniform(value: bytes, count: int) -> bytes:
+    """Most slices of a mask's chunks have one value."""
+    return _frame(value * count, len(value))
+
+
+def _frame(content: bytes, itemsize: int) -> bytes:
+    return blosc.compress(content, itemsize, LEVEL, blosc.SHUFFLE, CODEC)

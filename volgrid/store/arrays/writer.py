@@ -1,48 +1,32 @@
 """Writes sharded Zarr arrays, each under a fresh path. Nothing points to one until its scan is committed."""
 
+import json
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 import google_crc32c
 import numpy as np
-import zarr
 from msgspec.structs import replace
 from numpy.typing import NDArray
-from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec
-from zarr.storage import MemoryStore
 
 from volgrid.store.arrays.chunks import CODEC, LEVEL, compress
 from volgrid.store.arrays.shards import shard_regions
 from volgrid.store.records import Layout
 from volgrid.store.storage import Storage
+from volgrid_kernels.threads import run_blocks
 
 CHUNK = (4, 64, 64)  # thin enough for one slice, narrow enough for a patch, large enough to compress
 SHARD_VOXELS = 1 << 25
+_THREAD_CHUNKS = 32
 
 
 def write_array(storage: Storage, folder: str, voxels: NDArray[Any], axis_names: list[str]) -> Layout:
     """Shards are encoded in memory one at a time and handed to `storage`, which makes them durable."""
     chunks, shards = _partition(voxels.shape)
     layout = Layout(os.urandom(8).hex(), voxels.shape, voxels.dtype.name, chunks, shards, 0)
-    blosc = BloscCodec(cname=CODEC, clevel=LEVEL, shuffle="shuffle", typesize=voxels.itemsize)
-    files: dict[str, Any] = {}
-    zarr.create_array(
-        MemoryStore(files),
-        shape=voxels.shape,
-        dtype=layout.dtype,
-        chunks=shards,
-        serializer=ShardingCodec(
-            chunk_shape=chunks, codecs=[BytesCodec(), blosc, Crc32cCodec()], index_location="start"
-        ),
-        compressors=None,
-        fill_value=0,
-        dimension_names=axis_names,
-        chunk_key_encoding={"name": "default", "separator": "."},
-    )
-    metadata = files.pop("zarr.json").to_bytes()
+    metadata = _metadata(layout, axis_names)
     try:
         for region in shard_regions(layout):
             place = ".".join(str(along.start // length) for along, length in zip(region, shards, strict=True))
@@ -55,6 +39,29 @@ def write_array(storage: Storage, folder: str, voxels: NDArray[Any], axis_names:
     return replace(layout, metadata_crc32c=google_crc32c.value(metadata))
 
 
+def _metadata(layout: Layout, axis_names: list[str]) -> bytes:
+    """The array's zarr.json. Importing zarr to write it would take as long as storing a brain does."""
+
+    def named(name: str, **configuration: Any) -> dict[str, Any]:
+        return {"name": name, "configuration": configuration}
+
+    dtype, numbers, checksum = np.dtype(layout.dtype), named("bytes", endian="little"), {"name": "crc32c"}
+    blosc = named("blosc", typesize=dtype.itemsize, cname=CODEC, clevel=LEVEL, shuffle="shuffle", blocksize=0)
+    sharding = {"codecs": [numbers, blosc, checksum], "index_codecs": [numbers, checksum], "index_location": "start"}
+    described = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": layout.shape,
+        "dimension_names": axis_names,
+        "data_type": layout.dtype,
+        "fill_value": [0, 0] if dtype.kind == "c" else 0,
+        "chunk_grid": named("regular", chunk_shape=layout.shards),
+        "chunk_key_encoding": named("default", separator="."),
+        "codecs": [named("sharding_indexed", chunk_shape=layout.chunks, **sharding)],
+    }
+    return json.dumps(described, indent=2).encode()
+
+
 def _shard(voxels: NDArray[Any], chunks: tuple[int, ...], shards: tuple[int, ...]) -> bytes:
     """Every chunk that has a voxel is written, so that an absent one means damage. Blosc releases the GIL."""
     counts = [-(-length // chunk) for length, chunk in zip(voxels.shape, chunks, strict=True)]
@@ -65,11 +72,11 @@ def _shard(voxels: NDArray[Any], chunks: tuple[int, ...], shards: tuple[int, ...
             part = np.pad(part, [(0, missing) for missing in np.subtract(chunks, part.shape)])
         return _with_checksum(compress(part))
 
-    def layer(leading: tuple[int, ...]) -> list[bytes]:
-        return [encoded((*leading, *place)) for place in np.ndindex(*counts[-2:])]
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        stored = list(chain.from_iterable(pool.map(layer, np.ndindex(*counts[:-2]))))
+    places = list(product(*map(range, counts)))
+    blocks = run_blocks(
+        lambda start, stop: list(map(encoded, places[start:stop])), len(places), min_block=_THREAD_CHUNKS
+    )
+    stored = list(chain.from_iterable(blocks))
     index = np.full((*np.floor_divide(shards, chunks), 2), -1, "<i8")
     lengths = np.array(list(map(len, stored)))
     starts = index.nbytes + 4 + lengths.cumsum() - lengths

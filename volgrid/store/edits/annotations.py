@@ -18,7 +18,7 @@ from volgrid.store.placement import require_placed
 from volgrid.store.records import Annotations, GridRecord, ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
-from volgrid.store.summaries import MAX_COMPONENTS, as_labels, find_components
+from volgrid.store.summaries import MAX_COMPONENTS, as_labels
 
 Links = Mapping[str, list[int] | None]
 Labelled = tuple[str, str]  # a label and its sentence
@@ -161,7 +161,9 @@ def _mask_boxes(image: Scan, links: Links) -> list[Box]:
 
 
 def _all_parts(mask: Scan, at: tuple[int, ...]) -> Any:
-    return find_components(lambda slices: as_labels(mask[(*at, slices)]), mask.grid.shape)
+    from volgrid.geometry.parts import Runs
+
+    return Runs.read(lambda slices: as_labels(mask[(*at, slices)]), mask.grid.shape).connected().table()
 
 
 def _boxes(drawn: Annotations) -> list[Box]:

@@ -10,7 +10,7 @@ from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, commits, layout
 from volgrid.store.edits.copies import write_aligned
 from volgrid.store.keys import session_of, subject_of
-from volgrid.store.placement import REGISTER, lost_header
+from volgrid.store.misplacement import REGISTER, lost_header
 from volgrid.store.records import THROUGH, GridRecord, Registration, ScanRecord, SubjectRecord, Voxels
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage

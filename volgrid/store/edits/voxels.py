@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
+from volgrid.geometry.scaling import real_values
 from volgrid.store import catalog, commits, layout
 from volgrid.store.edits import annotations, transforms
 from volgrid.store.edits.copies import write_aligned
@@ -20,7 +21,7 @@ from volgrid.store.metadata import checked_meta, merged
 from volgrid.store.records import FourthAxis, Kind, Maker, Origin, Registration, ScanRecord, checked_kind, regions_of
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
-from volgrid.store.values import checked_names, is_label_map, real_values, storable, whole_labels
+from volgrid.store.values import checked_names, is_label_map, storable, whole_labels
 from volgrid_kernels.arrays import to_numpy
 
 _UNSCALED = (1.0, 0.0)

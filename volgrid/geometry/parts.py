@@ -1,6 +1,6 @@
-"""The connected parts of a label array, held as runs along its rows, and how two arrays' parts are matched."""
+"""The connected parts of a label array, held as runs along its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.geometry.warp import Floats, Ints
+from volgrid.geometry.warp import Ints
 from volgrid_kernels import runs as kernels
 from volgrid_kernels.arrays import readonly
+
+SLAB_VOXELS = 1 << 22
 
 
 @cache
@@ -29,14 +31,24 @@ class Runs(NamedTuple):
 
     shape: tuple[int, ...]
     rows: Ints
-    runs: NDArray[np.int32]
+    runs: NDArray[Any]
 
     @classmethod
     def of(cls, labels: NDArray[Any]) -> "Runs":
         lines = readonly(labels.view(np.uint8) if labels.dtype == bool else labels).reshape(-1, labels.shape[2])
+        narrow = np.can_cast(lines.dtype, np.int32) or not lines.size or -(2**31) <= lines.min() <= lines.max() < 2**31
+        lines = lines if narrow else readonly(lines.astype(np.int64))
         kernels.count_runs(lines, rows := np.empty(len(lines) + 1, np.int64))
-        kernels.list_runs(lines, rows, runs := np.empty((rows[-1], 3), np.int32))
+        kernels.list_runs(lines, rows, runs := np.empty((rows[-1], 3), np.int32 if narrow else np.int64))
         return cls(labels.shape, rows, runs)
+
+    @classmethod
+    def read(cls, read: Callable[[slice], NDArray[Any]], shape: tuple[int, ...]) -> "Runs":
+        """`read` gives the labels of some slices, so that the whole array is never held."""
+        depth = max(4, SLAB_VOXELS // max(1, shape[1] * shape[2]))
+        slabs = [cls.of(read(slice(start, start + depth))) for start in range(0, max(shape[0], 1), depth)]
+        rows = np.concatenate([[0], *(np.diff(slab.rows) for slab in slabs)]).cumsum()
+        return cls(shape, rows, np.concatenate([slab.runs for slab in slabs]))
 
     def connected(self, steps: Ints | None = None) -> "Parts":
         """Voxels of one label are connected if they are within `steps`: by default, if they share a corner."""
@@ -90,12 +102,20 @@ class Parts(NamedTuple):
             np.maximum.at(ends[:, 1, axis], self.owners, end)
         return ends
 
-    def painted(self, chosen: NDArray[np.bool_], box: Sequence[Any] | None = None) -> NDArray[np.uint8]:
-        """1 on the `chosen` parts, within the start and the end of a `box` that holds them."""
+    def table(self) -> Ints:
+        """(x1, y1, z1, x2, y2, z2, label, voxel count) of each."""
+        corners = self.extents()[..., ::-1].reshape(-1, 6)
+        return np.column_stack([corners, self.labels, self.voxels.astype(np.int64)])
+
+    def painted(self, values: NDArray[Any], box: Sequence[Any] | None = None) -> NDArray[Any]:
+        """Each part filled with its entry of `values`, within the start and the end of a `box` that holds those that
+        are not 0. Booleans become bytes."""
+        values = values.view(np.uint8) if values.dtype == bool else values
         start, end = np.array([(0, 0, 0), self.runs.shape] if box is None else box)
-        runs, out = np.flatnonzero(chosen[self.owners]), np.zeros(end - start, np.uint8)
+        runs, out = np.flatnonzero(values[self.owners]), np.zeros(end - start, values.dtype)
         z, y = np.divmod(np.searchsorted(self.runs.rows, runs, "right") - 1, self.runs.shape[1])
         lines, moved = (z - start[0]) * out.shape[1] + y - start[1], self.runs.runs[runs] - np.int32(start[2])
+        moved[:, 2] = values[self.owners[runs]]
         kernels.paint_runs(lines, moved, out.reshape(-1, out.shape[2]))
         return out
 
@@ -106,28 +126,3 @@ class Parts(NamedTuple):
 def parts_of(labels: NDArray[Any]) -> Parts:
     """26-connected."""
     return Runs.of(labels).connected()
-
-
-def matched(here: Ints, there: Ints, gains: Floats, *, greedy: bool = False) -> NDArray[np.bool_]:
-    """Which of the pairs are taken, one to one: as many as can be, and then with the most gain, which is at most 1.
-
-    `greedy` takes the best pair that is left each time.
-    """
-    taken = (np.bincount(here)[here] == 1) & (np.bincount(there)[there] == 1)
-    if taken.all():
-        return taken
-    contested = np.flatnonzero(~taken)
-    if greedy:
-        used = set[tuple[int, int]]()
-        for at in contested[np.argsort(-gains[contested], kind="stable")]:
-            taken[at] = used.isdisjoint(ends := [(0, here[at]), (1, there[at])])
-            used.update(ends * bool(taken[at]))
-        return taken
-    from scipy.sparse import csgraph, csr_array, hstack, identity
-
-    rows, columns = (np.unique(side[contested], return_inverse=True)[1] for side in (here, there))
-    worth = csr_array((len(contested) + 1 + gains[contested], (rows, columns)))
-    spare = identity(worth.shape[0])  # so that a row can stay unmatched
-    partners = csgraph.min_weight_full_bipartite_matching(hstack([worth, spare], "csr"), maximize=True)[1]
-    taken[contested] = partners[rows] == columns
-    return taken
