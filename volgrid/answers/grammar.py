@@ -239,11 +239,30 @@ _TOKENS = re.compile(
     re.ASCII | re.MULTILINE,
 ).finditer
 _ACTIONS = {f"rule{at}": action for at, (_, action) in enumerate(_RULES)}
+_OPENING = re.compile(r"[\[<{`]").search
+_SIGN = re.compile(r"[0-9:=(\]}]").search  # a rule that changes anything needs one, an opening, or a word below
+_WORDS = re.compile("bbox|bounding_box|final[ _]answer").search
+
+
+def past_prose(text: str) -> str:
+    """The text without the lines before its first bracket or code fence, if they mean nothing to the grammar."""
+    if not (opening := _OPENING(text)) or not (end := text.rfind("\n", 0, opening.start()) + 1):
+        return text
+    lead = _lowered(text[:end])
+    if _SIGN(lead) or (("box" in lead or "final" in lead) and _WORDS(lead)):
+        first = next((match for match in _TOKENS(_lowered(text)) if match[0] != "\n"), None)
+        if first and first.start() < end:
+            return text
+    return text[end:]
+
+
+def _lowered(text: str) -> str:
+    return text.replace("İ", "I").lower()  # the one letter whose lower case is longer
 
 
 def parse(text: str) -> Parse:
     """Boxes before a "final answer" that has its own are drafts, and are left out. It stops one box past the limit."""
-    found = Parse(text, text.replace("İ", "I").lower())  # the one letter whose lower case is longer
+    found = Parse(text, _lowered(text))
     boxes, end = found.boxes, 0
     for match in _TOKENS(found.lower):
         if found.marker and _LETTER(found.lower, end, match.start()):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.answers.absence import says_nothing_is_there
-from volgrid.answers.grammar import Box, parse
+from volgrid.answers.grammar import Box, parse, past_prose
 from volgrid.answers.labels import label_after, label_before
 from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
 from volgrid.answers.syntaxes import BBOXES, PLAIN
@@ -29,9 +29,9 @@ class Found(NamedTuple):
 
 
 def read_rows(dialect: "Dialect", texts: Sequence[str | None]) -> Found:
-    """The fast lane takes an answer if each of its labels is one that the grammar would read back."""
+    """The fast lane takes what follows an answer's prose, if the grammar would read each of its labels back."""
     shown = list(map(visible, texts))
-    quick = _lane(dialect)(["" if status else text for text, status in shown])
+    quick = _lane(dialect)(["" if status else past_prose(text) for text, status in shown])
     counts = np.bincount(quick.answer, minlength=len(texts))
     if odd := {label for label in set(quick.labels.tolist()) if label and not _reads_back(dialect, label)}:
         counts[quick.answer[[label in odd for label in quick.labels]]] = 0

@@ -75,7 +75,9 @@ class Lines:
         box, after = f"{first}({numbers}){last}", self.label.startswith("{box}")
         label = re.escape(self.label.replace("{box}", "")).replace(r"\{label\}", rf"(.{{0,{LONGEST_LABEL}}}\S)")
         line = f"{box}(?:{label}|) *+" if after else f"(?:|{label}){box}"
-        split = re.compile(rf"(?:Frame (\d{{1,9}}+): |(?!Frame )){line}\n|.*+\n", re.ASCII).split
+        split = re.compile(
+            rf"(?:Frame (\d{{1,9}}+)(?:: |(?:,| -|) (?=[<\[]))|(?!Frame )){line}\n|.*+\n", re.ASCII
+        ).split
 
         def read(texts: Sequence[str]) -> Columns:
             parts = split("\n".join([*texts, ""]))  # four to a line, so no object is made for a box
