@@ -114,6 +114,8 @@ def grade_as_given(
 
 
 def _among(statuses: Sequence[Status], *wanted: Status) -> NDArray[np.bool_]:
+    if statuses.count(wanted[0]) == len(statuses):
+        return np.ones(len(statuses), bool)
     return np.fromiter(map(wanted.__contains__, statuses), bool, len(statuses))
 
 

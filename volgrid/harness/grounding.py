@@ -1,23 +1,27 @@
 """What the grader found, as the tables of a run."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from volgrid.geometry.ids import factorize
+from volgrid.answers import Status
 from volgrid.grading import Graded
 from volgrid.harness.suite import Batch
 from volgrid.metrics.boxes.causes import CAUSES
 from volgrid.metrics.boxes.evaluation import Outcomes
+from volgrid.metrics.boxes.failures import label_codes
 from volgrid.metrics.scores import box_scores
 
 _SIDES = pl.Series("side", ["reference", "predicted"], pl.Enum(["reference", "predicted"]))
+_STATUSES = {status: str(status) for status in Status}
 _CAUSES = pl.Series("cause", CAUSES, pl.Enum(CAUSES))
 
 
 def graded_batch(items: pl.DataFrame, graded: Graded, volume: bool, rows: NDArray[np.int64] | None = None) -> Batch:
     """Adds the statuses and box scores to `items`. If only its `rows` were graded, the others keep what they have."""
-    result, statuses = graded.evaluation, pl.Series("status", list(map(str, graded.statuses)), pl.String)
+    result, statuses = graded.evaluation, pl.Series("status", list(map(_STATUSES.get, graded.statuses)), pl.String)
     columns = [statuses if rows is None else items["status"].clone().scatter(rows, statuses)]
     rows = np.arange(len(items)) if rows is None else rows
     for name in box_scores(volume):
@@ -33,16 +37,17 @@ def _box_rows(side: int, outcomes: Outcomes, rows: NDArray[np.int64]) -> pl.Data
     boxes = outcomes.boxes
     names = ["x1", "y1", "x2", "y2"] if boxes.ndim == 2 else ["x1", "y1", "z1", "x2", "y2", "z2"]
     corners = dict(zip(names, boxes.corners.T.astype(np.float32, order="C"), strict=True))
-    label = None
-    if boxes.label is not None:
-        distinct, (codes,) = factorize(boxes.label)
-        label = pl.Series([str(name) or None for name in distinct], dtype=pl.String).gather(codes)
     return pl.DataFrame({"row": rows[np.asarray(boxes.item)]}).with_columns(
         side=_SIDES.new_from_index(side, len(boxes)),
         frame=pl.Series(boxes.frame),
         **{name: pl.lit(corners.get(name), pl.Float32) for name in ("x1", "y1", "x2", "y2", "z1", "z2")},
-        label=pl.lit(label, pl.String),
+        label=pl.lit(None if boxes.label is None else _names(boxes.label), pl.String),
         score=pl.lit(boxes.score, pl.Float64),
         iou=pl.Series(outcomes.iou.astype(np.float32)),
         cause=_CAUSES.gather(outcomes.cause),
     )
+
+
+def _names(labels: NDArray[Any]) -> pl.Series:
+    distinct, codes = label_codes(labels)
+    return pl.Series([str(name) or None for name in distinct], dtype=pl.String).gather(codes)

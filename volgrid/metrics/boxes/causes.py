@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import View
-from volgrid.metrics.boxes.matching import Floats, Indices, blocks, row_iou, spans
+from volgrid.metrics.boxes.matching import Floats, Indices, blocks, members, row_iou, spans
 from volgrid.metrics.boxes.pairing import Pairing
 
 CAUSES = ("hit", "wrong_label", "wrong_size", "wrong_place", "wrong_frame", "wrong_side", "missed", "invented")
 HIT, WRONG_LABEL, WRONG_SIZE, WRONG_PLACE, WRONG_FRAME, WRONG_SIDE, MISSED, INVENTED = range(len(CAUSES))
 HIT_IOU = 0.5
 UNKNOWN_MIRROR = (-1.0, 0.0)
+_ROUNDS = 4
 
 
 def mirror_of(view: View | None) -> tuple[float, float]:
@@ -39,38 +40,72 @@ def find_causes(
     given = np.full(len(pairing.predicted.boxes), INVENTED, np.int8)
     given[partner[hit]] = HIT
     missed, spare = np.flatnonzero(~hit), np.flatnonzero(given)
-    item = np.asarray(pairing.truth.boxes.item)[missed]
-    per_item = np.bincount(item, minlength=len(mirrors))
+    item = np.asarray(pairing.truth.boxes.item)
+    per_item = np.bincount(item[missed], minlength=len(mirrors))
     offered = np.bincount(np.asarray(pairing.predicted.boxes.item)[spare], minlength=len(mirrors))
-    first, counts, edges = (offered.cumsum() - offered)[item], offered[item], np.r_[0, per_item.cumsum()]
+    row_edges, column_edges = np.r_[0, per_item.cumsum()], np.r_[0, offered.cumsum()]
     for items in blocks(per_item * offered):
-        rows = np.arange(edges[items.start], edges[items.stop])
-        for part in (rows[block] for block in blocks(counts[rows])):
-            at, j = np.repeat(part, counts[part]), spare[spans(first[part], counts[part])]
-            overlap, apart = _overlap(pairing, missed[at], j)
-            kept = np.flatnonzero(((apart == 0) | (overlap >= HIT_IOU / 2)) & (given[j] == INVENTED))
-            at, j = at[kept], j[kept]
-            fit, cause = _explanations(pairing, missed[at], j, mirrors[item[at]])
-            ranked = np.lexsort((-fit, at, -np.floor(fit)))
-            taken = ranked[_one_to_one(at[ranked], j[ranked])]
-            wanted[missed[at[taken]]] = given[j[taken]] = cause[taken]
+        rows = missed[row_edges[items.start] : row_edges[items.stop]]
+        columns = spare[column_edges[items.start] : column_edges[items.stop]]
+        for part in (rows[block] for block in blocks(offered[item[rows]])):
+            for candidates in (_overlapping, _plausible):  # the first outrank the others, and leave few boxes to try
+                i, j = candidates(pairing, part[wanted[part] == MISSED], columns[given[columns] == INVENTED])
+                if len(i):
+                    fit, cause = _explanations(pairing, i, j, mirrors.take(item[i], axis=0))
+                    ranked = _ranked(i, fit)
+                    taken = ranked[_one_to_one(i[ranked] - rows[0], j[ranked] - columns[0])]
+                    wanted[i[taken]] = given[j[taken]] = cause[taken]
     return wanted, given
 
 
-def _one_to_one(rows: Indices, columns: Indices) -> list[int]:
+def _overlapping(pairing: Pairing, rows: Indices, columns: Indices) -> tuple[Indices, Indices]:
+    """The pairs of these references and predictions that overlap on one frame of an item."""
+    groups = (
+        np.asarray(side.boxes.item, np.int64)[own] << 31 | side.boxes.frame[own] & (1 << 31) - 1
+        for side, own in ((pairing.truth, rows), (pairing.predicted, columns))
+    )
+    i, j = _pairs(rows, columns, *groups)
+    overlap, apart = _overlap(pairing, i, j)
+    kept = np.flatnonzero((apart == 0) & (overlap > 0))
+    return i[kept], j[kept]
+
+
+def _plausible(pairing: Pairing, rows: Indices, columns: Indices) -> tuple[Indices, Indices]:
+    """The pairs that are on one frame of an item, or would overlap well if they were."""
+    truth, predicted = pairing.truth.boxes, pairing.predicted.boxes
+    i, j = _pairs(rows, columns, np.asarray(truth.item)[rows], np.asarray(predicted.item)[columns])
+    overlap, apart = _overlap(pairing, i, j)
+    kept = np.flatnonzero((apart == 0) | (overlap >= HIT_IOU / 2))
+    return i[kept], j[kept]
+
+
+def _pairs(rows: Indices, columns: Indices, row_groups: Indices, column_groups: Indices) -> tuple[Indices, Indices]:
+    """Each row with each column of its group, row after row."""
+    order, first, counts = members(row_groups, column_groups)
+    return np.repeat(rows, counts), columns[order][spans(first, counts)]
+
+
+def _ranked(rows: Indices, fit: Floats) -> Indices:
+    """The pairs by rank, then by row, then by fit. Complex numbers sort by two keys, and `rows` is in order already."""
+    order = np.argsort(rows - 1j * fit, kind="stable")
+    return order[np.argsort(-fit[order].astype(np.int8), kind="stable")]
+
+
+def _one_to_one(rows: Indices, columns: Indices) -> Indices:
     """The pairs whose row and column no earlier one of them has.
 
     A pair that is the first of both its row and its column is certain, and those settle most of the others at once.
     """
-    certain = _is_first(rows) & _is_first(columns)
-    rest = np.flatnonzero(~np.isin(rows, rows[certain]) & ~np.isin(columns, columns[certain]))
-    taken, used_rows, used_columns = np.flatnonzero(certain).tolist(), set(), set()
+    taken, rest = np.zeros(len(rows), bool), np.arange(len(rows))
+    used_rows, used_columns = (np.zeros(numbers.max(initial=0) + 1, bool) for numbers in (rows, columns))
+    for _ in range(_ROUNDS):
+        certain = rest[_is_first(rows[rest]) & _is_first(columns[rest])]
+        taken[certain] = used_rows[rows[certain]] = used_columns[columns[certain]] = True
+        rest = rest[~(used_rows[rows[rest]] | used_columns[columns[rest]])]
     for at, row, column in zip(rest.tolist(), rows[rest].tolist(), columns[rest].tolist(), strict=True):
-        if row not in used_rows and column not in used_columns:
-            taken.append(at)
-            used_rows.add(row)
-            used_columns.add(column)
-    return taken
+        if not (used_rows[row] or used_columns[column]):
+            taken[at] = used_rows[row] = used_columns[column] = True
+    return np.flatnonzero(taken)
 
 
 def _is_first(numbers: Indices) -> NDArray[np.bool_]:
@@ -86,6 +121,13 @@ def _overlap(pairing: Pairing, i: Indices, j: Indices) -> tuple[Floats, Indices]
     return overlap, np.abs(truth.frame[i] - predicted.frame[j])
 
 
+def _at_origin(corners: Floats) -> Floats:
+    moved, axes = np.zeros(corners.shape, order="F"), corners.shape[1] // 2
+    for low in range(axes):
+        moved[:, low + axes] = corners[:, low + axes] - corners[:, low]
+    return moved
+
+
 def _explanations(pairing: Pairing, i: Indices, j: Indices, mirrors: Floats) -> tuple[Floats, Indices]:
     """How well prediction j explains reference i (a rank, plus a fraction that breaks ties), and as what.
 
@@ -94,7 +136,7 @@ def _explanations(pairing: Pairing, i: Indices, j: Indices, mirrors: Floats) -> 
     truth, predicted = pairing.truth.ragged, pairing.predicted.ragged
     a, b = truth.corners.take(i, axis=0), predicted.corners.take(j, axis=0)
     frame, other = pairing.truth.boxes.frame[i], pairing.predicted.boxes.frame[j]
-    (overlap, apart), (axis, extent), axes = _overlap(pairing, i, j), mirrors.T, a.shape[1] // 2
+    overlap, apart, (axis, extent), axes = row_iou(a, b), np.abs(frame - other), mirrors.T, a.shape[1] // 2
     mirrored, same = np.zeros(len(a)), apart == 0
     for low in range(axes):
         rows, ends = np.flatnonzero(axis == low), [low, low + axes]
@@ -106,7 +148,7 @@ def _explanations(pairing: Pairing, i: Indices, j: Indices, mirrors: Floats) -> 
     if axes == 3:
         in_plane, through = (row_iou(a[:, ends], b[:, ends]) for ends in ([0, 1, 3, 4], [2, 5]))
         other_slices = same & (in_plane >= np.where(through > 0, HIT_IOU, HIT_IOU / 2)) & (through < HIT_IOU)
-    at_origin = [np.hstack([0 * box[:, :axes], box[:, axes:] - box[:, :axes]]) for box in (a, b)]
+    at_origin = map(_at_origin, (a, b))
     overlapping = same & (overlap > 0)
     rules = [
         (same & (overlap >= HIT_IOU) & (truth.key[i] != predicted.key[j]), 5 + overlap / 2, WRONG_LABEL),

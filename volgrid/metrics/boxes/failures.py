@@ -1,13 +1,13 @@
 """The causes of failure, counted by label and by lesion size."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import Boxes
-from volgrid.geometry.ids import factorize
 from volgrid.metrics.boxes.causes import CAUSES, HIT_IOU, INVENTED
 
 SIZES = ("small", "medium", "large")
@@ -18,13 +18,20 @@ Failures = Counter[tuple[str, str, str]]
 """Boxes by label, size and cause."""
 
 
+def label_codes(labels: NDArray[Any]) -> tuple[list[Any], NDArray[np.int64]]:
+    """The distinct labels in the order that they are met, and each box's place among them."""
+    places: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+    codes = np.fromiter(map(places.__getitem__, labels.tolist()), np.int64, len(labels))
+    return list(places), codes
+
+
 def count_causes(truth: Boxes, wanted: NDArray[np.int8], predicted: Boxes, given: NDArray[np.int8]) -> Failures:
     """Every reference box counts once under its own label and size, and so does every invented prediction."""
     invented = given == INVENTED
     counted: Failures = Counter()
     for boxes, cause in ((truth, wanted), (predicted[invented], given[invented])):
-        labels, (label,) = factorize(np.zeros(len(boxes), bool) if boxes.label is None else boxes.label)
-        names = [""] if boxes.label is None else [" ".join(str(name).split()) for name in labels]
+        labels, label = ([""], np.zeros(len(boxes), np.int64)) if boxes.label is None else label_codes(boxes.label)
+        names = [" ".join(str(name).split()) for name in labels]
         measure = np.prod(boxes.extents.T, axis=0)
         size = sum(measure >= edge**boxes.ndim for edge in _SIZE_EDGES)
         cells = np.bincount((label * len(SIZES) + size) * len(CAUSES) + cause)

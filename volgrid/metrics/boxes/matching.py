@@ -3,7 +3,14 @@
 `v_score` and `v_f1` want only each item's total, and get it faster from `volgrid_kernels.matching`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from itertools import permutations, product
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +21,8 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 _BLOCK_PAIRS = 1 << 18
+_SMALL_SHAPES = list(product((2, 3), (1, 2, 3)))
+_TIE = 1e-9
 
 
 def row_iou(a: Floats, b: Floats) -> Floats:
@@ -44,6 +53,13 @@ def spans(starts: Indices, counts: Indices) -> Indices:
     return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
 
+def members(wanted: Indices, given: Indices) -> tuple[Indices, Indices, Indices]:
+    """The order that sorts the `given` groups, where each `wanted` group starts in it, and how many it has there."""
+    order = np.argsort(given, kind="stable")
+    first = np.searchsorted(ordered := given[order], wanted)
+    return order, first, np.searchsorted(ordered, wanted, "right") - first
+
+
 def best_pairs(pairing: Pairing, wildcard: bool = False) -> tuple[Indices, Floats]:
     """Each reference box's partner (or -1) and IoU, for the largest summed IoU. A box's `item` is a position.
 
@@ -52,9 +68,7 @@ def best_pairs(pairing: Pairing, wildcard: bool = False) -> tuple[Indices, Float
     """
     truth, predicted = pairing.truth.ragged, pairing.predicted.ragged
     wanted, given = _groups(pairing, wildcard)
-    order = np.argsort(given, kind="stable")
-    first = np.searchsorted(given[order], wanted)
-    counts = np.searchsorted(given[order], wanted, "right") - first
+    order, first, counts = members(wanted, given)
 
     def gains(rows: Indices) -> tuple[Indices, Floats]:
         """Each row against all of its group's predictions, row after row."""
@@ -97,12 +111,38 @@ def _groups(pairing: Pairing, wildcard: bool) -> tuple[Indices, Indices]:
 
 
 def _assign(gain: Floats, heights: Indices, widths: Indices) -> Indices:
-    """The column of each row, or -1, in matrices that lie one after another."""
-    from scipy.optimize import linear_sum_assignment
+    """The column of each row, or -1, in matrices that lie one after another.
 
-    chosen, cell, row = np.full(heights.sum(), -1), 0, 0
-    for height, width in zip(heights.tolist(), widths.tolist(), strict=True):
-        rows, columns = linear_sum_assignment(gain[cell : cell + height * width].reshape(height, width), maximize=True)
-        chosen[row + rows] = columns
-        cell, row = cell + height * width, row + height
+    Small matrices of one shape try every assignment at once. SciPy gets the others, and settles every tie.
+    """
+    chosen, unsolved = np.full(heights.sum(), -1), np.ones(len(heights), bool)
+    cells, rows = (sizes.cumsum() - sizes for sizes in (heights * widths, heights))
+    for height, width in _SMALL_SHAPES:
+        if len(alike := np.flatnonzero((heights == height) & (widths == width))):
+            matrices = np.zeros((height, width + 1, len(alike)))  # the last column is for a row without one
+            matrices[:, :width] = gain[cells[alike] + np.arange(height * width).reshape(height, width, 1)]
+            options = np.array(sorted(set(permutations([*range(width), *[-1] * (height - width)], height))))
+            totals = matrices[np.arange(height), options].sum(axis=1)
+            chosen[rows[alike, None] + np.arange(height)] = options[totals.argmax(axis=0)]
+            unsolved[alike] = (totals > totals.max(axis=0) - _TIE).sum(axis=0) > 1
+    chosen[spans(rows[unsolved], heights[unsolved])] = -1
+    for cell, row, height, width in np.column_stack([cells, rows, heights, widths])[unsolved].tolist():
+        own, columns = _solver()(gain[cell : cell + height * width].reshape(height, width), maximize=True)
+        chosen[row + own] = columns
     return chosen
+
+
+@cache
+def _solver() -> Callable[..., tuple[Indices, Indices]]:
+    """SciPy's `linear_sum_assignment`, from its own compiled module where SciPy has one.
+
+    Importing all of `scipy.optimize` takes a third of a second, and over a second where it has no bytecode yet.
+    """
+    import scipy
+
+    folders = [str(Path(folder, "optimize")) for folder in scipy.__path__]
+    with suppress(ImportError, AttributeError):
+        if spec := PathFinder.find_spec("scipy.optimize._lsap", folders):
+            spec.loader.exec_module(module := module_from_spec(spec))  # type: ignore[union-attr]
+            return module.linear_sum_assignment
+    return import_module("scipy.optimize").linear_sum_assignment

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import chain
 from struct import Struct
+from sys import intern
 
 import numpy as np
 import polars as pl
@@ -27,7 +28,7 @@ def reference_boxes(results: Sequence[Result], published: bool, place: Callable[
     item = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
     packed = [_PACK(box.x, box.y, box.width, box.height, box.frame or box.slice_num or 0) for box in boxes]
     numbers = np.frombuffer(b"".join(packed)).reshape(-1, 5)
-    labels = np.fromiter([box.label or "" for box in boxes], object, len(boxes))
+    labels = np.fromiter([intern(box.label or "") for box in boxes], object, len(boxes))  # quicker to count later
     listed = _checked(numbers[:, :4], item, numbers[:, 4], place).replace(label=labels)
     answers = {at: as_text(result.gt_answer) or "" for at, result in enumerate(results) if not result.bboxes}
     tagged = np.array([at for at, answer in answers.items() if "<bbx>" in answer], np.int64)
