@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -31,9 +31,10 @@ from volgrid.runs.run import (
     finish_commit,
     summary_checksum,
 )
+from volgrid.runs.streams import ParquetStream
 
 _SCRATCH = ".scoring-"
-_UNCOMPRESSED_ITEMS = 250_000  # the batches of later items are compressed, which takes longer and spares the disk
+_GROUP_ROWS = {ITEMS: 1 << 14, BOXES: 1 << 17}
 
 
 class RunWriter:
@@ -41,7 +42,8 @@ class RunWriter:
 
     def __init__(self, out: Path, scratch: Path) -> None:
         self.out, self.scratch, self.count = out, scratch, 0
-        self._staged, self._parts = scratch / "run", dict[str, list[Path]]()
+        self._staged, self._streams = scratch / "run", dict[str, ParquetStream]()
+        self._staged.mkdir()
 
     def add(self, items: pl.DataFrame, boxes: pl.DataFrame | None) -> None:
         """The `row` of a box is its item's within this batch."""
@@ -51,16 +53,14 @@ class RunWriter:
         self.count += len(items)
 
     def close_items(self) -> pl.LazyFrame:
-        """Joins the batches into one Parquet file for each table."""
-        self._staged.mkdir()
-        for name, parts in self._parts.items():
-            batches = pl.concat(pl.scan_ipc(part, glob=False) for part in parts)
-            batches.sink_parquet(self._staged / name, compression="lz4", statistics=name == BOXES)
+        """Ends the Parquet file of each table."""
+        for stream in self._streams.values():
+            stream.finish()
         return pl.scan_parquet(self._staged / ITEMS, glob=False)
 
     def boxes(self) -> pl.LazyFrame | None:
         """After `close_items`."""
-        return pl.scan_parquet(self._staged / BOXES, glob=False) if BOXES in self._parts else None
+        return pl.scan_parquet(self._staged / BOXES, glob=False) if BOXES in self._streams else None
 
     def commit(self, summary: dict[str, Any], worksheets: dict[str, pl.DataFrame]) -> Run:
         """A worksheet that is there already may hold someone's work, so a new one goes beside it."""
@@ -73,7 +73,7 @@ class RunWriter:
                 if not path.exists() or path.read_bytes() == fresh.read_bytes()
             )
             summary["notes"].append(f"{len(sheet):,} items wait for a person in {fresh.replace(next(free))}.")
-        files = {name: describe_file(self._staged / name) for name in self._parts}
+        files = {name: describe_file(self._staged / name) for name in self._streams}
         written = json.loads(json.dumps({"format_version": FORMAT_VERSION, **summary, "files": files}, allow_nan=False))
         written[CHECKSUM] = summary_checksum(written)
         (self._staged / SUMMARY).write_text(json.dumps(written, indent=1) + "\n")
@@ -81,10 +81,15 @@ class RunWriter:
         _settle(self.out)
         return Run(self.out, written)
 
+    def close(self) -> None:
+        for stream in self._streams.values():
+            stream.close()
+
     def _append(self, name: str, frame: pl.DataFrame) -> None:
-        parts = self._parts.setdefault(name, [])
-        parts.append(self.scratch / f"{len(parts)}-{name}.arrow")
-        frame.write_ipc(parts[-1], compression="lz4" if self.count > _UNCOMPRESSED_ITEMS else "uncompressed")
+        if name not in self._streams:
+            path = self._staged / name
+            self._streams[name] = ParquetStream(path, frame.schema, _GROUP_ROWS[name], statistics=name == BOXES)
+        self._streams[name].add(frame)
 
 
 @contextmanager
@@ -105,8 +110,8 @@ def writing_run(out: Path, inputs: Sequence[Path]) -> Iterator[RunWriter]:
             shutil.rmtree(left, ignore_errors=True)
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=out))
     try:
-        with FileLock(scratch / "lock"):
-            yield RunWriter(out, scratch)
+        with FileLock(scratch / "lock"), closing(RunWriter(out, scratch)) as writer:
+            yield writer
     except pl.exceptions.ComputeError as error:
         if "os error" not in str(error):
             raise
