@@ -50,7 +50,8 @@ def read_corners(table: Table) -> tuple[NDArray[np.float64], Table]:
             "A box is x1, y1, x2, y2 or x, y, width, height, with z1 and z2 in 3D."
         )
     blank = [table.typed(name) if table.frame[name].dtype == pl.String else table.frame[name] for name in names]
-    table = table.filter(~np.logical_and.reduce([cells.is_null().to_numpy() for cells in blank]))
+    if all(cells.null_count() for cells in blank):
+        table = table.filter(~np.logical_and.reduce([cells.is_null().to_numpy() for cells in blank]))
     corners = np.column_stack([table.numbers(name) for name in names])
     if sized:
         high = len(names) // 2

@@ -2,9 +2,12 @@
 
 from collections import Counter
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.geometry.ids import run_edges
 from volgrid.harness.suite import Request
 
 RESPELLED = "ids_matched_despite_their_form"
@@ -14,6 +17,19 @@ def id_key(ids: pl.Expr) -> pl.Expr:
     """Without case or spaces, and a whole number without leading zeros or a `.0`."""
     plain = ids.str.to_lowercase().str.replace_all(r"[\s\u200b\ufeff]+", "")
     return plain.str.replace(r"^0*([0-9]+?)(?:[.,]0+)?$", "$1")
+
+
+def first_rows(ids: pl.Series) -> NDArray[np.int64]:
+    """For each row, the first one with its id. Sorting hashes is quicker than grouping texts, unless two collide."""
+    bits = np.uint64(len(ids).bit_length())
+    keys = np.sort(ids.hash().to_numpy() << bits | np.arange(len(ids), dtype=np.uint64))
+    rows, edges = (keys - (keys >> bits << bits)).view(np.int64), run_edges(keys >> bits)
+    first = np.empty(len(ids), np.int64)
+    first[rows] = np.repeat(rows[edges[:-1]], np.diff(edges))
+    if ids.gather(first).equals(ids):
+        return first
+    numbered = pl.DataFrame({"id": ids, "row": np.arange(len(ids))})
+    return numbered.select(pl.col("row").first().over("id")).to_series().to_numpy()
 
 
 def as_in_references(ids: pl.Series, known: pl.Series, request: Request, counts: Counter[str]) -> pl.Series:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from volgrid.answers import Dialect
 from volgrid.geometry import Boxes
@@ -12,7 +13,7 @@ from volgrid.grading import Items, Place, given_boxes, grade, read_answers
 from volgrid.harness.answer_tables import refuse_repeats
 from volgrid.harness.framing import frame_items
 from volgrid.harness.grounding import graded_batch
-from volgrid.harness.ids import as_in_references
+from volgrid.harness.ids import as_in_references, first_rows
 from volgrid.harness.suite import Batch, Request
 from volgrid.suites.box_tables.rows import corner_names
 
@@ -34,14 +35,15 @@ def grade_partition(plan: Plan, truth: pl.DataFrame, answers: pl.DataFrame) -> B
     about = [name for name in truth.columns if name not in ("line", "frame", "score", *corner_names(truth.columns))]
     about = [name for name in about if name != "label" or name in request.by]
     counts = Counter[str]()
-    answers = answers.with_columns(as_in_references(answers["item_id"], truth["item_id"], request, counts))
-    known, answered = (
-        truth.select(about).unique("item_id", keep="first", maintain_order=True),
-        answers.select("item_id"),
-    )
-    unknown = answered.unique(maintain_order=True).join(known, on="item_id", how="anti", maintain_order="left")
-    items = pl.concat([known, unknown], how="diagonal")
-    present = items["item_id"].is_in(answered["item_id"].implode())
+    first = first_rows(pl.concat([truth["item_id"], answers["item_id"]], rechunk=True))
+    if (first[len(truth) :] >= len(truth)).any():
+        answers = answers.with_columns(as_in_references(answers["item_id"], truth["item_id"], request, counts))
+        first = first_rows(pl.concat([truth["item_id"], answers["item_id"]], rechunk=True))
+    new = first == np.arange(len(first))
+    truth_items, answer_items = np.split((new.cumsum() - 1)[first], [len(truth)])
+    unknown = answers.select("item_id").filter(new[len(truth) :])
+    items = pl.concat([truth.select(about).filter(new[: len(truth)]), unknown], how="diagonal")
+    present = np.bincount(answer_items, minlength=len(items)) > 0
     if plan.dialect:
         refuse_repeats(answers, request.answers, plan.answers_unit)
         items = items.join(answers.drop("line"), on="item_id", how="left", maintain_order="left")
@@ -53,24 +55,25 @@ def grade_partition(plan: Plan, truth: pl.DataFrame, answers: pl.DataFrame) -> B
         items = items.with_columns(subject=pl.coalesce(pl.col("key").str.extract(r"^([^/]+)/"), "item_id"))
     counts.update(missing_ids=int((~present).sum()), unknown_ids=len(unknown))
     is_image = items["level"].str.to_lowercase().eq_missing("image").to_numpy() if "level" in items else False
-    references = _boxes(truth, items, f"{request.truth}, {plan.truth_unit}")
+    references = _boxes(truth, truth_items, f"{request.truth}, {plan.truth_unit}")
     asked = Items(items["item_id"], *references, framing.sizes[:, : references[0].ndim], is_image, framing.views)
     if plan.dialect:
         given = read_answers(asked, items["output"].to_list(), plan.dialect).reported(items["reported"].to_list())
     else:
-        predictions = _boxes(answers, items, f"{request.answers}, {plan.answers_unit}")
-        given = given_boxes(asked, *predictions, present.to_numpy())
+        predictions = _boxes(answers, answer_items, f"{request.answers}, {plan.answers_unit}")
+        given = given_boxes(asked, *predictions, present)
     graded = grade(asked, given, **request.options.matching)
     batch = graded_batch(items.drop("reported", strict=False), graded, request.options.volume)
     batch.counts.update(counts)
     return batch
 
 
-def _boxes(rows: pl.DataFrame, items: pl.DataFrame, file: str) -> tuple[Boxes, Place]:
-    positions = items.select("item_id").with_row_index("position")
-    rows = rows.filter(pl.col("x1").is_not_nan()).join(positions, on="item_id", maintain_order="left")
-    rows = rows.sort("position", maintain_order=True)
-    item = rows["position"].to_numpy().astype(np.int64)
+def _boxes(rows: pl.DataFrame, positions: NDArray[np.int64], file: str) -> tuple[Boxes, Place]:
+    """The rows that hold a box, by the position of their item and then in their own order."""
+    boxed = np.flatnonzero(rows["x1"].is_not_nan().to_numpy())
+    keys = np.sort(positions[boxed] << 32 | boxed)
+    read = ["line", "frame", *corner_names(rows.columns), *(name for name in ("label", "score") if name in rows)]
+    item, rows = keys >> 32, rows.select(read).rechunk()[keys & 0xFFFFFFFF]
     corners = rows.select(corner_names(rows.columns)).to_numpy(order="c")
     label = score = None
     if "label" in rows:
