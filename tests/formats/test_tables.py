@@ -84,6 +84,36 @@ def test_numbers(tmp_path, text):
     assert table_of(tmp_path, f"item_id;x\na;{text}").numbers("x").tolist() == [1040.25]
 
 
+@pytest.mark.parametrize(
+    ("rows", "numbers"),
+    [("a;1.250;7.5\nb;98;1", [1.25, 98]), ("a;1.250;7,5\nb;9.5;1", [1.25, 9.5]), ("a;1.250;left, 2", [1.25])],
+)
+def test_a_point_that_nothing_puts_in_doubt_is_decimal(tmp_path, rows, numbers):
+    assert table_of(tmp_path, f"item_id;x;y\n{rows}").numbers("x").tolist() == numbers
+
+
+def test_accents_are_composed_except_in_paths(tmp_path):
+    table = table_of(tmp_path, "item_id,x,path\ncase\u0301,1,case\u0301.nii")
+    assert (table.ids("item_id").to_list(), table.text("path").to_list()) == (["cas\xe9"], ["case\u0301.nii"])
+
+
+def test_a_table_on_a_later_sheet(tmp_path):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.active.append(["Exported from the registry"])
+    book.create_sheet("empty")
+    for name, state in (("old", "hidden"), ("new", "visible"), ("other", "visible")):
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = state
+        sheet.append(["item_id", "x"])
+        sheet.append([name, 1.5])
+    book.save(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx", ["item_id", "x"]).ids("item_id").to_list() == ["new"]
+    with pytest.raises(InputError, match=r"no column 'y' .found: item_id, x."):
+        read_table(tmp_path / "t.xlsx", ["item_id", "y"])
+
+
 def test_lists(tmp_path):
     table = table_of(tmp_path, 'item_id,x\na,"[""p"", null, ""q;r""]"\nb,p; q | r\nc,')
     assert table.lists("x").to_list() == [["p", "q;r"], ["p", "q", "r"], None]
@@ -96,6 +126,7 @@ def test_lists(tmp_path):
         ("item_id;x\na;1,234", "numbers", "line 2: x '1,234' could have a decimal or a thousands comma"),
         ("item_id;x\na;1,5\nb;1.250", "numbers", "line 3: x '1.250' could have a decimal or a thousands point"),
         ("item_id;x\na;1.250\nb;2.000,5", "numbers", "line 2: x '1.250' could have a decimal or a thousands point"),
+        ("item_id;x;y\na;98;71,5\nb;250.000;70", "numbers", "line 3: x '250.000' .* since y has decimal commas"),
         ("item_id,x\na,01/02/2024", "dates", "could have the day or the month first"),
         ("item_id,x\na,1.5", "integers", "not a whole number"),
         ("item_id,x\na,maybe", "flags", "neither yes nor no"),

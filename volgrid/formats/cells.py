@@ -1,6 +1,7 @@
 """A table's cells as text, numbers, dates and flags, however they were typed."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -17,6 +18,10 @@ _NOTHING = ["", "na", "n/a", "#n/a", "null", "none", "-"]
 _TRUE, _FALSE = ["true", "t", "1", "1.0", "yes", "y"], ["false", "f", "0", "0.0", "no", "n"]
 _DATES = ["%Y/%m/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%Y/%b/%d"]
 _SHORT_DATES = ["%d/%b/%y"]
+_PATHS = re.compile(r"path$|^(image|transform)$")
+_MAY_BE_THOUSANDS = r"^\s*[-+−]?[1-9]\d{0,2}\.\d{3}\s*$"
+_DECIMAL_COMMA = r"^\s*[-+−]?(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))\s*$"
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +72,7 @@ class Table:
         """Lists of text, whether stored as such, as JSON, or typed with `;` or `|` between; null where empty."""
         cells = self._cells(column, optional=True)
         if not cells.dtype.is_nested():
-            text = self.text(column, optional=True)
+            text = self._trimmed(column)
             bracketed = text.str.starts_with("[")
             typed = pl.when(~bracketed).then(text).str.extract_all(r"[^;|\s](?:[^;|]*[^;|\s])?")
             try:
@@ -83,10 +88,12 @@ class Table:
         return cells if keep_nulls else cells.list.drop_nulls()
 
     def text(self, column: str, *, optional: bool = False) -> pl.Series:
-        """Trimmed text, and null where empty."""
+        """Trimmed text, and null where empty. Accents are composed, except in paths, which must match a file's."""
         self._cells(column, optional)
-        cells = self.verbatim(column).str.strip_chars()
-        return self._filled(cells.set(cells == "", None), optional)
+        cells = self._trimmed(column)
+        if not _PATHS.search(column) and cells.str.len_bytes().sum() != cells.str.len_chars().sum():
+            cells = cells.str.normalize("NFC")
+        return self._filled(cells, optional)
 
     def ids(self, column: str) -> pl.Series:
         """Text that may not be empty or repeat."""
@@ -99,6 +106,8 @@ class Table:
     def numbers(self, column: str, *, optional: bool = False) -> NDArray[np.float64]:
         """Finite numbers, and NaN where an optional cell is empty. A decimal comma is read where it is unambiguous."""
         cells = self._cells(column, optional)
+        if cells.dtype == pl.String:
+            self._refuse_points_among_commas(cells)
         numbers = cells.cast(pl.Float64, strict=False) if cells.dtype.is_numeric() or cells.dtype == pl.String else None
         if numbers is None or numbers.null_count() > cells.null_count():
             cells = self.typed(column)
@@ -169,12 +178,27 @@ class Table:
 
     def typed(self, column: str) -> pl.Series:
         """Text in which the ways of writing "nothing" are null."""
-        cells = self.text(column, optional=True)
+        cells = self._trimmed(column)
         return cells.set(cells.str.to_lowercase().is_in(_NOTHING).fill_null(False), None)
+
+    def _trimmed(self, column: str) -> pl.Series:
+        cells = self.verbatim(column).str.strip_chars()
+        return cells.set(cells == "", None)
+
+    def _refuse_points_among_commas(self, cells: pl.Series) -> None:
+        """Beside a column with decimal commas, `1.250` may be 1250, unless its own column has a point such as 1.5's."""
+        rows = cells.str.contains(".", literal=True).arg_true().head(_SAMPLE_ROWS)
+        if not len(rows) or not cells.gather(rows).str.contains(_MAY_BE_THOUSANDS).all():
+            return
+        commas = pl.col(pl.String).str.contains(_DECIMAL_COMMA).any()
+        for name, found in self.frame.head(_SAMPLE_ROWS).select(commas).row(0, named=True).items():
+            if found:
+                fault = f"could have a decimal or a thousands point, since {name} has decimal commas"
+                self._refuse(cells, rows[0], f"{fault}. Use one decimal mark throughout, and no thousands mark")
 
     def _decimal_points(self, cells: pl.Series) -> pl.Series:
         cells = cells.str.normalize("NFKC")
-        pointed = cells.str.contains(r"^[-+−]?[1-9]\d{0,2}\.\d{3}$").arg_true()
+        pointed = cells.str.contains(_MAY_BE_THOUSANDS).arg_true()
         if len(pointed) and cells.str.contains(r",\d+$").any():
             self._refuse(
                 cells, pointed[0], "could have a decimal or a thousands point. Use one decimal mark throughout"

@@ -181,16 +181,30 @@ def _json_column(name: str, values: list[Any]) -> pl.Series:
 
 
 def _spreadsheet(path: Path, header: _Header) -> Table:
+    """The first sheet that has the required columns, or else the one that has most of them."""
+    tried = []
+    for sheet in _sheets(path):
+        top = sheet.head(_HEADER_SEARCH_ROWS).rows() or [()]
+        at = top.index(names := max(top, key=header.fit))
+        tried.append((header.fit(names)[0], sheet, at, names))
+        if tried[-1][0] == len(header.required):
+            break
+    _, sheet, at, names = max(tried, key=lambda one: one[0])
+    return _body(path, names, sheet.slice(at + 1), np.arange(at + 2, len(sheet) + 1), "row")
+
+
+def _sheets(path: Path) -> Iterator[pl.DataFrame]:
+    """The first, and the others that are not hidden."""
     import fastexcel
 
     try:
         book = fastexcel.read_excel(records.read_bytes(path))
-        sheet = book.load_sheet(0, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        for at in range(len(book.sheet_names) or 1):
+            sheet = book.load_sheet(at, header_row=None, skip_rows=0, dtypes="string")
+            if not at or sheet.visible == "visible":
+                yield sheet.to_polars()
     except fastexcel.FastExcelError as error:
         raise InputError(f"{path}: not a readable spreadsheet ({error}). Save it again as .xlsx or .csv.") from error
-    top = sheet.head(_HEADER_SEARCH_ROWS).rows() or [()]
-    at = max(range(len(top)), key=lambda row: header.fit(top[row]))
-    return _body(path, top[at], sheet.slice(at + 1), np.arange(at + 2, len(sheet) + 1), "row")
 
 
 def _text_lines(path: Path) -> list[str]:
