@@ -100,6 +100,11 @@ class Items:
     def rows(self) -> dict[str, int]:
         return {item: row for row, item in enumerate(self.table["item_id"].to_list())}
 
+    def rows_of(self, ids: Sequence[str]) -> dict[str, int]:
+        """Those of a few ids that the run has, without indexing all the others."""
+        rows = self.table["item_id"].is_in(pl.Series(ids, dtype=pl.String).implode()).arg_true()
+        return dict(zip(self.table["item_id"].gather(rows), rows, strict=True))
+
     def mark(self, row: int) -> str:
         return answer_mark(self.table["output"][row] if "output" in self.table else None)
 
@@ -148,7 +153,7 @@ class Items:
         worst, best = ranked[:lower][:count], ranked[lower:][::-1][:count]
         worst += [row for row in self.worst_by_label()[: max(count, _DRAWN_LABELS)] if count and row not in worst]
         best = [row for row in best if row not in worst]
-        others = np.setdiff1d(np.arange(len(self)), np.array(worst + best, int))
+        others = np.delete(np.arange(len(self)), np.array(worst + best, int))
         kinds = {"worst": worst, "best": best, "random": rng.permutation(others)[:count].tolist()}
         turns = [(turn, row, kind) for kind, rows in kinds.items() for turn, row in enumerate(rows)]
         return {row: kind for _, row, kind in sorted(turns, key=lambda one: one[0])}

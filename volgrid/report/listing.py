@@ -17,20 +17,23 @@ _MOST_GROUPS = 200
 
 
 def listings(runs: Sequence[Items]) -> list[dict[str, Any]]:
-    length = _fitting_length([items.table[name] for items in runs for name in _TEXTS if name in items.table])
+    columns = [items.table[name].cast(pl.String) for items in runs for name in _TEXTS if name in items.table]
+    length = _fitting_length(columns)
     return [_listing(items, length) for items in runs]
 
 
 def clipped(texts: pl.Series, length: int) -> pl.Series:
     texts = texts.cast(pl.String)
+    if not _any_longer(texts, length):
+        return texts
     return texts.zip_with((texts.str.len_chars() <= length).fill_null(True), texts.str.head(length) + "…")
 
 
 def _fitting_length(columns: list[pl.Series]) -> int:
     """The most characters that each text may keep, if all together are to fit the page."""
-    if not columns:
+    if sum(column.str.len_bytes().cast(pl.Int64).sum() for column in columns) <= _TEXT_BYTES:
         return MAX_ANSWER_BYTES
-    texts = pl.concat([column.cast(pl.String) for column in columns]).drop_nulls()
+    texts = pl.concat(columns).drop_nulls()
     lengths = texts.str.len_chars().to_numpy().astype(np.int64)
     widths = texts.str.len_bytes().to_numpy() / np.maximum(lengths, 1)
     allowed = range(1, MAX_ANSWER_BYTES + 1)
@@ -55,7 +58,7 @@ def _listing(items: Items, length: int) -> dict[str, Any]:
             name: _coded(one, str) for name, one in groups.items() if 0 < one.drop_nulls().n_unique() <= _MOST_GROUPS
         },
         "texts": {name: clipped(table[name], length).to_list() for name in _TEXTS if name in table},
-        "cutAt": length if any(_longest(table[name]) > length for name in _TEXTS if name in table) else None,
+        "cutAt": length if any(_any_longer(table[name], length) for name in _TEXTS if name in table) else None,
         "causes": _rows_by_cause(items.boxes),
         "waiting": waiting.arg_true().to_list(),
         "worstByLabel": items.worst_by_label(),
@@ -85,8 +88,9 @@ def _of_masks(items: Items) -> dict[str, Any]:
     return listed
 
 
-def _longest(texts: pl.Series) -> int:
-    return int(texts.cast(pl.String).str.len_chars().fill_null(0).to_numpy().max(initial=0))
+def _any_longer(texts: pl.Series, length: int) -> bool:
+    texts = texts.cast(pl.String)
+    return (texts.filter(texts.str.len_bytes() > length).str.len_chars() > length).any()
 
 
 def _coded(column: pl.Series, name: Any) -> dict[str, Any]:

@@ -37,8 +37,6 @@ def write_report(
     Each run's `examples` worst, best and random items get a viewer. Their pictures take at most `picture_mb`.
     `images` is a folder of the image files that the items name.
     """
-    from volgrid.report.overview import sections
-
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"{out} is not the name of an HTML file. Give --out one such as report.html.")
@@ -50,29 +48,29 @@ def write_report(
         raise InputError(f"Give runs of one suite for a report ({found}).")
     refuse_too_many(opened)
     named = dict(zip(run_names(opened), opened, strict=True))
-    sources, cache = Sources(store, images), PictureCache(picture_mb * 1e6)
-    loaded = [Items(run, name) for name, run in named.items()]
-    chosen = [items.examples(examples) for items in loaded]
-    scenes = _scenes(loaded, chosen, SceneBuilder(sources, cache))
-    shown: dict[str, Any] = {f"{at}/{row}": details(loaded[at], row, scene) for (at, row), scene in scenes.items()}
-    listed = [
-        one | _examples(items, rows) | {"verdicts": _verdicts(items, run)}
-        for one, items, rows, run in zip(listings(loaded), loaded, chosen, opened, strict=True)
-    ]
-    data = {"runs": listed, "details": shown}
-    suite = suites.pop()
-    text = items_page(
-        "report.html",
-        data,
-        pictures=cache.pictures,
-        title=title or f"Report on {', '.join(named) if len(named) < 4 else suite}",
-        suite=suite,
-        runs=loaded,
-        sections=sections(named, loaded),
-    )
+    cache, suite = PictureCache(picture_mb * 1e6), suites.pop()
+    data, values = _content(named, examples, SceneBuilder(Sources(store, images), cache))
+    title = title or f"Report on {', '.join(named) if len(named) < 4 else suite}"
+    text = items_page("report.html", data, pictures=cache.pictures, title=title, suite=suite, **values)
     with written_whole(out) as file:
         file.write(text.encode("utf-8", "replace"))
-    return dict(Counter(note for one in shown.values() for note in one["notes"]).most_common())
+    return dict(Counter(note for one in data["details"].values() for note in one["notes"]).most_common())
+
+
+def _content(named: dict[str, Run], examples: int, builder: SceneBuilder) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The scripts' data and the template's values. Neither holds the runs' tables, which can be large."""
+    from volgrid.report.overview import sections
+
+    loaded = [Items(run, name) for name, run in named.items()]
+    chosen = [items.examples(examples) for items in loaded]
+    scenes = _scenes(loaded, chosen, builder)
+    shown = {f"{at}/{row}": details(loaded[at], row, scene) for (at, row), scene in scenes.items()}
+    values = {"runs": [{"store": items.store} for items in loaded], "sections": sections(named, loaded)}
+    listed = [
+        one | _examples(items, rows) | {"verdicts": _verdicts(items, run)}
+        for one, items, rows, run in zip(listings(loaded), loaded, chosen, named.values(), strict=True)
+    ]
+    return {"runs": listed, "details": shown}, values
 
 
 def _examples(items: Items, kinds: dict[int, str]) -> dict[str, Any]:
@@ -102,7 +100,8 @@ def _scenes(runs: list[Items], chosen: list[dict[int, str]], builder: SceneBuild
     """
     turns = zip_longest(*(items.table["item_id"].gather(list(rows)) for items, rows in zip(runs, chosen, strict=True)))
     ids = list(dict.fromkeys(item for turn in turns for item in turn if item is not None))
-    places = [(at, items.rows[item]) for item in ids for at, items in enumerate(runs) if item in items.rows]
+    found = [items.rows_of(ids) for items in runs]
+    places = [(at, rows[item]) for item in ids for at, rows in enumerate(found) if item in rows]
     scenes = {(at, row): builder.build(runs[at], row) for at, row in places}
     for scene in scenes.values():
         builder.add_companions(scene)
