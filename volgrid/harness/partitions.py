@@ -58,10 +58,10 @@ def _joined(pieces: list[pl.DataFrame], rest: Iterator[pl.DataFrame]) -> Iterato
 
 
 def _groups(sizes: list[int]) -> Iterator[list[int]]:
-    """Neighbouring buckets that fit one partition together."""
+    """Neighbouring buckets, in groups well under the limit, whose arrays stay in the processor's cache for longer."""
     group, total = list[int](), 0
     for bucket, size in enumerate(sizes):
-        if total and size and total + size > 0.9 * PARTITION_BYTES:
+        if total and size and total + size > PARTITION_BYTES / 4:
             yield group
             group, total = [], 0
         group.append(bucket)
