@@ -4,6 +4,7 @@ import gzip
 import json
 import mmap
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -15,7 +16,6 @@ import msgspec
 
 from volgrid.errors import InputError
 
-_BOM = b"\xef\xbb\xbf"
 _BLOCK_BYTES = 1 << 22
 
 
@@ -38,16 +38,16 @@ def opened(path: Path) -> Iterator[BufferedIOBase]:
 
 def read_bytes(path: Path) -> bytes:
     with opened(path) as file:
-        return file.read().removeprefix(_BOM)
+        return file.read().removeprefix(BOM_UTF8)
 
 
 def mapped(path: Path) -> tuple[Any, Callable[[], None]]:
     """Like `read_bytes` for a large file, with a call that gives its pages back until they are next touched."""
     with opened(path) as file:
         if path.suffix.lower() == ".gz" or path.stat().st_size < _BLOCK_BYTES or not hasattr(mmap, "MADV_DONTNEED"):
-            return file.read().removeprefix(_BOM), lambda: None
+            return file.read().removeprefix(BOM_UTF8), lambda: None
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return memoryview(pages)[len(_BOM) * (pages[:3] == _BOM) :], partial(pages.madvise, mmap.MADV_DONTNEED)
+    return memoryview(pages)[len(BOM_UTF8) * (pages[:3] == BOM_UTF8) :], partial(pages.madvise, mmap.MADV_DONTNEED)
 
 
 def decode(data: bytes, kind: Any, path: Path, line: int | None = None, unit: str = "line") -> Any:
@@ -82,7 +82,7 @@ def line_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
     line = 1
     with opened(path) as file:
         while block := file.read(_BLOCK_BYTES) + file.readline():
-            yield line, block.removeprefix(_BOM)
+            yield line, block.removeprefix(BOM_UTF8)
             line += block.count(b"\n")
 
 

@@ -5,7 +5,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from volgrid.answers import Dialect
 from volgrid.chat import Server
 from volgrid.chat.judge import Judge
 from volgrid.formats.tables import column_name
@@ -27,36 +26,29 @@ def score(
     suite: str | Suite | None = None,
     truth: Path | str | None = None,
     protocol: str | None = None,
-    dialect: str | Dialect | None = None,
-    image_size: tuple[float, ...] | None = None,
     store: Path | str | None = None,
     model: str | None = None,
-    by_label: bool = False,
-    volume: bool = False,
-    gap: int = 0,
     by: Sequence[str] = (),
     resample_by: str | None = None,
     judge: Server | None = None,
     prompts: Path | str | None = None,
-    text: bool = False,
-    bert_model: str | None = None,
     review: Path | str | None = None,
-    step_labels: Path | str | None = None,
     cluster: str | None = None,
     progress: Callable[[int, int], None] | None = None,
     **options: Any,
 ) -> Run:
     """Score a file of answers or boxes, and write the run to the folder `out`. `volgrid score` has the same options.
 
-    `progress` is called with (done, total) while the judge works. Any other `options` are the suite's own.
+    `progress` is called with (done, total) while the judge works. Any other `options` are the suite's own,
+    such as `dialect`, `image_size`, `by_label`, `volume` and `gap` for boxes.
     """
+    step_labels = options.get("step_labels")
     given = {"answers": answers, "truth": truth, "review": review, "step_labels": step_labels, "prompts": prompts}
     inputs, out = {role: Path(path) for role, path in given.items() if path is not None}, Path(out)
     if suite is None and options.get("within") is not None:
         suite = Centres.name
     chosen = choose_suite([inputs[role] for role in ("answers", "truth") if role in inputs], suite)
-    options |= {"dialect": dialect, "image_size": image_size, "by_label": by_label, "volume": volume, "gap": gap}
-    options |= {"text": text, "bert_model": bert_model, "step_labels": inputs.get("step_labels")}
+    options["step_labels"] = inputs.get("step_labels")
     refuse_unused(chosen, store=store, judge=judge, **options)
     own = {one.name: options[one.name] for one in fields(chosen.options) if options.get(one.name) is not None}
     request = Request(

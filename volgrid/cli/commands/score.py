@@ -78,9 +78,13 @@ def score(
     """Score a model's answers, boxes, masks or detections, and write a run folder."""
     from volgrid.cli.screen import progress
     from volgrid.cli.summaries import show_run
-    from volgrid.store.metadata import conditions
     from volgrid.suites import scoring
 
+    wanted = None
+    if where:
+        from volgrid.store.metadata import conditions
+
+        wanted = conditions(where)
     how = {"key_env": key_env, "concurrency": concurrency, "timeout_s": timeout, "retries": retries}
     server = options.judge_server(judge, judge_model, judge_option, **how)
     with progress("Judging") if server else nullcontext() as advance:
@@ -89,7 +93,7 @@ def score(
             image_size=options.image_size(image_size, depth=True), store=store, model=model, by_label=by_label,
             volume=volume, gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
             bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
-            tolerance_mm=tolerance_mm, resample=resample, where=conditions(where) if where else None, within=within,
+            tolerance_mm=tolerance_mm, resample=resample, where=wanted, within=within,
             subjects=options.names(subjects), surfaces=surfaces,
         )  # fmt: skip
     show_run(run)
