@@ -1,10 +1,14 @@
 """Items drawn from the fastMRI+ boxes, with simulated answers."""
 
+import gzip
 import json
 from collections import defaultdict
+from itertools import cycle
 
 import numpy as np
 import polars as pl
+
+from volgrid.suites.sgmri_vqa.records import REPEAT
 
 
 def drawn_items(shared_data, count, seed=0):
@@ -59,4 +63,24 @@ def write_inference(path, items):
         for number, (dataset, name, is_volume, reference, predicted) in enumerate(items)
     ]
     path.write_text(json.dumps({"model_key": "simulated", "results": results}))
+    return path
+
+
+def read_tags(shared_data, part):
+    return json.loads(gzip.decompress((shared_data / f"sgmri-vqa/sim-tags_{part}.json.gz").read_bytes()))
+
+
+def is_located(result):
+    return result["task"] == "localization" and not result["question"].startswith(REPEAT)
+
+
+def write_tags(path, shared_data, count):
+    """The scored localization results of the shared `tags` file, repeated."""
+    content = read_tags(shared_data, "inference")
+    located = list(filter(is_located, content["results"]))
+    content["results"] = [
+        result | {"sample_id": f"{result['sample_id'].rpartition('_')[0]}_{number}"}
+        for number, result in zip(range(count), cycle(located), strict=False)
+    ]
+    path.write_text(json.dumps(content))
     return path

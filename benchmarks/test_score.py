@@ -4,6 +4,7 @@ import os
 import shutil
 import statistics
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,12 @@ from scipy.optimize import linear_sum_assignment
 
 import volgrid
 import volgrid_kernels
-from benchmarks.answers import drawn_items, write_inference
+from benchmarks.answers import drawn_items, is_located, read_tags, write_inference, write_tags
 from benchmarks.processes import JSON_LOAD, VOLGRID, Process
 from volgrid.harness import running
 
 ITEMS = 100_000
+SIZES = (100_000, 1_000_000, 10_000_000)  # of the Parquet tables
 pytestmark = pytest.mark.usefixtures("bytecode")
 
 
@@ -57,18 +59,28 @@ def test_v_score(items, race, record):
 
 
 @pytest.mark.parametrize("protocol", ["published", "corrected"])
-def test_score_process(items, tmp_path, race, record, protocol):
-    path = write_inference(tmp_path / "simulated_inference.json", items)
+@pytest.mark.parametrize("kind", ["box lines", "tags"])
+def test_score_process(items, shared_data, tmp_path, race, record, kind, protocol):
+    """The `tags` answers begin with prose, vary their frame markers, and are further from their references."""
+    path = tmp_path / "simulated_inference.json"
+    if kind == "tags":
+        write_tags(path, shared_data, ITEMS)
+        located = [one["sample_id"] for one in read_tags(shared_data, "inference")["results"] if is_located(one)]
+        expected = read_tags(shared_data, "expected")["items"]
+        wanted = [expected[name]["v_score" if protocol == "published" else "v_score_meant"] for name in located]
+    else:
+        write_inference(path, items)
+        wanted = python_loop(items[:2000])
     ours, peer = (
         Process(VOLGRID, "score", path, "--out", tmp_path / "run", "--protocol", protocol),
         Process(JSON_LOAD, path),
     )
 
-    seconds = race(ours, {"json.load": peer}, rounds=5)
+    seconds = race(ours, {"json.load": peer}, rounds=3)
     seconds["json.load"] = statistics.median(map(float, peer.printed[1:]))  # the call alone, against our process
-    np.testing.assert_allclose(volgrid.open_run(tmp_path / "run").items["v_score"][:2000], python_loop(items[:2000]))
-    name = f"score, {protocol}, {path.stat().st_size / 1e6:.0f} MB"
-    record(f"{name}: time over json.load's", seconds["volgrid"] / seconds["json.load"], at_most=2.5, detail=seconds)
+    np.testing.assert_allclose(volgrid.open_run(tmp_path / "run").items["v_score"][: len(wanted)], wanted, atol=1e-6)
+    name = f"score, {kind}, {protocol}, {path.stat().st_size / 1e6:.0f} MB"
+    record(f"{name}: time over json.load's", seconds["volgrid"] / seconds["json.load"], at_most=2, detail=seconds)
     memory = f"volgrid {ours.megabytes:,.0f} MB, json.load {peer.megabytes:,.0f} MB"
     record(f"{name}: memory over json.load's", ours.megabytes / peer.megabytes, at_most=1, detail=memory)
 
@@ -127,17 +139,28 @@ def write_boxes(path, count, seed):
     return path
 
 
-def test_ten_million_items(tmp_path, record):
-    seconds = {}
-    for count in (1_000_000, 10_000_000):
-        truth, predicted = (write_boxes(tmp_path / f"{seed}.parquet", count, seed) for seed in (0, 1))
+def test_ten_million_items(tmp_path, record, first_release):
+    def timed(count, **how):
+        truth, predicted = (tmp_path / f"{count}-{seed}.parquet" for seed in (0, 1))
+        out = tmp_path / "run"
         process, start = (
-            Process(VOLGRID, "score", predicted, "--truth", truth, "--out", tmp_path / "run"),
+            Process(VOLGRID, "score", predicted, "--truth", truth, "--out", out, **how),
             time.perf_counter(),
         )
         process()
-        seconds[f"{count:,} items"] = time.perf_counter() - start
-        assert volgrid.open_run(tmp_path / "run").summary["items"] == count
-    small, large = seconds.values()
-    record("score, 10 million items from Parquet: memory", process.megabytes, at_most=2000, unit=" MB")
+        seconds = time.perf_counter() - start
+        assert volgrid.open_run(out).summary["items"] == count
+        shutil.rmtree(out)
+        return seconds, process.megabytes
+
+    warming, million, ten_million = SIZES
+    for count, seed in product(SIZES, (0, 1)):
+        write_boxes(tmp_path / f"{count}-{seed}.parquet", count, seed)
+    for how in ({}, before := {"env": first_release, "cwd": tmp_path}):
+        timed(warming, **how)  # compiles
+    (small, _), (large, megabytes), (earlier, _) = timed(million), timed(ten_million), timed(ten_million, **before)
+    record("score, 10 million items from Parquet: memory", megabytes, at_most=2000, unit=" MB")
+    seconds = {f"{million:,} items": small, f"{ten_million:,} items": large}
     record("score, 10 million items over 1 million: time", large / small, at_most=12, detail=seconds)
+    seconds = {"volgrid": large, "the first release": earlier}
+    record("score, 10 million items: time over the first release's", large / earlier, at_most=1, detail=seconds)

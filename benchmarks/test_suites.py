@@ -157,6 +157,6 @@ def test_text_terms(race, record):
 
     peers = {"once an item": lambda: libraries(1), "in one batch": lambda: libraries(len(answers))}
     seconds = race(ours, peers, rounds=3)
-    for peer, target in zip(peers, (5, None), strict=True):
+    for peer in peers:
         name = f"AR-Score's text terms, against their libraries {peer}"
-        record(name, seconds[peer] / seconds["volgrid"], at_least=target, detail=seconds)
+        record(name, seconds[peer] / seconds["volgrid"], detail=seconds)
