@@ -1,5 +1,6 @@
 """Times volgrid and its peers in turn, and prints each figure beside its target."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -83,6 +84,13 @@ def first_release(tmp_path_factory):
     subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(archive), check=True)
     subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
     return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (folder, folder / "kernels")))}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_to_bytecode():
+    """As the peers were by `pip install`, even where the environment turns that off."""
+    for package in ("volgrid", "kernels"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
 @pytest.fixture

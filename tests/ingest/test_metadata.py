@@ -110,6 +110,7 @@ def test_running_out_of_memory_is_not_blamed_on_the_file(error, tmp_path, monkey
         (("1,081.25", "NaN", "3"), [1081.25, None, 3]),
         (("TRUE", "false", ""), [True, False, None]),
         (("12E5", "13", "14"), ["12E5", "13", "14"]),
+        (("(0.5)", "0.25-", "3"), ["(0.5)", "0.25-", "3"]),
         (("90+", "61", "45"), ["90+", "61", "45"]),
         (("Zu\u0308rich", "Zürich", "-"), ["Zürich", "Zürich", "-"]),
     ],
@@ -120,7 +121,7 @@ def test_metadata_is_read_as_it_was_typed(cells, values, tmp_path):
     table = write_table(tmp_path / "m.tsv", "subject\tsession\tsequence\tpath\tTumour Size (mm)", *rows)
     notes, store = ingest(table, tmp_path / "store").notes, volgrid.open(tmp_path / "store")
     assert repr([scan.meta.get("tumour_size_mm") for scan in store.values()]) == repr(values)
-    assert any("line 2" in note and "kept as text" in note for note in notes) == ("90+" in cells)
+    assert any("line 2" in note and "kept as text" in note for note in notes) == (cells[0] in ("90+", "(0.5)"))
     assert "p0/1/T1" in store.select(**{"Tumour Size (mm)": values[0]})
 
 

@@ -111,3 +111,15 @@ def test_two_ingests_and_a_reader_lose_nothing(tmp_path):
     assert (
         contents(tmp_path / "store").keys() == allowed.keys() and not check(volgrid.open(tmp_path / "store")).problems
     )
+
+
+def test_unchanged_files_are_ingested_without_a_write_and_a_late_image_still_gets_its_mask(tmp_path, monkeypatch):
+    write_nifti(tmp_path / "in/p/T1_mask.nii.gz", (noise() > 100).astype("u1"))
+    ingest(tmp_path / "in", tmp_path / "store")
+    write_nifti(tmp_path / "in/p/T1.nii.gz", noise())
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    assert (report.added, report.unchanged) == (["p/1/T1"], ["p/1/T1_mask"])
+    assert volgrid.open(tmp_path / "store")["p/1/T1_mask"].mask_of == "p/1/T1"
+    monkeypatch.setattr("volgrid.store.storage.local._write", lambda path, _: pytest.fail(f"{path} was written"))
+    again = ingest(tmp_path / "in", tmp_path / "store")
+    assert again.unchanged == ["p/1/T1", "p/1/T1_mask"] and not again.failed

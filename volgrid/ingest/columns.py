@@ -65,7 +65,8 @@ class Columns:
                 numbers = iter(table.filter(np.array(list(map(bool, cells)))).numbers(name).tolist())
                 return [cell and _whole_if_possible(next(numbers)) for cell in cells]
             except InputError as error:
-                if 2 * sum(as_number(cell.replace(",", ".")) is not None for cell in filled) >= len(filled):
+                bare = [cell.replace(",", ".").strip("()-") for cell in filled]  # accountants write (1) or 1- for -1
+                if 2 * sum(as_number(cell) is not None for cell in bare) >= len(filled):
                     self._notes.append(f"{error} Until then, the column {name} is kept as text.")
         return [cell and normalize("NFC", cell) for cell in cells]
 

@@ -37,13 +37,22 @@ def tie_masks(storage: Storage, subject: str, stored: Mapping[str, str | None], 
             transforms.copy_grid(mask, image)
             notes.append(f"{key}: it now has the grid of {image.key}.")
             changed.add(key)
-        elif candidates and all(faults := [_fault(image, mask) for image in candidates]):
-            notes.append(f"{key}: the mask is not on its scan. {faults[0]}")
+        elif candidates and all(_fault(image, mask) for image in candidates):
+            notes.append(f"{key}: the mask is not on its scan. {_fault(candidates[0], mask)}")
     if any(scan.registration for scan in scans.values()):
         transforms.settle(storage, subject, followers_only=True)
     if any(scan._record.annotations and scan._record.annotations.masks for scan in scans.values()):
         notes += annotations.refresh_links(storage, changed)
     return notes
+
+
+def are_tied(records: Mapping[str, ScanRecord]) -> bool:
+    """Whether a subject's scans are so plain that `tie_masks` has nothing to do or to say."""
+    return all(
+        not (one.registration or (one.annotations and one.annotations.masks))
+        and (one.kind != "mask" or (one.mask_of in records and records[one.mask_of].native.grid == one.native.grid))
+        for one in records.values()
+    )
 
 
 def annotate_from_masks(store: Store, keys: Iterable[str], patterns: Sequence[str], report: Report) -> None:

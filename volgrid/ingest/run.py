@@ -20,6 +20,7 @@ from volgrid.ingest.options import Labelling, Location, Placing
 from volgrid.ingest.patients import describe_patients, read_patients
 from volgrid.ingest.plan import Found, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
+from volgrid.ingest.unchanged import find_unchanged
 from volgrid.store import catalog, commits, naming
 from volgrid.store.edits import sequences as renaming
 from volgrid.store.keys import subject_of
@@ -90,9 +91,12 @@ def ingest(
         with _executor(workers, cluster) as pool:
             if report.found or amending:
                 commits.create_store(storage)
+            unchanged = find_unchanged(pool, storage, [] if force else report.found)
+            report.unchanged += sorted(unchanged.keys)
             _store_scans(pool, storage, report, placing.resample, force, progress)
             subjects = sorted(set(map(subject_of, report.stored))) if paths else opened.subjects
-            _tie_masks(pool, storage, report, subjects if paths or copy_grid else [], copy_grid)
+            untied = [subject for subject in subjects if subject not in unchanged.subjects]
+            _tie_masks(pool, storage, report, untied if paths or copy_grid else [], copy_grid)
             _name_sequences(opened, report, sequences, whole=not paths, dry_run=False)
             for path, rows in patients.items():
                 describe_patients(Store(storage), path, rows, report, dry_run=False)
@@ -128,9 +132,10 @@ def _store_scans(
     pool: Executor, storage: Storage, report: Report, resample: bool, force: bool, progress: Progress | None
 ) -> None:
     """Masks come after their images, and files of labels last, since they take their image's grid."""
-    done, total = 0, len(report.found)
+    skipped = set(report.unchanged)
+    done, total, wanted = len(skipped), len(report.found), [one for one in report.found if one.key not in skipped]
     for turn in ((False, "image"), (False, "mask"), (True, "mask")):
-        batch = [found for found in report.found if (found.format in LABEL_FORMATS, found.kind) == turn]
+        batch = [found for found in wanted if (found.format in LABEL_FORMATS, found.kind) == turn]
         jobs = {found.key: partial(store_scan, storage, found, resample=resample, force=force) for found in batch}
         with catalog.changing(storage, jobs):
             results = _run(pool, jobs, progress and (lambda count, _: progress(done + count, total)))  # noqa: B023
@@ -168,7 +173,7 @@ def _tie_masks(pool: Executor, storage: Storage, report: Report, subjects: Seque
         {name: dict[str, str | None]() for name in subjects},
     )
     for key in report.stored:
-        stored[subject_of(key)][key] = drawn_on.get(key)
+        stored.get(subject_of(key), {})[key] = drawn_on.get(key)
     jobs = {subject: partial(tie_masks, storage, subject, stored[subject], copy_grid=copy_grid) for subject in subjects}
     for subject, result in _run(pool, jobs, None).items():
         if isinstance(result, BaseException):
@@ -189,7 +194,11 @@ def _scratch(report: Report) -> Iterator[Scratch]:
             raise
         finally:
             report.failed, report.notes = list(map(name, report.failed)), list(map(name, report.notes))
-            report.found = [replace(one, paths=tuple(Path(name(str(at))) for at in one.paths)) for one in report.found]
+            report.found = [_with_paths(one, [name(str(path)) for path in one.paths]) for one in report.found]
+
+
+def _with_paths(found: Found, paths: list[str]) -> Found:
+    return found if paths == list(map(str, found.paths)) else replace(found, paths=tuple(map(Path, paths)))
 
 
 def _add_alignment(report: Report, subject: str, result: Report | BaseException) -> None:

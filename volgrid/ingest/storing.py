@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -39,7 +40,7 @@ def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -
         if found.format in LABEL_FORMATS:
             return _store_layers(storage, found, stamp, force)
         old, notes = _old_record(storage, found.key)
-        if old and old.origin.source and old.origin.stamp == stamp and _same_kind(old, found) and not force:
+        if old and _is_from(old, found, stamp) and not force:
             return [_keep(storage, found, old, {"origin": replace(old.origin, source=found.source)})]
         volume = read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample)
         found = told_by_voxels(volume, found, old, notes) if found.guessed else found
@@ -52,6 +53,21 @@ def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -
     except OSError as error:
         fault = f"{found.paths[0]}: not stored ({error}). Put that right and run this again."
     return [Outcome(found.key, "failed", (fault,))]
+
+
+def is_current(storage: Storage, found: Found, old: ScanRecord) -> bool:
+    """Whether `store_scan` would leave this record as it is, without reading a voxel."""
+    if found.format in LABEL_FORMATS or old.origin.source != found.source:
+        return False
+    try:
+        stamp = _stamp(scan_files(found.format, found.paths))
+        return _is_from(old, found, stamp) and _refreshed(storage, found, {}, old) == old
+    except (VolgridError, OSError):  # `store_scan` reports it
+        return False
+
+
+def _is_from(old: ScanRecord, found: Found, stamp: str) -> bool:
+    return bool(old.origin.source) and old.origin.stamp == stamp and _same_kind(old, found)
 
 
 def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> list[Outcome]:
@@ -214,16 +230,16 @@ def _why_kept(present: ScanRecord, new: Origin, volume: Volume) -> str | None:
 
 
 def _keep(storage: Storage, found: Found, old: ScanRecord, told: Mapping[str, Any]) -> Outcome:
-    """A scan that a person has changed takes only the metadata."""
-
-    def refreshed(record: ScanRecord) -> ScanRecord:
-        if record.maker != "file":
-            return replace(record, **told, meta=merged(record.meta, found.meta))
-        return _described(storage, replace(record, **told), found)
-
-    if refreshed(old) != old:
+    if (refreshed := partial(_refreshed, storage, found, told))(old) != old:
         commits.amend(storage, found.key, old.origin.digest, refreshed)
     return Outcome(found.key, "unchanged")
+
+
+def _refreshed(storage: Storage, found: Found, told: Mapping[str, Any], record: ScanRecord) -> ScanRecord:
+    """A scan that a person has changed takes only the metadata."""
+    if record.maker != "file":
+        return replace(record, **told, meta=merged(record.meta, found.meta))
+    return _described(storage, replace(record, **told), found)
 
 
 def _described(storage: Storage, record: ScanRecord, found: Found) -> ScanRecord:

@@ -44,9 +44,9 @@ def walk(source: Path, store: Path | None, scratch: Scratch, report: Report) -> 
                 if (real := path.resolve()) not in seen and not (path / "_volgrid").exists():
                     seen.add(real)
                     tree.root = source
-                    waiting += sorted(filter(is_visible, path.iterdir()), reverse=True)
+                    waiting += sorted(filter(is_visible, path.iterdir()), key=str, reverse=True)
             elif format_ and not (path.name.lower().endswith(".img") and _is_dicom(path)):
-                if path == source or not _has_header(path):
+                if not (".img" in path.name.lower() and path != source and _has_header(path)):
                     tree.files.append(path)
             elif (stem := archive_stem(path)) and path != source and path.with_name(stem).is_dir():
                 report.notes.append(f"{path}: passed over, since the folder {stem} beside it is taken as its content.")

@@ -1,7 +1,8 @@
 """The Medical Segmentation Decathlon and nnU-Net: `imagesTr`, `labelsTr` and so on, beside a `dataset.json`."""
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 from volgrid.errors import InputError
@@ -17,31 +18,35 @@ _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 class Decathlon:
     def __init__(self) -> None:
-        self._channels, self._has_channel_files = cache(_channels), cache(_has_channel_files)
-        self._labels = cache(described_labels)
+        self._namer = cache(_namer)
 
     def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
-        if not (folder := _FOLDER.fullmatch(path.parent.name)):
-            return None
-        channels = self._channels(path.parent.parent)
-        split = self._has_channel_files(path.parent.with_name(f"images{folder[2]}"))
-        layout = "nnU-Net" if split else "Decathlon"
-        if folder[1] == "labels":
-            labels = self._labels(path.parent.parent)
-            names = {value: name.strip() for value, name in labels.names.items() if name.strip()}
-            names |= {} if labels.ignore is None else {labels.ignore: "ignore"}
-            regions = regions_of(labels)
-            return Found(
-                make_key(stem, ONLY_SESSION, "label"), format_, (path,), layout, "mask", names=names, regions=regions
-            )
+        return name(path, stem, format_) if (name := self._namer(path.parent)) else None
+
+
+def _namer(folder: Path) -> Callable[[Path, str, str], Found] | None:
+    """What names the files of one folder."""
+    if not (part := _FOLDER.fullmatch(folder.name)):
+        return None
+    channels, split = _channels(folder.parent), _has_channel_files(folder.with_name(f"images{part[2]}"))
+    layout, modality = "nnU-Net" if split else "Decathlon", cache(modality_of)
+
+    def name_image(path: Path, stem: str, format_: str) -> Found:
         if split and (match := _CHANNEL.fullmatch(stem)):
             case, name = match[1], channels.get(str(int(match[2])), match[2])
             sequence = f"{name}_{match[2]}" if list(channels.values()).count(name) > 1 else name
         else:  # the Decathlon keeps a case's channels in one 4D file
             case, name, sequence = stem, channels.get("0", ""), "image"
-        return Found(
-            make_key(case, ONLY_SESSION, sequence), format_, (path,), layout, modality=modality_of(name), channels=True
-        )
+        key = make_key(case, ONLY_SESSION, sequence)
+        return Found(key, format_, (path,), layout, modality=modality(name), channels=True)
+
+    if part[1] == "images":
+        return name_image
+    labels = described_labels(folder.parent)
+    names = {value: name.strip() for value, name in labels.names.items() if name.strip()}
+    names |= {} if labels.ignore is None else {labels.ignore: "ignore"}
+    mask = partial(Found, layout=layout, kind="mask", names=names, regions=regions_of(labels))
+    return lambda path, stem, format_: mask(make_key(stem, ONLY_SESSION, "label"), format_, (path,))
 
 
 def _channels(folder: Path) -> dict[str, str]:
