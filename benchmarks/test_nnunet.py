@@ -18,7 +18,6 @@ from tests.interop.test_nnunet import plans_of
 TUMOUR = {"labels": {"background": 0, "tumour": 1}}
 BUDGET, SEEDS = "8 100", (0, 1)
 OURS = ("compiling", "volgrid")
-pytestmark = pytest.mark.usefixtures("bytecode")
 
 
 def agreement(rig, trainer, configuration, out, mirrors):

@@ -11,6 +11,8 @@ from volgrid.data import FollowBoxesd, PatchDataset, StoreReader, VolumeDataset,
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
 
+pytestmark = pytest.mark.torch
+
 KEYS = ["image", "mask"]
 # Each with how far a box may be from its mask's. Resampling moves an edge to the nearest voxel's, and a tilted corner
 # may hold no voxel's centre.

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+from types import SimpleNamespace
 
 import nibabel as nib
 import numpy as np
@@ -14,8 +15,10 @@ from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 from nnunetv2.postprocessing.remove_connected_components import remove_all_but_largest_component_from_segmentation
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 import volgrid
 from tests.ingest.files import write_nifti
@@ -30,6 +33,10 @@ from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
 from volgrid.interop.nnunet.fields import PlannedInputs
 from volgrid.interop.nnunet.plan import Plan
 from volgrid.interop.nnunet.preprocessing import Stored, nonzero_box, preprocessed
+from volgrid.interop.nnunet.trainer import VolgridTrainer
+from volgrid.store.nifti_arrays import Header
+
+pytestmark = pytest.mark.torch
 
 SCHEMES = ["ZScoreNormalization", "CTNormalization", "NoNormalization", "RescaleTo01Normalization"]
 
@@ -95,8 +102,27 @@ def test_a_case_is_preprocessed_as_nnunet_does_it(own, target, transpose, scheme
         voxels[None], None, properties, manager, manager.get_configuration("only"), described()
     )[0]
     plan, channels = Plan.of(plans, "only", described()), [Stored("x", voxels)]
-    got = preprocessed(plan, plan.frame(Grid.unoriented(voxels.shape, own), nonzero_box(channels)), channels)
+    got = preprocessed(plan, plan.frame(Header(Grid.unoriented(voxels.shape, own)), nonzero_box(channels)), channels)
     np.testing.assert_allclose(got, want, atol=2e-5 * np.abs(want).max())
+
+
+def test_the_spacing_is_what_the_plans_reader_takes_from_the_header():
+    plan, box = Plan.of(plans_of((1.5, 1.1, 1.1)), "only", described()), [(0, 10)] * 3
+    for seed in range(300):  # 3 is not more than three times 1, however a tilt rounds them
+        affine = np.eye(4, dtype=np.float32)
+        affine[:3, :3] = Rotation.from_rotvec(np.random.default_rng(seed).normal(0, 0.15, 3)).as_matrix() * [3, 1, 1]
+        assert plan.frame(Header(Grid((10,) * 3, affine)), box).across is None
+    in_microns = Header(Grid((10,) * 3, np.diag([0.002] * 3 + [1])), unit_mm=0.001)
+    assert Plan.of(plans_of(reader="NibabelIO"), "only", described()).frame(in_microns, box).shape == (20,) * 3
+    with pytest.raises(InputError, match="cannot be turned"):
+        Plan.of(plans_of(reader="NibabelIOWithReorient"), "only", described()).frame(
+            Header(Grid.unoriented((10,) * 3)), box
+        )
+
+
+def test_only_the_lower_case_name_is_the_ignored_label():
+    labels = Plan.of(plans_of(), "only", described({"labels": {"background": 0, "Ignore": 1, "b": 2}})).recipe.labels
+    assert (labels.ignore, labels.channels) == (None, 3)
 
 
 def results(folder, plans, labels=HIPPOCAMPUS, **more):
@@ -178,6 +204,22 @@ def test_channels_of_one_shape_are_laid_on_each_other_by_their_places(moved_by, 
     np.testing.assert_allclose(window[1], window[0], atol=1e-3)
 
 
+def test_cases_keep_any_names_under_a_trainer_of_the_earlier_signature(cli, tmp_path, monkeypatch):
+    def build(architecture, options, imported, inputs, outputs, enable_deep_supervision=True):
+        return get_network_from_plans(architecture, options, imported, inputs, outputs, True, enable_deep_supervision)
+
+    trainer = SimpleNamespace(build_network_architecture=build)
+    monkeypatch.setattr("nnunetv2.utilities.find_objects.recursive_find_trainer_class_by_name", lambda name: trainer)
+    model, names = (
+        results(tmp_path / "model", plans_of(), trainer_name="Own"),
+        ["MR_001", "label_5", "roi_4", "sub-01_ses-1_T1w", "sub-01_ses-1_T2w"],
+    )
+    for name in names:
+        write_nifti(tmp_path / f"in/{name}_0000.nii.gz", scan())
+    assert cli("predict", model, tmp_path / "in", "--out", tmp_path / "out").status == 0
+    assert sorted(path.name for path in (tmp_path / "out").glob("*.nii.gz")) == [f"{name}.nii.gz" for name in names]
+
+
 def test_its_postprocessing_is_applied(cli, tmp_path):
     model, path = results(tmp_path / "model", plans_of()), write_nifti(tmp_path / "in/a.nii.gz", scan())
     assert cli("predict", model, path, "--out", tmp_path / "raw").status == 0
@@ -190,6 +232,14 @@ def test_its_postprocessing_is_applied(cli, tmp_path):
     raw, clean = (np.asarray(nib.load(tmp_path / name / "a.nii.gz").dataobj) for name in ("raw", "clean"))
     want = remove_all_but_largest_component_from_segmentation
     assert (clean == want(want(raw, [1, 2]), 2)).all() and (clean != raw).any()
+
+
+def test_a_subclasss_own_transforms_are_refused_and_not_passed_over():
+    class Own(VolgridTrainer):
+        get_training_transforms = staticmethod(lambda *_, **__: None)
+
+    with pytest.raises(volgrid.VolgridError, match="Own has its own get_training_transforms"):
+        object.__new__(Own).initialize()
 
 
 def test_what_could_run_code_and_a_cascade_are_refused(cli, tmp_path):

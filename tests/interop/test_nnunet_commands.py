@@ -10,7 +10,7 @@ import torch
 
 from tests.interop.rig import HIPPOCAMPUS, TRAINERS, Rig, dice_by_case, hippocampi
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

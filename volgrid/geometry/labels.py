@@ -73,7 +73,8 @@ class Labels:
         if all(isinstance(name, str) and str(value).isdecimal() for value, name in labels.items()):
             return cls.of(labels)
         sets = {name: _values(one if isinstance(one, list) else [one], repr(name)) for name, one in labels.items()}
-        single = cls.of({values[0]: name for name, values in sets.items() if len(values) == 1})
+        names = {values[0]: name for name, values in sets.items() if len(values) == 1}
+        single = cls(names, ignore=sets["ignore"][0] if "ignore" in sets else None)  # only in lower case, to nnU-Net
         if all(len(values) == 1 for values in sets.values()):
             return single
         regions = {name: values for name, values in sets.items() if values not in ((0,), (single.ignore,))}

@@ -35,6 +35,8 @@ class Matcher:
         self._modalities = dict(zip(recipe.sequences, known, strict=True))
 
     def cases(self, found: Sequence[Found]) -> list[Files]:
+        if not self._patterns and (numbered := self._numbered(found)):
+            return numbered
         takes_masks, sessions = "labels" in self._recipe.normalise.values(), defaultdict(list)
         for scan in found:
             if scan.kind == "image" or takes_masks or len(found) == 1:
@@ -48,6 +50,24 @@ class Matcher:
         return [
             self._matched(key_part(name if counts[name.lower()] == 1 else f"{name}_{session}"), scans)
             for name, session, scans in groups
+        ]
+
+    def _numbered(self, found: Sequence[Found]) -> list[Files]:
+        """A folder in nnU-Net's form, CASE_0000 and on, whatever else the cases' names suggest. Empty for any other."""
+        cases, sequences = defaultdict[str, dict[int, Found]](dict), self._recipe.sequences
+        for scan in found:
+            named, path = re.fullmatch(r"(.+)_(\d{4})", _stem(scan.paths[0])), scan.paths[0]
+            if not named or int(named[2]) >= len(sequences) or self._root not in (path, path.parent):
+                return []
+            if scan.format == "dicom" or cases[key_part(named[1])].setdefault(int(named[2]), scan) is not scan:
+                return []
+        if all(len(scans) < len(sequences) for scans in cases.values()):
+            return []
+        return [
+            Files(case, [scans[at] for at in range(len(sequences))])
+            if len(scans) == len(sequences)
+            else Files(case, [], f"it has {len(scans)} of the model's {len(sequences)} channels. Add the others.")
+            for case, scans in cases.items()
         ]
 
     def _groups(self, scans: list[Found], only: bool) -> Iterator[tuple[str, list[Found]]]:

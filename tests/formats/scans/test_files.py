@@ -156,3 +156,14 @@ def test_an_sform_that_contradicts_pixdim_is_noted(tmp_path):
     image.header.set_sform(np.diag([2, 2, 2, 1]), 1)
     image.to_filename(tmp_path / "a.nii")
     assert "different spacings" in read(tmp_path / "a.nii").notes[0]
+
+
+@pytest.mark.parametrize("padding", [0, 600_000])
+def test_a_flipped_bit_in_a_gzipped_nifti_is_found_whatever_follows_the_voxels(padding, tmp_path):
+    packed = bytearray(
+        gzip.compress(nib.Nifti1Image(np.ones((90, 80, 50), "i2"), np.eye(4)).to_bytes() + bytes(padding), 0)
+    )
+    packed[5000] ^= 4
+    (path := tmp_path / "a.nii.gz").write_bytes(packed)
+    with pytest.raises(InputError, match="damaged"):
+        read_scan("nifti", [path])

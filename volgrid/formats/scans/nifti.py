@@ -71,7 +71,8 @@ def _stored(image: Any) -> NDArray[Any]:
         file.seek(proxy.offset)
         if sum(file.readinto(content[start : start + _BLOCK].data) for start in range(0, size, _BLOCK)) < size:
             raise EOFError(f"it has fewer than the {size:,} bytes of voxels that its header promises")
-        file.read(1)  # gzip verifies its checksum only on reaching the end
+        while file.read(_BLOCK):  # gzip verifies its checksum only on reaching the end
+            pass
     return content.view(proxy.dtype).reshape(proxy.shape, order="F")
 
 

@@ -21,6 +21,7 @@ from volgrid.ingest.plan import key_part
 from volgrid.interop.nnunet.plan import Plan
 from volgrid.interop.nnunet.preprocessing import Stored, nonzero_box, normalising
 from volgrid.store import Scan, Store, open
+from volgrid.store.nifti_arrays import Header
 from volgrid.store.records import GridRecord, Matrix
 from volgrid.store.snapshot import component_rows, layout_of
 
@@ -82,7 +83,7 @@ class RawCohort:
         ignore = self._plan.recipe.labels.ignore
         identity = repr(([layout_of(scan).path for scan in (*scans, mask)], self._plan.channels, ignore))
         survey = known[identity] = known.get(identity) or self._surveyed(scans, mask)
-        frame = self._plan.frame(scans[0].grid, survey.box)
+        frame = self._plan.frame(Header.of(scans[0]), survey.box)
         matrix = frame.to_native.round(12).tolist()
         images = zip(scans, survey.levels, strict=True)
         labels = Source(mask.key, layout_of(mask), 0, levels_of(mask, "labels"), matrix)
@@ -107,4 +108,4 @@ class RawCohort:
         if (ignore := self._plan.recipe.labels.ignore) is not None and len(kept := np.flatnonzero(mask[...] != ignore)):
             drawn = np.random.default_rng(0).choice(kept, _ANNOTATED_POINTS)
             annotated = np.transpose(np.unravel_index(drawn, mask.shape)).tolist()
-        return _Survey(box, normalising(self._plan, self._plan.frame(scans[0].grid, box), channels)[0], annotated)
+        return _Survey(box, normalising(self._plan, self._plan.frame(Header.of(scans[0]), box), channels)[0], annotated)

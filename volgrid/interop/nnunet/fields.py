@@ -63,7 +63,7 @@ class PlannedInputs:
 class PlannedField(Field):
     def __init__(self, inputs: PlannedInputs, header: Header, channels: Sequence[Stored]) -> None:
         plan, window = inputs.plan, inputs.plan.recipe.window
-        self._inputs, self.frame = inputs, plan.frame(header.grid, nonzero_box(channels))
+        self._inputs, self.frame = inputs, plan.frame(header, nonzero_box(channels))
         self._image, shape, cut = preprocessed(plan, self.frame, channels), self.frame.shape, self.frame.cut_shape
         before = np.maximum(np.subtract(window, shape), 0) // 2
         self._shown = (slice(None), *map(slice, before, before + np.minimum(window, shape)))

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from volgrid.data.preparation import Seen
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
-from volgrid.geometry import Grid
 from volgrid.geometry.labels import Labels
 from volgrid.geometry.warp import Floats, crop_matrix
 from volgrid.ingest.layouts.words import modality_of
 from volgrid.ingest.plan import key_part
+from volgrid.store.nifti_arrays import Header
 
 _THICK = 3
 _READERS = {"SimpleITKIO": None, "NibabelIO": None, "SimpleITKIOWithReorient": "SAR", "NibabelIOWithReorient": "SAR"}
@@ -72,7 +72,7 @@ class Plan:
     recipe: Recipe
     spacing: Sequence[float]
     transpose: Sequence[int]
-    orientation: str | None
+    reader: str
     channels: Sequence[Channel]
     order: int
     separate: bool | None
@@ -108,26 +108,37 @@ class Plan:
             ),
             manager.spacing,
             plans["transpose_forward"],
-            _READERS[reader],
+            reader,
             [Channel(name, masked and name == _SCHEMES[0], cohort[str(at)]) for at, (name, masked) in enumerate(rules)],
             data.get("order", 3),
             data.get("force_separate_z", False),
         )
 
-    def frame(self, grid: Grid, box: Sequence[Sequence[int]]) -> Frame:
+    def frame(self, header: Header, box: Sequence[Sequence[int]]) -> Frame:
         """`box` has the start and the end of the voxels that are not 0, along each native axis."""
-        axes, flipped, codes = [0, 1, 2], [False] * 3, grid.axis_codes
-        if self.orientation and codes:
-            axes = [codes.translate(str.maketrans("IPL", "SAR")).index(code) for code in self.orientation]
-            flipped = [codes[axis] not in self.orientation for axis in axes]
+        grid, axes, flipped = header.grid, [0, 1, 2], [False] * 3
+        if orientation := _READERS[self.reader]:
+            if not (codes := grid.axis_codes):
+                raise InputError(
+                    f"The plans turn each scan to RAS, and one of {grid} cannot be turned. Give its file an affine."
+                )
+            axes = [codes.translate(str.maketrans("IPL", "SAR")).index(code) for code in orientation]
+            flipped = [codes[axis] not in orientation for axis in axes]
         axes, flipped = [axes[at] for at in self.transpose], [flipped[at] for at in self.transpose]
         ends = np.array(box)[axes]
         ends[flipped] = (np.take(grid.shape, axes)[:, None] - ends[:, ::-1])[flipped]
-        own = grid.spacing_mm[axes].astype(np.float32).tolist()  # as a header holds it
+        own = self._spacing(header)[axes].tolist()
         target = [own[0], *self.spacing][-3:]
         shape = tuple(np.rint(np.divide(own, target) * np.diff(ends)[:, 0]).clip(1).astype(int).tolist())
         cut = tuple(slice(*pair) for pair in ends.tolist())
         return Frame(grid.shape, axes, flipped, cut, shape, self._across(own, target), self._across(target, own))
+
+    def _spacing(self, header: Header) -> NDArray[np.float32]:
+        """As the plans' reader takes it from a header. Rounding can decide whether slices count as thick."""
+        steps = header.grid.spacing_mm / (header.unit_mm if self.reader.startswith("Nibabel") else 1)
+        short = np.array([float(f"{step:.5g}") for step in steps])
+        oblique = np.count_nonzero(header.grid.affine[:3, :3], axis=0) > 1  # their lengths are off in the last bit
+        return np.where(oblique & np.isclose(short, steps, rtol=3e-7, atol=0), short, steps).astype(np.float32)
 
     def _across(self, *spacings: Sequence[float]) -> int | None:
         """The one coarsest axis of the first spacing whose slices are thick."""

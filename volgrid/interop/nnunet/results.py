@@ -1,5 +1,6 @@
 """Loads a folder of nnU-Net's results, without running any pickled code."""
 
+import inspect
 import json
 import pickle
 import pydoc
@@ -76,9 +77,11 @@ def _network(checkpoint: dict[str, Any], plans: PlansManager, configuration: str
     else:
         from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
 
-        network = recursive_find_trainer_class_by_name(trainer).build_network_architecture(
-            plans, manager, *sizes, False
-        )
+        build = recursive_find_trainer_class_by_name(trainer).build_network_architecture
+        if "plans_manager" in inspect.signature(build).parameters:
+            network = build(plans, manager, *sizes, False)
+        else:  # a trainer that was written for an earlier nnU-Net
+            network = build(manager.network_arch_class_name, options, imported, *sizes, False)
     network.load_state_dict(checkpoint["network_weights"])
     return network
 

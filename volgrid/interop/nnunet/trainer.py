@@ -55,6 +55,12 @@ class VolgridTrainer(nnUNetTrainer):
 
     def initialize(self) -> None:
         """nnU-Net asks its preprocessed copy only for the cases' names, and to unpack itself."""
+        for name in ("get_training_transforms", "get_validation_transforms"):
+            if getattr(type(self), name) is not getattr(nnUNetTrainer, name):
+                raise VolgridError(
+                    f"{type(self).__name__} has its own {name}, which volgrid's batches do not go through. Change the "
+                    "augment of what batches() returns instead."
+                )
         names = sorted(self._cohort.files)
         stand_in: Any = partial(lambda *_, **__: SimpleNamespace(identifiers=names))
         stand_in.get_identifiers, stand_in.unpack_dataset = lambda _: names, lambda *_, **__: None
