@@ -1,20 +1,22 @@
 SHELL := bash
 PYTHON ?= python3
 BIN := .venv/bin
+# One thread for each process: the idle ones of torch would spin.
+PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 8 --dist loadfile
 
-.PHONY: demo quick test lint bench
+.PHONY: demo quick quick-data test lint bench
 
 demo: .venv/.core
 	$(BIN)/volgrid demo
 
 quick: .venv/.quick
-	$(BIN)/pytest tests/answers tests/test_grading.py tests/runs tests/formats/test_tables.py \
-		tests/formats/scans/test_{files,odd_scans}.py tests/geometry/test_{values,view}.py \
-		tests/ingest/test_{layouts,metadata,annotations}.py tests/store/test_{chunks,damage,format}.py \
-		tests/render/test_{overlays,presets}.py tests/metrics/test_{causes,change}.py
+	$(PARALLEL) -m "not torch and not slow"
+
+quick-data: .venv/.test
+	$(PARALLEL) -m "not slow" tests/data
 
 test: .venv/.test .venv/.panoptica
-	$(BIN)/pytest
+	$(PARALLEL)
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +43,16 @@ def cli(capsys):
         return Outcome(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A file whose own marker is left out with `-m "not …"` is not imported, so its libraries need not be there."""
+    if collection_path.match("test_*.py"):
+        marks = re.search(r"^pytestmark = (\[[^]]*]|.*)", collection_path.read_text("utf-8"), re.MULTILINE)
+        left_out = re.findall(r"\bnot (\w+)", config.option.markexpr)
+        if marks and any(f"pytest.mark.{name}" in marks[1] for name in left_out):
+            return True
+    return None
 
 
 def pytest_runtest_setup(item):

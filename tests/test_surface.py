@@ -8,6 +8,8 @@ import pytest
 
 from docs import reference
 
+pytestmark = pytest.mark.torch
+
 ROOT = Path(__file__).parents[1]
 HEAVY = {"numpy", "numba", "polars", "torch", "zarr", "SimpleITK", "pyarrow", "matplotlib", "openai"}
 

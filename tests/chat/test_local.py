@@ -10,6 +10,8 @@ from tests.scripted import read_lines
 from tests.suites.invented import medthink_cases, sparc_items
 from volgrid.chat.batching import Batcher
 
+pytestmark = pytest.mark.torch
+
 
 def outputs(items, out, model, **settings):
     assert volgrid.ask(items, out, volgrid.LocalModel(model, max_tokens=4, **settings)).failures == []

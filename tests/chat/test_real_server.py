@@ -15,6 +15,8 @@ from PIL import Image
 import volgrid
 from tests.scripted import read_lines, write_lines
 
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
+
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 

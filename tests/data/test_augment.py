@@ -21,6 +21,8 @@ from volgrid.geometry.warp import Elastic, Warp
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
 
+pytestmark = pytest.mark.torch
+
 BENDS = Augment(rotate=45, zoom=(0.7, 1.4), flip=True, elastic=(2, 4))
 
 

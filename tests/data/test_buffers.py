@@ -7,6 +7,8 @@ from torch.utils.data import DataLoader, default_collate
 from volgrid.data import PatchDataset, collate
 from volgrid.data.workers import buffers
 
+pytestmark = pytest.mark.torch
+
 WORKER = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
 
 

@@ -7,6 +7,8 @@ from torch.utils.data import DataLoader
 from volgrid.data import Augment, PatchDataset, read
 from volgrid.data.workers.cache import checked_bytes
 
+pytestmark = pytest.mark.torch
+
 AUGMENT = Augment(rotate=30, zoom=(0.7, 1.4), elastic=2, noise=0.1, gamma=(0.7, 1.5), probability=0.5)
 
 

@@ -8,6 +8,8 @@ import volgrid
 from volgrid.data import Augment, PatchDataset, VolumeDataset
 from volgrid.errors import InputError
 
+pytestmark = pytest.mark.torch
+
 SLOPE = np.array([3.0, -2.0, 1.0])
 
 

@@ -16,6 +16,8 @@ from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
 from volgrid.store.storage import local
 
+pytestmark = pytest.mark.torch
+
 
 def at_the_items_voxels(path, item, values=lambda whole: whole):
     """The source file's values at the places in mm that the item's affine gives its voxels, and 0 in its padding."""

@@ -13,6 +13,8 @@ from tests.data import trainers
 from volgrid import data, render
 from volgrid.data import Augment, EpochSampler, PatchDataset
 
+pytestmark = pytest.mark.torch
+
 WORKERS = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
 WRAPPERS = {
     "plain": lambda one, other: one,

@@ -17,6 +17,8 @@ from volgrid.data import Augment, PatchDataset, Recipe, SeriesDataset, VolumeDat
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
 
+pytestmark = pytest.mark.torch
+
 TURNS = Augment(rotate=40, zoom=(0.6, 1.5), flip=True)
 REAL = {
     "oblique": "dicom-oblique/dicom",

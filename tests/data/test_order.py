@@ -8,6 +8,8 @@ from volgrid import InputError
 from volgrid.data import EpochSampler, PatchDataset, split_subjects
 from volgrid.store import Store
 
+pytestmark = pytest.mark.torch
+
 
 def order(count, epoch=0, done=0, **options):
     sampler = EpochSampler(range(count), **options)

@@ -8,6 +8,8 @@ from volgrid import Grid, InputError, Labels
 from volgrid.data import Augment, PatchDataset, Recipe, SeriesDataset, VolumeDataset
 from volgrid.ingest import ingest
 
+pytestmark = pytest.mark.torch
+
 SAR = np.eye(4)[[2, 1, 0, 3]]
 
 

@@ -9,6 +9,8 @@ import volgrid
 from volgrid import Grid, InputError
 from volgrid.data import Augment, FindingDataset, PatchDataset, predict, warp_batch
 
+pytestmark = pytest.mark.torch
+
 SAR = np.eye(4)[[2, 1, 0, 3]]
 
 

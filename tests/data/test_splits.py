@@ -7,6 +7,8 @@ import volgrid
 from volgrid import Grid, InputError
 from volgrid.data import split_subjects
 
+pytestmark = pytest.mark.torch
+
 SITES = "A" * 12 + "B" * 6 + "C" * 3
 
 

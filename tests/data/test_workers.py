@@ -15,6 +15,8 @@ from tests.data import ranks
 from volgrid.data import EpochSampler, FrameDataset, PatchDataset, datasets
 from volgrid.metrics import evaluate
 
+pytestmark = pytest.mark.torch
+
 
 def epochs(dataset, count, **options):
     sampler = EpochSampler(dataset)
@@ -44,6 +46,7 @@ def private_bytes(items):
     return torch.utils.data.get_worker_info().id, psutil.Process().memory_full_info().uss
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_200_000_sessions(store, monkeypatch):
     pack = datasets.Packed
     monkeypatch.setattr(datasets, "Packed", lambda cases, kind: pack(list(cases) * 200_000, kind))
@@ -65,6 +68,7 @@ def test_memory_is_flat_over_200_000_sessions(store, monkeypatch):
     assert all(max(seen) - seen[2] < 4e6 for seen in sizes.values()), sizes
 
 
+@pytest.mark.slow
 def test_two_ranks_train_as_one_and_their_scores_add_up(store, tmp_path):
     command = [sys.executable, "-m", "tests.data.ranks", store.url, tmp_path]
     processes = [subprocess.Popen([*command, str(rank)], cwd=Path(__file__).parents[2]) for rank in (0, 1)]

@@ -6,6 +6,8 @@ import pytest
 
 import volgrid
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_EXTRAS = """
 import sys
 from importlib.machinery import PathFinder

@@ -1,10 +1,13 @@
 import runpy
 from pathlib import Path
 
+import pytest
 from safetensors.torch import load_file
 
 import volgrid
 from tests.scripted import read_lines
+
+pytestmark = [pytest.mark.slow, pytest.mark.torch]
 
 EXAMPLE = Path(__file__).parents[2] / "examples/finetune_vlm.py"
 

@@ -7,6 +7,8 @@ import pytest
 
 import volgrid
 
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
+
 EXAMPLE = Path(__file__).parents[2] / "examples/ground_sentences.py"
 
 

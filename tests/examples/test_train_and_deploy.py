@@ -13,7 +13,7 @@ from volgrid.data import load_model, split_subjects
 from volgrid.formats.scans import read_scan
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train_and_deploy.py"
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
 
 
 def held_out_dice(data, out, *options):

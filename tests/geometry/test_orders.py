@@ -6,6 +6,8 @@ from monai.apps.detection.transforms.box_ops import convert_mask_to_box
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, from_monai, from_nndetection, to_monai, to_nndetection
 
+pytestmark = pytest.mark.torch
+
 BOX = Boxes([[30, 10, 3, 41, 17, 6]])
 MASK = np.zeros((20, 48, 64), np.int16)
 MASK[3:6, 10:17, 30:41] = 1

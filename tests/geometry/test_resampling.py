@@ -9,6 +9,8 @@ from scipy.spatial.transform import Rotation
 from tests.data.plain import sampled
 from volgrid import Grid, InputError, resample
 
+pytestmark = pytest.mark.torch
+
 SHAPES = st.tuples(st.integers(1, 9), st.integers(1, 14), st.integers(1, 20))
 GRID = Grid((2, 3, 4), np.eye(4))
 

@@ -2,12 +2,15 @@ import os
 import signal
 
 import numpy as np
+import pytest
 from distributed import Client, LocalCluster
 
 import volgrid
 from tests.ingest.files import head, noise, write_nifti
 from volgrid.ingest import ingest
 from volgrid.store.check import check
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_cluster_that_loses_a_worker_makes_the_same_store(tmp_path, cli):

@@ -104,6 +104,7 @@ def detections(seed, items=12):
 
 @pytest.mark.parametrize("by_label", [False, True])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.torch
 def test_ap_and_froc_agree_with_monai(seed, by_label):
     from monai.apps.detection.metrics.coco import COCOMetric
     from monai.apps.detection.metrics.matching import matching_batch
@@ -169,6 +170,8 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.torch
+@pytest.mark.slow
 def test_two_ranks_with_a_padding_sampler_equal_the_batch(tmp_path, monkeypatch, request):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     whole = evaluate(*detections(1, items=11), range(11), by_label=True).summary()

@@ -13,6 +13,8 @@ from volgrid.geometry import Grid, View
 from volgrid.metrics.boxes.tracking import frame_ranges, track, track_boxes
 from volgrid.metrics.masks.boxes import mask_boxes, mask_tracks
 
+pytestmark = pytest.mark.torch
+
 
 def recovered(path):
     """Over three planes: the multi-slice lesions whose boxes `track` groups exactly, and how many there are."""

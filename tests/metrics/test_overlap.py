@@ -13,7 +13,8 @@ from volgrid.metrics.boxes.overlap import box_diou, box_giou, box_iou, nms
 
 compiled_for_h100, device, interpreted = triton_rig.compiled_for_h100, triton_rig.device, triton_rig.interpreted
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")  # its interpreter computes with NumPy
+# its interpreter computes with NumPy
+pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")]
 MEASURES = [box_iou, box_giou, box_diou]
 
 

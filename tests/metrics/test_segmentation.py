@@ -17,6 +17,8 @@ from volgrid.geometry.parts import parts_of
 from volgrid.metrics import mask_scores
 from volgrid.metrics.masks.leaderboards import brats_lesions, finding_scores
 
+pytestmark = pytest.mark.torch
+
 SPACINGS = st.sampled_from([(1.0, 1.0, 1.0), (3.0, 0.7, 0.8), (0.5, 9.0, 2.0)])
 SEEDS = st.integers(0, 10**6)
 

@@ -9,6 +9,8 @@ from sentence_transformers import SentenceTransformer, util
 from volgrid import InputError
 from volgrid.metrics import text
 
+pytestmark = pytest.mark.torch
+
 REFERENCES = [
     "A tear of the medial meniscus is seen.",
     "No acute findings.",

@@ -10,6 +10,8 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
 from volgrid.metrics.boxes.tracking import frame_boxes, frame_ranges, sizes_mm, track, track_boxes
 
+pytestmark = pytest.mark.torch
+
 
 def random_boxes(rng, count, items):
     return Boxes.from_xywh(

@@ -8,6 +8,8 @@ from tests.metrics.plain import of_item, random_boxes, summed_iou
 from volgrid import Boxes, InputError, v_score
 from volgrid.metrics import v_f1
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.mark.parametrize("axes", [2, 3])
 @pytest.mark.parametrize("by_label", [False, True])

@@ -15,6 +15,8 @@ from volgrid.ingest import ingest
 from volgrid.ingest.plan import Found
 from volgrid.predict.matching import Matcher
 
+pytestmark = pytest.mark.torch
+
 AFFINE = np.diag([1.0, 1.5, 2, 1]) + 7 * np.eye(4, k=3)
 
 

@@ -10,6 +10,8 @@ from monai.networks import nets
 from volgrid import DamageError, InputError
 from volgrid.data import PatchDataset, Recipe, load_model, save_model
 
+pytestmark = pytest.mark.torch
+
 
 class Odd(torch.nn.Module):
     """With a constant, a buffer that is not saved, a tensor made on the way, infinity, and several outputs."""

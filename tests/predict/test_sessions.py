@@ -15,6 +15,8 @@ from volgrid.data.samplers import GridSampler
 from volgrid.ingest import ingest
 from volgrid.predict.blend import Blend
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture
 def own(folder, tmp_path):

@@ -14,6 +14,8 @@ from volgrid.answers import VOLUME_DIALECTS
 from volgrid.ingest import ingest
 from volgrid.render import VOLUME_PRESETS, VolumePreset, arrays
 
+pytestmark = pytest.mark.torch
+
 
 def oblique_grid(rng, shape, spacing):
     affine = np.eye(4)

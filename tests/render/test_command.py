@@ -90,6 +90,7 @@ def test_a_second_render_leaves_no_old_frame(store, cli, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["frame_001.png", "notes.txt", "view.json"]
 
 
+@pytest.mark.torch
 def test_a_torch_device_writes_the_same_frames(store, cli, tmp_path):
     for device in ("cpu", "cpu:0"):  # only the bare name means numba
         assert cli("render", store, KEY, "--out", tmp_path / device, "--size", "50", "--device", device).status == 0
@@ -112,7 +113,7 @@ def test_a_torch_device_writes_the_same_frames(store, cli, tmp_path):
         (["--preset", "sgmri-vqa", "--size", "64"], "fixes the plane"),
         (["--preset", "qwen2.5-vl", "--size", "320x256"], "Give 308x252"),
         (["--volume", "1"], "volumes 0 to 0"),
-        (["--device", "abacus"], "cannot use the device"),
+        pytest.param(["--device", "abacus"], "cannot use the device", marks=pytest.mark.torch),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(store, cli, tmp_path, options, message):

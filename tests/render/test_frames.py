@@ -85,6 +85,7 @@ def test_outlines_take_the_outermost_pixels_of_a_box():
         draw_boxes(got, odd)
 
 
+@pytest.mark.torch
 def test_a_scan_that_the_view_is_not_of_is_refused():
     view, moved = View.of(GRID), Grid(GRID.shape, GRID.affine + np.eye(4, k=3))
     for scan, options, message in [

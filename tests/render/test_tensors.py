@@ -15,7 +15,8 @@ from volgrid.render import frames, resident, stream, tensors
 
 compiled_for_h100, device, interpreted = triton_rig.compiled_for_h100, triton_rig.device, triton_rig.interpreted
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")  # its interpreter computes with NumPy
+# its interpreter computes with NumPy
+pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")]
 MEAN, STD = (0.48, 0.46, 0.41), (0.27, 0.26, 0.28)
 
 

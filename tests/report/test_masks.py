@@ -13,6 +13,8 @@ from volgrid.report.mask_cases import mask_case
 from volgrid.report.server import review_server
 from volgrid.viewer.viewing import ViewSession, view_server
 
+pytestmark = pytest.mark.slow
+
 NAMES = {value: f"rib {value}" for value in range(1, 30)} | {30: "left kidney"}
 
 

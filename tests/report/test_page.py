@@ -28,6 +28,8 @@ from tests.suites.braintrace.items import chain, closed, judge, table
 from tests.suites.invented import medthink_cases
 from volgrid.report import write_report
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def report(run, store, tmp_path):

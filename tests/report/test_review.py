@@ -14,6 +14,8 @@ from tests.scripted import read_lines, write_lines
 from tests.suites.invented import sparc_items
 from volgrid.report.server import review_server
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def served(run, store):

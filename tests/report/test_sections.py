@@ -17,6 +17,8 @@ from volgrid.report import write_report
 from volgrid.report.curves import curves
 from volgrid.report.items import Items
 
+pytestmark = pytest.mark.slow
+
 
 def at_rates(points):
     return np.interp(FROC_RATES, np.r_[0, points.false_per_item], np.r_[0, points.recall])

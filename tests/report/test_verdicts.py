@@ -22,6 +22,8 @@ from volgrid.report.reviewing import ReviewRequest
 from volgrid.report.server import review_server
 from volgrid.runs.reviews import answer_mark, read_reviews
 
+pytestmark = pytest.mark.slow
+
 COUNT = 12
 
 

@@ -16,6 +16,8 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.rewards import GroundingReward
 
+pytestmark = pytest.mark.torch
+
 SIZE = (320, 256)
 TRUTH = [{"x": 80, "y": 32, "width": 80, "height": 160, "frame": frame, "label": "cyst"} for frame in (3, 4)]
 EXACT = "Frame 3: <bbx>[80, 32, 80, 160]</bbx> cyst\nFrame 4: <bbx>[80, 32, 80, 160]</bbx> cyst"

@@ -28,6 +28,8 @@ from volgrid.store.check import check
 from volgrid.store.storage import s3, storage_at
 from volgrid.viewer.viewing import ViewSession
 
+pytestmark = pytest.mark.slow
+
 TOOLS = Path(__file__).resolve().parents[2] / ".tools/bin"
 VOXELS = noise(shape=(32, 128, 128))
 

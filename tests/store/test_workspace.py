@@ -62,6 +62,7 @@ def test_what_is_written_is_read(store):
     assert list(volgrid.create(store.url)) == list(store)
 
 
+@pytest.mark.torch
 def test_tensors_booleans_and_channels_are_written(store):
     import torch
 
@@ -171,6 +172,7 @@ def test_a_scan_given_to_another_subject_leaves_its_registration(registered):
 
 
 @pytest.mark.parametrize("command", ["write STORE a/1/T1", "rm STORE a/1/T1 --force", "mv STORE a/1/T1 a/1/T2"])
+@pytest.mark.slow
 def test_a_kill_at_every_step_leaves_scans_whole_or_absent(store, command, tmp_path, cli):
     arguments = [sys.executable, "-m", "tests.ingest.interrupted", "kill", tmp_path, *command.split()]
     run = subprocess.run(arguments, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)

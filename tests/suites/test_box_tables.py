@@ -69,6 +69,7 @@ def test_every_format_and_any_partitioning_give_the_same_run(tmp_path, tables, m
     assert_same(score(tmp_path, "model.jsonl"), whole)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_run_when_a_worker_is_killed(tmp_path, tables, monkeypatch):
     from distributed import Client, LocalCluster, WorkerPlugin
 

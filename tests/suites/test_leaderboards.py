@@ -10,6 +10,8 @@ from tests.metrics import peers
 from tests.suites.test_masks import AFFINE, mean, save
 from volgrid.data import FindingDataset
 
+pytestmark = pytest.mark.torch
+
 SPACING, SHAPE = (2, 0.8, 0.8), (24, 60, 64)
 SENTENCES = ["Nodules in the lung.", "A mass."]
 

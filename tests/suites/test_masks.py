@@ -229,6 +229,7 @@ def test_maps_and_labels_in_one_folder_are_paired(tmp_path):
     assert mean(run, "auroc") == 1
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_items(folders):
     from distributed import LocalCluster
 

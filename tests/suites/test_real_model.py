@@ -16,6 +16,8 @@ from volgrid.ingest import ingest
 from volgrid.render import frames
 from volgrid.supervision import write_questions
 
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
+
 SIDE = 256
 
 

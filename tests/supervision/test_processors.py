@@ -18,6 +18,8 @@ from tests.scripted import read_lines
 from volgrid.answers import DIALECTS
 from volgrid.supervision import write_questions, write_sft
 
+pytestmark = pytest.mark.torch
+
 
 def whole(processor):
     """Where there are tiles, the last is the whole image."""

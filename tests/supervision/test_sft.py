@@ -12,6 +12,8 @@ from volgrid.answers import DIALECTS
 from volgrid.data import split_subjects
 from volgrid.supervision import write_sft
 
+pytestmark = pytest.mark.torch
+
 
 def records(folder):
     return [json.loads(line) for line in (folder / "train.jsonl").read_text().splitlines()]

@@ -14,6 +14,8 @@ from volgrid.geometry import Boxes
 from volgrid.rewards import GroundingReward
 from volgrid.supervision import write_sft
 
+pytestmark = pytest.mark.torch
+
 QUIET = {"max_steps": 1, "use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
 
 

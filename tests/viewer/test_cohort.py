@@ -18,6 +18,8 @@ from volgrid.store import Finding, SliceBoxes, VolumeBox
 from volgrid.viewer.labels import Comparison
 from volgrid.viewer.viewing import view_server
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 SHAPE, NAMES = (12, 40, 40), {1: "liver", 2: "spleen", 3: "cyst", 4: "stone"}

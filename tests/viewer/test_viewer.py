@@ -19,6 +19,8 @@ from volgrid.ingest import ingest
 from volgrid.store import scan as stored_scans
 from volgrid.viewer.viewing import view_server
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "marker/LR/T1": "nifti-left-right/avg152T1_LR_nifti.nii.gz",
     "marker/RL/T1": "nifti-left-right/avg152T1_RL_nifti.nii.gz",

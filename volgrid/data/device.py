@@ -11,6 +11,7 @@ from torch import Tensor
 from volgrid.data.augment.intensity import Step, apply_steps
 from volgrid.data.normalise import Levels
 from volgrid.data.read import Block
+from volgrid.data.workers.batching import collate_as_list
 from volgrid.errors import InputError
 from volgrid.geometry.warp import Floats, Warp, crop_matrix
 from volgrid_kernels import warp_torch
@@ -106,3 +107,6 @@ def _sampled(blocks: Sequence[StoredBlock], points: Tensor, shown: Tensor, dtype
 
 def _sent(values: Any, like: Tensor) -> Tensor:
     return torch.from_numpy(np.array(values, np.float64)).to(like.dtype).to(like.device, non_blocking=True)
+
+
+collate_as_list(Blocks)

@@ -21,6 +21,8 @@ from volgrid.suites.braintrace.packing import packed_step, thinned
 from volgrid.suites.braintrace.pixels import slice_pixels
 from volgrid.suites.braintrace.shots import Shot, chain_slices, stack_slices
 
+pytestmark = pytest.mark.torch
+
 SERIES = {
     "image_center_coreg": ["t1w-raw-axi"],
     "images_coreg_optional": [

@@ -96,6 +96,7 @@ def test_places_are_taken_out():
     assert [without_places(RESULTS[1][side]) for side in ("gt_answer", "model_output")] == ["edema", "In edema"]
 
 
+@pytest.mark.torch
 def test_ar_score_and_chain_of_thought(scripted, tmp_path):
     def rate(sent):
         shown = sent.material

@@ -82,6 +82,7 @@ SEEDS = [
 
 
 @pytest.mark.parametrize("options", PROTOCOLS)
+@pytest.mark.slow
 def test_the_longest_repetitive_answers_are_scored(tmp_path, options):
     """A reader that went back over its text would not finish these."""
     floods = [seed * (250_000 // len(seed)) for seed in SEEDS]

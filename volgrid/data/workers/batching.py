@@ -9,7 +9,6 @@ import torch
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map  # the table that default_collate's docs name
 
-from volgrid.data.device import Blocks
 from volgrid.geometry import Boxes, View
 
 _PER_BOX = ("frame_boxes", "frames", "labels", "box")
@@ -108,6 +107,10 @@ def _joined(batch: Sequence[Boxes], **_: Any) -> Boxes:
     return _Joined.of(Boxes.concatenate(numbered), len(batch))
 
 
+def collate_as_list(kind: type) -> None:
+    default_collate_fn_map[kind] = lambda batch, **_: list(batch)
+
+
 default_collate_fn_map[Boxes] = _joined
 default_collate_fn_map[Row] = lambda batch, **_: _columns(batch, lambda _, values: default_collate(values))
-default_collate_fn_map[View] = default_collate_fn_map[Blocks] = lambda batch, **_: list(batch)
+collate_as_list(View)
