@@ -46,18 +46,19 @@ def _closed_form(items: pl.DataFrame, summary: dict[str, Any]) -> None:
     }
     sections: dict[str, Any] = {section: {} for section in names}
     rows = []
-    for section, name in names.items():
-        for value, group in _groups(items, name):
-            flags, options = group["correct"].to_numpy(), group["options"].filter(group["options"] >= 2)
-            accuracy, (low, high) = flags.sum() / len(flags) * 100, bootstrap.exact_interval(flags)
-            found = sections[section].setdefault(value, {"n": len(flags), "n_correct": int(flags.sum())})
-            found |= {"accuracy_pct": round(float(accuracy), 2), "ci95_pct": [round(low, 2), round(high, 2)]}
-            if section != "per_track_subcat":
-                chance = sum(1 / count for count in options.to_list()) / (len(options) or 1) * 100
-                found |= {"chance_pct": round(chance, 2), "cds_pct": round(cds(float(accuracy), chance), 2)}
-                found |= {} if summary["protocol"] == PUBLISHED else {"above_chance": low > chance}
-                figures = [f"{accuracy:.2f} [{low:.2f}, {high:.2f}]", f"{chance:.2f}", f"{found['cds_pct']:.2f}"]
-                rows.append([f"level {value}" if section == "per_level" else value, f"{len(flags):,}", *figures])
+    groups = [(section, *group) for section, name in names.items() for group in _groups(items, name)]
+    intervals = bootstrap.exact_intervals([group["correct"].to_numpy() for _, _, group in groups])
+    for (section, value, group), (low, high) in zip(groups, intervals, strict=True):
+        flags, options = group["correct"].to_numpy(), group["options"].filter(group["options"] >= 2)
+        accuracy = flags.sum() / len(flags) * 100
+        found = sections[section].setdefault(value, {"n": len(flags), "n_correct": int(flags.sum())})
+        found |= {"accuracy_pct": round(float(accuracy), 2), "ci95_pct": [round(low, 2), round(high, 2)]}
+        if section != "per_track_subcat":
+            chance = sum(1 / count for count in options.to_list()) / (len(options) or 1) * 100
+            found |= {"chance_pct": round(chance, 2), "cds_pct": round(cds(float(accuracy), chance), 2)}
+            found |= {} if summary["protocol"] == PUBLISHED else {"above_chance": low > chance}
+            figures = [f"{accuracy:.2f} [{low:.2f}, {high:.2f}]", f"{chance:.2f}", f"{found['cds_pct']:.2f}"]
+            rows.append([f"level {value}" if section == "per_level" else value, f"{len(flags):,}", *figures])
     summary["closed_form"] = sections
     add_table(summary, "Closed-form, items resampled", ["Group", "Items", "Accuracy %", "Chance %", "CDS %"], rows)
 

@@ -1,11 +1,21 @@
 """The benchmark's bootstrap interval, draw for draw."""
 
 import random
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 
 _RESAMPLES = 1_000
+
+
+def exact_intervals(groups: Sequence[NDArray[np.bool_]]) -> list[tuple[float, float]]:
+    """Each group has a generator of its own, so two can be drawn at once. Groups that are equal are drawn once."""
+    distinct = {flags.tobytes(): flags for flags in groups}
+    with ThreadPoolExecutor(2) as pool:
+        found = dict(zip(distinct, pool.map(exact_interval, distinct.values()), strict=True))
+    return [found[flags.tobytes()] for flags in groups]
 
 
 def exact_interval(flags: NDArray[np.bool_]) -> tuple[float, float]:
