@@ -75,15 +75,15 @@ class _Spill:
     def __init__(self, file: IO[bytes], frames: Iterable[pl.DataFrame], seed: int) -> None:
         self._file, self._blocks, self.sizes = file, [list[tuple[int, int]]() for _ in range(_BUCKETS)], [0] * _BUCKETS
         with ThreadPoolExecutor(1) as writer:  # a frame is written while the next is read
-            written = writer.submit(int)
+            written = writer.submit(lambda: None)
             for frame in frames:
                 self._empty = frame.clear()
-                dealt = frame.lazy().with_columns(__bucket=id_key(pl.col("item_id")).hash(seed) % _BUCKETS).collect()
                 written.result()
-                written = writer.submit(self._write, dealt)
+                written = writer.submit(self._write, frame, seed)
             written.result()
 
-    def _write(self, dealt: pl.DataFrame) -> None:
+    def _write(self, frame: pl.DataFrame, seed: int) -> None:
+        dealt = frame.with_columns(__bucket=id_key(pl.col("item_id")).hash(seed) % _BUCKETS)
         for (bucket,), part in dealt.partition_by("__bucket", as_dict=True, include_key=False).items():
             block = part.write_ipc_stream(None, compression="lz4").getbuffer()
             self._blocks[bucket].append((self._file.tell(), self._file.write(block)))
