@@ -94,13 +94,6 @@ def compiled_to_bytecode():
 
 
 @pytest.fixture
-def bytecode(monkeypatch, tmp_path):
-    """New processes keep their bytecode, as after `pip install`, even where the environment turns that off."""
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path / "bytecode"))
-
-
-@pytest.fixture
 def one_thread(monkeypatch):
     """Holds volgrid and torch to one thread."""
     import torch

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import nibabel as nib
 import numpy as np
@@ -17,16 +18,8 @@ from tests.interop.test_nnunet import plans_of
 
 TUMOUR = {"labels": {"background": 0, "tumour": 1}}
 BUDGET, SEEDS = "8 100", (0, 1)
+TRAINERS, ONE_THREAD = ("ShortVolgrid", "ShortStock"), {"OMP_NUM_THREADS": "1", "VOLGRID_THREADS": "1"}
 OURS = ("compiling", "volgrid")
-
-
-def agreement(rig, trainer, configuration, out, mirrors):
-    """The least Dice, over the held-out cases, between volgrid's masks and nnU-Net's."""
-    model, flip = rig.results(trainer, configuration), [] if mirrors else ["--flip", "none"]
-    rig.run("volgrid", "predict", model, rig.held_out(), "--out", out / "ours", *flip)
-    theirs = rig.predict(trainer, configuration, out / "theirs", *([] if mirrors else ["--disable_tta"]))
-    assert np.mean(list(dice_by_case(theirs, rig.raw / "labelsTr").values())) > 0.3, "the model has learnt nothing"
-    return min(dice_by_case(theirs, out / "ours").values())
 
 
 @pytest.fixture(scope="module")
@@ -37,18 +30,24 @@ def hippocampus(shared_data, tmp_path_factory):
 
 
 def test_equal_accuracy(hippocampus, record, tmp_path):
-    rig, means = hippocampus, {}
-    for trainer in ("ShortVolgrid", "ShortStock"):
-        for seed in SEEDS:
-            rig.train(trainer, "3d_fullres", BUDGET, seed=seed)
-            model, out = rig.results(trainer, "3d_fullres"), tmp_path / f"{trainer}-{seed}"
-            if trainer == "ShortStock":
-                rig.run("volgrid", "predict", model, rig.held_out(), "--out", out)
-            masks = out if trainer == "ShortStock" else model / "fold_0/validation"
-            dice = np.mean(list(dice_by_case(masks, rig.raw / "labelsTr").values()))
-            record(f"hippocampus, {trainer}, seed {seed}: Dice", 100 * dice, at_least=80, unit="%")
-            means.setdefault(trainer, []).append(dice)
-    difference = 100 * abs(np.mean(means["ShortVolgrid"]) - np.mean(means["ShortStock"]))
+    """Nothing is timed, so the two trainers run side by side."""
+    rig = hippocampus
+
+    def held_out_dice(trainer, seed):
+        rig.train(trainer, "3d_fullres", BUDGET, seed=seed, **ONE_THREAD)
+        masks = rig.results(trainer, "3d_fullres") / "fold_0/validation"
+        if trainer == "ShortStock":
+            model, masks = masks.parents[1], tmp_path / f"{trainer}-{seed}"
+            rig.run("volgrid", "predict", model, rig.held_out(), "--out", masks, **ONE_THREAD)
+        return 100 * np.mean(list(dice_by_case(masks, rig.raw / "labelsTr").values()))
+
+    rig.train("ShortStock", "3d_fullres", "1 1")  # writes the splits, which both then read
+    with ThreadPoolExecutor(2) as pool:
+        both = list(pool.map(lambda trainer: [held_out_dice(trainer, seed) for seed in SEEDS], TRAINERS))
+    for trainer, scores in zip(TRAINERS, both, strict=True):
+        for seed, dice in zip(SEEDS, scores, strict=True):
+            record(f"hippocampus, {trainer}, seed {seed}: Dice", dice, at_least=80, unit="%")
+    difference = np.ptp(np.mean(both, axis=1))
     record("hippocampus: the difference in mean Dice between the loaders", difference, at_most=1, unit=" points")
 
 
@@ -72,22 +71,34 @@ def test_the_whole_command(hippocampus, record, tmp_path):
     record("hippocampus, 3D: the least Dice with nnU-Net's masks", 100 * least, at_least=99, unit="%")
 
 
-@pytest.mark.parametrize("model", ["hippocampus, 2D regions", "sarcoma PET", "sarcoma MR_T1"])
-def test_the_masks_are_nnunets(model, shared_data, record, tmp_path):
+def agreement(model, shared_data, folder):
+    """The least Dice, over the held-out cases, between volgrid's masks and nnU-Net's; and the plan."""
     if model.startswith("sarcoma"):
         paths = sorted(shared_data.glob(f"sarcoma/nifti/*/{(name := model.split()[1])}_image.nii.gz"))
         cases = {path.parent.name: (path, path.with_name(f"{name}_mask.nii.gz")) for path in paths}
-        rig, configuration = Rig(tmp_path, cases, TUMOUR, name), "3d_fullres"
+        rig, configuration = Rig(folder, cases, TUMOUR, name), "3d_fullres"
     else:
-        rig, configuration = Rig(tmp_path, dict(list(hippocampi(shared_data).items())[:50]), REGIONS), "2d"
+        rig, configuration = Rig(folder, dict(list(hippocampi(shared_data).items())[:50]), REGIONS), "2d"
+    rig.environment |= ONE_THREAD
     plans = rig.plan("-c", configuration, "-np", 1, patch=64)
     rig.train("ShortStock", configuration, "4 60")
+    ours, theirs = (["--flip", "none"], ["--disable_tta"]) if "MR" in model else ([], [])  # MR has many windows
+    rig.run(
+        "volgrid", "predict", rig.results("ShortStock", configuration), rig.held_out(), "--out", folder / "ours", *ours
+    )
+    masks = rig.predict("ShortStock", configuration, folder / "theirs", *theirs)
+    assert np.mean(list(dice_by_case(masks, rig.raw / "labelsTr").values())) > 0.3, "the model has learnt nothing"
     own = plans["configurations"][configuration]
-    detail = f"axes {plans['transpose_forward']}, spacing {np.round(own['spacing'], 2)}, patch {own['patch_size']}"
-    least = 100 * agreement(
-        rig, "ShortStock", configuration, tmp_path, mirrors="MR" not in model
-    )  # MR has many windows
-    record(f"{model}: the least Dice with nnU-Net's masks", least, at_least=99, unit="%", detail=detail)
+    plan = f"axes {plans['transpose_forward']}, spacing {np.round(own['spacing'], 2)}, patch {own['patch_size']}"
+    return min(dice_by_case(masks, folder / "ours").values()), plan
+
+
+def test_the_masks_are_nnunets(shared_data, record, tmp_path):
+    models = ["sarcoma MR_T1", "sarcoma PET", "hippocampus, 2D regions"]
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda model: agreement(model, shared_data, tmp_path / model.replace(" ", "-")), models)
+        for model, (least, plan) in zip(models, results, strict=True):
+            record(f"{model}: the least Dice with nnU-Net's masks", 100 * least, at_least=99, unit="%", detail=plan)
 
 
 def test_everything_outside_the_network(large_ct, record, tmp_path):
@@ -100,12 +111,7 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
     labels = {"background": 0} | {f"band{label}": label for label in range(1, 25)}
     described = {"channel_names": {"0": "CT"}, "labels": labels, "file_ending": ".nii.gz"}
     about = {"trainer_name": "nnUNetTrainer", "init_args": {"configuration": "only"}}
-    one = {
-        "OMP_NUM_THREADS": "1",
-        "VOLGRID_THREADS": "1",
-        "nnUNet_def_n_proc": "1",
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
+    one = ONE_THREAD | {"nnUNet_def_n_proc": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     commands = {who: ("volgrid", "predict", tmp_path / "nnU-Net", images, "--out", tmp_path / who) for who in OURS}
     for who in ("nnU-Net", "nnU-Net resampling in torch"):
         (model := tmp_path / who).joinpath("fold_0").mkdir(parents=True)

@@ -49,7 +49,6 @@ def test_ingest_and_loader(shared_data, tmp_path, grow):
     grow("an epoch, 6 to 60 brains", *(Process(LOAD, store) for store in stores.values()))
 
 
-@pytest.mark.usefixtures("bytecode")
 def test_score_and_report(shared_data, tmp_path, grow, race, record, first_release):
     results = json.loads(write_inference(tmp_path / "a.json", drawn_items(shared_data, ITEMS)).read_text())["results"]
     scores, reports = [], []

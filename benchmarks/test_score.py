@@ -20,7 +20,6 @@ from volgrid.harness import running
 
 ITEMS = 100_000
 SIZES = (100_000, 1_000_000, 10_000_000)  # of the Parquet tables
-pytestmark = pytest.mark.usefixtures("bytecode")
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +116,9 @@ def test_first_score(items, tmp_path, record, protocol):
         for package in (volgrid, volgrid_kernels):
             source = Path(package.__file__).parent
             shutil.copytree(source, install / source.name, ignore=shutil.ignore_patterns("__pycache__"))
-        fresh = dict.fromkeys(("PYTHONPATH", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "PYTHONPYCACHEPREFIX"), str(install))
+        fresh = {"PYTHONDONTWRITEBYTECODE": ""} | dict.fromkeys(
+            ("PYTHONPATH", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "PYTHONPYCACHEPREFIX"), str(install)
+        )
         arguments = "score", path, "--out", install / "run", "--protocol", protocol
         process, times = Process(VOLGRID, *arguments, cwd=install, env=os.environ | fresh), [time.perf_counter()]
         for _ in range(2):

@@ -11,7 +11,6 @@ from tests.scripted import write_lines
 from volgrid.metrics import text
 
 COUNT = 100_000
-pytestmark = pytest.mark.usefixtures("bytecode")
 ORGANS = ["liver", "left kidney", "right kidney", "spleen", "aorta", "pancreas", "left lung", "right upper lobe"]
 FORMS = ["{letter}", "{letter}", "{letter}) {option}", "Answer: {letter}", "{option}", "**{letter}**", "({letter})"]
 FORMS += ["The answer is {letter}.", "{letter}. {option}", "The appearance at {number} mm fits best with ({letter})."]

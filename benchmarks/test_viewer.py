@@ -73,9 +73,9 @@ def started(*arguments):
             process.kill()
 
 
-def test_view(store, page, record, bytecode, monkeypatch, tmp_path):
+def test_view(store, page, record, monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "nothing-compiled"))
-    with started("view", store) as (_, url, _):  # writes the bytecode
+    with started("view", store) as (_, url, _):  # compiles
         page.goto(url)
         page.evaluate(FIRST_PICTURE)
     with started("view", store, KEY) as (process, url, starting):
@@ -94,10 +94,10 @@ def test_view(store, page, record, bytecode, monkeypatch, tmp_path):
         record("view: the server's peak memory", peak, at_most=1500, unit=" MB")
 
 
-def test_review(store, page, record, bytecode, tmp_path):
+def test_review(store, page, record, tmp_path):
     boxes = [box("a", 160, key="q/1/CT")]
     run = box_run(tmp_path, boxes, boxes)
-    for _ in range(2):  # the first writes the bytecode
+    for _ in range(2):  # the first compiles
         with started("review", run.path, "--store", store) as (_, url, starting):
             page.goto(url)
             first = page.evaluate(FIRST_PICTURE)

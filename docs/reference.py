@@ -12,6 +12,10 @@ from volgrid.cli import build_app
 from volgrid.data.cohort import Selection
 from volgrid.data.datasets import VoxelDataset
 from volgrid.data.recipe import Recipe
+from volgrid.ingest import ingest
+from volgrid.ingest.options import Labelling, Placing
+from volgrid.suites.registry import SUITES
+from volgrid.suites.scoring import score
 
 MODULES = ["", ".store", ".ingest", ".geometry", ".render", ".answers", ".metrics", ".data", ".rewards"]
 MODULES += [".supervision", ".runs", ".suites", ".report"]
@@ -30,6 +34,7 @@ ONLY = {
     "Run": "path summary items boxes",
 }
 """Classes of which only these members are public."""
+FORWARDED = {ingest: (Labelling, Placing), score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options)}
 OPENING = """\
 # Reference
 
@@ -94,16 +99,19 @@ def parameters(value):
 
 
 def _with_forwarded(value):
-    """A dataset's `**options` as the keywords that it passes them on to."""
+    """With `**options` as the keywords that it passes them on to."""
     own = list(inspect.signature(value).parameters.values())
-    if not (inspect.isclass(value) and issubclass(value, VoxelDataset)):
+    takers = FORWARDED.get(value, ())
+    if inspect.isclass(value) and issubclass(value, VoxelDataset):
+        takers = (*value.__mro__[1 : value.__mro__.index(VoxelDataset) + 1], Selection, Recipe)
+    if not takers:
         return own
     named = {one.name: one for one in own[:-1]}
-    for taker in (*value.__mro__[1 : value.__mro__.index(VoxelDataset) + 1], Selection, Recipe):
+    for taker in takers:
         for one in inspect.signature(taker).parameters.values():
             if one.kind is not one.VAR_KEYWORD and one.name not in ("size", "seen", "lesion_share"):
                 named.setdefault(one.name, one.replace(kind=one.KEYWORD_ONLY))
-    return named.values()
+    return [*named.values(), *own[-1:] * (value is score)]
 
 
 def _summary(value):

@@ -187,7 +187,7 @@ def test_where_selects_sessions_by_metadata(tmp_path):
         ({"spacing": 1000}, "Give the spacing in millimetres"),
         *(({"orientation": value}, "orientation is three letters") for value in ("SAS", "RL", "SAX", "RLS", 3)),
         ({"augment": {"rotate": 30}}, "augment is an Augment"),
-        *(({"cache": value}, "cache is") for value in ("much", -1, "8 GiGs", True)),
+        *(({"cache": value}, "cache is") for value in ("much", -1, "8 lots", True)),
         ({"sampling": "classes"}, "Name one as mask="),
         ({"normalise": "foreground", "mask": "mask"}, "Recipe.fit"),
         ({"spacing": "median"}, "Recipe.fit"),

@@ -21,11 +21,6 @@ def test_small_matrices_get_scipys_assignment_ties_included():
         assert found.tolist() == wanted.tolist(), matrix
 
 
-def test_the_solver_is_scipys_public_one_where_its_module_is_not_found(monkeypatch):
-    monkeypatch.setattr(matching, "PathFinder", type("Nowhere", (), {"find_spec": lambda *_: None}))
-    assert matching._solver.__wrapped__() is linear_sum_assignment
-
-
 @pytest.mark.parametrize("rounds", [0, 4])
 @pytest.mark.parametrize("ndim", [2, 3])
 def test_causes_are_those_of_ranking_every_pair(ndim, rounds, monkeypatch):

@@ -66,7 +66,7 @@ def test_a_flipped_bit_in_the_summary_is_reported(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["score", "export", "render", "report"])
-def test_a_full_disk_names_the_path(tmp_path, cli, command):
+def test_a_full_disk_names_the_path(tmp_path, cli, command, monkeypatch):
     grid, table, out = volgrid.Grid((4, 64, 64), np.eye(4)), tmp_path / "boxes.csv", tmp_path / "out"
     voxels = np.random.default_rng(0).integers(0, 999, grid.shape, np.int16)
     volgrid.create(tmp_path / "store").write("p/v/T1", voxels, grid=grid)
@@ -77,6 +77,7 @@ def test_a_full_disk_names_the_path(tmp_path, cli, command):
         "render": [tmp_path / "store", "p/v/T1", "--out", out],
         "report": [run.path, "--out", out.with_suffix(".html")],
     }[command]
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # Python would keep a file that the limit cut short
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:

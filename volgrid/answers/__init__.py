@@ -1,8 +1,7 @@
 """Model text to and from values."""
 
 from volgrid.answers.closed import read_count, read_letter, read_letters, read_yes_no
-from volgrid.answers.dialect import Dialect, Reading
-from volgrid.answers.families import DIALECTS, VOLUME_DIALECTS, get_dialect, parse_boxes
+from volgrid.answers.dialect import DIALECTS, VOLUME_DIALECTS, Dialect, Reading, get_dialect, parse_boxes
 from volgrid.answers.status import Status
 
 __all__ = [

@@ -1,18 +1,19 @@
 """How a model family writes boxes. The same object reads and writes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+import re
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from volgrid.answers.grammar import Order
+from volgrid.answers.convention import Convention
+from volgrid.answers.families import FAMILIES
 from volgrid.answers.reading import read_rows
-from volgrid.answers.scales import Floats, Scale
+from volgrid.answers.scales import Floats
 from volgrid.answers.solids import read_solids
-from volgrid.answers.status import Status
-from volgrid.answers.syntaxes import Syntax
+from volgrid.answers.status import MAX_ANSWER_BOXES, MAX_ANSWER_BYTES, Status
 from volgrid.answers.writing import Written
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes, fit_to_images
@@ -43,34 +44,15 @@ class Readings(NamedTuple):
     invalid: NDArray[np.bool_]
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
+class Dialect(Convention):
     """A syntax, a corner order and a scale. Get one by name with `Dialect.named`.
-
-    An answer's boxes in the family's own `syntaxes` count, of which it writes the first. If it has none, as when a
-    server strips the markers, boxes in plain brackets or with named corners do. Another family's markers are
-    never read, because their numbers would be misplaced. `label_side` is where a label stands outside JSON.
 
     A dialect of 3D boxes takes a volume's (width, height, depth) wherever the others take an image's size.
     """
 
-    name: str
-    order: Order | Literal["xyzxyz", "zyxzyx"]
-    scale: Scale
-    syntaxes: tuple[Syntax, ...]
-    writer: Callable[[Sequence[Written]], str]
-    label_side: Literal["before", "after"] | None = None
-
     @staticmethod
     def named(name: "str | Dialect") -> "Dialect":
-        from volgrid.answers.families import get_dialect
-
         return get_dialect(name)
-
-    @property
-    def ndim(self) -> int:
-        """Of its boxes: 2 or 3."""
-        return len(self.order) // 2
 
     def for_boxes(self, ndim: int) -> "Dialect":
         """The dialect in which this family is asked for 2D or 3D boxes. One that has no 3D boxes gets plain JSON."""
@@ -145,3 +127,39 @@ def _size_needed(dialect: Dialect) -> InputError:
         f"Give --image-size WxH{'xD' * (dialect.ndim == 3)} or the scans' --store, "
         f"or size=({_SIDES[dialect.ndim]}) in Python."
     )
+
+
+_FAMILIES = {Dialect(**vars(family)): pattern for family, pattern in FAMILIES.items()}
+DIALECTS = {dialect.name: dialect for dialect in _FAMILIES if dialect.ndim == 2}
+VOLUME_DIALECTS = {dialect.name: dialect for dialect in _FAMILIES if dialect.ndim == 3}
+_BY_NAME = DIALECTS | VOLUME_DIALECTS
+
+
+def families_named_in(model: str) -> list[Dialect]:
+    """The families that a model's name mentions."""
+    plain = re.sub(r"[\W_]+", "", model.casefold())
+    return [dialect for dialect, pattern in _FAMILIES.items() if pattern and re.search(pattern, plain)]
+
+
+def get_dialect(name: str | Dialect) -> Dialect:
+    """A dialect by its own name, or by that of a model in its family, such as "GLM-4.5V"."""
+    if isinstance(name, Dialect):
+        return name
+    if dialect := _BY_NAME.get(name.strip().casefold().replace("_", "-")):
+        return dialect
+    if len(named := families_named_in(name)) == 1:
+        return named[0]
+    raise InputError(f"There is no dialect {name!r}. Choose from: {', '.join(_BY_NAME)}.")
+
+
+def parse_boxes(text: str | None, dialect: str | Dialect = "tags", size: ArrayLike | None = None) -> Boxes:
+    """The boxes in a model's answer, in pixels of an image of `size` (width, height), or for 3D boxes
+    in voxels of a volume of (width, height, depth).
+
+    `Dialect.read` also says whether the answer was read, refused, cut off and so on.
+    """
+    reading = get_dialect(dialect).read(text, size)
+    if reading.status is Status.OVER_LIMIT:
+        limits = f"{MAX_ANSWER_BOXES:,} boxes or {MAX_ANSWER_BYTES:,} bytes"
+        warnings.warn(f"The answer is past the limit of {limits}, so no box was read. Split it.", stacklevel=2)
+    return reading.boxes

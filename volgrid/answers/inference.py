@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from volgrid.answers.dialect import Dialect
-from volgrid.answers.families import DIALECTS, VOLUME_DIALECTS, families_named_in
+from volgrid.answers.dialect import DIALECTS, VOLUME_DIALECTS, Dialect, families_named_in
 from volgrid.answers.grammar import parse
 from volgrid.answers.solids import find_solids
 from volgrid.answers.status import visible

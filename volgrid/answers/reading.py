@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.answers.absence import says_nothing_is_there
+from volgrid.answers.convention import Convention
 from volgrid.answers.grammar import Box, parse, past_prose
 from volgrid.answers.labels import label_after, label_before
 from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
 from volgrid.answers.syntaxes import BBOXES, PLAIN
 from volgrid.answers.writing import JsonList, Lane, Lines, Row, Written, as_columns
-
-if TYPE_CHECKING:
-    from volgrid.answers.dialect import Dialect
 
 
 class Found(NamedTuple):
@@ -28,7 +26,7 @@ class Found(NamedTuple):
     labels: NDArray[Any] | None
 
 
-def read_rows(dialect: "Dialect", texts: Sequence[str | None]) -> Found:
+def read_rows(dialect: Convention, texts: Sequence[str | None]) -> Found:
     """The fast lane takes what follows an answer's prose, if the grammar would read each of its labels back."""
     shown = list(map(visible, texts))
     quick = _lane(dialect)(["" if status else past_prose(text) for text, status in shown])
@@ -52,17 +50,17 @@ def read_rows(dialect: "Dialect", texts: Sequence[str | None]) -> Found:
 
 
 @cache
-def _lane(dialect: "Dialect") -> Lane:
+def _lane(dialect: Convention) -> Lane:
     return dialect.writer.lane() if isinstance(dialect.writer, Lines | JsonList) else lambda _: as_columns([])
 
 
 @lru_cache(maxsize=4096)
-def _reads_back(dialect: "Dialect", label: str) -> bool:
+def _reads_back(dialect: Convention, label: str) -> bool:
     rows, _, status = _by_grammar(dialect, dialect.writer([Written([1, 2, 3, 4], 0, label)] * 2))
     return status is Status.READ and rows == [(0, [1, 2, 3, 4], label)] * 2
 
 
-def _by_grammar(dialect: "Dialect", text: str) -> tuple[list[Row], list[str | None], Status]:
+def _by_grammar(dialect: Convention, text: str) -> tuple[list[Row], list[str | None], Status]:
     """A row for each box on each of its frames, and the order of its numbers where the text tells it."""
     found = parse(text)
     if len(found.boxes) > MAX_ANSWER_BOXES:
@@ -85,7 +83,7 @@ def _by_grammar(dialect: "Dialect", text: str) -> tuple[list[Row], list[str | No
     return [], [], Status.READ if says_nothing_is_there(text) else why_unread(text)
 
 
-def _label(dialect: "Dialect", text: str, box: Box, floor: int, previous: str) -> str:
+def _label(dialect: Convention, text: str, box: Box, floor: int, previous: str) -> str:
     if box.label is not None or not dialect.label_side:
         return box.label or ""
     if dialect.label_side == "after":

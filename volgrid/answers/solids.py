@@ -2,19 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from volgrid.answers.absence import says_nothing_is_there
+from volgrid.answers.convention import Convention
 from volgrid.answers.grammar import FINAL_ANSWER, NUMBER
 from volgrid.answers.labels import LONGEST_LABEL, label_after, unescaped
 from volgrid.answers.reading import Found
 from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
 from volgrid.answers.syntaxes import BBOX_3D, BX_START, PLAIN, Syntax
-
-if TYPE_CHECKING:
-    from volgrid.answers.dialect import Dialect
 
 _GAP = r"[\s,\"']"
 _BOX = re.compile(
@@ -44,7 +41,7 @@ def find_solids(text: str) -> Iterator[Solid]:
                 yield list(map(float, _NUMBERS(box["numbers"]))), syntax, label
 
 
-def read_solids(dialect: "Dialect", texts: Sequence[str | None]) -> Found:
+def read_solids(dialect: Convention, texts: Sequence[str | None]) -> Found:
     """As `read_rows`, with corners x1, y1, z1, x2, y2, z2 and no frames."""
     answers = [_read(dialect, *visible(text)) for text in texts]
     boxes = [box for found, _ in answers for box in found]
@@ -59,7 +56,7 @@ def read_solids(dialect: "Dialect", texts: Sequence[str | None]) -> Found:
     )
 
 
-def _read(dialect: "Dialect", text: str, status: Status | None) -> tuple[list[Solid], Status]:
+def _read(dialect: Convention, text: str, status: Status | None) -> tuple[list[Solid], Status]:
     found = list(find_solids(re.split(FINAL_ANSWER, text, flags=re.IGNORECASE)[-1])) or list(find_solids(text))
     if len(found) > MAX_ANSWER_BOXES:
         return [], Status.OVER_LIMIT

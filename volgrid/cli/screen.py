@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -50,4 +51,14 @@ def serve(server: Any, about: str) -> None:
         say(f"Open {server.url}")
         say(f"{about} Ctrl+C stops the server.")
         sys.stdout.flush()
+        threading.Thread(target=_load_renderer, daemon=True).start()
         server.serve_forever()
+
+
+def _load_renderer() -> None:
+    """While the browser starts, so that the first picture does not wait for numba."""
+    import numpy as np
+
+    from volgrid import Grid, View, render
+
+    render.frames(np.zeros((1, 1, 1), np.int16), View.of(Grid((1, 1, 1), np.eye(4))))

@@ -48,11 +48,13 @@ def tie_masks(storage: Storage, subject: str, stored: Mapping[str, str | None], 
 
 def are_tied(records: Mapping[str, ScanRecord]) -> bool:
     """Whether a subject's scans are so plain that `tie_masks` has nothing to do or to say."""
-    return all(
-        not (one.registration or (one.annotations and one.annotations.masks))
-        and (one.kind != "mask" or (one.mask_of in records and records[one.mask_of].native.grid == one.native.grid))
-        for one in records.values()
-    )
+    for one in records.values():
+        image = records.get(one.mask_of or "")
+        if one.kind == "mask" and not (image and image.native.grid == one.native.grid):
+            return False
+        if one.registration or (one.annotations and one.annotations.masks):
+            return False
+    return True
 
 
 def annotate_from_masks(store: Store, keys: Iterable[str], patterns: Sequence[str], report: Report) -> None:

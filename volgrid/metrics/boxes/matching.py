@@ -3,14 +3,8 @@
 `v_score` and `v_f1` want only each item's total, and get it faster from `volgrid_kernels.matching`.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache
-from importlib import import_module
-from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
+from collections.abc import Iterator
 from itertools import permutations, product
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -127,22 +121,8 @@ def _assign(gain: Floats, heights: Indices, widths: Indices) -> Indices:
             unsolved[alike] = (totals > totals.max(axis=0) - _TIE).sum(axis=0) > 1
     chosen[spans(rows[unsolved], heights[unsolved])] = -1
     for cell, row, height, width in np.column_stack([cells, rows, heights, widths])[unsolved].tolist():
-        own, columns = _solver()(gain[cell : cell + height * width].reshape(height, width), maximize=True)
+        from scipy.optimize import linear_sum_assignment
+
+        own, columns = linear_sum_assignment(gain[cell : cell + height * width].reshape(height, width), maximize=True)
         chosen[row + own] = columns
     return chosen
-
-
-@cache
-def _solver() -> Callable[..., tuple[Indices, Indices]]:
-    """SciPy's `linear_sum_assignment`, from its own compiled module where SciPy has one.
-
-    Importing all of `scipy.optimize` takes a third of a second, and over a second where it has no bytecode yet.
-    """
-    import scipy
-
-    folders = [str(Path(folder, "optimize")) for folder in scipy.__path__]
-    with suppress(ImportError, AttributeError):
-        if spec := PathFinder.find_spec("scipy.optimize._lsap", folders):
-            spec.loader.exec_module(module := module_from_spec(spec))  # type: ignore[union-attr]
-            return module.linear_sum_assignment
-    return import_module("scipy.optimize").linear_sum_assignment
