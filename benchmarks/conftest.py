@@ -44,7 +44,7 @@ def race(benchmark):
 
 
 @pytest.fixture
-def record():
+def record(capsys):
     """`record(name, value, at_least=… or at_most=…)` adds a line to the closing table. A miss fails the whole run."""
 
     def add(name, value, *, at_least=None, at_most=None, unit="×", detail=""):
@@ -56,6 +56,8 @@ def record():
         if isinstance(detail, dict):
             detail = ", ".join(f"{who} {seconds * 1000:,.2f} ms" for who, seconds in detail.items())
         _FIGURES.append((name, f"{value:,.2f}{unit}", target, met, detail))
+        with capsys.disabled():  # so that a run which is stopped keeps what it has measured
+            print("\n" + "  ".join(filter(None, _FIGURES[-1])), flush=True)
 
     return add
 

@@ -38,7 +38,8 @@ FORWARDED = {ingest: (Labelling, Placing), score: (SUITES["sgmri-vqa"].options, 
 OPENING = """\
 # Reference
 
-These commands and names are public, and later releases keep them working. Anything else may change.
+These commands and names are public. If a release changes one, the [changelog](../CHANGELOG.md) gives the step to take.
+Anything else may change.
 [reference.py](reference.py) writes this page from the code.
 
 The exit status is 0 when done, 1 if some inputs failed or a check found damage, and 2 for bad usage or input.
