@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from volgrid.geometry import Grid
-from volgrid.geometry.resampling import Mode, resample_indices
 from volgrid.geometry.respacing import checked_steps, respaced
 from volgrid.store import commits
 from volgrid.store.commits import sweep_scan
@@ -30,6 +29,8 @@ def resample(scan: Scan, transform: NDArray[np.float64], grid: Grid) -> NDArray[
 
     `transform` takes mm of `grid` to mm of the scan. What the scan does not cover is its `background`.
     """
+    from volgrid.geometry.resampling import Mode, resample_indices  # an ingest of images needs no numba
+
     matrix = np.linalg.inv(scan.grid.affine) @ transform @ grid.affine
     mode: Mode = "linear" if scan.kind == "image" else "nearest"
     moved, outside = np.empty((*scan.shape[:-3], *grid.shape), scan.stored.dtype), _stored_background(scan)
