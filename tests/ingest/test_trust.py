@@ -120,6 +120,6 @@ def test_unchanged_files_are_ingested_without_a_write_and_a_late_image_still_get
     report = ingest(tmp_path / "in", tmp_path / "store")
     assert (report.added, report.unchanged) == (["p/1/T1"], ["p/1/T1_mask"])
     assert volgrid.open(tmp_path / "store")["p/1/T1_mask"].mask_of == "p/1/T1"
-    monkeypatch.setattr("volgrid.store.storage.local._write", lambda path, _: pytest.fail(f"{path} was written"))
+    monkeypatch.setattr("volgrid.store.storage.local._write", lambda path, *_: pytest.fail(f"{path} was written"))
     again = ingest(tmp_path / "in", tmp_path / "store")
     assert again.unchanged == ["p/1/T1", "p/1/T1_mask"] and not again.failed

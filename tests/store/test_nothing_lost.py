@@ -179,7 +179,7 @@ def test_a_sweep_during_a_change_destroys_nothing(store, tmp_path, monkeypatch, 
     if moment == "before the commit":
         before_first(monkeypatch, commits, "commit", sweep)
     else:
-        before_first(monkeypatch, LocalStorage, "put", sweep, lambda _, name, content: name == f"{key}/zarr.json")
+        before_first(monkeypatch, LocalStorage, "put", sweep, lambda _, name, *parts: name == f"{key}/zarr.json")
     if change == "write":
         store.write(key, noise(2))
     elif change == "rename":
@@ -235,7 +235,7 @@ def test_removing_a_scan_takes_what_an_interrupted_rename_had_copied(store, monk
 @pytest.mark.parametrize("at", ["c/1/mask/zarr.json", "c/zarr.json", "a/zarr.json"])
 def test_an_interrupted_rename_of_a_subject_finishes_when_it_is_run_again(store, monkeypatch, at):
     store.write("a/1/mask", LABELS, sentences={1: "The liver."})
-    before_first(monkeypatch, LocalStorage, "put", kill, lambda _, name, content: name == at)
+    before_first(monkeypatch, LocalStorage, "put", kill, lambda _, name, *parts: name == at)
     with pytest.raises(KeyboardInterrupt):
         store.rename("a", "c")
     assert not check(volgrid.open(store.url), repair=True, grace_hours=0).problems

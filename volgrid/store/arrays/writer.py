@@ -31,7 +31,7 @@ def write_array(storage: Storage, folder: str, voxels: NDArray[Any], axis_names:
         for region in shard_regions(layout):
             place = ".".join(str(along.start // length) for along, length in zip(region, shards, strict=True))
             part = voxels[tuple(slice(along.start, along.stop) for along in region)]
-            storage.put(f"{folder}/{layout.path}/c.{place}", _shard(part, chunks, shards))
+            storage.put(f"{folder}/{layout.path}/c.{place}", *_shard(part, chunks, shards))
         storage.put(f"{folder}/{layout.path}/zarr.json", metadata)
     except OSError:
         delete_array(storage, folder, layout.path)  # give the space back to a full disk
@@ -62,8 +62,8 @@ def _metadata(layout: Layout, axis_names: list[str]) -> bytes:
     return json.dumps(described, indent=2).encode()
 
 
-def _shard(voxels: NDArray[Any], chunks: tuple[int, ...], shards: tuple[int, ...]) -> bytes:
-    """Every chunk that has a voxel is written, so that an absent one means damage. Blosc releases the GIL."""
+def _shard(voxels: NDArray[Any], chunks: tuple[int, ...], shards: tuple[int, ...]) -> list[bytes]:
+    """The index, then every chunk that has a voxel, so that an absent one means damage. Blosc releases the GIL."""
     counts = [-(-length // chunk) for length, chunk in zip(voxels.shape, chunks, strict=True)]
 
     def encoded(place: tuple[int, ...]) -> bytes:
@@ -81,7 +81,7 @@ def _shard(voxels: NDArray[Any], chunks: tuple[int, ...], shards: tuple[int, ...
     lengths = np.array(list(map(len, stored)))
     starts = index.nbytes + 4 + lengths.cumsum() - lengths
     index[tuple(map(slice, counts))] = np.column_stack([starts, lengths]).reshape(*counts, 2)
-    return b"".join([_with_checksum(index.tobytes()), *stored])
+    return [_with_checksum(index.tobytes()), *stored]
 
 
 def _with_checksum(content: bytes) -> bytes:

@@ -23,8 +23,8 @@ class Storage(Protocol):
     def ranges(self, name: str) -> AbstractContextManager[RangeReader]:
         """Raises FileNotFoundError, at the latest on reading."""
 
-    def put(self, name: str, content: bytes) -> None:
-        """Write a file durably, so that it is seen whole or not at all."""
+    def put(self, name: str, *parts: bytes) -> None:
+        """Write the parts as one file, durably, so that it is seen whole or not at all."""
 
     def copy(self, name: str, new_name: str) -> None:
         """Of a file that never changes, without moving its bytes where that can be done. Raises FileNotFoundError."""

@@ -44,12 +44,12 @@ class LocalStorage:
     def ranges(self, name: str) -> _OpenFile:
         return _OpenFile(f"{self.url}/{name}")
 
-    def put(self, name: str, content: bytes) -> None:
+    def put(self, name: str, *parts: bytes) -> None:
         """A sweep may take the folder or the unfinished file away, so it is tried again."""
         for _ in range(_ATTEMPTS - 1):
             with suppress(FileNotFoundError):
-                return _write(Path(self.url, name), content)
-        _write(Path(self.url, name), content)
+                return _write(Path(self.url, name), *parts)
+        _write(Path(self.url, name), *parts)
 
     def copy(self, name: str, new_name: str) -> None:
         path, new_path = Path(self.url, name), Path(self.url, new_name)
@@ -99,10 +99,10 @@ class LocalStorage:
                 Path(self.url, parent).rmdir()
 
 
-def _write(path: Path, content: bytes) -> None:
+def _write(path: Path, *parts: bytes) -> None:
     _make_folder(path.parent)
     with written_whole(path) as file:
-        file.write(content)
+        file.writelines(parts)
     _sync_folder(path.parent)
 
 

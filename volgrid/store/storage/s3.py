@@ -71,9 +71,9 @@ class S3Storage:
 
         return nullcontext(_Object(fetch))
 
-    def put(self, name: str, content: bytes) -> None:
+    def put(self, name: str, *parts: bytes) -> None:
         with self._connection() as client:
-            client.put_object(**self._place(name), Body=content)
+            client.put_object(**self._place(name), Body=b"".join(parts))
 
     def copy(self, name: str, new_name: str) -> None:
         with self._connection() as client:
