@@ -8,12 +8,14 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from volgrid.errors import InputError
 from volgrid.store.commits import salted
+from volgrid.temporary import cleaning_up_on_sigterm, remove_abandoned_folders, temporary_folder
 
 MAX_UNPACKED_BYTES = 256 << 30
 MAX_MEMBERS = 2_000_000
@@ -33,23 +35,25 @@ class Scratch:
     """The archives of one ingest, which share the limits. The folder is made on first use, and removed on exit."""
 
     def __init__(self) -> None:
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._exits = ExitStack()
+        self._folder: Path | None = None
         self._archives: dict[Path, Path] = {}
         self._bytes = self._members = 0
 
     def __enter__(self) -> "Scratch":
+        remove_abandoned_folders()
+        self._exits.enter_context(cleaning_up_on_sigterm())
         return self
 
-    def __exit__(self, *_: Any) -> None:
-        if self._folder:
-            self._folder.cleanup()
+    def __exit__(self, *error: Any) -> None:
+        self._exits.__exit__(*error)
 
     def unpack(self, archive: Path, root: Path) -> Path:
         """Returns a stand-in for the source `root`, in which the archive is a folder of its name."""
         if len(self._nesting(archive)) >= MAX_DEPTH:
             raise InputError(f"{archive}: archives lie more than {MAX_DEPTH} deep in each other. Unpack it yourself.")
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="volgrid-")
-        stem, base = archive_stem(archive) or "", Path(tempfile.mkdtemp(dir=self._folder.name))
+        self._folder = self._folder or self._exits.enter_context(temporary_folder())
+        stem, base = archive_stem(archive) or "", Path(tempfile.mkdtemp(dir=self._folder))
         stand_in = base / (stem if root == archive else root.name)
         folder = stand_in if root == archive else stand_in / archive.parent.relative_to(root) / stem
         self._archives[folder] = archive
@@ -74,7 +78,7 @@ class Scratch:
 
     def restore_names(self, text: str) -> str:
         """A message with each scratch path as a path inside its archive."""
-        if self._folder and self._folder.name in text:
+        if self._folder and str(self._folder) in text:
             for folder, archive in reversed(self._archives.items()):
                 text = text.replace(str(folder), str(archive))
         return text

@@ -48,6 +48,10 @@ def walk(source: Path, store: Path | None, scratch: Scratch, report: Report) -> 
             elif format_ and not (path.name.lower().endswith(".img") and _is_dicom(path)):
                 if not (".img" in path.name.lower() and path != source and _has_header(path)):
                     tree.files.append(path)
+            elif path.is_symlink() and not path.exists() and _may_name_scans(path):
+                report.failed.append(
+                    f"{path}: it links to {path.readlink()}, which is not there. Mend or remove it."
+                )
             elif (stem := archive_stem(path)) and path != source and path.with_name(stem).is_dir():
                 report.notes.append(f"{path}: passed over, since the folder {stem} beside it is taken as its content.")
             elif stem:
@@ -71,6 +75,12 @@ def dicom_files(source: Path) -> Iterator[list[Path]]:
         if report.failed:
             raise InputError(report.failed[0])
         yield [path for tree in trees for path in tree.dicom]
+
+
+def _may_name_scans(path: Path) -> bool:
+    """Whether a name could be that of a folder, an archive or a DICOM file. Those often have no real suffix."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return suffix in _DICOM_SUFFIXES or not suffix[1:].isalpha() or archive_stem(path) is not None
 
 
 def _has_header(path: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from volgrid.formats.scans.nifti import read_nifti
 from volgrid.formats.scans.volume import Volume, unpacked
 from volgrid.geometry import Grid
+from volgrid.temporary import temporary_folder
 
 _TIMEOUT_S = 600
 _OPTIONS = ("-g", "i", "-b", "n", "-z", "n", "-m", "y", "-p", "n", "-l", "o", "-x", "n", "-f", "scan")
@@ -27,21 +27,21 @@ Agreement = Literal["same", "order", "placement"]
 
 def convert(paths: Sequence[Path]) -> Volume | None:
     """None unless dcm2niix makes one volume of the files, without guessing where it lies."""
-    with tempfile.TemporaryDirectory(prefix="volgrid-") as scratch:
-        (folder := Path(scratch, "dicom")).mkdir()
+    with temporary_folder() as scratch:
+        (folder := scratch / "dicom").mkdir()
         for at, path in enumerate(paths):
             if path.suffix.lower() in (".gz", ".bz2"):
                 with unpacked(path) as packed, (folder / f"{at:06}.dcm").open("wb") as plain:
                     shutil.copyfileobj(packed, plain)
             else:
                 (folder / f"{at:06}.dcm").symlink_to(path.resolve())
-        command = [dcm2niix.bin, *_OPTIONS, "-o", scratch, str(folder)]
+        command = [dcm2niix.bin, *_OPTIONS, "-o", str(scratch), str(folder)]
         try:
             done = subprocess.run(command, capture_output=True, timeout=_TIMEOUT_S, check=False)
         except subprocess.TimeoutExpired:
             return None
         log = (done.stdout + done.stderr).decode(errors="replace").lower()
-        made = [path for path in Path(scratch).glob("*.nii") if not any(word in path.name for word in _DERIVED)]
+        made = [path for path in scratch.glob("*.nii") if not any(word in path.name for word in _DERIVED)]
         if done.returncode or len(made) != 1 or any(guess in log for guess in _GUESSES):
             return None
         return read_nifti(made[0])
