@@ -211,6 +211,22 @@ def test_an_exported_seg_reads_back_with_highdicom_alone(from_nifti, tmp_path, c
     np.testing.assert_array_equal(volgrid.open(tmp_path / "store")["p/v/again"][...], voxels)
 
 
+@pytest.mark.parametrize("volumes", [1, 4])
+def test_a_seg_is_written_on_enhanced_mr_whose_frames_each_have_their_spacing(volumes, shared_data, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for path in sorted((shared_data / "scans/dicom-enhanced-4d/dicom").iterdir())[:volumes]:
+        image = pydicom.dcmread(path)
+        assert "PixelMeasuresSequence" not in image.SharedFunctionalGroupsSequence[0]
+        image.save_as(folder / path.name)
+    ingest(folder, tmp_path / "store", key="p/v/MR")
+    store = volgrid.open(tmp_path / "store")
+    voxels = (noise(shape=store["p/v/MR"].grid.shape) > 60).astype(np.uint8)
+    export_seg(store.write("p/v/m", voxels, like="p/v/MR", kind="mask"), folder, tmp_path / "out.dcm")
+    read = hd.seg.segread(tmp_path / "out.dcm").get_volume(combine_segments=True)
+    grid = volgrid.Grid(read.spatial_shape, np.diag([-1, -1, 1, 1]) @ read.affine)
+    np.testing.assert_array_equal(volgrid.resample(read.array, grid, store["p/v/MR"].grid, "nearest"), voxels)
+
+
 def test_a_seg_is_not_exported_onto_other_images(series, tmp_path, cli):
     ingest(tmp_path / "in", tmp_path / "store", key="p/v/CT")
     volgrid.open(tmp_path / "store").write("p/v/m", labels(), like="p/v/CT", kind="mask")

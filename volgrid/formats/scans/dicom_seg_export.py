@@ -9,6 +9,7 @@ from typing import Any
 import highdicom
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.valuerep import DA, TM
 
@@ -18,11 +19,13 @@ from volgrid.files import written_whole
 from volgrid.formats.scans.dicom_files import read_header
 from volgrid.formats.scans.dicom_frames import Frame, frames_of
 from volgrid.formats.scans.dicom_series import group_series
+from volgrid.formats.scans.dicom_stack import by_position
 from volgrid.formats.scans.segments import ON_GRID_VOXELS
 from volgrid.geometry import Grid
 
 _MAY_BE_EMPTY = ("PatientID", "PatientName", "AccessionNumber", "StudyID", "ReferringPhysicianName")
 _CHECKED = ("PatientSex", "PatientBirthDate", "StudyDate", "StudyTime", "SeriesDate", "SeriesTime")
+_SHARED_GROUPS = ("PixelMeasuresSequence", "PlaneOrientationSequence")
 _LABEL_LENGTH = 64
 
 
@@ -34,6 +37,9 @@ def write_seg(
     `maker` is as in a stored scan.
     """
     headers, frames = _source(source)
+    positions = None
+    if len(frames) < sum(int(header.get("NumberOfFrames") or 1) for header in headers):  # a file has further volumes
+        positions = [highdicom.PlanePositionSequence("PATIENT", frame.position.tolist()) for frame in frames]
     values = sorted({*names, *(int(value) for plane in labels for value in np.unique(plane))} - {0}) or [1]
     numbered = np.empty((len(frames), *frames[0].shape), np.min_scalar_type(len(values)))
     for at, frame in enumerate(frames):
@@ -42,7 +48,7 @@ def write_seg(
     if lost := np.count_nonzero(labels) - np.count_nonzero(numbered):
         raise InputError(
             f"{source[0].parent}: the mask and this series differ by {abs(lost):,} labelled voxels. "
-            "Give the whole 3D series that the mask was drawn on."
+            "Give the whole series that the mask was drawn on."
         )
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # one would print the patient's name
         seg = highdicom.seg.Segmentation(
@@ -58,6 +64,7 @@ def write_seg(
             manufacturer_model_name="volgrid",
             software_versions=__version__,
             device_serial_number="0",
+            plane_positions=positions,
             omit_empty_frames=bool(numbered.any()),
             specific_character_set="ISO_IR 192",
         )
@@ -67,21 +74,46 @@ def write_seg(
 
 
 def _source(paths: Sequence[Path]) -> tuple[list[Any], list[Frame]]:
+    """The headers that the SEG refers to, and a frame for each slice. Of several volumes, those are the first one's."""
     failed: list[str] = []
     series = [one for one in group_series(paths, failed, []) if one.format == "dicom"]
     if failed:
         raise InputError(failed[0])
     if len(series) != 1:
         raise InputError(f"--source holds {len(series)} DICOM scans. Give the folder of the one that has the mask.")
-    headers = [read_header(path, stop_before_pixels=True) for path in series[0].paths]
-    frames = [frame for path, header in zip(series[0].paths, headers, strict=True) for frame in frames_of(path, header)]
+    by_path = {path: read_header(path, stop_before_pixels=True) for path in series[0].paths}
+    frames = [frame for path, header in by_path.items() for frame in frames_of(path, header)]
+    frames = _first_volume(frames, series[0].header.get("Modality"))
+    headers = [by_path[path] for path in dict.fromkeys(frame.path for frame in frames)]
     if not headers[0].get("FrameOfReferenceUID") or frames[0].shape != (headers[0].Rows, headers[0].Columns):
         raise InputError(f"{frames[0].path}: a SEG needs images with a FrameOfReferenceUID, and no mosaics. Use NIfTI.")
     for header in headers:
         header.update({name: _lawful(name, str(header.get(name) or "")) for name in _CHECKED})
         header.update({name: "" for name in _MAY_BE_EMPTY if name not in header})
         header.SliceThickness = header.get("SliceThickness") or frames[0].thickness_mm
+        _share_groups(header)
     return headers, frames
+
+
+def _first_volume(frames: list[Frame], modality: str | None) -> list[Frame]:
+    """The earliest frame at each position, in the order given."""
+    slices = by_position(frames, frames[0].path.parent, modality)
+    chosen = {id(min(same_place, key=lambda frame: frame.order)) for same_place in slices}
+    return [frame for frame in frames if id(frame) in chosen]
+
+
+def _share_groups(header: Any) -> None:
+    """An enhanced image may repeat its spacing and orientation in every frame, and highdicom looks for shared ones.
+
+    `_plane` checks that each frame lies on the mask's grid, so the first frame's are those of all.
+    """
+    if "PerFrameFunctionalGroupsSequence" not in header:
+        return
+    header.SharedFunctionalGroupsSequence = header.get("SharedFunctionalGroupsSequence") or [Dataset()]
+    shared, first = header.SharedFunctionalGroupsSequence[0], header.PerFrameFunctionalGroupsSequence[0]
+    for group in _SHARED_GROUPS:
+        if group not in shared:
+            shared[group] = first[group]
 
 
 def _lawful(name: str, value: str) -> str:
