@@ -26,6 +26,24 @@ def write_nifti(path, voxels=None, affine=None, *, slope=None, intercept=None):
     return path
 
 
+def write_two_forms(path, voxels, sform_code=2, qform_code=1):
+    """A NIfTI file whose qform lies 12 mm from its sform."""
+    sform = np.diag([1.0, 2, 3, 1])
+    image = nib.Nifti1Image(voxels.T, None)
+    image.set_qform(sform + 12 * np.eye(4, k=3), qform_code)
+    image.set_sform(sform, sform_code)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.to_filename(path)
+    return path
+
+
+def assert_same_forms(path, other):
+    ours, theirs = nib.load(path), nib.load(other)
+    assert ours.shape == theirs.shape
+    for form in (nib.Nifti1Header.get_sform, nib.Nifti1Header.get_qform):
+        np.testing.assert_equal(form(ours.header, coded=True), form(theirs.header, coded=True))
+
+
 def write_fastmri(path, voxels):
     """The k-space is kept in a file that does not exist, so reading it would fail."""
     path.parent.mkdir(parents=True, exist_ok=True)

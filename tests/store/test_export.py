@@ -4,7 +4,7 @@ import pytest
 import SimpleITK as sitk
 
 import volgrid
-from tests.ingest.files import noise
+from tests.ingest.files import assert_same_forms, noise, write_two_forms
 from tests.store.test_workspace import fill
 from volgrid.ingest import ingest
 
@@ -44,3 +44,23 @@ def test_the_code_of_a_standard_space_is_kept(tmp_path):
     ingest(tmp_path / "x.nii", tmp_path / "store", key="a/1/x")
     (store := volgrid.open(tmp_path / "store")).write("a/1/m", noise() > 60, like="a/1/x")
     assert [nib.load(path).header["sform_code"] for path in store.export("a", tmp_path / "out")] == [4, 4]
+
+
+@pytest.mark.parametrize("codes", [(2, 1), (1, 1), (0, 1), (4, 0)])
+@pytest.mark.parametrize("shape", [(6, 10, 12), (1, 6, 10, 12), (10, 12)])
+def test_a_scan_and_a_mask_on_it_keep_the_files_two_forms_and_its_shape(codes, shape, tmp_path):
+    source = write_two_forms(tmp_path / "x.nii", noise(shape=shape), *codes)
+    ingest(source, tmp_path / "store", key="a/1/x")
+    store = volgrid.open(tmp_path / "store")
+    store.write("a/1/m", store["a/1/x"][...] > 60, like="a/1/x")
+    for path in store.export("a", tmp_path / "out"):
+        assert_same_forms(path, source)
+        assert sitk.ReadImage(path).GetOrigin() == sitk.ReadImage(source).GetOrigin()
+
+
+def test_a_scan_that_was_given_another_grid_has_none_of_its_files_forms(tmp_path):
+    ingest(write_two_forms(tmp_path / "x.nii", noise()), tmp_path / "store", key="a/1/x")
+    store, grid = volgrid.open(tmp_path / "store"), volgrid.Grid((6, 10, 12), np.eye(4)[[2, 1, 0, 3]])
+    store.write("a/1/x", noise(), grid=grid)
+    header = nib.load(store.export("a/1/x", tmp_path / "out.nii")[0]).header
+    assert (header.get_sform() == np.eye(4)).all() and (header.get_qform() == np.eye(4)).all()

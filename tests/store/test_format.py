@@ -1,4 +1,4 @@
-"""`format-1` and `format-2` are stores that releases wrote from synthetic voxels. Every later one must read them."""
+"""The `format-N` folders are stores that releases wrote from synthetic voxels. Every later one must read them."""
 
 import datetime
 import shutil
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import volgrid
-from tests.ingest.files import noise, write_nifti, write_series
+from tests.ingest.files import assert_same_forms, noise, write_nifti, write_series, write_two_forms
 from volgrid.ingest import ingest
 from volgrid.store import Finding, MaskLabel, SliceBoxes, layout, require_placed
 from volgrid.store.check import check
@@ -126,3 +126,20 @@ def test_format_2_is_brought_up_to_date_by_the_usual_commands(second, tmp_path, 
     second.remove("c/1/gone")
     assert not files(Path(second.url, "c/1/gone"))
     assert_whole(second)
+
+
+def test_format_3_is_read_whole():
+    store = volgrid.open(FIXTURE.with_name("format-3"))
+    assert list(store) == ["a/1/T1", "a/1/prediction"] and not check(store).problems
+    np.testing.assert_array_equal(store["a/1/T1"][...], RAMP)
+    mask = store["a/1/prediction"]
+    assert (mask[...] == (RAMP > 100)).all() and (mask.maker, mask.names) == ("prediction", {1: "bright"})
+
+
+def test_a_record_without_nifti_forms_gains_them_from_its_unchanged_file(tmp_path, monkeypatch):
+    source = write_two_forms(tmp_path / "x.nii", RAMP)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("volgrid.geometry.nifti_forms.NiftiForms.of", lambda header: None)
+        ingest(source, tmp_path / "store", key="a/1/x")
+    assert ingest(source, tmp_path / "store", key="a/1/x").unchanged == ["a/1/x"]
+    assert_same_forms(volgrid.open(tmp_path / "store").export("a/1/x", tmp_path / "out.nii")[0], source)

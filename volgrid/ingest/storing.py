@@ -67,7 +67,10 @@ def is_current(storage: Storage, found: Found, old: ScanRecord) -> bool:
 
 
 def _is_from(old: ScanRecord, found: Found, stamp: str) -> bool:
-    return bool(old.origin.source) and old.origin.stamp == stamp and _same_kind(old, found)
+    """A record that an earlier release wrote may lack its source or its NIfTI forms. Its file is then read again."""
+    origin = old.origin
+    lacks_forms = origin.format.startswith("NIfTI") and origin.forms is None and old.maker == "file"
+    return bool(origin.source) and not lacks_forms and origin.stamp == stamp and _same_kind(old, found)
 
 
 def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> list[Outcome]:
@@ -206,7 +209,7 @@ def _from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[st
         origin, series=found.series, source=found.source, path=found.path, space=volume.space, acquired=volume.acquired
     )
     return {
-        "origin": replace(origin, fourth_axis=fourth_axis if volume.voxels.ndim == 4 else None),
+        "origin": replace(origin, forms=volume.forms, fourth_axis=fourth_axis if volume.voxels.ndim == 4 else None),
         "names": dict(volume.names),
         **({"sentences": dict(volume.sentences)} if volume.sentences else {}),
         "units": volume.units,

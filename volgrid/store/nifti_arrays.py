@@ -1,5 +1,6 @@
 """An array as a NIfTI file."""
 
+import math
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from volgrid.files import written_whole
 from volgrid.geometry.grid import Grid
+from volgrid.geometry.nifti_forms import NiftiForms
 from volgrid.store.scan import Scan
 
 _UNITS = {1.0: "mm", 1000.0: "meter", 0.001: "micron"}
@@ -18,16 +20,23 @@ _NIFTI1_MAX_LENGTH = 32767
 
 
 class Header(NamedTuple):
-    """Where a file says that its voxels lie: in a length unit of `unit_mm`, and in the space with that NIfTI code."""
+    """Where a file says that its voxels lie: in a length unit of `unit_mm`, and in the space with that NIfTI code.
+
+    `forms` and `shape`, as (i, j, k, …), are those of the file that the voxels came from.
+    """
 
     grid: Grid
     unit_mm: float = 1.0
     space: int | None = None
+    forms: NiftiForms | None = None
+    shape: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, scan: Scan) -> "Header":
         origin = scan._record.origin
-        return cls(scan.grid, origin.unit_mm, None if scan._resampled else origin.space)
+        if scan._resampled:
+            return cls(scan.grid, origin.unit_mm)
+        return cls(scan.grid, origin.unit_mm, origin.space, origin.forms, origin.shape)
 
 
 def is_sheared(grid: Grid) -> bool:
@@ -41,7 +50,10 @@ def nifti_image(voxels: NDArray[Any], header: Header, *, step: float | None = No
     wide = wide or max(voxels.shape) > _NIFTI1_MAX_LENGTH
     image: Any = (nib.Nifti2Image if wide else nib.Nifti1Image)(voxels, None, dtype=voxels.dtype)
     image.header.set_zooms([*np.linalg.norm(affine[:3, :3], axis=0), step or 1.0, 1.0, 1.0, 1.0][: voxels.ndim])
-    if header.grid.oriented:
+    if header.grid.oriented and header.forms and header.forms.describe(affine):
+        header.forms.write(image.header)
+        image = type(image)(voxels, image.header.get_best_affine(), image.header)
+    elif header.grid.oriented:
         image.set_sform(affine, code=header.space or "scanner")
         if not is_sheared(header.grid):  # a qform cannot hold a shear
             image.set_qform(affine, code=header.space or "scanner")
@@ -58,5 +70,9 @@ def write_image(image: Any, path: Path) -> None:
 
 
 def export_array(voxels: NDArray[Any], header: Header, path: Path) -> None:
-    """Of (slice, row, column), with any fourth axis in front."""
-    write_image(nifti_image(voxels.T, header), path)
+    """Of (slice, row, column), with any fourth axis in front. One volume gets the shape of the header's file, which
+    may have two axes, or further ones of length 1."""
+    in_file_order = voxels.T
+    if voxels.ndim == 3 and header.shape and math.prod(header.shape) == voxels.size:
+        in_file_order = in_file_order.reshape(header.shape, order="F")
+    write_image(nifti_image(in_file_order, header), path)

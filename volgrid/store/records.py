@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
+from volgrid.geometry.nifti_forms import NiftiForms
 
 Matrix = list[list[float]]
 Kind = Literal["image", "mask"]
@@ -99,6 +100,7 @@ class Origin(Struct, frozen=True):
     `renamed` says that the user chose the key in place of its own. `source_digest` is the
     file's `digest`, where a person has changed the voxels since. `space` is NIfTI's code for what its affine leads to.
     `acquired` has the places of the source's slices, as slice indices, where those were uneven and were resampled.
+    `forms` are those of a NIfTI file, which an export writes again.
     """
 
     format: str
@@ -118,6 +120,7 @@ class Origin(Struct, frozen=True):
     fourth_axis: FourthAxis | None = None
     space: int | None = None
     acquired: tuple[float, ...] = ()
+    forms: NiftiForms | None = None
 
     def is_from(self, source: str | None, path: str | None) -> bool:
         return self.source == source or (path is not None and self.path == path)

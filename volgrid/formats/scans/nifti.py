@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.formats.scans.volume import Volume, check_not_cut_off, check_size, checked_grid, unpacked
+from volgrid.geometry.nifti_forms import NiftiForms
 
 _UNIT_MM = {1: 1000.0, 3: 0.001}  # by NIfTI's codes; anything else is taken as mm
 _BLOCK = 1 << 18  # bytes
@@ -52,6 +53,7 @@ def read_nifti(path: Path) -> Volume:
         timed=(units & 0x38) in (8, *_UNIT_S) and time_step > 0 and len(shape) == 4,
         space=int(header["sform_code"] or header["qform_code"]) or None if is_nifti else None,
         names=_label_names(header) if is_nifti else {},
+        forms=NiftiForms.of(header) if is_nifti else None,
         notes=_notes(header, is_nifti, oriented),
     )
 

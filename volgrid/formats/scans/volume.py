@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError, VolgridError
 from volgrid.geometry import Grid
+from volgrid.geometry.nifti_forms import NiftiForms
 
 MAX_SCAN_BYTES = 16 << 30
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -40,6 +41,7 @@ class Volume:
     `timed` says that the fourth axis is time, and `space` is NIfTI's code for what its affine leads to. `suv` has PET's
     factor to SUV, or one for each slice of each volume, unless `suv_missing` says why not. `acquired` has the
     place of each of the source's slices, as a slice index, where those were uneven and have been resampled.
+    `forms` are a NIfTI header's.
     """
 
     voxels: NDArray[Any]
@@ -63,6 +65,7 @@ class Volume:
     suv: tuple[float, ...] = ()
     suv_missing: str | None = None
     acquired: tuple[float, ...] = ()
+    forms: NiftiForms | None = None
 
 
 def unpacked(path: Path) -> IO[bytes]:

@@ -140,7 +140,10 @@ def copy_grid(mask: Scan, image: Scan) -> None:
     def change(latest: ScanRecord) -> ScanRecord:
         native = replace(latest.native, grid=GridRecord.of(image.grid))
         drawn = latest.annotations and replace(latest.annotations, grid=native.grid)
-        return replace(latest, native=native, annotations=drawn, registration=None, aligned=None, coarse=None)
+        source = image._record.origin
+        origin = replace(latest.origin, unit_mm=source.unit_mm, space=source.space, forms=source.forms)
+        latest = replace(latest, native=native, origin=origin, annotations=drawn)
+        return replace(latest, registration=None, aligned=None, coarse=None)
 
     commits.amend(mask._storage, mask.key, mask._record.origin.digest, change)
 

@@ -1,5 +1,6 @@
 """Stores an array as a scan: `Store.write`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -169,7 +170,7 @@ def _origin(old: ScanRecord | None, stored: NDArray[Any], grid: Grid, told: Told
     if origin.rgb and stored.dtype != np.uint8:
         origin = replace(origin, shape=stored.shape[::-1], rgb=False)
     if isinstance(told.place, Scan) and not (old and old.native.grid.build().matches(grid)):
-        origin = replace(origin, space=None if told.place._resampled else told.place._record.origin.space, acquired=())
+        origin = _placed_like(origin, stored, told.place)
     if old and origin.padding:
         low, high = sorted(real_values(np.array(origin.padding), old.slope, old.intercept).tolist())
         origin = replace(origin, padding=(low, high))
@@ -180,6 +181,16 @@ def _origin(old: ScanRecord | None, stored: NDArray[Any], grid: Grid, told: Told
         source_digest=origin.digest if old and old.maker == "file" else origin.source_digest,
         fourth_axis=(told.fourth_axis or origin.fourth_axis or "channel") if stored.ndim == 4 else None,
     )
+
+
+def _placed_like(origin: Origin, stored: NDArray[Any], like: Scan) -> Origin:
+    """With what the file of `like` says of its place and its axes, so that exports of the two lie on each other."""
+    if like._resampled:
+        return replace(origin, space=None, forms=None, acquired=())
+    source = like._record.origin
+    one_volume_each = stored.ndim == 3 and math.prod(source.shape) == stored.size
+    shape = source.shape if one_volume_each else origin.shape
+    return replace(origin, shape=shape, unit_mm=source.unit_mm, space=source.space, forms=source.forms, acquired=())
 
 
 def _first(storage: Storage, key: str, record: ScanRecord, like: Scan | None) -> ScanRecord:
