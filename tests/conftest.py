@@ -12,6 +12,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+GPU_TWIN = bool(os.environ.get("GPU_TWIN"))  # `make gpu-twin`: the CPU stands in for the GPU
 
 
 def unavailable(reason):
@@ -56,11 +57,31 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
+    if item.get_closest_marker("gpu") and not GPU_TWIN:
         import torch
 
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def torch_path(monkeypatch):
+    """CPU tensors take the path that a GPU's take, and not numba's."""
+    monkeypatch.setattr("volgrid_kernels.devices.uses_numba", lambda device: False)
+
+
+@pytest.fixture
+def gpu(request):
+    """The device of a test that is marked `gpu`."""
+    if not GPU_TWIN:
+        return "cuda"
+    request.getfixturevalue("torch_path")
+    return "cpu"
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def any_device(request):
+    return request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"
 
 
 @pytest.fixture

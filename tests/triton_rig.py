@@ -22,7 +22,7 @@ def interpreted():
     pytest.importorskip("triton")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_INTERPRET", "1")
-        patch.setattr(devices, "fused", lambda device: True)
+        patch.setattr(devices, "fused", lambda device, family: True)
         _reload_kernels()
         yield
     _reload_kernels()
@@ -46,14 +46,14 @@ def compiled_for_h100(monkeypatch):
 
     monkeypatch.setattr(triton.runtime.driver, "_active", driver)
     monkeypatch.setattr(triton.JITFunction, "run", compile_only)
-    monkeypatch.setattr(devices, "fused", lambda device: True)
+    monkeypatch.setattr(devices, "fused", lambda device, family: True)
     return kernels
 
 
-@pytest.fixture(params=["cpu", "interpreted", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "interpreted", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     """A torch device, once for each set of kernels."""
     if request.param == "interpreted":
         request.getfixturevalue("interpreted")
         return "cpu"
-    return request.param
+    return request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"

@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from torch.nn.functional import interpolate
-from torch.utils.data import DataLoader
 
 import volgrid
 from tests.data.plain import sampled
 from tests.ingest.files import noise, write_nifti, write_table
 from volgrid import Grid, InputError
-from volgrid.data import Augment, PatchDataset, VolumeDataset, warp_batch
+from volgrid.data import Augment, PatchDataset, VolumeDataset
 from volgrid.data.augment.intensity import Step, apply_steps, draw_steps
 from volgrid.geometry.sampling import sample_linear, sample_nearest
 from volgrid.geometry.warp import Elastic, Warp
@@ -155,38 +154,6 @@ def test_absent_sequences_and_padding_stay_zero(store):
     noisy = Augment(noise=(1, 1), gamma=(0.5, 2))
     item = PatchDataset(store, ["T1", "T2"], (8, 40, 64), subjects=["c", "b"], missing="zeros", augment=noisy)[0]
     assert item["image"][0, :6, :30].all() and item["image"].count_nonzero() == 6 * 30 * 64
-
-
-EVERY_STEP_BUT_NOISE = {
-    "rotate": 30,
-    "zoom": (0.7, 1.4),
-    "flip": True,
-    "elastic": 3,
-    "blur": 1,
-    "low_resolution": 0.5,
-    "contrast": (0.75, 1.25),
-    "gamma": (0.7, 1.5),
-}
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("options", [{}, {"spacing": 1.3, "augment": Augment(**EVERY_STEP_BUT_NOISE, probability=0.6)}])
-def test_a_deferred_batch_is_the_batch_that_the_kernel_gives(store, options, device):
-    options = options | {"mask": "mask", "boxes": "mask", "missing": "zeros", "patches": 3, "sampling": "lesions"}
-    ready, deferred = (
-        DataLoader(PatchDataset(store, ["T1", "T2"], (9, 32, 20), deferred=later, **options), 5, num_workers=later)
-        for later in (False, True)
-    )
-    for want, blocks in zip(ready, deferred, strict=True):
-        assert blocks["blocks"][0].images[0].voxels.dtype == torch.int16
-        got = warp_batch(blocks, device)
-        assert got.keys() == want.keys() and got["image"].device.type == device
-        torch.testing.assert_close(got["image"].cpu(), want["image"], atol=1e-3, rtol=0)
-        torch.testing.assert_close(got["mask"].cpu(), want["mask"])
-        assert torch.equal(got["affine"], want["affine"])
-        np.testing.assert_array_equal(got["boxes"].corners, want["boxes"].corners)
-    with pytest.raises(InputError, match="deferred=True"):
-        warp_batch(want, device)
 
 
 def test_a_whole_volume_is_augmented_anew_in_each_epoch(store):

@@ -1,10 +1,12 @@
 import pickle
 
+import psutil
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 from volgrid.data import Augment, PatchDataset, read
+from volgrid.data.workers import memory
 from volgrid.data.workers.cache import checked_bytes
 
 pytestmark = pytest.mark.torch
@@ -48,3 +50,25 @@ def test_a_small_cache_keeps_what_fits(store, decoded):
 
 def test_sizes():
     assert [checked_bytes(size) for size in ("8GB", "1.5 gib", "500M", 7, 2e9)] == [8e9, 1.5 * 2**30, 5e8, 7, 2e9]
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits"),
+    [
+        ("0::/", {"memory.max": 3000}),
+        ("0::/slurm/job/step", {"slurm/job/memory.max": 3000, "slurm/job/step/memory.max": "max"}),
+        (
+            "5:cpu:/other\n4:memory:/job",
+            {"memory/job/memory.limit_in_bytes": 3000, "memory/memory.limit_in_bytes": 2**63 - 4096},
+        ),
+    ],
+)
+def test_the_memory_limit_is_the_least_of_the_jobs_cgroups(membership, limits, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    assert memory.memory_limit() == psutil.virtual_memory().total
+    (tmp_path / "cgroup").write_text(membership)
+    for name, limit in limits.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{limit}\n")
+    assert memory.memory_limit() == 3000

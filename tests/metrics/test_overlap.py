@@ -157,8 +157,10 @@ def test_the_fused_kernel_compiles_for_an_h100(compiled_for_h100):
 
 
 @pytest.mark.gpu
-def test_the_fused_kernel_does_not_wait_when_unchecked():
-    boxes = torch.zeros(64, 4, device="cuda")
+def test_the_fused_kernel_does_not_wait_when_unchecked(gpu):
+    if gpu != "cuda":
+        pytest.skip("only CUDA tells of a wait")
+    boxes = torch.zeros(64, 4, device=gpu)
     box_iou(boxes, boxes, check=False)
     torch.cuda.set_sync_debug_mode("error")
     try:

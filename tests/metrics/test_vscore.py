@@ -56,12 +56,11 @@ def test_labels_match_without_regard_to_case_or_outer_spaces():
     assert v_score(Boxes([BOX], label=["Cyst "]), Boxes([BOX], label=["cyst"]), by_label=True) == 1
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_tensors_give_a_tensor_on_their_device(device):
+def test_tensors_give_a_tensor_on_their_device(any_device):
     with pytest.warns(UserWarning, match="no gradient"):
-        boxes = Boxes(torch.tensor([[0, 0, 300, 300]], dtype=torch.float16, device=device, requires_grad=True))
+        boxes = Boxes(torch.tensor([[0, 0, 300, 300]], dtype=torch.float16, device=any_device, requires_grad=True))
     score = v_score(boxes, boxes)
-    assert (score.device.type, score.tolist()) == (device, [1])
+    assert (score.device.type, score.tolist()) == (any_device, [1])
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,15 @@ def test_stream_reads_the_next_batch_while_the_last_is_in_use():
     assert read.wait(30)
 
 
+def test_a_stream_on_the_cpu_does_not_start_cuda(monkeypatch):
+    def start():
+        raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", start)
+    assert len(list(stream([[(noise(), View.of(GRID))]] * 2, "cpu"))) == 2
+
+
 def test_bad_batches_are_refused():
     entry = noise(), View.of(GRID)
     for batch, options, message in [

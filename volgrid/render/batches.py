@@ -45,8 +45,10 @@ def stream(
     side = cuda.Stream(target) if target.type == "cuda" else None
 
     def load(batch: Batch) -> tuple[list[_Job], Any]:
+        if side is None:  # even `cuda.stream(None)` starts CUDA, which a forked worker cannot do
+            return _load(batch, target, volume), None
         with cuda.stream(side):
-            return _load(batch, target, volume), None if side is None else side.record_event()
+            return _load(batch, target, volume), side.record_event()
 
     def draw(jobs: list[_Job], uploaded: Any) -> Any:
         if side is not None:

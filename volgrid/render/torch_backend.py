@@ -58,9 +58,8 @@ def finish_table(dtype: torch.dtype, mean: Any, std: Any, colour: bool, device: 
 
 def draw_layers(layers: Sequence[Layer], view: View, finish: Tensor, out: Tensor) -> None:
     """Fills (frames, channels, height, width). One layer goes to every channel."""
-    kernels = import_module(
-        "volgrid_kernels.draw_triton" if devices.fused(out.device) else "volgrid_kernels.draw_torch"
-    )
+    fused = devices.fused(out.device, "draw")
+    kernels = import_module("volgrid_kernels.draw_triton" if fused else "volgrid_kernels.draw_torch")
     rows, columns = image_axes(view)
     for at, layer in enumerate(layers):
         if view.resliced is not None or view.slab > 1:

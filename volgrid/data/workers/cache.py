@@ -14,6 +14,7 @@ import numpy as np
 from humanfriendly import InvalidSize, parse_size
 from numpy.typing import NDArray
 
+from volgrid.data.workers.memory import memory_limit
 from volgrid.errors import InputError
 from volgrid.store.records import Layout
 
@@ -25,10 +26,6 @@ def checked_bytes(size: int | str) -> int:
         if (count := parse_size(size) if isinstance(size, str) else int(size)) >= 0 and not isinstance(size, bool):
             return int(count)
     raise InputError(f'cache is a number of bytes, or a size such as "500MB" or "8GB"; not {size!r}.')
-
-
-def machine_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 class VoxelCache:
@@ -45,9 +42,9 @@ class VoxelCache:
             if _name(layout) not in starts and self.bytes + (needed := _room(layout)) <= size:
                 starts[_name(layout)] = self.bytes
                 self.bytes += needed
-        if self.bytes > (memory := machine_memory()):
+        if self.bytes > (memory := memory_limit()):
             raise InputError(
-                f"The cache would hold {self.bytes / 1e9:.1f} GB, and this machine has {memory / 1e9:.1f} GB of "
+                f"The cache would hold {self.bytes / 1e9:.1f} GB, and this job may use {memory / 1e9:.1f} GB of "
                 "memory. Give a smaller cache."
             )
         self._names, self._starts = np.array(sorted(starts.items()), np.uint64).reshape(-1, 2).T.copy()

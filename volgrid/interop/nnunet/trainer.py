@@ -22,8 +22,9 @@ from torch.utils.data import DataLoader
 
 from volgrid.data.augment import Augment
 from volgrid.data.read import Reader
-from volgrid.data.workers.cache import VoxelCache, machine_memory
+from volgrid.data.workers.cache import VoxelCache
 from volgrid.data.workers.epochs import rank_of
+from volgrid.data.workers.memory import memory_limit
 from volgrid.data.workers.packed import Packed
 from volgrid.errors import VolgridError
 from volgrid.interop.nnunet.batches import Batches
@@ -38,7 +39,7 @@ from volgrid_kernels.threads import thread_count
 class VolgridTrainer(nnUNetTrainer):
     """The plans, splits, network, loss, optimiser, logs and checkpoints are nnU-Net's own.
 
-    `cache_share` of the machine's memory may hold decoded voxels, for all ranks together.
+    `cache_share` of the memory that the job may use can hold decoded voxels, for all ranks together.
     """
 
     cache_share = 0.25
@@ -80,7 +81,7 @@ class VolgridTrainer(nnUNetTrainer):
         augment = augment.with_flips([axis + 3 - len(recipe.size) for axis in mirrors or ()])
         training, validation = (self._cohort.cases(names) for names in self.do_split())
         layouts = (source.layout for one in (*training, *validation) for source in one.case.sources())
-        reader = Reader.of(self._cohort.store, VoxelCache(layouts, int(self.cache_share * machine_memory() / ranks)))
+        reader = Reader.of(self._cohort.store, VoxelCache(layouts, int(self.cache_share * memory_limit() / ranks)))
         size, across = self.batch_size, 0 if flat or len(recipe.size) == 2 else None
         forced, seed = size - round(size * (1 - self.oversample_foreground_percent)), np.random.randint(2**31)
         first = Batches(

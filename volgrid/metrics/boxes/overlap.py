@@ -73,7 +73,7 @@ def _compare(given: Operands, measure: int, aligned: bool, check: bool) -> Any:
     if not is_tensor(a):
         return _on_host(given, measure, aligned, check).reshape(shape)
     needs_gradient = sys.modules["torch"].is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    if pairs and not needs_gradient and devices.fused(a.device):
+    if pairs and not needs_gradient and devices.fused(a.device, "overlap"):
         from volgrid_kernels import overlap_triton
 
         result, fault = overlap_triton.overlap(a, b, given.groups, measure, aligned=aligned, check=check)
