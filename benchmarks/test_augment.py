@@ -24,7 +24,7 @@ from volgrid.data.workers.cache import VoxelCache
 from volgrid.data.workers.packed import Packed
 from volgrid.interop.nnunet.batches import Batches as TrainerBatches
 from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
-from volgrid.interop.nnunet.plan import Plan
+from volgrid.predict.nnunet.plan import Plan
 
 SIDE, BATCH = 128, 2
 AUGMENTS = {"plain": None, "turned": Augment(rotate=30, zoom=(1 / 1.4, 1 / 0.7)), "default": Augment.nnunet()}

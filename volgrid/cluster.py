@@ -25,3 +25,12 @@ def executor(address: str, *, timeout_s: float = 10) -> Iterator[Executor]:
             raise InputError(f"The scheduler at {address} has no worker. Run `dask worker {address}`.") from None
         with client.get_executor(pure=False) as pool:
             yield pool
+
+
+def place_on_host() -> int:
+    """In a job: this worker's number among the cluster's workers on the same machine, from 0."""
+    distributed = require("distributed", "cluster")
+    own = distributed.get_worker().address
+    host = own.rpartition(":")[0]
+    neighbours = [address for address in distributed.get_client().nthreads() if address.rpartition(":")[0] == host]
+    return sorted(neighbours).index(own)

@@ -2,11 +2,28 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from volgrid_kernels.warp import TIE
+
+
+def sent(values: ArrayLike, device: torch.device) -> Tensor:
+    """Numbers that points are worked out with, in the widest type that the device has."""
+    return torch.from_numpy(np.array(values, np.float64)).to(_widest(device)).to(device, non_blocking=True)
+
+
+def indices(shape: Sequence[int], device: torch.device) -> Tensor:
+    """Each voxel's own point, as (slice, row, column, 3)."""
+    lines = [torch.arange(length, dtype=_widest(device), device=device) for length in shape]
+    return torch.stack(torch.meshgrid(*lines, indexing="ij"), -1)
+
+
+def _widest(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
 
 
 def stacked(blocks: Sequence[Tensor], dtype: torch.dtype, device: torch.device) -> Tensor:

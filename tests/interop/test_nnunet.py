@@ -30,10 +30,11 @@ from volgrid.data.workers.packed import Packed
 from volgrid.ingest import ingest
 from volgrid.interop.nnunet.batches import Batches
 from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
-from volgrid.interop.nnunet.fields import PlannedInputs
-from volgrid.interop.nnunet.plan import Plan
-from volgrid.interop.nnunet.preprocessing import Stored, nonzero_box, preprocessed
 from volgrid.interop.nnunet.trainer import VolgridTrainer
+from volgrid.predict.cases import FileCase, StoredCase
+from volgrid.predict.nnunet.plan import Plan
+from volgrid.predict.nnunet.preprocessing import Stored, nonzero_box, preprocessed
+from volgrid.predict.nnunet.volumes import PlanPreprocessing
 from volgrid.store.nifti_arrays import Header
 
 pytestmark = pytest.mark.torch
@@ -171,7 +172,8 @@ def test_masks_and_probabilities_are_nnunets(options, own, labels, cli, tmp_path
     ours = files.read_images([str(tmp_path / "out/probabilities/a.nii.gz")])[0] if "reader" not in options else scores
     assert np.abs(ours - scores).mean() < 1e-3
     ingest(path, tmp_path / "store", key="a/1/MR")
-    assert cli("predict", model, "--store", tmp_path / "store").status == 0
+    orientation = [] if "reader" in options else ["--orientation", path]
+    assert cli("predict", model, "--store", tmp_path / "store", *orientation).status == 0
     np.testing.assert_array_equal(volgrid.open(tmp_path / "store")["a/1/prediction"][...], got.T)
 
 
@@ -183,7 +185,7 @@ def test_channels_of_one_shape_are_laid_on_each_other_by_their_places(moved_by, 
     plans["foreground_intensity_properties_per_channel"]["1"] = plans["foreground_intensity_properties_per_channel"][
         "0"
     ]
-    inputs = PlannedInputs(Plan.of(plans, "only", described() | {"channel_names": {"0": "T1", "1": "T2"}}))
+    plan = Plan.of(plans, "only", described() | {"channel_names": {"0": "T1", "1": "T2"}})
     voxels, shifted = np.pad(scan(), 4), np.eye(4)
     shifted[0, 3] = 0 if moved_by == "registration" else 3
     second = voxels if "own" in moved_by else np.roll(voxels, -3, axis=2)
@@ -196,10 +198,9 @@ def test_channels_of_one_shape_are_laid_on_each_other_by_their_places(moved_by, 
         sitk.WriteTransform(sitk.TranslationTransform(3, (3, 0, 0)), tmp_path / "t.tfm")  # in LPS
         assert not ingest([], tmp_path / "store", reference="T1", transforms={"a/1/T2": tmp_path / "t.tfm"}).failed
     store = volgrid.open(tmp_path / "store")
-    field = (
-        inputs.of_files(found, tmp_path, False) if "own" in moved_by else inputs.of_session(store, store["a/1"]).field()
-    )
-    field.fill((0, 0, 0), window := np.empty((2, 8, 16, 12), np.float32))
+    files = FileCase("a", dict(zip(plan.recipe.sequences, found, strict=True)))
+    case = files if "own" in moved_by else StoredCase(store, "a/1", plan.recipe.sequences)
+    window = PlanPreprocessing(plan, "native").volume(case.read(), torch.device("cpu")).window((0, 0, 0)).numpy()
     assert window[0].std() > 10
     np.testing.assert_allclose(window[1], window[0], atol=1e-3)
 

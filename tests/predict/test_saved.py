@@ -87,6 +87,6 @@ def test_what_cannot_be_saved_or_loaded_is_named(recipe, tmp_path):
     (tmp_path / "weights.safetensors").write_bytes(b"cut")
     with pytest.raises(DamageError, match="not the file that was saved"):
         load_model(tmp_path)
-    (tmp_path / "model.json").write_text('{"format": 2}')
-    with pytest.raises(InputError, match="its format is 2"):
+    (tmp_path / "model.json").write_text('{"format": 3}')
+    with pytest.raises(InputError, match="its format is 3"):
         load_model(tmp_path)

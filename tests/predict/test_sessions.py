@@ -3,17 +3,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from monai.inferers import sliding_window_inference
 
 import volgrid
 from tests.ingest.files import head, write_nifti
 from volgrid import Grid, InputError, Labels, VolgridError
 from volgrid.data import Augment, PatchDataset, VolumeDataset, predict
-from volgrid.data.samplers import GridSampler
 from volgrid.ingest import ingest
-from volgrid.predict.blend import Blend
 
 pytestmark = pytest.mark.torch
 
@@ -32,24 +28,6 @@ def network(channels=1, classes=4, seed=0):
 @torch.no_grad()
 def monai_scores(image, size, model, overlap=0.25):
     return sliding_window_inference(image[None], size, 4, model, overlap, "gaussian")[0]
-
-
-@given(data=st.data(), overlap=st.sampled_from([0, 0.25, 0.5, 0.8]))
-def test_the_parts_of_a_blend_are_monais_scores(data, overlap):
-    size = data.draw(st.tuples(*[st.integers(1, 6)] * 3))
-    shape = data.draw(st.tuples(*(st.integers(side, 11) for side in size)))
-    model, image = network().eval().requires_grad_(False), torch.randn(1, *shape)
-    blend, want = (
-        Blend(shape, size, GridSampler(overlap).starts("", shape, size)),
-        monai_scores(image, size, model, overlap),
-    )
-    covered = np.zeros(shape, bool)
-    for start in blend.windows():
-        first, scores = blend.add(start, model(image[:, *map(slice, start, np.add(start, size))]))
-        region = tuple(map(slice, first, first + scores.shape[1:]))
-        torch.testing.assert_close(scores, want[:, *region], atol=1e-5, rtol=0)
-        covered[region] = True
-    assert covered.all() and not blend._carried
 
 
 @pytest.mark.parametrize(
@@ -212,13 +190,14 @@ def test_paired_labels_swap_in_mirrored_prediction(own):
     assert own["d/1/guess"][0, 0].tolist() == [1] * 4 + [2] * 4
 
 
-def test_a_scan_without_numbers_and_a_replaced_one_are_named(own):
+def test_a_scan_without_numbers_is_named_and_a_replaced_one_is_read_as_it_is_now(own):
     own.write("b/1/T2", np.full((20, 48, 64), np.nan, "f4"), like="b/1/T2")
     patches = PatchDataset(own, ["T2"], 32, missing="skip")
     own.write("a/1/T2", own["a/2/T2"][...], like="a/1/T2")
-    with pytest.raises(VolgridError, match=r"(?s)2 of 4 .*a/1/T2 was replaced.*b/1/T2 has no voxel that is a number"):
+    with pytest.raises(VolgridError, match=r"(?s)1 of 4 .*b/1/T2 has no voxel that is a number"):
         predict(network(), patches, "guess")
-    assert [key for key in own if key.endswith("guess")] == ["a/0/guess", "a/2/guess"]
+    assert [key for key in own if key.endswith("guess")] == ["a/0/guess", "a/1/guess", "a/2/guess"]
+    np.testing.assert_array_equal(own["a/1/guess"][...], own["a/2/guess"][...])
 
 
 def test_a_failed_session_is_named_and_loses_no_other(own):

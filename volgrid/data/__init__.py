@@ -17,8 +17,9 @@ _NAMES = {
     "data.workers.batching": ["collate"],
     "data.workers.epochs": ["EpochSampler"],
     "interop.monai": ["FollowBoxesd", "StoreReader"],
-    "predict.saved": ["load_model", "save_model"],
-    "predict.sessions": ["predict"],
+    "predict.folders": ["load_model", "save_model"],
+    "predict.outcomes": ["PredictionError"],
+    "predict.run": ["predict"],
 }
 _HOME = {name: f"volgrid.{module}:{name}" for module, names in _NAMES.items() for name in names}
 

@@ -1,7 +1,7 @@
 """A case is a session as a recipe reads it: all that a worker needs, as it was when the dataset was built."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -36,7 +36,9 @@ class Source(Struct, frozen=True, array_like=True):
     def of(cls, scan: Scan, grid: Grid, levels: Levels | None = None, channel: int = 0) -> "Source":
         """Without `levels`, a mask."""
         placed, level = scan.placed, coarse_level(scan)
-        source = cls(scan.key, layout_of(scan), channel, levels or levels_of(scan, "labels"), _between(grid, placed))
+        source = cls(
+            scan.key, layout_of(scan), channel, levels or levels_of(scan, "labels"), between_grids(grid, placed)
+        )
         if level is None:
             return source
         coarse = level.grid.build()
@@ -44,7 +46,7 @@ class Source(Struct, frozen=True, array_like=True):
         steps = np.linalg.norm(np.linalg.solve(coarse.affine, grid.affine)[:3, :3], axis=1)
         if ((steps < 0.999) & (coarse.spacing_mm > 1.001 * placed.spacing_mm)).any():  # it lost what `grid` would show
             return source
-        return replace(source, coarse=replace(source, layout=level.layout, from_grid=_between(grid, coarse)))
+        return replace(source, coarse=replace(source, layout=level.layout, from_grid=between_grids(grid, coarse)))
 
     @property
     def to_grid(self) -> Floats:
@@ -116,8 +118,7 @@ class Case(Struct, frozen=True, array_like=True):
             lesions = Lesions([row for one in boxes for row in _on_grid(one, grid)])
         if selection.mask and (by_class or not lesions.rows):
             lesions = Lesions.of(scans[selection.mask], grid)
-        empty = [scan.key for scan in scans.values() if not scan.stats.count]
-        fault = f"{empty[0]} has no voxel that is a number. Ingest it again, or leave it out." if empty else None
+        fault = why_unreadable(scans.values())
         if fault and selection.mask:
             raise InputError(fault)
         return cls(
@@ -139,28 +140,40 @@ class Case(Struct, frozen=True, array_like=True):
 
 
 def _images(scans: dict[str, Scan], recipe: Recipe, grid: Grid) -> Iterator[Source | None]:
-    assert recipe.seen is not None
-    for name, count in zip(recipe.sequences, recipe.seen.channels, strict=True):
-        if (scan := scans.get(name)) is not None and len(scan.channel_stats) != count:
-            raise InputError(
-                f"{scan.key} has {len(scan.channel_stats)} volumes along its fourth axis, and the recipe takes {count} "
-                f"of {name}. Leave its subject out."
-            )
-        for at in range(count):
-            rule, suv = recipe.normalise[name], name in recipe.suv
-            yield None if scan is None else Source.of(scan, grid, levels_of(scan, rule, at, suv=suv), at)
+    for name in recipe.sequences:
+        if name in scans:
+            for at, levels in enumerate(channel_levels(scans[name], name, recipe)):
+                yield Source.of(scans[name], grid, levels, at)
+        else:
+            yield from [None] * recipe.channels_of(name)
+
+
+def channel_levels(scan: Scan, sequence: str, recipe: Recipe) -> list[Levels]:
+    """How each of its volumes is normalised, when the scan is that sequence of the recipe."""
+    count = recipe.channels_of(sequence)
+    if len(scan.channel_stats) != count:
+        raise InputError(
+            f"{scan.key} has {len(scan.channel_stats)} volumes along its fourth axis, and the recipe takes {count} "
+            f"of {sequence}. Leave its subject out."
+        )
+    return [levels_of(scan, recipe.normalise[sequence], at, suv=sequence in recipe.suv) for at in range(count)]
+
+
+def why_unreadable(scans: Iterable[Scan]) -> str | None:
+    empty = [scan.key for scan in scans if not scan.stats.count]
+    return f"{empty[0]} has no voxel that is a number. Ingest it again, or leave it out." if empty else None
 
 
 def _annotations(scans: list[Scan], grid: Grid) -> list[BoxSet]:
     by_grid = defaultdict[Grid, list[Boxes]](list)
     for scan in scans:
         by_grid[next((one for one in by_grid if one.matches(scan.placed)), scan.placed)].append(scan.boxes)
-    return [BoxSet.of(boxes, _between(grid, own)) for own, boxes in by_grid.items()]
+    return [BoxSet.of(boxes, between_grids(grid, own)) for own, boxes in by_grid.items()]
 
 
 def _on_grid(drawn: BoxSet, grid: Grid) -> Any:
     return moved_boxes(drawn.boxes, np.linalg.inv(drawn.from_grid or np.eye(4)), grid.shape).corners.tolist()
 
 
-def _between(grid: Grid, other: Grid) -> Matrix | None:
+def between_grids(grid: Grid, other: Grid) -> Matrix | None:
     return None if other.matches(grid) else np.linalg.solve(other.affine, grid.affine).tolist()

@@ -18,6 +18,7 @@ from volgrid.store.records import Value, When
 from volgrid.store.snapshot import component_rows
 
 P = TypeVar("P", bound=Preparation)
+T = TypeVar("T")
 
 
 class Visit(NamedTuple):
@@ -107,10 +108,17 @@ def completed(recipe: P, visits: list[Visit], mask: str | None) -> P:
         return recipe
     by_name = {name: [one.scans[name] for one in visits if name in one.scans] for name in recipe.sequences}
     channels = tuple(len(scans[0].channel_stats) for scans in by_name.values())
-    modalities = [{scan.modality for scan in scans} - {None} for scans in by_name.values()]
+    modalities = tuple(_shared({scan.modality for scan in scans}) for scans in by_name.values())
+    fourth_axes = tuple(_shared({scan.fourth_axis for scan in scans}) for scans in by_name.values())
     masks = {name: "labels" for name, scans in by_name.items() if any(scan.kind == "mask" for scan in scans)}
-    seen = Seen(channels, tuple(one.pop() if len(one) == 1 else None for one in modalities), *_geometry(recipe, visits))
+    seen = Seen(channels, modalities, *_geometry(recipe, visits), fourth_axes)
     return replace(recipe, normalise=recipe.normalise | masks, seen=seen)
+
+
+def _shared(values: set[T | None]) -> T | None:
+    """The one that all have, of those that have any."""
+    known = values - {None}
+    return known.pop() if len(known) == 1 else None
 
 
 def _geometry(recipe: Preparation, visits: list[Visit]) -> tuple[tuple[float, ...] | None, str | None]:

@@ -76,37 +76,31 @@ def warp_batch(batch: Mapping[str, Any], device: str | torch.device = "cuda") ->
 
 def _points(patches: list[Blocks], device: torch.device) -> tuple[Tensor, Tensor]:
     """Each voxel's indices after the elastic step, as (batch, slice, row, column, 3); and which are not padding."""
-    dtype = torch.float32 if device.type == "mps" else torch.float64
     size = (1, *patches[0].size)[-3:]
-    indices = torch.stack(
-        torch.meshgrid(*(torch.arange(n, dtype=dtype, device=device) for n in size), indexing="ij"), -1
-    )
-    points = indices.repeat(len(patches), 1, 1, 1, 1)
-    shown = warp_torch.within(points, _sent([patch.warp.shape for patch in patches], points))
+    points = warp_torch.indices(size, device).repeat(len(patches), 1, 1, 1, 1)
+    shown = warp_torch.within(points, warp_torch.sent([patch.warp.shape for patch in patches], device))
     for own, patch in zip(points, patches, strict=True):
         if elastic := patch.warp.elastic:
-            field = _sent(elastic.controls, points)
+            field = warp_torch.sent(elastic.controls, device)
             for axis, length in enumerate(size):  # each product takes the first axis of controls and adds one
-                field = torch.tensordot(field, _sent(elastic.weights(axis, np.arange(length)), points), ([1], [1]))
+                weights = warp_torch.sent(elastic.weights(axis, np.arange(length)), device)
+                field = torch.tensordot(field, weights, ([1], [1]))
             own += field.movedim(0, -1)
     return points, shown
 
 
 def _sampled(blocks: Sequence[StoredBlock], points: Tensor, shown: Tensor, dtype: torch.dtype) -> Tensor:
-    voxels = warp_torch.stacked([block.voxels for block in blocks], dtype, points.device)
-    inner = warp_torch.mapped(points, _sent([block.matrix for block in blocks], points))
-    shapes = _sent([block.voxels.shape[1:] for block in blocks], points)
+    device = points.device
+    voxels = warp_torch.stacked([block.voxels for block in blocks], dtype, device)
+    inner = warp_torch.mapped(points, warp_torch.sent([block.matrix for block in blocks], device))
+    shapes = warp_torch.sent([block.voxels.shape[1:] for block in blocks], device)
     inside = warp_torch.within(inner, shapes)
     if any(block.levels.labels for block in blocks):
         return warp_torch.nearest(voxels, inner, shapes) * (shown & inside)
-    levels = _sent([(*block.levels.numbers, block.levels.outside) for block in blocks], voxels)
+    levels = warp_torch.sent([(*block.levels.numbers, block.levels.outside) for block in blocks], device).to(dtype)
     gain, offset, low, high, outside = levels.T[..., None, None, None, None]
     values = warp_torch.linear(voxels, inner, shapes).mul_(gain).add_(offset).clamp_(low, high)
     return torch.where(inside, values, outside).masked_fill_(~shown, 0)
-
-
-def _sent(values: Any, like: Tensor) -> Tensor:
-    return torch.from_numpy(np.array(values, np.float64)).to(like.dtype).to(like.device, non_blocking=True)
 
 
 collate_as_list(Blocks)

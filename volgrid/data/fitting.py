@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.data.cohort import P, Selection, completed
+from volgrid.data.cohort import P, Selection, Visit, completed
 from volgrid.data.normalise import Rule, is_absolute
 from volgrid.data.preparation import unet_strides
 from volgrid.data.stores import StoreLike
@@ -52,7 +52,16 @@ def fitted(kind: type[P], store: StoreLike, sequences: Sequence[str], selection:
         selection.mask and visit.scans[selection.mask].stats.max for visit in visits
     ):
         recipe = replace(recipe, lesion_share=_LESION_SHARE)
-    return completed(replace(recipe, normalise=rules, suv=suv), visits, selection.mask)
+    recipe = completed(replace(recipe, normalise=rules, suv=suv), visits, selection.mask)
+    if recipe.seen and (selection.subjects is not None or selection.where):
+        recipe = replace(recipe, seen=replace(recipe.seen, checksums=_checksums(visits)))
+    return recipe
+
+
+def _checksums(visits: list[Visit]) -> tuple[str, ...]:
+    """Of the scans that tell a patient. A mask, or an image of one value, may be the same for another."""
+    images = [scan for visit in visits for scan in visit.scans.values() if scan.kind == "image"]
+    return tuple(sorted({scan.checksum for scan in images if scan.stats.min < scan.stats.max}))
 
 
 def _spacing(grids: list[Grid], orientation: str | None) -> tuple[float, ...]:

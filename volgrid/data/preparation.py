@@ -12,6 +12,7 @@ from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.labels import Labels
 from volgrid.geometry.respacing import checked_orientation, respaced, spacing_along
+from volgrid.store.records import FourthAxis
 
 MAX_PATCH_VOXELS, MAX_GRID_VOXELS = 1 << 30, 1 << 34
 SAME_SPACING = 1.05  # spacings within this factor count as one
@@ -20,12 +21,18 @@ _MOST_FINER = 32  # than the scan's finest spacing
 
 @dataclass(frozen=True)
 class Seen:
-    """What the training scans were like. Their `spacing` and `orientation` are kept where the recipe asks for none."""
+    """What the training scans were like. Their `spacing` and `orientation` are kept where the recipe asks for none.
+
+    `fourth_axes` says for each sequence what its fourth axis was. `checksums` are those of the scans, where the recipe
+    was fitted on chosen subjects: they tell a training patient without naming one.
+    """
 
     channels: Sequence[int]
     modalities: Sequence[str | None]
     spacing: Sequence[float] | None = None
     orientation: str | None = None
+    fourth_axes: Sequence[FourthAxis | None] = ()
+    checksums: Sequence[str] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,9 @@ class Preparation:
     def channels(self) -> int:
         """Of the network's input. A sequence with a fourth axis has several."""
         return sum(self.seen.channels) if self.seen else len(self.sequences)
+
+    def channels_of(self, sequence: str) -> int:
+        return self.seen.channels[self.sequences.index(sequence)] if self.seen else 1
 
     @property
     def strides(self) -> list[tuple[int, ...]]:

@@ -17,7 +17,7 @@ from volgrid.errors import InputError
 from volgrid.files import written_whole
 from volgrid.geometry.labels import Labels
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks the fourth axes and the checksums of what was seen
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Recipe(Preparation):
         """From the file that `save` wrote."""
         try:
             fields = msgspec.json.decode(Path(path).read_bytes(), type=dict)
-            if (number := fields.pop("format", None)) != FORMAT:
-                raise InputError(f"its format is {number}, and this volgrid reads {FORMAT}")
+            if (number := fields.pop("format", None)) not in range(1, FORMAT + 1):
+                raise InputError(f"its format is {number}, and this volgrid reads 1 to {FORMAT}")
             seen = fields["seen"] and Seen(**{name: _frozen(value) for name, value in fields["seen"].items()})
             fields.update(labels=Labels(**fields["labels"]), seen=seen)
             return cls(**fields)

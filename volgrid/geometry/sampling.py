@@ -69,13 +69,21 @@ def sample_argmax(scores: NDArray[Any], warp: Warp, out: NDArray[Any], limits: A
 
 def best_classes(scores: NDArray[Any]) -> NDArray[np.int16]:
     """`scores.argmax(0)` for float32 scores, which must be finite."""
-    if not 1 <= len(scores) <= MAX_CLASSES:
-        raise InputError(f"There are scores for {len(scores):,} classes, and the limit is 1 to {MAX_CLASSES:,}.")
+    require_classes(len(scores))
     best = np.empty(scores.shape[1:], np.int16)
     find = partial(kernels.best_classes, _plain(scores).reshape(len(scores), -1), best.reshape(-1))
-    if unordered := sum(run_blocks(find, best.size, min_block=_THREAD_VOXELS)):
-        raise InputError(f"{unordered:,} class scores are NaN or infinite, so their voxels have no best class.")
+    require_finite(sum(run_blocks(find, best.size, min_block=_THREAD_VOXELS)))
     return best
+
+
+def require_classes(count: int) -> None:
+    if not 1 <= count <= MAX_CLASSES:
+        raise InputError(f"There are scores for {count:,} classes, and the limit is 1 to {MAX_CLASSES:,}.")
+
+
+def require_finite(not_finite: int) -> None:
+    if not_finite:
+        raise InputError(f"{not_finite:,} class scores are NaN or infinite, so their voxels have no best class.")
 
 
 def label_dtype(classes: int) -> type:

@@ -19,6 +19,7 @@ from volgrid.geometry.labels import Labels
 from volgrid.harness.ids import as_in_references
 from volgrid.harness.suite import Request
 from volgrid.harness.summary import naming
+from volgrid.harness.training_subjects import training_cases
 
 _TRUE, _PREDICTED = "seg|labels?|mask|gt", "pred|prediction|detection_map"
 _ROLE, *_SIDES = (
@@ -127,6 +128,9 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case
             f"other {next(iter(truth))!r}. Give a prediction its reference's name."
         )
     chosen = chosen_cases(truth, request)
+    predictions = {case: [predicted[case]] for case in chosen if case in predicted}
+    trained_on = training_cases(chosen, predictions, request, counts, notes)
+    chosen = [case for case in chosen if case not in trained_on]
     predicted = {case: key for case, key in predicted.items() if case not in truth or case in chosen}
     truth = {case: truth[case] for case in chosen}
     extra = [case for case in predicted if case not in truth]

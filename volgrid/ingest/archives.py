@@ -83,6 +83,10 @@ class Scratch:
                 text = text.replace(str(folder), str(archive))
         return text
 
+    def origin_of(self, path: Path) -> Path:
+        """The user's own file that a path comes from: the outermost archive round it, or else itself."""
+        return [path, *self._nesting(path)][-1]
+
     def _nesting(self, path: Path) -> list[Path]:
         outer = next((self._archives[folder] for folder in path.parents if folder in self._archives), None)
         return [outer, *self._nesting(outer)] if outer else []

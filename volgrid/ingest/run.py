@@ -114,6 +114,21 @@ def ingest(
     return report
 
 
+def store_found(storage: Storage, found: Sequence[Found], *, resample: bool) -> dict[str, str]:
+    """Stores scans that a `Finder` has identified, and nothing else. Gives the reason by key for each that failed."""
+    jobs = {one.key: partial(store_scan, storage, one, resample=resample, force=False) for one in found}
+    with _executor(None, None) as pool, catalog.changing(storage, jobs):
+        results = _run(pool, jobs, None)
+    outcomes = [outcome for key, result in results.items() for outcome in _outcomes(key, result)]
+    return {outcome.key: outcome.messages[0] for outcome in outcomes if outcome.status == "failed"}
+
+
+def _outcomes(key: str, result: list[Outcome] | BaseException) -> list[Outcome]:
+    if isinstance(result, BaseException):
+        return [Outcome(key, "failed", (f"{key}: not stored ({result!r}). Run this again.",))]
+    return result
+
+
 def _as_told(found: Found, labelling: Labelling) -> Found:
     """The arguments prevail over a layout. `mask_of` and `names` speak only of masks, and make one of a single scan."""
     mask_of, names = labelling.mask_of, labelling.names
@@ -140,10 +155,8 @@ def _store_scans(
         with catalog.changing(storage, jobs):
             results = _run(pool, jobs, progress and (lambda count, _: progress(done + count, total)))  # noqa: B023
         done += len(jobs)
-        for key, outcomes in results.items():
-            if isinstance(outcomes, BaseException):
-                outcomes = [Outcome(key, "failed", (f"{key}: not stored ({outcomes!r}). Run this again.",))]
-            for outcome in outcomes:
+        for key, result in results.items():
+            for outcome in _outcomes(key, result):
                 if outcome.status == "failed":
                     report.failed += outcome.messages
                     continue

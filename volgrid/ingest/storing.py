@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -> list[Outcome]:
     """An outcome for each key: a file of labels gives a mask for each layer."""
     try:
-        stamp = _stamp(scan_files(found.format, found.paths))  # before reading, so a change meanwhile is seen later
+        stamp = files_stamp(scan_files(found.format, found.paths))  # first, so a change meanwhile is seen later
         if found.format in LABEL_FORMATS:
             return _store_layers(storage, found, stamp, force)
         old, notes = _old_record(storage, found.key)
@@ -44,7 +44,7 @@ def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -
             return [_keep(storage, found, old, {"origin": replace(old.origin, source=found.source)})]
         volume = read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample)
         found = told_by_voxels(volume, found, old, notes) if found.guessed else found
-        volume = _prepared(volume, found)  # under the same name, so that the file's own array is freed
+        volume = prepared(volume, found)  # under the same name, so that the file's own array is freed
         return [_store(storage, found, volume, stamp, force, old, notes)]
     except VolgridError as error:
         fault = str(error)
@@ -60,7 +60,7 @@ def is_current(storage: Storage, found: Found, old: ScanRecord) -> bool:
     if found.format in LABEL_FORMATS or old.origin.source != found.source:
         return False
     try:
-        stamp = _stamp(scan_files(found.format, found.paths))
+        stamp = files_stamp(scan_files(found.format, found.paths))
         return _is_from(old, found, stamp) and _refreshed(storage, found, {}, old) == old
     except (VolgridError, OSError):  # `store_scan` reports it
         return False
@@ -82,7 +82,7 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
         one = dataclasses.replace(found, key=layer_key(found.key, layer), mask_of=image_key, series=None)
         one = dataclasses.replace(one, date=image.date if image and found.date is None else found.date)
         with catalog.changing(storage, [one.key]):
-            outcomes.append(_store(storage, one, _prepared(volume, one), stamp, force, *_old_record(storage, one.key)))
+            outcomes.append(_store(storage, one, prepared(volume, one), stamp, force, *_old_record(storage, one.key)))
         format_ = volume.format
         del volume
 
@@ -134,7 +134,7 @@ def _same_kind(old: ScanRecord, found: Found) -> bool:
     return old.kind == found.kind or found.guessed or old.maker != "file"
 
 
-def _prepared(volume: Volume, found: Found) -> Volume:
+def prepared(volume: Volume, found: Found) -> Volume:
     """With voxels that can be stored, and a mask's labels made whole where rounding errors have spoilt them."""
     voxels = storable(volume.voxels, found.paths[0])
     labels = whole_labels(voxels, volume.slope, volume.intercept) if found.kind == "mask" else voxels
@@ -153,7 +153,7 @@ def _store(
     scale = (volume.slope, volume.intercept)
     digest = commits.digest(volume.voxels, volume.grid, scale, volume.time_step_s, volume.rgb)
     found = dataclasses.replace(found, meta={**volume.meta, **found.meta})
-    told = _from_file(volume, found, stamp, digest)
+    told = fields_from_file(volume, found, stamp, digest)
     if old and _same_kind(old, found) and digest == (old.origin.source_digest or old.origin.digest) and not force:
         if old.maker != "file":
             return _keep(storage, found, old, {"origin": replace(old.origin, stamp=stamp, source=found.source)})
@@ -200,7 +200,7 @@ def _store(
     return Outcome(found.key, "replaced" if old else "added", tuple(f"{found.key}: {note}." for note in notes))
 
 
-def _from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[str, Any]:
+def fields_from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[str, Any]:
     """The fields of a record that the file's header gives."""
     shape = volume.file_shape or volume.voxels.shape[::-1][: 3 if volume.rgb else 4]
     fourth_axis: FourthAxis = "time" if volume.timed and not found.channels else "channel"
@@ -270,7 +270,7 @@ def _can_link(storage: Storage, key: str, found: Found) -> bool:
     return record is not None and (record.kind == "image" or not found.guessed)
 
 
-def _stamp(files: Sequence[Path]) -> str:
+def files_stamp(files: Sequence[Path]) -> str:
     """Changes whenever a file may have. The change time catches a copy that keeps the size and the modified time."""
     states = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns, state.st_ino) for state in map(Path.stat, files)]
     return hashlib.sha256(repr(states).encode()).hexdigest()[:32]

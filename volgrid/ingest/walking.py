@@ -49,9 +49,7 @@ def walk(source: Path, store: Path | None, scratch: Scratch, report: Report) -> 
                 if not (".img" in path.name.lower() and path != source and _has_header(path)):
                     tree.files.append(path)
             elif path.is_symlink() and not path.exists() and _may_name_scans(path):
-                report.failed.append(
-                    f"{path}: it links to {path.readlink()}, which is not there. Mend or remove it."
-                )
+                report.failed.append(f"{path}: it links to {path.readlink()}, which is not there. Mend or remove it.")
             elif (stem := archive_stem(path)) and path != source and path.with_name(stem).is_dir():
                 report.notes.append(f"{path}: passed over, since the folder {stem} beside it is taken as its content.")
             elif stem:

@@ -9,84 +9,86 @@ from pathlib import Path
 from typing import NamedTuple
 
 from volgrid.data.recipe import Recipe
-from volgrid.errors import InputError
 from volgrid.formats.scans import split_name
 from volgrid.ingest.plan import ONLY_SESSION, Found, key_part
+from volgrid.store.keys import session_of
 
 _CONTRASTS = re.compile(r"(?<![a-z0-9])(t1(?=w?\b)|t1[cg]|t2(?=w?\b)|t2f|flair|dwi|adc|pd\b|swi|stir)")
 
 
-class Files(NamedTuple):
-    """A case's scans in the recipe's order, or the `fault` that keeps them from being matched."""
+class Match(NamedTuple):
+    """A case's scans in the recipe's order, or the `fault` that keeps them from being matched.
+
+    `name` is spelt as in its files. It `is_a_session` unless ingest would put other cases' files in the same one.
+    """
 
     name: str
     scans: list[Found]
     fault: str | None = None
+    is_a_session: bool = False
 
 
 class Matcher:
     """`patterns` choose a sequence's scan by its name or its path, where neither that name nor its modality does."""
 
     def __init__(self, recipe: Recipe, root: Path, patterns: Mapping[str, str]) -> None:
-        if unknown := [name for name in patterns if name not in recipe.sequences]:
-            raise InputError(f"The model has no sequence {unknown[0]!r}. It takes {', '.join(recipe.sequences)}.")
         self._recipe, self._root, self._patterns = recipe, root, patterns
         known = recipe.seen.modalities if recipe.seen else [None] * len(recipe.sequences)
         self._modalities = dict(zip(recipe.sequences, known, strict=True))
 
-    def cases(self, found: Sequence[Found]) -> list[Files]:
+    def cases(self, found: Sequence[Found]) -> list[Match]:
         if not self._patterns and (numbered := self._numbered(found)):
             return numbered
         takes_masks, sessions = "labels" in self._recipe.normalise.values(), defaultdict(list)
         for scan in found:
             if scan.kind == "image" or takes_masks or len(found) == 1:
                 sessions[scan.key.rpartition("/")[0]].append(scan)
-        groups = [
-            (name, session, scans)
-            for session, all_ in sessions.items()
-            for name, scans in self._groups(all_, len(sessions) == 1)
-        ]
-        counts = Counter(name.lower() for name, *_ in groups)
-        return [
-            self._matched(key_part(name if counts[name.lower()] == 1 else f"{name}_{session}"), scans)
-            for name, session, scans in groups
-        ]
+        groups = [group for scans in sessions.values() for group in self._groups(scans, len(sessions) == 1)]
+        counts, matches = Counter(group.name.lower() for group in groups), []
+        for group in groups:
+            session = session_of(group.scans[0].key).replace("/", "_")
+            name = group.name if counts[group.name.lower()] == 1 else f"{group.name}_{session}"
+            matches.append(self._matched(name, group.scans)._replace(is_a_session=group.is_a_session))
+        return matches
 
-    def _numbered(self, found: Sequence[Found]) -> list[Files]:
+    def _numbered(self, found: Sequence[Found]) -> list[Match]:
         """A folder in nnU-Net's form, CASE_0000 and on, whatever else the cases' names suggest. Empty for any other."""
         cases, sequences = defaultdict[str, dict[int, Found]](dict), self._recipe.sequences
         for scan in found:
             named, path = re.fullmatch(r"(.+)_(\d{4})", _stem(scan.paths[0])), scan.paths[0]
             if not named or int(named[2]) >= len(sequences) or self._root not in (path, path.parent):
                 return []
-            if scan.format == "dicom" or cases[key_part(named[1])].setdefault(int(named[2]), scan) is not scan:
+            if scan.format == "dicom" or cases[named[1]].setdefault(int(named[2]), scan) is not scan:
                 return []
         if all(len(scans) < len(sequences) for scans in cases.values()):
             return []
         return [
-            Files(case, [scans[at] for at in range(len(sequences))])
+            Match(case, [scans[at] for at in range(len(sequences))])
             if len(scans) == len(sequences)
-            else Files(case, [], f"it has {len(scans)} of the model's {len(sequences)} channels. Add the others.")
+            else Match(case, [], f"it has {len(scans)} of the model's {len(sequences)} channels. Add the others.")
             for case, scans in cases.items()
         ]
 
-    def _groups(self, scans: list[Found], only: bool) -> Iterator[tuple[str, list[Found]]]:
+    def _groups(self, scans: list[Found], only: bool) -> Iterator[Match]:
         """A session is one case, unless it is a plain folder whose files' names begin with those of several."""
-        subject, session, _ = scans[0].key.split("/")
+        subject, session, _ = (_as_spelt(part, scans[0].paths[0]) for part in scans[0].key.split("/"))
         own = subject if session == ONLY_SESSION else f"{subject}_{session}"
         if scans[0].layout == "DICOM":
             folder = Path(os.path.commonpath([path.parent for scan in scans for path in scan.paths]))
             inside = not only and folder != self._root and folder.is_relative_to(self._root)
-            yield "_".join(folder.relative_to(self._root).parts) if inside else _stem(self._root), scans
+            name = "_".join(folder.relative_to(self._root).parts) if inside else _stem(self._root)
+            yield Match(name, scans, is_a_session=True)
         elif scans[0].layout != "folders":
-            yield own, scans
+            yield Match(own, scans, is_a_session=True)
         else:
             groups, in_root = self._by_prefix(scans), self._root in (scans[0].paths[0], scans[0].paths[0].parent)
             for prefix, members in groups.items():
                 if in_root:
-                    yield prefix or _stem(self._root), members
+                    yield Match(prefix or _stem(self._root), members)
+                elif len(groups) > 1:
+                    yield Match(f"{own}_{prefix}", members)
                 else:
-                    yield f"{own}_{prefix}" if len(groups) > 1 else own, members
+                    yield Match(own, members, is_a_session=True)
 
     def _by_prefix(self, scans: list[Found]) -> dict[str, list[Found]]:
         """What stands before a sequence's name, or before nnU-Net's channel number, names the case."""
@@ -115,16 +117,16 @@ class Matcher:
                 groups |= {_stem(scan.paths[0]): [scan] for scan in named}
         return {"": scans} if self._patterns and not any(hits) and not alone else groups
 
-    def _matched(self, case: str, scans: list[Found]) -> Files:
+    def _matched(self, case: str, scans: list[Found]) -> Match:
         chosen, has = dict[str, Found](), ", ".join(self._label(scan) for scan in scans[:12])
         for name in sorted(self._recipe.sequences, key=len, reverse=True):  # T1_post takes its scan before T1 does
             if len(rivals := self._rivals(name, [scan for scan in scans if scan not in chosen.values()])) != 1:
                 cause = f"{len(rivals)} scans could be" if rivals else "no scan is"
-                return Files(
+                return Match(
                     case, [], f"{cause} the model's {name}, among {has}. Choose with --sequence {name}=PATTERN."
                 )
             chosen[name] = rivals[0]
-        return Files(case, [chosen[name] for name in self._recipe.sequences])
+        return Match(case, [chosen[name] for name in self._recipe.sequences])
 
     def _rivals(self, name: str, scans: list[Found]) -> list[Found]:
         if pattern := self._patterns.get(name, "").lower():
@@ -164,7 +166,15 @@ class Matcher:
 
 
 def _stem(path: Path) -> str:
-    return split_name(path)[0] if path.is_file() else path.name
+    return path.name if path.is_dir() else split_name(path)[0]
+
+
+def _as_spelt(part: str, path: Path) -> str:
+    """A part of a key as the file or its folders spell it, with its spaces and accents."""
+    stem, folders = _stem(path), path.parts[:-1]
+    names = [stem, stem.rpartition("_")[0], *reversed(folders)]
+    names += ["_".join(folders[at:]) for at in range(1, len(folders))]
+    return next((name for name in names if name and key_part(name) == part), part)
 
 
 def _words(text: str) -> str:

@@ -115,7 +115,7 @@ class Scan:
     @property
     def units(self) -> str | None:
         """Of the real values, such as "HU", "Bq/ml" or "SUV"; None if they have none, or none is known."""
-        is_ct = self.kind == "image" and self.modality == "CT" and self._record.native.stats.min <= _FAT_HU
+        is_ct = self.kind == "image" and self.modality == "CT" and self._native_stats.min <= _FAT_HU
         return self._record.units or ("HU" if is_ct else None)
 
     @property
@@ -143,7 +143,7 @@ class Scan:
     @property
     def background(self) -> float:
         """The real value of what lies outside the scan: air for CT in Hounsfield units, and otherwise 0."""
-        stats = self._record.native.stats
+        stats = self._native_stats
         if self.kind != "image" or self.modality not in ("CT", None):
             return 0.0
         if stats.min <= _NEARLY_AIR_HU:
@@ -196,6 +196,15 @@ class Scan:
     @property
     def stats(self) -> Stats:
         return self._voxels.stats
+
+    @property
+    def _native_stats(self) -> Stats:
+        return self._record.native.stats
+
+    @property
+    def checksum(self) -> str:
+        """Of its native voxels and their grid. The same file has the same one in any store, under any key."""
+        return self._record.origin.digest
 
     @cached_property
     def channel_stats(self) -> list[Stats]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from volgrid.data.augment.settings import Augment, angle_ranges, checked_flips, happens
 from volgrid.data.cases import Case
@@ -46,11 +47,12 @@ def draw_place_across(augment: Augment, case: Case, spot: Spot, across: int | No
     linear, elastic = _distortion(augment, affine, size, across, rng)
     if elastic or (linear != np.eye(3)).any():
         warp = _distorted(warp, size, linear, elastic, lesion)
-    return Place(start, size, warp, across, bool(flips.any() and case.grid.oriented and flips[left_right_axis(case)]))
+    mirrored = flips.any() and case.grid.oriented and flips[left_right_axis(case.grid.affine)]
+    return Place(start, size, warp, across, bool(mirrored))
 
 
-def left_right_axis(case: Case) -> int:
-    steps = np.array(case.grid.affine)[:3, :3]
+def left_right_axis(affine: ArrayLike) -> int:
+    steps = np.array(affine)[:3, :3]
     return int((np.abs(steps[0]) / np.linalg.norm(steps, axis=0)).argmax())
 
 

@@ -1,1 +1,1 @@
-"""nnU-Net 2: its trained models in `volgrid predict`, and its trainer on a store. See docs/nnunet.md."""
+"""nnU-Net 2's trainer on a store. See docs/nnunet.md."""

@@ -18,8 +18,8 @@ from volgrid.geometry import Grid
 from volgrid.geometry.warp import moved
 from volgrid.ingest import ingest
 from volgrid.ingest.plan import key_part
-from volgrid.interop.nnunet.plan import Plan
-from volgrid.interop.nnunet.preprocessing import Stored, nonzero_box, normalising
+from volgrid.predict.nnunet.plan import Plan
+from volgrid.predict.nnunet.preprocessing import Stored, nonzero_box, normalising
 from volgrid.store import Scan, Store, open
 from volgrid.store.nifti_arrays import Header
 from volgrid.store.records import GridRecord, Matrix

@@ -18,6 +18,7 @@ from nnunetv2.paths import nnUNet_raw
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 from nnunetv2.utilities.utils import get_filenames_of_train_images_and_targets
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from volgrid.data.augment import Augment
@@ -29,11 +30,18 @@ from volgrid.data.workers.packed import Packed
 from volgrid.errors import VolgridError
 from volgrid.interop.nnunet.batches import Batches
 from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
-from volgrid.interop.nnunet.fields import PlannedField, PlannedInputs
-from volgrid.interop.nnunet.plan import Plan
-from volgrid.predict.ensemble import Ensemble
-from volgrid.predict.windows import Job, Predictor
+from volgrid.predict.cases import CaseScans
+from volgrid.predict.jobs import Job, Work
+from volgrid.predict.masks.collector import MaskOptions, Segmentation
+from volgrid.predict.networks.ensemble import Ensemble
+from volgrid.predict.nnunet.plan import Plan
+from volgrid.predict.nnunet.volumes import PlanPreprocessing
+from volgrid.predict.outcomes import CaseOutcome, CaseStatus, PredictionError
+from volgrid.predict.runner import run_jobs
+from volgrid.store.nifti_arrays import Header
 from volgrid_kernels.threads import thread_count
+
+_CASES_BETWEEN_BARRIERS = 20
 
 
 class VolgridTrainer(nnUNetTrainer):
@@ -46,7 +54,10 @@ class VolgridTrainer(nnUNetTrainer):
 
     @cached_property
     def _plan(self) -> Plan:
-        return Plan.of(self.plans_manager.plans, self.configuration_name, self.dataset_json)
+        plan = Plan.of(self.plans_manager.plans, self.configuration_name, self.dataset_json)
+        if plan.takes_pictures:
+            raise VolgridError("volgrid's batches are not made from pictures. Train on those with nnUNetTrainer.")
+        return plan
 
     @cached_property
     def _cohort(self) -> RawCohort:
@@ -78,7 +89,7 @@ class VolgridTrainer(nnUNetTrainer):
         angles, flat, _, mirrors = self.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
         recipe, (rank, ranks) = self._plan.recipe, rank_of()
         augment = dataclasses.replace(Augment.nnunet(), rotate=np.degrees(angles).round(6), thick_slice_rotate=None)
-        augment = augment.with_flips([axis + 3 - len(recipe.size) for axis in mirrors or ()])
+        augment = augment.with_flips(self._plan.volume_axes(mirrors))
         training, validation = (self._cohort.cases(names) for names in self.do_split())
         layouts = (source.layout for one in (*training, *validation) for source in one.case.sources())
         reader = Reader.of(self._cohort.store, VoxelCache(layouts, int(self.cache_share * memory_limit() / ranks)))
@@ -110,31 +121,43 @@ class VolgridTrainer(nnUNetTrainer):
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
         folder, (rank, ranks) = Path(self.output_folder) / "validation", rank_of()
         folder.mkdir(exist_ok=True)
-        inputs, recipe = PlannedInputs(self._plan, save_probabilities), self._plan.recipe
-        flip = [axis + 3 - len(recipe.size) for axis in self.inference_allowed_mirroring_axes or ()]
+        flip = self._plan.volume_axes(self.inference_allowed_mirroring_axes)
+        ensemble = Ensemble([self.network], self._plan.recipe, flip=flip, outputs="logits")
+        masks = MaskOptions(self._plan.recipe.labels, save_probabilities)
+        names = [str(name) for name in self.do_split()[1]]
+        jobs = [Job(name, partial(self._validation_work, folder, name, masks)) for name in names[rank::ranks]]
+        outcomes = list[CaseOutcome]()
+
         self.set_deep_supervision_enabled(False)
-        predictor = Predictor(Ensemble(self.network, recipe, flip=flip, outputs="logits", half=True))
-
-        def job(name: str) -> Job:
-            scans, finish = self._cohort.scans(name), partial(self._export, folder, name, save_probabilities)
-            return Job(name, inputs.of_scans(scans, [scans[0].grid] * len(scans)), finish)
-
-        predictor.run(job(str(name)) for name in self.do_split()[1][rank::ranks])
+        for start in range(0, len(jobs), _CASES_BETWEEN_BARRIERS):
+            end = start + _CASES_BETWEEN_BARRIERS
+            run_jobs(ensemble, jobs[start:end], outcomes.append)
+            # Every rank gets this far. If one ran far ahead, NCCL would give up waiting for the others.
+            if self.is_ddp and end < len(names) // ranks:
+                torch.distributed.barrier()
         self.set_deep_supervision_enabled(True)
         if self.is_ddp:
             torch.distributed.barrier()
-        if predictor.failures:
-            raise VolgridError("\n".join(f"{name}: {message}" for name, message in predictor.failures.items()))
+        if failures := {one.name: one.message for one in outcomes if one.status is CaseStatus.FAILED}:
+            raise PredictionError(failures, len(jobs))
         if rank == 0:
             self._evaluate(folder)
 
-    def _export(self, folder: Path, name: str, with_probabilities: bool, field: Any) -> None:
+    def _validation_work(self, folder: Path, name: str, masks: MaskOptions, device: torch.device) -> Work:
+        scans = dict(zip(self._plan.recipe.sequences, self._cohort.scans(name), strict=True))
+        first = next(iter(scans.values()))
+        as_in_its_files = CaseScans(name, scans, first.grid, in_file_order=True, numbered=True)
+        volume = PlanPreprocessing(self._plan).volume(as_in_its_files, device)
+        save = partial(self._export, folder, name, Header.of(first))
+        return Work(volume, masks.collector, save, masks.host_bytes(volume))
+
+    def _export(self, folder: Path, name: str, header: Header, result: Segmentation) -> None:
         """With nnU-Net's own writer, which wants the axes that its reader gives."""
         files, ending = self.plans_manager.image_reader_writer_class(), self.dataset_json["file_ending"]
         properties = files.read_seg(self._cohort.files[name]["label"])[1]
-        files.write_seg(_as_read(field, field.mask(), self._plan), str(folder / f"{name}{ending}"), properties)
-        if with_probabilities:  # as nnUNetv2_ensemble reads them
-            scores = _as_read(field, field.probabilities(), self._plan)
+        files.write_seg(_as_read(result.mask, header, self._plan), str(folder / f"{name}{ending}"), properties)
+        if result.probabilities is not None:  # as nnUNetv2_ensemble reads them
+            scores = _as_read(result.probabilities, header, self._plan)
             np.savez_compressed(folder / f"{name}.npz", probabilities=scores.reshape(-1, *scores.shape[-3:]))
             save_pickle(properties, str(folder / f"{name}.pkl"))
 
@@ -160,6 +183,6 @@ class VolgridTrainer(nnUNetTrainer):
         self.print_to_log_file("Mean Validation Dice: ", dice)
 
 
-def _as_read(field: PlannedField, native: Any, plan: Plan) -> Any:
-    turned = field.frame._replace(box=(slice(None),) * 3).cut(native)
+def _as_read(native: NDArray[Any], header: Header, plan: Plan) -> NDArray[Any]:
+    turned = plan.frame(header, [(0, length) for length in header.grid.shape]).cut(native)
     return np.moveaxis(turned, (-3, -2, -1), np.subtract(plan.transpose, 3))

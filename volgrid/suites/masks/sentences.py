@@ -1,7 +1,7 @@
 """Pairs each sentence's reference with its prediction, and scores them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,10 +17,12 @@ from volgrid.formats.scans import split_name
 from volgrid.formats.scans.finding_masks import FORMAT, Entry, finding_volumes, read_entries
 from volgrid.harness.suite import PUBLISHED, Batch, Request
 from volgrid.harness.summary import naming
+from volgrid.harness.training_subjects import training_cases
 from volgrid.harness.volume_pairs import ABOUT, Pair, chosen_cases
 from volgrid.metrics.masks.leaderboards import finding_scores
 from volgrid.metrics.masks.scores import label_array
 from volgrid.store.findings import Described, described_masks
+from volgrid.store.keys import sequence_of, session_of
 from volgrid.suites.masks.grading import COUNTS
 
 Jobs = list[Callable[[], Batch]]
@@ -63,9 +65,15 @@ def store_jobs(request: Request, protocol: str, counts: Counter[str], notes: lis
     if not any(is_predicted(key.rpartition("/")[2]) for key in store):
         raise InputError(f"{store.url} has no mask called {request.answers} or {request.answers}_1. Check the name.")
     matching = set(store.select(**request.options.where or {}))  # a session is chosen if any of its scans is
-    for name in chosen_cases(
-        {key.rpartition("/")[0]: key for key in sorted(store, key=matching.__contains__)}, request
-    ):
+    chosen = chosen_cases({session_of(key): key for key in sorted(store, key=matching.__contains__)}, request)
+    predictions = defaultdict[str, list[str]](list)
+    for key in store:
+        if is_predicted(sequence_of(key)):
+            predictions[session_of(key)].append(key)
+    trained_on = training_cases(chosen, predictions, request, counts, notes)
+    for name in chosen:
+        if name in trained_on:
+            continue
         session = store[name]
         predicted = [scan for sequence, scan in session.items() if is_predicted(sequence)]
         given = {text: scan.key for scan in predicted for text in scan.sentences.values()}

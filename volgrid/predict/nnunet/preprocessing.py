@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from volgrid.data.normalise import Levels
 from volgrid.errors import InputError
-from volgrid.interop.nnunet.plan import Channel, Frame, Plan
+from volgrid.predict.nnunet.plan import Channel, Frame, Plan
 from volgrid.store.summaries import intensity_stats
 
 _SLAB, _BAND = 8, 32
@@ -58,7 +58,8 @@ def preprocessed(plan: Plan, frame: Frame, channels: Sequence[Stored]) -> NDArra
     out = np.empty((len(channels), *frame.shape), np.float32)
     levels, inside = normalising(plan, frame, channels)
     for at, (rule, one) in enumerate(zip(plan.channels, channels, strict=True)):
-        _resample(frame.cut(one.voxels), levels[at], inside if rule.masked else None, frame.across, plan.order, out[at])
+        counted = inside if rule.masked else None
+        _resample(frame.cut(one.voxels), levels[at], counted, frame.across, plan.forth.order, out[at])
     return out
 
 
@@ -74,6 +75,8 @@ def _levels(rule: Channel, stored: Stored, frame: Frame, inside: NDArray[np.bool
     zero, unit, low, high = 0.0, 1.0, -math.inf, math.inf
     if rule.scheme == "CTNormalization":
         zero, unit, low, high = (rule.cohort[name] for name in ("mean", "std", "percentile_00_5", "percentile_99_5"))
+    elif rule.scheme == "RGBTo01Normalization":
+        unit = 255.0
     elif rule.scheme != "NoNormalization":
         voxels = frame.cut(stored.voxels)
         stats = intensity_stats(voxels[inside] if rule.masked else voxels, (stored.slope, stored.intercept))

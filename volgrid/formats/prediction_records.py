@@ -1,0 +1,55 @@
+"""The hidden record beside a file that `predict` wrote.
+
+It is a JSON object from the file's SHA-256 to the stamp of the run that wrote those bytes. Under "training_subject" it
+has the SHA-256 again if the case was among the model's training patients.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+from volgrid.files import written_whole
+
+FOLDER = ".volgrid"
+TRAINING_SUBJECT = "training_subject"  # also the name of the metadata that says so in a store
+
+
+def stamp_of(path: Path) -> str | None:
+    """Of the run that wrote the file as it is now; None if no run did."""
+    return _record(path).get(_digest(path))
+
+
+def is_of_training_subject(path: Path) -> bool:
+    marked = _record(path).get(TRAINING_SUBJECT)
+    return marked is not None and marked == _digest(path)
+
+
+def move_into_place(written: Path, path: Path, stamp: str, *, training_subject: bool) -> None:
+    """The record comes first, and knows the old file and the new one, whichever an interruption leaves."""
+    record = {}
+    if path.exists() and (old_stamp := stamp_of(path)):
+        record[_digest(path)] = old_stamp
+    digest = _digest(written)
+    record[digest] = stamp
+    if training_subject:
+        record[TRAINING_SUBJECT] = digest
+    with written_whole(_record_path(path)) as file:
+        file.write(json.dumps(record).encode())
+    written.replace(path)
+
+
+def _record_path(path: Path) -> Path:
+    return path.parent / FOLDER / f"{path.name}.json"
+
+
+def _record(path: Path) -> dict[str, str]:
+    """Empty if there is none that can be read."""
+    try:
+        return dict(json.loads(_record_path(path).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,136 @@
+"""A case is one session under one name, in a store or in files."""
+
+import re
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from volgrid.errors import InputError
+from volgrid.formats.scans import scan_files, split_name
+from volgrid.geometry import Grid
+from volgrid.ingest.holding import hold_scan
+from volgrid.ingest.plan import ONLY_SESSION, Found
+from volgrid.ingest.storing import files_stamp
+from volgrid.store import Scan, Session, Store
+from volgrid.store.keys import sequence_of, subject_of
+from volgrid.store.snapshot import layout_of
+
+
+class CaseScans(NamedTuple):
+    """A case's scans by the model's names for them, in its order. `grid` is the case's own, as `Session.placed` has it.
+
+    `in_file_order` says that a file such as a NIfTI gave the order of their axes, as it would to any other program.
+    `numbered` files are named CASE_0000 and on.
+    """
+
+    name: str
+    by_sequence: Mapping[str, Scan]
+    grid: Grid
+    in_file_order: bool = False
+    numbered: bool = False
+
+    @property
+    def first(self) -> Scan:
+        """The one whose voxels the result lies on."""
+        return next(iter(self.by_sequence.values()))
+
+
+@dataclass(frozen=True)
+class StoredCase:
+    """The session `name`. `patterns` choose the scans of those `sequences` that the session calls otherwise.
+
+    With `may_lack`, an absent sequence is left out.
+    """
+
+    store: Store
+    name: str
+    sequences: tuple[str, ...]
+    patterns: Mapping[str, str] = field(default_factory=dict)
+    may_lack: bool = False
+
+    @property
+    def file_name(self) -> str:
+        subject, session = self.name.split("/")
+        return subject if session == ONLY_SESSION else f"{subject}_{session}"
+
+    def fingerprint(self) -> Any:
+        """Changes whenever what `read` gives may have. It reads no voxel."""
+        scans = self.read()
+        return scans.grid.to_dict(), [
+            (sequence, layout_of(scan), scan.placed.to_dict(), scan.modality, scan.units, scan.fourth_axis)
+            for sequence, scan in scans.by_sequence.items()
+        ]
+
+    def read(self) -> CaseScans:
+        session = self.store[self.name]
+        scans = {sequence: scan for sequence in self.sequences if (scan := self._scan(session, sequence)) is not None}
+        return CaseScans(self.name, scans, session.placed([sequence_of(scan.key) for scan in scans.values()]))
+
+    def has_any(self, checksums: Set[str], scans: CaseScans) -> bool:
+        """In any of its subject's sessions."""
+        sessions = self.store.sessions(subject_of(self.name))
+        return any(scan.checksum in checksums for session in sessions for scan in session.values())
+
+    def _scan(self, session: Session, sequence: str) -> Scan | None:
+        pattern = self.patterns.get(sequence, sequence)
+        names = [pattern] if pattern in session else []
+        if not names and sequence in self.patterns:
+            names = [name for name in session if fnmatch(name.lower(), pattern.lower())]
+        if len(names) == 1:
+            return session[names[0]]
+        if self.may_lack and not names:
+            return None
+        cause = f"{len(names)} scans could be" if names else "It lacks"
+        raise InputError(
+            f"{cause} the model's {sequence}, among {', '.join(session)}. Choose with --sequence {sequence}=PATTERN."
+        )
+
+
+@dataclass(frozen=True)
+class FileCase:
+    """`files` has what ingest found for each of the model's sequences. Those that came out of an archive were unpacked
+    for this run alone, so `archives` has what tells them from one run to the next."""
+
+    name: str
+    files: Mapping[str, Found]
+    resample: bool = False
+    archives: Mapping[str, Path] = field(default_factory=dict)
+
+    @property
+    def file_name(self) -> str:
+        return self.name
+
+    @property
+    def first(self) -> Found:
+        return next(iter(self.files.values()))
+
+    def fingerprint(self) -> Any:
+        """Changes whenever what `read` gives may have. It reads no voxel."""
+        if self.archives:
+            return self.resample, [(member, files_stamp([path])) for member, path in self.archives.items()]
+        return self.resample, [files_stamp(scan_files(one.format, one.paths)) for one in self.files.values()]
+
+    def read(self) -> CaseScans:
+        scans: dict[str, Scan] = {
+            sequence: hold_scan(found, str(found.paths[0]), resample=self.resample)
+            for sequence, found in self.files.items()
+        }
+        in_file_order = all(found.format != "dicom" for found in self.files.values())
+        numbered = all(re.search(r"_\d{4}$", split_name(found.paths[0])[0]) for found in self.files.values())
+        return CaseScans(self.name, scans, next(iter(scans.values())).grid, in_file_order, numbered and in_file_order)
+
+    def has_any(self, checksums: Set[str], scans: CaseScans) -> bool:
+        return any(scan.checksum in checksums for scan in scans.by_sequence.values())
+
+
+class Task(NamedTuple):
+    """One result to make: of a case or, for a model that takes sentences, of the case's sentence of that `number`."""
+
+    case: StoredCase | FileCase
+    sentence: str | None = None
+    number: int = 1
+
+    def numbered(self, name: str) -> str:
+        return name if self.sentence is None else f"{name}_{self.number}"

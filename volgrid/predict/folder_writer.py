@@ -1,0 +1,110 @@
+"""Writes each mask as a file. It never replaces one that it did not write, or that has changed since."""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from volgrid.errors import InputError
+from volgrid.files import PARTIAL_SUFFIX, written_whole
+from volgrid.formats import prediction_records as records
+from volgrid.predict.cases import CaseScans, FileCase, Task
+from volgrid.predict.masks.collector import Segmentation
+from volgrid.predict.outcomes import CaseStatus
+from volgrid.store.nifti_arrays import Header, export_array
+
+Suffix = Literal[".nii.gz", ".dcm", ".png"]
+
+
+@dataclass(frozen=True)
+class FolderWriter:
+    """The masks are NIfTI files, DICOM SEGs or pictures, by their `suffix`."""
+
+    folder: Path
+    suffix: Suffix
+    probabilities: bool
+
+    def name_of(self, task: Task) -> str:
+        return task.numbered(task.case.file_name)
+
+    def place_of(self, task: Task) -> Path:
+        return self.folder / f"{self.name_of(task)}{self.suffix}"
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        counts = Counter(self.name_of(task).lower() for task in tasks)
+        if rivals := [task for task in tasks if counts[self.name_of(task).lower()] > 1]:
+            raise InputError(
+                f"Several cases, such as {rivals[0].case.name}, would be written to {self.place_of(rivals[0])}. Rename "
+                "one, or predict them into different folders."
+            )
+
+    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+        if self.suffix == ".dcm" and not (isinstance(task.case, FileCase) and task.case.first.format == "dicom"):
+            raise InputError("a DICOM SEG refers to DICOM images, and these are not. Write NIfTI.")
+        paths = [self.place_of(task), self._probabilities_of(task)] if self.probabilities else [self.place_of(task)]
+        return CaseStatus.UNCHANGED if {_own_stamp(path) for path in paths} == {stamp} else None
+
+    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Segmentation], None]:
+        return partial(self._save, task, Header.of(scans.first), stamp, training_subject)
+
+    def _probabilities_of(self, task: Task) -> Path:
+        return self.folder / "probabilities" / f"{self.name_of(task)}.nii.gz"
+
+    def _save(self, task: Task, header: Header, stamp: str, training_subject: bool, result: Segmentation) -> None:
+        """The mask comes last, and never stands beside another run's probabilities."""
+        probabilities = self._probabilities_of(task)
+        if result.probabilities is not None:
+            with _replacing(probabilities, stamp, training_subject) as path:
+                export_array(result.probabilities, header, path)
+        elif probabilities.exists() and records.stamp_of(probabilities):
+            probabilities.unlink()
+        with _replacing(self.place_of(task), stamp, training_subject) as path:
+            self._write_mask(task, header, result, path)
+
+    def _write_mask(self, task: Task, header: Header, result: Segmentation, path: Path) -> None:
+        if self.suffix == ".dcm":
+            from volgrid.formats.scans.dicom_seg_export import write_seg
+
+            assert isinstance(task.case, FileCase)
+            write_seg(result.mask, header.grid, result.names, task.case.first.paths, path, "prediction")
+        elif self.suffix == ".png":
+            from PIL import Image
+
+            if len(result.mask) > 1:
+                raise InputError(
+                    f"The model was trained on pictures, and this has {len(result.mask)} slices. Give one."
+                )
+            pixels = result.mask[0] if result.mask.dtype == np.uint8 else result.mask[0].astype(np.uint16)
+            with written_whole(path) as file:
+                Image.fromarray(pixels).save(file, "PNG")
+        else:
+            export_array(result.mask, header, path)
+
+
+def _own_stamp(path: Path) -> str | None:
+    """Of the run that wrote the file; None if there is no file."""
+    if not path.exists():
+        return None
+    if stamp := records.stamp_of(path):
+        return stamp
+    raise InputError(f"{path} is not as volgrid predict wrote it, so it is kept. Move it, or give another --out.")
+
+
+@contextmanager
+def _replacing(path: Path, stamp: str, training_subject: bool) -> Iterator[Path]:
+    """A path to write the new file to. Its folder has the same name in every run, which clears what a kill left."""
+    folder = path.parent / records.FOLDER / f"{path.name}{PARTIAL_SUFFIX}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    try:
+        yield folder / path.name
+        _own_stamp(path)  # somebody may have changed it while its case was predicted
+        records.move_into_place(folder / path.name, path, stamp, training_subject=training_subject)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

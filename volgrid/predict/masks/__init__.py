@@ -1,0 +1,1 @@
+"""From the scores of windows to a mask on the scan's own voxels."""

@@ -1,0 +1,141 @@
+"""A model as prediction runs it. Saved folders, nnU-Net's results and plain callables all become this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
+
+from volgrid.data.recipe import Recipe
+from volgrid.data.samplers import GridSampler
+from volgrid.errors import InputError
+from volgrid.geometry.labels import Labels
+from volgrid.predict.folders import LoadedModel, ModelLike, functions_of, loaded_behind, members
+from volgrid.predict.networks.ensemble import Ensemble
+from volgrid.predict.networks.graphs import Outputs
+from volgrid.predict.nnunet.orientation import stated_orientation
+from volgrid.predict.nnunet.results import Results
+from volgrid.predict.nnunet.volumes import PlanPreprocessing
+from volgrid.predict.volumes import Preprocessing, RecipePreprocessing
+
+_OVERLAP = 0.25
+
+
+class DatasetSettings(NamedTuple):
+    """What a dataset offers to a model that has no recipe."""
+
+    recipe: Recipe
+    overlap: float
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The arguments of `predict` that bear on the model. None leaves each to the model, or else to the `dataset`."""
+
+    dataset: DatasetSettings | None = None
+    recipe: Recipe | None = None
+    overlap: float | None = None
+    orientation: str | None = None
+    flip: bool | Sequence[int] | None = None
+    outputs: Outputs | None = None
+    labels: Labels | None = None
+    names: Mapping[int, str] | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """`training_scans` are checksums. `results` are nnU-Net's, if it came from those.
+
+    A model that `is_loaded` has no code of the user's in it. One that `is_placed` runs where its weights are.
+    """
+
+    ensemble: Ensemble
+    preprocessing: Preprocessing
+    training_scans: frozenset[str]
+    results: Results | None
+    is_loaded: bool
+    is_placed: bool
+
+    @classmethod
+    def of(cls, model: ModelLike, options: ModelOptions) -> "Model":
+        given = members(model)
+        loaded = loaded_behind(given)
+        is_loaded = all(isinstance(member, LoadedModel) for member in given)
+        recipe = _own_recipe(loaded, options, is_loaded) if loaded else _given_recipe(options)
+        recipes = [one.recipe for one in loaded] or [recipe]
+        training_scans = frozenset(checksum for one in recipes if one.seen for checksum in one.seen.checksums)
+        results = loaded[0].results if loaded else None
+        recipe = replace(recipe, labels=_labels(recipe, results, options))
+
+        flip = options.flip if options.flip is not None else results.flip if results else False
+        outputs = options.outputs or ("logits" if results and is_loaded else None)
+        ensemble = Ensemble(functions_of(given), recipe, flip=flip, outputs=outputs)
+        is_placed = not is_loaded or any(one.placed for one in loaded) or ensemble.device.type != "cpu"
+        return cls(ensemble, _preprocessing(recipe, results, options), training_scans, results, is_loaded, is_placed)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.ensemble.recipe
+
+
+def _given_recipe(options: ModelOptions) -> Recipe:
+    recipe = options.recipe or (options.dataset.recipe if options.dataset else None)
+    if not isinstance(recipe, Recipe):
+        raise InputError("This model has no recipe. Pass the one that it was trained with, as recipe=patches.recipe.")
+    if recipe.seen is None and None in (recipe.spacing, recipe.orientation):
+        raise InputError(
+            "This recipe does not say what spacing and orientation the network was trained on. Pass the training "
+            "dataset's own, as recipe=patches.recipe, or one from Recipe.fit."
+        )
+    return recipe
+
+
+def _own_recipe(loaded: Sequence[LoadedModel], options: ModelOptions, is_loaded: bool) -> Recipe:
+    """A dataset's recipe counts only where other code stands round the model, which may have been written for it."""
+    first = loaded[0]
+    plans = [one.results.plan if one.results else None for one in loaded]
+    for other, plan in zip(loaded, plans, strict=True):
+        difference = _difference(first.recipe, other.recipe, ignored=())
+        if difference or plan != plans[0]:
+            raise InputError(
+                f"The models differ in their {difference or 'plans'}, so their scores cannot be averaged window by "
+                "window. Train them with one recipe, or predict with each alone."
+            )
+    other_recipe = options.recipe or (options.dataset.recipe if options.dataset and not is_loaded else None)
+    if other_recipe and (difference := _difference(first.recipe, other_recipe, ignored=("labels",))):
+        raise InputError(
+            f"The saved model has its own recipe, which differs from the given one in its {difference}. Leave out "
+            "recipe=, and give predict the store, or a dataset that is built with recipe=model.recipe."
+        )
+    return first.recipe
+
+
+def _difference(one: Recipe, other: Recipe, ignored: Sequence[str]) -> str | None:
+    """The first field that bears on prediction and is not the same."""
+    for field in fields(Recipe):
+        if field.name not in ("lesion_share", "seen", *ignored) and getattr(one, field.name) != getattr(
+            other, field.name
+        ):
+            return field.name
+    for name in ("channels", "spacing", "orientation"):
+        if one.seen and other.seen and getattr(one.seen, name) != getattr(other.seen, name):
+            return name
+    return None
+
+
+def _labels(recipe: Recipe, results: Results | None, options: ModelOptions) -> Labels:
+    labels = Labels.of(options.labels or recipe.labels)
+    if options.names is not None:
+        labels = replace(labels, names=options.names, pairs=None)
+    return replace(labels, pairs=()) if results else labels  # nnU-Net trains on mirrors without swapping any
+
+
+def _preprocessing(recipe: Recipe, results: Results | None, options: ModelOptions) -> Preprocessing:
+    if options.orientation is not None and (results is None or results.plan.reorients):
+        raise InputError("This model knows the orientation that it was trained in. Leave out --orientation.")
+    if results is None:
+        usual = options.dataset.overlap if options.dataset else _OVERLAP
+        return RecipePreprocessing(recipe, GridSampler(usual if options.overlap is None else options.overlap))
+    plan = results.plan
+    orientation = results.orientation if options.orientation is None else stated_orientation(options.orientation)
+    if options.overlap is None:
+        return PlanPreprocessing(plan, orientation)
+    return PlanPreprocessing(plan, orientation, GridSampler(options.overlap).overlap)

@@ -1,0 +1,113 @@
+"""The torch modules behind a callable, such as the `net` of `lambda x: net(x).softmax(1)`.
+
+They decide its device and its dtype, and must be in eval mode while it runs.
+"""
+
+import dis
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+_MOST_STEPS, _MOST_ITEMS = 6, 64  # from the callable to a module, and looked at in a list or a dict
+_REGISTRIES = frozenset(vars(nn.Module()))
+
+
+def modules_behind(function: Any) -> list[nn.Module]:
+    """Those that it is, holds or names, nearest first. None of them is a part of an earlier one."""
+    found, seen = list[nn.Module](), dict[int, Any]()  # by id; holding each keeps its id from being used again
+    attributes = {"__call__"}  # those that the code so far has named
+    reached = [function]
+    for _ in range(_MOST_STEPS):
+        following = list[Any]()
+        for one in reached:
+            if id(one) in seen:
+                continue
+            if isinstance(one, nn.Module):
+                found.append(one)
+                seen |= {id(layer): layer for layer in one.modules()}
+                following += _unregistered(one)
+            else:
+                following += _referred_to(one, attributes)
+                seen[id(one)] = one
+        reached = following
+    return found
+
+
+def _unregistered(module: nn.Module) -> Iterator[Any]:
+    """What a module holds without torch knowing of it, such as a plain list of networks or a lambda."""
+    for layer in module.modules():
+        for name, value in vars(layer).items():
+            if name not in _REGISTRIES and isinstance(value, list | tuple | dict | FunctionType | MethodType | partial):
+                yield value
+
+
+def _referred_to(one: Any, attributes: set[str]) -> Iterable[Any]:
+    if isinstance(one, FunctionType):
+        attributes.update(name for code in _codes(one.__code__) for name in code.co_names)
+        return _variables(one)
+    if isinstance(one, MethodType):
+        return one.__func__, one.__self__
+    if isinstance(one, partial):
+        return one.func, *one.args, *one.keywords.values()
+    if isinstance(one, list | tuple | dict):
+        return islice(one.values() if isinstance(one, dict) else one, _MOST_ITEMS)
+    if isinstance(one, type | ModuleType):
+        return ()
+    named = [value for kind in type(one).__mro__ for name, value in vars(kind).items() if name in attributes]
+    methods = [value for value in named if isinstance(value, FunctionType)]
+    attributes.update(name for method in methods for code in _codes(method.__code__) for name in code.co_names)
+    return [*(value for name, value in getattr(one, "__dict__", {}).items() if name in attributes), *methods]
+
+
+def _variables(function: FunctionType) -> Iterator[Any]:
+    """The values of those that it takes from outside."""
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it has no value yet
+            yield cell.cell_contents
+    yield from function.__defaults__ or ()
+    yield from (function.__kwdefaults__ or {}).values()
+    for code in _codes(function.__code__):
+        for instruction in dis.get_instructions(code):
+            if instruction.opname == "LOAD_GLOBAL":
+                yield function.__globals__.get(instruction.argval)
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    """With that of the functions and the comprehensions within it."""
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _codes(inner)
+
+
+class EvalMode:
+    """Puts modules in eval mode, and each of their layers back as it was."""
+
+    def __init__(self) -> None:
+        self._were_training = list[nn.Module]()
+        self._thread = threading.get_ident()
+
+    def enter(self, module: nn.Module) -> None:
+        self._were_training += [layer for layer in module.modules() if layer.training]
+        module.eval()
+
+    @contextmanager
+    def catching_others(self) -> Iterator[None]:
+        """Any module that this thread calls meanwhile enters it too: no search finds all that code can reach."""
+        with register_module_forward_pre_hook(self._before_call):
+            yield
+
+    def restore(self) -> None:
+        while self._were_training:
+            self._were_training.pop().training = True
+
+    def _before_call(self, module: nn.Module, _: Any) -> None:
+        if module.training and threading.get_ident() == self._thread and module not in self._were_training:
+            self.enter(module)

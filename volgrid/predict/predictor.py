@@ -1,0 +1,102 @@
+"""Takes tasks from their scans to their writer, in one process."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+import torch
+
+from volgrid.errors import InputError
+from volgrid.predict import hardware
+from volgrid.predict.cases import CaseScans, Task
+from volgrid.predict.jobs import Job, Work
+from volgrid.predict.masks.collector import MaskOptions
+from volgrid.predict.model import Model
+from volgrid.predict.networks.identity import identity_of
+from volgrid.predict.outcomes import CaseStatus, ReportOutcome
+from volgrid.predict.runner import Precision, run_jobs
+
+
+class Writer(Protocol):
+    """Where results go. A `stamp` stands for the model, the settings and the scans that a result is made from."""
+
+    def name_of(self, task: Task) -> str:
+        """What messages call its result."""
+
+    def place_of(self, task: Task) -> str | Path: ...
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        """Refuses the whole run, before any work is done."""
+
+    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+        """UNCHANGED if a result with that stamp is there, KEPT if one is there that must stay, and else None."""
+
+    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Any], None]:
+        """What takes the result. It does not keep the scans' voxels alive."""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The arguments of `predict` that bear on how it runs, and on what it makes of the scores."""
+
+    probabilities: bool
+    largest: bool | Sequence[int]
+    device: hardware.DeviceLike | None
+    precision: Precision
+    batch_size: int | None
+    resume: bool | None
+
+    def __post_init__(self) -> None:
+        if not (self.batch_size is None or (isinstance(self.batch_size, int) and self.batch_size >= 1)):
+            raise InputError(f"batch_size is how many windows the model gets at once, not {self.batch_size!r}.")
+        if self.precision not in ("mixed", "float32"):
+            raise InputError(f'precision is "mixed" or "float32", not {self.precision!r}.')
+
+
+class Predictor:
+    """`place` is this process's number among those that share its machine's GPUs."""
+
+    def __init__(self, model: Model, writer: Writer, options: RunOptions, place: int | None = None) -> None:
+        self._model, self._writer, self._options = model, writer, options
+        device = options.device or (None if model.is_placed else hardware.best_device())
+        self._device = None if device is None else hardware.checked_device(device, place)
+        groups = model.results.largest_groups if model.results else ()
+        self._masks = MaskOptions(model.recipe.labels, options.probabilities, options.largest, groups)
+
+        identity = identity_of(model.ensemble.networks)
+        if options.resume and identity is None:
+            warnings.warn(
+                "Nothing tells this function from another, so all cases are predicted again. To resume, give predict "
+                "a torch module or a saved model.",
+                stacklevel=3,
+            )
+        self._resumes = identity is not None and (model.is_loaded if options.resume is None else options.resume)
+        outputs = [network.outputs for network in model.ensemble.networks]
+        settings = (model.ensemble.mirrors, outputs, model.preprocessing, self._masks, options.precision)
+        self._method = hashlib.sha256(repr((identity, settings, sorted(model.training_scans))).encode()).hexdigest()
+
+    def run(self, tasks: Sequence[Task], report: ReportOutcome) -> None:
+        jobs = (Job(self._writer.name_of(task), partial(self._read, task)) for task in tasks)
+        precision, batch_size = self._options.precision, self._options.batch_size
+        run_jobs(self._model.ensemble, jobs, report, device=self._device, precision=precision, batch_size=batch_size)
+
+    def _read(self, task: Task, device: torch.device) -> Work | CaseStatus:
+        model, case = self._model, task.case
+        facts = msgspec.msgpack.encode((self._method, case.fingerprint(), task.sentence))
+        stamp = hashlib.sha256(facts).hexdigest()[:16]
+        status = self._writer.status(task, stamp)
+        if status is CaseStatus.KEPT or (status is CaseStatus.UNCHANGED and self._resumes):
+            return status
+
+        scans = case.read()
+        volume = model.preprocessing.volume(scans, device)
+        if volume.side is None and model.recipe.labels.pairs and len(model.ensemble.mirrors) > 1:
+            raise InputError("It has no orientation, so its left and right cannot be swapped. Leave out flip.")
+        training_subject = bool(model.training_scans) and case.has_any(model.training_scans, scans)
+        save = self._writer.saver(task, scans, stamp, training_subject)
+        return Work(volume, self._masks.collector, save, self._masks.host_bytes(volume), task.sentence)

@@ -1,0 +1,155 @@
+"""The cases of a dataset, of a store or of files."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from volgrid.data.base import StoreDataset
+from volgrid.data.cohort import Selection
+from volgrid.data.patches import PatchDataset
+from volgrid.data.recipe import Recipe
+from volgrid.errors import InputError
+from volgrid.ingest.archives import Scratch
+from volgrid.ingest.columns import Columns
+from volgrid.ingest.finding import Finder
+from volgrid.ingest.plan import Found, Report, key_part
+from volgrid.ingest.run import store_found
+from volgrid.predict.cases import FileCase, StoredCase
+from volgrid.predict.matching import Match, Matcher
+from volgrid.store import Store
+from volgrid.store.keys import sequence_of, session_of
+from volgrid.store.layout import is_store
+from volgrid.store.snapshot import storage_of
+from volgrid.store.storage import storage_at
+
+Location = str | os.PathLike[str]
+Source = PatchDataset | Store | list[Path]
+
+
+class Cases(NamedTuple):
+    """`failures` has a message, by name, for each that cannot be tried."""
+
+    cases: Sequence[StoredCase | FileCase]
+    failures: dict[str, str]
+
+
+def checked_source(given: object) -> Source:
+    if isinstance(given, PatchDataset) and given.transform:
+        raise InputError(
+            "predict takes a PatchDataset with no transform, since it cannot tell whether a transform moves voxels. "
+            "Build one without, and put any change of values in the model."
+        )
+    if isinstance(given, PatchDataset | Store):
+        return given
+    if isinstance(given, str | os.PathLike) and (store := store_at(given)) is not None:
+        return store
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(paths, list | tuple) or not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
+        what = f"a {type(given).__name__}" if isinstance(given, StoreDataset) else f"{given!r:.80}"
+        raise InputError(f"predict takes a PatchDataset, a store, or the paths of scans; not {what}.")
+    return [Path(os.path.abspath(Path(path).expanduser())) for path in paths]  # noqa: PTH100 - links keep their names
+
+
+def store_at(location: Location) -> Store | None:
+    storage = storage_at(location)
+    if not Path(location).is_file() and is_store(storage):
+        return Store(storage)
+    if "://" in os.fspath(location):
+        raise InputError(f"{storage.url} is not a volgrid store. Check the address, or make one with `volgrid ingest`.")
+    return None
+
+
+@dataclass(frozen=True)
+class CaseFinder:
+    """`patterns` choose the scan for a sequence of the recipe. Of all the cases, this process takes its `share`."""
+
+    recipe: Recipe
+    patterns: Mapping[str, str]
+    share: slice
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.patterns, Mapping):
+            raise InputError(f'sequences is a dict of patterns, such as {{"T1": "*mprage*"}}; not {self.patterns!r}.')
+        if unknown := [name for name in self.patterns if name not in self.recipe.sequences]:
+            raise InputError(f"The model has no sequence {unknown[0]!r}. It takes {', '.join(self.recipe.sequences)}.")
+
+    def in_store(self, source: PatchDataset | Store, selection: Selection) -> Cases:
+        store, may_lack = (source.store, source.fills_absent) if isinstance(source, PatchDataset) else (source, False)
+        keys = [case.key for case in source.cases] if isinstance(source, PatchDataset) else None
+        if keys is None or selection != Selection():
+            chosen = dict.fromkeys(session.key for session in selection.sessions(store))
+            keys = list(chosen) if keys is None else [key for key in keys if key in chosen]
+        if not keys:
+            raise InputError(f"{store.url}: no session is selected. Check the subjects against `volgrid ls`.")
+        sequences, light = tuple(self.recipe.sequences), Store(storage_of(store))  # a cluster needs no list of keys
+        return Cases([StoredCase(light, key, sequences, self.patterns, may_lack) for key in keys[self.share]], {})
+
+    def in_files(self, paths: Sequence[Path], out: Path, scratch: Scratch, *, resample: bool) -> Cases:
+        """What lies in `out` is passed over."""
+        if any(out.resolve() == (path if path.is_dir() else path.parent).resolve() for path in paths):
+            raise InputError(f"{out} holds the input, so masks would be taken for scans. Give another --out.")
+        report = Report()
+        finder = Finder(storage_at(out), report, scratch, Columns([], report.notes), dry_run=True)
+        matches, failures = self._matched(finder, paths)
+        cases = []
+        for match in matches:
+            files = dict(zip(self.recipe.sequences, match.scans, strict=True))
+            files = {sequence: self._as_the_model_takes(found, sequence) for sequence, found in files.items()}
+            cases.append(FileCase(match.name, files, resample, _archives(match.scans, scratch)))
+        return Cases(cases, failures)
+
+    def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, resample: bool) -> Cases:
+        """The scans that the model reads are stored first, so that their masks have them to lie on."""
+        storage, report = storage_of(store), Report()
+        finder = Finder(storage, report, scratch, Columns([], report.notes), dry_run=False)
+        matches, failures = self._matched(finder, paths)
+        identified = finder.identify([scan for match in matches for scan in self._in_own_session(match)])
+        refused, keys = store_found(storage, identified, resample=resample), {one.paths: one.key for one in identified}
+        cases = []
+        for match in matches:
+            own = [keys.get(scan.paths, "") for scan in match.scans]
+            if faults := [refused[key] for key in own if key in refused]:
+                failures[match.name] = faults[0]
+            elif not all(own) or len(set(map(session_of, own))) > 1:
+                failures[match.name] = "its scans do not get one session in the store. Ingest them with a manifest."
+            else:
+                patterns = dict(zip(self.recipe.sequences, map(sequence_of, own), strict=True))
+                cases.append(StoredCase(Store(storage), session_of(own[0]), tuple(self.recipe.sequences), patterns))
+        return Cases(cases, failures)
+
+    def _matched(self, finder: Finder, paths: Sequence[Path]) -> tuple[list[Match], dict[str, str]]:
+        root = paths[0] if len(paths) == 1 else Path(os.path.commonpath([path.parent for path in paths]))
+        matches = Matcher(self.recipe, root, self.patterns).cases(finder.find(paths, None))
+        matches += [Match(f"input {number}", [], fault) for number, fault in enumerate(finder.report.failed, 1)]
+        if not matches:
+            raise InputError(f"{root} holds only masks. Give the images that the model reads.")
+        own = matches[self.share]
+        return [one for one in own if not one.fault], {one.name: one.fault for one in own if one.fault}
+
+    def _as_the_model_takes(self, found: Found, sequence: str) -> Found:
+        """A file without a modality has that of the training scans, which decides what lies outside it."""
+        seen = self.recipe.seen
+        trained = seen.modalities[self.recipe.sequences.index(sequence)] if seen else None
+        is_mask = self.recipe.normalise[sequence] == "labels"
+        modality = found.modality if found.format == "dicom" else trained or found.modality
+        return replace(found, kind="mask" if is_mask else "image", guessed=False, modality=modality)
+
+    def _in_own_session(self, match: Match) -> list[Found]:
+        """Each scan keeps the key that ingest would give it, unless that session is a folder of several cases."""
+        scans = []
+        for sequence, found in zip(self.recipe.sequences, match.scans, strict=True):
+            found = replace(self._as_the_model_takes(found, sequence), mask_of=None)
+            if not match.is_a_session:
+                found = replace(found, key=f"{key_part(match.name)}/1/{key_part(sequence)}", layout="--key")
+            scans.append(found)
+        return scans
+
+
+def _archives(scans: Sequence[Found], scratch: Scratch) -> dict[str, Path]:
+    """Each file's name with the user's own file that it comes from; empty if none came out of an archive."""
+    origins = {path: scratch.origin_of(path) for scan in scans for path in scan.paths}
+    if all(path == origin for path, origin in origins.items()):
+        return {}
+    return {scratch.restore_names(str(path)): origin for path, origin in origins.items()}
