@@ -14,7 +14,7 @@ import torch
 from benchmarks.bands import Bands
 from benchmarks.processes import Command
 from tests.interop.rig import HIPPOCAMPUS, REGIONS, Rig, dice_by_case, hippocampi
-from tests.interop.test_nnunet import plans_of
+from tests.interop.test_nnunet import plans_of, with_torch_resampling
 
 TUMOUR = {"labels": {"background": 0, "tumour": 1}}
 BUDGET, SEEDS = "8 100", (0, 1)
@@ -118,10 +118,7 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
         torch.save(about | {"network_weights": Bands(1, 25).state_dict()}, model / "fold_0/checkpoint_final.pth")
         (model / "plans.json").write_text(json.dumps(plans))
         (model / "dataset.json").write_text(json.dumps(described))
-        for name in ("data", "seg", "probabilities"):
-            own = {"is_seg": name == "seg", "force_separate_z": False, "memefficient_seg_resampling": False}
-            own = {f"resampling_fn_{name}": "resample_torch_fornnunet", f"resampling_fn_{name}_kwargs": own}
-            plans["configurations"]["only"] |= own
+        plans = with_torch_resampling(plans, separate=False)
         options = ("-i", images, "-o", model / "masks", "-m", model, "-f", 0, "-device", "cpu", "-npp", 1, "-nps", 1)
         commands[who] = ("nnUNetv2_predict_from_modelfolder", *options, "--disable_progress_bar")
     runs = {who: Command(*words, **one, BANDS_SECONDS=tmp_path / f"{who}.txt") for who, words in commands.items()}
@@ -131,7 +128,7 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
         outside[who] = run.cpu_seconds - np.loadtxt(tmp_path / f"{who}.txt").sum()
     ours = runs["volgrid"]
     assert not ours.stopped and not runs["nnU-Net"].stopped, "this needs a machine with more memory"
-    for who, target in (("nnU-Net", 20), ("nnU-Net resampling in torch", None)):
+    for who, target in (("nnU-Net", 25), ("nnU-Net resampling in torch", None)):
         run, name = runs[who], f"a large CT, against {who}"
         whole = f"{ours.seconds:.1f} s, {ours.megabytes:,.0f} MB against {run.seconds:.1f} s, {run.megabytes:,.0f} MB"
         if run.stopped:

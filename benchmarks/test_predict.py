@@ -15,10 +15,17 @@ from torch.utils.data import DataLoader
 
 import volgrid
 from benchmarks.brain import brain_voxels
-from volgrid.data import PatchDataset, predict
+from benchmarks.processes import VOLGRID, Process
+from volgrid.data import PatchDataset, Recipe, predict
 from volgrid.ingest import ingest
 
 LOAD = mt.Compose([mt.LoadImage(ensure_channel_first=True), mt.NormalizeIntensity()])
+SAVE = """
+from benchmarks.bands import Bands
+from volgrid.data import Recipe, save_model
+recipe = Recipe.load(sys.argv[1])
+save_model(sys.argv[2], Bands(1, recipe.labels.channels), recipe)
+"""
 
 
 class Timed(torch.nn.Module):
@@ -99,3 +106,35 @@ def test_predict(cases, target, request, race, record, tmp_path):
     record(f"{name}: against MONAI's defaults", seconds[default] / seconds["volgrid"], at_least=target, detail=seconds)
     record(f"{name}: against {best}, its best", seconds[best] / seconds["volgrid"])
     record(f"{name}: waiting outside the network", detail["volgrid"], unit=" s", detail=detail)
+
+
+@pytest.fixture(scope="module")
+def long_ct(large_ct, tmp_path_factory):
+    """600×512×512 voxels of 3×0.98×0.98 mm, as a file and in a store."""
+    folder, voxels = tmp_path_factory.mktemp("long"), np.concatenate([large_ct[0], large_ct[0][:199:-1]])
+    nib.Nifti1Image(voxels.T, np.diag([0.98, 0.98, 3, 1])).to_filename(folder / "CT.nii.gz")
+    ingest(folder / "CT.nii.gz", folder / "store", key="a/1/CT")
+    return folder
+
+
+@pytest.mark.parametrize(("classes", "gigabytes"), [(25, 2), (100, 4)])
+def test_peak_memory(long_ct, classes, gigabytes, record, tmp_path):
+    """Whole processes, at 1.5 mm in windows of 128³. The stand-in network needs no memory but for its scores."""
+    labels = {value: f"band{value}" for value in range(1, classes)}
+    options = {"spacing": 1.5, "size": 128, "normalise": (-1000, 1000, 90, 40), "labels": labels, "quiet": True}
+    Recipe.fit(long_ct / "store", ["CT"], **options).save(recipe := tmp_path / "recipe.json")
+    command = (VOLGRID, "predict", model := tmp_path / "model", "--device", "cpu")
+    for name, process in {
+        "save_model": Process(SAVE, recipe, model),
+        "a file to a file": Process(*command, long_ct / "CT.nii.gz", "--out", tmp_path / "out"),
+        "in a store": Process(*command, "--store", long_ct / "store"),
+    }.items():
+        start = time.perf_counter()
+        process()
+        peak, detail = process.megabytes * 2**20 / 1e9, f"{time.perf_counter() - start:.0f} s"
+        record(
+            f"a long CT with {classes} classes, {name}: peak memory", peak, at_most=gigabytes, unit=" GB", detail=detail
+        )
+    mask = volgrid.open(long_ct / "store")["a/1/prediction"][...]
+    assert len(np.unique(mask[::4])) > classes / 2
+    np.testing.assert_array_equal(np.asarray(nib.load(tmp_path / "out/CT.nii.gz").dataobj).T, mask)

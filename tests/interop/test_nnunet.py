@@ -2,8 +2,11 @@
 
 import json
 import pathlib
+import shutil
+import subprocess
 from types import SimpleNamespace
 
+import dcm2niix
 import nibabel as nib
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPre
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+from PIL import Image
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -24,7 +28,7 @@ import volgrid
 from tests.ingest.files import write_nifti
 from tests.interop.rig import HIPPOCAMPUS, REGIONS
 from volgrid import Grid, InputError
-from volgrid.data import Augment
+from volgrid.data import Augment, load_model, predict, save_model
 from volgrid.data.read import Reader
 from volgrid.data.workers.packed import Packed
 from volgrid.ingest import ingest
@@ -71,6 +75,14 @@ def plans_of(spacing=(1, 1, 1), transpose=(0, 1, 2), scheme=SCHEMES[0], masked=F
             "0": {"mean": 90, "std": 40, "percentile_00_5": 20, "percentile_99_5": 160}
         },
     }
+
+
+def with_torch_resampling(plans, separate=None):
+    for name in ("data", "seg", "probabilities"):
+        options = {"is_seg": name == "seg", "force_separate_z": separate, "memefficient_seg_resampling": False}
+        own = {f"resampling_fn_{name}": "resample_torch_fornnunet", f"resampling_fn_{name}_kwargs": options}
+        plans["configurations"]["only"] |= own
+    return plans
 
 
 def described(labels=HIPPOCAMPUS):
@@ -130,9 +142,10 @@ def results(folder, plans, labels=HIPPOCAMPUS, **more):
     """Two folds with random weights."""
     manager, own = PlansManager(plans), plans["configurations"]["only"]
     heads = manager.get_label_manager(described(labels)).num_segmentation_heads
+    inputs = len(own["normalization_schemes"])
     for fold in range(2):
         torch.manual_seed(fold)
-        network = nnUNetTrainer.build_network_architecture(manager, manager.get_configuration("only"), 1, heads)
+        network = nnUNetTrainer.build_network_architecture(manager, manager.get_configuration("only"), inputs, heads)
         about = {"trainer_name": "nnUNetTrainer", "init_args": {"configuration": "only", "device": torch.device("cpu")}}
         about |= {"inference_allowed_mirroring_axes": (len(own["spacing"]) - 1,), "_best_ema": np.float32(0.5)} | more
         (folder / f"fold_{fold}").mkdir(parents=True)
@@ -175,6 +188,121 @@ def test_masks_and_probabilities_are_nnunets(options, own, labels, cli, tmp_path
     orientation = [] if "reader" in options else ["--orientation", path]
     assert cli("predict", model, "--store", tmp_path / "store", *orientation).status == 0
     np.testing.assert_array_equal(volgrid.open(tmp_path / "store")["a/1/prediction"][...], got.T)
+
+
+def nnunets_mask(model, paths, out):
+    """Written to `out` by nnU-Net's own predictor, reader and writer."""
+    theirs = nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
+    theirs.initialize_from_trained_model_folder(model, None)
+    files = theirs.plans_manager.image_reader_writer_class()
+    image, properties = files.read_images(list(map(str, paths)))
+    files.write_seg(theirs.predict_single_npy_array(image, properties), str(out), properties)
+    return out
+
+
+def assert_nearly_the_same(got, want):
+    assert got.shape == want.shape and len(np.unique(want)) == 3
+    assert np.mean(got != want) < 0.004  # nnU-Net blends in half precision
+
+
+@pytest.mark.parametrize("device_path", [False, True])
+@pytest.mark.parametrize(("own", "target"), [((1, 1, 1), (1.2, 0.8, 1.1)), ((4, 1, 1), (3.3, 0.9, 1.05))])
+def test_plans_with_torch_resampling_that_inherit(own, target, device_path, request, tmp_path):
+    plans = with_torch_resampling(plans_of(target))
+    parent = plans["configurations"]["parent"] = plans["configurations"]["only"]
+    kept = {name: parent[name] for name in ("spacing", "normalization_schemes")}
+    plans["configurations"] |= {"only": {"inherits_from": "parent"} | kept, "parent": parent | {"spacing": [9] * 3}}
+    model = results(tmp_path / "model", plans)
+    path = write_nifti(tmp_path / "in/a_0000.nii.gz", scan(), np.diag([*own[::-1], 1.0]))
+    if device_path:
+        request.getfixturevalue("torch_path")
+    (got,) = predict(model, path, out=tmp_path / "out")
+    want = nnunets_mask(model, [path], tmp_path / "want.nii.gz")
+    assert_nearly_the_same(nib.load(got).get_fdata(), nib.load(want).get_fdata())
+
+
+@pytest.mark.parametrize("colour", ["grey", "colour", "grey saved as colour"])
+def test_a_model_of_pictures_writes_pictures(colour, tmp_path):
+    names = {"0": "grey"} if colour == "grey" else {"0": "R", "1": "G", "2": "B"}
+    schemes = {"normalization_schemes": ["RGBTo01Normalization", *SCHEMES[::3]][: len(names)]}
+    plans = plans_of((1, 1), reader="NaturalImage2DIO", use_mask_for_norm=[False] * len(names), **schemes)
+    plans["foreground_intensity_properties_per_channel"] |= {"1": {}, "2": {}}
+    model = results(tmp_path / "model", plans, HIPPOCAMPUS | {"channel_names": names, "file_ending": ".png"})
+    pixels = np.moveaxis(scan(shape=(13, 47, 42))[8:11].clip(0, 255).astype(np.uint8), 0, -1)
+    pixels = {"grey": pixels[..., 0], "colour": pixels, "grey saved as colour": pixels[..., [0, 0, 0]]}[colour]
+    (tmp_path / "in").mkdir()
+    Image.fromarray(pixels).save(path := tmp_path / "in/a_0000.png")
+    assert predict(model, path.parent, out=tmp_path / "out") == [tmp_path / "out/a.png"]
+    got, want = Image.open(tmp_path / "out/a.png"), Image.open(nnunets_mask(model, [path], tmp_path / "want.png"))
+    assert_nearly_the_same(np.asarray(got), np.asarray(want))
+
+
+def test_a_mask_has_the_shape_of_a_file_with_two_axes_or_four(tmp_path):
+    model, affine = results(tmp_path / "model", plans_of((0.9, 1.2))), np.diag([0.7, 1.1, 1, 1])
+    (tmp_path / "in").mkdir()
+    for name, voxels in (("two", scan()[8].T), ("three", scan().T), ("four", scan().T[..., None])):
+        nib.Nifti1Image(voxels, affine).to_filename(tmp_path / f"in/{name}_0000.nii.gz")
+    got = {path.name[:-7]: nib.load(path).get_fdata() for path in predict(model, tmp_path / "in", out=tmp_path / "out")}
+    want = nnunets_mask(model, [tmp_path / "in/two_0000.nii.gz"], tmp_path / "want.nii.gz")
+    assert_nearly_the_same(got["two"], nib.load(want).get_fdata())
+    np.testing.assert_array_equal(got["four"], got["three"][..., None])
+
+
+def test_a_trainer_that_is_not_installed_is_done_without_if_the_weights_fit(tmp_path):
+    path, masks = write_nifti(tmp_path / "in/a.nii.gz", scan()), []
+    for trainer in ("nnUNetTrainer", "Elsewhere"):
+        model = results(tmp_path / trainer, plans_of(), trainer_name=trainer)
+        masks += predict(model, path, out=model / "out")
+    assert masks[0].read_bytes() == masks[1].read_bytes()
+    (plans := plans_of())["configurations"]["only"]["architecture"]["arch_kwargs"]["features_per_stage"] = [4, 8]
+    (model / "plans.json").write_text(json.dumps(plans))
+    with pytest.raises(InputError, match="The trainer Elsewhere is not installed, and its weights do not fit"):
+        load_model(model)
+    with pytest.raises(InputError, match="cannot hold nnU-Net's preprocessing"):
+        save_model(tmp_path / "saved", loaded := load_model(tmp_path / "nnUNetTrainer"), loaded.recipe)
+
+
+def test_a_series_and_its_dcm2niix_file_give_one_mask(shared_data, cli, tmp_path):
+    series = shared_data / "sarcoma/dicom/STS_002/PET/image"
+    subprocess.run([dcm2niix.bin, "-z", "y", "-f", "a", "-b", "n", "-o", tmp_path, series], check=True)
+    described_as_pet = HIPPOCAMPUS | {"channel_names": {"0": "PET"}}
+    model = results(tmp_path / "model", plans_of((12, 12, 12), patch_size=[32] * 3), described_as_pet)
+    nifti = nib.load(*predict(model, converted := tmp_path / "a.nii.gz", out=tmp_path / "nifti"))
+
+    def agreement(*options):
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        assert cli("predict", model, series, "--out", tmp_path / "out", *options).status == 0
+        ours, theirs = (nib.as_closest_canonical(one) for one in (nib.load(tmp_path / "out/image.nii.gz"), nifti))
+        return np.mean(ours.get_fdata() == theirs.get_fdata())
+
+    done = cli("predict", model, series, "--out", tmp_path / "out")
+    assert done.status == 1 and "Give --orientation" in done.err
+    codes = "".join(nib.aff2axcodes(nifti.affine))
+    assert f"give {codes[::-1]}" in cli("predict", model, series, "--out", tmp_path, "--orientation", codes).err
+    assert agreement("--orientation", converted) > 0.9999 and agreement("--orientation", codes[::-1]) > 0.9999
+    assert agreement("--orientation", "native") < 0.9
+    (model / "fold_0/validation").mkdir()
+    nifti.to_filename(model / "fold_0/validation/a.nii.gz")
+    assert agreement() > 0.9999
+
+
+def test_validation_on_several_ranks_meets_at_nnunets_barriers(monkeypatch, tmp_path):
+    for count, ranks in ((41, 2), (42, 2), (43, 2), (130, 3), (1, 2)):
+        for rank in range(ranks):
+            events, trainer = [], object.__new__(VolgridTrainer)
+            vars(trainer).update(output_folder=tmp_path, inference_allowed_mirroring_axes=None, is_ddp=True)
+            vars(trainer).update(_plan=Plan.of(plans_of(), "only", described()), network=torch.nn.Identity())
+            vars(trainer).update(
+                do_split=lambda n=count: ([], range(n)), set_deep_supervision_enabled=bool, _evaluate=str
+            )
+            module = "volgrid.interop.nnunet.trainer"
+            monkeypatch.setattr(f"{module}.rank_of", lambda own=(rank, ranks): own)
+            monkeypatch.setattr(f"{module}.run_jobs", lambda _, jobs, __, to=events: to.extend("c" * len(jobs)))
+            monkeypatch.setattr(torch.distributed, "barrier", lambda to=events: to.append("|"))
+            trainer.perform_actual_validation()
+            cases = range(len(range(count)[rank::ranks]))
+            want = ["c|" if at < count // ranks - 1 and (at + 1) % 20 == 0 else "c" for at in cases]
+            assert "".join(events) == "".join(want) + "|"
 
 
 @pytest.mark.parametrize("moved_by", ["origin", "registration", "nothing, in nnU-Net's own files"])

@@ -1,3 +1,4 @@
+import inspect
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import torch
 from nibabel import orientations
 
 import volgrid
-from tests.ingest.files import head, write_nifti
-from volgrid.data import PatchDataset, Recipe, predict, save_model
+from tests.ingest.files import assert_same_forms, head, write_nifti, write_series, write_two_forms
+from volgrid.cli.commands.predict import predict as predict_command
+from volgrid.cluster import place_on_host
+from volgrid.data import PatchDataset, PredictionError, Recipe, predict, save_model
 from volgrid.data.preparation import Seen
 from volgrid.ingest import ingest
 from volgrid.ingest.plan import Found
@@ -134,3 +137,107 @@ def test_a_folder_of_files_is_divided_into_cases(sequences, files, cases, tmp_pa
     names = sequences.split()
     matched = Matcher(Recipe(names, seen=Seen([1] * len(names), [None] * len(names))), root, {}).cases(found)
     assert {one.name: " ".join(Path(scan.key).name for scan in one.scans) or None for one in matched} == cases
+
+
+def test_python_and_the_command_have_the_same_options():
+    python, command = (set(inspect.signature(function).parameters) for function in (predict, predict_command))
+    # These speak of objects, or of what a saved model knows already.
+    assert python - command == {"patches", "recipe", "outputs", "labels", "sentences", "progress", "on_outcome"}
+    assert command - python == {"inputs", "store", "average_with", "largest_of"}
+
+
+@pytest.mark.parametrize(
+    "layout", ["{}.nii.gz", "{}_0000.nii.gz", "{}_T1.nii.gz", "{}/T1.nii.gz", "imagesTs/{}.nii.gz"]
+)
+def test_a_case_keeps_its_name_and_so_is_scored(trained, cli, layout, tmp_path):
+    names, want = ["Case 0", "Müller", "北京"], volgrid.open(trained / "store")["a/1/want"][...]
+    for name in names:
+        write_nifti(tmp_path / "in" / layout.format(name), head(), AFFINE)
+        write_nifti(tmp_path / f"truth/{name}.nii.gz", want, AFFINE)
+    assert cli("predict", trained / "model", tmp_path / "in", "--out", tmp_path / "out").status == 0
+    run = volgrid.score(tmp_path / "out", tmp_path / "run", truth=tmp_path / "truth", suite="masks")
+    assert sorted(set(run.items["case"])) == names and set(run.items["dice"]) == {1}
+
+
+@pytest.mark.parametrize("through", ["files", "store"])
+def test_a_mask_has_its_inputs_forms_and_shape(trained, cli, through, tmp_path):
+    write_two_forms(tmp_path / "in/forms.nii.gz", head())
+    for name, voxels in (("flat", head()[20].T), ("fourth", head().T[..., None])):
+        nib.Nifti1Image(voxels, AFFINE).to_filename(tmp_path / f"in/{name}.nii.gz")
+    source = [tmp_path / "in"]
+    if through == "store":
+        assert cli("predict", trained / "model", *source, "--store", tmp_path / "store").status == 0
+        source = ["--store", tmp_path / "store"]
+    assert cli("predict", trained / "model", *source, "--out", tmp_path / "out").status == 0
+    for name in ("forms", "flat", "fourth"):
+        assert_same_forms(tmp_path / f"out/{name}.nii.gz", tmp_path / f"in/{name}.nii.gz")
+
+
+@pytest.mark.parametrize("sink", ["--out", "--store"])
+def test_a_broken_link_and_a_damaged_file_fail_alone(trained, cli, sink, tmp_path):
+    for name in "ace":
+        write_nifti(tmp_path / f"in/{name}.nii.gz", head(), AFFINE)
+    (tmp_path / "in/b.nii.gz").symlink_to("gone.nii.gz")
+    (tmp_path / "in/d.nii.gz").write_bytes((tmp_path / "in/a.nii.gz").read_bytes()[:999])
+    done = cli("predict", trained / "model", tmp_path / "in", sink, tmp_path / "out")
+    assert done.status == 1 and "3 written, 2 failed" in done.out
+    assert "failed: b: " in done.err and "in/b.nii.gz" in done.err and "failed: d: " in done.err
+    with pytest.raises(PredictionError) as raised:
+        predict(trained / "model", tmp_path / "in", out=tmp_path / "out")
+    assert set(raised.value.failures) == {"b", "d"}
+
+
+def test_files_go_into_a_store_under_the_keys_that_ingest_gives_them(trained, cli, tmp_path):
+    for name in ("p1/v1/T1", "p1/v1/T2", "p1/v2/T1"):
+        write_nifti(tmp_path / f"in/{name}.nii.gz", head(), AFFINE)
+    write_series(tmp_path / "in/dicom", head(), Modality="MR")
+    command = ("predict", trained / "model", tmp_path / "in", "--store", tmp_path / "store")
+    assert "3 written" in cli(*command).out and "3 unchanged" in cli(*command).out
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    assert (report.added, len(report.unchanged)) == (["p1/v1/T2"], 3)
+    assert len(volgrid.open(tmp_path / "store").select(sequence="prediction")) == 3
+
+
+def test_a_stores_sessions_are_chosen_and_their_sequences_named(trained, cli, tmp_path):
+    store, grid = volgrid.create(tmp_path / "store"), volgrid.open(trained / "store")["a/1/T1"].grid
+    for key, site in (("a/1/mprage", "A"), ("a/2/mprage_2", "A"), ("b/1/mprage", "B")):
+        store.write(key, head(), grid=grid, kind="image", meta={"site": site})
+    options = ("--store", store.url, "--sequence", "T1=MPRAGE*", "--where", "site=A", "--out", tmp_path / "out")
+    assert "2/2" in cli("predict", trained / "model", *options).out
+    for name in ("a", "a_2"):
+        assert (voxels(tmp_path / f"out/{name}.nii.gz") == volgrid.open(trained / "store")["a/1/want"][...]).all()
+    shares = [cli("predict", trained / "model", *options, "--rank", rank, "--ranks", 2).out for rank in (0, 1)]
+    assert "1/1 a: unchanged" in shares[0] and "1/1 a_2: unchanged" in shares[1]
+
+
+def test_probabilities_do_not_outlast_their_mask(trained, cli, tmp_path):
+    command = ("predict", trained / "model", trained / "T1.nii.gz", "--out", tmp_path)
+    assert cli(*command, "--probabilities").status == 0 and (tmp_path / "probabilities/T1.nii.gz").exists()
+    assert cli(*command, "--flip", "2").status == 0 and not (tmp_path / "probabilities/T1.nii.gz").exists()
+
+
+def test_a_file_with_a_fourth_axis_is_normalised_as_in_training(tmp_path):
+    volumes = np.stack([head(), 50 * head(1) + 9]).astype(np.float32)
+    store = volgrid.create(tmp_path / "store")
+    store.write("a/1/MR", volumes, grid=volgrid.Grid(head().shape, AFFINE[:, [2, 1, 0, 3]]), fourth_axis="channel")
+    image = nib.Nifti1Image(volumes.T, AFFINE)
+    image.header.set_xyzt_units("mm", "sec")
+    image.header["pixdim"][4] = 2.5  # which alone would make it a series in time
+    image.to_filename(tmp_path / "b.nii")
+    assert ingest(tmp_path / "b.nii", store.url, key="b/1/MR").added and store["b/1/MR"].fourth_axis == "time"
+    torch.manual_seed(0)
+    model, recipe = torch.nn.Conv3d(2, 3, 1), PatchDataset(store, ["MR"], 32, subjects=["a"]).recipe
+    predict(model, store.url, recipe=recipe)
+    (path,) = predict(model, tmp_path / "b.nii", out=tmp_path / "out", recipe=recipe)
+    for got in (voxels(path), store["b/1/prediction"][...]):
+        np.testing.assert_array_equal(got, store["a/1/prediction"][...])
+
+
+@pytest.mark.slow
+def test_workers_on_one_machine_know_their_places():
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp"}
+    with LocalCluster(n_workers=3, **options) as cluster, Client(cluster) as client:
+        places = [client.submit(place_on_host, workers=[worker], pure=False) for worker in client.nthreads()]
+        assert sorted(client.gather(places)) == [0, 1, 2]

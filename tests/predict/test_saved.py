@@ -1,14 +1,20 @@
 import json
 import pickle
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import nibabel as nib
+import numpy as np
 import pytest
 import torch
 from monai.networks import nets
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from volgrid import DamageError, InputError
 from volgrid.data import PatchDataset, Recipe, load_model, save_model
+from volgrid.predict.networks.operations import operation
 
 pytestmark = pytest.mark.torch
 
@@ -79,8 +85,8 @@ def test_what_cannot_be_saved_or_loaded_is_named(recipe, tmp_path):
         load_model(tmp_path)
     save_model(tmp_path, Odd(), recipe)
     saved = json.loads((tmp_path / "model.json").read_text())
-    for operation in ("os.system", "aten.from_file.default", "aten.__class__.__init__", "aten.nothing.default"):
-        saved["networks"][0]["steps"][0]["operation"] = operation
+    for name in ("os.system", "aten.from_file.default", "aten.__class__.__init__", "aten.nothing.default"):
+        saved["networks"][0]["steps"][0]["operation"] = name
         (tmp_path / "model.json").write_text(json.dumps(saved))
         with pytest.raises(InputError, match="not one of this torch's own operations"):
             load_model(tmp_path)
@@ -90,3 +96,114 @@ def test_what_cannot_be_saved_or_loaded_is_named(recipe, tmp_path):
     (tmp_path / "model.json").write_text('{"format": 3}')
     with pytest.raises(InputError, match="its format is 3"):
         load_model(tmp_path)
+
+
+class Autocasting(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.third = (torch.nn.Conv3d(n, 2, 3, padding=1) for n in (1, 2, 2))
+
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            x = self.first(x)
+            with torch.autocast("cpu", enabled=False):
+                x = self.second(x.float())
+            with torch.no_grad():
+                return self.third(x)
+
+
+class Attending(torch.nn.Module):
+    """One back end of attention gives a result that needs no copy here, so `contiguous` leaves no trace."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = torch.nn.Conv3d(1, 8, 8, 8)
+
+    def forward(self, x):
+        heads = self.embed(x).flatten(2).transpose(1, 2).contiguous().unflatten(2, (2, 4)).transpose(1, 2)
+        tokens = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).contiguous()
+        blocks = tokens.view(-1, 64, 8).transpose(1, 2).unflatten(2, (4, 4, 4))
+        return torch.nn.functional.interpolate(blocks, scale_factor=8.0)
+
+
+@torch.no_grad()
+def test_autocast_within_a_network_is_saved_with_it(recipe, tmp_path):
+    save_model(tmp_path, network := Autocasting(), recipe)
+    windows = torch.randn(2, 1, 32, 32, 32)
+    assert torch.equal(load_model(tmp_path)(windows), network(windows).float())
+
+
+@torch.no_grad()
+def test_a_view_after_attention_runs_under_another_back_end(recipe, tmp_path):
+    save_model(tmp_path, network := Attending(), recipe)
+    windows = torch.randn(2, 1, 32, 32, 32)
+    with sdpa_kernel(SDPBackend.MATH):
+        torch.testing.assert_close(load_model(tmp_path)(windows), network(windows))
+
+
+class WithADouble(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("a_gain", torch.tensor(2.0, dtype=torch.float64))
+        self.conv = torch.nn.Conv3d(1, 2, 1)
+
+    def forward(self, x):
+        return self.conv(x * self.a_gain)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@torch.no_grad()
+def test_a_network_runs_in_the_dtype_that_it_was_saved_for(recipe, dtype, tmp_path):
+    network, windows = WithADouble(), torch.randn(1, 1, 32, 32, 32)
+    network.conv.to(dtype)
+    save_model(tmp_path, network, recipe)
+    for _ in range(12):  # the weights come from their file in any order
+        assert torch.equal(load_model(tmp_path)(windows), network(windows.to(dtype)).float())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+def test_a_network_that_cannot_be_saved_is_refused_with_the_true_cause(recipe, tmp_path):
+    scripted = torch.jit.script(torch.nn.Sequential(torch.nn.Conv3d(1, 2, 1)))
+    for network, cause in (
+        (scripted, "it is TorchScript"),
+        (lambda x: torch.from_numpy(x.numpy() - 1), "torch.export fails on it with: .*numpy"),
+        (lambda x: x + 0 * torch.rand_like(x), "'aten.rand_like.default' is not one of"),
+        (lambda x: torch.cond(x.sum() > 0, torch.neg, torch.abs, (x,)), "torch.cond"),
+    ):
+        with pytest.raises(InputError, match=cause) as raised:
+            save_model(tmp_path, network, recipe)
+        assert "input's values" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "manual_seed.default",
+        "_unsafe_index.Tensor",
+        "_unsafe_index_put.default",
+        "_reshape_alias.default",
+        "set_.source_Storage",
+        "resize_.default",
+        "bernoulli_.float",
+        "rand.default",
+        "_print.default",
+        "pin_memory.default",
+        "save.default",
+    ],
+)
+def test_only_operations_that_work_out_tensors_load(name):
+    family, overload = name.split(".")
+    assert overload in getattr(torch.ops.aten, family).overloads()
+    with pytest.raises(InputError, match="not one of this torch's own operations"):
+        operation(f"aten.{name}")
+
+
+def test_a_model_and_its_masks_of_format_1_still_serve(cli, tmp_path):
+    """ec3f87c wrote them. The network is a DynUNet with a float64 buffer."""
+    old = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "old")
+    want = nib.load(old / "masks/scan.nii.gz").get_fdata()
+    assert len(np.unique(want)) == 3 and json.loads((old / "model/model.json").read_text())["format"] == 1
+    assert load_model(old / "model").recipe.labels.names == {1: "dark", 2: "bright"}
+    for out in (old / "masks", *(tmp_path / f"again-{number}" for number in range(6))):
+        assert "1 written" in cli("predict", old / "model", old / "scan.nii.gz", "--out", out, "--device", "cpu").out
+        np.testing.assert_array_equal(nib.load(out / "scan.nii.gz").get_fdata(), want)

@@ -1,6 +1,7 @@
 """Patches that workers only read, and that one call then warps and augments on the training device."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -61,7 +62,8 @@ def warp_batch(batch: Mapping[str, Any], device: str | torch.device = "cuda") ->
     if not isinstance(patches := batch.get("blocks"), list):
         raise InputError('warp_batch takes a batch of a PatchDataset(deferred=True), which has a list of "blocks".')
     device, result = torch.device(device), {name: value for name, value in batch.items() if name != "blocks"}
-    with torch.autocast(device.type, enabled=False):
+    can_autocast = torch.amp.is_autocast_available(device.type)
+    with torch.autocast(device.type, enabled=False) if can_autocast else nullcontext():
         points, shown = _points(patches, device)
         channels, shape = zip(*(patch.images for patch in patches), strict=True), (len(patches), -1, *patches[0].size)
         images = torch.cat([_sampled(blocks, points, shown, torch.float32) for blocks in channels], dim=1)

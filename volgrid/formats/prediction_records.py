@@ -25,7 +25,10 @@ def is_of_training_subject(path: Path) -> bool:
 
 
 def move_into_place(written: Path, path: Path, stamp: str, *, training_subject: bool) -> None:
-    """The record comes first, and knows the old file and the new one, whichever an interruption leaves."""
+    """The record comes first, and knows the old file and the new one, whichever an interruption leaves.
+
+    It is drafted beside `written`, so nothing unfinished lies anywhere else.
+    """
     record = {}
     if path.exists() and (old_stamp := stamp_of(path)):
         record[_digest(path)] = old_stamp
@@ -33,8 +36,10 @@ def move_into_place(written: Path, path: Path, stamp: str, *, training_subject: 
     record[digest] = stamp
     if training_subject:
         record[TRAINING_SUBJECT] = digest
-    with written_whole(_record_path(path)) as file:
+    draft = written.with_name(_record_path(path).name)
+    with written_whole(draft) as file:
         file.write(json.dumps(record).encode())
+    draft.replace(_record_path(path))
     written.replace(path)
 
 

@@ -9,11 +9,13 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from volgrid.errors import InputError
+from volgrid.ingest.plan import Found
 from volgrid.store.commits import salted
 from volgrid.temporary import cleaning_up_on_sigterm, remove_abandoned_folders, temporary_folder
 
@@ -82,6 +84,11 @@ class Scratch:
             for folder, archive in reversed(self._archives.items()):
                 text = text.replace(str(folder), str(archive))
         return text
+
+    def with_restored_paths(self, found: Found) -> Found:
+        if self._folder is None:
+            return found
+        return replace(found, paths=tuple(Path(self.restore_names(str(path))) for path in found.paths))
 
     def origin_of(self, path: Path) -> Path:
         """The user's own file that a path comes from: the outermost archive round it, or else itself."""

@@ -207,11 +207,7 @@ def _scratch(report: Report) -> Iterator[Scratch]:
             raise
         finally:
             report.failed, report.notes = list(map(name, report.failed)), list(map(name, report.notes))
-            report.found = [_with_paths(one, [name(str(path)) for path in one.paths]) for one in report.found]
-
-
-def _with_paths(found: Found, paths: list[str]) -> Found:
-    return found if paths == list(map(str, found.paths)) else replace(found, paths=tuple(map(Path, paths)))
+            report.found = list(map(scratch.with_restored_paths, report.found))
 
 
 def _add_alignment(report: Report, subject: str, result: Report | BaseException) -> None:

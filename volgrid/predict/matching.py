@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from volgrid.data.recipe import Recipe
 from volgrid.formats.scans import split_name
+from volgrid.ingest.archives import archive_stem
 from volgrid.ingest.plan import ONLY_SESSION, Found, key_part
 from volgrid.store.keys import session_of
 
@@ -76,7 +77,7 @@ class Matcher:
         if scans[0].layout == "DICOM":
             folder = Path(os.path.commonpath([path.parent for scan in scans for path in scan.paths]))
             inside = not only and folder != self._root and folder.is_relative_to(self._root)
-            name = "_".join(folder.relative_to(self._root).parts) if inside else _stem(self._root)
+            name = "_".join(_folder_names(folder.relative_to(self._root))) if inside else _stem(self._root)
             yield Match(name, scans, is_a_session=True)
         elif scans[0].layout != "folders":
             yield Match(own, scans, is_a_session=True)
@@ -166,12 +167,17 @@ class Matcher:
 
 
 def _stem(path: Path) -> str:
-    return path.name if path.is_dir() else split_name(path)[0]
+    return path.name if path.is_dir() else archive_stem(path) or split_name(path)[0]
+
+
+def _folder_names(folder: Path) -> list[str]:
+    """An archive counts as a folder without its suffix."""
+    return [archive_stem(Path(part)) or part for part in folder.parts]
 
 
 def _as_spelt(part: str, path: Path) -> str:
     """A part of a key as the file or its folders spell it, with its spaces and accents."""
-    stem, folders = _stem(path), path.parts[:-1]
+    stem, folders = _stem(path), _folder_names(path.parent)
     names = [stem, stem.rpartition("_")[0], *reversed(folders)]
     names += ["_".join(folders[at:]) for at in range(1, len(folders))]
     return next((name for name in names if name and key_part(name) == part), part)

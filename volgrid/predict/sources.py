@@ -121,7 +121,11 @@ class CaseFinder:
 
     def _matched(self, finder: Finder, paths: Sequence[Path]) -> tuple[list[Match], dict[str, str]]:
         root = paths[0] if len(paths) == 1 else Path(os.path.commonpath([path.parent for path in paths]))
-        matches = Matcher(self.recipe, root, self.patterns).cases(finder.find(paths, None))
+        found = {scan.key: scan for scan in finder.find(paths, None)}
+        # Cases are named as if each archive were a folder, and are read from where it was unpacked.
+        as_named = [finder.scratch.with_restored_paths(scan) for scan in found.values()]
+        matches = Matcher(self.recipe, root, self.patterns).cases(as_named)
+        matches = [match._replace(scans=[found[scan.key] for scan in match.scans]) for match in matches]
         matches += [Match(f"input {number}", [], fault) for number, fault in enumerate(finder.report.failed, 1)]
         if not matches:
             raise InputError(f"{root} holds only masks. Give the images that the model reads.")

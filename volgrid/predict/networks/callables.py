@@ -50,7 +50,7 @@ def _unregistered(module: nn.Module) -> Iterator[Any]:
 
 def _referred_to(one: Any, attributes: set[str]) -> Iterable[Any]:
     if isinstance(one, FunctionType):
-        attributes.update(name for code in _codes(one.__code__) for name in code.co_names)
+        attributes.update(_attributes_in(one))
         return _variables(one)
     if isinstance(one, MethodType):
         return one.__func__, one.__self__
@@ -60,10 +60,23 @@ def _referred_to(one: Any, attributes: set[str]) -> Iterable[Any]:
         return islice(one.values() if isinstance(one, dict) else one, _MOST_ITEMS)
     if isinstance(one, type | ModuleType):
         return ()
-    named = [value for kind in type(one).__mro__ for name, value in vars(kind).items() if name in attributes]
-    methods = [value for value in named if isinstance(value, FunctionType)]
-    attributes.update(name for method in methods for code in _codes(method.__code__) for name in code.co_names)
+    methods = _named_methods(type(one), attributes)
     return [*(value for name, value in getattr(one, "__dict__", {}).items() if name in attributes), *methods]
+
+
+def _named_methods(kind: type, attributes: set[str]) -> list[FunctionType]:
+    """With those that they name in turn. What they name is added to `attributes`."""
+    members = {name: value for base in reversed(kind.__mro__) for name, value in vars(base).items()}
+    unnamed = {name: value for name, value in members.items() if isinstance(value, FunctionType)}
+    methods = list[FunctionType]()
+    while names := sorted(unnamed.keys() & attributes):
+        methods += [unnamed.pop(name) for name in names]
+        attributes.update(name for method in methods for name in _attributes_in(method))
+    return methods
+
+
+def _attributes_in(function: FunctionType) -> list[str]:
+    return [name for code in _codes(function.__code__) for name in code.co_names]
 
 
 def _variables(function: FunctionType) -> Iterator[Any]:

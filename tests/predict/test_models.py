@@ -1,0 +1,193 @@
+"""Whose recipe a model runs with, what becomes of its modules, and when its results count as made already."""
+
+import copy
+import functools
+import shutil
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from monai.inferers import sliding_window_inference
+
+import volgrid
+from volgrid import InputError
+from volgrid.data import PatchDataset, Recipe, load_model, predict, save_model
+from volgrid.predict.networks.callables import modules_behind
+
+pytestmark = pytest.mark.torch
+
+
+@pytest.fixture
+def own(folder, tmp_path):
+    return volgrid.open(shutil.copytree(folder / "store", tmp_path / "store"))
+
+
+@pytest.fixture
+def patches(own):
+    return PatchDataset(own, ["T1", "T2"], (12, 32, 32), subjects=["b"])
+
+
+def network(seed=0):
+    """In training mode, as straight after training."""
+    torch.manual_seed(seed)
+    nn = torch.nn
+    return nn.Sequential(nn.Conv3d(2, 6, 3, padding=1), nn.BatchNorm3d(6), nn.Dropout(0.5), nn.Conv3d(6, 3, 1))
+
+
+def mask(model, source, **options):
+    (key,) = predict(model, source, **options)
+    return getattr(source, "store", source)[key][...]
+
+
+def test_a_saved_model_uses_its_own_recipe_whatever_the_dataset_has(own, patches, tmp_path):
+    want = mask(network(), patches)
+    save_model(tmp_path / "model", network(), patches.recipe)
+    other = PatchDataset(own, ["T2", "T1"], 16, subjects=["b"], normalise=None, spacing=3)
+    assert np.mean(mask(network(), other) == want) < 0.9
+    loaded = load_model(tmp_path / "model")
+    for model in (loaded, tmp_path / "model", [loaded, str(tmp_path / "model")]):
+        np.testing.assert_array_equal(mask(model, other), want)
+    np.testing.assert_array_equal(mask(lambda x: 2 * loaded(x), own, subjects=["b"]), want)
+    np.testing.assert_array_equal(mask(network(), other, recipe=patches.recipe), want)
+
+    save_model(tmp_path / "other", network(), other.recipe)
+    for model, options, message in (
+        (lambda x: loaded(x), {}, "differs from the given one in its sequences"),
+        ([loaded, network()], {}, "differs from the given one in its sequences"),
+        (loaded, {"recipe": other.recipe}, "has its own recipe"),
+        ([loaded, tmp_path / "other"], {}, "The models differ in their sequences"),
+        (loaded, {"orientation": "SAR"}, "knows the orientation"),
+    ):
+        with pytest.raises(InputError, match=message):
+            predict(model, other, **options)
+
+
+def test_a_plain_network_on_a_store_needs_a_recipe_that_says_what_it_was_trained_on(own, patches):
+    with pytest.raises(InputError, match="has no recipe"):
+        predict(network(), own)
+    with pytest.raises(InputError, match="what spacing and orientation"):
+        predict(network(), own, recipe=Recipe(["T1", "T2"], (12, 32, 32)))
+    stated = Recipe(["T1", "T2"], (12, 32, 32), spacing="native", orientation="native")
+    np.testing.assert_array_equal(mask(network(), own, recipe=stated, subjects=["b"]), mask(network(), patches))
+
+
+class Holder:
+    def __init__(self, net):
+        self.parts = {"net": net}
+
+    def __call__(self, x):
+        return self.scores(x)
+
+    def scores(self, x):
+        return self.parts["net"](x)
+
+
+class Unregistered(torch.nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.nets = [net]
+
+    def forward(self, x):
+        return self.nets[0](x)
+
+
+def as_a_global(net):
+    return eval("lambda x: [net(x) for _ in 'x']", {"net": net})  # noqa: S307 - as in a script or a notebook
+
+
+WRAPPERS = {
+    "closure": lambda net: lambda x: net(x).softmax(1).log(),
+    "global": as_a_global,
+    "default": lambda net: lambda x, inner=net: inner(x),
+    "method": lambda net: net.forward,
+    "partial": lambda net: functools.partial(sliding_window_inference, roi_size=-1, sw_batch_size=9, predictor=net),
+    "object": Holder,
+    "object's method": lambda net: Holder(net).scores,
+    "attribute": lambda net: lambda x, state=SimpleNamespace(model=net): state.model(x),  # noqa: B008
+    "unregistered": Unregistered,
+    "decorated": lambda net: torch.inference_mode()(lambda x: net(x)),
+}
+
+
+@pytest.mark.parametrize("name", [*WRAPPERS, "out of sight"])
+def test_a_wrapped_network_gives_its_own_mask_and_is_left_as_it_was(patches, name, monkeypatch):
+    net = network()
+    net[3].eval()
+    before, modes = copy.deepcopy(net.state_dict()), [layer.training for layer in net.modules()]
+    if name in WRAPPERS:
+        wrapped = WRAPPERS[name](net)
+        assert net in modules_behind(wrapped)
+    else:
+        monkeypatch.setitem(sys.modules, "hidden", SimpleNamespace(net=net))
+        wrapped = lambda x: sys.modules["hidden"].net(x)  # noqa: E731
+        assert not modules_behind(wrapped)
+    assert np.mean(mask(wrapped, patches) == mask(network().eval(), patches)) > 0.999  # softmax rounds
+    assert [layer.training for layer in net.modules()] == modes
+    torch.testing.assert_close(net.state_dict(), before, atol=0, rtol=0)
+
+
+def test_a_wrapped_network_gets_its_dtype_and_is_saved_in_eval_mode(patches, tmp_path):
+    net, want = network().double(), mask(network(), patches)
+    assert np.mean(mask(lambda x: net(x), patches) == want) > 0.9999
+    save_model(tmp_path / "model", lambda x: net(x), patches.recipe)
+    assert np.mean(mask(tmp_path / "model", patches) == want) > 0.9999 and net.training
+
+
+def test_a_compiled_network_is_not_compiled_again_for_each_batch(patches):
+    net, graphs = network(), []
+    compiled = torch.compile(net, backend=lambda graph, _: graphs.append(graph) or graph, dynamic=False)
+    for model in (compiled, lambda x: compiled(x)):
+        np.testing.assert_array_equal(mask(model, patches, batch_size=1), mask(network(), patches, batch_size=1))
+    assert len(graphs) == 1 and net.training
+
+
+def statuses(model, patches, **options):
+    outcomes = []
+    predict(model, patches, on_outcome=outcomes.append, **options)
+    return [outcome.status for outcome in outcomes]
+
+
+def test_a_function_never_resumes(patches):
+    net = network()
+    first = mask(wrapped := lambda x: net(x), patches)
+    net.load_state_dict(network(1).state_dict())
+    with pytest.warns(match="Nothing tells this function from another"):
+        second = mask(wrapped, patches, resume=True)
+    assert (second == mask(network(1), patches)).all() and np.mean(second == first) < 0.9
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: net[1].running_mean.add_(1),
+        lambda net: setattr(net[1], "eps", 0.5),
+        lambda net: net[3].bias.data.add_(1),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda net: net, Unregistered])
+def test_a_module_resumes_until_a_weight_or_a_setting_changes(patches, change, wrap):
+    net = network()
+    assert statuses(wrap(net), patches, resume=True) == ["written"]
+    assert statuses(wrap(network()), patches, resume=True) == ["unchanged"]
+    change(net)
+    assert statuses(wrap(net), patches, resume=True) == ["written"]
+
+
+def test_a_saved_model_resumes_until_an_option_or_a_scan_changes(own, patches, tmp_path):
+    save_model(model := tmp_path / "model", network(), patches.recipe)
+    assert [statuses(model, patches)[0] for _ in range(6)] == ["written"] + ["unchanged"] * 5
+    for options in ({"resume": False}, {"flip": [1]}, {"overlap": 0.5}, {"largest": True}, {"names": {1: "a"}}, {}):
+        assert statuses(model, patches, **options) == ["written"]
+    own.write("b/1/T2", own["a/1/T2"][...], like="b/1/T2")
+    assert statuses(model, patches) == ["written"]
+
+
+def test_a_dataset_that_fills_in_absent_sequences_is_predicted_with_zeros_for_them(own):
+    both = PatchDataset(own, ["T1", "T2"], (12, 32, 64), missing="zeros", patches=1)
+    (key,) = predict(net := network().eval(), both, subjects=["c"])
+    window = next(item for item in both if item["key"] == "c/1")["image"]
+    np.testing.assert_array_equal(own[key][...], net(window[None])[0, :, :6, :30].argmax(0))
+    with pytest.raises(volgrid.VolgridError, match="c/1/prediction: It lacks the model's T2"):
+        predict(net, own, recipe=both.recipe, subjects=["c"])
