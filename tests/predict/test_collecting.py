@@ -1,6 +1,7 @@
 """From windows' scores to labels: the blend against MONAI's, and the torch path against numba's."""
 
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -35,17 +36,19 @@ def cut(volume, start, size):
     data=st.data(),
     overlap=st.sampled_from([0, 0.25, 0.5, 0.8]),
     seams=st.tuples(*[st.booleans()] * 3),
-    most_bytes=st.sampled_from([0, np.inf]),
+    host_bytes=st.sampled_from([0, 1 << 20]),
+    numba=st.booleans(),
 )
 @torch.no_grad()
-def test_the_parts_of_a_blend_are_monais_scores(data, overlap, seams, most_bytes):
+def test_the_parts_of_a_blend_are_monais_scores(data, overlap, seams, host_bytes, numba):
     size = data.draw(st.tuples(*[st.integers(1, 6)] * 3))
     shape = data.draw(st.tuples(*(st.integers(side, 11) for side in size)))
     torch.manual_seed(0)
     model, image = torch.nn.Conv3d(1, 4, 5, padding=2), torch.randn(1, *shape)  # its padding makes windows disagree
     want = sliding_window_inference(image[None], size, 4, model, overlap, "gaussian")[0]
     tiling = tiling_of(shape, size, overlap)
-    blend = Blend(tiling, seams, most_bytes)
+    with patch("volgrid_kernels.devices.uses_numba", return_value=numba):
+        blend = Blend(tiling, seams, 4, CPU, host_bytes)
     # Along a seam, each step from a voxel to the next lies within one part. Along other axes, each voxel does.
     shared = np.array(seams) & (np.array(shape) > 1)
     counts = np.zeros(np.subtract(shape, shared), int)
@@ -59,17 +62,15 @@ def test_the_parts_of_a_blend_are_monais_scores(data, overlap, seams, most_bytes
 def test_sums_beyond_the_limit_wait_in_a_file_and_a_full_disk_is_named(monkeypatch):
     tiling, scores = tiling_of((40, 40, 40), (16, 16, 16), 0.5), torch.ones(3, 16, 16, 16)
 
-    def most_held(most_bytes):
-        blend, held = Blend(tiling, [True] * 3, most_bytes), []
-        for start in tiling.windows:
-            list(blend.add(start, scores))
-            held.append(sum(cell.sums.nbytes for cell in blend._cells.values() if torch.is_tensor(cell.sums)))
-        return max(held)
+    def finished(host_bytes):
+        blend = Blend(tiling, [False] * 3, 3, CPU, host_bytes)
+        return sum(int(part.scores.round().sum()) for start in tiling.windows for part in blend.add(start, scores))
 
-    assert most_held(60_000) <= 60_000 < most_held(700_000) / 4
+    assert finished(0) == 3 * 40**3
     monkeypatch.setattr("tempfile.TemporaryFile", lambda: open("/dev/full", "r+b", buffering=0))  # noqa: PTH123, SIM115
+    assert finished(500_000) == 3 * 40**3  # under half of all the sums
     with pytest.raises(VolgridError, match="Set TMPDIR"):
-        most_held(60_000)
+        finished(0)
 
 
 def collected(scores, tiling, placement, labels, device=CPU):

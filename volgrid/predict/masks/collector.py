@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from volgrid.errors import InputError
 from volgrid.geometry.labels import Labels
 from volgrid.geometry.resampling import resample_indices
 from volgrid.predict.masks.blend import Blend
@@ -53,8 +54,8 @@ class MaskCollector:
 
     def __init__(self, options: MaskOptions, volume: InputVolume, device: torch.device) -> None:
         self._options, self._placement, self._device = options, volume.placement, device
-        room = CASE_BYTES - volume.nbytes - math.prod(volume.placement.shape) if device.type == "cpu" else math.inf
-        self._blend = Blend(volume.tiling, volume.placement.interpolates, room)
+        self._tiling, self._room = volume.tiling, CASE_BYTES - volume.nbytes - math.prod(volume.placement.shape)
+        self._blend: Blend | None = None
         self._canvas: HostCanvas | DeviceCanvas | None = None
         self._mask: NDArray[Any] = np.empty(0, np.uint8)
         self._scores: Tensor | None = None
@@ -65,9 +66,15 @@ class MaskCollector:
         painting = labels.painting(len(scores))
         if painting is None and labels.ignore == len(scores) - 1:
             scores = scores[:-1]
+        if self._channels not in (0, len(scores)):
+            raise InputError(
+                f"The model gave {self._channels} scores a voxel, and then {len(scores)}. Give one number."
+            )
         self._channels, self._logits = len(scores), logits
         decision = Decision(len(scores), painting, 0.0 if logits else 0.5)
-        self._canvas = self._canvas or self._new_canvas(decision)
+        if self._blend is None or self._canvas is None:  # the first window tells how many classes there are
+            self._blend = Blend(self._tiling, self._placement.interpolates, len(scores), self._device, self._room)
+            self._canvas = self._new_canvas(decision)
         for blended in self._blend.add(start, scores.to(self._device)):
             if part := self._placement.from_windows(blended):
                 self._canvas.paint(part, decision)
@@ -76,8 +83,7 @@ class MaskCollector:
     def finish(self) -> None:
         assert self._canvas is not None
         self._mask = self._canvas.mask()
-        self._canvas = None
-        del self._blend
+        self._blend = self._canvas = None
 
     def result(self) -> Segmentation:
         mask = self._placement.onto_scan(self._mask)
