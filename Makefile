@@ -4,7 +4,12 @@ BIN := .venv/bin
 # One thread for each process: the idle ones of torch would spin.
 PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 8 --dist loadfile
 
-.PHONY: demo quick quick-data test lint bench
+# A GPU machine is often offline, so `make gpu` installs nothing. requirements-gpu.txt lists what it needs.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+GPU_FILES = $(shell grep -rlE --include='test_*.py' 'mark\.gpu|any_device|triton_rig\.device' tests benchmarks | sort)
+GPU_PYTEST = PYTHONPATH=kernels$${PYTHONPATH:+:$$PYTHONPATH} $(GPU_PYTHON) -m pytest -m gpu --benchmark-quiet $(GPU_FILES)
+
+.PHONY: demo quick quick-data test lint bench gpu gpu-twin
 
 demo: .venv/.core
 	$(BIN)/volgrid demo
@@ -26,6 +31,14 @@ lint: .venv/.test .venv/.lint
 
 bench: .venv/.bench .venv/.panoptica
 	$(BIN)/pytest benchmarks --benchmark-quiet
+
+gpu:
+	@$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device.")'
+	$(GPU_PYTEST)
+
+# The same, with the CPU standing in for the GPU.
+gpu-twin:
+	GPU_TWIN=1 $(GPU_PYTEST)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

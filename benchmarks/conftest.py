@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import pytest_runtest_setup, shared_data  # noqa: F401
+from tests.conftest import GPU_TWIN, gpu, pytest_runtest_setup, shared_data, torch_path  # noqa: F401
 
 FIRST_RELEASE = "efee16b"
 _FIGURES = []
@@ -53,6 +53,8 @@ def record(capsys):
             target, met = f"≥ {at_least:g}{unit}", "met" if value >= at_least else "MISSED"
         if at_most is not None:
             target, met = f"≤ {at_most:g}{unit}", "met" if value <= at_most else "MISSED"
+        if GPU_TWIN:
+            met = "not measured: a CPU stood in"
         if isinstance(detail, dict):
             detail = ", ".join(f"{who} {seconds * 1000:,.2f} ms" for who, seconds in detail.items())
         _FIGURES.append((name, f"{value:,.2f}{unit}", target, met, detail))

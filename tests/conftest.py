@@ -6,8 +6,6 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
-from volgrid.cli import main
-
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -36,6 +34,7 @@ class Outcome(NamedTuple):
 @pytest.fixture
 def cli(capsys):
     """Runs the command line in this process."""
+    from volgrid.cli import main
 
     def run(*arguments):
         capsys.readouterr()

@@ -25,7 +25,8 @@ def hippocampi(shared_data):
 class Rig:
     """`cases` has each one's image and mask."""
 
-    def __init__(self, folder, cases, described, channel="MR"):
+    def __init__(self, folder, cases, described, channel="MR", device="cpu"):
+        self.device = device
         self.folder, self.raw, self.prepared = folder, folder / "raw" / NAME, folder / "preprocessed" / NAME
         self.environment = {f"nnUNet_{name}": str(folder / name) for name in ("raw", "preprocessed", "results")}
         self.environment |= {"nnUNet_extTrainer": os.pathsep.join(map(str, TRAINERS)), "nnUNet_n_proc_DA": "0"}
@@ -51,7 +52,7 @@ class Rig:
         for name in plans["configurations"].keys() & {"2d", "3d_fullres"}:
             own = plans["configurations"][name]
             shape = own["architecture"]["arch_kwargs"]
-            shape["features_per_stage"] = [min(width * 2**level, 64) for level in range(shape["n_stages"])]
+            shape["features_per_stage"] = [min(width * 2**level, 8 * width) for level in range(shape["n_stages"])]
             own["batch_size"] = 16 if name == "2d" else 2
             if patch:
                 multiples = np.prod(shape["strides"], axis=0)
@@ -62,7 +63,7 @@ class Rig:
         return plans
 
     def train(self, trainer, configuration, budget, *options, seed=0, **environment):
-        arguments = (1, configuration, 0, "-tr", trainer, "-device", "cpu", *options)
+        arguments = (1, configuration, 0, "-tr", trainer, "-device", self.device, *options)
         return self.run("nnUNetv2_train", *arguments, EPOCHS_AND_STEPS=budget, SEED=str(seed), **environment)
 
     def results(self, trainer, configuration):
@@ -79,7 +80,7 @@ class Rig:
     def predict(self, trainer, configuration, out, *options, workers=0, **environment):
         arguments = ("-i", self.held_out(), "-o", out, "-d", 1, "-c", configuration, "-f", 0, "-tr", trainer)
         pools = ("-npp", workers, "-nps", workers)
-        self.run("nnUNetv2_predict", *arguments, "-device", "cpu", *pools, *options, **environment)
+        self.run("nnUNetv2_predict", *arguments, "-device", self.device, *pools, *options, **environment)
         return out
 
 
