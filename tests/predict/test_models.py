@@ -4,6 +4,7 @@ import copy
 import functools
 import shutil
 import sys
+from concurrent import futures
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,7 @@ from monai.inferers import sliding_window_inference
 import volgrid
 from volgrid import InputError
 from volgrid.data import PatchDataset, Recipe, load_model, predict, save_model
+from volgrid.predict.jobs import Job, JobQueue, Work
 from volgrid.predict.networks.callables import modules_behind
 
 pytestmark = pytest.mark.torch
@@ -191,3 +193,20 @@ def test_a_dataset_that_fills_in_absent_sequences_is_predicted_with_zeros_for_th
     np.testing.assert_array_equal(own[key][...], net(window[None])[0, :, :6, :30].argmax(0))
     with pytest.raises(volgrid.VolgridError, match="c/1/prediction: It lacks the model's T2"):
         predict(net, own, recipe=both.recipe, subjects=["c"])
+
+
+def test_large_cases_after_a_small_one_are_not_all_read_early():
+    begun, sizes = [], [1, *[1 << 40] * 9]
+
+    def read(number, device):
+        begun.append(number)
+        return Work(None, None, None, sizes[number])
+
+    jobs = [Job(str(number), functools.partial(read, number)) for number in range(len(sizes))]
+    with JobQueue(jobs, torch.device("cpu"), print) as queue:
+        for number in range(len(sizes)):
+            assert queue.next_work()[0] == str(number)
+            for _ in range(3):
+                futures.wait([future for _, future in queue._reads])
+                queue.read_ahead()
+            assert max(begun) == max(number, 1)

@@ -54,7 +54,7 @@ class JobQueue:
         self, jobs: Iterable[Job], device: torch.device, report: Callable[[str, CaseStatus, str], None]
     ) -> None:
         on_cpu = device.type == "cpu"
-        threads = 1 if on_cpu else min(max(thread_count() // 2, 1), _MOST_THREADS)
+        threads = self._threads = 1 if on_cpu else min(max(thread_count() // 2, 1), _MOST_THREADS)
         self._jobs, self._device, self._report = iter(jobs), device, report
         self._readers, self._writers = ThreadPoolExecutor(threads), ThreadPoolExecutor(threads)
         self._reads = deque[tuple[str, Future[Work | CaseStatus]]]()
@@ -84,10 +84,18 @@ class JobQueue:
                 self._report(name, work, "")
             else:
                 self._largest = max(self._largest, work.nbytes)
-                while len(self._reads) < self.most_waiting and self._start_reading():
-                    pass
+                self.read_ahead()
                 return name, work
         return None
+
+    def read_ahead(self) -> None:
+        """No more are begun than there are threads, since the next job may be far larger than any before it."""
+        done = [future for _, future in self._reads if future.done()]
+        results = [future.result() for future in done if not future.exception()]
+        self._largest = max([self._largest, *(work.nbytes for work in results if isinstance(work, Work))])
+        idle_threads = self._threads - (len(self._reads) - len(done))
+        for _ in range(min(idle_threads, self.most_waiting - len(self._reads))):
+            self._start_reading()
 
     def write(self, name: str, collector: Collector, save: Callable[[Any], None]) -> None:
         self._writes.append((name, self._writers.submit(lambda: save(collector.result()))))

@@ -91,6 +91,7 @@ class _Runner:
         with self._queue:
             while self._predict_or_step_down(self._next_batch()):
                 self._queue.report_written(_MOST_WINDOWS)
+                self._queue.read_ahead()
             self._queue.report_written(0)
 
     def _report(self, name: str, status: CaseStatus, message: str) -> None:
