@@ -89,11 +89,6 @@ class VoxelDataset(StoreDataset):
         """The recipe's rule for each sequence."""
         return self.recipe.normalise
 
-    @property
-    def fills_absent(self) -> bool:
-        """Whether zeros stand in for a sequence that a session lacks."""
-        return self._selection.missing == "zeros"
-
     def _case(self, visit: Visit) -> Case:
         return Case.of(visit, self.recipe, self._selection)
 

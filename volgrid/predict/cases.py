@@ -66,6 +66,8 @@ class StoredCase:
     def read(self) -> CaseScans:
         session = self.store[self.name]
         scans = {sequence: scan for sequence in self.sequences if (scan := self._scan(session, sequence)) is not None}
+        if not scans:
+            raise InputError(f"It has none of the model's sequences, which are {', '.join(self.sequences)}.")
         return CaseScans(self.name, scans, session.placed([sequence_of(scan.key) for scan in scans.values()]))
 
     def has_any(self, checksums: Set[str], scans: CaseScans) -> bool:

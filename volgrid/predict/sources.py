@@ -76,15 +76,20 @@ class CaseFinder:
             raise InputError(f"The model has no sequence {unknown[0]!r}. It takes {', '.join(self.recipe.sequences)}.")
 
     def in_store(self, source: PatchDataset | Store, selection: Selection) -> Cases:
-        store, may_lack = (source.store, source.fills_absent) if isinstance(source, PatchDataset) else (source, False)
-        keys = [case.key for case in source.cases] if isinstance(source, PatchDataset) else None
-        if keys is None or selection != Selection():
-            chosen = dict.fromkeys(session.key for session in selection.sessions(store))
-            keys = list(chosen) if keys is None else [key for key in keys if key in chosen]
+        """A session that a dataset fills with zeros for an absent sequence is predicted so too."""
+        if isinstance(source, PatchDataset):
+            store, keys = source.store, [case.key for case in source.cases]
+            incomplete = {case.key for case in source.cases if not all(case.present)}
+            if selection != Selection():
+                chosen = {session.key for session in selection.sessions(store)}
+                keys = [key for key in keys if key in chosen]
+        else:
+            store, keys, incomplete = source, [session.key for session in selection.sessions(source)], set()
         if not keys:
             raise InputError(f"{store.url}: no session is selected. Check the subjects against `volgrid ls`.")
         sequences, light = tuple(self.recipe.sequences), Store(storage_of(store))  # a cluster needs no list of keys
-        return Cases([StoredCase(light, key, sequences, self.patterns, may_lack) for key in keys[self.share]], {})
+        cases = [StoredCase(light, key, sequences, self.patterns, key in incomplete) for key in keys[self.share]]
+        return Cases(cases, {})
 
     def in_files(self, paths: Sequence[Path], out: Path, scratch: Scratch, *, resample: bool) -> Cases:
         """What lies in `out` is passed over."""
