@@ -4,6 +4,7 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
 import torch
 from nibabel import orientations
@@ -106,6 +107,8 @@ def test_a_store_and_files_on_a_cluster(trained, cli, tmp_path):
         (["--out", "o", "--device", "abacus"], "--device abacus"),
         (["--out", "o", "--sequence", "T2=*"], "no sequence 'T2'"),
         (["--out", "o", "--flip", "x"], "--flip lists"),
+        (["--out", "mask.nii.gz"], "is named as a file"),
+        (["absent.nii", "--out", "o"], "absent.nii: no such file"),
     ],
 )
 def test_mistakes_are_named(trained, cli, options, message):
@@ -185,6 +188,8 @@ def test_a_broken_link_and_a_damaged_file_fail_alone(trained, cli, sink, tmp_pat
     with pytest.raises(PredictionError) as raised:
         predict(trained / "model", tmp_path / "in", out=tmp_path / "out")
     assert set(raised.value.failures) == {"b", "d"}
+    one_by_one = sorted((tmp_path / "in").iterdir())
+    assert "3 written, 2 failed" in cli("predict", trained / "model", *one_by_one, sink, tmp_path / "listed").out
 
 
 def test_files_go_into_a_store_under_the_keys_that_ingest_gives_them(trained, cli, tmp_path):
@@ -213,6 +218,10 @@ def test_a_stores_sessions_are_chosen_and_their_sequences_named(trained, cli, tm
 def test_probabilities_do_not_outlast_their_mask(trained, cli, tmp_path):
     command = ("predict", trained / "model", trained / "T1.nii.gz", "--out", tmp_path)
     assert cli(*command, "--probabilities").status == 0 and (tmp_path / "probabilities/T1.nii.gz").exists()
+    (truth := tmp_path / ".truth").mkdir()
+    shutil.copy(tmp_path / "T1.nii.gz", truth)
+    counts = volgrid.score(tmp_path, tmp_path / ".run", truth=truth, suite="masks").summary["counts"]
+    assert not counts.get("predictions_without_a_reference")
     assert cli(*command, "--flip", "2").status == 0 and not (tmp_path / "probabilities/T1.nii.gz").exists()
 
 
@@ -241,3 +250,54 @@ def test_workers_on_one_machine_know_their_places():
     with LocalCluster(n_workers=3, **options) as cluster, Client(cluster) as client:
         places = [client.submit(place_on_host, workers=[worker], pure=False) for worker in client.nthreads()]
         assert sorted(client.gather(places)) == [0, 1, 2]
+
+
+def test_a_mask_is_not_replaced_by_that_of_another_patient_of_the_same_name(trained, cli, tmp_path):
+    for seed, patient in enumerate(("one", "two")):
+        write_nifti(tmp_path / f"{patient}/T1.nii.gz", head(seed), AFFINE)
+
+    def run(patient, *options):
+        return cli("predict", trained / "model", tmp_path / f"{patient}/T1.nii.gz", "--out", tmp_path / "out", *options)
+
+    assert run("one").status == 0
+    first = (tmp_path / "out/T1.nii.gz").read_bytes()
+    assert "from another place" in run("two").err and (tmp_path / "out/T1.nii.gz").read_bytes() == first
+    write_nifti(tmp_path / "one/T1.nii.gz", head(2), AFFINE)
+    assert "1 written" in run("one").out
+    (tmp_path / "one").rename(tmp_path / "moved")
+    assert "1 written" in run("moved", "--flip", "2").out
+
+
+def test_sessions_that_would_share_a_file_are_refused_on_every_rank(trained, cli, tmp_path):
+    store = volgrid.create(tmp_path / "store")
+    for key in ("a/b/T1", "a_b/1/T1"):
+        store.write(key, head(), grid=volgrid.open(trained / "store")["a/1/T1"].grid, kind="image")
+    for rank in (0, 1):
+        done = cli("predict", trained / "model", "--store", store.url, "--out", tmp_path, "--rank", rank, "--ranks", 2)
+        assert done.status == 2 and "would be written to" in done.err
+
+
+def test_a_corrected_weight_gives_a_new_mask_in_suv(shared_data, tmp_path):
+    series = shutil.copytree(shared_data / "pet-suv/DRO_0_0/PT", tmp_path / "in", copy_function=shutil.copyfile)
+    counts = []
+    for weight in (7, 70):
+        for path in series.iterdir():
+            (header := pydicom.dcmread(path)).PatientWeight = weight
+            header.save_as(path)
+        assert not ingest(series, tmp_path / "store", key="a/1/PET").failed
+        patches = PatchDataset(tmp_path / "store", ["PET"], 64, normalise=None, suv=["PET"])
+        (key,) = predict(torch.nn.Threshold(2.5, -1), patches, resume=True, outputs="logits")
+        counts.append(np.count_nonzero(patches.store[key][...]))
+    assert counts[0] < counts[1] == np.count_nonzero((scan := patches.store["a/1/PET"])[...] * scan.suv > 2.5)
+
+
+def test_two_series_in_their_own_folders_give_the_stores_mask(shared_data, cli, tmp_path):
+    series = {name: shared_data / f"sarcoma/dicom/STS_002/{name}/image" for name in ("MR_T1", "PET")}
+    for name, folder in series.items():
+        ingest(folder, tmp_path / "store", key=f"a/1/{name}")
+    torch.manual_seed(0)
+    patches, model = PatchDataset(tmp_path / "store", list(series), 48, spacing=5), torch.nn.Conv3d(2, 3, 1)
+    (key,) = predict(model, patches)
+    (path,) = predict(model, series["PET"].parents[1], out=tmp_path / "out", recipe=patches.recipe)
+    assert path.name == "STS_002.nii.gz" and len(np.unique(patches.store[key])) > 1
+    np.testing.assert_array_equal(np.asarray(nib.load(path).dataobj).T, patches.store[key][...])

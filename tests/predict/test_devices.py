@@ -117,6 +117,23 @@ def test_float32_takes_over_where_mixed_precision_overflows(patches, want, any_d
     assert (model.dtypes[0], model.dtypes[-1]) == (torch.float16, torch.float32)
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
+def test_a_threshold_does_not_hide_an_overflow(patches, any_device, mixed_anywhere, dtype):
+    model = Overflowing()
+    decisions = lambda x: (model(x)[:, :1] > 0).to(dtype)  # noqa: E731
+    want = masks(decisions, patches, device=any_device, precision="float32")
+    assert 0.1 < want.mean() < 0.9 and np.mean(masks(decisions, patches, device=any_device) == want) > 0.999
+
+
+@pytest.mark.gpu
+def test_a_network_that_was_moved_in_inference_mode_can_be_trained_afterwards(patches, gpu):
+    model = network()
+    with torch.inference_mode():
+        predict(model, patches, device=gpu)
+    model(torch.randn(1, 2, 4, 4, 4)).sum().backward()
+    assert not model[0].weight.is_inference() and model[0].weight.grad is not None
+
+
 def test_float32_takes_over_where_an_operation_has_no_half_precision(patches, want, mixed_anywhere):
     def model(x, inner=network()):  # noqa: B008
         scores = inner(x)
@@ -144,6 +161,8 @@ def test_out_of_memory_halves_the_batch_and_then_blends_on_the_host(patches, wan
 
     def limited(_, given):
         sizes.append(len(given[0]))
+        if len(given[0]) > 4:
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate(handle)")
         if len(given[0]) > 2:
             raise torch.OutOfMemoryError
 
@@ -174,13 +193,15 @@ def test_a_model_that_does_not_fit_at_all_is_named(patches):
 
 def test_processes_on_one_machine_take_a_gpu_each(monkeypatch):
     monkeypatch.delenv("LOCAL_RANK", raising=False)
-    for name, value in {"is_available": True, "device_count": 4, "current_device": 2}.items():
+    for name, value in {"is_available": True, "device_count": 4, "current_device": 0}.items():
         monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
     monkeypatch.setattr(torch, "empty", lambda _, device: SimpleNamespace(device=device))
-    assert [hardware.checked_device("cuda", place).index for place in (0, 1, 5, None)] == [0, 1, 1, 2]
+    assert [hardware.checked_device("cuda", place).index for place in (0, 1, 5, None)] == [0, 1, 1, 0]
     assert hardware.checked_device("cuda:3", 0).index == 3
     monkeypatch.setenv("LOCAL_RANK", "3")
     assert hardware.checked_device("cuda", 12).index == 3
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 2)  # as under Lightning's devices=[2, 3]
+    assert hardware.checked_device("cuda", 12).index == 2
 
 
 def test_a_gpus_time_is_that_of_its_finished_work(monkeypatch):

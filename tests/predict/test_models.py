@@ -5,7 +5,7 @@ import functools
 import shutil
 import sys
 from concurrent import futures
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -35,7 +35,9 @@ def network(seed=0):
     """In training mode, as straight after training."""
     torch.manual_seed(seed)
     nn = torch.nn
-    return nn.Sequential(nn.Conv3d(2, 6, 3, padding=1), nn.BatchNorm3d(6), nn.Dropout(0.5), nn.Conv3d(6, 3, 1))
+    net = nn.Sequential(nn.Conv3d(2, 6, 3, padding=1), nn.BatchNorm3d(6), nn.Dropout(0.5), nn.Conv3d(6, 3, 1))
+    net.settings, net._shifts, net.neighbours = {"cuts": [1]}, np.zeros(3), torch.eye(3).to_sparse()
+    return net
 
 
 def mask(model, source, **options):
@@ -99,6 +101,11 @@ def as_a_global(net):
     return eval("lambda x: [net(x) for _ in 'x']", {"net": net})  # noqa: S307 - as in a script or a notebook
 
 
+def in_a_python_module(net):
+    (module := ModuleType("training")).net = net
+    return lambda x: module.net.forward(x)
+
+
 WRAPPERS = {
     "closure": lambda net: lambda x: net(x).softmax(1).log(),
     "global": as_a_global,
@@ -109,6 +116,8 @@ WRAPPERS = {
     "object's method": lambda net: Holder(net).scores,
     "attribute": lambda net: lambda x, state=SimpleNamespace(model=net): state.model(x),  # noqa: B008
     "unregistered": Unregistered,
+    "of a Python module": in_a_python_module,
+    "beside one in half precision": lambda net: lambda x, nets=(network().half(), net): nets[1](x),  # noqa: B008
     "decorated": lambda net: torch.inference_mode()(lambda x: net(x)),
 }
 
@@ -145,6 +154,39 @@ def test_a_compiled_network_is_not_compiled_again_for_each_batch(patches):
     assert len(graphs) == 1 and net.training
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+def test_an_exported_and_a_frozen_network_run(patches):
+    net, want = network().eval(), mask(network(), patches, batch_size=1)
+    exported = torch.export.export(net, (torch.zeros(1, 2, 12, 32, 32),)).module()
+    frozen = torch.jit.freeze(torch.jit.trace(net, torch.zeros(1, 2, 12, 32, 32)))
+    for model in (exported, lambda x: exported(x), frozen, lambda x: frozen(x)):
+        assert np.mean(mask(model, patches, batch_size=1) == want) > 0.9999
+
+
+def test_a_layer_is_told_that_it_trains_again(patches):
+    class Merging(torch.nn.Identity):
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    net = network().extend([Merging().train(), Merging().eval()])
+    predict(net, patches)
+    assert [(layer.training, layer.merged) for layer in net[-2:]] == [(True, False), (False, True)]
+
+
+def test_a_student_does_not_get_the_recipe_of_the_teacher_that_it_holds(own, patches, tmp_path):
+    save_model(
+        tmp_path / "teacher", network(1), PatchDataset(own, ["T1", "T2"], 16, normalise=None, missing="skip").recipe
+    )
+    student = Unregistered(network())
+    student.teacher = load_model(tmp_path / "teacher")
+    with pytest.raises(InputError, match="Say which one it takes"):
+        predict(student, patches)
+    with pytest.raises(InputError, match="has no recipe"):
+        predict(student, own)
+    np.testing.assert_array_equal(mask(student, patches, recipe=patches.recipe), mask(network(), patches))
+
+
 def statuses(model, patches, **options):
     outcomes = []
     predict(model, patches, on_outcome=outcomes.append, **options)
@@ -166,6 +208,8 @@ def test_a_function_never_resumes(patches):
         lambda net: net[1].running_mean.add_(1),
         lambda net: setattr(net[1], "eps", 0.5),
         lambda net: net[3].bias.data.add_(1),
+        lambda net: net.settings["cuts"].append(2),
+        lambda net: net._shifts.fill(1),
     ],
 )
 @pytest.mark.parametrize("wrap", [lambda net: net, Unregistered])
@@ -193,6 +237,8 @@ def test_a_dataset_that_fills_in_absent_sequences_is_predicted_with_zeros_for_th
     np.testing.assert_array_equal(own[key][...], net(window[None])[0, :, :6, :30].argmax(0))
     with pytest.raises(volgrid.VolgridError, match="c/1/prediction: It lacks the model's T2"):
         predict(net, own, recipe=both.recipe, subjects=["c"])
+    with pytest.raises(volgrid.VolgridError, match="c/1/prediction: It lacks the model's DWI"):
+        predict(net, both, recipe=Recipe(["T1", "DWI"], 16, spacing=1, orientation="SAR"), subjects=["c"])
 
 
 def test_large_cases_after_a_small_one_are_not_all_read_early():

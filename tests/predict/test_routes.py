@@ -136,7 +136,10 @@ def test_training_patients_are_left_out_of_a_score_unless_chosen_or_alone(traine
     mixed = [training[0], held_out[0]]
     assert scored("all", "label", store=store.url, subjects=mixed) == (mixed, 0, 1)
     predict(folder / "model", store, "own", subjects=training[:2])
-    assert scored("own", "label", store=store.url) == (training[:2], 0, 2)
+    assert scored("own", "label", store=store.url) == (training[:2], 0, TRAINING)
+    assert scored("want", "label", store=store.url) == (held_out, TRAINING, 0)  # they have no masks
+    assert not volgrid.open_run(tmp_path / "run").summary["counts"].get("missing_predictions")
+    assert cli("check", store.url).status == 0
 
     (images := tmp_path / "images").mkdir()
     (labels := tmp_path / "labels").mkdir()

@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from volgrid import DamageError, InputError
 from volgrid.data import PatchDataset, Recipe, load_model, save_model
+from volgrid.predict.networks.network import first_output
 from volgrid.predict.networks.operations import operation
 
 pytestmark = pytest.mark.torch
@@ -33,12 +34,20 @@ class Odd(torch.nn.Module):
         return (first * self.gain + second.clamp(max=torch.inf) + ramp + self.shift).softmax(1), first
 
 
+def in_place(x):
+    scores = x - 1
+    scores[:, :, :4].mul_(torch.zeros(32, 32).fill_diagonal_(2))
+    return scores
+
+
 NETWORKS = {
     "odd": Odd,
     "unet": lambda: nets.UNet(3, 1, 2, (4, 8), (2,), num_res_units=1, norm="batch", dropout=0.5),
     "dynunet": lambda: nets.DynUNet(3, 1, 2, [3] * 3, [1, 2, 2], [2, 2], [4, 8, 8], deep_supervision=True),
     "segresnet": lambda: nets.SegResNet(3, 8, 1, 2, blocks_down=(1, 1), blocks_up=(1,)),
     "unetr": lambda: nets.UNETR(1, 2, (32,) * 3, 4, 24, 24, 2),
+    "with a random second output": lambda: lambda x: (x - 1, torch.randn_like(x), torch.empty_like(x).normal_()),
+    "in place through a view": lambda: in_place,
     "function": lambda: lambda x: x - 1,
     "one at a time": lambda: lambda x: x.view(1, -1).view(1, *x.shape[1:]) - 1,
 }
@@ -57,7 +66,7 @@ def test_a_loaded_model_gives_the_networks_scores_and_unpickles_nothing(name, re
         monkeypatch.setattr(module, function, None)
     model, windows = load_model(tmp_path), torch.randn(3, 1, 32, 32, 32)
     getattr(network, "eval", bool)()
-    want = torch.cat([network(one)[0] if name == "odd" else network(one) for one in windows.split(1)])
+    want = torch.cat([first_output(network(one)) for one in windows.split(1)])
     torch.testing.assert_close(model(windows), want, atol=1e-4, rtol=0)
     assert model.recipe == recipe and model.saved_networks[0].outputs == (
         "probabilities" if name == "odd" else "logits"
@@ -86,7 +95,7 @@ def test_what_cannot_be_saved_or_loaded_is_named(recipe, tmp_path):
     save_model(tmp_path, Odd(), recipe)
     saved = json.loads((tmp_path / "model.json").read_text())
     for name in ("os.system", "aten.from_file.default", "aten.__class__.__init__", "aten.nothing.default"):
-        saved["networks"][0]["steps"][0]["operation"] = name
+        saved["networks"][0]["steps"][-1]["operation"] = name
         (tmp_path / "model.json").write_text(json.dumps(saved))
         with pytest.raises(InputError, match="not one of this torch's own operations"):
             load_model(tmp_path)

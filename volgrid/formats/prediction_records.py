@@ -1,17 +1,29 @@
 """The hidden record beside a file that `predict` wrote.
 
 It is a JSON object from the file's SHA-256 to the stamp of the run that wrote those bytes. Under "training_subject" it
-has the SHA-256 again if the case was among the model's training patients.
+has the SHA-256 again if the case was among the model's training patients. Under "case" it has hashes of some marks of
+the case, which tell it from another of the same name.
 """
 
 import hashlib
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from volgrid.files import written_whole
 
 FOLDER = ".volgrid"
+PROBABILITIES = "probabilities"  # the folder of those files, within that of the masks
 TRAINING_SUBJECT = "training_subject"  # also the name of the metadata that says so in a store
+_CASE = "case"
+
+
+class Provenance(NamedTuple):
+    stamp: str
+    marks: Sequence[str]
+    training_subject: bool
 
 
 def stamp_of(path: Path) -> str | None:
@@ -24,23 +36,33 @@ def is_of_training_subject(path: Path) -> bool:
     return marked is not None and marked == _digest(path)
 
 
-def move_into_place(written: Path, path: Path, stamp: str, *, training_subject: bool) -> None:
+def is_of_another_case(path: Path, marks: Sequence[str]) -> bool:
+    known = _record(path).get(_CASE, "").split()
+    return bool(known) and not set(known) & set(_hashed(marks))
+
+
+def move_into_place(written: Path, path: Path, about: Provenance) -> None:
     """The record comes first, and knows the old file and the new one, whichever an interruption leaves.
 
     It is drafted beside `written`, so nothing unfinished lies anywhere else.
     """
-    record = {}
+    record = {_CASE: " ".join(_hashed(about.marks))}
     if path.exists() and (old_stamp := stamp_of(path)):
         record[_digest(path)] = old_stamp
     digest = _digest(written)
-    record[digest] = stamp
-    if training_subject:
+    record[digest] = about.stamp
+    if about.training_subject:
         record[TRAINING_SUBJECT] = digest
     draft = written.with_name(_record_path(path).name)
     with written_whole(draft) as file:
         file.write(json.dumps(record).encode())
     draft.replace(_record_path(path))
     written.replace(path)
+
+
+def _hashed(marks: Sequence[str]) -> list[str]:
+    """A path may name the patient."""
+    return [hashlib.sha256(os.fsencode(mark)).hexdigest()[:16] for mark in marks]
 
 
 def _record_path(path: Path) -> Path:

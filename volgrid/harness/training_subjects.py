@@ -1,32 +1,34 @@
 """Keeps a model's own training patients out of its score. `predict` marks their masks."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import volgrid
 from volgrid.formats.prediction_records import TRAINING_SUBJECT, is_of_training_subject
 from volgrid.harness.suite import Request
 from volgrid.harness.summary import naming
+from volgrid.store import Store, training_scans
+from volgrid.store.keys import subject_of
+
+Predictions = Mapping[str, Sequence[str]]
 
 
 def training_cases(
-    chosen: Sequence[str],
-    predictions: Mapping[str, Sequence[str]],
-    request: Request,
-    counts: Counter[str],
-    notes: list[str],
+    chosen: Sequence[str], predictions: Predictions, request: Request, counts: Counter[str], notes: list[str]
 ) -> set[str]:
     """Those of the `chosen` cases that are to be left out. `predictions` has keys or files by case.
 
     None is, where the user has selected the cases or no other was predicted. A note then says that they are scored.
     """
-    predicted = [case for case in chosen if case in predictions]
-    is_marked = _marked_in(request.store) if request.store else lambda path: is_of_training_subject(Path(path))
-    trained_on = [case for case in predicted if any(map(is_marked, predictions[case]))]
+    predictions = {case: predictions[case] for case in chosen if case in predictions}
+    if request.store:
+        trained_on = _in_store(volgrid.open(request.store), chosen, predictions)
+    else:
+        trained_on = [case for case, paths in predictions.items() if any(map(is_of_training_subject, map(Path, paths)))]
     if not trained_on:
         return set()
-    if request.options.where or request.options.subjects is not None or len(trained_on) == len(predicted):
+    if request.options.where or request.options.subjects is not None or predictions.keys() <= set(trained_on):
         counts["training_cases_scored"] += len(trained_on)
         notes += naming("Cases of the model's training patients, which are scored and may flatter it", trained_on)
         return set()
@@ -35,6 +37,17 @@ def training_cases(
     return set(trained_on)
 
 
-def _marked_in(url: str) -> Callable[[str], bool]:
-    store = volgrid.open(url)
-    return lambda key: store[key].meta.get(TRAINING_SUBJECT) is True
+def _in_store(store: Store, chosen: Sequence[str], predictions: Predictions) -> list[str]:
+    """A case without a mask counts if every model that made the masks was trained on it. In cross-validation each
+    fold's model was trained on the others' cases, and one that no fold predicted is still missing."""
+    metadata = {case: [store[key].meta for key in keys] for case, keys in predictions.items()}
+    names = {str(meta.get(training_scans.FIELD, "")) for metas in metadata.values() for meta in metas}
+    lists = [training_scans.kept_checksums(store, name) for name in names]
+    shared = set.intersection(*lists) if lists else set()
+
+    def is_trained_on(case: str) -> bool:
+        if case in metadata:
+            return any(meta.get(TRAINING_SUBJECT) is True for meta in metadata[case])
+        return bool(shared) and training_scans.has_any_scan(store, subject_of(case), shared)
+
+    return list(filter(is_trained_on, chosen))

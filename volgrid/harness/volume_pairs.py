@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 import volgrid
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
+from volgrid.formats import prediction_records as records
 from volgrid.geometry import Grid
 from volgrid.geometry.labels import Labels
 from volgrid.harness.ids import as_in_references
@@ -221,4 +222,5 @@ def _scan_files(path: Path) -> Iterable[Path]:
         yield path
     elif path.is_dir():
         for inside in sorted(path.glob("[!.]*")):
-            yield from _scan_files(inside)
+            if not (inside.name == records.PROBABILITIES and (inside / records.FOLDER).is_dir()):  # predict's own
+                yield from _scan_files(inside)

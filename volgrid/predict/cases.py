@@ -7,6 +7,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from volgrid.errors import InputError
 from volgrid.formats.scans import scan_files, split_name
 from volgrid.geometry import Grid
@@ -16,6 +18,7 @@ from volgrid.ingest.storing import files_stamp
 from volgrid.store import Scan, Session, Store
 from volgrid.store.keys import sequence_of, subject_of
 from volgrid.store.snapshot import layout_of
+from volgrid.store.training_scans import has_any_scan
 
 
 class CaseScans(NamedTuple):
@@ -41,14 +44,14 @@ class CaseScans(NamedTuple):
 class StoredCase:
     """The session `name`. `patterns` choose the scans of those `sequences` that the session calls otherwise.
 
-    With `may_lack`, an absent sequence is left out.
+    Those that it `may_lack` are left out if they are absent.
     """
 
     store: Store
     name: str
     sequences: tuple[str, ...]
     patterns: Mapping[str, str] = field(default_factory=dict)
-    may_lack: bool = False
+    may_lack: Set[str] = frozenset()
 
     @property
     def file_name(self) -> str:
@@ -58,10 +61,11 @@ class StoredCase:
     def fingerprint(self) -> Any:
         """Changes whenever what `read` gives may have. It reads no voxel."""
         scans = self.read()
-        return scans.grid.to_dict(), [
-            (sequence, layout_of(scan), scan.placed.to_dict(), scan.modality, scan.units, scan.fourth_axis)
-            for sequence, scan in scans.by_sequence.items()
-        ]
+        return scans.grid.to_dict(), {sequence: _facts(scan) for sequence, scan in scans.by_sequence.items()}
+
+    def marks(self) -> list[str]:
+        """Two cases that share one of these are the same: by their place, or by their content if that has moved."""
+        return [f"{self.store.url}/{self.name}", self.read().first.checksum]
 
     def read(self) -> CaseScans:
         session = self.store[self.name]
@@ -71,9 +75,7 @@ class StoredCase:
         return CaseScans(self.name, scans, session.placed([sequence_of(scan.key) for scan in scans.values()]))
 
     def has_any(self, checksums: Set[str], scans: CaseScans) -> bool:
-        """In any of its subject's sessions."""
-        sessions = self.store.sessions(subject_of(self.name))
-        return any(scan.checksum in checksums for session in sessions for scan in session.values())
+        return has_any_scan(self.store, subject_of(self.name), checksums)
 
     def _scan(self, session: Session, sequence: str) -> Scan | None:
         pattern = self.patterns.get(sequence, sequence)
@@ -82,7 +84,7 @@ class StoredCase:
             names = [name for name in session if fnmatch(name.lower(), pattern.lower())]
         if len(names) == 1:
             return session[names[0]]
-        if self.may_lack and not names:
+        if sequence in self.may_lack and not names:
             return None
         cause = f"{len(names)} scans could be" if names else "It lacks"
         raise InputError(
@@ -92,11 +94,15 @@ class StoredCase:
 
 @dataclass(frozen=True)
 class FileCase:
-    """`files` has what ingest found for each of the model's sequences. Those that came out of an archive were unpacked
-    for this run alone, so `archives` has what tells them from one run to the next."""
+    """`files` has what ingest found for each of the model's sequences, within the `input` that the user named.
+
+    Those that came out of an archive were unpacked for this run alone, so `archives` has what tells them from one run
+    to the next.
+    """
 
     name: str
     files: Mapping[str, Found]
+    input: Path = Path()
     resample: bool = False
     archives: Mapping[str, Path] = field(default_factory=dict)
 
@@ -114,9 +120,14 @@ class FileCase:
             return self.resample, [(member, files_stamp([path])) for member, path in self.archives.items()]
         return self.resample, [files_stamp(scan_files(one.format, one.paths)) for one in self.files.values()]
 
+    def marks(self) -> list[str]:
+        """Two cases that share one of these are the same: by their place, or by their file if that has moved."""
+        state = next(iter(self.archives.values()), self.first.paths[0]).stat()
+        return [str(self.input.resolve() / self.name), f"{state.st_size} {state.st_mtime_ns}"]
+
     def read(self) -> CaseScans:
         scans: dict[str, Scan] = {
-            sequence: hold_scan(found, str(found.paths[0]), resample=self.resample)
+            sequence: hold_scan(found, _label(sequence, found), resample=self.resample)
             for sequence, found in self.files.items()
         }
         in_file_order = all(found.format != "dicom" for found in self.files.values())
@@ -125,6 +136,18 @@ class FileCase:
 
     def has_any(self, checksums: Set[str], scans: CaseScans) -> bool:
         return any(scan.checksum in checksums for scan in scans.by_sequence.values())
+
+
+def _label(sequence: str, found: Found) -> str:
+    """What messages call a file's scan. It has no slash, since it stands where a key would."""
+    path = found.paths[0]
+    return f"{sequence} ({path.parent.name if found.format == 'dicom' else path.name})"
+
+
+def _facts(scan: Scan) -> list[Any]:
+    """All that its voxels' meaning depends on. Ingest can change some of it, such as the SUV, and leave the voxels."""
+    scale = [scan.slope, scan.intercept, np.asarray(scan.suv).tolist(), scan.background]
+    return [layout_of(scan), scan.placed.to_dict(), scan.fourth_axis, scale]
 
 
 class Task(NamedTuple):

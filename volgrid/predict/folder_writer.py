@@ -48,23 +48,28 @@ class FolderWriter:
         if self.suffix == ".dcm" and not (isinstance(task.case, FileCase) and task.case.first.format == "dicom"):
             raise InputError("a DICOM SEG refers to DICOM images, and these are not. Write NIfTI.")
         paths = [self.place_of(task), self._probabilities_of(task)] if self.probabilities else [self.place_of(task)]
-        return CaseStatus.UNCHANGED if {_own_stamp(path) for path in paths} == {stamp} else None
+        if {_own_stamp(path) for path in paths} == {stamp}:
+            return CaseStatus.UNCHANGED
+        if paths[0].exists() and records.is_of_another_case(paths[0], task.case.marks()):
+            raise InputError(f"{paths[0]} is the mask of a scan from another place. Move it, or give another --out.")
+        return None
 
     def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Segmentation], None]:
-        return partial(self._save, task, Header.of(scans.first), stamp, training_subject)
+        about = records.Provenance(stamp, task.case.marks(), training_subject)
+        return partial(self._save, task, Header.of(scans.first), about)
 
     def _probabilities_of(self, task: Task) -> Path:
-        return self.folder / "probabilities" / f"{self.name_of(task)}.nii.gz"
+        return self.folder / records.PROBABILITIES / f"{self.name_of(task)}.nii.gz"
 
-    def _save(self, task: Task, header: Header, stamp: str, training_subject: bool, result: Segmentation) -> None:
+    def _save(self, task: Task, header: Header, about: records.Provenance, result: Segmentation) -> None:
         """The mask comes last, and never stands beside another run's probabilities."""
         probabilities = self._probabilities_of(task)
         if result.probabilities is not None:
-            with _replacing(probabilities, stamp, training_subject) as path:
+            with _replacing(probabilities, about) as path:
                 export_array(result.probabilities, header, path)
         elif probabilities.exists() and records.stamp_of(probabilities):
             probabilities.unlink()
-        with _replacing(self.place_of(task), stamp, training_subject) as path:
+        with _replacing(self.place_of(task), about) as path:
             self._write_mask(task, header, result, path)
 
     def _write_mask(self, task: Task, header: Header, result: Segmentation, path: Path) -> None:
@@ -97,7 +102,7 @@ def _own_stamp(path: Path) -> str | None:
 
 
 @contextmanager
-def _replacing(path: Path, stamp: str, training_subject: bool) -> Iterator[Path]:
+def _replacing(path: Path, about: records.Provenance) -> Iterator[Path]:
     """A path to write the new file to. Its folder has the same name in every run, which clears what a kill left."""
     folder = path.parent / records.FOLDER / f"{path.name}{PARTIAL_SUFFIX}"
     shutil.rmtree(folder, ignore_errors=True)
@@ -105,6 +110,6 @@ def _replacing(path: Path, stamp: str, training_subject: bool) -> Iterator[Path]
     try:
         yield folder / path.name
         _own_stamp(path)  # somebody may have changed it while its case was predicted
-        records.move_into_place(folder / path.name, path, stamp, training_subject=training_subject)
+        records.move_into_place(folder / path.name, path, about)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

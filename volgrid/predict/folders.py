@@ -84,6 +84,13 @@ def functions_of(given: Sequence[Function]) -> list[Function]:
     return [one for member in given for one in (member.saved_networks if isinstance(member, LoadedModel) else [member])]
 
 
+def has_own_parameters(given: Sequence[Function]) -> bool:
+    """Whether any lie outside the loaded models, as a student's do that holds a loaded teacher."""
+    loaded = {id(one) for model in loaded_behind(given) for one in model.parameters()}
+    modules = [module for member in given for module in modules_behind(member)]
+    return any(id(one) not in loaded for module in modules for one in module.parameters())
+
+
 def loaded_behind(given: Sequence[Function]) -> list[LoadedModel]:
     """The loaded models that these are, hold or call."""
     modules = [module for member in given for module in modules_behind(member)]

@@ -31,9 +31,16 @@ def best_device() -> str:
 
 
 def _own_gpu(place: int | None) -> int:
-    if "LOCAL_RANK" in os.environ:  # torchrun's and Lightning's
-        place = int(os.environ["LOCAL_RANK"])
-    return torch.cuda.current_device() if place is None else place % torch.cuda.device_count()
+    if chosen := torch.cuda.current_device():  # it is the first unless the program has set another
+        return chosen
+    place = int(os.environ.get("LOCAL_RANK", place or 0))  # torchrun's and Lightning's
+    return place % torch.cuda.device_count()
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """cuBLAS, cuDNN and Apple's GPUs say so only in the message of a plain RuntimeError."""
+    signs = ("out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 def gains_from_mixed_precision(device: torch.device) -> bool:

@@ -8,7 +8,7 @@ from volgrid.data.recipe import Recipe
 from volgrid.data.samplers import GridSampler
 from volgrid.errors import InputError
 from volgrid.geometry.labels import Labels
-from volgrid.predict.folders import LoadedModel, ModelLike, functions_of, loaded_behind, members
+from volgrid.predict.folders import LoadedModel, ModelLike, functions_of, has_own_parameters, loaded_behind, members
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.graphs import Outputs
 from volgrid.predict.nnunet.orientation import stated_orientation
@@ -39,6 +39,10 @@ class ModelOptions:
     labels: Labels | None = None
     names: Mapping[int, str] | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.recipe, Recipe | None):
+            raise InputError(f"recipe is a Recipe, such as Recipe.load(path) gives; not {self.recipe!r:.80}.")
+
 
 @dataclass(frozen=True)
 class Model:
@@ -59,6 +63,9 @@ class Model:
         given = members(model)
         loaded = loaded_behind(given)
         is_loaded = all(isinstance(member, LoadedModel) for member in given)
+        if has_own_parameters(given) and not any(isinstance(member, LoadedModel) for member in given):
+            _require_no_rival(loaded, options)
+            loaded = []  # such a network was trained with a recipe of its own, whatever it holds
         recipe = _own_recipe(loaded, options, is_loaded) if loaded else _given_recipe(options)
         recipes = [one.recipe for one in loaded] or [recipe]
         training_scans = frozenset(checksum for one in recipes if one.seen for checksum in one.seen.checksums)
@@ -78,7 +85,7 @@ class Model:
 
 def _given_recipe(options: ModelOptions) -> Recipe:
     recipe = options.recipe or (options.dataset.recipe if options.dataset else None)
-    if not isinstance(recipe, Recipe):
+    if recipe is None:
         raise InputError("This model has no recipe. Pass the one that it was trained with, as recipe=patches.recipe.")
     if recipe.seen is None and None in (recipe.spacing, recipe.orientation):
         raise InputError(
@@ -86,6 +93,18 @@ def _given_recipe(options: ModelOptions) -> Recipe:
             "dataset's own, as recipe=patches.recipe, or one from Recipe.fit."
         )
     return recipe
+
+
+def _require_no_rival(held: Sequence[LoadedModel], options: ModelOptions) -> None:
+    """A dataset's recipe is not taken unasked over that of a saved model which the network holds."""
+    for model in held:
+        if options.recipe is None and options.dataset:
+            difference = _difference(model.recipe, options.dataset.recipe, ignored=("labels",))
+            if difference:
+                raise InputError(
+                    f"The network holds a saved model, whose recipe differs from the dataset's in its {difference}. "
+                    "Say which one it takes, with recipe=."
+                )
 
 
 def _own_recipe(loaded: Sequence[LoadedModel], options: ModelOptions, is_loaded: bool) -> Recipe:

@@ -12,6 +12,7 @@ from volgrid.data.patches import PatchDataset
 from volgrid.data.recipe import Recipe
 from volgrid.data.workers.epochs import rank_of
 from volgrid.errors import InputError
+from volgrid.formats.scans import split_name
 from volgrid.geometry.labels import Labels
 from volgrid.ingest.archives import Scratch
 from volgrid.predict.cases import FileCase, StoredCase, Task
@@ -83,9 +84,9 @@ def predict(
     own_rank, all_ranks = rank_of(rank, ranks)
     finder = CaseFinder(own_model.recipe, sequences or {}, slice(own_rank, None, all_ranks))
     with Scratch() as scratch:
-        cases, failures = _cases(source, writer, finder, Selection(subjects, where), scratch, resample)
+        cases, failures, others = _cases(source, writer, finder, Selection(subjects, where), scratch, resample)
         tasks = [task for case in cases for task in _tasks(case, source, sentences)]
-        writer.check(tasks)
+        writer.check(tasks + [task for case in others for task in _tasks(case, source, sentences)])
         with _reporting(len(tasks) + len(failures), scratch, progress, on_outcome) as report:
             for case_name, message in failures.items():
                 report(CaseOutcome(case_name, CaseStatus.FAILED, message))
@@ -105,10 +106,12 @@ def _writer(
     if store is not None:
         if own is not None and own.url != store.url:
             raise InputError(f"A mask is stored beside its scan, so those of {own.url} cannot go to {store.url}.")
-        return StoreWriter(store, name, probabilities)
+        return StoreWriter(store, name, probabilities, model.training_scans)
     if out is None or isinstance(out, Store):
         raise InputError("These are files, and not a store. Say where their masks go, with out= and a folder.")
     folder = Path(out).expanduser().absolute()
+    if not folder.is_dir() and (split_name(folder)[1] or folder.suffix == ".dcm"):
+        raise InputError(f"{folder} is named as a file. Give a folder, in which each case gets a file of its own name.")
     if seg:
         return FolderWriter(folder, ".dcm", probabilities)
     takes_pictures = model.results is not None and model.results.plan.takes_pictures

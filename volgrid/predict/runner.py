@@ -1,5 +1,6 @@
 """Slides an ensemble over the volumes of jobs. Batches span cases, and the work stays on the network's device."""
 
+import logging
 import math
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -21,8 +22,11 @@ _BATCH_VOXELS, _CPU_BATCH_VOXELS, _PAIRED_VOXELS, _MOST_WINDOWS = 1 << 20, 1 << 
 _CPU_BATCH_SCORES = 1 << 26
 
 
-class _Overflow(Exception):
-    """A case's scores were not finite, in mixed precision."""
+_LOG = logging.getLogger("volgrid")
+
+
+class _UnsafePrecision(Exception):
+    """Mixed precision has overflowed, or could do so unseen."""
 
 
 class _OpenJob:
@@ -30,6 +34,7 @@ class _OpenJob:
 
     def __init__(self, name: str, work: Work, device: torch.device) -> None:
         self.name, self.work, self.device = name, work, device
+        self.has_left_the_device = False
         self.starts = work.volume.tiling.windows
         self.restart()
 
@@ -82,7 +87,8 @@ class _Runner:
         self._ensemble, self._device, self._report_outcome = ensemble, ensemble.device, report
         in_float32 = all(network.input_like.dtype == torch.float32 for network in ensemble.networks)
         self._mixed = precision == "mixed" and in_float32 and hardware.gains_from_mixed_precision(self._device)
-        self._batch_size, self._classes = batch_size, ensemble.recipe.labels.channels
+        self._batch_size = self._given_batch_size = batch_size
+        self._classes = ensemble.recipe.labels.channels
         self._stopwatch = hardware.Stopwatch(self._device)
         self._queue = JobQueue(jobs, self._device, self._report)
         self._open = list[_OpenJob]()
@@ -128,12 +134,14 @@ class _Runner:
         try:
             self._predict(batch)
             return True
-        except torch.OutOfMemoryError as error:
-            self._use_less_memory(batch, error)
-        except (RuntimeError, _Overflow):  # some operations have no form in half precision
-            if not self._mixed:
+        except (RuntimeError, _UnsafePrecision) as error:
+            if hardware.is_out_of_memory(error):
+                self._use_less_memory(batch, error)
+            elif self._mixed:  # a RuntimeError may be from an operation that has no form in half precision
+                self._mixed = False
+                _LOG.warning("The model runs in float32 from here on: %.200s", error)
+            else:
                 raise
-            self._mixed = False
         for job in self._open:
             job.restart()
         return True
@@ -141,9 +149,12 @@ class _Runner:
     def _use_less_memory(self, batch: list[_Window], error: Exception) -> None:
         if len(batch) > 1:
             self._batch_size = len(batch) // 2
-        elif batch[0].job.device is not hardware.HOST:
+            _LOG.warning("%s is out of memory, so a batch now has %d windows.", self._device, self._batch_size)
+        elif not batch[0].job.has_left_the_device:
             for job in self._open:
-                job.device = hardware.HOST
+                job.device, job.has_left_the_device = hardware.HOST, True
+                _LOG.warning("%s is out of memory, so %s is blended on the host.", self._device, job.name)
+            self._batch_size = self._given_batch_size  # the blend was the cause, so larger batches may fit again
         else:
             raise VolgridError(
                 f"{self._device} has too little memory for the model and one window. Free some, or give --device cpu."
@@ -156,6 +167,8 @@ class _Runner:
         precision = torch.autocast(self._device.type, torch.float16) if self._mixed else nullcontext()
         with self._stopwatch.timing(), precision:
             scores = self._ensemble(windows, sides, sentences or None)
+        if self._mixed and any(network.gives_decisions for network in self._ensemble.networks):
+            raise _UnsafePrecision("it gives only 0 and 1, which would hide an overflow in half precision.")
         self._classes = scores.shape[1]
         self._ensemble.recipe.labels.painting(self._classes)  # a mismatch stops the run, and not one job
         for window, own in zip(batch, scores, strict=True):
@@ -170,7 +183,7 @@ class _Runner:
                 job.collector.finish()
         except (VolgridError, MemoryError) as error:
             if self._mixed and isinstance(error, InputError):
-                raise _Overflow from error
+                raise _UnsafePrecision("its scores are not finite in half precision.") from error
             self._open.remove(job)
             self._report(job.name, CaseStatus.FAILED, failure_message(error))
             return

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from volgrid.data.cohort import Selection
 from volgrid.data.patches import PatchDataset
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
-from volgrid.ingest.archives import Scratch
+from volgrid.ingest.archives import Scratch, archive_stem
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder
 from volgrid.ingest.plan import Found, Report, key_part
@@ -29,10 +30,12 @@ Source = PatchDataset | Store | list[Path]
 
 
 class Cases(NamedTuple):
-    """`failures` has a message, by name, for each that cannot be tried."""
+    """This process's. `failures` has a message, by name, for each that cannot be tried. `others` are left to the other
+    processes."""
 
     cases: Sequence[StoredCase | FileCase]
     failures: dict[str, str]
+    others: Sequence[StoredCase | FileCase] = ()
 
 
 def checked_source(given: object) -> Source:
@@ -49,7 +52,10 @@ def checked_source(given: object) -> Source:
     if not isinstance(paths, list | tuple) or not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
         what = f"a {type(given).__name__}" if isinstance(given, StoreDataset) else f"{given!r:.80}"
         raise InputError(f"predict takes a PatchDataset, a store, or the paths of scans; not {what}.")
-    return [Path(os.path.abspath(Path(path).expanduser())) for path in paths]  # noqa: PTH100 - links keep their names
+    paths = [Path(os.path.abspath(Path(path).expanduser())) for path in paths]  # noqa: PTH100 - links keep their names
+    if absent := [path for path in paths if not os.path.lexists(path)]:
+        raise InputError(f"{absent[0]}: no such file, folder or store. Check the path.")
+    return paths
 
 
 def store_at(location: Location) -> Store | None:
@@ -79,17 +85,19 @@ class CaseFinder:
         """A session that a dataset fills with zeros for an absent sequence is predicted so too."""
         if isinstance(source, PatchDataset):
             store, keys = source.store, [case.key for case in source.cases]
-            incomplete = {case.key for case in source.cases if not all(case.present)}
+            named = source.recipe.sequences
+            absent = {case.key: set(named) - set(compress(named, case.present)) for case in source.cases}
             if selection != Selection():
                 chosen = {session.key for session in selection.sessions(store)}
                 keys = [key for key in keys if key in chosen]
         else:
-            store, keys, incomplete = source, [session.key for session in selection.sessions(source)], set()
+            store, keys, absent = source, [session.key for session in selection.sessions(source)], {}
         if not keys:
             raise InputError(f"{store.url}: no session is selected. Check the subjects against `volgrid ls`.")
         sequences, light = tuple(self.recipe.sequences), Store(storage_of(store))  # a cluster needs no list of keys
-        cases = [StoredCase(light, key, sequences, self.patterns, key in incomplete) for key in keys[self.share]]
-        return Cases(cases, {})
+        cases = [StoredCase(light, key, sequences, self.patterns, absent.get(key, set())) for key in keys]
+        own = set(keys[self.share])
+        return Cases(cases[self.share], {}, [case for case in cases if case.name not in own])
 
     def in_files(self, paths: Sequence[Path], out: Path, scratch: Scratch, *, resample: bool) -> Cases:
         """What lies in `out` is passed over."""
@@ -98,11 +106,12 @@ class CaseFinder:
         report = Report()
         finder = Finder(storage_at(out), report, scratch, Columns([], report.notes), dry_run=True)
         matches, failures = self._matched(finder, paths)
-        cases = []
+        root, cases = _root(paths), []
+        place = root.parent if root.is_file() and archive_stem(root) is None else root
         for match in matches:
             files = dict(zip(self.recipe.sequences, match.scans, strict=True))
             files = {sequence: self._as_the_model_takes(found, sequence) for sequence, found in files.items()}
-            cases.append(FileCase(match.name, files, resample, _archives(match.scans, scratch)))
+            cases.append(FileCase(match.name, files, place, resample, _archives(match.scans, scratch)))
         return Cases(cases, failures)
 
     def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, resample: bool) -> Cases:
@@ -125,8 +134,10 @@ class CaseFinder:
         return Cases(cases, failures)
 
     def _matched(self, finder: Finder, paths: Sequence[Path]) -> tuple[list[Match], dict[str, str]]:
-        root = paths[0] if len(paths) == 1 else Path(os.path.commonpath([path.parent for path in paths]))
-        found = {scan.key: scan for scan in finder.find(paths, None)}
+        root = _root(paths)
+        broken = [path for path in paths if not path.exists()]  # links, as a shell's pattern may give
+        finder.report.failed += [f"{path}: it links to a file that is not there. Mend or remove it." for path in broken]
+        found = {scan.key: scan for scan in finder.find([path for path in paths if path not in broken], None)}
         # Cases are named as if each archive were a folder, and are read from where it was unpacked.
         as_named = [finder.scratch.with_restored_paths(scan) for scan in found.values()]
         matches = Matcher(self.recipe, root, self.patterns).cases(as_named)
@@ -154,6 +165,10 @@ class CaseFinder:
                 found = replace(found, key=f"{key_part(match.name)}/1/{key_part(sequence)}", layout="--key")
             scans.append(found)
         return scans
+
+
+def _root(paths: Sequence[Path]) -> Path:
+    return paths[0] if len(paths) == 1 else Path(os.path.commonpath([path.parent for path in paths]))
 
 
 def _archives(scans: Sequence[Found], scratch: Scratch) -> dict[str, Path]:

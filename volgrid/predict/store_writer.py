@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from volgrid.errors import InputError
@@ -12,17 +12,20 @@ from volgrid.predict.masks.collector import Segmentation
 from volgrid.predict.outcomes import CaseStatus
 from volgrid.store import Scan, Store
 from volgrid.store.keys import checked_key
+from volgrid.store.training_scans import FIELD, keep_checksums
 
 _PROBABILITIES, _STAMP = "_probabilities", "predicted_by"
 
 
 @dataclass(frozen=True)
 class StoreWriter:
-    """The masks are called `name`. Their metadata has the stamp of the run that made them."""
+    """The masks are called `name`. Their metadata has the stamp of the run that made them, and tells the model's
+    training patients, whose checksums are the `training_scans`."""
 
     store: Store
     name: str
     probabilities: bool
+    training_scans: frozenset[str]
 
     def name_of(self, task: Task) -> str:
         return f"{task.case.name}/{task.numbered(self.name)}"
@@ -46,8 +49,12 @@ class StoreWriter:
         return None
 
     def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Segmentation], None]:
-        meta = {_STAMP: stamp, TRAINING_SUBJECT: True if training_subject else None}
+        meta = {_STAMP: stamp, TRAINING_SUBJECT: training_subject or None, FIELD: self._training_list}
         return partial(self._save, task, scans.first, meta)
+
+    @cached_property
+    def _training_list(self) -> str | None:
+        return keep_checksums(self.store, self.training_scans) if self.training_scans else None
 
     def _maker(self, key: str) -> str | None:
         return self.store[key].maker if key in self.store else None

@@ -1,6 +1,7 @@
 """Writes a mask as a binary DICOM SEG on the series that it was drawn on, with highdicom."""
 
 import re
+import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,6 +29,8 @@ _CHECKED = ("PatientSex", "PatientBirthDate", "StudyDate", "StudyTime", "SeriesD
 _SHARED_GROUPS = ("PixelMeasuresSequence", "PlaneOrientationSequence")
 _LABEL_LENGTH = 64
 
+_ONE_AT_A_TIME = threading.Lock()
+
 
 def write_seg(
     labels: NDArray[Any], grid: Grid, names: Mapping[int, str], source: Sequence[Path], out: Path, maker: str
@@ -50,7 +53,8 @@ def write_seg(
             f"{source[0].parent}: the mask and this series differ by {abs(lost):,} labelled voxels. "
             "Give the whole series that the mask was drawn on."
         )
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # one would print the patient's name
+    # One warning would print the patient's name. The filters are the whole process's, so threads take turns.
+    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=UserWarning):
         seg = highdicom.seg.Segmentation(
             headers,
             numbered,

@@ -16,13 +16,13 @@ from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 _MOST_STEPS, _MOST_ITEMS = 6, 64  # from the callable to a module, and looked at in a list or a dict
-_REGISTRIES = frozenset(vars(nn.Module()))
+TORCHS_ATTRIBUTES = frozenset(vars(nn.Module()))  # those that every module has
 
 
 def modules_behind(function: Any) -> list[nn.Module]:
     """Those that it is, holds or names, nearest first. None of them is a part of an earlier one."""
     found, seen = list[nn.Module](), dict[int, Any]()  # by id; holding each keeps its id from being used again
-    attributes = {"__call__"}  # those that the code so far has named
+    attributes = {"__call__"}  # of an object, only those that the code found so far has named are followed
     reached = [function]
     for _ in range(_MOST_STEPS):
         following = list[Any]()
@@ -44,7 +44,9 @@ def _unregistered(module: nn.Module) -> Iterator[Any]:
     """What a module holds without torch knowing of it, such as a plain list of networks or a lambda."""
     for layer in module.modules():
         for name, value in vars(layer).items():
-            if name not in _REGISTRIES and isinstance(value, list | tuple | dict | FunctionType | MethodType | partial):
+            if name not in TORCHS_ATTRIBUTES and isinstance(
+                value, list | tuple | dict | FunctionType | MethodType | partial
+            ):
                 yield value
 
 
@@ -58,8 +60,8 @@ def _referred_to(one: Any, attributes: set[str]) -> Iterable[Any]:
         return one.func, *one.args, *one.keywords.values()
     if isinstance(one, list | tuple | dict):
         return islice(one.values() if isinstance(one, dict) else one, _MOST_ITEMS)
-    if isinstance(one, type | ModuleType):
-        return ()
+    if isinstance(one, type | ModuleType):  # their functions would lead through whole libraries
+        return [value for name, value in vars(one).items() if name in attributes and isinstance(value, nn.Module)]
     methods = _named_methods(type(one), attributes)
     return [*(value for name, value in getattr(one, "__dict__", {}).items() if name in attributes), *methods]
 
@@ -104,12 +106,14 @@ class EvalMode:
     """Puts modules in eval mode, and each of their layers back as it was."""
 
     def __init__(self) -> None:
-        self._were_training = list[nn.Module]()
+        self._were_training = dict[nn.Module, bool]()  # parents come before their layers
         self._thread = threading.get_ident()
 
     def enter(self, module: nn.Module) -> None:
-        self._were_training += [layer for layer in module.modules() if layer.training]
-        module.eval()
+        modes = {layer: _is_training(layer) for layer in module.modules() if layer not in self._were_training}
+        self._were_training |= modes
+        if any(modes.values()):
+            _set_mode(module, training=False)
 
     @contextmanager
     def catching_others(self) -> Iterator[None]:
@@ -118,9 +122,20 @@ class EvalMode:
             yield
 
     def restore(self) -> None:
-        while self._were_training:
-            self._were_training.pop().training = True
+        """Through `train`, in which a layer may undo what it did for eval mode, as an adapter that merges does."""
+        for layer, was_training in self._were_training.items():
+            if _is_training(layer) != was_training:
+                _set_mode(layer, training=was_training)
 
     def _before_call(self, module: nn.Module, _: Any) -> None:
-        if module.training and threading.get_ident() == self._thread and module not in self._were_training:
+        if _is_training(module) and threading.get_ident() == self._thread:
             self.enter(module)
+
+
+def _is_training(layer: nn.Module) -> bool:
+    return bool(getattr(layer, "training", False))  # a frozen TorchScript module has no mode
+
+
+def _set_mode(module: nn.Module, *, training: bool) -> None:
+    with suppress(NotImplementedError):  # an exported module keeps the mode that it was traced in
+        module.train(training)

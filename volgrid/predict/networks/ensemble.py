@@ -53,8 +53,8 @@ class Ensemble:
                     self._eval_mode.enter(module)
                     home = _device_of(module)
                     if device and home and home != device:
-                        afterwards.callback(module.to, home)
-                        module.to(device)
+                        afterwards.callback(_move, module, home)
+                        _move(module, device)
             with torch.no_grad():
                 yield
 
@@ -97,6 +97,11 @@ class Ensemble:
                     scores[at] = scores[at, twins]
             total = scores.add_(total)  # into the flipped copy, since the model may still own what it returned
         return total if len(self.mirrors) == 1 else total.div_(len(self.mirrors))
+
+
+def _move(module: nn.Module, device: torch.device) -> None:
+    with torch.inference_mode(False):  # or, in Lightning's validation, weights could not be trained afterwards
+        module.to(device)
 
 
 def _device_of(module: nn.Module) -> torch.device | None:

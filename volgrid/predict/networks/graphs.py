@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 import torch
 from msgspec import Struct
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from volgrid.errors import InputError
-from volgrid.predict.networks.operations import operation
+from volgrid.predict.networks.operations import changes_an_argument, operation
 
 Outputs = Literal["logits", "probabilities"]
 INPUT = "input"
@@ -60,7 +61,7 @@ class GraphRecord(Struct, frozen=True):
 class Graph(nn.Module):
     def __init__(self, record: GraphRecord, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self.record = record
+        self.record = record = replace(record, steps=_needed(record.steps))
         for name in sorted(weights):
             self.register_buffer(name, weights[name])
         dtype = constant(record.input_dtype) if record.input_dtype else _first_dtype(record.steps, weights)
@@ -99,6 +100,18 @@ def constant(name: str) -> Any:
     if not isinstance(found := vars(torch).get(name), CONSTANTS):
         raise InputError(f"it names {name!r:.80}, which is no dtype or layout of torch")
     return found
+
+
+def _needed(steps: Sequence[Step]) -> list[Step]:
+    """Without those that only lead to further outputs, such as deep supervision's or an autoencoder's."""
+    if not steps:
+        raise InputError("it has no step")
+    needed, wanted = [], {steps[-1].result}
+    for step in reversed(steps):
+        if step.result in wanted or changes_an_argument(step.operation):
+            needed.append(step)
+            wanted.update(step.uses)
+    return needed[::-1]
 
 
 def _first_dtype(steps: Sequence[Step], weights: Mapping[str, Tensor]) -> torch.dtype:

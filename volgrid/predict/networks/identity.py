@@ -1,17 +1,20 @@
 """What tells one model from another, so that a later run knows which results are this model's."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MethodType
+from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from volgrid.predict.networks.callables import TORCHS_ATTRIBUTES
 from volgrid.predict.networks.graphs import Graph
 from volgrid.predict.networks.network import Network
 
-_SETTINGS = (bool, int, float, str)
+_MOST_DEPTH = 4
 
 
 def identity_of(networks: Sequence[Network]) -> str | None:
@@ -32,13 +35,26 @@ def identity_of(networks: Sequence[Network]) -> str | None:
 
 def _facts(layer: nn.Module) -> Iterator[bytes | memoryview]:
     yield msgspec.json.encode(layer.record) if isinstance(layer, Graph) else type(layer).__qualname__.encode()
-    own = {name: value for name, value in vars(layer).items() if not name.startswith("_") and name != "training"}
+    own = {name: value for name, value in vars(layer).items() if name not in TORCHS_ATTRIBUTES}
     own |= {**dict(layer.named_parameters(recurse=False)), **dict(layer.named_buffers(recurse=False))}
     for name in sorted(own):
         value = own[name]
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and not value.is_meta:
+            values = value.detach().dequantize() if value.is_quantized else value.detach().to_dense()
             yield f"{name} {value.dtype} {tuple(value.shape)}".encode()
-            if not value.is_meta:
-                yield value.detach().reshape(-1).contiguous().view(torch.uint8).numpy(force=True).data
-        elif all(isinstance(one, _SETTINGS) for one in (value if isinstance(value, tuple | list) else [value])):
-            yield f"{name} {value!r}".encode()
+            yield values.reshape(-1).contiguous().view(torch.uint8).numpy(force=True).data
+        elif (setting := _setting(value, _MOST_DEPTH)) is not None:
+            yield f"{name} {setting!r}".encode()
+
+
+def _setting(value: Any, depth: int) -> Any:
+    """The plain values within it. Tensors in a list are left out: networks keep their latest outputs so."""
+    if isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.shape, value.tobytes()
+    if depth and isinstance(value, Mapping):
+        return [(_setting(key, 0), _setting(one, depth - 1)) for key, one in value.items()]
+    if depth and isinstance(value, list | tuple):
+        return [_setting(one, depth - 1) for one in value]
+    return None

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
+from volgrid.predict.hardware import is_out_of_memory
 from volgrid.predict.networks.callables import modules_behind
 from volgrid.predict.networks.graphs import Graph, Outputs
 
@@ -30,6 +31,7 @@ class Network:
         self.function, self.modules = function, modules_behind(function)
         self.outputs = outputs or (saved.outputs if saved else None)
         self.planar = len(recipe.size) == 2 or bool(saved and saved.planar)
+        self.gives_decisions: bool | None = None  # whether its first scores were all 0 or 1, as after a threshold
         self.default_device = torch.device("cpu")  # for a callable without weights
         self._labels, self._stated = recipe.labels, self.outputs is not None
         kinds = {type(layer) for module in self.modules for layer in module.modules()}
@@ -37,15 +39,16 @@ class Network:
 
     @property
     def input_like(self) -> Tensor:
-        """A tensor of the dtype and on the device that it takes: a saved network's own, or else its first weight."""
-        layers = chain.from_iterable(module.modules() for module in self.modules)
-        candidates = chain(
-            chain.from_iterable(module.parameters() for module in self.modules),
-            (layer.input_like for layer in layers if isinstance(layer, Graph)),
-            chain.from_iterable(module.buffers() for module in self.modules),
-        )
-        weight = next((one for one in candidates if one.is_floating_point()), None)
-        return torch.empty(0, dtype=torch.float32, device=self.default_device) if weight is None else weight
+        """A tensor of the dtype and on the device that it takes.
+
+        A function may reach modules that it never calls, so where they differ, float32 counts.
+        """
+        weights = [weight for module in self.modules if (weight := _first_weight(module)) is not None]
+        if not weights:
+            return torch.empty(0, dtype=torch.float32, device=self.default_device)
+        if isinstance(self.function, nn.Module):
+            return weights[0]
+        return next((weight for weight in weights if weight.dtype == torch.float32), weights[0])
 
     def __call__(self, windows: Tensor, sentences: list[str] | None = None) -> Tensor:
         """(window, channel, slice, row, column) in and out. The scores are float32."""
@@ -53,12 +56,15 @@ class Network:
         try:
             scores = self._by_slice(windows, sentences) if self.planar else self._scores(windows, sentences)
         except (RuntimeError, ValueError) as error:
-            if self.planar or not self._may_be_planar or isinstance(error, torch.OutOfMemoryError):
+            if self.planar or not self._may_be_planar or is_out_of_memory(error):
                 raise
             scores = self._by_slice(windows, sentences)
             self.planar = True
         self._may_be_planar = False
-        if not self._stated and self.outputs != "logits" and not scores.is_meta:
+        if self.gives_decisions is None:
+            sample = scores[..., ::3, ::3]
+            self.gives_decisions = bool(((sample == 0) | (sample == 1)).all())
+        if not self._stated and self.outputs != "logits":
             self._tell_outputs(scores)
         return scores
 
@@ -100,6 +106,12 @@ class Network:
                     'each region. Name those with labels=Labels(regions=…), or pass outputs="logits".'
                 )
             self.outputs = "probabilities"
+
+
+def _first_weight(module: nn.Module) -> Tensor | None:
+    """A parameter if it has one, since a buffer may be wider than the input. A saved network says what it takes."""
+    saved = (layer.input_like for layer in module.modules() if isinstance(layer, Graph))
+    return next((one for one in chain(module.parameters(), saved, module.buffers()) if one.is_floating_point()), None)
 
 
 def first_output(output: Any) -> Any:

@@ -1,0 +1,33 @@
+"""The checksums of a model's training scans, kept in the store that has its masks.
+
+They tell a training patient who has no mask from a patient whom the model missed.
+"""
+
+import hashlib
+import re
+from collections.abc import Set
+
+from volgrid.store.mapping import Store
+
+FIELD = "training_scans"  # a predicted mask's metadata, with the name of the list
+_FOLDER = "_volgrid/training"
+
+
+def keep_checksums(store: Store, checksums: Set[str]) -> str:
+    """Gives the name of the list, which is a hash of it."""
+    content = "\n".join(sorted(checksums)).encode()
+    name = hashlib.sha256(content).hexdigest()[:16]
+    if store._storage.get(f"{_FOLDER}/{name}") != content:
+        store._storage.put(f"{_FOLDER}/{name}", content)
+    return name
+
+
+def kept_checksums(store: Store, name: str) -> set[str]:
+    """Empty if the store has no such list."""
+    content = store._storage.get(f"{_FOLDER}/{name}") if re.fullmatch("[0-9a-f]{16}", name) else None
+    return set(content.decode(errors="replace").split()) if content else set()
+
+
+def has_any_scan(store: Store, subject: str, checksums: Set[str]) -> bool:
+    """In any of the subject's sessions."""
+    return any(scan.checksum in checksums for session in store.sessions(subject) for scan in session.values())
