@@ -72,7 +72,8 @@ class Model:
         results = loaded[0].results if loaded else None
         recipe = replace(recipe, labels=_labels(recipe, results, options))
 
-        flip = options.flip if options.flip is not None else results.flip if results else False
+        own_flip = results.flip if results else False
+        flip = own_flip if options.flip is None else options.flip
         outputs = options.outputs or ("logits" if results and is_loaded else None)
         ensemble = Ensemble(functions_of(given), recipe, flip=flip, outputs=outputs)
         is_placed = not is_loaded or any(one.placed for one in loaded) or ensemble.device.type != "cpu"
@@ -129,11 +130,9 @@ def _own_recipe(loaded: Sequence[LoadedModel], options: ModelOptions, is_loaded:
 
 def _difference(one: Recipe, other: Recipe, ignored: Sequence[str]) -> str | None:
     """The first field that bears on prediction and is not the same."""
-    for field in fields(Recipe):
-        if field.name not in ("lesion_share", "seen", *ignored) and getattr(one, field.name) != getattr(
-            other, field.name
-        ):
-            return field.name
+    for name in (field.name for field in fields(Recipe)):
+        if name not in ("lesion_share", "seen", *ignored) and getattr(one, name) != getattr(other, name):
+            return name
     for name in ("channels", "spacing", "orientation"):
         if one.seen and other.seen and getattr(one.seen, name) != getattr(other.seen, name):
             return name
@@ -153,8 +152,8 @@ def _preprocessing(recipe: Recipe, results: Results | None, options: ModelOption
     if results is None:
         usual = options.dataset.overlap if options.dataset else _OVERLAP
         return RecipePreprocessing(recipe, GridSampler(usual if options.overlap is None else options.overlap))
-    plan = results.plan
     orientation = results.orientation if options.orientation is None else stated_orientation(options.orientation)
     if options.overlap is None:
-        return PlanPreprocessing(plan, orientation)
-    return PlanPreprocessing(plan, orientation, GridSampler(options.overlap).overlap)
+        return PlanPreprocessing(results.plan, orientation)
+    checked = GridSampler(options.overlap)
+    return PlanPreprocessing(results.plan, orientation, checked.overlap)

@@ -25,7 +25,7 @@ from volgrid.predict.networks.graphs import Outputs
 from volgrid.predict.outcomes import CaseOutcome, CaseStatus, PredictionError, ReportOutcome
 from volgrid.predict.predictor import Predictor, RunOptions
 from volgrid.predict.runner import Precision
-from volgrid.predict.sources import CaseFinder, Cases, Location, Source, checked_source, store_at
+from volgrid.predict.sources import CaseFinder, Cases, Location, Source, checked_source, store_at, store_of
 from volgrid.predict.spreading import ClusterRun
 from volgrid.predict.store_writer import StoreWriter
 from volgrid.progress import progress as progress_bar
@@ -97,8 +97,9 @@ def predict(
 def _writer(
     source: Source, out: Store | Location | None, name: str, model: Model, *, seg: bool, probabilities: bool
 ) -> StoreWriter | FolderWriter:
-    own = None if isinstance(source, list) else source.store if isinstance(source, PatchDataset) else source
-    store = own if out is None else out if isinstance(out, Store) else store_at(out)
+    own = store = store_of(source)
+    if out is not None:
+        store = out if isinstance(out, Store) else store_at(out)
     if seg and (own is not None or store is not None):
         raise InputError(
             "A DICOM SEG is made from DICOM files, into a folder. For a store's masks, use volgrid export."

@@ -15,7 +15,7 @@ from volgrid.errors import InputError
 from volgrid.ingest.archives import Scratch, archive_stem
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder
-from volgrid.ingest.plan import Found, Report, key_part
+from volgrid.ingest.plan import ONLY_SESSION, Found, Report, key_part
 from volgrid.ingest.run import store_found
 from volgrid.predict.cases import FileCase, StoredCase
 from volgrid.predict.matching import Match, Matcher
@@ -46,16 +46,22 @@ def checked_source(given: object) -> Source:
         )
     if isinstance(given, PatchDataset | Store):
         return given
-    if isinstance(given, str | os.PathLike) and (store := store_at(given)) is not None:
-        return store
     paths = [given] if isinstance(given, str | os.PathLike) else given
     if not isinstance(paths, list | tuple) or not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
         what = f"a {type(given).__name__}" if isinstance(given, StoreDataset) else f"{given!r:.80}"
         raise InputError(f"predict takes a PatchDataset, a store, or the paths of scans; not {what}.")
+    if len(paths) == 1 and (store := store_at(paths[0])) is not None:
+        return store
     paths = [Path(os.path.abspath(Path(path).expanduser())) for path in paths]  # noqa: PTH100 - links keep their names
     if absent := [path for path in paths if not os.path.lexists(path)]:
         raise InputError(f"{absent[0]}: no such file, folder or store. Check the path.")
     return paths
+
+
+def store_of(source: Source) -> Store | None:
+    if isinstance(source, PatchDataset):
+        return source.store
+    return source if isinstance(source, Store) else None
 
 
 def store_at(location: Location) -> Store | None:
@@ -120,7 +126,8 @@ class CaseFinder:
         finder = Finder(storage, report, scratch, Columns([], report.notes), dry_run=False)
         matches, failures = self._matched(finder, paths)
         identified = finder.identify([scan for match in matches for scan in self._in_own_session(match)])
-        refused, keys = store_found(storage, identified, resample=resample), {one.paths: one.key for one in identified}
+        refused = store_found(storage, identified, resample=resample)
+        keys = {one.paths: one.key for one in identified}  # a scan that the user has renamed keeps its new key
         cases = []
         for match in matches:
             own = [keys.get(scan.paths, "") for scan in match.scans]
@@ -160,10 +167,8 @@ class CaseFinder:
         """Each scan keeps the key that ingest would give it, unless that session is a folder of several cases."""
         scans = []
         for sequence, found in zip(self.recipe.sequences, match.scans, strict=True):
-            found = replace(self._as_the_model_takes(found, sequence), mask_of=None)
-            if not match.is_a_session:
-                found = replace(found, key=f"{key_part(match.name)}/1/{key_part(sequence)}", layout="--key")
-            scans.append(found)
+            own_key = f"{key_part(match.name)}/{ONLY_SESSION}/{key_part(sequence)}"
+            scans.append(found if match.is_a_session else replace(found, key=own_key, layout="--key", mask_of=None))
         return scans
 
 

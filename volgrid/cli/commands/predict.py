@@ -67,7 +67,7 @@ def predict(
     from volgrid.store.metadata import conditions
     from volgrid.store.values import parsed_names
 
-    source: Any = inputs[0] if inputs and len(inputs) == 1 else inputs or volgrid.open(str(store))
+    source = inputs or volgrid.open(str(store))
     target = volgrid.create(store) if inputs and store else out
     label_names = parsed_names(names, "--names") if names else None
     tally = _Tally()

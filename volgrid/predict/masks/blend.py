@@ -41,17 +41,22 @@ class Blend:
     def __init__(
         self, tiling: Tiling, seams: Sequence[bool], classes: int, device: torch.device, host_bytes: int
     ) -> None:
-        self._tiling, on_host = tiling, devices.uses_numba(device)
+        self._tiling = tiling
         self._numbers = {start: number for number, start in enumerate(tiling.windows)}
         self._weights = tiling.weights.to(device, non_blocking=True)
         waiting = self._waiting = dict[_Cell, deque[int]]()  # the numbers of each open cell's windows to come
 
-        # The sums have a channel for each class, and then one for the weights.
-        room = max(host_bytes // 4, (classes + 1) * math.prod(side + 1 for side in tiling.size))
-        whole = (classes + 1) * math.prod(tiling.shape)
-        all_fit = not on_host or whole <= room
-        room = min(room, 8 * whole)  # seams at most double each side
-        self._sums = HostSums(room, lambda cell: waiting[cell][0]) if on_host else DeviceSums(device)
+        self._sums: HostSums | DeviceSums = DeviceSums(device)
+        all_fit = True
+        if devices.uses_numba(device):
+            channels = classes + 1  # the last sums the weights
+            largest_cell = channels * math.prod(side + 1 for side in tiling.size)
+            whole_grid = channels * math.prod(tiling.shape)
+            room = max(host_bytes // 4, largest_cell)
+            all_fit = whole_grid <= room
+            most_needed = 8 * whole_grid  # seams at most double each side
+            self._sums = HostSums(min(room, most_needed), lambda cell: waiting[cell][0])
+
         # Large cells take fewer steps, and small ones less memory. Along the fastest axis, large ones cost little.
         self._spans = [
             _spans(tiling.shape[axis], tiling.size[axis], starts, seams[axis], all_fit or axis == tiling.axes[-1])
