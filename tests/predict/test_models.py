@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import shutil
 import sys
 from concurrent import futures
 from types import ModuleType, SimpleNamespace
@@ -19,11 +18,6 @@ from volgrid.predict.jobs import Job, JobQueue, Work
 from volgrid.predict.networks.callables import modules_behind
 
 pytestmark = pytest.mark.torch
-
-
-@pytest.fixture
-def own(folder, tmp_path):
-    return volgrid.open(shutil.copytree(folder / "store", tmp_path / "store"))
 
 
 @pytest.fixture
@@ -98,7 +92,10 @@ class Unregistered(torch.nn.Module):
 
 
 def as_a_global(net):
-    return eval("lambda x: [net(x) for _ in 'x']", {"net": net})  # noqa: S307 - as in a script or a notebook
+    """As in a script or a notebook."""
+    global NET
+    NET = net
+    return lambda x: [NET(x) for _ in "x"]
 
 
 def in_a_python_module(net):

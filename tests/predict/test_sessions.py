@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 import torch
@@ -12,11 +10,6 @@ from volgrid.data import Augment, PatchDataset, VolumeDataset, predict
 from volgrid.ingest import ingest
 
 pytestmark = pytest.mark.torch
-
-
-@pytest.fixture
-def own(folder, tmp_path):
-    return volgrid.open(shutil.copytree(folder / "store", tmp_path / "store"))
 
 
 def network(channels=1, classes=4, seed=0):

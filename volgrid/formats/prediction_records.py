@@ -47,8 +47,10 @@ def move_into_place(written: Path, path: Path, about: Provenance) -> None:
     It is drafted beside `written`, so nothing unfinished lies anywhere else.
     """
     record = {_CASE: " ".join(_hashed(about.marks))}
-    if path.exists() and (old_stamp := stamp_of(path)):
-        record[_digest(path)] = old_stamp
+    if path.exists():
+        old_digest = _digest(path)
+        if old_stamp := _record(path).get(old_digest):
+            record[old_digest] = old_stamp
     digest = _digest(written)
     record[digest] = about.stamp
     if about.training_subject:

@@ -129,7 +129,7 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case
             f"other {next(iter(truth))!r}. Give a prediction its reference's name."
         )
     chosen = chosen_cases(truth, request)
-    predictions = {case: [predicted[case]] for case in chosen if case in predicted}
+    predictions = {case: [source] for case, source in predicted.items()}
     trained_on = training_cases(chosen, predictions, request, counts, notes)
     chosen = [case for case in chosen if case not in trained_on]
     predicted = {case: key for case, key in predicted.items() if case not in truth or case in chosen}

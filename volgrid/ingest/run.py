@@ -58,7 +58,11 @@ def ingest(
     storage, report = storage_at(store), Report()
     placing = Placing(**{one.name: options.pop(one.name) for one in fields(Placing) if one.name in options})
     labelling, transforms, copy_grid = Labelling(**options), placing.transforms or {}, placing.copy_grid
-    paths, tables, patterns = _paths(sources), _paths(labelling.annotations), _texts(labelling.boxes_from)
+    paths, tables, patterns = (
+        absolute_paths(sources),
+        absolute_paths(labelling.annotations),
+        _texts(labelling.boxes_from),
+    )
     register = placing.register or bool(placing.reference or transforms)
     columns = Columns(_texts(keep_columns), report.notes)
     patients = {path: rows for path in paths if is_table(path) and (rows := read_patients(path, columns))}
@@ -116,17 +120,24 @@ def ingest(
 
 def store_found(storage: Storage, found: Sequence[Found], *, resample: bool) -> dict[str, str]:
     """Stores scans that a `Finder` has identified, and nothing else. Gives the reason by key for each that failed."""
-    jobs = {one.key: partial(store_scan, storage, one, resample=resample, force=False) for one in found}
-    with _executor(None, None) as pool, catalog.changing(storage, jobs):
-        results = _run(pool, jobs, None)
-    outcomes = [outcome for key, result in results.items() for outcome in _outcomes(key, result)]
+    with _executor(None, None) as pool:
+        outcomes = _store_batch(pool, storage, found, resample, False, None)
     return {outcome.key: outcome.messages[0] for outcome in outcomes if outcome.status == "failed"}
 
 
-def _outcomes(key: str, result: list[Outcome] | BaseException) -> list[Outcome]:
-    if isinstance(result, BaseException):
-        return [Outcome(key, "failed", (f"{key}: not stored ({result!r}). Run this again.",))]
-    return result
+def _store_batch(
+    pool: Executor, storage: Storage, batch: Sequence[Found], resample: bool, force: bool, progress: Progress | None
+) -> list[Outcome]:
+    jobs = {found.key: partial(store_scan, storage, found, resample=resample, force=force) for found in batch}
+    with catalog.changing(storage, jobs):
+        results = _run(pool, jobs, progress)
+    outcomes = list[Outcome]()
+    for key, result in results.items():
+        if isinstance(result, BaseException):
+            outcomes.append(Outcome(key, "failed", (f"{key}: not stored ({result!r}). Run this again.",)))
+        else:
+            outcomes += result
+    return outcomes
 
 
 def _as_told(found: Found, labelling: Labelling) -> Found:
@@ -151,17 +162,14 @@ def _store_scans(
     done, total, wanted = len(skipped), len(report.found), [one for one in report.found if one.key not in skipped]
     for turn in ((False, "image"), (False, "mask"), (True, "mask")):
         batch = [found for found in wanted if (found.format in LABEL_FORMATS, found.kind) == turn]
-        jobs = {found.key: partial(store_scan, storage, found, resample=resample, force=force) for found in batch}
-        with catalog.changing(storage, jobs):
-            results = _run(pool, jobs, progress and (lambda count, _: progress(done + count, total)))  # noqa: B023
-        done += len(jobs)
-        for key, result in results.items():
-            for outcome in _outcomes(key, result):
-                if outcome.status == "failed":
-                    report.failed += outcome.messages
-                    continue
-                getattr(report, outcome.status).append(outcome.key)
-                report.notes += outcome.messages
+        advance = progress and (lambda count, _: progress(done + count, total))  # noqa: B023
+        for outcome in _store_batch(pool, storage, batch, resample, force, advance):
+            if outcome.status == "failed":
+                report.failed += outcome.messages
+                continue
+            getattr(report, outcome.status).append(outcome.key)
+            report.notes += outcome.messages
+        done += len(batch)
 
 
 def _name_sequences(store: Store, report: Report, rules: naming.Rules | None, *, whole: bool, dry_run: bool) -> None:
@@ -250,6 +258,6 @@ def _texts(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _paths(given: Any) -> list[Path]:
+def absolute_paths(given: Any) -> list[Path]:
     listed = [] if given is None else [given] if isinstance(given, str | os.PathLike) else given
     return [Path(os.path.abspath(Path(path).expanduser())) for path in listed]  # noqa: PTH100 - links keep their names

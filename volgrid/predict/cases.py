@@ -13,8 +13,9 @@ from volgrid.errors import InputError
 from volgrid.formats.scans import scan_files, split_name
 from volgrid.geometry import Grid
 from volgrid.ingest.holding import hold_scan
-from volgrid.ingest.plan import ONLY_SESSION, Found
+from volgrid.ingest.plan import Found
 from volgrid.ingest.storing import files_stamp
+from volgrid.predict.matching import case_name
 from volgrid.store import Scan, Session, Store
 from volgrid.store.keys import sequence_of, subject_of
 from volgrid.store.snapshot import layout_of
@@ -55,8 +56,7 @@ class StoredCase:
 
     @property
     def file_name(self) -> str:
-        subject, session = self.name.split("/")
-        return subject if session == ONLY_SESSION else f"{subject}_{session}"
+        return case_name(*self.name.split("/"))
 
     def fingerprint(self) -> Any:
         """Changes whenever what `read` gives may have. It reads no voxel."""

@@ -60,7 +60,7 @@ def save_model(
     if not isinstance(recipe, Recipe) or recipe.seen is None:
         raise InputError("save_model needs the recipe that the network was trained with, such as patches.recipe.")
     given = members(model)
-    if any(loaded.results for loaded in loaded_behind(given)):
+    if any(isinstance(layer, LoadedModel) and layer.results for layer in layers_behind(given)):
         raise InputError(
             "A recipe cannot hold nnU-Net's preprocessing. Give predict the folder of its results as it is."
         )
@@ -84,14 +84,6 @@ def functions_of(given: Sequence[Function]) -> list[Function]:
     return [one for member in given for one in (member.saved_networks if isinstance(member, LoadedModel) else [member])]
 
 
-def has_own_parameters(given: Sequence[Function]) -> bool:
-    """Whether any lie outside the loaded models, as a student's do that holds a loaded teacher."""
-    loaded = {id(one) for model in loaded_behind(given) for one in model.parameters()}
-    modules = [module for member in given for module in modules_behind(member)]
-    return any(id(one) not in loaded for module in modules for one in module.parameters())
-
-
-def loaded_behind(given: Sequence[Function]) -> list[LoadedModel]:
-    """The loaded models that these are, hold or call."""
-    modules = [module for member in given for module in modules_behind(member)]
-    return [layer for module in modules for layer in module.modules() if isinstance(layer, LoadedModel)]
+def layers_behind(given: Sequence[Function]) -> list[nn.Module]:
+    """Of all the modules that these are, hold or call."""
+    return [layer for member in given for module in modules_behind(member) for layer in module.modules()]

@@ -91,7 +91,7 @@ class Stopwatch:
         else:
             began = time.perf_counter()
             yield
-            if self._device.type not in ("cpu", "meta"):
+            if self._device.type != "cpu":
                 torch.accelerator.synchronize(self._device)
             self._seconds += time.perf_counter() - began
 

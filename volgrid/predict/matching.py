@@ -73,7 +73,7 @@ class Matcher:
     def _groups(self, scans: list[Found], only: bool) -> Iterator[Match]:
         """A session is one case, unless it is a plain folder whose files' names begin with those of several."""
         subject, session, _ = (_as_spelt(part, scans[0].paths[0]) for part in scans[0].key.split("/"))
-        own = subject if session == ONLY_SESSION else f"{subject}_{session}"
+        own = case_name(subject, session)
         if scans[0].layout == "DICOM":
             folder = Path(os.path.commonpath([path.parent for scan in scans for path in scan.paths]))
             inside = not only and folder != self._root and folder.is_relative_to(self._root)
@@ -164,6 +164,11 @@ class Matcher:
 
     def _label(self, scan: Found) -> str:
         return self._texts(scan)[0] + (f" ({scan.modality})" if scan.modality else "")
+
+
+def case_name(subject: str, session: str) -> str:
+    """What a session's file is called."""
+    return subject if session == ONLY_SESSION else f"{subject}_{session}"
 
 
 def _stem(path: Path) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
+from torch import nn
+
 from volgrid.data.recipe import Recipe
 from volgrid.data.samplers import GridSampler
 from volgrid.errors import InputError
 from volgrid.geometry.labels import Labels
-from volgrid.predict.folders import LoadedModel, ModelLike, functions_of, has_own_parameters, loaded_behind, members
+from volgrid.predict.folders import LoadedModel, ModelLike, functions_of, layers_behind, members
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.graphs import Outputs
 from volgrid.predict.nnunet.orientation import stated_orientation
@@ -61,9 +63,10 @@ class Model:
     @classmethod
     def of(cls, model: ModelLike, options: ModelOptions) -> "Model":
         given = members(model)
-        loaded = loaded_behind(given)
+        layers = layers_behind(given)
+        loaded = [layer for layer in layers if isinstance(layer, LoadedModel)]
         is_loaded = all(isinstance(member, LoadedModel) for member in given)
-        if has_own_parameters(given) and not any(isinstance(member, LoadedModel) for member in given):
+        if _has_own_parameters(layers, loaded) and not any(isinstance(member, LoadedModel) for member in given):
             _require_no_rival(loaded, options)
             loaded = []  # such a network was trained with a recipe of its own, whatever it holds
         recipe = _own_recipe(loaded, options, is_loaded) if loaded else _given_recipe(options)
@@ -82,6 +85,12 @@ class Model:
     @property
     def recipe(self) -> Recipe:
         return self.ensemble.recipe
+
+
+def _has_own_parameters(layers: Sequence[nn.Module], loaded: Sequence[LoadedModel]) -> bool:
+    """Whether any lie outside the loaded models, as a student's do that holds a loaded teacher."""
+    theirs = {id(one) for model in loaded for one in model.parameters()}
+    return any(id(one) not in theirs for layer in layers for one in layer.parameters(recurse=False))
 
 
 def _given_recipe(options: ModelOptions) -> Recipe:

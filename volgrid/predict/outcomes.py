@@ -1,6 +1,6 @@
 """What became of each case."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -43,6 +43,12 @@ class PredictionError(VolgridError):
         lines = [f"{name}: {message}" for name, message in self.failures.items()]
         heading = f"{len(lines):,} of {self.total:,} masks were not made."
         return "\n".join([heading, *lines[:_MOST_LISTED]])
+
+
+def require_no_failure(outcomes: Sequence[CaseOutcome]) -> None:
+    """Of a run that has ended."""
+    if failures := {one.name: one.message for one in outcomes if one.status is CaseStatus.FAILED}:
+        raise PredictionError(failures, len(outcomes))
 
 
 def failure_message(error: BaseException) -> str:

@@ -15,6 +15,7 @@ from volgrid.errors import InputError
 from volgrid.formats.scans import split_name
 from volgrid.geometry.labels import Labels
 from volgrid.ingest.archives import Scratch
+from volgrid.ingest.options import Location
 from volgrid.predict.cases import FileCase, StoredCase, Task
 from volgrid.predict.folder_writer import FolderWriter
 from volgrid.predict.folders import ModelLike
@@ -22,10 +23,10 @@ from volgrid.predict.hardware import DeviceLike
 from volgrid.predict.masks.largest import checked_largest
 from volgrid.predict.model import DatasetSettings, Model, ModelOptions
 from volgrid.predict.networks.graphs import Outputs
-from volgrid.predict.outcomes import CaseOutcome, CaseStatus, PredictionError, ReportOutcome
+from volgrid.predict.outcomes import CaseOutcome, CaseStatus, ReportOutcome, require_no_failure
 from volgrid.predict.predictor import Predictor, RunOptions
 from volgrid.predict.runner import Precision
-from volgrid.predict.sources import CaseFinder, Cases, Location, Source, checked_source, store_at, store_of
+from volgrid.predict.sources import CaseFinder, Cases, Source, checked_source, store_at, store_of
 from volgrid.predict.spreading import ClusterRun
 from volgrid.predict.store_writer import StoreWriter
 from volgrid.progress import progress as progress_bar
@@ -164,8 +165,7 @@ def _reporting(
                 warnings.warn(f"{outcome.name} has been corrected by a person, so it is kept.", stacklevel=1)
 
         yield report
-    if failures := {one.name: one.message for one in outcomes if one.status is CaseStatus.FAILED}:
-        raise PredictionError(failures, total)
+    require_no_failure(outcomes)
 
 
 def _with_absolute_paths(model: Any) -> Any:

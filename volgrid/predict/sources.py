@@ -15,8 +15,9 @@ from volgrid.errors import InputError
 from volgrid.ingest.archives import Scratch, archive_stem
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder
+from volgrid.ingest.options import Location
 from volgrid.ingest.plan import ONLY_SESSION, Found, Report, key_part
-from volgrid.ingest.run import store_found
+from volgrid.ingest.run import absolute_paths, store_found
 from volgrid.predict.cases import FileCase, StoredCase
 from volgrid.predict.matching import Match, Matcher
 from volgrid.store import Store
@@ -25,7 +26,6 @@ from volgrid.store.layout import is_store
 from volgrid.store.snapshot import storage_of
 from volgrid.store.storage import storage_at
 
-Location = str | os.PathLike[str]
 Source = PatchDataset | Store | list[Path]
 
 
@@ -52,7 +52,7 @@ def checked_source(given: object) -> Source:
         raise InputError(f"predict takes a PatchDataset, a store, or the paths of scans; not {what}.")
     if len(paths) == 1 and (store := store_at(paths[0])) is not None:
         return store
-    paths = [Path(os.path.abspath(Path(path).expanduser())) for path in paths]  # noqa: PTH100 - links keep their names
+    paths = absolute_paths(paths)
     if absent := [path for path in paths if not os.path.lexists(path)]:
         raise InputError(f"{absent[0]}: no such file, folder or store. Check the path.")
     return paths
@@ -90,9 +90,9 @@ class CaseFinder:
     def in_store(self, source: PatchDataset | Store, selection: Selection) -> Cases:
         """A session that a dataset fills with zeros for an absent sequence is predicted so too."""
         if isinstance(source, PatchDataset):
-            store, keys = source.store, [case.key for case in source.cases]
-            named = source.recipe.sequences
+            store, named = source.store, source.recipe.sequences
             absent = {case.key: set(named) - set(compress(named, case.present)) for case in source.cases}
+            keys = list(absent)
             if selection != Selection():
                 chosen = {session.key for session in selection.sessions(store)}
                 keys = [key for key in keys if key in chosen]

@@ -50,9 +50,6 @@ class InputVolume(Protocol):
 class Preprocessing(Protocol):
     """How a kind of model takes its cases. Its `repr` says all that bears on the results."""
 
-    @property
-    def recipe(self) -> Recipe: ...
-
     def volume(self, scans: CaseScans, device: torch.device) -> InputVolume:
         """On the host, and ready to go to `device`."""
 

@@ -36,7 +36,7 @@ from volgrid.predict.masks.collector import MaskOptions, Segmentation
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.nnunet.plan import Plan
 from volgrid.predict.nnunet.volumes import PlanPreprocessing
-from volgrid.predict.outcomes import CaseOutcome, CaseStatus, PredictionError
+from volgrid.predict.outcomes import CaseOutcome, require_no_failure
 from volgrid.predict.runner import run_jobs
 from volgrid.store.nifti_arrays import Header
 from volgrid_kernels.threads import thread_count
@@ -138,8 +138,7 @@ class VolgridTrainer(nnUNetTrainer):
         self.set_deep_supervision_enabled(True)
         if self.is_ddp:
             torch.distributed.barrier()
-        if failures := {one.name: one.message for one in outcomes if one.status is CaseStatus.FAILED}:
-            raise PredictionError(failures, len(jobs))
+        require_no_failure(outcomes)
         if rank == 0:
             self._evaluate(folder)
 

@@ -111,9 +111,8 @@ def _device_of(module: nn.Module) -> torch.device | None:
 
 def _may_call_others(network: Network) -> bool:
     """A saved network calls no module. A compiled one cannot be watched: torch would compile the watcher into it."""
-    layers = [layer for module in network.modules for layer in module.modules()]
     compiled = [
         hasattr(one, "_torchdynamo_orig_callable") or getattr(one, "_compiled_call_impl", None) is not None
-        for one in (network.function, *layers)
+        for one in (network.function, *network.layers)
     ]
     return not isinstance(network.function, Graph) and not any(compiled)

@@ -68,13 +68,16 @@ class Graph(nn.Module):
         self.input_like: Tensor  # a buffer, so that it follows the weights to another device or dtype
         self.register_buffer("input_like", torch.empty(0, dtype=dtype), persistent=False)
 
-        known, self._last_uses = {INPUT, *weights}, dict[str, int]()
+        known, last_uses = {INPUT, *weights}, dict[str, int]()
         for at, step in enumerate(record.steps):
             operation(step.operation)
             if unknown := set(step.uses) - known:
                 raise InputError(f"it uses {min(unknown)!r}, which is not among its weights")
-            self._last_uses |= dict.fromkeys(step.uses, at)
+            last_uses |= dict.fromkeys(step.uses, at)
             known.add(step.result)
+        self._done_with = [list[str]() for _ in record.steps]  # the values that no later step takes
+        for name, at in last_uses.items():
+            self._done_with[at].append(name)
 
     @property
     def outputs(self) -> Outputs:
@@ -85,14 +88,13 @@ class Graph(nn.Module):
         if batch and len(windows) > batch:
             return torch.cat([self(part) for part in windows.split(batch)])
         values: dict[str, Any] = {INPUT: windows, **dict(self.named_buffers(remove_duplicate=False))}
-        for at, step in enumerate(steps):
+        for step, done_with in zip(steps, self._done_with, strict=True):
             arguments = _decoded(step.arguments, values, device)
             options = {name: _decoded(value, values, device) for name, value in step.options.items()}
             with _precision(step.autocast, device):
                 values[step.result] = operation(step.operation)(*arguments, **options)
-            for name in step.uses:
-                if self._last_uses[name] == at:
-                    values.pop(name, None)
+            for name in done_with:
+                del values[name]
         return values[steps[-1].result]
 
 

@@ -26,10 +26,9 @@ def identity_of(networks: Sequence[Network]) -> str | None:
         if not isinstance(function.__self__ if isinstance(function, MethodType) else function, nn.Module):
             return None
         digest.update(getattr(function, "__name__", "").encode())
-        for module in network.modules:
-            for layer in module.modules():
-                for fact in _facts(layer):
-                    digest.update(fact)
+        for layer in network.layers:
+            for fact in _facts(layer):
+                digest.update(fact)
     return digest.hexdigest()
 
 

@@ -34,8 +34,13 @@ class Network:
         self.gives_decisions: bool | None = None  # whether its first scores were all 0 or 1, as after a threshold
         self.default_device = torch.device("cpu")  # for a callable without weights
         self._labels, self._stated = recipe.labels, self.outputs is not None
-        kinds = {type(layer) for module in self.modules for layer in module.modules()}
+        kinds = set(map(type, self.layers))
         self._may_be_planar = nn.Conv2d in kinds and nn.Conv3d not in kinds
+
+    @property
+    def layers(self) -> list[nn.Module]:
+        """Of all its modules."""
+        return [layer for module in self.modules for layer in module.modules()]
 
     @property
     def input_like(self) -> Tensor:

@@ -71,21 +71,17 @@ def operation(name: str) -> Callable[..., Any]:
     """`name` is as in "aten.conv3d.default"."""
     if name in _PYTHON:
         return _PYTHON[name]
-    if parts := re.fullmatch(r"aten\.(\w+)\.(\w+)", _RUN_AS.get(name, name)):
-        family, overload = parts.groups()
-        if overload in _overloads(family) and _is_pure(family):
-            return getattr(getattr(torch.ops.aten, family), overload)
+    found = _aten_operation(_RUN_AS.get(name, name))
+    if found is not None and _is_pure(found.overloadpacket.__name__):
+        return found
     raise InputError(f"{name!r:.80} is not one of this torch's own operations that only work out tensors")
 
 
 def changes_an_argument(name: str) -> bool:
     """Whether it may matter although nothing takes its result. Filling a tensor at random does not count: a network
     whose output showed that would not have been saved."""
-    parts = re.fullmatch(r"aten\.(\w+)\.(\w+)", name)
-    if not parts or parts[2] not in _overloads(parts[1]):
-        return False
-    found = getattr(getattr(torch.ops.aten, parts[1]), parts[2])
-    return bool(found._schema.is_mutable) and torch.Tag.nondeterministic_seeded not in found.tags
+    found = _aten_operation(name)
+    return found is not None and found._schema.is_mutable and torch.Tag.nondeterministic_seeded not in found.tags
 
 
 def _is_pure(family: str) -> bool:
@@ -94,6 +90,11 @@ def _is_pure(family: str) -> bool:
     return any(name in _NAMES or _FAMILIES.fullmatch(name) for name in plain_forms)
 
 
-def _overloads(family: str) -> list[str]:
-    packet = getattr(torch.ops.aten, family, None)
-    return packet.overloads() if isinstance(packet, type(torch.ops.aten.add)) else []
+def _aten_operation(name: str) -> Any:
+    """None if this torch has no such one."""
+    parts = re.fullmatch(r"aten\.(\w+)\.(\w+)", name)
+    if not parts:
+        return None
+    family, overload = getattr(torch.ops.aten, parts[1], None), parts[2]
+    exists = isinstance(family, type(torch.ops.aten.add)) and overload in family.overloads()
+    return getattr(family, overload) if exists else None

@@ -58,8 +58,8 @@ def _sample(scores: Tensor) -> Tensor:
 
 
 def _cause(error: Exception, network: Network) -> str:
-    layers = [layer for module in network.modules for layer in module.modules()]
-    if any(isinstance(one, torch.jit.ScriptModule | torch.jit.ScriptFunction) for one in (network.function, *layers)):
+    parts = (network.function, *network.layers)
+    if any(isinstance(one, torch.jit.ScriptModule | torch.jit.ScriptFunction) for one in parts):
         return "it is TorchScript, which torch.export does not take. Save the module that was scripted or traced."
     if isinstance(error, GuardOnDataDependentSymNode):
         return "torch.export takes only a network with no branch on its input's values, and this one has one."

@@ -125,9 +125,13 @@ class Plan:
         if own.get("previous_stage"):
             raise InputError(f"{configuration} is a cascade, which volgrid does not run. Use 3d_fullres or 2d.")
         schemes = own["normalization_schemes"]
-        for name in (reader, own["preprocessor_name"], *schemes):
-            if name not in (*_READERS, "DefaultPreprocessor", *_SCHEMES):
-                raise _not_followed(name)
+        unknown = [
+            *{reader} - set(_READERS),
+            *{own["preprocessor_name"]} - {"DefaultPreprocessor"},
+            *set(schemes) - set(_SCHEMES),
+        ]
+        if unknown:
+            raise _not_followed(unknown[0])
         forth = Resampling.of(own["resampling_fn_data"], own["resampling_fn_data_kwargs"])
         back = Resampling.of(own["resampling_fn_probabilities"], own["resampling_fn_probabilities_kwargs"])
         if back.order != 1:
