@@ -13,7 +13,7 @@ _NAMES = {
     "survey": ["describe"],
     "answers": ["Dialect", "parse_boxes"],
     "metrics.boxes.overlap": ["box_diou", "box_giou", "box_iou", "nms"],
-    "metrics.boxes.tracking": ["track"],
+    "geometry.tracking": ["track"],
     "metrics.boxes.vscore": ["v_score"],
     "runs": ["open_run"],
     "runs.comparison": ["compare"],

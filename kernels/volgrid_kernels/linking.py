@@ -115,3 +115,37 @@ def number_tracks(parent: Indices) -> None:
             count += 1
         else:
             parent[row] = parent[parent[row]]
+
+
+@kernel
+def link_by_confidence(
+    corners: NDArray[np.float64],
+    scores: NDArray[np.float64],
+    reach: Indices,
+    best_first: Indices,
+    min_iou: float,
+    strictness: float,
+    parent: Indices,
+) -> None:
+    """Joins in `parent` each box to the tracks of the more confident boxes that it overlaps enough.
+
+    Row r may join the rows from `reach[r, 0]` to before `reach[r, 1]`, and from `reach[r, 2]` to before `reach[r, 3]`.
+    It needs an IoU of `strictness` × (1 − its confidence / the track's highest), and of `min_iou`. A track's root is
+    its most confident row.
+    """
+    rank = np.full(len(scores), len(scores))
+    for place, row in enumerate(best_first):
+        rank[row] = place
+        for side in range(2):
+            for other in range(reach[row, 2 * side], reach[row, 2 * side + 1]):
+                if rank[other] > place:
+                    continue
+                own, theirs = root(parent, row), root(parent, other)
+                faintness = 1 - scores[row] / scores[theirs] if scores[theirs] > 0 else 0.0
+                if _meet(corners, row, other, max(min_iou, strictness * faintness)):
+                    if rank[own] < rank[theirs]:
+                        parent[theirs] = own
+                    else:
+                        parent[own] = theirs
+    for row in range(len(parent)):
+        parent[row] = root(parent, row)

@@ -104,26 +104,26 @@ def aligned(a: Floats, b: Floats, measure: int) -> Floats:
 @kernel
 def suppress(
     corners: Floats, ranked: NDArray[np.int64], offsets: NDArray[np.int64], threshold: float
-) -> NDArray[np.bool_]:
-    """Which rows greedy NMS keeps, dropping those whose IoU with a kept one is above `threshold` (at least 0).
+) -> NDArray[np.int64]:
+    """For each row, the best kept row whose IoU with it is above `threshold` (at least 0); itself if NMS keeps it.
 
     Group g owns rows offsets[g]:offsets[g + 1], which ascend in x1; the same stretch of `ranked` lists them best
     first. A kept box is compared only with those that it can meet along x.
     """
     axes = corners.shape[1] // 2
     left, reach = corners[:, 0].copy(), corners[:, axes].copy()
-    kept, settled = np.zeros(len(corners), np.bool_), np.zeros(len(corners), np.bool_)
+    owners = np.full(len(corners), -1)
     for group in range(len(offsets) - 1):
         start, stop = offsets[group], offsets[group + 1]
         for row in range(start + 1, stop):
             reach[row] = max(reach[row], reach[row - 1])
         for row in ranked[start:stop]:
-            if settled[row]:
+            if owners[row] >= 0:
                 continue
-            kept[row] = settled[row] = True
+            owners[row] = row
             box = _box(corners[row], axes)
             first = bisect(reach, start, stop, box[0])
             for other in range(first, bisect(left, start, stop, box[3])):
-                if not settled[other]:
-                    settled[other] = _measure(box, _box(corners[other], axes), axes, IOU) > threshold
-    return kept
+                if owners[other] < 0 and _measure(box, _box(corners[other], axes), axes, IOU) > threshold:
+                    owners[other] = row
+    return owners

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View
-from volgrid.metrics.boxes.tracking import frame_ranges, track, track_boxes
+from volgrid.geometry.tracking import frame_ranges, track, track_boxes
 from volgrid.metrics.masks.boxes import mask_boxes, mask_tracks
 
 pytestmark = pytest.mark.torch

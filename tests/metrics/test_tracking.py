@@ -8,7 +8,7 @@ from torchvision.ops import box_iou
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
-from volgrid.metrics.boxes.tracking import frame_boxes, frame_ranges, sizes_mm, track, track_boxes
+from volgrid.geometry.tracking import frame_boxes, frame_ranges, sizes_mm, track, track_boxes
 
 pytestmark = pytest.mark.torch
 

@@ -198,7 +198,7 @@ def test_a_failed_session_is_named_and_loses_no_other(own):
         def forward(self, batch):
             return [batch / batch[:, :, -1:].abs().sum((2, 3, 4), keepdim=True), None]
 
-    with pytest.raises(VolgridError, match=r"1 of 5 masks were not made.*\nc/1/guess: [\d,]+ class scores are NaN"):
+    with pytest.raises(VolgridError, match=r"1 of 5 results were not made.*\nc/1/guess: [\d,]+ class scores are NaN"):
         predict(Fragile(), PatchDataset(own, ["T1"], (20, 48, 64)), "guess")
     assert [key for key in own if key.endswith("guess")] == [f"{key}/guess" for key in ("a/0", "a/1", "a/2", "b/1")]
 

@@ -46,6 +46,30 @@ JudgeOptions = Annotated[
     list[str] | None,
     Option("--judge-option", metavar="NAME=JSON", help="A field of the judge's requests; null omits it."),
 ]
+Spacing = Annotated[
+    str | None, Option("--spacing", metavar="SLICE,ROW,COLUMN", help="Of PNG or TIFF slices, in mm, such as 5,1,1.")
+]
+Channels = Annotated[
+    str | None, Option("--channels", metavar="A,B,C", help="The sequence in each colour channel of the pictures.")
+]
+
+
+def spacing(text: str | None) -> Any:
+    if text is None:
+        return None
+    try:
+        steps = [float(step) for step in re.split(r"[,x×]", text)]
+    except ValueError:
+        steps = []
+    if len(steps) != 3:
+        raise InputError(
+            f"--spacing is three lengths in mm, for slices, rows and columns, such as 5,1,1; not {text!r}."
+        )
+    return steps
+
+
+def channels(text: str | None) -> list[str]:
+    return [] if text is None else [name.strip() for name in text.split(",")]
 
 
 def request_options(settings: list[str] | None) -> dict[str, Any]:

@@ -13,13 +13,16 @@ _NAMES = {
     "data.patches": ["PatchDataset"],
     "data.recipe": ["Recipe"],
     "data.splits": ["split_subjects"],
+    "data.targets": ["detection_targets"],
     "data.volumes": ["SeriesDataset", "VolumeDataset"],
     "data.workers.batching": ["collate"],
     "data.workers.epochs": ["EpochSampler"],
     "interop.monai": ["FollowBoxesd", "StoreReader"],
+    "lesions.thresholds": ["pick_thresholds"],
     "predict.folders": ["load_model", "save_model"],
     "predict.outcomes": ["PredictionError"],
     "predict.run": ["predict"],
+    "store.box_sets": ["Thresholds"],
 }
 _HOME = {name: f"volgrid.{module}:{name}" for module, names in _NAMES.items() for name in names}
 

@@ -3,22 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volgrid.data.cohort import Selection, Visit, checked_mask
+from volgrid.data.cohort import Selection, Visit
 from volgrid.data.normalise import Levels, levels_of
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid
 from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.warp import Floats
+from volgrid.lesions.sources import DrawnSource
 from volgrid.store import Scan
 from volgrid.store.records import GridRecord, Layout, Matrix, Value, When
 from volgrid.store.snapshot import coarse_level, component_rows, layout_of
+from volgrid.store.summaries import MAX_COMPONENTS
 
 
 class Source(Struct, frozen=True, array_like=True):
@@ -53,7 +54,7 @@ class Source(Struct, frozen=True, array_like=True):
         return np.eye(4) if self.from_grid is None else np.linalg.inv(self.from_grid)
 
 
-class BoxSet(Struct, frozen=True, array_like=True):
+class DrawnBoxes(Struct, frozen=True, array_like=True):
     """Boxes in the voxels of one array, which `from_grid` leads to."""
 
     corners: Matrix
@@ -61,7 +62,7 @@ class BoxSet(Struct, frozen=True, array_like=True):
     from_grid: Matrix | None
 
     @classmethod
-    def of(cls, sets: list[Boxes], from_grid: Matrix | None = None) -> "BoxSet":
+    def of(cls, sets: list[Boxes], from_grid: Matrix | None = None) -> "DrawnBoxes":
         """A box that several have counts once."""
         rows = (zip(map(tuple, one.corners.tolist()), map(str, np.asarray(one.label)), strict=True) for one in sets)
         distinct = dict.fromkeys(chain.from_iterable(rows))
@@ -73,24 +74,32 @@ class BoxSet(Struct, frozen=True, array_like=True):
 
 
 class Lesions(Struct, frozen=True):
-    """What patches are placed around: boxes on the case's grid, or the rows of a `mask`'s parts that lie on it."""
+    """What patches are placed around: boxes on the case's grid, or the rows of a `mask`'s parts that lie on it.
+
+    `names` are those of the labels that give boxes. A record `lists_all` parts unless there are very many.
+    """
 
     rows: Matrix
     mask: Source | None = None
     names: dict[int, str] = {}
+    lists_all: bool = True
 
     @classmethod
-    def of(cls, mask: Scan, grid: Grid) -> "Lesions":
+    def of(cls, mask: Scan, grid: Grid, names: dict[int, str] | None = None) -> "Lesions":
         source, rows = Source.of(mask, grid), component_rows(mask)
+        lists_all = len(rows) < MAX_COMPONENTS
+        if names is not None:
+            rows = rows[np.isin(rows[:, 6], list(names))]
         shown = moved_boxes(Boxes(rows[:, :6], item=np.arange(len(rows))), source.to_grid, grid.shape)
         rows = rows[np.asarray(shown.item, np.int64)]
-        return cls(rows[rows[:, 6] != mask.label_set.ignore].tolist(), source, dict(mask.names))
+        return cls(rows[rows[:, 6] != mask.label_set.ignore].tolist(), source, names or {}, lists_all)
 
 
 class Case(Struct, frozen=True, array_like=True):
     """`grid` is the one that items are cut from. `images` has an entry for each channel, and None for an absent one.
 
-    `boxes` are drawn, or else the parts of a mask. `fault` says why the case cannot be read.
+    Its boxes are those that were `drawn`, some perhaps `on_slices`, and those round the parts of the `outlined` masks.
+    `fault` says why the case cannot be read.
     """
 
     key: str
@@ -99,7 +108,9 @@ class Case(Struct, frozen=True, array_like=True):
     images: list[Source | None]
     present: list[bool]
     mask: Source | None
-    boxes: list[BoxSet] | Lesions
+    drawn: list[DrawnBoxes]
+    on_slices: bool
+    outlined: list[Lesions]
     reviewed: bool
     lesions: Lesions
     fields: dict[str, Value]
@@ -108,14 +119,11 @@ class Case(Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, visit: Visit, recipe: Recipe, selection: Selection, *, by_class: bool = False) -> "Case":
         """`by_class`, the lesions are always the parts of the mask."""
-        grid, scans = recipe.grid_for(visit.key, visit.grid), visit.scans
-        drawn = [scans[selection.boxes]] if selection.boxes else list(scans.values())
-        boxes: list[BoxSet] | Lesions
-        if selection.boxes and drawn[0].kind == "mask" and not drawn[0].reviewed:
-            boxes = lesions = Lesions.of(checked_mask(drawn[0]), grid)
-        else:
-            boxes = _annotations(drawn, grid)
-            lesions = Lesions([row for one in boxes for row in _on_grid(one, grid)])
+        grid, scans = recipe.grid_for(visit.key, visit.grid_to_cut(recipe)), visit.scans
+        sources = selection.box_sources(visit)
+        drawn = _annotations(sources.drawn, grid)
+        outlined = [Lesions.of(source.mask, grid, source.names) for source in sources.masks]
+        lesions = _to_sample(drawn, outlined, grid)
         if selection.mask and (by_class or not lesions.rows):
             lesions = Lesions.of(scans[selection.mask], grid)
         fault = why_unreadable(scans.values())
@@ -128,15 +136,17 @@ class Case(Struct, frozen=True, array_like=True):
             list(_images(scans, recipe, grid)),
             [name in scans for name in recipe.sequences],
             Source.of(scans[selection.mask], grid) if selection.mask else None,
-            boxes,
-            isinstance(boxes, Lesions) or any(scan.reviewed for scan in drawn),
+            drawn,
+            any(source.on_slices.any() for source in sources.drawn),
+            outlined,
+            sources.reviewed,
             lesions,
             visit.fields,
             fault,
         )
 
     def sources(self) -> Iterator[Source]:
-        return filter(None, (*self.images, self.mask, self.boxes.mask if isinstance(self.boxes, Lesions) else None))
+        return filter(None, (*self.images, self.mask, *(lesions.mask for lesions in self.outlined)))
 
 
 def _images(scans: dict[str, Scan], recipe: Recipe, grid: Grid) -> Iterator[Source | None]:
@@ -164,15 +174,23 @@ def why_unreadable(scans: Iterable[Scan]) -> str | None:
     return f"{empty[0]} has no voxel that is a number. Ingest it again, or leave it out." if empty else None
 
 
-def _annotations(scans: list[Scan], grid: Grid) -> list[BoxSet]:
+def _annotations(sources: list[DrawnSource], grid: Grid) -> list[DrawnBoxes]:
     by_grid = defaultdict[Grid, list[Boxes]](list)
-    for scan in scans:
-        by_grid[next((one for one in by_grid if one.matches(scan.placed)), scan.placed)].append(scan.boxes)
-    return [BoxSet.of(boxes, between_grids(grid, own)) for own, boxes in by_grid.items()]
+    for scan, boxes, *_ in sources:
+        if len(boxes):
+            by_grid[next((one for one in by_grid if one.matches(scan.placed)), scan.placed)].append(boxes)
+    return [DrawnBoxes.of(boxes, between_grids(grid, own)) for own, boxes in by_grid.items()]
 
 
-def _on_grid(drawn: BoxSet, grid: Grid) -> Any:
-    return moved_boxes(drawn.boxes, np.linalg.inv(drawn.from_grid or np.eye(4)), grid.shape).corners.tolist()
+def _to_sample(drawn: list[DrawnBoxes], outlined: list[Lesions], grid: Grid) -> Lesions:
+    """The parts of the only mask, in which a patch can be put on a voxel; or else all the boxes."""
+    if len(outlined) == 1 and not drawn:
+        return outlined[0]
+    boxes = [moved_boxes(one.boxes, np.linalg.inv(one.from_grid or np.eye(4)), grid.shape) for one in drawn]
+    for lesions in outlined:
+        assert lesions.mask is not None
+        boxes.append(moved_boxes(Boxes(np.reshape(lesions.rows, (-1, 8))[:, :6]), lesions.mask.to_grid, grid.shape))
+    return Lesions([row for one in boxes for row in one.corners.tolist()])
 
 
 def between_grids(grid: Grid, other: Grid) -> Matrix | None:

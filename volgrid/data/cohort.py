@@ -1,7 +1,7 @@
 """Which sessions a dataset reads. Those that it could not read alike are refused at once."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,9 +11,12 @@ from volgrid.data.preparation import Preparation, Seen, same_spacing
 from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
-from volgrid.geometry.labels import Labels
+from volgrid.geometry.ids import same_label
+from volgrid.geometry.labels import Labels, other_side
 from volgrid.geometry.respacing import spacing_along
+from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.store import Scan, Session
+from volgrid.store.keys import natural_order, sequence_of
 from volgrid.store.records import Value, When
 from volgrid.store.snapshot import component_rows
 
@@ -29,6 +32,10 @@ class Visit(NamedTuple):
     grid: Grid
     scans: dict[str, Scan]
     fields: dict[str, Value]
+
+    def grid_to_cut(self, recipe: Preparation) -> Grid:
+        """Its `grid` or, for a recipe that keeps to a scan's own axes, that of its first scan."""
+        return next(iter(self.scans.values())).placed if recipe.own_axes else self.grid
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,8 @@ class Selection:
         """Zeros never stand in for a target: that would teach a network that the scan is healthy."""
         targets = [name for name in (self.mask, self.boxes) if name]
         scans = {name: session[name] for name in (*sequences, *targets) if name in session}
+        if self.boxes and (annotated := scan_named(session, self.boxes, sequences)) is not None:
+            scans[self.boxes] = annotated
         fields = {name: value for name in self.fields if (value := _field(name, scans, session)) is not None}
         absent = [name for name in (*sequences, *targets) if name not in scans]
         if self.missing == "error" and (lacking := absent or [name for name in self.fields if name not in fields]):
@@ -89,7 +98,18 @@ class Selection:
             return None
         if self.mask:
             checked_mask(scans[self.mask])
-        return Visit(session.key, session.date, session.placed(list(scans)), scans, fields)
+        return Visit(
+            session.key, session.date, session.placed([sequence_of(scan.key) for scan in scans.values()]), scans, fields
+        )
+
+    def box_sources(self, visit: Visit) -> BoxSources:
+        """What `boxes` names, or else the findings of the scans that are read."""
+        if not self.boxes:
+            return BoxSources.of_findings(visit.scans.values())
+        sources = BoxSources.named(visit.scans[self.boxes], self.boxes)
+        for source in sources.masks:
+            checked_mask(source.mask)
+        return sources
 
 
 def checked_mask(scan: Scan) -> Scan:
@@ -100,10 +120,12 @@ def checked_mask(scan: Scan) -> Scan:
     return scan
 
 
-def completed(recipe: P, visits: list[Visit], mask: str | None) -> P:
+def completed(recipe: P, visits: list[Visit], selection: Selection) -> P:
     """With what the cohort says and the recipe does not: its labels, and what its scans are like. Nothing is fitted."""
-    if mask and not recipe.labels.values:
-        recipe = replace(recipe, labels=_labels([visit.scans[mask] for visit in visits]))
+    if selection.mask and not recipe.labels.values:
+        recipe = replace(recipe, labels=_labels([visit.scans[selection.mask] for visit in visits]))
+    if not recipe.box_labels:
+        recipe = replace(recipe, box_labels=_box_labels(selection.box_sources(visit) for visit in visits))
     if recipe.seen:
         return recipe
     by_name = {name: [one.scans[name] for one in visits if name in one.scans] for name in recipe.sequences}
@@ -124,17 +146,18 @@ def _shared(values: set[T | None]) -> T | None:
 def _geometry(recipe: Preparation, visits: list[Visit]) -> tuple[tuple[float, ...] | None, str | None]:
     """The spacing and the orientation that all sessions share, where the recipe leaves them open."""
     turned, first = None if recipe.orientation == "native" else recipe.orientation, visits[0]
-    steps = [spacing_along(visit.grid, turned)[-len(recipe.size) :] for visit in visits]
+    steps = [spacing_along(visit.grid_to_cut(recipe), turned)[-len(recipe.size) :] for visit in visits]
     usual = np.median(steps, axis=0)
+    codes = first.grid_to_cut(recipe).axis_codes
     for visit, own in zip(visits, steps, strict=True):
-        mirrored = recipe.orientation is None and visit.grid.axis_codes != first.grid.axis_codes
+        mirrored = recipe.orientation is None and visit.grid_to_cut(recipe).axis_codes != codes
         if mirrored or (recipe.spacing is None and not same_spacing(own, steps[0]) and not same_spacing(own, usual)):
             name = "orientation" if mirrored else "spacing"
             raise InputError(
                 f"{first.key} is {first.grid} and {visit.key} is {visit.grid}, so their items would differ in {name}. "
                 f'Pass a recipe= from Recipe.fit, or give {name}=. {name}="native" mixes them on purpose.'
             )
-    return None if recipe.spacing else tuple(usual.tolist()), None if recipe.orientation else first.grid.axis_codes
+    return None if recipe.spacing else tuple(usual.tolist()), None if recipe.orientation else codes
 
 
 def _labels(masks: list[Scan]) -> Labels:
@@ -148,6 +171,13 @@ def _labels(masks: list[Scan]) -> Labels:
                 raise InputError(f"{name!r} is label {first[0]} in {first[1]} and {value} in {mask.key}. Relabel one.")
     agreed = {value: found.pop() if len(found) == 1 else str(value) for value, found in names.items()}
     return replace(masks[0].label_set, names=agreed, pairs=None)
+
+
+def _box_labels(sessions: Iterable[BoxSources]) -> list[str]:
+    """In one spelling each, with the twins that a mirror makes of them, and in an order that no split changes."""
+    found = {label for sources in sessions for label in sources.labels}
+    spellings = {same_label(label): label for label in sorted(found | set(map(other_side, found)))}
+    return [spellings[name] for name in sorted(spellings, key=natural_order)]
 
 
 def _field(name: str, scans: Mapping[str, Scan], session: Session) -> Value | None:

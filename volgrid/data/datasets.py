@@ -8,19 +8,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from volgrid.data import targets
 from volgrid.data.augment import Augment
 from volgrid.data.augment.intensity import Step, apply_steps, draw_steps
 from volgrid.data.augment.spatial import Place
 from volgrid.data.base import Item, StoreDataset, Transform
-from volgrid.data.cases import Case, Lesions, Source
+from volgrid.data.cases import Case, Source
 from volgrid.data.cohort import Selection, Visit, completed
-from volgrid.data.item_boxes import annotation_boxes, mirrored_boxes, outline_boxes
+from volgrid.data.item_boxes import NO_BOXES, drawn_boxes, may_show, mirrored_boxes, outline_boxes
 from volgrid.data.read import Reader
 from volgrid.data.recipe import Recipe
 from volgrid.data.stores import StoreLike, opened
 from volgrid.data.workers.cache import VoxelCache
 from volgrid.data.workers.packed import Packed
 from volgrid.errors import InputError
+from volgrid.geometry import Boxes
+from volgrid.geometry.labels import other_side
 
 _KEYS = [
     "key",
@@ -37,6 +40,7 @@ _KEYS = [
     "days",
     "blocks",
     "sentence",
+    targets.KEY,
 ]
 
 
@@ -69,7 +73,7 @@ class VoxelDataset(StoreDataset):
         recipe = dataclasses.replace(recipe, **options) if recipe else Recipe(sequences or (), **options)
         self.store, self._selection, self._meta_tensor = opened(store), chosen, meta_tensor
         visits, skipped = chosen.visits(self.store, recipe.sequences)
-        self.recipe = completed(recipe, visits, chosen.mask)
+        self.recipe = completed(recipe, visits, chosen)
         self._augment = self._keeping_sides(augment or Augment(), flip, visits)
         masks = [visit.scans[chosen.mask].stats for visit in visits if chosen.mask]
         self._mask_dtype = np.uint8 if all(mask.min >= 0 and mask.max <= 255 for mask in masks) else np.int32
@@ -99,8 +103,10 @@ class VoxelDataset(StoreDataset):
     def _read(self, case: Case, place: Place, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         """The image is written `into` a tensor, if one is given. One without a slice axis makes the item 2D."""
         into = torch.from_numpy(np.empty((len(case.images), *place.size), np.float32)) if into is None else into
-        self._reader.image(case, place.warp, image := into.numpy().reshape(-1, *place.size))
-        apply_steps(image[:, *map(slice, place.warp.shape)], self._steps(case, place, rng))
+        warp = place.warp.with_neighbours(self.recipe.neighbours)
+        image = into.numpy().reshape(len(case.images), -1, *place.size[1:])  # neighbours are augmented as one slab
+        self._reader.image(case, warp, image)
+        apply_steps(image[:, *map(slice, warp.shape)], self._steps(case, place, rng))
         mask = self._labels(case.mask, place, self._mask_dtype) if case.mask else None
         item = {"key": case.key, "image": into} | self._described(case, place, mask)
         if mask is not None:
@@ -115,7 +121,10 @@ class VoxelDataset(StoreDataset):
     def _steps(self, case: Case, place: Place, rng: np.random.Generator) -> list[Step]:
         """The intensity steps. Labels and absent sequences get none."""
         channels = [at for at, source in enumerate(case.images) if source and not source.levels.labels]
-        return draw_steps(self._augment, channels, place.across, rng)
+        steps = draw_steps(self._augment, channels, place.across, rng)
+        if self.recipe.neighbours:  # they are channels to the network, so no blur mixes them
+            return [step._replace(amount=[0, *step.amount[1:]]) if step.name == "blur" else step for step in steps]
+        return steps
 
     def _labels(self, mask: Source, place: Place, dtype: type) -> NDArray[Any]:
         labels: NDArray[Any] = np.zeros(place.size, dtype)
@@ -124,25 +133,36 @@ class VoxelDataset(StoreDataset):
 
     def _described(self, case: Case, place: Place, mask: NDArray[Any] | None) -> Item:
         """All of an item but its voxels. `mask` is the item's, if that has been read."""
-        if isinstance(case.boxes, Lesions) and case.boxes.mask:
-            if mask is None or case.boxes.mask != case.mask:
-                mask = self._labels(case.boxes.mask, place, np.int32)
-            boxes = outline_boxes(mask, case.boxes.names)
-        else:
-            boxes = annotation_boxes(case.boxes, place.warp)  # type: ignore[arg-type]
-        return case.fields | {
-            "key": case.key,
-            "present": torch.tensor(case.present),
-            "boxes": mirrored_boxes(boxes) if place.mirrored else boxes,
-            "reviewed": case.reviewed,
-            "affine": torch.from_numpy(np.array(case.grid.affine) @ place.warp.matrix),
-            "oriented": case.grid.oriented,
-            "start": torch.tensor(place.start),
-            "shape": torch.tensor(place.warp.shape),
-        }
+        boxes, labels = self._boxes(case, place, mask), self.recipe.box_labels
+        numbering = {targets.KEY: targets.described_labels(labels, case.on_slices)} if labels else {}
+        return (
+            case.fields
+            | numbering
+            | {
+                "key": case.key,
+                "present": torch.tensor(case.present),
+                "boxes": mirrored_boxes(boxes) if place.mirrored else boxes,
+                "reviewed": case.reviewed,
+                "affine": torch.from_numpy(np.array(case.grid.affine) @ place.warp.matrix),
+                "oriented": case.grid.oriented,
+                "start": torch.tensor(place.start),
+                "shape": torch.tensor(place.warp.shape),
+            }
+        )
+
+    def _boxes(self, case: Case, place: Place, mask: NDArray[Any] | None) -> Boxes:
+        found = [drawn_boxes(drawn, place.warp) for drawn in case.drawn]
+        for lesions in case.outlined:
+            assert lesions.mask is not None
+            if may_show(lesions, place.warp):
+                is_read = mask is not None and lesions.mask == case.mask
+                labels = mask if is_read else self._labels(lesions.mask, place, np.int32)
+                found.append(outline_boxes(np.asarray(labels), lesions.names))
+        return found[0] if len(found) == 1 else Boxes.concatenate([NO_BOXES, *found])
 
     def _has_sides(self, visits: list[Visit]) -> bool:
-        return bool(self.recipe.labels.pairs)
+        sided_boxes = self._selection.boxes and any(other_side(label) != label for label in self.recipe.box_labels)
+        return bool(self.recipe.labels.pairs or sided_boxes)
 
     def _keeping_sides(self, augment: Augment, flip: Any, visits: list[Visit]) -> Augment:
         """With the dataset's `flip`, and with nothing that would teach a left label on the right."""

@@ -42,6 +42,8 @@ class Blocks:
     images: list[StoredBlock]
     mask: StoredBlock | None
     steps: list[Step]
+    neighbours: int = 0
+    """The slices on each side of a 2D patch, which `warp` covers and which become channels."""
 
     def to(self, *_: Any, **__: Any) -> "Blocks":
         """The same blocks, which `warp_batch` moves. Lightning calls this when it moves a batch."""
@@ -71,14 +73,16 @@ def warp_batch(batch: Mapping[str, Any], device: str | torch.device = "cuda") ->
             apply_steps(image[:, *map(slice, patch.warp.shape)], patch.steps)
         result["image"] = images.view(shape)
         if first := patches[0].mask:
-            result["mask"] = _sampled([patch.mask for patch in patches], points, shown, first.voxels.dtype).view(shape)
+            masks = _sampled([patch.mask for patch in patches], points, shown, first.voxels.dtype)
+            middle = patches[0].neighbours
+            result["mask"] = (masks[:, :, middle] if middle else masks).reshape(shape)
             result.setdefault("label", result["mask"])
     return result
 
 
 def _points(patches: list[Blocks], device: torch.device) -> tuple[Tensor, Tensor]:
     """Each voxel's indices after the elastic step, as (batch, slice, row, column, 3); and which are not padding."""
-    size = (1, *patches[0].size)[-3:]
+    size = (2 * patches[0].neighbours + 1, *patches[0].size)[-3:]
     points = warp_torch.indices(size, device).repeat(len(patches), 1, 1, 1, 1)
     shown = warp_torch.within(points, warp_torch.sent([patch.warp.shape for patch in patches], device))
     for own, patch in zip(points, patches, strict=True):

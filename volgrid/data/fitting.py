@@ -20,6 +20,7 @@ from volgrid.geometry.sampling import sample_nearest
 from volgrid.geometry.warp import Warp, crop_matrix
 from volgrid.store import Scan
 from volgrid.store.summaries import MAX_COMPONENTS
+from volgrid.store.training_scans import telling_checksums
 
 _CLIP_PERCENTILES, _CT_WINDOW = (0.5, 99.5), (-1000.0, 1000.0)
 _PATCH_VOXELS, _LESION_SHARE, _THICK = 128**3, 1 / 3, 3
@@ -31,6 +32,8 @@ def fitted(kind: type[P], store: StoreLike, sequences: Sequence[str], selection:
     normalise, stated_suv = given.pop("normalise", {}), given.pop("suv", None)
     if str(given.get("spacing")) == "median":
         del given["spacing"]
+    if selection.boxes and not selection.mask:  # a box that is tilted onto other axes grows
+        given = {"own_axes": True} | given
     recipe = kind(sequences, **given)
     visits, _ = selection.visits(store, recipe.sequences)
     if "orientation" not in given:
@@ -38,30 +41,36 @@ def fitted(kind: type[P], store: StoreLike, sequences: Sequence[str], selection:
         recipe = replace(recipe, orientation=max(codes, key=codes.__getitem__, default=None))
     if "spacing" not in given:
         turned = None if recipe.orientation == "native" else recipe.orientation
-        recipe = replace(recipe, spacing=_spacing([visit.grid for visit in visits], turned)[-len(recipe.size) :])
+        recipe = replace(
+            recipe, spacing=_spacing([visit.grid_to_cut(recipe) for visit in visits], turned)[-len(recipe.size) :]
+        )
     if "size" not in given:
-        recipe = replace(recipe, size=_size([recipe.grid_for(visit.key, visit.grid) for visit in visits]))
+        recipe = replace(recipe, size=_size([recipe.grid_for(one.key, one.grid_to_cut(recipe)) for one in visits]))
     rules, suv = {}, []
     for name in recipe.sequences:
-        pairs = [(visit.scans[name], visit.scans.get(selection.mask or "")) for visit in visits if name in visit.scans]
+        pairs = [(visit.scans[name], _foreground(visit, selection)) for visit in visits if name in visit.scans]
         in_suv = all(image.suv is not None for image, _ in pairs) if stated_suv is None else name in stated_suv
         rule = normalise.get(name, "fit") if isinstance(normalise, Mapping) else normalise
         rules[name] = _rule(name, pairs, in_suv, rule) if str(rule) in ("fit", "foreground") else rule
         suv += [name] * (in_suv and is_absolute(rules[name]))
-    if "lesion_share" not in given and any(
-        selection.mask and visit.scans[selection.mask].stats.max for visit in visits
-    ):
+    recipe = completed(replace(recipe, normalise=rules, suv=suv), visits, selection)
+    has_labels = selection.mask and any(visit.scans[selection.mask].stats.max for visit in visits)
+    if "lesion_share" not in given and (has_labels or (selection.boxes and recipe.box_labels)):
         recipe = replace(recipe, lesion_share=_LESION_SHARE)
-    recipe = completed(replace(recipe, normalise=rules, suv=suv), visits, selection.mask)
     if recipe.seen and (selection.subjects is not None or selection.where):
-        recipe = replace(recipe, seen=replace(recipe.seen, checksums=_checksums(visits)))
+        recipe = replace(
+            recipe,
+            seen=replace(
+                recipe.seen, checksums=telling_checksums(scan for visit in visits for scan in visit.scans.values())
+            ),
+        )
     return recipe
 
 
-def _checksums(visits: list[Visit]) -> tuple[str, ...]:
-    """Of the scans that tell a patient. A mask, or an image of one value, may be the same for another."""
-    images = [scan for visit in visits for scan in visit.scans.values() if scan.kind == "image"]
-    return tuple(sorted({scan.checksum for scan in images if scan.stats.min < scan.stats.max}))
+def _foreground(visit: Visit, selection: Selection) -> Scan | None:
+    """The mask that is trained on, as it is or as boxes."""
+    scan = visit.scans.get(selection.mask or selection.boxes or "")
+    return scan if scan is not None and scan.kind == "mask" else None
 
 
 def _spacing(grids: list[Grid], orientation: str | None) -> tuple[float, ...]:

@@ -9,21 +9,29 @@ import torch
 
 from volgrid import render
 from volgrid.data.base import Item, StoreDataset, Transform
-from volgrid.data.cases import BoxSet
+from volgrid.data.cases import DrawnBoxes
 from volgrid.data.cohort import Selection, Visit
 from volgrid.data.stores import StoreLike, opened
 from volgrid.data.workers.packed import Packed
 from volgrid.errors import InputError, require
-from volgrid.geometry import View
+from volgrid.geometry import Boxes, View
+from volgrid.lesions.outlines import frame_outlines
+from volgrid.lesions.sources import BoxSources, MaskSource
+from volgrid.store import Scan
+from volgrid.store.keys import sequence_of
 from volgrid.store.records import Value
 from volgrid.store.snapshot import Snapshot
 
 
 class _Stack(msgspec.Struct, frozen=True, array_like=True):
+    """`drawn` has the frame, the corners and the label of each drawn box. The `masks` are outlined later."""
+
     key: str
     scans: list[Snapshot]
     view: dict[str, Any]
-    boxes: BoxSet
+    boxes: DrawnBoxes
+    drawn: list[tuple[int, list[float], str]]
+    masks: list[tuple[Snapshot, dict[int, str]]]
     reviewed: bool
 
 
@@ -31,7 +39,8 @@ class FrameDataset(StoreDataset):
     """Each session as uint8 (frame, channel, height, width), from one sequence in grey or three as RGB.
 
     `view` takes the options of `View.of`, or of the render `preset`. Items have the "view", "boxes" in voxels, and
-    "frame_boxes" in pixels. With `tv_tensors` those are a `Video` and `BoundingBoxes`, beside "frames" and "labels".
+    tight "frame_boxes" in pixels. With `tv_tensors` those are a `Video` and `BoundingBoxes`, beside "frames" and
+    "labels".
     """
 
     def __init__(
@@ -62,16 +71,32 @@ class FrameDataset(StoreDataset):
     def _planned(
         self, visit: Visit, names: Sequence[str], boxes: str | None, preset: str | None, options: Any
     ) -> _Stack:
-        scans = self._store[visit.key].aligned([*names, *filter(None, [boxes])])
+        scans = self._store[visit.key].aligned(
+            [sequence_of(visit.scans[name].key) for name in (*names, *filter(None, [boxes]))]
+        )
         try:
             view = render.preset(preset, scans[0], **options) if preset else View.of(scans[0].grid, **options)
         except InputError as error:
             raise InputError(f"{scans[0].key}: {error}") from None
-        outlined = bool(boxes) and scans[-1].kind == "mask" and not scans[-1].reviewed
-        drawn = scans[-1:] if boxes else scans
-        found = BoxSet.of([scans[-1].components] if outlined else [scan.boxes for scan in drawn])
+        sources = BoxSources.named(scans[-1], boxes) if boxes else BoxSources.of_findings(scans)
+        if boxes and not sources.drawn:
+            in_voxels = [scans[-1].components]
+        elif boxes and boxes != sequence_of(scans[-1].key):
+            in_voxels = [scans[-1].box_sets.counted(boxes)]
+        else:
+            in_voxels = [source.scan.boxes for source in sources.drawn]
+        shown = frame_outlines(sources._replace(masks=[]), scans[0], view)
+        drawn = list(zip(shown.frame.tolist(), shown.corners.tolist(), np.asarray(shown.label).tolist(), strict=True))
+        masks = [(Snapshot.of(source.mask), source.names) for source in sources.masks]
         snapshots = list(map(Snapshot.of, scans[: len(names)]))
-        return _Stack(visit.key, snapshots, view.to_dict(), found, outlined or any(scan.reviewed for scan in drawn))
+        return _Stack(visit.key, snapshots, view.to_dict(), DrawnBoxes.of(in_voxels), drawn, masks, sources.reviewed)
+
+    def _frame_boxes(self, stack: _Stack, scan: Scan, view: View) -> Boxes:
+        frames, corners, labels = zip(*stack.drawn, strict=True) if stack.drawn else ((), (), ())
+        drawn = Boxes(np.reshape(corners, (-1, 4)), frame=np.array(frames, np.int64), label=np.array(labels, object))
+        masks = [MaskSource(snapshot.scan_in(self._store), names) for snapshot, names in stack.masks]
+        outlined = frame_outlines(BoxSources(masks, [], True), scan, view)
+        return Boxes.concatenate([drawn, outlined.replace(item=None)])
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         stack = self._stacks[index]
@@ -83,7 +108,7 @@ class FrameDataset(StoreDataset):
             "image": pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2).contiguous(),
             "view": view,
             "boxes": boxes,
-            "frame_boxes": view.to_frames(boxes),
+            "frame_boxes": self._frame_boxes(stack, scans[0], view),
             "reviewed": stack.reviewed,
             "affine": torch.tensor(view.grid.affine),
         }

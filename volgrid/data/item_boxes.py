@@ -6,24 +6,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.data.cases import BoxSet
+from volgrid.data.cases import DrawnBoxes, Lesions
 from volgrid.geometry import Boxes
 from volgrid.geometry.labels import other_side
 from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.parts import parts_of
 from volgrid.geometry.warp import Warp
-from volgrid.store.summaries import mask_components
-from volgrid.store.values import named
+from volgrid.store.summaries import MAX_COMPONENTS
+
+NO_BOXES = Boxes(np.empty((0, 6)), label=np.empty(0, object))
 
 
-def annotation_boxes(sets: list[BoxSet], warp: Warp) -> Boxes:
+def drawn_boxes(drawn: DrawnBoxes, warp: Warp) -> Boxes:
     """`warp` leads from the item to the session's grid."""
-    found = [_warped(one.boxes, warp.then(one.from_grid)) for one in sets]
-    return found[0] if len(found) == 1 else Boxes.concatenate(found)
+    return _warped(drawn.boxes, warp.then(drawn.from_grid))
+
+
+def may_show(lesions: Lesions, warp: Warp) -> bool:
+    """False if no part of the mask can be in the item, which saves reading it."""
+    assert lesions.mask is not None
+    if lesions.mask.coarse or not lesions.lists_all:
+        return True
+    start, end = warp.then(lesions.mask.from_grid).bounds(lesions.mask.layout.shape[-3:])
+    corners = np.array(lesions.rows).reshape(-1, 8)
+    return bool(((corners[:, 2::-1] < end) & (corners[:, 5:2:-1] > start)).all(axis=1).any())
 
 
 def outline_boxes(labels: NDArray[Any], names: Mapping[int, str]) -> Boxes:
-    rows = np.array(mask_components(labels), np.int64).reshape(-1, 8)
-    return Boxes(rows[:, :6], label=np.array(list(map(str, named(rows[:, 6], names))), object))
+    """Round the parts of those labels, largest first. On one slice they are its 8-connected pieces."""
+    rows = parts_of(labels).table()
+    rows = rows[[value in names for value in rows[:, 6].tolist()]]
+    if not len(rows):
+        return NO_BOXES
+    rows = rows[np.argsort(-rows[:, 7], kind="stable")[:MAX_COMPONENTS]]
+    return Boxes(rows[:, :6], label=[names[value] for value in rows[:, 6].tolist()])
 
 
 def mirrored_boxes(boxes: Boxes) -> Boxes:

@@ -40,8 +40,12 @@ class PatchDataset(VoxelDataset):
         deferred: bool = False,
         **options: Any,
     ) -> None:
-        fitted = getattr(options.get("recipe"), "lesion_share", 0) if options.get("mask") else 0
-        sampling = sampling or ("classes" if fitted else "lesions" if lesion_share else "uniform")
+        recipe = options.get("recipe")
+        has_targets = options.get("mask") or (options.get("boxes") and getattr(recipe, "box_labels", None))
+        fitted = getattr(recipe, "lesion_share", 0) if has_targets else 0
+        if sampling is None and fitted and options.get("mask"):
+            sampling = "classes"
+        sampling = sampling or ("lesions" if lesion_share or fitted else "uniform")
         if sampling not in ("uniform", "lesions", "classes", "grid"):
             raise InputError(f'sampling is "uniform", "lesions", "classes" or "grid", not {sampling!r}.')
         if lesion_share and sampling in ("uniform", "grid"):
@@ -102,12 +106,14 @@ class PatchDataset(VoxelDataset):
     def _blocks(self, case: Case, place: Place, rng: np.random.Generator) -> Blocks:
         if case.fault:
             raise InputError(case.fault)
+        neighbours = self.recipe.neighbours
+        warp = place.warp.with_neighbours(neighbours)
         *images, mask = (
-            self._reader.block(source, place.warp, zeroed=True).ready().trimmed() if source else None
+            self._reader.block(source, warp, zeroed=True).ready().trimmed() if source else None
             for source in (*case.images, case.mask)
         )
         if mask:
             labels = mask.voxels.astype(self._mask_dtype)
             mask = mask._replace(voxels=self.recipe.labels.in_a_mirror(labels) if place.mirrored else labels)
         stored, steps = list(map(StoredBlock.of, images)), self._steps(case, place, rng)
-        return Blocks(self.recipe.size, place.warp, stored, StoredBlock.of(mask) if mask else None, steps)
+        return Blocks(self.recipe.size, warp, stored, StoredBlock.of(mask) if mask else None, steps, neighbours)

@@ -10,12 +10,14 @@ import numpy as np
 from volgrid.data.normalise import checked_rule, is_absolute
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
+from volgrid.geometry.ids import same_label
 from volgrid.geometry.labels import Labels
 from volgrid.geometry.respacing import checked_orientation, respaced, spacing_along
 from volgrid.store.records import FourthAxis
 
 MAX_PATCH_VOXELS, MAX_GRID_VOXELS = 1 << 30, 1 << 34
 SAME_SPACING = 1.05  # spacings within this factor count as one
+_MOST_NEIGHBOURS = 16
 _MOST_FINER = 32  # than the scan's finest spacing
 
 
@@ -48,6 +50,9 @@ class Preparation:
     labels: Labels = field(default_factory=Labels)
     suv: Sequence[str] = ()
     lesion_share: float = 0.0
+    box_labels: Sequence[str] = ()
+    neighbours: int = 0
+    own_axes: bool = False
     seen: Seen | None = None
 
     def __post_init__(self) -> None:
@@ -68,6 +73,15 @@ class Preparation:
         turned = self.orientation if self.orientation in (None, "native") else checked_orientation(self.orientation)
         vars(self).update(sequences=tuple(names), size=size, normalise=rules, suv=tuple(self.suv), orientation=turned)
         vars(self).update(spacing=_checked_spacing(self.spacing, len(size)), labels=Labels.of(self.labels))
+        if isinstance(self.box_labels, str) or len({same_label(str(one)) for one in self.box_labels}) < len(
+            self.box_labels
+        ):
+            raise InputError(f'box_labels is a list of distinct names, such as ["cyst"]; not {self.box_labels!r}.')
+        vars(self).update(box_labels=tuple(map(str, self.box_labels)))
+        if not (isinstance(self.neighbours, int) and 0 <= self.neighbours <= _MOST_NEIGHBOURS):
+            raise InputError(f"neighbours is 0 to {_MOST_NEIGHBOURS} slices on each side, not {self.neighbours!r}.")
+        if self.neighbours and len(size) != 2:
+            raise InputError("Neighbouring slices are channels of a 2D network. Give size=(rows, columns).")
 
     @property
     def window(self) -> tuple[int, ...]:
@@ -76,8 +90,9 @@ class Preparation:
 
     @property
     def channels(self) -> int:
-        """Of the network's input. A sequence with a fourth axis has several."""
-        return sum(self.seen.channels) if self.seen else len(self.sequences)
+        """Of the network's input. A sequence with a fourth axis has several, and so does one with `neighbours`."""
+        volumes = sum(self.seen.channels) if self.seen else len(self.sequences)
+        return volumes * (2 * self.neighbours + 1)
 
     def channels_of(self, sequence: str) -> int:
         return self.seen.channels[self.sequences.index(sequence)] if self.seen else 1
@@ -111,7 +126,7 @@ class Preparation:
                 f"{key} is {own}, and a spacing of {joined(steps)} mm is far too {'fine' if too_fine else 'coarse'} "
                 "for that. Give the spacing in millimetres, and check the scan's header."
             )
-        return own if (target := respaced(own, steps, orientation)).matches(own) else target
+        return own if (target := respaced(own, steps, orientation, own_axes=self.own_axes)).matches(own) else target
 
 
 def same_spacing(one: Any, other: Any) -> bool:

@@ -17,7 +17,7 @@ from volgrid.errors import InputError
 from volgrid.files import written_whole
 from volgrid.geometry.labels import Labels
 
-FORMAT = 2  # format 1 lacks the fourth axes and the checksums of what was seen
+FORMAT = 2  # format 1 lacks the fourth axes and the checksums of what was seen, and what detectors need
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Recipe(Preparation):
         sequences: Sequence[str],
         *,
         mask: str | None = None,
+        boxes: str | None = None,
         subjects: Sequence[str] | None = None,
         where: Mapping[str, Any] | None = None,
         missing: str = "error",
@@ -42,7 +43,7 @@ class Recipe(Preparation):
         **given: Any,
     ) -> "Recipe":
         """Chooses each field that is not `given` from the training `subjects`, and prints the result."""
-        recipe = fitted(cls, store, sequences, Selection(subjects, where, mask, missing=missing), given)
+        recipe = fitted(cls, store, sequences, Selection(subjects, where, mask, boxes, missing=missing), given)
         if not quiet:
             print(recipe)
         return recipe
@@ -74,6 +75,8 @@ class Recipe(Preparation):
             f"{value} {name}" if name != str(value) else name for value, name in self.labels.names.items()
         )
         lines |= {"labels": named, "regions": ", ".join(self.labels.regions)}
+        lines["box labels"] = ", ".join(name or "unnamed" for name in self.box_labels)
+        lines["neighbouring slices"] = f"{self.neighbours} on each side" if self.neighbours else ""
         lines["swapped in a mirror"] = ", ".join(f"{one} and {other}" for one, other in self.labels.pairs or ())
         lines["patches on a label"] = f"{self.lesion_share:.0%}" * (self.lesion_share > 0)
         return "\n".join(["Recipe", *(f"  {name}: {text}" for name, text in lines.items() if text)])

@@ -7,7 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
-from volgrid.store.listing import subject_values
+from volgrid.store import Scan, Store
+from volgrid.store.keys import is_part, subject_of
+from volgrid.store.listing import listed_fields, subject_values
+
+_FIELD, _SHARES = "split", {"train": 0.7, "val": 0.1, "test": 0.2}
 
 
 def split_subjects(
@@ -23,7 +27,31 @@ def split_subjects(
     proportion. Subjects are ranked by a hash of the seed and their name, so the result is the same on any machine.
     """
     store = opened(store)
-    subjects = sorted(store.subjects, key=lambda subject: hashlib.sha256(f"{seed}/{subject}".encode()).digest())
+    return _split(store, store.subjects, shares, seed, stratify)
+
+
+def splits_for_export(store: Store, scans: Sequence[Scan], field: str | None) -> tuple[dict[str, str], str]:
+    """Each subject's split, and a sentence that says how it was chosen. A split that the store has goes first."""
+    subjects = sorted({subject_of(scan.key) for scan in scans})
+    if field is None and not any(_FIELD in fields for fields in listed_fields(store).values()):
+        splits = _split(store, subjects, _SHARES, 0, ())
+        how = f"The patients were split at random. To choose the splits, give them the metadata {_FIELD}."
+        return {subject: name for name, members in splits.items() for subject in members}, how
+    field = field or _FIELD
+    values, chosen = subject_values(store, [field]), {}
+    for subject in subjects:
+        own = sorted(map(str, values[subject][0]))
+        if len(own) != 1 or not is_part(own[0]):
+            has = f"the {field} {' and '.join(map(repr, own))}" if own else f"no {field}"
+            raise InputError(f"{subject} has {has}. Give each patient one, such as train, or leave the patient out.")
+        chosen[subject] = own[0]
+    return chosen, f"The splits are the patients' metadata {field}."
+
+
+def _split(
+    store: Store, names: Sequence[str], shares: Mapping[str, float] | int, seed: int, stratify: str | Sequence[str]
+) -> dict[str, list[str]]:
+    subjects = sorted(names, key=lambda subject: hashlib.sha256(f"{seed}/{subject}".encode()).digest())
     if len(subjects) < (splits := len(shares) if isinstance(shares, Mapping) else shares):
         raise InputError(f"{len(subjects)} subjects cannot fill {splits} splits. Ask for fewer.")
     named = shares if isinstance(shares, Mapping) else {f"fold{fold}": 1.0 for fold in range(shares)}

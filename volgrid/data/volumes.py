@@ -23,6 +23,7 @@ class VolumeDataset(VoxelDataset):
     """Each session whole, with the keys and options of `PatchDataset`. `collate` batches those of different shapes."""
 
     def _arranged(self, skipped: list[str]) -> int:
+        _require_no_neighbours(self)
         return len(list(map(_whole, self.cases)))
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
@@ -52,6 +53,7 @@ class SeriesDataset(VoxelDataset):
         super().__init__(store, sequences, size, **options)
 
     def _arranged(self, skipped: list[str]) -> int:
+        _require_no_neighbours(self)
         runs = []
         for _, group in groupby(enumerate(self.cases), lambda numbered: _subject(numbered[1])):
             numbers, cases = zip(*group, strict=True)
@@ -96,6 +98,11 @@ class SeriesDataset(VoxelDataset):
             ),
             "reviewed": torch.tensor([case.reviewed for case in cases]),
         }
+
+
+def _require_no_neighbours(dataset: VoxelDataset) -> None:
+    if dataset.recipe.neighbours:
+        raise InputError("Only a PatchDataset gives neighbouring slices as channels. Pass neighbours=0.")
 
 
 def _subject(case: Case) -> str:

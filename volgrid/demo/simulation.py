@@ -8,7 +8,7 @@ import numpy as np
 
 from volgrid.answers import DIALECTS
 from volgrid.geometry import Boxes, View
-from volgrid.metrics.boxes.tracking import track
+from volgrid.geometry.tracking import track
 from volgrid.supervision.records import Entry, read_entries, write_records
 
 

@@ -18,10 +18,10 @@ _FILE_LIST = "_file_list"
 _ALIASES = {"file": "key", "seriesuid": "key", "sentence": "text", **BOX_ALIASES, **CENTRE_ALIASES}
 
 
-def read_findings(path: Path, coordinates: str | None = None) -> list[Findings]:
+def read_findings(path: Path, coordinates: str | None = None, data_set: Path | None = None) -> list[Findings]:
     """A fastMRI+ table comes with the file list beside it, if there is one: `knee.csv`, `knee_file_list.csv`.
 
-    `coordinates` is "LPS" or "RAS", for a table in millimetres.
+    `coordinates` is "LPS" or "RAS", for a table in millimetres. `data_set` is the folder that COCO results are about.
     """
     if not path.is_file():
         raise InputError(f"{path}: no such annotation file. Check the path.")
@@ -31,6 +31,8 @@ def read_findings(path: Path, coordinates: str | None = None) -> list[Findings]:
         return [read_markups(path)]
     if coco.is_coco(path):
         return [coco.read_coco(path)]
+    if coco.is_results(path):
+        return [coco.read_results(path, data_set or path.parent)]
     table = read_table(path, ["key"], _ALIASES)
     if table.has("diameter") and not (table.has("slice") or table.has("z1")):
         return [_in_millimetres(table, coordinates)]
@@ -84,7 +86,8 @@ def _table(table: Table) -> Findings:
     boxes = Boxes(corners, item=np.array(_names(boxed, fastmri), object), **read_labels_and_scores(boxed))
     reviewed, labels = _scans(table, fastmri, ~np.isin(table.lines, boxed.lines))
     places, public = [boxed.place(row) for row in range(len(boxed))], "fastMRI+" if fastmri else None
-    return Findings(table.path, reviewed, boxes, places, labels, public=public, sentences=_texts(boxed, "text"))  # type: ignore[arg-type]
+    texts: dict[str, Any] = {"public": public, "sentences": _texts(boxed, "text"), "lesions": _texts(boxed, "lesion")}
+    return Findings(table.path, reviewed, boxes, places, labels, **texts)
 
 
 def _scans(table: Table, fastmri: bool, boxless: Any) -> tuple[dict[str, str], dict[str, list[tuple[str, str]]]]:

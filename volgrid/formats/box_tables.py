@@ -64,8 +64,9 @@ def read_corners(table: Table) -> tuple[NDArray[np.float64], Table]:
 
 
 def read_labels_and_scores(table: Table) -> dict[str, NDArray[Any] | None]:
-    """The `label` and `score` arguments of `Boxes`. An empty label is ""."""
+    """The `label` and `score` arguments of `Boxes`. An empty label is "", and an empty column of scores is none."""
+    scored = table.has("score") and not (len(table) and table.typed("score").null_count() == len(table))
     return {
         "label": table.text("label", optional=True).fill_null("").to_numpy() if table.has("label") else None,
-        "score": table.numbers("score") if table.has("score") else None,
+        "score": table.numbers("score") if scored else None,
     }

@@ -13,6 +13,7 @@ from volgrid.errors import InputError
 from volgrid.geometry.ids import id_array
 from volgrid_kernels.arrays import is_tensor, to_numpy
 
+LINK = 0.5  # how strictly `track` keeps faint boxes out of a lesion, by default
 _KERNEL_ROWS = 50_000  # from here a kernel checks corners faster than NumPy, if numba is loaded already
 _COLUMNS = ("item", "frame", "label", "score")
 

@@ -65,7 +65,7 @@ class Grid:
     def plane(self) -> str | None:
         """The anatomical plane nearest to the stored slices; None without an orientation."""
         codes = self.axis_codes
-        return None if codes is None else PLANES["RASLPI".index(codes[0]) % 3]
+        return None if codes is None else plane_across(codes[0])
 
     def to_mm(self, indices: ArrayLike) -> NDArray[np.float64]:
         """(..., 3) indices (slice, row, column), whole at voxel centres, to RAS mm."""
@@ -105,6 +105,11 @@ class Grid:
     def __repr__(self) -> str:
         spacing = "×".join(f"{step:.3g}" for step in self.spacing_mm)
         return f"Grid({'×'.join(map(str, self.shape))}, {spacing} mm, {self.axis_codes or 'no orientation'})"
+
+
+def plane_across(code: str) -> str:
+    """The anatomical plane that an axis with this code crosses."""
+    return PLANES["RASLPI".index(code) % 3]
 
 
 def axis_codes(cosines: NDArray[np.float64]) -> str:

@@ -13,6 +13,7 @@ from volgrid_kernels import runs as kernels
 from volgrid_kernels.arrays import readonly
 
 SLAB_VOXELS = 1 << 22
+_IN_PLANE = np.array([(0, -1, 1), (0, 0, 1), (0, 1, 1)], np.int64)  # as in `reach`: the 8 neighbours on a slice
 
 
 @cache
@@ -107,6 +108,16 @@ class Parts(NamedTuple):
         corners = self.extents()[..., ::-1].reshape(-1, 6)
         return np.column_stack([corners, self.labels, self.voxels.astype(np.int64)])
 
+    def pieces(self, axis: int) -> tuple[Ints, Ints]:
+        """As `pieces_along`, with the row of the part that each piece is of."""
+        if axis != 0:
+            corners, numbers = pieces_along(self.painted(np.arange(1, len(self.labels) + 1, dtype=np.int32)), axis)
+            return corners, numbers - 1
+        pieces = self.runs.connected(_IN_PLANE)
+        parts = np.empty(len(pieces.labels), np.int64)
+        parts[pieces.owners] = self.owners
+        return pieces.table()[:, :6], parts
+
     def painted(self, values: NDArray[Any], box: Sequence[Any] | None = None) -> NDArray[Any]:
         """Each part filled with its entry of `values`, within the start and the end of a `box` that holds those that
         are not 0. Booleans become bytes."""
@@ -126,3 +137,11 @@ class Parts(NamedTuple):
 def parts_of(labels: NDArray[Any]) -> Parts:
     """26-connected."""
     return Runs.of(labels).connected()
+
+
+def pieces_along(labels: NDArray[Any], axis: int) -> tuple[Ints, Ints]:
+    """(x1, y1, z1, x2, y2, z2) round each 8-connected piece of each slice along an axis, and each piece's label."""
+    axes = [axis, *(other for other in range(3) if other != axis)]
+    pieces = Runs.of(labels.transpose(axes)).connected(_IN_PLANE)
+    extents = pieces.extents()[..., np.argsort(axes)]
+    return extents[..., ::-1].reshape(-1, 6), pieces.labels.astype(np.int64)

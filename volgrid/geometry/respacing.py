@@ -37,13 +37,18 @@ def spacing_along(grid: Grid, orientation: str | None) -> NDArray[np.float64]:
     return grid.spacing_mm[[axes.index(_CODES.index(code) % 3) for code in orientation]]
 
 
-def respaced(grid: Grid, spacing_mm: ArrayLike | None, orientation: str | None) -> Grid:
+def respaced(grid: Grid, spacing_mm: ArrayLike | None, orientation: str | None, *, own_axes: bool = False) -> Grid:
     """The least grid that covers `grid` and has the same centre. What is None stays as it is.
 
-    With an `orientation` its axes are exactly the patient's, so an oblique or sheared grid is straightened.
+    With an `orientation` its axes are exactly the patient's, so an oblique or sheared grid is straightened. With
+    `own_axes` they are the grid's own, in the order and the directions that come nearest to that.
     """
     directions = grid.affine[:3, :3] / grid.spacing_mm
-    if orientation is not None:
+    if orientation is not None and own_axes and (codes := grid.axis_codes):
+        by_code = dict(zip(codes, directions.T, strict=True))
+        by_code |= {_CODES[_CODES.index(code) - 3]: -direction for code, direction in by_code.items()}
+        directions = np.column_stack([by_code[code] for code in orientation])
+    elif orientation is not None:
         directions = np.hstack([np.eye(3), -np.eye(3)])[:, [_CODES.index(code) for code in orientation]]
     affine = np.eye(4)
     affine[:3, :3] = directions * (spacing_along(grid, orientation) if spacing_mm is None else np.asarray(spacing_mm))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry import display, sections
 from volgrid.geometry.boxes import Boxes
-from volgrid.geometry.grid import Grid
+from volgrid.geometry.grid import Grid, plane_across
 from volgrid.geometry.window import Window
 
 MAX_SIDE = 16_384
@@ -151,6 +151,13 @@ class View:
         depth, height, width = grid.shape
         layout = (False, False), (0, 0, width, height), (width, height), (0, 0, 0, 0)
         return cls(grid, grid.plane, None, (0, 1, 2), tuple(range(depth)), 1, *layout, _windows(window))
+
+    @classmethod
+    def along(cls, grid: Grid, axis: int) -> "View":
+        """`View.of` the plane whose frames are the slices along that array axis."""
+        if axis == 0 or grid.axis_codes is None:
+            return cls.of(grid)
+        return cls.of(grid, plane_across(grid.axis_codes[axis]))
 
     @property
     def shape(self) -> tuple[int, ...]:

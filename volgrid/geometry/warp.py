@@ -53,6 +53,17 @@ class Warp:
         """The map onto another array, which `matrix` leads to from this one. None leads to the same array."""
         return self if matrix is None else replace(self, matrix=np.asarray(matrix) @ self.matrix)
 
+    def with_neighbours(self, count: int) -> "Warp":
+        """Of a patch of one slice: that slice with `count` more on each side, which are all bent as it is."""
+        if not count:
+            return self
+        shape, elastic = (2 * count + 1, *self.shape[1:]), self.elastic
+        if elastic:
+            on_slice = np.einsum("aijk,i->ajk", elastic.controls, elastic.weights(0, [0])[0])
+            depth = Elastic.lattice(shape, elastic.step)[0]
+            elastic = Elastic(np.repeat(on_slice[:, None], depth, axis=1), elastic.step)
+        return Warp(self.matrix @ crop_matrix([-count, 0, 0]), shape, elastic)
+
     def forward(self, points: Floats) -> Floats:
         return moved(self.matrix, points if self.elastic is None else points + self.elastic.at(points))
 

@@ -15,24 +15,28 @@ from volgrid.metrics.intervals import estimates
 
 MOST_ITEMS = 1_000
 _KINDS = ("dataset", "level", "task", "qa_type", "template")
-_SOLID = ("x1", "y1", "z1", "x2", "y2", "z2")
+SOLID = ("x1", "y1", "z1", "x2", "y2", "z2")
+_NO_SIZES = (
+    "No margin over the controls is claimed, because the images' sizes are not known. Give the scans with --store, the "
+    "columns image_width, image_height and image_depth, or --image-size WxHxD."
+)
 
 Scores = dict[str, NDArray[np.float64]]
 
 
 def add_controls(summary: dict[str, Any], suite: Suite, items: pl.LazyFrame, boxes: pl.LazyFrame | None) -> None:
     """`margins` has each score that has controls, and `controls` those of the first such headline score."""
-    columns, margins = items.collect_schema().names(), {}
-    about = [
-        pl.coalesce(pl.col(summary["resampled_by"]).cast(pl.String), "item_id").alias("patient"),
-        pl.concat_str(pl.lit(""), *(one for one in _KINDS if one in columns), ignore_nulls=True).alias("kind"),
-    ]
-    if boxes is not None and "v_score" in summary["scores"]:
-        sample = _sample(items, "v_score", [*about, *SIZE_COLUMNS])
-        margins["v_score"] = _margin(sample, _with_boxes(sample, boxes, bool(summary["settings"].get("by_label"))))
+    columns, margins, about = items.collect_schema().names(), summary.get("margins", {}), about_items(summary, items)
+    if boxes is not None and "v_score" in summary["scores"] and "v_score" not in margins:
+        sample = sampled(items, "v_score", [*about, *SIZE_COLUMNS])
+        controls, has_sizes = _with_boxes(sample, boxes, bool(summary["settings"].get("by_label")))
+        margins["v_score"] = _margin(sample, controls)
+        if not has_sizes:
+            margins["v_score"] = unclaimed(margins["v_score"])
+            ask_for_sizes(summary)
     if suite.closed_score in summary["scores"] and (forms := suite.right_answers(columns)):
         names = [f"form{at}" for at in range(len(forms))]
-        sample = _sample(items, suite.closed_score, [*about, *map(pl.Expr.alias, forms, names)])
+        sample = sampled(items, suite.closed_score, [*about, *map(pl.Expr.alias, forms, names)])
         if len(sample := sample.filter(pl.col(names[0]).list.drop_nulls().list.len() > 0)):
             marks = [
                 commonest(sample["kind"].to_list(), [one or [""] for one in sample[name].to_list()]) for name in names
@@ -43,7 +47,27 @@ def add_controls(summary: dict[str, Any], suite: Suite, items: pl.LazyFrame, box
         summary["controls"], summary["margins"] = margins[first]["controls"], margins
 
 
-def _sample(items: pl.LazyFrame, score: str, columns: Sequence[pl.Expr | str]) -> pl.DataFrame:
+def about_items(summary: dict[str, Any], items: pl.LazyFrame) -> list[pl.Expr]:
+    """Each item's `patient`, and the `kind` of its task."""
+    kinds = [name for name in _KINDS if name in items.collect_schema()]
+    return [
+        pl.coalesce(pl.col(summary["resampled_by"]).cast(pl.String), "item_id").alias("patient"),
+        pl.concat_str(pl.lit(""), *kinds, ignore_nulls=True).alias("kind"),
+    ]
+
+
+def unclaimed(margin: dict[str, Any]) -> dict[str, Any]:
+    """Without the images' sizes the controls cannot be scaled, and a blind model that knows them would beat those."""
+    return margin | dict.fromkeys(("mean", "low", "high"))
+
+
+def ask_for_sizes(summary: dict[str, Any]) -> None:
+    """Says how to get the margins that are `unclaimed`."""
+    if _NO_SIZES not in summary["notes"]:
+        summary["notes"].append(_NO_SIZES)
+
+
+def sampled(items: pl.LazyFrame, score: str, columns: Sequence[pl.Expr | str]) -> pl.DataFrame:
     """The same items in the same order, however the files ordered them."""
     scored = items.with_row_index("row").filter(pl.col(score).cast(pl.Float64).is_not_nan())
     luck = scored.select("row", luck=pl.col("item_id").hash()).bottom_k(MOST_ITEMS, by="luck")
@@ -53,13 +77,14 @@ def _sample(items: pl.LazyFrame, score: str, columns: Sequence[pl.Expr | str]) -
     return found.join(rows, on="row").sort("luck").with_columns(pl.col("patient").rank("dense").cast(pl.Int64) - 1)
 
 
-def _with_boxes(sample: pl.DataFrame, boxes: pl.LazyFrame, by_label: bool) -> Scores:
+def _with_boxes(sample: pl.DataFrame, boxes: pl.LazyFrame, by_label: bool) -> tuple[Scores, bool]:
+    """And whether every item has the sizes that its controls are scaled by."""
     rows = sample["row"].cast(pl.Int64)
-    wanted = ["row", "side", "frame", *_SOLID, *(["label"] if by_label else [])]
+    wanted = ["row", "side", "frame", *SOLID, *(["label"] if by_label else [])]
     table = boxes.select(wanted).filter(pl.col("row").is_in(rows.implode())).collect(engine="streaming")
     order = rows.arg_sort().to_numpy()
     item = order[np.searchsorted(rows.to_numpy()[order], table["row"].to_numpy())].astype(np.int64)
-    corners, frames = table.select(_SOLID).to_numpy().astype(np.float64), table["frame"].to_numpy()
+    corners, frames = table.select(SOLID).to_numpy().astype(np.float64), table["frame"].to_numpy()
     is_reference = (table["side"] == "reference").to_numpy()
     solid, framed = (
         np.bincount(item, is_reference & flag, len(sample)) > 0 for flag in (~np.isnan(corners[:, 2]), frames > 0)
@@ -76,9 +101,8 @@ def _with_boxes(sample: pl.DataFrame, boxes: pl.LazyFrame, by_label: bool) -> Sc
         )
         task = Task(truth, sizes[members], by_label)
         scores["constant"][members] = task.constant()
-        if members.sum() > 1:
-            scores["shuffled"][members] = task.shuffled(predicted, patients[members])
-    return scores
+        scores["shuffled"][members] = task.shuffled(predicted, patients[members])
+    return scores, not (np.isnan(sizes[:, :2]).any() or np.isnan(sizes[solid, 2]).any())
 
 
 def _best_of_each_kind(sample: pl.DataFrame, marks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
@@ -88,9 +112,13 @@ def _best_of_each_kind(sample: pl.DataFrame, marks: list[NDArray[np.float64]]) -
 
 
 def _margin(sample: pl.DataFrame, controls: Scores) -> dict[str, Any]:
+    return mean_margin(sample["score"].to_numpy(), controls, sample["patient"].to_numpy())
+
+
+def mean_margin(own: NDArray[np.float64], controls: Scores, patients: NDArray[np.int64]) -> dict[str, Any]:
     """The run less the better control, item by item, with patients resampled."""
     means = {name: float(scores.mean()) for name, scores in controls.items()}
-    better, patients, own = max(means, key=means.__getitem__), sample["patient"].to_numpy(), sample["score"].to_numpy()
+    better = max(means, key=means.__getitem__)
     sums, counts = (np.bincount(patients, one).astype(np.float64) for one in (own - controls[better], None))
     margin = estimates(sums[:, None], counts[:, None], ["margin"])["margin"]
     return {"score": float(own.mean()), "controls": means, "better": better, **margin}

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from volgrid.answers import Status
+from volgrid.geometry import Boxes
 from volgrid.grading import Graded
 from volgrid.harness.suite import Batch
 from volgrid.metrics.boxes.causes import CAUSES
@@ -34,17 +35,24 @@ def graded_batch(items: pl.DataFrame, graded: Graded, volume: bool, rows: NDArra
 
 
 def _box_rows(side: int, outcomes: Outcomes, rows: NDArray[np.int64]) -> pl.DataFrame:
-    boxes = outcomes.boxes
+    return box_rows(outcomes.boxes, rows).select(
+        "row",
+        _SIDES.new_from_index(side, len(outcomes.boxes)),
+        pl.exclude("row"),
+        iou=pl.Series(outcomes.iou.astype(np.float32)),
+        cause=_CAUSES.gather(outcomes.cause),
+    )
+
+
+def box_rows(boxes: Boxes, rows: NDArray[np.int64]) -> pl.DataFrame:
+    """`rows` has the row of each box's `item`."""
     names = ["x1", "y1", "x2", "y2"] if boxes.ndim == 2 else ["x1", "y1", "z1", "x2", "y2", "z2"]
     corners = dict(zip(names, boxes.corners.T.astype(np.float32, order="C"), strict=True))
     return pl.DataFrame({"row": rows[np.asarray(boxes.item)]}).with_columns(
-        side=_SIDES.new_from_index(side, len(boxes)),
         frame=pl.Series(boxes.frame),
         **{name: pl.lit(corners.get(name), pl.Float32) for name in ("x1", "y1", "x2", "y2", "z1", "z2")},
         label=pl.lit(None if boxes.label is None else _names(boxes.label), pl.String),
         score=pl.lit(boxes.score, pl.Float64),
-        iou=pl.Series(outcomes.iou.astype(np.float32)),
-        cause=_CAUSES.gather(outcomes.cause),
     )
 
 

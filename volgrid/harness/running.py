@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -40,7 +41,7 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
                 items = with_reviews(items, reviews)
                 counts["verdicts_on_other_answers"] -= items["person_correct"].count()
             items = grading.finish(items, counts) if grading.finish else items
-            items = _with_groups(items, request, scans)
+            items = with_groups(items, request, scans)
             writer.add(items, batch.boxes)
             if tally and batch.tally:
                 tally.add(batch.tally)
@@ -49,12 +50,18 @@ def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path
             raise InputError(f"{request.answers}: there is nothing to score. Check that this is the right file.")
         written = writer.close_items()
         grading.notes += review_notes(len(reviews), counts)
-        summary = {"suite": suite.name, "items": writer.count} | common_summary(
+        summary: dict[str, Any] = {"suite": suite.name, "items": writer.count} | common_summary(
             suite, request, grading, written, tally, counts
         )
+        for part, entries in grading.figures.items():
+            summary[part] = summary.get(part, {}) | entries
         if (boxes := writer.boxes()) is not None:
             add_repeated_box(summary, boxes)
         add_controls(summary, suite, written, boxes)
+        if boxes is not None and tally and tally.has_scores:
+            from volgrid.harness.ranking import add_ranking  # only now is SciPy needed
+
+            add_ranking(summary, written, boxes)
         suite.summarise(request, written, summary)
         summary["inputs"] = {
             role: hashes[role].result() if role in hashes else {"path": str(path)} for role, path in inputs.items()
@@ -72,7 +79,7 @@ def _in_order(pool: Executor, jobs: Iterable[Callable[[], Batch]], most: int) ->
         yield running.popleft().result()
 
 
-def _with_groups(items: pl.DataFrame, request: Request, scans: ScanFinder | None) -> pl.DataFrame:
+def with_groups(items: pl.DataFrame, request: Request, scans: ScanFinder | None) -> pl.DataFrame:
     """A column to group by that the items lack is taken from their scans' metadata."""
     for column in request.grouped_by:
         if column in items.columns and not items[column].dtype.is_nested():

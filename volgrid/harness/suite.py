@@ -106,6 +106,8 @@ class Grading:
     notes: list[str] = field(default_factory=list)
     finish: Callable[[pl.DataFrame, Counter[str]], pl.DataFrame] | None = None
     gather: Callable[[Iterable[Batch]], Iterable[Batch]] = iter
+    figures: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Entries that `gather` adds to the summary's parts, such as "scores", where no column of the items has them."""
 
 
 class Suite:

@@ -69,7 +69,7 @@ def common_summary(
         from volgrid.metrics.boxes.failures import summarise_failures
 
         summary["failures"] = summarise_failures(tally.failures)
-    if tally and (ranking := tally.ranking()):
+    if tally and not tally.unscored and (ranking := tally.ranking()):
         summary["ranking"] = ranking
     if request.judge:
         _add_judge(request.judge, summary)

@@ -1,4 +1,4 @@
-"""Keeps a model's own training patients out of its score. `predict` marks their masks."""
+"""Keeps a model's own training patients out of its score. `predict` marks their masks and box sets."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,8 @@ from volgrid.formats.prediction_records import TRAINING_SUBJECT, is_of_training_
 from volgrid.harness.suite import Request
 from volgrid.harness.summary import naming
 from volgrid.store import Store, training_scans
-from volgrid.store.keys import subject_of
+from volgrid.store.keys import SET_MARK, subject_of
+from volgrid.store.snapshot import box_set_record
 
 Predictions = Mapping[str, Sequence[str]]
 
@@ -40,7 +41,7 @@ def training_cases(
 def _in_store(store: Store, chosen: Sequence[str], predictions: Predictions) -> list[str]:
     """A case without a mask counts if every model that made the masks was trained on it. In cross-validation each
     fold's model was trained on the others' cases, and one that no fold predicted is still missing."""
-    metadata = {case: [store[key].meta for key in keys] for case, keys in predictions.items()}
+    metadata = {case: [_metadata(store, key) for key in keys] for case, keys in predictions.items()}
     names = {str(meta.get(training_scans.FIELD, "")) for metas in metadata.values() for meta in metas}
     lists = [training_scans.kept_checksums(store, name) for name in names]
     shared = set.intersection(*lists) if lists else set()
@@ -51,3 +52,9 @@ def _in_store(store: Store, chosen: Sequence[str], predictions: Predictions) -> 
         return bool(shared) and training_scans.has_any_scan(store, subject_of(case), shared)
 
     return list(filter(is_trained_on, chosen))
+
+
+def _metadata(store: Store, name: str) -> Mapping[str, object]:
+    """Of a mask's key, or of a box set's KEY:NAME."""
+    key, _, box_set = name.partition(SET_MARK)
+    return box_set_record(store[key], box_set).meta if box_set else store[key].meta

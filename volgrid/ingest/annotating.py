@@ -1,7 +1,7 @@
 """Puts boxes and labels on stored scans. Every file is checked against the store before anything is written."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,11 +10,15 @@ import numpy as np
 from volgrid.errors import InputError
 from volgrid.formats.annotations import read_findings
 from volgrid.formats.findings import Findings, Mark
+from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.geometry import Boxes
 from volgrid.ingest.annotated_scans import annotated_scans
-from volgrid.ingest.plan import Report
-from volgrid.store import Scan, Store
+from volgrid.ingest.options import Labelling
+from volgrid.ingest.plan import Report, key_part
+from volgrid.store import Scan, Store, training_scans
+from volgrid.store.edits import box_sets
 from volgrid.store.edits.annotations import Box, set_drawn
+from volgrid.store.records import BoxSetRecord, Value
 
 
 @dataclass(slots=True)
@@ -25,14 +29,76 @@ class _Gathered:
     stated: bool = False
     boxes: list[Box] = field(default_factory=list)
     labels: list[tuple[str, str]] = field(default_factory=list)
+    # The rest are for a box set.
+    scored: bool = False
+    lesions: list[str] = field(default_factory=list)
+    training_scans: Collection[str] = ()
+    training_list: str | None = None
 
 
-def read_files(paths: Sequence[Path], coordinates: str | None) -> list[Findings]:
-    return list({findings.path: findings for path in paths for findings in read_findings(path, coordinates)}.values())
+def read_files(paths: Sequence[Path], labelling: Labelling) -> list[Findings]:
+    if labelling.box_set is not None:
+        box_sets.checked_name(labelling.box_set, "--box-set")
+    data_set = None if labelling.coco is None else Path(labelling.coco).expanduser()
+    read = (findings for path in paths for findings in read_findings(path, labelling.coordinates, data_set))
+    return list({findings.path: findings for findings in read}.values())
 
 
-def annotate(store: Store, files: Sequence[Findings], key: str | None, report: Report) -> None:
-    """The files replace what was drawn on the scans that they name. `key` is the scan of a file that names none."""
+def annotate(
+    store: Store, files: Sequence[Findings], key: str | None, report: Report, box_set: str | None, *, force: bool
+) -> None:
+    """The files replace what was drawn on the scans that they name, or else their `box_set`.
+
+    `key` is the scan of a file that names none.
+    """
+    by_set = defaultdict[str | None, list[Findings]](list)
+    for findings in files:
+        by_set[box_set or _own_set(findings, report)].append(findings)
+    gathered = {name: _gather(store, own, key, report) for name, own in by_set.items()}
+    sets = [
+        (entry.scan, name, _box_set(entry, name, force))
+        for name, entries in gathered.items()
+        if name is not None
+        for entry in entries
+    ]
+    for entry in gathered.get(None, []):
+        set_drawn(entry.scan, entry.boxes, entry.labels, keep_existing=not entry.stated)
+    for scan, name, record in sets:
+        box_sets.put(scan, name, record, force=force)
+    report.annotated += dict.fromkeys(entry.scan.key for entries in gathered.values() for entry in entries)
+
+
+def _own_set(findings: Findings, report: Report) -> str | None:
+    """Boxes with confidences are a model's, so they go beside the reference, under their file's name."""
+    scores = [mark.score for mark in findings.marks if mark.score is not None]
+    scores += [] if findings.boxes.score is None else findings.boxes.score.tolist()
+    if not (scores and 0 <= min(scores) < 1 and max(scores) <= 1):
+        return None
+    name = key_part(findings.path.name.partition(".")[0])
+    report.notes.append(
+        f"{findings.path}: its boxes have confidences, so they are the box set {name}, and no findings. --box-set "
+        "gives another name. If they are the reference, leave the confidences out of the file."
+    )
+    return name
+
+
+def _box_set(entry: _Gathered, name: str, force: bool) -> BoxSetRecord:
+    scan, drawn = entry.scan, entry.boxes
+    box_sets.require_room(scan, name, "file", force=force)
+    scored = entry.scored or any(box.score is not None for box in drawn)
+    boxes = Boxes(
+        np.reshape([box.corners for box in drawn], (-1, 6)),
+        item=np.array(entry.lesions, object) if drawn and all(entry.lesions) else None,
+        label=np.array([box.label for box in drawn], object),
+        score=[1.0 if box.score is None else box.score for box in drawn] if scored else None,
+    )
+    meta: dict[str, Value] = {TRAINING_SUBJECT: True} if scan.key in entry.training_scans else {}
+    if entry.training_list:
+        meta[training_scans.FIELD] = entry.training_list
+    return box_sets.record_of(scan.key, scan.grid, boxes, "file", box_sets.slice_axis_of(boxes), meta=meta)
+
+
+def _gather(store: Store, files: Sequence[Findings], key: str | None, report: Report) -> list[_Gathered]:
     gathered: dict[str, _Gathered] = {}
     for findings in files:
         rows, marks, odd = defaultdict(list), defaultdict(list), Counter[str]()
@@ -40,10 +106,18 @@ def annotate(store: Store, files: Sequence[Findings], key: str | None, report: R
             rows[name].append(row)
         for mark in findings.marks:
             marks[mark.name].append(mark)
+        used = [store[one] for one in findings.other_scans if one in store]
+        training_list = (
+            training_scans.keep_checksums(store, set(training_scans.telling_checksums(used))) if used else None
+        )
         for name, scan in annotated_scans(store, findings, key, report).items():
             entry = gathered.setdefault(scan.key, _Gathered(scan))
             entry.stated |= bool(findings.places or findings.labels) or findings.public != "fastMRI+"
             entry.labels += findings.labels.get(name, [])
+            entry.scored |= findings.boxes.score is not None
+            entry.training_scans, entry.training_list = findings.training_scans, training_list
+            entry.lesions += [findings.lesions[row] if findings.lesions else "" for row in rows.get(name, ())]
+            entry.lesions += [""] * len(marks.get(name, ()))
             if name in rows:
                 sentences = [findings.sentences[row] if findings.sentences else "" for row in rows[name]]
                 boxes = _clipped(_from_voxels(findings, rows[name], scan), scan, odd)
@@ -52,9 +126,7 @@ def annotate(store: Store, files: Sequence[Findings], key: str | None, report: R
                 boxes = _clipped(_from_millimetres(marks[name], scan), scan, odd)
                 entry.boxes += _listed(boxes, [False] * len(boxes), [mark.sentence for mark in marks[name]])
         report.notes += [f"{findings.path}: boxes {fault}: {count:,}." for fault, count in odd.items() if count]
-    for entry in gathered.values():
-        set_drawn(entry.scan, entry.boxes, entry.labels, keep_existing=not entry.stated)
-    report.annotated += gathered
+    return list(gathered.values())
 
 
 def _listed(boxes: Boxes, on_slices: Iterable[bool], sentences: Sequence[str]) -> list[Box]:

@@ -1,8 +1,9 @@
 """From the paths that a user gave to a list of named scans."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,8 @@ from volgrid.formats.scans import LABEL_FORMATS
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.layouts import name_files
+from volgrid.ingest.layouts.slices import LAYOUT as SLICES
+from volgrid.ingest.options import Pictures
 from volgrid.ingest.plan import Found, Report
 from volgrid.ingest.walking import Tree, walk
 from volgrid.store import catalog, commits
@@ -22,17 +25,20 @@ if TYPE_CHECKING:
     from volgrid.ingest.dicom_names import DicomNames
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl"}
+_SHEETS = (".csv", ".tsv", ".xlsx", ".xls", ".ods")
 
 
 @dataclass
 class Finder:
-    """Inputs that cannot be named go to the report's `failed`."""
+    """Inputs that cannot be named go to the report's `failed`. `tables` gets those beside folders of slices."""
 
     storage: Storage
     report: Report
     scratch: Scratch
     columns: Columns
     dry_run: bool
+    pictures: Pictures
+    tables: list[Path] = field(default_factory=list)
 
     def find(self, sources: Sequence[Path], key: str | None) -> list[Found]:
         for source in sources:
@@ -46,6 +52,11 @@ class Finder:
             checked_key(key, "--key")
             found = self._one_scan(sources, key) if sources else []
         found = [replace(scan, kind="mask") if scan.format in LABEL_FORMATS else scan for scan in found]
+        told = self.pictures.spacing or self.pictures.channels
+        if told and not self.report.failed and not any(scan.format == "picture" for scan in found):
+            raise InputError(
+                "--spacing and --channels are for PNG, JPEG and TIFF files, and none was found. Leave them out."
+            )
         return _distinct(found, self.report)
 
     def identify(self, found: Sequence[Found]) -> list[Found]:
@@ -58,7 +69,7 @@ class Finder:
         moves, identified = dict[str, str](), []
         renamed = catalog.renamed_sources(self.storage) if any(map(_is_named_by_layout, found)) else {}
         for scan in found:
-            source = scan.source or self.scratch.path_hash(secret, scan.paths[0])
+            source = scan.source or self.scratch.path_hash(secret, _source_path(scan))
             if source in renamed and _is_named_by_layout(scan):
                 moves[scan.key] = renamed[source]
             identified.append(replace(scan, source=source))
@@ -81,12 +92,17 @@ class Finder:
                 continue
             failures, trees = len(self.report.failed), self._walk(source)
             if not any(tree.files or tree.dicom for tree in trees) and len(self.report.failed) == failures:
-                advice = "Give NIfTI, DICOM, NRRD, MHA, Analyze, OME-Zarr, fastMRI, PNG or JPEG files, or a manifest."
+                advice = (
+                    "Give NIfTI, DICOM, NRRD, MHA, Analyze, OME-Zarr, fastMRI, PNG, JPEG or TIFF files, or a manifest."
+                )
                 if len(sources) == 1:
                     raise InputError(f"{source}: no scan found. {advice}")
                 self.report.notes.append(f"{source}: no scan found, so it was passed over.")
             for tree in trees:
-                found += name_files(tree.root, tree.files, self.report, self.columns)
+                named = name_files(tree.root, tree.files, self.report, self.columns, self.pictures)
+                if any(scan.layout == SLICES for scan in named):
+                    self.tables += [path for path in sorted(tree.root.glob("[!.~]*")) if path.suffix.lower() in _SHEETS]
+                found += named
                 dicom += tree.dicom
         return found + (self._dicom.name_all(dicom) if dicom else [])
 
@@ -94,8 +110,10 @@ class Finder:
         """The one scan in those paths, under a given key, and then any DICOM labels that lie beside it."""
         failures = len(self.report.failed)
         trees = [tree for source in sources for tree in self._walk(source)]
-        files = [file for tree in trees for file in tree.files]
-        scans = [named for file in files for named in name_files(file.parent, [file], Report(), None)]
+        naming = Report()  # its notes are about keys, which these files do not get from their names
+        root = Path(os.path.commonpath([tree.root for tree in trees]))
+        scans = name_files(root, [file for tree in trees for file in tree.files], naming, None, self.pictures)
+        self.report.failed += naming.failed
         scans, labels = [replace(scan, key=key, mask_of=None) for scan in scans], list[Found]()
         if dicom := [path for tree in trees for path in tree.dicom]:
             series, labels = self._dicom.name_one(dicom, key)
@@ -131,9 +149,16 @@ class Finder:
                     series=one.series,
                     source=one.source,
                     path=one.path,
+                    pictures=one.pictures,
                     modality=modality,
                 )
             yield from (replace(one, meta=row.meta, date=row.date) for one in scans[1:] if one.paths[0] not in listed)
+
+
+def _source_path(scan: Found) -> Path:
+    """Each channel of the same pictures is a source of its own."""
+    channel = scan.pictures.channel
+    return scan.paths[0] / f"channel {channel.number}" if channel and channel.of > 1 else scan.paths[0]
 
 
 def _is_named_by_layout(scan: Found) -> bool:

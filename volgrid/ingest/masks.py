@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from volgrid.errors import DamageError, InputError
 from volgrid.ingest.layouts.words import namesake
-from volgrid.ingest.plan import Report
+from volgrid.ingest.plan import Report, completed_key
 from volgrid.store import Scan, Store, catalog, commits, require_placed
 from volgrid.store.edits import annotations, transforms
 from volgrid.store.keys import sequence_of, session_of
@@ -57,13 +57,24 @@ def are_tied(records: Mapping[str, ScanRecord]) -> bool:
     return True
 
 
-def annotate_from_masks(store: Store, keys: Iterable[str], patterns: Sequence[str], report: Report) -> None:
-    """Masks among `keys` whose sequence fits a pattern become findings of their scans. An empty one means none."""
+def annotate_from_masks(
+    store: Store, keys: Iterable[str], patterns: Sequence[str], mask_of: str | None, report: Report
+) -> None:
+    """Masks among `keys` whose sequence fits a pattern become findings of their scans. An empty one means none.
+
+    `mask_of` names the scan that each was drawn on, whatever it was linked to.
+    """
     named = [key for key in keys if any(fnmatchcase(sequence_of(key), pattern) for pattern in patterns)]
     if not (masks := [scan for key in named if (scan := store[key]).kind == "mask"]):
         raise InputError(f"--boxes-from: no mask is named {' or '.join(patterns)}. `volgrid ls` shows the names.")
     by_image = defaultdict[str, list[str]](list)
     for mask in masks:
+        if mask_of:
+            try:
+                mask = _drawn_on(store, mask, completed_key(mask_of, mask.key, "--mask-of"))
+            except InputError as error:
+                report.failed.append(f"{mask.key}: it gave no boxes. {error}")
+                continue
         if mask.mask_of:
             images = [mask.mask_of] if mask.mask_of in store else []
         else:
@@ -80,6 +91,18 @@ def annotate_from_masks(store: Store, keys: Iterable[str], patterns: Sequence[st
             report.failed.append(f"{key}: no boxes were made from {', '.join(linked)}. {error}")
             continue
         report.annotated += [] if key in report.annotated else [key]
+
+
+def _drawn_on(store: Store, mask: Scan, image: str) -> Scan:
+    """The mask, linked to that image."""
+    if mask.mask_of == image:
+        return mask
+    if image not in store or store[image].kind != "image":
+        raise InputError(f"The store has no image {image}. Check --mask-of against `volgrid ls`.")
+    if mask.registration and mask.registration.method == "follows" and not mask.grid.matches(store[image].grid):
+        raise InputError(f"It is registered through {mask.registration.fixed}. Ingest it again with --mask-of.")
+    record = commits.amend(mask._storage, mask.key, mask.checksum, lambda old: replace(old, mask_of=image))
+    return Scan(mask._storage, mask.key, record)
 
 
 def _own_image(mask: Scan, images: Mapping[str, Scan]) -> str | None:

@@ -4,6 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from volgrid.errors import InputError
+from volgrid.geometry.respacing import checked_steps
+
 Location = str | os.PathLike[str]
 
 
@@ -16,6 +19,8 @@ class Labelling:
     names: Mapping[int, str] | None = None
     annotations: Location | Sequence[Location] | None = None
     coordinates: str | None = None
+    box_set: str | None = None
+    coco: Location | None = None
     boxes_from: str | Sequence[str] = ()
 
 
@@ -28,3 +33,23 @@ class Placing:
     transforms: Mapping[str, Location] | None = None
     resample: bool = False
     copy_grid: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pictures:
+    """What PNG, JPEG and TIFF files cannot say themselves. `spacing` is in mm, as (slice, row, column)."""
+
+    spacing: tuple[float, ...] | None = None
+    channels: Sequence[str] = ()
+    separate_pictures: bool = False
+
+    def __post_init__(self) -> None:
+        if self.spacing is not None:
+            object.__setattr__(self, "spacing", tuple(checked_steps(self.spacing).tolist()))
+        names = self.channels
+        if (
+            isinstance(names, str)
+            or not all(isinstance(name, str) and name for name in names)
+            or len(set(names)) < len(names)
+        ):
+            raise InputError(f"channels gives each colour channel its own name, such as T1,FLAIR,T1c; not {names!r}.")

@@ -38,6 +38,16 @@ def read_patients(path: Path, columns: Columns) -> list[Row] | None:
     return list(map(Row, places, table.text("subject"), table.text("session", optional=True), fields))
 
 
+def describe_from_table_beside(store: Store, path: Path, columns: Columns, report: Report, *, dry_run: bool) -> None:
+    """Nobody named this table, so it may be about something else. Then it is passed over, with a note."""
+    try:
+        if (rows := read_patients(path, columns)) is None:
+            raise InputError(f"{path}: it lists files, and not patients.")
+        describe_patients(store, path, rows, report, dry_run=dry_run)
+    except InputError as error:
+        report.notes.append(f"{error} This table was passed over.")
+
+
 def describe_patients(store: Store, path: Path, rows: list[Row], report: Report, *, dry_run: bool) -> None:
     """Gives each row's fields to the scans of its subject, or of its session. Nothing is stored if rows conflict."""
     keys = defaultdict[str, list[str]](list)

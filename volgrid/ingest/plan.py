@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from volgrid.errors import InputError
+from volgrid.formats.scans.volume import PictureOptions
 from volgrid.store.keys import MAX_PART_LENGTH, checked_key, is_part
 from volgrid.store.records import Kind, Regions, Value, When
 
@@ -45,6 +46,7 @@ class Found:
     channels: bool = False
     regions: Regions | None = None
     units: str | None = None
+    pictures: PictureOptions = PictureOptions()  # noqa: RUF009 - a tuple cannot change
 
 
 @dataclass(slots=True)

@@ -16,8 +16,8 @@ from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder, is_table, moved
 from volgrid.ingest.masks import annotate_from_masks, tie_masks
-from volgrid.ingest.options import Labelling, Location, Placing
-from volgrid.ingest.patients import describe_patients, read_patients
+from volgrid.ingest.options import Labelling, Location, Pictures, Placing
+from volgrid.ingest.patients import describe_from_table_beside, describe_patients, read_patients
 from volgrid.ingest.plan import Found, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
 from volgrid.ingest.unchanged import find_unchanged
@@ -53,10 +53,11 @@ def ingest(
 
     A scan that cannot be read is listed in the report's `failed`, and the rest go on. A fault in the arguments, a
     manifest or an annotation file raises `InputError`. `progress` is called with (done, total). The `options` are
-    the fields of `Labelling` and `Placing`.
+    the fields of `Labelling`, `Pictures` and `Placing`.
     """
     storage, report = storage_at(store), Report()
     placing = Placing(**{one.name: options.pop(one.name) for one in fields(Placing) if one.name in options})
+    pictures = Pictures(**{one.name: options.pop(one.name) for one in fields(Pictures) if one.name in options})
     labelling, transforms, copy_grid = Labelling(**options), placing.transforms or {}, placing.copy_grid
     paths, tables, patterns = (
         absolute_paths(sources),
@@ -76,18 +77,22 @@ def ingest(
     if tables:
         from volgrid.ingest import annotating
 
-        findings = annotating.read_files(tables, labelling.coordinates)
+        findings = annotating.read_files(tables, labelling)
+    elif labelling.box_set or labelling.coco:
+        raise InputError("--box-set and --coco say what the files of --annotations are. Give those too.")
     with _scratch(report) as scratch:
-        finder = Finder(storage, report, scratch, columns, dry_run)
+        finder = Finder(storage, report, scratch, columns, dry_run, pictures)
         report.found = [_as_told(found, labelling) for found in finder.find(paths, key)]
         if register := register or any(found.transform for found in report.found):
             from volgrid.ingest import aligning
 
             aligning.given_transforms(report.found, transforms)  # a bad file is refused before anything is made
         report.found = finder.identify(report.found)
-        opened = Store(storage)
+        opened, beside = Store(storage), [path for path in finder.tables if path not in (*patients, *tables)]
         if dry_run:
             _name_sequences(opened, report, sequences, whole=not paths, dry_run=True)
+            for path in beside:
+                describe_from_table_beside(opened, path, columns, report, dry_run=True)
             for path, rows in patients.items():
                 describe_patients(opened, path, rows, report, dry_run=True)
             return report
@@ -102,14 +107,19 @@ def ingest(
             untied = [subject for subject in subjects if subject not in unchanged.subjects]
             _tie_masks(pool, storage, report, untied if paths or copy_grid else [], copy_grid)
             _name_sequences(opened, report, sequences, whole=not paths, dry_run=False)
+            for path in beside:
+                describe_from_table_beside(Store(storage), path, columns, report, dry_run=False)
             for path, rows in patients.items():
                 describe_patients(Store(storage), path, rows, report, dry_run=False)
             if tables:
-                annotating.annotate(opened, findings, report.renamed.get(key or "", key), report)
+                annotating.annotate(
+                    opened, findings, report.renamed.get(key or "", key), report, labelling.box_set, force=force
+                )
             if any(found.format == "findings" and found.key in report.stored for found in report.found):
                 patterns += ["finding", "finding_layer*"]
             if patterns and subjects:
-                annotate_from_masks(opened, opened.select(kind="mask", subject=subjects), patterns, report)
+                masks = opened.select(kind="mask", subject=subjects)
+                annotate_from_masks(opened, masks, patterns, labelling.mask_of, report)
             if register:
                 given = aligning.given_transforms(report.found, transforms)
                 jobs = aligning.jobs(storage, subjects, placing.reference, given, again=force)

@@ -36,13 +36,13 @@ class Outcome(NamedTuple):
 def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -> list[Outcome]:
     """An outcome for each key: a file of labels gives a mask for each layer."""
     try:
-        stamp = files_stamp(scan_files(found.format, found.paths))  # first, so a change meanwhile is seen later
+        stamp = source_stamp(found)  # first, so a change meanwhile is seen later
         if found.format in LABEL_FORMATS:
             return _store_layers(storage, found, stamp, force)
         old, notes = _old_record(storage, found.key)
         if old and _is_from(old, found, stamp) and not force:
             return [_keep(storage, found, old, {"origin": replace(old.origin, source=found.source)})]
-        volume = read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample)
+        volume = read_found(_with_known_spacing(found, old), resample=resample)
         found = told_by_voxels(volume, found, old, notes) if found.guessed else found
         volume = prepared(volume, found)  # under the same name, so that the file's own array is freed
         return [_store(storage, found, volume, stamp, force, old, notes)]
@@ -60,8 +60,7 @@ def is_current(storage: Storage, found: Found, old: ScanRecord) -> bool:
     if found.format in LABEL_FORMATS or old.origin.source != found.source:
         return False
     try:
-        stamp = files_stamp(scan_files(found.format, found.paths))
-        return _is_from(old, found, stamp) and _refreshed(storage, found, {}, old) == old
+        return _is_from(old, found, source_stamp(found)) and _refreshed(storage, found, {}, old) == old
     except (VolgridError, OSError):  # `store_scan` reports it
         return False
 
@@ -70,7 +69,22 @@ def _is_from(old: ScanRecord, found: Found, stamp: str) -> bool:
     """A record that an earlier release wrote may lack its source or its NIfTI forms. Its file is then read again."""
     origin = old.origin
     lacks_forms = origin.format.startswith("NIfTI") and origin.forms is None and old.maker == "file"
+    spacing = found.pictures.spacing
+    if spacing and old.maker == "file" and spacing != tuple(old.native.grid.build().spacing_mm):
+        return False
     return bool(origin.source) and not lacks_forms and origin.stamp == stamp and _same_kind(old, found)
+
+
+def read_found(found: Found, *, resample: bool) -> Volume:
+    return read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample, pictures=found.pictures)
+
+
+def _with_known_spacing(found: Found, old: ScanRecord | None) -> Found:
+    """Pictures that are read again keep the spacing that they were given before."""
+    if found.format != "picture" or found.pictures.spacing or old is None or old.native.grid.oriented:
+        return found
+    spacing = tuple(old.native.grid.build().spacing_mm.tolist())
+    return dataclasses.replace(found, pictures=found.pictures._replace(spacing=spacing))
 
 
 def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> list[Outcome]:
@@ -174,7 +188,8 @@ def _store(
 
         def succeed(latest: ScanRecord | None) -> ScanRecord:
             require_own(latest)
-            kept = ["date", "mask_of", "annotations", "meta", "regions"] + ([] if record.sentences else ["sentences"])
+            kept = ["date", "mask_of", "annotations", "box_sets", "meta", "regions"]
+            kept += [] if record.sentences else ["sentences"]
             kept += [] if found.format in LABEL_FORMATS or record.names else ["names"]
             origin = replace(record.origin, renamed=found.renamed or bool(latest and latest.origin.renamed))
             return _described(
@@ -195,6 +210,8 @@ def _store(
         notes.append(f"--force replaced it, though it {why}")
     if old and old.annotations and old.annotations.corners and not old.annotations.grid.build().matches(volume.grid):
         notes.append("its boxes were drawn on another grid, and cannot be read until it is annotated again")
+    if old and (stale := [name for name, one in old.box_sets.items() if not one.grid.build().matches(volume.grid)]):
+        notes.append(f"its box sets {', '.join(stale)} were made on another grid, and cannot be read until made again")
     if old and old.registration and old.registration.method != "follows":
         notes.append("it was stored again, so it is no longer aligned until registered again")
     return Outcome(found.key, "replaced" if old else "added", tuple(f"{found.key}: {note}." for note in notes))
@@ -268,6 +285,12 @@ def _can_link(storage: Storage, key: str, found: Found) -> bool:
     except DamageError:
         return True
     return record is not None and (record.kind == "image" or not found.guessed)
+
+
+def source_stamp(found: Found) -> str:
+    """Of its files, and of the channel that it takes from them."""
+    stamp, channel = files_stamp(scan_files(found.format, found.paths)), found.pictures.channel
+    return f"{stamp}-{channel.number}" if channel else stamp
 
 
 def files_stamp(files: Sequence[Path]) -> str:

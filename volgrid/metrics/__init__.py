@@ -9,7 +9,7 @@ _NAMES = {
     "masks.boxes": ["mask_boxes", "mask_tracks"],
     "boxes.overlap": ["box_diou", "box_giou", "box_iou", "nms"],
     "masks.scores": ["mask_scores"],
-    "boxes.tracking": ["frame_boxes", "frame_ranges", "sizes_mm", "track", "track_boxes"],
+    "boxes.tracks": ["frame_boxes", "frame_ranges", "sizes_mm", "track", "track_boxes"],
     "boxes.vscore": ["v_f1", "v_score"],
 }
 

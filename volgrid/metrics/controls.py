@@ -11,10 +11,12 @@ from volgrid.geometry import Boxes
 from volgrid.metrics.boxes.matching import Floats, Indices, best_pairs, spans
 from volgrid.metrics.boxes.pairing import pair_up
 
+_BANDS, _MOST_FRAMES = 16, 2_000
+
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """Items of one task, each with reference boxes. A box's `item` is its item's position.
+    """Items of one task. A box's `item` is its item's position.
 
     `sizes` has each item's width, height and number of frames, or NaN. Along an axis whose size every item gives,
     a blind answer keeps its place as a share of that size.
@@ -25,29 +27,60 @@ class Task:
     by_label: bool = False
 
     def constant(self) -> Floats:
-        """Each item's V-Score for the references' median box, on every frame and with their commonest label."""
-        truth, item = self.truth, np.asarray(self.truth.item)
-        typical = np.median(truth.corners / self._scale(item), axis=0)
-        frames, which = np.unique(truth.frame, return_inverse=True)  # V-Score does not count a box on another frame
-        item, which = np.divmod(np.unique(item * len(frames) + which), len(frames))
-        label = Counter(truth.label.tolist()).most_common(1)[0][0] if truth.label is not None else None
-        return self._v_scores(Boxes(typical * self._scale(item), item, frames[which], label))
+        """Each item's V-Score for the `constant_boxes`."""
+        return self._v_scores(self.constant_boxes())
 
     def shuffled(self, predicted: Boxes, patients: Indices) -> Floats:
-        """Each item's V-Score for the answer to another, which is another patient's wherever that can be."""
+        """Each item's V-Score for the `shuffled_boxes`."""
+        return self._v_scores(self.shuffled_boxes(predicted, patients))
+
+    def constant_boxes(self) -> Boxes:
+        """The references' median box with their commonest label, on every frame that V-Score counts."""
+        item = np.asarray(self.truth.item)
+        frames, which = np.unique(self.truth.frame, return_inverse=True)
+        item, which = np.divmod(np.unique(item * len(frames) + which), len(frames))
+        return self._typical(item, frames[which])
+
+    def likely_boxes(self) -> Boxes:
+        """That box in every item, for scores that count false boxes. On frames, its confidence is how many references
+        lie at that depth, as a share of the most that lie at any."""
+        count, framed = len(self.sizes), self.truth[self.truth.frame > 0]
+        if not len(framed):
+            return self._typical(np.arange(count), np.zeros(count, np.int64)).replace(score=1.0)
+        depths = self.sizes[:, 2] if np.isfinite(self.sizes[:, 2]).all() else np.full(count, framed.frame.max())
+        depths = np.minimum(depths, _MOST_FRAMES).astype(np.int64)
+        item, frames = np.repeat(np.arange(count), depths), spans(np.ones_like(depths), depths)
+
+        def bands(items: Indices, frames: Indices) -> Indices:
+            return np.minimum((frames - 0.5) / depths[items] * _BANDS, _BANDS - 1).astype(np.int64)
+
+        references = np.bincount(bands(np.asarray(framed.item), framed.frame), minlength=_BANDS)
+        shares = references / np.maximum(np.bincount(bands(item, frames), minlength=_BANDS), 1)
+        return self._typical(item, frames).replace(score=shares[bands(item, frames)] / (shares.max() or 1))
+
+    def shuffled_boxes(self, predicted: Boxes, patients: Indices) -> Boxes:
+        """Each item gets the answer to another, which is another patient's wherever that can be."""
         rng, count = np.random.default_rng(0), len(self.sizes)
+        if count == 1:  # it would get its own
+            return predicted[:0]
         order = np.lexsort((rng.random(count), rng.permutation(patients.max() + 1)[patients]))
         taker = np.empty(count, np.int64)
-        taker[order] = np.roll(order, max(count // 2, 1))
+        taker[order] = np.roll(order, count // 2)
         given = np.asarray(predicted.item)
         corners = predicted.corners.reshape(len(given), -1 if len(given) else 2 * self.truth.ndim)
         dealt = predicted.replace(corners=corners * self._scale(taker[given]) / self._scale(given), item=taker[given])
         if not dealt.frame.any() or np.isnan(frames := self.sizes[:, 2]).any():
-            return self._v_scores(dealt)
+            return dealt
         stretch = frames[taker[given]] / frames[given]  # a frame goes to those whose middles it would cover
         first, stop = (np.ceil(edge * stretch - 0.5).astype(np.int64) for edge in (dealt.frame - 1, dealt.frame))
         counts = (stop - first) * (dealt.frame > 0)
-        return self._v_scores(dealt[np.repeat(np.arange(len(dealt)), counts)].replace(frame=spans(first + 1, counts)))
+        return dealt[np.repeat(np.arange(len(dealt)), counts)].replace(frame=spans(first + 1, counts))
+
+    def _typical(self, items: Indices, frames: Indices) -> Boxes:
+        truth = self.truth
+        typical = np.median(truth.corners / self._scale(np.asarray(truth.item)), axis=0)
+        label = Counter(truth.label.tolist()).most_common(1)[0][0] if truth.label is not None else None
+        return Boxes(typical * self._scale(items), items, frames, label)
 
     def _scale(self, items: Indices) -> Floats:
         known = np.where(np.isnan(self.sizes).any(axis=0), 1, self.sizes)

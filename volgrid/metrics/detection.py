@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.metrics.scores import Score
+from volgrid.metrics.scores import FROC_RATES, Score
 
 if TYPE_CHECKING:  # rewards use `froc`, in workers that must not import polars
     import polars as pl
 
 Floats = NDArray[np.float64]
-FROC_RATES = (0.125, 0.25, 0.5, 1, 2, 4, 8)  # false positives per scan, as in LUNA16
 
 COLUMNS: dict[str, Any] = {
     "findings": int,

@@ -14,14 +14,14 @@ from volgrid.metrics.statistics import wilson
 RESAMPLES = 1_000
 MOST_CLUSTERS = 4_096
 MOST_SUBGROUPS = 200
-_CLUSTER, _POOLED = "__cluster", "(other)"
+CLUSTER, _POOLED = "__cluster", "(other)"
 
 Estimate = dict[str, Any]
 """`mean`, `count`, and the `low` and `high` ends of a 95% interval (None where one cluster holds every item)."""
 
 
 @lru_cache(maxsize=1)
-def _weights(clusters: int) -> NDArray[np.float64]:
+def resample_weights(clusters: int) -> NDArray[np.float64]:
     """How often each resample draws each cluster. Seeded, so a run repeats exactly."""
     draws = np.random.default_rng(0).integers(0, clusters, (RESAMPLES, clusters), dtype=np.int32)
     return np.array([np.bincount(row, minlength=clusters) for row in draws], np.float64)
@@ -29,7 +29,7 @@ def _weights(clusters: int) -> NDArray[np.float64]:
 
 def resampled_means(sums: NDArray[np.float64], counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """(resamples, scores) means, from each cluster's (clusters, scores) sums and counts. NaN where none was drawn."""
-    weights = _weights(len(sums))
+    weights = resample_weights(len(sums))
     with np.errstate(invalid="ignore"):
         return (weights @ sums) / (weights @ counts)
 
@@ -58,9 +58,9 @@ def clustered(items: pl.LazyFrame, cluster: str) -> tuple[pl.LazyFrame, int]:
     """
     name = pl.coalesce(pl.col(cluster).cast(pl.String), pl.col("item_id"))
     if items.select(name.approx_n_unique()).collect(engine="streaming").item() > MOST_CLUSTERS:
-        return items.with_columns((name.hash() % MOST_CLUSTERS).cast(pl.Int64).alias(_CLUSTER)), MOST_CLUSTERS
+        return items.with_columns((name.hash() % MOST_CLUSTERS).cast(pl.Int64).alias(CLUSTER)), MOST_CLUSTERS
     names = items.select(name.unique()).collect(engine="streaming").to_series().sort()
-    return items.with_columns(name.cast(pl.Enum(names)).to_physical().cast(pl.Int64).alias(_CLUSTER)), len(names)
+    return items.with_columns(name.cast(pl.Enum(names)).to_physical().cast(pl.Int64).alias(CLUSTER)), len(names)
 
 
 def cluster_totals(
@@ -70,11 +70,11 @@ def cluster_totals(
     values = [pl.col(score).cast(pl.Float64).fill_nan(None) for score in scores]
     sums = [value.sum().alias(f"sum{at}") for at, value in enumerate(values)]
     counts = [value.count().alias(f"count{at}") for at, value in enumerate(values)]
-    table = items.group_by(group.alias("group"), _CLUSTER).agg(*sums, *counts).collect(engine="streaming")
+    table = items.group_by(group.alias("group"), CLUSTER).agg(*sums, *counts).collect(engine="streaming")
     totals = {}
     for (value,), part in table.sort("group").partition_by("group", as_dict=True).items():
         dense = np.zeros((clusters, 2 * len(scores)))
-        dense[part[_CLUSTER].to_numpy()] = part.drop("group", _CLUSTER).to_numpy()
+        dense[part[CLUSTER].to_numpy()] = part.drop("group", CLUSTER).to_numpy()
         totals[value] = dense[:, : len(scores)], dense[:, len(scores) :]
     return totals
 
@@ -102,7 +102,7 @@ def summarise(
         for value, totals in cluster_totals(items, clusters, others, group).items() if others else ():
             found[value] = found.get(value, {}) | estimates(*totals, others)
         if pooled:
-            table = items.select(group.alias("group"), _CLUSTER, *COLUMNS).collect().sort("group")
+            table = items.select(group.alias("group"), CLUSTER, *COLUMNS).collect().sort("group")
             for (value,), part in table.partition_by("group", as_dict=True).items():
                 drawn = resampled_pools(part, clusters, pooled)
                 found[value] = found.get(value, {}) | {name: pooled_estimate(drawn[name], part) for name in drawn}
@@ -122,13 +122,13 @@ def summarise(
 
 def resampled_pools(items: pl.DataFrame, clusters: int, scores: Sequence[str]) -> dict[str, NDArray[np.float64]]:
     """Each pooled score that these items from `clustered` have: its value, and then its value in each resample."""
-    weights = np.vstack([np.ones(clusters), _weights(clusters)])
-    values = Detections(items).scores(scores, weights, items[_CLUSTER].to_numpy())
+    weights = np.vstack([np.ones(clusters), resample_weights(clusters)])
+    values = Detections(items).scores(scores, weights, items[CLUSTER].to_numpy())
     return {name: one for name, one in values.items() if not np.isnan(one[0])}
 
 
 def pooled_estimate(drawn: NDArray[np.float64], items: pl.DataFrame) -> Estimate:
-    ends = np.nanpercentile(drawn[1:], [2.5, 97.5]).tolist() if items[_CLUSTER].n_unique() > 1 else [None, None]
+    ends = np.nanpercentile(drawn[1:], [2.5, 97.5]).tolist() if items[CLUSTER].n_unique() > 1 else [None, None]
     return {"mean": float(drawn[0]), "count": len(items), "low": ends[0], "high": ends[1]}
 
 

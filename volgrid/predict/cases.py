@@ -116,9 +116,10 @@ class FileCase:
 
     def fingerprint(self) -> Any:
         """Changes whenever what `read` gives may have. It reads no voxel."""
+        pictures = [one.pictures for one in self.files.values()]
         if self.archives:
-            return self.resample, [(member, files_stamp([path])) for member, path in self.archives.items()]
-        return self.resample, [files_stamp(scan_files(one.format, one.paths)) for one in self.files.values()]
+            return self.resample, [(member, files_stamp([path])) for member, path in self.archives.items()], pictures
+        return self.resample, [files_stamp(scan_files(one.format, one.paths)) for one in self.files.values()], pictures
 
     def marks(self) -> list[str]:
         """Two cases that share one of these are the same: by their place, or by their file if that has moved."""

@@ -1,4 +1,4 @@
-"""Writes each mask as a file. It never replaces one that it did not write, or that has changed since."""
+"""Writes each case's result as a file. It never replaces one that it did not write, or that has changed since."""
 
 import shutil
 from collections import Counter
@@ -19,16 +19,15 @@ from volgrid.predict.masks.collector import Segmentation
 from volgrid.predict.outcomes import CaseStatus
 from volgrid.store.nifti_arrays import Header, export_array
 
-Suffix = Literal[".nii.gz", ".dcm", ".png"]
+Suffix = Literal[".nii.gz", ".dcm", ".png", ".csv"]
 
 
 @dataclass(frozen=True)
-class FolderWriter:
-    """The masks are NIfTI files, DICOM SEGs or pictures, by their `suffix`."""
+class CaseFiles:
+    """A file for each case, in one folder."""
 
     folder: Path
     suffix: Suffix
-    probabilities: bool
 
     def name_of(self, task: Task) -> str:
         return task.numbered(task.case.file_name)
@@ -45,14 +44,31 @@ class FolderWriter:
             )
 
     def status(self, task: Task, stamp: str) -> CaseStatus | None:
-        if self.suffix == ".dcm" and not (isinstance(task.case, FileCase) and task.case.first.format == "dicom"):
-            raise InputError("a DICOM SEG refers to DICOM images, and these are not. Write NIfTI.")
-        paths = [self.place_of(task), self._probabilities_of(task)] if self.probabilities else [self.place_of(task)]
-        if {_own_stamp(path) for path in paths} == {stamp}:
+        paths = self._files_of(task)
+        if {own_stamp(path) for path in paths} == {stamp}:
             return CaseStatus.UNCHANGED
         if paths[0].exists() and records.is_of_another_case(paths[0], task.case.marks()):
-            raise InputError(f"{paths[0]} is the mask of a scan from another place. Move it, or give another --out.")
+            what = "table" if self.suffix == ".csv" else "mask"
+            raise InputError(f"{paths[0]} is the {what} of a scan from another place. Move it, or give another --out.")
         return None
+
+    def _files_of(self, task: Task) -> list[Path]:
+        return [self.place_of(task)]
+
+
+@dataclass(frozen=True)
+class FolderWriter(CaseFiles):
+    """The masks are NIfTI files, DICOM SEGs or pictures, by their `suffix`."""
+
+    probabilities: bool
+
+    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+        if self.suffix == ".dcm" and not (isinstance(task.case, FileCase) and task.case.first.format == "dicom"):
+            raise InputError("a DICOM SEG refers to DICOM images, and these are not. Write NIfTI.")
+        return super().status(task, stamp)
+
+    def _files_of(self, task: Task) -> list[Path]:
+        return [self.place_of(task), self._probabilities_of(task)] if self.probabilities else [self.place_of(task)]
 
     def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Segmentation], None]:
         about = records.Provenance(stamp, task.case.marks(), training_subject)
@@ -65,11 +81,11 @@ class FolderWriter:
         """The mask comes last, and never stands beside another run's probabilities."""
         probabilities = self._probabilities_of(task)
         if result.probabilities is not None:
-            with _replacing(probabilities, about) as path:
+            with replacing(probabilities, about) as path:
                 export_array(result.probabilities, header, path)
         elif probabilities.exists() and records.stamp_of(probabilities):
             probabilities.unlink()
-        with _replacing(self.place_of(task), about) as path:
+        with replacing(self.place_of(task), about) as path:
             self._write_mask(task, header, result, path)
 
     def _write_mask(self, task: Task, header: Header, result: Segmentation, path: Path) -> None:
@@ -92,7 +108,7 @@ class FolderWriter:
             export_array(result.mask, header, path)
 
 
-def _own_stamp(path: Path) -> str | None:
+def own_stamp(path: Path) -> str | None:
     """Of the run that wrote the file; None if there is no file."""
     if not path.exists():
         return None
@@ -102,14 +118,14 @@ def _own_stamp(path: Path) -> str | None:
 
 
 @contextmanager
-def _replacing(path: Path, about: records.Provenance) -> Iterator[Path]:
+def replacing(path: Path, about: records.Provenance) -> Iterator[Path]:
     """A path to write the new file to. Its folder has the same name in every run, which clears what a kill left."""
     folder = path.parent / records.FOLDER / f"{path.name}{PARTIAL_SUFFIX}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:
         yield folder / path.name
-        _own_stamp(path)  # somebody may have changed it while its case was predicted
+        own_stamp(path)  # somebody may have changed it while its case was predicted
         records.move_into_place(folder / path.name, path, about)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -12,13 +12,19 @@ from volgrid.errors import InputError
 from volgrid.predict.hardware import DeviceLike, checked_device
 from volgrid.predict.networks import saved
 from volgrid.predict.networks.callables import modules_behind
+from volgrid.predict.networks.detections import is_detector
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.graphs import Outputs
-from volgrid.predict.networks.network import Function
+from volgrid.predict.networks.network import Function, GivesBoxesError
 from volgrid.predict.nnunet.results import Results, holds_results, read_results
 
 OneModel = Function | str | os.PathLike[str]
 ModelLike = OneModel | Sequence[OneModel]
+
+_NO_DETECTORS = (
+    "save_model cannot save a detector: how many boxes it gives depends on its input, and a saved network is a fixed "
+    "run of tensor operations. Save its state_dict and its recipe, and give predict the detector with recipe=."
+)
 
 
 class LoadedModel(nn.Module):
@@ -64,8 +70,14 @@ def save_model(
         raise InputError(
             "A recipe cannot hold nnU-Net's preprocessing. Give predict the folder of its results as it is."
         )
+    if any(map(is_detector, given)):
+        raise InputError(_NO_DETECTORS)
     saved.require_room(Path(folder))
-    saved.write_folder(Path(folder), checked_graphs(Ensemble(functions_of(given), recipe, outputs=outputs)), recipe)
+    try:
+        graphs = checked_graphs(Ensemble(functions_of(given), recipe, outputs=outputs))
+    except GivesBoxesError:
+        raise InputError(_NO_DETECTORS) from None
+    saved.write_folder(Path(folder), graphs, recipe)
 
 
 def members(model: Any) -> list[Function]:

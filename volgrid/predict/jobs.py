@@ -6,7 +6,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
 
 from volgrid.data.workers.memory import memory_limit
 from volgrid.predict.outcomes import CaseStatus, failure_message
@@ -20,7 +19,8 @@ _MOST_WAITING, _MOST_THREADS = 16, 8
 class Collector(Protocol):
     """Takes what the model gives for each window of one volume, in the order of its tiling."""
 
-    def add(self, start: Sequence[int], scores: Tensor, logits: bool) -> None: ...
+    def add(self, start: Sequence[int], output: Any, logits: bool, /) -> None:
+        """`output` is a segmenter's scores, which may be `logits`, or a detector's boxes."""
 
     def finish(self) -> None:
         """Brings what it has to the host. An InputError here or in `add` says that the scores were unusable."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from volgrid.data.recipe import Recipe
 from volgrid.formats.scans import split_name
 from volgrid.ingest.archives import archive_stem
+from volgrid.ingest.layouts.slices import LAYOUT as SLICES
 from volgrid.ingest.plan import ONLY_SESSION, Found, key_part
 from volgrid.store.keys import session_of
 
@@ -59,7 +60,11 @@ class Matcher:
             named, path = re.fullmatch(r"(.+)_(\d{4})", _stem(scan.paths[0])), scan.paths[0]
             if not named or int(named[2]) >= len(sequences) or self._root not in (path, path.parent):
                 return []
-            if scan.format == "dicom" or cases[named[1]].setdefault(int(named[2]), scan) is not scan:
+            if (
+                len(scan.paths) > 1
+                or scan.format == "dicom"
+                or cases[named[1]].setdefault(int(named[2]), scan) is not scan
+            ):
                 return []
         if all(len(scans) < len(sequences) for scans in cases.values()):
             return []
@@ -123,9 +128,10 @@ class Matcher:
         for name in sorted(self._recipe.sequences, key=len, reverse=True):  # T1_post takes its scan before T1 does
             if len(rivals := self._rivals(name, [scan for scan in scans if scan not in chosen.values()])) != 1:
                 cause = f"{len(rivals)} scans could be" if rivals else "no scan is"
-                return Match(
-                    case, [], f"{cause} the model's {name}, among {has}. Choose with --sequence {name}=PATTERN."
-                )
+                remedy = f"Choose with --sequence {name}=PATTERN."
+                if any(scan.format == "picture" for scan in scans):
+                    remedy += " For numbered slices give --spacing, and for sequences in their colours --channels."
+                return Match(case, [], f"{cause} the model's {name}, among {has}. {remedy}")
             chosen[name] = rivals[0]
         return Match(case, [chosen[name] for name in self._recipe.sequences])
 
@@ -158,7 +164,7 @@ class Matcher:
 
     def _texts(self, scan: Found) -> list[str]:
         """Its name as a sequence, and its path within the input."""
-        path = scan.paths[0].parent if scan.layout == "DICOM" else scan.paths[0]
+        path = scan.paths[0].parent if scan.layout in ("DICOM", SLICES) else scan.paths[0]
         inside = path != self._root and path.is_relative_to(self._root)
         return [scan.key.rpartition("/")[2], *([path.relative_to(self._root).as_posix()] if inside else [])]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import nn
 
@@ -11,12 +11,16 @@ from volgrid.data.samplers import GridSampler
 from volgrid.errors import InputError
 from volgrid.geometry.labels import Labels
 from volgrid.predict.folders import LoadedModel, ModelLike, functions_of, layers_behind, members
+from volgrid.predict.networks.detections import is_detector
+from volgrid.predict.networks.detectors import Detectors
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.graphs import Outputs
+from volgrid.predict.networks.network import Function
 from volgrid.predict.nnunet.orientation import stated_orientation
 from volgrid.predict.nnunet.results import Results
 from volgrid.predict.nnunet.volumes import PlanPreprocessing
 from volgrid.predict.volumes import Preprocessing, RecipePreprocessing
+from volgrid.store.box_sets import Thresholds, checked_thresholds
 
 _OVERLAP = 0.25
 
@@ -37,13 +41,16 @@ class ModelOptions:
     overlap: float | None = None
     orientation: str | None = None
     flip: bool | Sequence[int] | None = None
-    outputs: Outputs | None = None
+    outputs: Outputs | Literal["boxes"] | None = None
     labels: Labels | None = None
     names: Mapping[int, str] | None = None
+    thresholds: Thresholds | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.recipe, Recipe | None):
             raise InputError(f"recipe is a Recipe, such as Recipe.load(path) gives; not {self.recipe!r:.80}.")
+        if self.thresholds is not None:
+            checked_thresholds(self.thresholds)
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,10 @@ class Model:
         recipes = [one.recipe for one in loaded] or [recipe]
         training_scans = frozenset(checksum for one in recipes if one.seen for checksum in one.seen.checksums)
         results = loaded[0].results if loaded else None
+        if options.outputs == "boxes" or options.thresholds or any(map(is_detector, given)):
+            if loaded and (results or is_loaded):
+                raise InputError("This saved model gives masks, and not boxes. Leave out what is meant for detectors.")
+            return cls._of_detectors(given, recipe, training_scans, options)
         recipe = replace(recipe, labels=_labels(recipe, results, options))
 
         own_flip = results.flip if results else False
@@ -81,6 +92,21 @@ class Model:
         ensemble = Ensemble(functions_of(given), recipe, flip=flip, outputs=outputs)
         is_placed = not is_loaded or any(one.placed for one in loaded) or ensemble.device.type != "cpu"
         return cls(ensemble, _preprocessing(recipe, results, options), training_scans, results, is_loaded, is_placed)
+
+    @classmethod
+    def _of_detectors(
+        cls, given: Sequence[Function], recipe: Recipe, training_scans: frozenset[str], options: ModelOptions
+    ) -> "Model":
+        """Windows lie along the scan's own axes, since a box that is tilted onto other axes grows."""
+        recipe = replace(recipe, own_axes=True)
+        names = options.names if options.names is not None else Labels.of(options.labels).names or None
+        detectors = Detectors(given, recipe, options.flip or False, names)
+        picked_on = options.thresholds.checksums if options.thresholds else ()
+        return cls(detectors, _preprocessing(recipe, None, options), training_scans | set(picked_on), None, False, True)
+
+    @property
+    def gives_boxes(self) -> bool:
+        return isinstance(self.ensemble, Detectors)
 
     @property
     def recipe(self) -> Recipe:
@@ -140,7 +166,7 @@ def _own_recipe(loaded: Sequence[LoadedModel], options: ModelOptions, is_loaded:
 def _difference(one: Recipe, other: Recipe, ignored: Sequence[str]) -> str | None:
     """The first field that bears on prediction and is not the same."""
     for name in (field.name for field in fields(Recipe)):
-        if name not in ("lesion_share", "seen", *ignored) and getattr(one, name) != getattr(other, name):
+        if name not in ("lesion_share", "box_labels", "seen", *ignored) and getattr(one, name) != getattr(other, name):
             return name
     for name in ("channels", "spacing", "orientation"):
         if one.seen and other.seen and getattr(one.seen, name) != getattr(other.seen, name):

@@ -41,7 +41,7 @@ class PredictionError(VolgridError):
 
     def __str__(self) -> str:
         lines = [f"{name}: {message}" for name, message in self.failures.items()]
-        heading = f"{len(lines):,} of {self.total:,} masks were not made."
+        heading = f"{len(lines):,} of {self.total:,} results were not made."
         return "\n".join([heading, *lines[:_MOST_LISTED]])
 
 

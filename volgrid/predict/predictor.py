@@ -13,13 +13,16 @@ import torch
 
 from volgrid.errors import InputError
 from volgrid.predict import hardware
+from volgrid.predict.boxes.collector import BoxOptions
 from volgrid.predict.cases import CaseScans, Task
 from volgrid.predict.jobs import Job, Work
 from volgrid.predict.masks.collector import MaskOptions
 from volgrid.predict.model import Model
+from volgrid.predict.networks.detectors import Detectors
 from volgrid.predict.networks.identity import identity_of
 from volgrid.predict.outcomes import CaseStatus, ReportOutcome
 from volgrid.predict.runner import Precision, run_jobs
+from volgrid.store.box_sets import Thresholds
 
 
 class Writer(Protocol):
@@ -50,6 +53,7 @@ class RunOptions:
     precision: Precision
     batch_size: int | None
     resume: bool | None
+    thresholds: Thresholds | None = None
 
     def __post_init__(self) -> None:
         if not (self.batch_size is None or (isinstance(self.batch_size, int) and self.batch_size >= 1)):
@@ -65,8 +69,7 @@ class Predictor:
         self._model, self._writer, self._options = model, writer, options
         device = options.device or (None if model.is_placed else hardware.best_device())
         self._device = None if device is None else hardware.checked_device(device, place)
-        groups = model.results.largest_groups if model.results else ()
-        self._masks = MaskOptions(model.recipe.labels, options.probabilities, options.largest, groups)
+        self._collecting = _collecting(model, options)
 
         identity = identity_of(model.ensemble.networks)
         if options.resume and identity is None:
@@ -77,7 +80,7 @@ class Predictor:
             )
         self._resumes = identity is not None and (model.is_loaded if options.resume is None else options.resume)
         outputs = [network.outputs for network in model.ensemble.networks]
-        settings = (model.ensemble.mirrors, outputs, model.preprocessing, self._masks, options.precision)
+        settings = (model.ensemble.mirrors, outputs, model.preprocessing, self._collecting, options.precision)
         self._method = hashlib.sha256(repr((identity, settings, sorted(model.training_scans))).encode()).hexdigest()
 
     def run(self, tasks: Sequence[Task], report: ReportOutcome) -> None:
@@ -95,8 +98,15 @@ class Predictor:
 
         scans = case.read()
         volume = model.preprocessing.volume(scans, device)
-        if volume.side is None and model.recipe.labels.pairs and len(model.ensemble.mirrors) > 1:
+        if volume.side is None and model.ensemble.has_sides and len(model.ensemble.mirrors) > 1:
             raise InputError("It has no orientation, so its left and right cannot be swapped. Leave out flip.")
         training_subject = bool(model.training_scans) and case.has_any(model.training_scans, scans)
         save = self._writer.saver(task, scans, stamp, training_subject)
-        return Work(volume, self._masks.collector, save, self._masks.host_bytes(volume), task.sentence)
+        return Work(volume, self._collecting.collector, save, self._collecting.host_bytes(volume), task.sentence)
+
+
+def _collecting(model: Model, options: RunOptions) -> MaskOptions | BoxOptions:
+    if isinstance(model.ensemble, Detectors):
+        return BoxOptions(model.ensemble.names, options.thresholds)
+    groups = model.results.largest_groups if model.results else ()
+    return MaskOptions(model.recipe.labels, options.probabilities, options.largest, groups)

@@ -4,33 +4,36 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from volgrid.data.cohort import Selection
 from volgrid.data.patches import PatchDataset
 from volgrid.data.recipe import Recipe
 from volgrid.data.workers.epochs import rank_of
 from volgrid.errors import InputError
-from volgrid.formats.scans import split_name
 from volgrid.geometry.labels import Labels
 from volgrid.ingest.archives import Scratch
-from volgrid.ingest.options import Location
+from volgrid.ingest.options import Location, Pictures
 from volgrid.predict.cases import FileCase, StoredCase, Task
-from volgrid.predict.folder_writer import FolderWriter
+from volgrid.predict.destinations import Destination, destination, names_a_table
 from volgrid.predict.folders import ModelLike
 from volgrid.predict.hardware import DeviceLike
 from volgrid.predict.masks.largest import checked_largest
 from volgrid.predict.model import DatasetSettings, Model, ModelOptions
 from volgrid.predict.networks.graphs import Outputs
+from volgrid.predict.networks.network import GivesBoxesError
 from volgrid.predict.outcomes import CaseOutcome, CaseStatus, ReportOutcome, require_no_failure
-from volgrid.predict.predictor import Predictor, RunOptions
+from volgrid.predict.predictor import Predictor, RunOptions, Writer
 from volgrid.predict.runner import Precision
-from volgrid.predict.sources import CaseFinder, Cases, Source, checked_source, store_at, store_of
+from volgrid.predict.sources import CaseFinder, Cases, Source, checked_source
 from volgrid.predict.spreading import ClusterRun
-from volgrid.predict.store_writer import StoreWriter
 from volgrid.progress import progress as progress_bar
 from volgrid.store import Store
+from volgrid.store.box_sets import Thresholds
+
+Run = Callable[[Sequence[Task], ReportOutcome], None]
 
 
 def predict(
@@ -43,17 +46,20 @@ def predict(
     where: Mapping[str, Any] | None = None,
     sequences: Mapping[str, str] | None = None,
     resample: bool = False,
+    spacing: tuple[float, float, float] | None = None,
+    channels: Sequence[str] = (),
     recipe: Recipe | None = None,
     orientation: str | None = None,
     overlap: float | None = None,
     flip: bool | Sequence[int] | None = None,
-    outputs: Outputs | None = None,
+    outputs: Outputs | Literal["boxes"] | None = None,
     names: Mapping[int, str] | None = None,
     labels: Labels | None = None,
     sentences: Sequence[str] | None = None,
     probabilities: bool = False,
     largest: bool | Sequence[int] = False,
     seg: bool = False,
+    thresholds: Thresholds | None = None,
     device: DeviceLike | None = None,
     precision: Precision = "mixed",
     batch_size: int | None = None,
@@ -64,77 +70,73 @@ def predict(
     progress: bool = True,
     on_outcome: ReportOutcome | None = None,
 ) -> list[Any]:
-    """Give each case a mask on the voxels of its first sequence, and list the masks' keys or their files.
+    """Give each case a mask or a box set on the voxels of its first sequence, and list their keys or their files.
 
     `model` is a callable, a saved folder, nnU-Net's results, or a list of those to average. `patches` is a
-    `PatchDataset`, a store, or scan files. The masks are stored as `name`, or written to the folder or the store `out`.
-    A case that fails does not stop the others, and a `PredictionError` then lists them. See docs/prediction.md.
+    `PatchDataset`, a store, or scan files. The results are stored as `name`, or written to the folder, the table or the
+    store `out`. A case that fails does not stop the others, and a `PredictionError` then lists them. See
+    docs/prediction.md, and docs/detectors.md for boxes.
     """
     source = checked_source(patches)
+    if names_a_table(out):  # only boxes go into one
+        outputs = "boxes"
     dataset = DatasetSettings(source.recipe, source.tiles.overlap) if isinstance(source, PatchDataset) else None
-    model_options = ModelOptions(dataset, recipe, overlap, orientation, flip, outputs, labels, names)
-    options = RunOptions(probabilities, checked_largest(largest), device, precision, batch_size, resume)
-    own_model = Model.of(model, model_options)
-    writer = _writer(source, out, name, own_model, seg=seg, probabilities=probabilities)
-    run: Callable[[Sequence[Task], ReportOutcome], None]
-    if cluster:
-        run = ClusterRun(cluster, _with_absolute_paths(model), model_options, writer, options).run
-    else:
-        run = Predictor(own_model, writer, options, place=rank).run
-
+    model_options = ModelOptions(dataset, recipe, overlap, orientation, flip, outputs, labels, names, thresholds)
+    options = RunOptions(probabilities, checked_largest(largest), device, precision, batch_size, resume, thresholds)
+    # Without a spacing, numbered pictures have no geometry as slices, so each is a case of its own.
+    pictures = Pictures(spacing=spacing, channels=channels, separate_pictures=spacing is None)
     own_rank, all_ranks = rank_of(rank, ranks)
-    finder = CaseFinder(own_model.recipe, sequences or {}, slice(own_rank, None, all_ranks))
-    with Scratch() as scratch:
-        cases, failures, others = _cases(source, writer, finder, Selection(subjects, where), scratch, resample)
+
+    with (
+        Scratch() as scratch,
+        destination(source, out, name, seg=seg, is_shared=bool(cluster) or all_ranks > 1) as target,
+    ):
+
+        def prepared(model_options: ModelOptions) -> tuple[Model, Writer, Run]:
+            own_model = Model.of(model, model_options)
+            writer = target.writer(own_model, options)
+            if cluster:
+                return (
+                    own_model,
+                    writer,
+                    ClusterRun(cluster, _with_absolute_paths(model), model_options, writer, options).run,
+                )
+            return own_model, writer, Predictor(own_model, writer, options, place=rank).run
+
+        own_model, writer, run = prepared(model_options)
+        finder = CaseFinder(own_model.recipe, sequences or {}, slice(own_rank, None, all_ranks), pictures)
+        cases, failures, others = _cases(source, target, finder, Selection(subjects, where), scratch, resample)
         tasks = [task for case in cases for task in _tasks(case, source, sentences)]
-        writer.check(tasks + [task for case in others for task in _tasks(case, source, sentences)])
-        with _reporting(len(tasks) + len(failures), scratch, progress, on_outcome) as report:
+        all_tasks = tasks + [task for case in others for task in _tasks(case, source, sentences)]
+        writer.check(all_tasks)
+        outcomes = list[CaseOutcome]()
+        with _reporting(outcomes, len(tasks) + len(failures), scratch, progress, on_outcome) as report:
             for case_name, message in failures.items():
                 report(CaseOutcome(case_name, CaseStatus.FAILED, message))
-            run(tasks, report)
-    return [writer.place_of(task) for task in tasks]
-
-
-def _writer(
-    source: Source, out: Store | Location | None, name: str, model: Model, *, seg: bool, probabilities: bool
-) -> StoreWriter | FolderWriter:
-    own = store = store_of(source)
-    if out is not None:
-        store = out if isinstance(out, Store) else store_at(out)
-    if seg and (own is not None or store is not None):
-        raise InputError(
-            "A DICOM SEG is made from DICOM files, into a folder. For a store's masks, use volgrid export."
-        )
-    if store is not None:
-        if own is not None and own.url != store.url:
-            raise InputError(f"A mask is stored beside its scan, so those of {own.url} cannot go to {store.url}.")
-        return StoreWriter(store, name, probabilities, model.training_scans)
-    if out is None or isinstance(out, Store):
-        raise InputError("These are files, and not a store. Say where their masks go, with out= and a folder.")
-    folder = Path(out).expanduser().absolute()
-    if not folder.is_dir() and (split_name(folder)[1] or folder.suffix == ".dcm"):
-        raise InputError(f"{folder} is named as a file. Give a folder, in which each case gets a file of its own name.")
-    if seg:
-        return FolderWriter(folder, ".dcm", probabilities)
-    takes_pictures = model.results is not None and model.results.plan.takes_pictures
-    return FolderWriter(folder, ".png" if takes_pictures else ".nii.gz", probabilities)
+            try:
+                run(tasks, report)
+            except GivesBoxesError:  # only its first output tells that a plain callable is a detector
+                own_model, writer, run = prepared(replace(model_options, outputs="boxes"))
+                writer.check(all_tasks)
+                failed = {outcome.name for outcome in outcomes}
+                run([task for task in tasks if writer.name_of(task) not in failed], report)
+        target.finish(writer, tasks)
+        require_no_failure(outcomes)
+        return target.places(writer, tasks)
 
 
 def _cases(
-    source: Source,
-    writer: StoreWriter | FolderWriter,
-    finder: CaseFinder,
-    selection: Selection,
-    scratch: Scratch,
-    resample: bool,
+    source: Source, target: Destination, finder: CaseFinder, selection: Selection, scratch: Scratch, resample: bool
 ) -> Cases:
     if not isinstance(source, list):
+        if finder.pictures.spacing or finder.pictures.channels:
+            raise InputError("spacing and channels are for files of pictures. A store's scans have their own.")
         return finder.in_store(source, selection)
     if selection != Selection():
         raise InputError("Subjects and conditions choose among a store's sessions. Of files, give those that you want.")
-    if isinstance(writer, StoreWriter):
-        return finder.into_store(source, writer.store, scratch, resample=resample)
-    return finder.in_files(source, writer.folder, scratch, resample=resample)
+    if isinstance(target.place, Store):
+        return finder.into_store(source, target.place, scratch, resample=resample)
+    return finder.in_files(source, target.place, scratch, resample=resample)
 
 
 def _tasks(case: StoredCase | FileCase, source: Source, sentences: Sequence[str] | None) -> list[Task]:
@@ -149,10 +151,9 @@ def _tasks(case: StoredCase | FileCase, source: Source, sentences: Sequence[str]
 
 @contextmanager
 def _reporting(
-    total: int, scratch: Scratch, progress: bool, on_outcome: ReportOutcome | None
+    outcomes: list[CaseOutcome], total: int, scratch: Scratch, progress: bool, on_outcome: ReportOutcome | None
 ) -> Iterator[ReportOutcome]:
-    """Passes each outcome on, and at the end raises for those that failed."""
-    outcomes = list[CaseOutcome]()
+    """Passes each outcome on, and adds it to `outcomes`."""
     with progress_bar("Predicting", shown=progress) as advance:
 
         def report(outcome: CaseOutcome) -> None:
@@ -165,7 +166,6 @@ def _reporting(
                 warnings.warn(f"{outcome.name} has been corrected by a person, so it is kept.", stacklevel=1)
 
         yield report
-    require_no_failure(outcomes)
 
 
 def _with_absolute_paths(model: Any) -> Any:

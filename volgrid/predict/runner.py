@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from torch import Tensor
 from volgrid.errors import InputError, VolgridError
 from volgrid.predict import hardware
 from volgrid.predict.jobs import Collector, Job, JobQueue, Work
+from volgrid.predict.networks.detectors import Detectors
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.outcomes import CaseOutcome, CaseStatus, ReportOutcome, failure_message
 from volgrid.predict.volumes import InputVolume
@@ -86,9 +87,11 @@ class _Runner:
     ) -> None:
         self._ensemble, self._device, self._report_outcome = ensemble, ensemble.device, report
         in_float32 = all(network.input_like.dtype == torch.float32 for network in ensemble.networks)
-        self._mixed = precision == "mixed" and in_float32 and hardware.gains_from_mixed_precision(self._device)
+        # Half precision would round a box's corners, and hide an overflow behind the detector's own filtering.
+        may_mix = precision == "mixed" and in_float32 and not isinstance(ensemble, Detectors)
+        self._mixed = may_mix and hardware.gains_from_mixed_precision(self._device)
         self._batch_size = self._given_batch_size = batch_size
-        self._classes = ensemble.recipe.labels.channels
+        self._classes = 1 if isinstance(ensemble, Detectors) else ensemble.recipe.labels.channels
         self._stopwatch = hardware.Stopwatch(self._device)
         self._queue = JobQueue(jobs, self._device, self._report)
         self._open = list[_OpenJob]()
@@ -166,19 +169,20 @@ class _Runner:
         sentences = [job.work.sentence for job, _ in batch if job.work.sentence is not None]
         precision = torch.autocast(self._device.type, torch.float16) if self._mixed else nullcontext()
         with self._stopwatch.timing(), precision:
-            scores = self._ensemble(windows, sides, sentences or None)
+            outputs = self._ensemble(windows, sides, sentences or None)
         if self._mixed and any(network.gives_decisions for network in self._ensemble.networks):
             raise _UnsafePrecision("it gives only 0 and 1, which would hide an overflow in half precision.")
-        self._classes = scores.shape[1]
-        self._ensemble.recipe.labels.painting(self._classes)  # a mismatch stops the run, and not one job
-        for window, own in zip(batch, scores, strict=True):
+        if isinstance(outputs, Tensor):
+            self._classes = outputs.shape[1]
+            self._ensemble.recipe.labels.painting(self._classes)  # a mismatch stops the run, and not one job
+        for window, own in zip(batch, outputs, strict=True):
             if window.job in self._open:
                 self._collect(window, own)
 
-    def _collect(self, window: _Window, scores: Tensor) -> None:
+    def _collect(self, window: _Window, output: Any) -> None:
         job, is_last = window.job, window.start == window.job.starts[-1]
         try:
-            job.collector.add(window.start, scores, self._ensemble.outputs == "logits")
+            job.collector.add(window.start, output, self._ensemble.outputs == "logits")
             if is_last:
                 job.collector.finish()
         except (VolgridError, MemoryError) as error:

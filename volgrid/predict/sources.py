@@ -15,7 +15,7 @@ from volgrid.errors import InputError
 from volgrid.ingest.archives import Scratch, archive_stem
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder
-from volgrid.ingest.options import Location
+from volgrid.ingest.options import Location, Pictures
 from volgrid.ingest.plan import ONLY_SESSION, Found, Report, key_part
 from volgrid.ingest.run import absolute_paths, store_found
 from volgrid.predict.cases import FileCase, StoredCase
@@ -80,6 +80,7 @@ class CaseFinder:
     recipe: Recipe
     patterns: Mapping[str, str]
     share: slice
+    pictures: Pictures
 
     def __post_init__(self) -> None:
         if not isinstance(self.patterns, Mapping):
@@ -110,7 +111,7 @@ class CaseFinder:
         if any(out.resolve() == (path if path.is_dir() else path.parent).resolve() for path in paths):
             raise InputError(f"{out} holds the input, so masks would be taken for scans. Give another --out.")
         report = Report()
-        finder = Finder(storage_at(out), report, scratch, Columns([], report.notes), dry_run=True)
+        finder = Finder(storage_at(out), report, scratch, Columns([], report.notes), True, self.pictures)
         matches, failures = self._matched(finder, paths)
         root, cases = _root(paths), []
         place = root.parent if root.is_file() and archive_stem(root) is None else root
@@ -123,14 +124,16 @@ class CaseFinder:
     def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, resample: bool) -> Cases:
         """The scans that the model reads are stored first, so that their masks have them to lie on."""
         storage, report = storage_of(store), Report()
-        finder = Finder(storage, report, scratch, Columns([], report.notes), dry_run=False)
+        finder = Finder(storage, report, scratch, Columns([], report.notes), False, self.pictures)
         matches, failures = self._matched(finder, paths)
         identified = finder.identify([scan for match in matches for scan in self._in_own_session(match)])
         refused = store_found(storage, identified, resample=resample)
-        keys = {one.paths: one.key for one in identified}  # a scan that the user has renamed keeps its new key
+        keys = {
+            (one.paths, one.pictures): one.key for one in identified
+        }  # a scan that the user has renamed keeps its new key
         cases = []
         for match in matches:
-            own = [keys.get(scan.paths, "") for scan in match.scans]
+            own = [keys.get((scan.paths, scan.pictures), "") for scan in match.scans]
             if faults := [refused[key] for key in own if key in refused]:
                 failures[match.name] = faults[0]
             elif not all(own) or len(set(map(session_of, own))) > 1:

@@ -14,7 +14,7 @@ from volgrid.store import Scan, Store
 from volgrid.store.keys import checked_key
 from volgrid.store.training_scans import FIELD, keep_checksums
 
-_PROBABILITIES, _STAMP = "_probabilities", "predicted_by"
+_PROBABILITIES, STAMP = "_probabilities", "predicted_by"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class StoreWriter:
     def check(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
             key = checked_key(self.name_of(task), self.store.url)
-            if key in self.store and _STAMP not in self.store[key].meta:
+            if key in self.store and STAMP not in self.store[key].meta:
                 raise InputError(f"{key} exists, and is not a prediction. Choose another name, or remove it first.")
 
     def status(self, task: Task, stamp: str) -> CaseStatus | None:
@@ -44,12 +44,12 @@ class StoreWriter:
         if self._maker(key) not in (None, "prediction"):
             return CaseStatus.KEPT
         keys = [key, key + _PROBABILITIES] if self.probabilities else [key]
-        if all(one in self.store and self.store[one].meta.get(_STAMP) == stamp for one in keys):
+        if all(one in self.store and self.store[one].meta.get(STAMP) == stamp for one in keys):
             return CaseStatus.UNCHANGED
         return None
 
     def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Segmentation], None]:
-        meta = {_STAMP: stamp, TRAINING_SUBJECT: training_subject or None, FIELD: self._training_list}
+        meta = {STAMP: stamp, TRAINING_SUBJECT: training_subject or None, FIELD: self._training_list}
         return partial(self._save, task, scans.first, meta)
 
     @cached_property

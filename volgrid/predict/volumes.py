@@ -71,7 +71,7 @@ class RecipeVolume:
 
     def __init__(self, preprocessing: RecipePreprocessing, scans: CaseScans, device: torch.device) -> None:
         recipe, first = preprocessing.recipe, scans.first
-        grid = recipe.grid_for(scans.name, scans.grid)
+        grid = recipe.grid_for(scans.name, first.placed if recipe.own_axes else scans.grid)
         scan_to_grid = np.linalg.solve(grid.affine, first.placed.affine)
         origin, shape = _covering(first.grid, scan_to_grid)
         centre = tuple((side - 1) / 2 for side in recipe.window)
@@ -81,6 +81,7 @@ class RecipeVolume:
         self.placement = Placement(shape, np.linalg.solve(scan_to_grid, crop_matrix(origin)), first.grid.shape)
         self.side = left_right_axis(grid.affine) if grid.oriented else None
         self._filled = tuple(np.minimum(shape, recipe.window).tolist())  # the rest of a window is padding
+        self._neighbours = recipe.neighbours
         self._channels = _channels(recipe, scans, grid, Warp(crop_matrix(origin), tuple(shape)))
         self.nbytes = sum(channel.voxels.nbytes for channel in self._channels if channel)
         self._tensors: list[StoredBlock] = []
@@ -99,23 +100,33 @@ class RecipeVolume:
     def window(self, start: Sequence[int]) -> Tensor:
         if self._device is None:
             return self._window_on_host(start)
-        blocks = [self._part_under(whole, start) for whole in self._tensors]
-        patch = Blocks(self.tiling.size, Warp(np.eye(4), self._filled), blocks, None, [])
-        return warp_batch({"blocks": [patch]}, self._device)["image"][0]
+        warp = self._warp(np.eye(4), start)
+        blocks = [_part_under(whole, warp) for whole in self._tensors]
+        patch = Blocks(self._slab, Warp(np.eye(4), warp.shape), blocks, None, [])
+        return warp_batch({"blocks": [patch]}, self._device)["image"][0].reshape(-1, *self.tiling.size)
+
+    @property
+    def _slab(self) -> tuple[int, ...]:
+        """A window's size with its neighbouring slices, before those become channels."""
+        slices, rows, columns = self.tiling.size
+        return slices + 2 * self._neighbours, rows, columns
+
+    def _warp(self, matrix: Floats, start: Sequence[int]) -> Warp:
+        return Warp(matrix @ crop_matrix(start), self._filled).with_neighbours(self._neighbours)
 
     def _window_on_host(self, start: Sequence[int]) -> Tensor:
-        window = np.zeros((len(self._channels), *self.tiling.size), np.float32)
+        window = np.zeros((len(self._channels), *self._slab), np.float32)
         for channel, out in zip(self._channels, window, strict=True):
             if channel:
-                warp = Warp(channel.warp.matrix @ crop_matrix(start), self._filled)
-                channel._replace(warp=warp).fill(out)
-        return torch.from_numpy(window)
+                channel._replace(warp=self._warp(channel.warp.matrix, start)).fill(out)
+        return torch.from_numpy(window.reshape(-1, *self.tiling.size))
 
-    def _part_under(self, whole: StoredBlock, start: Sequence[int]) -> StoredBlock:
-        """The voxels that a window draws on."""
-        matrix = whole.matrix @ crop_matrix(start)
-        near, far = Warp(matrix, self._filled).bounds(whole.voxels.shape[1:])
-        return StoredBlock(whole.voxels[:, *map(slice, near, far)], crop_matrix(-near) @ matrix, whole.levels)
+
+def _part_under(whole: StoredBlock, window: Warp) -> StoredBlock:
+    """The voxels that a window draws on."""
+    warp = window.then(whole.matrix)
+    near, far = warp.bounds(whole.voxels.shape[1:])
+    return StoredBlock(whole.voxels[:, *map(slice, near, far)], crop_matrix(-near) @ warp.matrix, whole.levels)
 
 
 def _channels(recipe: Recipe, scans: CaseScans, grid: Grid, covered: Warp) -> list[Block | None]:

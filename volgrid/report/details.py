@@ -9,7 +9,7 @@ import polars as pl
 
 from volgrid.answers.status import MAX_ANSWER_BYTES
 from volgrid.geometry import Boxes
-from volgrid.metrics.boxes.tracking import track
+from volgrid.geometry.tracking import track
 from volgrid.metrics.scores import Score
 from volgrid.report.items import Items
 from volgrid.report.scenes import Scene

@@ -104,6 +104,8 @@ def _differences(first: Run, second: Run, scores: Sequence[str]) -> list[dict[st
     scores = [name for name in scores if name in first.summary["scores"] and name in second.summary["scores"]]
     pooled = [name for name in scores if labels_of(first.summary)[name].pooled]
     means = [name for name in scores if name not in pooled]
+    if not set(COLUMNS) <= set(first.scan().collect_schema()):  # AP and FROC of boxes are not kept by item
+        pooled = []
     return _mean_differences(first, second, means) + (_pooled_differences(first, second, pooled) if pooled else [])
 
 

@@ -70,6 +70,7 @@ def control_rows(summary: Mapping[str, Any]) -> Rows:
             f"{one['count']:,}" + f" of {total:,}" * (one["count"] < total),
         ]
         for name, one in summary.get("margins", {}).items()
+        if not labels[name].minor
         for total in [summary["scores"][name]["count"]]
     ]
 

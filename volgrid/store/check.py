@@ -149,6 +149,7 @@ def _check_subject(storage: Storage, leaving: Moves, grace_hours: float | None, 
     for key, scan in scans.items():
         checkup.scans += 1
         problems = [*_byte_problems(storage, scan), *_box_problems(scan), *_grid_problems(scan, scans, reference)]
+        problems += _box_set_problems(scan)
         checkup.problems += [f"{key}: {problem}" for problem in problems]
         if scan.registration and scan.registration.doubt:
             checkup.warnings.append(f"{key}: its registration is doubtful: {scan.registration.doubt}. {DECIDE}")
@@ -235,6 +236,17 @@ def _box_problems(scan: Scan) -> Iterator[str]:
         yield f"its boxes were drawn on {grid}, {grid.offset_mm(scan.grid):.3g} mm off its own {scan.grid}. {remedy}"
     if outside := int((boxes.clip(scan.grid.shape[::-1]).corners != boxes.corners).any(axis=1).sum()):
         yield f"{outside} of its {len(boxes)} boxes reach outside {scan.grid}. {remedy}"
+
+
+def _box_set_problems(scan: Scan) -> Iterator[str]:
+    for name in scan.box_sets:
+        try:
+            boxes = scan.box_sets[name]
+        except InputError as error:
+            yield str(error).removeprefix(f"{scan.key}: ")
+            continue
+        if outside := int((boxes.clip(scan.grid.shape[::-1]).corners != boxes.corners).any(axis=1).sum()):
+            yield f"{outside} boxes of its box set {name} reach outside {scan.grid}. Make the set again."
 
 
 def restore(storage: Storage, name: str, record_type: type[R]) -> R | None:

@@ -5,6 +5,7 @@ import re
 from volgrid.errors import InputError, VolgridError
 
 MAX_PART_LENGTH = 128
+SET_MARK = ":"  # between a scan's key and the name of one of its box sets
 _PART = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_PART_LENGTH - 1}}}")
 
 

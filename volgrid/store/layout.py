@@ -11,7 +11,7 @@ from volgrid.errors import DamageError, InputError
 from volgrid.store.records import Origin, ScanRecord, StoreRecord, upgraded
 from volgrid.store.storage import Storage
 
-FORMAT = 3
+FORMAT = 4
 MARKER = "_volgrid/zarr.json"
 REPAIR = "Run `volgrid check --repair` on the store."
 R = TypeVar("R", bound=msgspec.Struct)

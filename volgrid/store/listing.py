@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from volgrid.errors import DamageError
 from volgrid.store import catalog, metadata
+from volgrid.store.box_sets import BoxSetSummary
 from volgrid.store.keys import MissingKeyError, natural_order, subject_of
 from volgrid.store.mapping import Store
 from volgrid.store.records import Kind, Maker, Matrix, Value, When
@@ -36,6 +37,7 @@ class Description(Struct, frozen=True):
     doubt: str | None
     meta: Mapping[str, Value]
     names: Mapping[int, str]
+    box_sets: Mapping[str, BoxSetSummary]
 
 
 def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> list[Description]:
@@ -94,4 +96,5 @@ def _describe(scan: Scan) -> Description:
         doubt=registration.doubt if registration else None,
         meta=scan.meta,
         names=scan.names,
+        box_sets={name: scan.box_sets.summary(name) for name in scan.box_sets},
     )

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from volgrid.errors import InputError
+from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
 from volgrid.store import catalog, commits, layout, metadata, naming
 from volgrid.store.findings import Finding
-from volgrid.store.keys import MissingKeyError, checked_key, is_key, subject_of
+from volgrid.store.keys import SET_MARK, MissingKeyError, checked_key, is_key, subject_of
 from volgrid.store.records import FourthAxis, Maker, ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.session import Session, session_order
@@ -108,13 +109,29 @@ class Store(Mapping[str, Any]):
         checked = {one: metadata.checked_meta({**own, **fields}, one) for one, own in given.items()}
         return set_meta(self._storage, checked, {one: self._scans_under(one) for one in checked})
 
-    def annotate(self, key: str, findings: Iterable[Finding]) -> Scan:
-        """Replace a scan's findings. An empty list says that it was reviewed and has none."""
-        from volgrid.store.edits.annotations import set_findings
+    def annotate(
+        self, key: str, findings: Iterable[Finding] | Boxes, *, name: str | None = None, maker: Maker = "person"
+    ) -> Scan:
+        """Replace a scan's findings or, with a `name`, its box set of that name. None at all says that it has none.
+
+        A box set is `Boxes` in the scan's voxels, whose `item`, if given, says which lesion each box is of. With
+        `maker="prediction"`, only a prediction is replaced.
+        """
+        from volgrid.store.edits import annotations, box_sets
 
         scan = self[checked_key(key, self.url)]
+        if name is None and (isinstance(findings, Boxes) or maker != "person"):
+            raise InputError(
+                f'{key}: this would replace its findings, which are the reference. Give name="…" to keep the boxes '
+                "beside them as a box set, or give a person's Findings."
+            )
+        if maker not in ("person", "prediction"):
+            raise InputError(f'{key}: maker is "person" or "prediction", not {maker!r}.')
         commits.create_store(self._storage)
-        set_findings(scan, findings)
+        if name is None:
+            annotations.set_findings(scan, cast(Iterable[Finding], findings))
+        else:
+            box_sets.put(scan, name, box_sets.new_record(scan, findings, maker))
         return self[key]
 
     def accept_transform(self, key: str) -> list[str]:
@@ -126,26 +143,37 @@ class Store(Mapping[str, Any]):
         return self._decide(key, accept=False)
 
     def remove(self, key: str, *more: str, force: bool = False) -> list[str]:
-        """Remove scans and their voxels. Returns a note on each scan that depended on them.
+        """Remove scans and their voxels, or box sets, as KEY:NAME. Returns a note on each scan that depended on them.
 
         Without `force`, nothing is removed if another scan is drawn on or registered to one of them, or if a key
         names a whole session or subject.
         """
-        from volgrid.store.edits import removal
+        from volgrid.store.edits import box_sets, removal
 
-        keys = {name: self._scans_under(name, removal.traces) for name in (key, *more)}
+        sets = [one for name in (key, *more) if SET_MARK in name for one in self.matching_box_sets(name)]
+        keys = {name: self._scans_under(name, removal.traces) for name in (key, *more) if SET_MARK not in name}
         if not force and (whole := next((name for name in keys if not is_key(name)), None)):
             raise InputError(
                 f"Nothing was removed: {whole} holds {', '.join(keys[whole])}. Name the scans, or use --force "
                 "(force=True) to remove them all."
             )
         self._forget_keys()
-        return removal.remove(self._storage, [one for scans in keys.values() for one in scans], force=force)
+        notes = removal.remove(self._storage, [one for scans in keys.values() for one in scans], force=force)
+        for scan_key, name in sets:
+            box_sets.remove(self._storage, scan_key, name)
+        return notes
 
     def rename(self, key: str, new_key: str) -> list[str]:
-        """Give a scan, a session or a subject a free name. Returns a note on each link that could not follow."""
-        from volgrid.store.edits import removal
+        """Give a scan, a session or a subject a free name. Returns a note on each link that could not follow.
 
+        For box sets, `key` is KEY:NAME and `new_key` their new name.
+        """
+        from volgrid.store.edits import box_sets, removal
+
+        if SET_MARK in key:
+            same_scans = key.rpartition(SET_MARK)[0] + SET_MARK
+            box_sets.rename(self._storage, self.matching_box_sets(key), new_key.removeprefix(same_scans))
+            return []
         self._forget_keys()
         return removal.rename(self._storage, key, new_key, self._scans_under(key, removal.traces))
 
@@ -176,6 +204,14 @@ class Store(Mapping[str, Any]):
             else:
                 raise MissingKeyError(f"{self.url} has no key like {name!r}. `volgrid ls` shows the keys.")
         return list(keys)
+
+    def matching_box_sets(self, name: str) -> list[tuple[str, str]]:
+        """The key and the set's name for each box set that KEY:NAME stands for. KEY is as for `matching`."""
+        scans, _, set_name = name.rpartition(SET_MARK)
+        found = [(key, set_name) for key in self.matching(scans or "*") if set_name in self[key].box_sets]
+        if not found:
+            raise MissingKeyError(f"{self.url} has no box set {name!r}. `volgrid ls` shows each scan's box sets.")
+        return found
 
     def export(
         self, keys: str | Iterable[str], out: str | os.PathLike[str], *, aligned: bool = False, straighten: bool = False

@@ -145,6 +145,27 @@ class Annotations(Struct, frozen=True):
     masks: dict[str, list[int] | None] = {}
 
 
+class BoxSetRecord(Struct, frozen=True):
+    """A named set of boxes beside a scan's findings, in the voxels of `grid`. Its lists have an entry for each box.
+
+    With a `slice_axis`, each box lies on one slice along that array axis; otherwise each is a 3D box. Boxes with the
+    same number in `lesions` are one lesion. `link` is the strictness that joined them, and None if the maker gave the
+    lesions. A box counts if its confidence, in `scores`, reaches `threshold`, which is None until it is chosen.
+    `meta` tells the run that made the set, and whether the patient was used to train or to pick thresholds.
+    """
+
+    grid: GridRecord
+    maker: Maker
+    corners: Matrix
+    labels: list[str]
+    scores: list[float] | None
+    lesions: list[int]
+    slice_axis: Literal[0, 1, 2] | None
+    link: float | None = None
+    threshold: float | None = None
+    meta: dict[str, Value] = {}
+
+
 class Registration(Struct, frozen=True):
     """`transform` takes RAS mm of the subject's reference grid to RAS mm of the native scan.
 
@@ -213,6 +234,7 @@ class ScanRecord(Struct, frozen=True):
     uptake: Uptake | None = None
     sentences: dict[int, str] = {}
     regions: Regions | None = None
+    box_sets: dict[str, BoxSetRecord] = {}
 
     @property
     def arrays(self) -> list[Voxels]:

@@ -16,6 +16,7 @@ from volgrid.geometry.scaling import real_dtype, real_values
 from volgrid.store import catalog, layout
 from volgrid.store.arrays.indexing import split_index
 from volgrid.store.arrays.shards import read_block
+from volgrid.store.box_sets import BoxSets
 from volgrid.store.findings import BoxKind, Finding, box_kinds, drawn_findings, mask_findings
 from volgrid.store.metadata import ReadOnly
 from volgrid.store.misplacement import REGISTER, lost_header, lost_header_message
@@ -277,8 +278,17 @@ class Scan:
                 f"another grid, {native}. Ingest annotations for the new scan, or ingest the old scan again."
             )
         boxes = Boxes(drawn.corners, item=np.arange(len(drawn.corners)), label=drawn.box_labels, score=drawn.scores)
+        return self._from_native(boxes)
+
+    @property
+    def box_sets(self) -> BoxSets:
+        """The named sets of boxes that it has beside its findings, such as a detector's, each as `Boxes` in voxels."""
+        return BoxSets(self.key, self._record, self._from_native)
+
+    def _from_native(self, boxes: Boxes) -> Boxes:
         if not self._resampled or self.registration is None:
             return boxes
+        native = self._record.native.grid.build()
         to_aligned = np.linalg.inv(np.array(self.registration.transform) @ self.grid.affine) @ native.affine
         return moved_boxes(boxes, to_aligned, self.grid.shape)
 

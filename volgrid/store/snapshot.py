@@ -1,11 +1,12 @@
-"""What datasets need of a store beyond its public names, so that a loader's workers look nothing up."""
+"""What datasets, outlines and scores need of a store beyond its public names."""
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from volgrid.store import layout
 from volgrid.store.mapping import Store
-from volgrid.store.records import Layout, ScanRecord, Voxels
+from volgrid.store.records import BoxSetRecord, Layout, ScanRecord, Voxels
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
 
@@ -32,6 +33,21 @@ def storage_of(store: Store) -> Storage:
 
 def layout_of(scan: Scan) -> Layout:
     return scan._voxels.layout
+
+
+def record_of(scan: Scan) -> ScanRecord:
+    return scan._record
+
+
+def box_set_record(scan: Scan, name: str) -> BoxSetRecord:
+    return scan._record.box_sets[name]
+
+
+def linked_masks(scan: Scan) -> list[tuple[Scan, list[int] | None]]:
+    """The masks whose labels are findings of the scan, each with those labels or with None for all."""
+    links = scan._record.annotations.masks if scan._record.annotations else {}
+    records = {key: layout.read(scan._storage, key, ScanRecord) for key in links}
+    return [(Scan(scan._storage, key, record), links[key]) for key, record in records.items() if record]
 
 
 def coarse_level(scan: Scan) -> Voxels | None:

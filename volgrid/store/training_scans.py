@@ -1,16 +1,23 @@
-"""The checksums of a model's training scans, kept in the store that has its masks.
+"""The checksums of a model's training scans, kept in the store that has its masks or boxes.
 
 They tell a training patient who has no mask from a patient whom the model missed.
 """
 
 import hashlib
 import re
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 from volgrid.store.mapping import Store
+from volgrid.store.scan import Scan
 
 FIELD = "training_scans"  # a predicted mask's metadata, with the name of the list
 _FOLDER = "_volgrid/training"
+
+
+def telling_checksums(scans: Iterable[Scan]) -> tuple[str, ...]:
+    """Of the scans that tell a patient. A mask, or an image of one value, may be the same for another."""
+    images = [scan for scan in scans if scan.kind == "image"]
+    return tuple(sorted({scan.checksum for scan in images if scan.stats.min < scan.stats.max}))
 
 
 def keep_checksums(store: Store, checksums: Set[str]) -> str:

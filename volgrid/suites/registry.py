@@ -7,6 +7,7 @@ from volgrid.errors import InputError
 from volgrid.formats.heads import field_names
 from volgrid.harness.answer_tables import asked_with
 from volgrid.harness.suite import Suite
+from volgrid.suites.box_sets import BoxSets
 from volgrid.suites.box_tables import BoxTables
 from volgrid.suites.braintrace import BrainTrace
 from volgrid.suites.detection import Centres, DetectionMaps, Luna16
@@ -23,6 +24,7 @@ _KINDS = (
     SparcRad,
     MedThinkVqa,
     BoxTables,
+    BoxSets,
     Masks,
     Luna16,
     Centres,

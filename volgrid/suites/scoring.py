@@ -13,6 +13,7 @@ from volgrid.harness.running import run_suite
 from volgrid.harness.suite import Request, Suite, checked_protocol, refuse_unused
 from volgrid.harness.wording import Wording
 from volgrid.runs import Run
+from volgrid.suites.box_sets import BoxSets, is_box_set
 from volgrid.suites.detection import Centres
 from volgrid.suites.registry import choose_suite
 
@@ -47,6 +48,8 @@ def score(
     inputs, out = {role: Path(path) for role, path in given.items() if path is not None}, Path(out)
     if suite is None and options.get("within") is not None:
         suite = Centres.name
+    if suite is None and store is not None and not Path(answers).is_file() and is_box_set(str(answers), str(store)):
+        suite = BoxSets.name
     chosen = choose_suite([inputs[role] for role in ("answers", "truth") if role in inputs], suite)
     options["step_labels"] = inputs.get("step_labels")
     refuse_unused(chosen, store=store, judge=judge, **options)

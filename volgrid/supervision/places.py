@@ -1,16 +1,14 @@
 """Where a scan's findings lie on the frames of a view."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from volgrid.geometry import Boxes, Grid, View
-from volgrid.geometry.resampling import resample
-from volgrid.metrics.boxes.tracking import frame_boxes, track, track_boxes
-from volgrid.metrics.masks.boxes import mask_boxes, mask_tracks
-from volgrid.store import Finding, MaskLabel, Scan, SliceBoxes, Store, require_placed
+from volgrid.geometry import Boxes, View
+from volgrid.geometry.tracking import frame_boxes, lesion_boxes
+from volgrid.lesions.outlines import drawn_lesions, mask_pieces
+from volgrid.store import Finding, MaskLabel, Scan, SliceBoxes, Store
 
 
 class Place(NamedTuple):
@@ -26,45 +24,34 @@ class Place(NamedTuple):
 
 def placer(store: Store, scan: Scan, view: View) -> Callable[[Finding], Place]:
     """Places the scan's findings, and reads each mask once."""
-    masks: dict[str, NDArray[Any]] = {}
+    pieces: dict[str, Boxes] = {}
+    grid = view.grid if view.array else view.upright.grid  # a model's array is not cut into frames
 
     def place(finding: Finding) -> Place:
         if isinstance(where := finding.place, MaskLabel):
-            if where.key not in masks:
-                masks[where.key] = _on_frames(store[where.key], scan, view)
-            return _of_mask(masks[where.key] == where.value, view)
+            if where.key not in pieces:
+                pieces[where.key] = mask_pieces(store[where.key], scan, grid, view.axes[0])
+            own = _renumbered(pieces[where.key][pieces[where.key].label == where.value])
+            return _of_solids(lesion_boxes(own), view) if view.array else _of_pieces(own, view.upright)
         assert where is not None
         drawn = Boxes(np.unique(np.atleast_2d(where.corners), axis=0))
-        drawn = drawn[(drawn.extents[:, :2] > 0).all(axis=1)]
         if not isinstance(where, SliceBoxes):
-            return _of_solids(drawn, view)
-        flat = frame_boxes(drawn)
-        lesions = track(flat)
-        solids = track_boxes(flat, lesions)
+            return _of_solids(drawn_lesions(drawn, np.zeros(len(drawn), bool), 0), view)
+        drawn = View.stored(scan.grid).to_voxels(frame_boxes(drawn))  # a box for each slice of a thick one
+        drawn = drawn_lesions(drawn, np.ones(len(drawn), bool), 0)
         if view.array or view.resliced or view.axes[0] != 0:
-            return _of_solids(solids, view)
-        pieces = View.stored(scan.grid).to_voxels(flat.replace(item=lesions))
-        return Place(view.to_frames(pieces), view.to_volume(solids.replace(item=np.arange(len(solids)))), True)
+            return _of_solids(lesion_boxes(drawn), view)
+        return _of_pieces(drawn, view)
 
     return place
 
 
-def _on_frames(mask: Scan, scan: Scan, view: View) -> NDArray[Any]:
-    """The labels on the grid that the frames are cut from, or for a model's array on the scan's own."""
-    require_placed(scan, mask)
-    grid = view.grid if view.array else view.upright.grid
-    onto = Grid(grid.shape, scan.placed.affine @ np.linalg.solve(scan.grid.affine, grid.affine), grid.oriented)
-    labels = mask[(0,) * (mask.ndim - 3) + (...,)]
-    return labels if mask.placed.matches(onto) else resample(labels, mask.placed, onto, "nearest", outside=0)
+def _renumbered(pieces: Boxes) -> Boxes:
+    return Boxes(pieces.corners, np.unique(np.asarray(pieces.item), return_inverse=True)[1])
 
 
-def _of_mask(inside: NDArray[np.bool_], view: View) -> Place:
-    solids = mask_boxes(labels := inside.view(np.uint8)).replace(label=None)
-    if view.array:
-        return _of_solids(solids, view)
-    boxes, lesions = mask_tracks(labels, view.upright)
-    solids = view.upright.to_volume(solids.replace(item=np.arange(len(solids))))
-    return Place(boxes.replace(item=lesions, label=None), solids, True)
+def _of_pieces(pieces: Boxes, view: View) -> Place:
+    return Place(view.to_frames(pieces), view.to_volume(lesion_boxes(pieces)), True)
 
 
 def _of_solids(solids: Boxes, view: View) -> Place:

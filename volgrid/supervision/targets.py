@@ -10,11 +10,11 @@ from volgrid.chat import Picture, Prompt
 from volgrid.chat.prompt import Array
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
+from volgrid.geometry.tracking import track
 from volgrid.harness.questions.marking import mark_closed
 from volgrid.harness.questions.prompting import VisibleItem, question_turn
 from volgrid.harness.questions.records import CLOSED_TYPES
 from volgrid.harness.showing import Evidence, Inquiry
-from volgrid.metrics.boxes.tracking import track
 from volgrid.metrics.boxes.vscore import v_score
 from volgrid.supervision.claims import BOX_TAG
 from volgrid.supervision.names import name_of

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from volgrid.cli import options
 from volgrid.cli.screen import progress, say, show_table, warn
 
 
@@ -21,6 +22,11 @@ def ingest(
     names: Annotated[
         str | None, typer.Option(metavar="1=liver,2=tumour", help="The names of the masks' labels.")
     ] = None,
+    spacing: options.Spacing = None,
+    channels: options.Channels = None,
+    separate_pictures: Annotated[
+        bool, typer.Option("--separate-pictures", help="Numbered pictures are not the slices of one scan.")
+    ] = False,
     sequence: Annotated[
         list[str] | None,
         typer.Option(
@@ -35,6 +41,12 @@ def ingest(
     ] = None,
     coordinates: Annotated[
         str | None, typer.Option(metavar="LPS|RAS", help="Which way the millimetres of an annotation table run.")
+    ] = None,
+    box_set: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Keep --annotations as this box set, beside the findings.")
+    ] = None,
+    coco: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="The exported data set that COCO results are about.")
     ] = None,
     boxes_from: Annotated[
         list[str] | None,
@@ -78,7 +90,12 @@ def ingest(
             keep_columns=keep_column or (),
             annotations=annotations,
             coordinates=coordinates,
+            box_set=box_set,
+            coco=coco,
             boxes_from=boxes_from or (),
+            spacing=options.spacing(spacing),
+            channels=options.channels(channels),
+            separate_pictures=separate_pictures,
             register=register,
             reference=reference,
             transforms=dict(given.split("=", 1) for given in transform or ()),

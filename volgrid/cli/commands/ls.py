@@ -32,6 +32,7 @@ def ls(
 
 
 def _show(scans: list[Any], fields: list[str]) -> None:
+    set_heading = ["box sets"] if any(scan.box_sets for scan in scans) else []
     rows = [
         (
             scan.key,
@@ -42,9 +43,11 @@ def _show(scans: list[Any], fields: list[str]) -> None:
             scan.axis_codes or "none",
             scan.dtype,
             scan.boxes if scan.reviewed else "",
+            *([", ".join(f"{name} ({one.boxes:,})" for name, one in scan.box_sets.items())] if set_heading else []),
             "DOUBTFUL" if scan.doubt else scan.registration or "",
             *(scan.meta.get(name, "") for name in fields),
         )
         for scan in scans
     ]
-    show_table(("key", "kind", "date", "shape", "spacing, mm", "axes", "dtype", "boxes", "registration", *fields), rows)
+    about = ("key", "kind", "date", "shape", "spacing, mm", "axes", "dtype", "boxes")
+    show_table((*about, *set_heading, "registration", *fields), rows)

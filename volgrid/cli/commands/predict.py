@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import volgrid
+from volgrid.cli import options
 from volgrid.cli.screen import say, show_failures
 from volgrid.errors import InputError, require
 
@@ -33,6 +34,8 @@ def predict(
         list[str] | None, Option("--sequence", metavar="NAME=PATTERN", help="Which scan is the model's NAME.")
     ] = None,
     resample: Annotated[bool, Option("--resample", help="Take DICOM slices that are unevenly spaced.")] = False,
+    spacing: options.Spacing = None,
+    channels: options.Channels = None,
     orientation: Annotated[
         str | None, Option(metavar="FILE|CODES|native", help="How an nnU-Net model's training files lay.")
     ] = None,
@@ -75,6 +78,7 @@ def predict(
         run.predict(
             [model, *(average_with or [])], source, name, out=target,
             subjects=subjects or None, where=conditions(where) or None, sequences=patterns, resample=resample,
+            spacing=options.spacing(spacing), channels=options.channels(channels),
             orientation=orientation, overlap=overlap, flip=axes, names=label_names,
             probabilities=probabilities, largest=largest or largest_of or False, seg=seg, device=device,
             precision=precision, batch_size=batch_size, resume=resume, rank=rank, ranks=ranks, cluster=cluster,

@@ -56,9 +56,9 @@ def render(
         write_volume(scan, view, out, device=device, volume=volume)
         shape = "×".join(map(str, (view.array.channels, *view.shape)))
         return say(f"Wrote volume.npy, of {shape}, and view.json to {out}.")
-    drawn = scan.boxes if boxes else None
+    drawn = _outlines(scan, view) if boxes else None
     write(scan, view, out, stem=file_stem(preset, key), boxes=drawn, gif=gif, device=device, volume=volume, **masks)
-    if drawn is not None and not len(drawn):
+    if boxes and not len(scan.boxes):
         warn(f"note: {key} has no boxes. Add some with `volgrid ingest --annotations`.")
     if scan.ndim == 4:
         warn(f"note: this is volume {volume} of 0 to {len(scan) - 1}. Choose another with --volume.")
@@ -67,6 +67,13 @@ def render(
         say(f"The image's left edge is the patient's {sides.left}, and its top is {sides.top}.")
     else:
         say("The scan has no orientation, so its sides are unknown.")
+
+
+def _outlines(scan: Any, view: Any) -> Any:
+    from volgrid.lesions.outlines import frame_outlines
+    from volgrid.lesions.sources import BoxSources
+
+    return frame_outlines(BoxSources.of_findings([scan]), scan, view)
 
 
 def _mask(store: Any, scan: Any, name: str, option: str, aligned: bool) -> Any:

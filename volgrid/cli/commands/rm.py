@@ -7,12 +7,14 @@ from volgrid.cli.screen import say, warn
 
 def rm(
     store: Annotated[str, typer.Argument(metavar="STORE")],
-    keys: Annotated[list[str], typer.Argument(metavar="KEY...", help="SUBJECT/SESSION/SEQUENCE")],
+    keys: Annotated[
+        list[str], typer.Argument(metavar="KEY...", help="SUBJECT/SESSION/SEQUENCE, or box sets as in '*:fcos'.")
+    ],
     force: Annotated[
         bool, typer.Option("--force", help="Even if others depend on them, or a key names a session or a subject.")
     ] = False,
 ) -> None:
-    """Remove scans from a store."""
+    """Remove scans or box sets from a store."""
     import volgrid
 
     for note in volgrid.open(store).remove(*keys, force=force):

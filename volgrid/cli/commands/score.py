@@ -9,7 +9,10 @@ from volgrid.cli import options
 
 def score(
     answers: Annotated[
-        Path, Argument(help="A file of answers, boxes or points; a folder of masks; or with --store, their name.")
+        Path,
+        Argument(
+            help="A file of answers, boxes or points; a folder of masks; or with --store, a mask's or a box set's name."
+        ),
     ],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")],
     suite: Annotated[
@@ -17,11 +20,14 @@ def score(
         Option(
             metavar="NAME",
             help="masks, findings, detection-maps, brats-gli (-ssa, -ped, -men, -met), kits23, rexgroundingct, luna16, "
-            "centres, boxes, sgmri-vqa, braintrace, sparc-rad or medthinkvqa. "
+            "centres, boxes, box-sets, sgmri-vqa, braintrace, sparc-rad or medthinkvqa. "
             "By default the file tells.",
         ),
     ] = None,
-    truth: Annotated[Path | None, Option(metavar="FILE", help="The references, if the answers lack them.")] = None,
+    truth: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The references, if the answers lack them: a file, or a name in --store."),
+    ] = None,
     protocol: options.Protocol = None,
     dialect: Annotated[
         str | None,
@@ -62,10 +68,11 @@ def score(
         bool, Option("--resample", help="Masks and maps: move a prediction onto its reference's grid.")
     ] = False,
     where: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Masks and maps: only references with this metadata.")
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Masks, maps and box sets: only references with this metadata."),
     ] = None,
     subjects: Annotated[
-        str | None, Option(metavar="A,B|FILE", help="Masks and maps: only these subjects, such as one fold's.")
+        str | None, Option(metavar="A,B|FILE", help="Masks, maps and box sets: only these subjects.")
     ] = None,
     surfaces: Annotated[
         str | None,
@@ -73,6 +80,10 @@ def score(
     ] = None,
     within: Annotated[
         float | None, Option(metavar="D", help="3D tables: a hit is a centre nearer than this to the reference's.")
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="P", help="Box sets: the confidence from which a box counts. By default the set's."),
     ] = None,
 ) -> None:
     """Score a model's answers, boxes, masks or detections, and write a run folder."""
@@ -94,7 +105,7 @@ def score(
             volume=volume, gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
             bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
             tolerance_mm=tolerance_mm, resample=resample, where=wanted, within=within,
-            subjects=options.names(subjects), surfaces=surfaces,
+            subjects=options.names(subjects), surfaces=surfaces, threshold=threshold,
         )  # fmt: skip
     show_run(run)
     if run.summary.get("judge", {}).get("ungraded"):

@@ -7,7 +7,7 @@ import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.formats.scans.suffixes import split_name
-from volgrid.formats.scans.volume import Volume, reading
+from volgrid.formats.scans.volume import PictureOptions, Volume, reading
 from volgrid.geometry import Grid
 
 __all__ = ["LABEL_FORMATS", "Volume", "read_labels", "read_scan", "scan_files", "split_name"]
@@ -31,10 +31,17 @@ def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
     return list(paths)
 
 
-def read_scan(format_: str, paths: Sequence[Path], *, mask: bool = False, resample: bool = False) -> Volume:
-    """A file, a Zarr folder or the files of a DICOM series."""
+def read_scan(
+    format_: str,
+    paths: Sequence[Path],
+    *,
+    mask: bool = False,
+    resample: bool = False,
+    pictures: PictureOptions | None = None,
+) -> Volume:
+    """A file, a Zarr folder, the files of a DICOM series, or pictures that are slices."""
     with reading(paths[0]):
-        volume = _read(format_, paths, mask, resample)
+        volume = _read(format_, paths, mask, resample, pictures or PictureOptions())
     if not np.isfinite([volume.slope, volume.intercept]).all():
         raise InputError(f"{paths[0]}: the scaling {volume.slope}, {volume.intercept} is not finite. Correct it.")
     return volume
@@ -64,7 +71,7 @@ def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[
             yield from read_seg(path, grid, acquired)
 
 
-def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool) -> Volume:
+def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, pictures: PictureOptions) -> Volume:
     match format_:
         case "nifti":
             from volgrid.formats.scans.nifti import read_nifti
@@ -75,9 +82,9 @@ def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool) -> Vo
 
             return read_itk(paths[0])
         case "picture":
-            from volgrid.formats.scans.pictures import read_picture
+            from volgrid.formats.scans.pictures import read_pictures
 
-            return read_picture(paths[0], mask=mask)
+            return read_pictures(paths, pictures, mask=mask)
         case "fastmri":
             from volgrid.formats.scans.fastmri import read_fastmri
 

@@ -1,26 +1,103 @@
-"""PNG and JPEG pictures as scans of one slice, without an orientation."""
+"""PNG, JPEG and TIFF pictures, alone or as the slices of one scan. They have no orientation and no spacing."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from volgrid.formats.scans.volume import Volume, check_size
+from volgrid.errors import InputError
+from volgrid.formats.scans.volume import Channel, PictureOptions, Volume, check_size, reading
 from volgrid.geometry import Grid
 
 _EXIF_ORIENTATION = 0x0112
+_TIFF_PAGE_AXES = "ZIQ"  # tifffile's letters for depth, for a plain run of pages, and for an unknown axis
 
 
-def read_picture(path: Path, *, mask: bool) -> Volume:
-    """Grey saved as colour becomes one channel. A mask with a palette keeps its indices, which are its labels."""
+class _Picture(NamedTuple):
+    """`pixels` are (channel, page, row, column). A `turned` picture asks viewers to turn it."""
+
+    pixels: NDArray[Any]
+    format: str
+    turned: bool = False
+
+
+def read_pictures(paths: Sequence[Path], options: PictureOptions, *, mask: bool) -> Volume:
+    """The slices are in the order of `paths`. Grey that was saved as colour becomes one channel."""
+    pictures = list[_Picture]()
+    for path in paths:
+        with reading(path):
+            picture = _read_tiff(path, mask) if path.suffix.lower().startswith(".tif") else _read_plain(path, mask)
+        picture = picture._replace(pixels=_chosen_channels(path, picture.pixels, options.channel))
+        if pictures:
+            _require_alike(paths[0], pictures[0], path, picture)
+        else:
+            check_size(path, (len(paths), *picture.pixels.shape), picture.pixels.itemsize)
+        pictures.append(picture)
+
+    channels = max(len(one.pixels) for one in pictures)
+    voxels = np.concatenate([np.broadcast_to(one.pixels, (channels, *one.pixels.shape[1:])) for one in pictures], 1)
+    grid = Grid.unoriented(voxels.shape[1:], options.spacing or (1.0, 1.0, 1.0))
+    notes = []
+    if any(one.turned for one in pictures):
+        notes.append("its EXIF tag asks viewers to turn it; the pixels are stored as they lie in the file")
+    rgb = channels == 3 and voxels.dtype == np.uint8
+    return Volume(voxels[0] if channels == 1 else voxels, grid, pictures[0].format, rgb=rgb, notes=tuple(notes))
+
+
+def _read_plain(path: Path, mask: bool) -> _Picture:
+    """A mask with a palette keeps its indices, which are its labels."""
     with Image.open(path, formats=["PNG", "JPEG"]) as picture:
         check_size(path, picture.size, 4)
         plain = picture.mode in ("L", "I", "I;16") or (mask and picture.mode in ("P", "1"))
         pixels = np.asarray(picture if plain else picture.convert("RGB"))
         turned = picture.getexif().get(_EXIF_ORIENTATION, 1) != 1
         format_ = picture.format or "PNG"
-    if pixels.ndim == 3:
-        pixels = pixels[..., 0] if (pixels == pixels[..., :1]).all() else np.moveaxis(pixels, -1, 0)
-    notes = ("its EXIF tag asks viewers to turn it; the pixels are stored as they lie in the file",) if turned else ()
-    grid = Grid.unoriented((1, pixels.shape[-2], pixels.shape[-1]))
-    return Volume(pixels[..., None, :, :], grid, format_, rgb=pixels.ndim == 3, notes=notes)
+    channels = pixels[None] if pixels.ndim == 2 else np.moveaxis(pixels, -1, 0)
+    return _Picture(channels[:, None], format_, turned)
+
+
+def _read_tiff(path: Path, mask: bool) -> _Picture:
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        series, page = file.series[0], file.pages.first
+        check_size(path, series.shape, series.dtype.itemsize)
+        pages = [axis for axis in series.axes if axis not in "SYX"]
+        if len(file.series) > 1 or len(pages) > 1 or not set(pages) <= set(_TIFF_PAGE_AXES):
+            raise InputError(f"{path}: it is not one stack of slices (its axes are {series.axes}). Save it as NIfTI.")
+        pixels, axes = series.asarray(), series.axes
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None and not mask:
+            pixels, axes = (page.colormap[:, pixels] >> 8).astype(np.uint8), f"S{axes}"
+        colours = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else None  # a fourth sample is opacity
+        turned = page.tags.valueof("Orientation", 1) != 1
+    if "S" in axes:
+        pixels = np.moveaxis(pixels, axes.index("S"), 0)[:colours]
+    channels = len(pixels) if "S" in axes else 1
+    return _Picture(pixels.reshape(channels, -1, *pixels.shape[-2:]), "TIFF", turned)
+
+
+def _chosen_channels(path: Path, pixels: NDArray[Any], channel: Channel | None) -> NDArray[Any]:
+    if channel and len(pixels) == channel.of:
+        return pixels[channel.number, None].copy()  # a view would keep the other channels in memory
+    if len(pixels) > 1 and (pixels == pixels[:1]).all():
+        pixels = pixels[:1].copy()
+    is_blank = len(pixels) == 1 and not pixels.any()  # some programs save an empty colour slice as grey
+    if channel and len(pixels) != channel.of and not is_blank:
+        raise InputError(f"{path}: it has {len(pixels)} channels, and --channels names {channel.of}. Name each once.")
+    return pixels
+
+
+def _require_alike(first_path: Path, first: _Picture, path: Path, picture: _Picture) -> None:
+    def described(pixels: NDArray[Any]) -> str:
+        return f"{pixels.shape[3]}×{pixels.shape[2]} {pixels.dtype}" + (
+            " in several pages" if pixels.shape[1] > 1 else ""
+        )
+
+    if described(first.pixels) != described(picture.pixels) or picture.pixels.shape[1] > 1:
+        raise InputError(
+            f"{path}: it is {described(picture.pixels)} and {first_path.name} is {described(first.pixels)}, so they "
+            "are not slices of one scan. If each is a scan of its own, give --separate-pictures."
+        )

@@ -6,7 +6,7 @@ from pathlib import Path
 _FORMATS = {
     **{f".{kind}{packing}": "nifti" for kind in ("nii", "hdr", "img") for packing in ("", ".gz", ".bz2")},
     **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
-    **dict.fromkeys((".png", ".jpg", ".jpeg"), "picture"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".tif", ".tiff"), "picture"),
     **dict.fromkeys((".h5", ".hdf5"), "fastmri"),
     **dict.fromkeys((".ome.zarr", ".nii.zarr", ".zarr"), "ome-zarr"),
 }

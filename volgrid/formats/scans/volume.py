@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from isal import igzip
@@ -66,6 +66,20 @@ class Volume:
     suv_missing: str | None = None
     acquired: tuple[float, ...] = ()
     forms: NiftiForms | None = None
+
+
+class Channel(NamedTuple):
+    """One colour channel, counted from 0, of pictures that have `of` channels."""
+
+    number: int
+    of: int
+
+
+class PictureOptions(NamedTuple):
+    """What pictures cannot say: their `spacing` in mm as (slice, row, column), and which `channel` to take."""
+
+    spacing: tuple[float, ...] | None = None
+    channel: Channel | None = None
 
 
 def unpacked(path: Path) -> IO[bytes]:

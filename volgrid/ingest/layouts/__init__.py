@@ -5,29 +5,38 @@ from pathlib import Path
 
 from volgrid.formats.scans import split_name
 from volgrid.ingest.columns import Columns
-from volgrid.ingest.layouts import plain
+from volgrid.ingest.layouts import plain, slices
 from volgrid.ingest.layouts.bids import Bids
 from volgrid.ingest.layouts.brats import name_brats
 from volgrid.ingest.layouts.decathlon import Decathlon
 from volgrid.ingest.layouts.mr_rate import MrRate
 from volgrid.ingest.layouts.rexgrounding import RexGrounding
+from volgrid.ingest.options import Pictures
 from volgrid.ingest.plan import Found, Report
 
 Layout = Callable[[Path, str, str], Found | None]  # a file's path, its name without the suffix, and its format
 
 
-def name_files(root: Path, files: Sequence[Path], report: Report, columns: Columns | None) -> list[Found]:
+def name_files(
+    root: Path, files: Sequence[Path], report: Report, columns: Columns | None, pictures: Pictures
+) -> list[Found]:
     """Without `columns` for its tables, only a file's own name is looked at, for a caller that has the key already."""
     layouts: list[Layout] = [Bids(columns), Decathlon(), RexGrounding(), MrRate(), name_brats] if columns else []
-    known, others = [], []
+    known, unnamed = [], []
     for path in files:
         stem, format_ = split_name(path)
         assert format_ is not None
         if found := next(filter(None, (layout(path, stem, format_) for layout in layouts)), None):
             known.append(found)
         else:
-            others.append(plain.name_plain(root, path, stem, format_))
-    if known and (pictures := [found for found in others if found.format == "picture"]):
-        report.notes.append(f"{root}: {len(pictures)} pictures outside the {known[0].layout} layout were passed over.")
-        others = [found for found in others if found.format != "picture"]
-    return plain.link_masks(known) + plain.link_masks(plain.beside_their_images(others))
+            unnamed.append(path)
+    if known and (strays := {path for path in unnamed if split_name(path)[1] == "picture"}):
+        report.notes.append(f"{root}: {len(strays)} pictures outside the {known[0].layout} layout were passed over.")
+        unnamed = [path for path in unnamed if path not in strays]
+    stacks, unnamed = slices.name_slices(root, unnamed, pictures, report)
+    others = plain.beside_their_images([plain.name_plain(root, path) for path in unnamed])
+
+    def with_options(found: list[Found]) -> list[Found]:
+        return plain.link_masks([one for scan in found for one in slices.with_picture_options(scan, pictures)])
+
+    return with_options(known) + with_options(stacks + others)

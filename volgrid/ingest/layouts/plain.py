@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from volgrid.formats.scans import split_name
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, namesake
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
 
@@ -12,8 +13,10 @@ def fastmri_key(stem: str) -> str:
     return make_key(stem, ONLY_SESSION, "rss")
 
 
-def name_plain(root: Path, path: Path, stem: str, format_: str) -> Found:
+def name_plain(root: Path, path: Path) -> Found:
     """The first folder below the root is the subject, and the rest are the session."""
+    stem, format_ = split_name(path)
+    assert format_ is not None
     if format_ == "fastmri":
         return Found(fastmri_key(stem), format_, (path,), "fastMRI")
     subject, *session = path.relative_to(root).parts[:-1] or [root.name]

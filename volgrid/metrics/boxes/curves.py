@@ -13,6 +13,18 @@ MOST_SCORES = 1 << 18
 _RECALLS = np.linspace(0, 1, 101)
 
 
+def average_precisions(given: NDArray[Any], hits: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.float64]:
+    """COCO's: the best precision at or past each of 101 recalls, averaged. Tied scores enter together.
+
+    Each row has the running counts of predictions and of hits as the confidence falls. NaN where none was `wanted`.
+    """
+    precision = hits / np.maximum(given, 1)
+    best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+    recalls_reached = np.searchsorted(_RECALLS, hits / np.maximum(wanted, 1)[:, None], "right")
+    total = (best * np.diff(recalls_reached, prepend=0)).sum(axis=1)
+    return np.where(wanted > 0, total / len(_RECALLS), np.nan)
+
+
 @dataclass(frozen=True, slots=True)
 class Curve:
     """Distinct scores, falling, with the predictions at each and then their hits at each IoU threshold.
@@ -43,10 +55,8 @@ class Curve:
         return Curve.of(scores, counts, self.wanted + other.wanted, max(self.dropped_bits, other.dropped_bits))
 
     def average_precision(self, level: int) -> float:
-        """COCO's: the best precision at or past each of 101 recalls, averaged. Tied scores enter together."""
         given, hits = self._running(level)
-        best = np.r_[np.maximum.accumulate((hits / given)[::-1])[::-1], 0]
-        return float(best[np.searchsorted(hits / self.wanted, _RECALLS)].mean())
+        return float(average_precisions(given[None], hits[None], np.array([self.wanted]))[0])
 
     def sensitivities(self, level: int, items: int) -> NDArray[np.float64]:
         """The share of reference boxes found at each of `FROC_RATES`, interpolated."""

@@ -18,8 +18,7 @@ from volgrid.metrics.boxes.failures import Failures, count_causes, summarise_fai
 from volgrid.metrics.boxes.matching import best_pairs
 from volgrid.metrics.boxes.pairing import Pairing, Side, label_numbers, pair_up
 from volgrid.metrics.boxes.vscore import share
-from volgrid.metrics.detection import FROC_RATES
-from volgrid.metrics.scores import THRESHOLDS
+from volgrid.metrics.scores import FROC_RATES, THRESHOLDS
 
 
 @dataclass(slots=True)
@@ -171,16 +170,24 @@ def _mirrors(views: View | Sequence[View | None] | None, count: int) -> NDArray[
     return np.array([mirrors[id(view)] for view in views] or [UNKNOWN_MIRROR], np.float64)[:count]
 
 
-def _curves(pairing: Pairing, by_label: bool) -> dict[Any, Curve]:
-    truth, predicted = pairing.truth.boxes, pairing.predicted.boxes
-    scores = np.zeros(0) if predicted.score is None else predicted.score
+def confident_hits(pairing: Pairing, scores: NDArray[np.float64], thresholds: Sequence[float]) -> NDArray[np.int64]:
+    """For each predicted box, a 1 and then whether COCO's matching makes it a hit at each IoU threshold.
+
+    The boxes must lie item after item, in the order of the pairing's items.
+    """
     hits = np.zeros(len(scores), np.int64)
     if len(scores):
         from volgrid_kernels.matching import greedy_hits
 
-        order = np.lexsort((-scores, np.asarray(predicted.item)))
-        pairing.in_blocks(lambda wanted, given, _: greedy_hits(wanted, given, order, np.array(THRESHOLDS), hits))
-    counts = np.column_stack([np.ones_like(hits), *(hits >> level & 1 for level in range(len(THRESHOLDS)))])
+        order = np.lexsort((-scores, np.asarray(pairing.predicted.boxes.item)))
+        pairing.in_blocks(lambda wanted, given, _: greedy_hits(wanted, given, order, np.array(thresholds), hits))
+    return np.column_stack([np.ones_like(hits), *(hits >> level & 1 for level in range(len(thresholds)))])
+
+
+def _curves(pairing: Pairing, by_label: bool) -> dict[Any, Curve]:
+    truth, predicted = pairing.truth.boxes, pairing.predicted.boxes
+    scores = np.zeros(0) if predicted.score is None else predicted.score
+    counts = confident_hits(pairing, scores, THRESHOLDS)
     if not by_label:
         return {None: Curve.of(scores, counts, len(truth))}
     names, (truth_labels, labels) = label_numbers(truth, predicted)

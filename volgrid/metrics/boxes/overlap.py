@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
@@ -58,12 +59,19 @@ def nms(boxes: Any, scores: Any = None, threshold: float = 0.5, *, groups: Any =
     if groups is not None and (groups := id_array(groups)).shape != (len(boxes),):
         raise InputError(f"There are {len(boxes)} boxes, but groups has the shape {groups.shape}. Give one per box.")
     codes = group_codes(len(boxes), boxes.item, boxes.frame, boxes.label, groups)
-    along_x = np.lexsort((boxes.corners[:, 0], codes))
-    place = np.argsort(along_x)
-    best_first = np.argsort(-boxes.score, kind="stable")
-    ranked = place[best_first[np.argsort(codes[best_first], kind="stable")]]
-    kept = overlap.suppress(boxes.corners[along_x], ranked, run_edges(codes[along_x]), float(threshold))
-    return to_device(best_first[kept[place[best_first]]], boxes.device)
+    kept = np.flatnonzero(suppressors(boxes.corners, boxes.score, codes, threshold) == np.arange(len(boxes)))
+    return to_device(kept[np.argsort(-boxes.score[kept], kind="stable")], boxes.device)
+
+
+def suppressors(
+    corners: NDArray[Any], scores: NDArray[Any], groups: NDArray[Any], threshold: float
+) -> NDArray[np.int64]:
+    """For each box, the row of the one that suppresses it in `nms`, or its own row if it is kept."""
+    along_x = np.lexsort((corners[:, 0], groups))
+    place = np.empty_like(along_x)
+    place[along_x] = np.arange(len(along_x))
+    ranked = place[np.lexsort((-scores, groups))]
+    return along_x[overlap.suppress(corners[along_x], ranked, run_edges(groups[along_x]), float(threshold))[place]]
 
 
 def _compare(given: Operands, measure: int, aligned: bool, check: bool) -> Any:

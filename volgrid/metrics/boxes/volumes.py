@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry.boxes import Boxes
+from volgrid.geometry.tracking import track, track_boxes
 from volgrid.metrics.boxes.pairing import Pairing, Side, label_numbers
-from volgrid.metrics.boxes.tracking import track, track_boxes
 from volgrid.metrics.boxes.vscore import v_score
 from volgrid.metrics.scores import VOLUME_SCORES
 from volgrid_kernels.arrays import Ragged
@@ -17,8 +17,8 @@ def volume_scores(pairing: Pairing, by_label: bool, gap: int) -> dict[str, NDArr
     sides = pairing.truth, pairing.predicted
     labels = label_numbers(*(side.boxes for side in sides))[1] if by_label else (None, None)
     flat = [
-        Boxes(side.boxes.corners, side.boxes.item, side.boxes.frame, label)
-        for side, label in zip(sides, labels, strict=True)
+        Boxes(side.boxes.corners, side.boxes.item, side.boxes.frame, label, score)
+        for side, label, score in zip(sides, labels, (None, pairing.predicted.boxes.score), strict=True)
     ]
     tracks = [track(boxes, gap) for boxes in flat]
     (truth, truth_tracks), (predicted, predicted_tracks) = map(_sorted, sides, tracks)

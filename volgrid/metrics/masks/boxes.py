@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import find_objects
-from skimage import measure
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
@@ -56,21 +54,15 @@ def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
 
     Without a `view`, frame f is slice f - 1 and a pixel is a voxel.
     """
-    lesions, _, labels, _ = Lesions.of(mask)
-    view = view or View.stored(Grid.unoriented(lesions.shape))
-    if view.grid.shape != lesions.shape:
-        raise InputError(f"The mask has the shape {lesions.shape}, but the view is of a scan of {view.grid.shape}.")
+    parts = _parts(mask)
+    view = view or View.stored(Grid.unoriented(parts.runs.shape))  # type: ignore[arg-type]
+    if view.grid.shape != parts.runs.shape:
+        raise InputError(f"The mask has the shape {parts.runs.shape}, but the view is of a scan of {view.grid.shape}.")
     if view.resliced is not None:
         raise InputError("A mask has no pieces on oblique frames until it is resampled. Use a named plane.")
-    axis = view.axes[0]
-    corners, ids = [np.empty((0, 6))], [np.empty(0, np.int64)]
-    for index, plane in enumerate(np.moveaxis(lesions, axis, 0)):
-        if plane.any():
-            pieces, owners = _regions(plane)
-            corners.append(np.insert(_corners(pieces), [2 - axis, 4 - axis], [index, index + 1], axis=1))
-            ids.append(owners - 1)
-    owner, labels = np.concatenate(ids), _named(labels, mask)
-    shown = view.to_frames(Boxes(to_device(np.vstack(corners), _device(mask)), item=owner, label=labels[owner]))
+    corners, owners = parts.pieces(view.axes[0])
+    labels = _named(parts.labels.astype(np.int64), mask)[owners]
+    shown = view.to_frames(Boxes(to_device(corners.astype(np.float64), _device(mask)), item=owners, label=labels))
     shown = shown[np.argsort(shown.frame, kind="stable")]
     return shown.replace(item=None), to_device(np.array(shown.item), shown.device)
 
@@ -92,19 +84,6 @@ def _labels(mask: Any, slices: slice) -> NDArray[Any]:
 
 def _named(labels: NDArray[np.int64], mask: Any) -> NDArray[Any]:
     return named(labels, mask.names if isinstance(mask, Scan) else {})
-
-
-def _regions(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    regions, count = measure.label(values, return_num=True, connectivity=values.ndim)
-    inside, value = regions > 0, np.zeros(count + 1, np.int64)
-    value[regions[inside]] = values[inside]
-    return regions, value[1:]
-
-
-def _corners(regions: NDArray[Any]) -> NDArray[np.float64]:
-    """(x1, y1, x2, y2) round a plane's regions, which are numbered 1, 2, … with none missing."""
-    spans = [(columns.start, rows.start, columns.stop, rows.stop) for rows, columns in find_objects(regions)]
-    return np.array(spans, np.float64)
 
 
 def _device(mask: Any) -> Any:

@@ -1,7 +1,7 @@
 """The mean of several networks' scores, and of their mirrors."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import chain, combinations
 
 import torch
@@ -41,6 +41,11 @@ class Ensemble:
     def device(self) -> torch.device:
         return self.networks[0].input_like.device
 
+    @property
+    def has_sides(self) -> bool:
+        """Whether a mirror swaps some of its labels."""
+        return bool(self.recipe.labels.pairs)
+
     @contextmanager
     def evaluating(self, device: torch.device | None = None) -> Iterator[None]:
         """Meanwhile the networks are in eval mode, and on `device` if one is given. Then they are as they were."""
@@ -77,9 +82,12 @@ class Ensemble:
         return total if len(self.networks) == 1 else total.div_(len(self.networks))
 
     def scores_of(self, network: Network, windows: Tensor, sentences: list[str] | None = None) -> Tensor:
-        watching = self._eval_mode.catching_others() if self._eval_mode and network in self._watched else nullcontext()
-        with watching:
+        with self.watching(network):
             return network(windows, sentences)
+
+    def watching(self, network: Network) -> AbstractContextManager[None]:
+        """Surrounds a call of the network, so that any other module that it calls is in eval mode too."""
+        return self._eval_mode.catching_others() if self._eval_mode and network in self._watched else nullcontext()
 
     def _mirrored(
         self, network: Network, windows: Tensor, sides: Sequence[int | None], sentences: list[str] | None

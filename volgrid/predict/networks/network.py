@@ -9,12 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from volgrid.data.recipe import Recipe
-from volgrid.errors import InputError
+from volgrid.errors import InputError, VolgridError
 from volgrid.predict.hardware import is_out_of_memory
 from volgrid.predict.networks.callables import modules_behind
+from volgrid.predict.networks.detections import holds_boxes
 from volgrid.predict.networks.graphs import Graph, Outputs
 
 Function = Callable[..., Any]
+
+
+class GivesBoxesError(VolgridError):
+    """A callable that was taken for a segmenter has turned out to be a detector."""
 
 
 class Network:
@@ -80,7 +85,10 @@ class Network:
         return scores.unflatten(0, (count, slices)).transpose(1, 2)
 
     def _scores(self, batch: Tensor, sentences: list[str] | None) -> Tensor:
-        scores = first_output(self.function(batch) if sentences is None else self.function(batch, sentences))
+        output = self.function(batch) if sentences is None else self.function(batch, sentences)
+        if holds_boxes(output):
+            raise GivesBoxesError
+        scores = first_output(output)
         if isinstance(scores, np.ndarray):
             scores = torch.from_numpy(scores)
         fits = isinstance(scores, Tensor) and (*scores.shape[:1], *scores.shape[2:]) == (len(batch), *batch.shape[2:])
@@ -88,7 +96,7 @@ class Network:
             given = f"{scores.dtype} of {tuple(scores.shape)}" if isinstance(scores, Tensor) else type(scores).__name__
             raise InputError(
                 f"The model gave {given} for windows of {tuple(batch.shape)}. It must give a score for each class at "
-                "each voxel, as (batch, class, …)."
+                "each voxel, as (batch, class, …), or a detector's boxes for each window."
             )
         return scores.as_subclass(Tensor).detach().float()
 

@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError
-from volgrid.geometry import Boxes, Grid, View, sections
+from volgrid.geometry import sections
+from volgrid.geometry.boxes import LINK, Boxes
+from volgrid.geometry.grid import Grid
 from volgrid.geometry.ids import factorize
+from volgrid.geometry.view import View
 from volgrid_kernels import linking
 from volgrid_kernels.arrays import to_device, to_numpy
 from volgrid_kernels.threads import run_blocks
@@ -17,32 +20,77 @@ from volgrid_kernels.threads import run_blocks
 _BLOCK_BOXES = 20_000
 
 
-def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0) -> Any:
+def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0, link: float = LINK) -> Any:
     """One track id per 2D box, counting from 0 in order of first appearance; a tensor if the boxes came as tensors.
 
     Boxes of one item and label are linked where they overlap or touch on neighbouring frames, or with up to `gap`
     frames between them; `min_iou` asks for more overlap than that. A track is all that links connect, so a lesion
     stays whole where it splits or merges. A box with no frame is a track of its own.
+
+    Where the boxes have confidences from 0 to 1, one that is fainter than a track must overlap it to join it: by an
+    IoU of `link` × (1 − its confidence / the track's highest). With `link=0`, confidences play no part.
     """
     _require(boxes, 2, "track")
     if not isinstance(gap, int | np.integer) or not 0 <= gap < 2**62:
         raise InputError(f"gap is how many frames a lesion may be missing from: a whole number from 0, not {gap!r}.")
     if not 0 <= min_iou <= 1:
         raise InputError(f"min_iou lies between 0 and 1, not {min_iou!r}.")
-    ids = np.arange(len(boxes))
-    if len(boxes):
+    if not 0 <= link < np.inf:
+        raise InputError(f"link is how strictly faint boxes are kept out of a track: 0 or more, not {link!r}.")
+    ids, scores = np.arange(len(boxes)), boxes.score
+    if link and scores is not None and len(boxes) and 0 <= scores.min() < scores.max() <= 1:
+        ids = _tracks_by_confidence(boxes, int(gap), float(min_iou), float(link))
+    elif len(boxes):
         items, labels = (_unordered_codes(column, len(boxes)) for column in (boxes.item, boxes.label))
         order, offsets = linking.group_rows(items, items.max() + 1)
 
-        def link(start: int, stop: int) -> None:
+        def link_block(start: int, stop: int) -> None:
             first, last = np.searchsorted(offsets, [start, stop])  # the items that begin in this block of boxes
             if first < last:
                 part = offsets[first : last + 1]
                 linking.link(boxes.corners, boxes.frame, labels, order, part, int(gap), float(min_iou), ids)
 
-        run_blocks(link, len(boxes), min_block=_BLOCK_BOXES)
+        run_blocks(link_block, len(boxes), min_block=_BLOCK_BOXES)
         linking.number_tracks(ids)
     return to_device(ids, boxes.device)
+
+
+def _tracks_by_confidence(boxes: Boxes, gap: int, min_iou: float, link: float) -> NDArray[np.int64]:
+    items, labels = (_unordered_codes(column, len(boxes)) for column in (boxes.item, boxes.label))
+    order = np.lexsort((boxes.frame, labels, items))
+    frames, scores = boxes.frame[order], np.asarray(boxes.score)[order]
+    # Complex numbers sort by two keys: here the item and label, and then the frame.
+    groups = np.r_[0, (np.diff(items[order]) != 0) | (np.diff(labels[order]) != 0)].cumsum()
+    places = groups + 1j * frames
+    ends = [np.maximum(frames - 1.0 - gap, 1), frames, frames + 1, frames + 2.0 + gap]
+    reach = np.column_stack([np.searchsorted(places, groups + 1j * end) for end in ends])
+    reach[frames == 0] = 0
+    roots = np.arange(len(boxes))
+    best_first = np.argsort(-scores, kind="stable")
+    linking.link_by_confidence(boxes.corners[order], scores, reach, best_first, min_iou, link, roots)
+
+    _, first_rows, tracks = np.unique(roots[np.argsort(order)], return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first_rows))[tracks]
+
+
+def slice_lesions(boxes: Boxes, axis: int, link: float = LINK) -> NDArray[np.int64]:
+    """`track` for one scan's boxes in voxels, each of which lies on one slice along that array axis."""
+    across = 2 - axis  # corners run x, y, z, and the array's axes z, y, x
+    flat = np.delete(boxes.corners, [across, across + 3], axis=1)
+    frames = np.floor(boxes.corners[:, across]).astype(np.int64) + 1
+    return track(Boxes(flat, None, frames, boxes.label, boxes.score), link=link)
+
+
+def lesion_boxes(boxes: Boxes) -> Boxes:
+    """One 3D box round the 3D boxes of each `item`, in the items' order, with their first label and highest score."""
+    count, lesions = _tracks(boxes, np.asarray(boxes.item))
+    corners = [
+        _reduce(np.minimum if at < 3 else np.maximum, column, lesions, count)
+        for at, column in enumerate(boxes.corners.reshape(-1, 6).T)
+    ]
+    first = _reduce(np.minimum, np.arange(len(boxes)), lesions, count)
+    score = None if boxes.score is None else _reduce(np.maximum, boxes.score, lesions, count)
+    return boxes[first].replace(corners=np.stack(corners, axis=1), score=score)
 
 
 def track_boxes(boxes: Boxes, ids: ArrayLike, view: View | None = None) -> Boxes:

@@ -1,0 +1,187 @@
+"""Numbered PNG or TIFF pictures, which are the slices of one scan: `p1/p1_17.tif`, with `p1/p1_17_mask.tif`."""
+
+import datetime
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from volgrid.formats.scans import split_name
+from volgrid.formats.scans.volume import Channel, PictureOptions
+from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_an_image
+from volgrid.ingest.options import Pictures
+from volgrid.ingest.plan import ONLY_SESSION, Found, Report, make_key
+from volgrid.store.keys import sequence_of, session_of
+
+LAYOUT = "slices"
+
+_SUFFIXES = (".png", ".tif", ".tiff")
+_LEAST_SLICES = 3
+_NUMBER = re.compile(r"[0-9]+")
+_WEIGHTING = re.compile(r"(?<![a-z0-9])t[12](?![0-9])", re.IGNORECASE)  # its digit counts no slices
+_SLICE_WORD = re.compile(r"(?<![a-z])(slices?|z)[\W_]*$", re.IGNORECASE)
+_FILLERS = {"slice", "slices", "frame", "frames", "z", "train", "training", "val", "valid", "validation", "test"}
+_DATED = re.compile(r"(.*[0-9].*)[_-]((?:19|20)[0-9]{6})")  # a subject's id, and then YYYYMMDD
+_SEPARATE = "If each picture is a scan of its own, give --separate-pictures."
+
+
+class _Stack(NamedTuple):
+    """`name` is what its files are called without their number. They are in the order of those `numbers`."""
+
+    name: str
+    numbers: list[int]
+    paths: tuple[Path, ...]
+
+
+def name_slices(
+    root: Path, files: Sequence[Path], pictures: Pictures, report: Report
+) -> tuple[list[Found], list[Path]]:
+    """The scans that are made of numbered pictures, and the other files."""
+    if pictures.separate_pictures:
+        return [], list(files)
+    least = 2 if pictures.spacing else _LEAST_SLICES
+    stacks = [stack for stack in _stacks(files) if len(stack.paths) >= least]
+    taken = {path for stack in stacks for path in stack.paths}
+    named = [(stack, _named(root, stack)) for stack in stacks]
+    image_numbers = defaultdict[str, list[list[int]]](list)
+    for stack, found in named:
+        if found.kind == "image":
+            image_numbers[session_of(found.key)].append(stack.numbers)
+
+    scans = []
+    for stack, found in named:
+        of_images = image_numbers[session_of(found.key)] if found.kind == "mask" else []
+        if fault := _why_incomplete(stack, of_images):
+            report.failed.append(f"{stack.paths[0]}: not stored, since {fault}")
+        else:
+            scans.append(found)
+    if scans and not pictures.spacing:
+        report.notes.append(
+            f"{root}: numbered pictures are taken as slices. They state no spacing, so a voxel counts as 1 mm until "
+            f"--spacing gives it. {_SEPARATE}"
+        )
+    return scans, [path for path in files if path not in taken]
+
+
+def with_picture_options(found: Found, pictures: Pictures) -> list[Found]:
+    """A picture's scan with the spacing that was given, as one scan for each channel that was named."""
+    if found.format != "picture":
+        return [found]
+    options = PictureOptions(pictures.spacing)
+    if found.kind == "mask" or not pictures.channels:
+        return [replace(found, pictures=options)]
+    # A single picture may share its session with others, so its own name stays in the key.
+    prefix = "" if found.layout == LAYOUT else f"{sequence_of(found.key)}_"
+    return [
+        replace(
+            found,
+            key=make_key(*session_of(found.key).split("/"), prefix + name),
+            modality=modality_of(name),
+            pictures=options._replace(channel=Channel(number, len(pictures.channels))),
+        )
+        for number, name in enumerate(pictures.channels)
+    ]
+
+
+def _stacks(files: Sequence[Path]) -> Iterator[_Stack]:
+    alike = defaultdict[tuple[Path, str], list[Path]](list)
+    for path in files:
+        if path.suffix.lower() in _SUFFIXES:
+            alike[path.parent, _NUMBER.sub("0", split_name(path)[0])].append(path)
+    for paths in alike.values():
+        stems = [split_name(path)[0] for path in paths]
+        field = _slice_field(stems)
+        if field is None:
+            continue
+        slices = defaultdict[str, list[tuple[int, Path]]](list)
+        for stem, path in zip(stems, paths, strict=True):
+            number = list(_NUMBER.finditer(stem))[field]
+            slices[f"{stem[: number.start()]} {stem[number.end() :]}"].append((int(number[0]), path))
+        for name, numbered in slices.items():
+            numbered.sort()
+            yield _Stack(name, [number for number, _ in numbered], tuple(path for _, path in numbered))
+
+
+def _slice_field(stems: Sequence[str]) -> int | None:
+    """Which of the numbers in these names counts slices: one that is called so, or else the last that changes."""
+    numbers = [_NUMBER.findall(stem) for stem in stems]
+    weightings = {word.end() for word in _WEIGHTING.finditer(stems[0])}
+    changing = [
+        (field, number)
+        for field, number in enumerate(_NUMBER.finditer(stems[0]))
+        if number.end() not in weightings and len({int(own[field]) for own in numbers}) > 1
+    ]
+    called_so = [field for field, number in changing if _SLICE_WORD.search(stems[0][: number.start()])]
+    fields = called_so or [field for field, _ in changing]
+    return fields[-1] if fields else None
+
+
+def _why_incomplete(stack: _Stack, image_numbers: list[list[int]]) -> str | None:
+    for (number, path), (following, next_path) in pairwise(zip(stack.numbers, stack.paths, strict=True)):
+        if following == number:
+            return f"{path.name} and {next_path.name} are both slice {number}. Remove one."
+        if following > number + 1:
+            return f"slice {number + 1} is missing, after {path.name}. Add it. {_SEPARATE}"
+    if image_numbers and stack.numbers not in image_numbers:
+        first, last = image_numbers[0][0], image_numbers[0][-1]
+        return (
+            f"this mask has slices {stack.numbers[0]} to {stack.numbers[-1]}, and its image {first} to {last}. Give "
+            "each slice a mask with its number, even if that is empty."
+        )
+    return None
+
+
+def _named(root: Path, stack: _Stack) -> Found:
+    """Folders, and words with digits in the files' name, say whose scan it is. Other words say which sequence."""
+    owners, sequence = list[str](), list[str]()
+    for folder in stack.paths[0].relative_to(root).parts[:-1]:
+        words = [word for word in _words(folder) if word.lower() not in _FILLERS]
+        if all(map(_names_a_sequence, words)):
+            sequence += words
+        else:
+            owners.append(folder)
+    name = stack.name
+    for folder in owners or [root.name]:  # files often begin with their folder's name
+        name = re.sub(rf"^[\W_]*{re.escape(folder)}(?![^\W_])", "", name, flags=re.IGNORECASE)
+    own = [word for word in _words(name) if word.lower() not in _FILLERS]
+    ids = [at for at, word in enumerate(own) if _NUMBER.search(word) and not _names_a_sequence(word)]
+    if ids:
+        id_words, own = own[: ids[-1] + 1], own[ids[-1] + 1 :]
+        owners.append("_".join(word for word in id_words if not _names_a_sequence(word)))
+        own = [word for word in id_words if _names_a_sequence(word)] + own
+    name = _sequence_name(sequence + own)
+
+    subject, *session = owners or [root.name]
+    subject, date = _without_date(subject)
+    if date:
+        session.insert(0, f"{date:%Y%m%d}")
+    key, kind = make_key(subject, "_".join(session) or ONLY_SESSION, name), kind_by_name(name)
+    return Found(key, "picture", stack.paths, LAYOUT, kind, date, modality_of(name) if kind == "image" else None)
+
+
+def _sequence_name(words: list[str]) -> str:
+    """Words such as "images" and "masks" are left out where another says the same."""
+    telling = [
+        word for word in words if kind_by_name(word) == "image" and (modality_of(word) or not names_an_image(word))
+    ]
+    is_mask = any(kind_by_name(word) == "mask" for word in words)
+    return "_".join([*dict.fromkeys(telling), *(["mask"] if is_mask else [])]) or "image"
+
+
+def _without_date(name: str) -> tuple[str, datetime.date | None]:
+    if dated := _DATED.fullmatch(name):
+        with suppress(ValueError):  # the digits are no date
+            return dated[1], datetime.date.fromisoformat(dated[2])
+    return name, None
+
+
+def _names_a_sequence(word: str) -> bool:
+    return kind_by_name(word) == "mask" or names_an_image(word)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name)

@@ -1,0 +1,1 @@
+"""Where a scan's lesions lie, as tight boxes on slices: for datasets, questions, exports and scores alike."""

@@ -1,0 +1,75 @@
+"""A session's box set beside its reference, both in the voxels of the scan that has the set."""
+
+from typing import NamedTuple
+
+from volgrid.errors import InputError
+from volgrid.geometry import Boxes
+from volgrid.geometry.tracking import lesion_boxes
+from volgrid.lesions.outlines import Outlines, outlines
+from volgrid.lesions.sources import BoxSources, scan_named
+from volgrid.store import Scan, Session
+from volgrid.store.box_sets import threshold_of
+from volgrid.store.keys import sequence_of
+from volgrid.store.snapshot import box_set_record
+
+
+class Compared(NamedTuple):
+    """Boxes on slices lie along `axis`. `predicted` has the faint boxes too, which do not reach its `threshold`; it is
+    None if the session has no such set."""
+
+    scan: Scan
+    axis: int
+    truth: Outlines
+    predicted: Outlines | None
+    threshold: float | None
+
+
+def reference_scan(session: Session, truth: str | None, name: str) -> Scan | None:
+    """The mask, the scan with the box set, or the annotated scan that `truth` names. Without it, one that has findings.
+
+    The scan that has the set `name` goes before any other.
+    """
+    own = [sequence for sequence, scan in session.items() if name in scan.box_sets]
+    if truth is None:
+        return next((session[sequence] for sequence in (*own, *session) if session[sequence].reviewed), None)
+    scan = scan_named(session, truth, own)
+    if scan is not None and sequence_of(scan.key) == truth and scan.kind == "image" and not scan.reviewed:
+        return None
+    return scan
+
+
+def compared(session: Session, name: str, truth: str | None) -> Compared:
+    """The session must have a `reference_scan`. `name` may be a mask too, whose parts are then the prediction."""
+    reference, owner = reference_scan(session, truth, name), scan_named(session, name)
+    assert reference is not None
+    sources = BoxSources.of_findings([reference]) if truth is None else BoxSources.named(reference, truth)
+    scan = _shown(session, reference if owner is None else owner)
+    if owner is None:
+        return Compared(scan, 0, outlines(sources, scan), None, None)
+    if name not in owner.box_sets:
+        if owner.kind != "mask" and not owner.reviewed:
+            raise InputError(f"{owner.key} is an image without findings. Name a box set or a mask.")
+        return Compared(scan, 0, outlines(sources, scan), outlines(BoxSources.named(owner, name), scan), None)
+    record = box_set_record(owner, name)
+    axis, predicted = record.slice_axis or 0, BoxSources.of_box_set(owner, name, faint_too=True)
+    return Compared(scan, axis, outlines(sources, scan, axis), outlines(predicted, scan, axis), threshold_of(record))
+
+
+def counted(boxes: Boxes, threshold: float | None) -> Boxes:
+    return boxes if threshold is None or boxes.score is None else boxes[boxes.score >= threshold]
+
+
+def ranked_lesions(boxes: Boxes, threshold: float | None) -> Boxes:
+    """A 3D box for every lesion, with its highest confidence. Faint boxes do not enlarge one that counts."""
+    lesions = lesion_boxes(boxes)
+    if threshold is None or lesions.score is None:
+        return lesions
+    return Boxes.concatenate([lesion_boxes(counted(boxes, threshold)), lesions[lesions.score < threshold]])
+
+
+def _shown(session: Session, scan: Scan) -> Scan:
+    """For a mask, an image that it lies on, if there is one."""
+    images = [one for one in session.values() if one.kind == "image" and one.placed.matches(scan.placed)]
+    if scan.kind == "image" or not images:
+        return scan
+    return next((one for one in images if one.key == scan.mask_of), images[0])

@@ -1,0 +1,100 @@
+"""What a name stands for, where boxes are wanted: a mask, a scan's findings, or a box set."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.errors import InputError
+from volgrid.geometry import Boxes
+from volgrid.store import MaskLabel, Scan, Session
+from volgrid.store.findings import mask_findings
+from volgrid.store.keys import sequence_of
+from volgrid.store.snapshot import box_set_record, linked_masks, record_of
+
+
+class MaskSource(NamedTuple):
+    """The labels of a mask that are lesions, with the name of each."""
+
+    mask: Scan
+    names: dict[int, str]
+
+
+class DrawnSource(NamedTuple):
+    """Boxes in the voxels of `scan`. Those that are `on_slices` each lie on one slice along `axis`, and the others are
+    3D boxes. Their `item`, if they have one, says which lesion each is of."""
+
+    scan: Scan
+    boxes: Boxes
+    on_slices: NDArray[np.bool_]
+    axis: int = 0
+
+
+class BoxSources(NamedTuple):
+    """Unless they were `reviewed`, having no box does not mean that a scan has no lesion."""
+
+    masks: list[MaskSource]
+    drawn: list[DrawnSource]
+    reviewed: bool
+
+    @property
+    def labels(self) -> set[str]:
+        of_masks = {name for source in self.masks for name in source.names.values()}
+        return of_masks | {str(label) for source in self.drawn for label in np.asarray(source.boxes.label)}
+
+    @classmethod
+    def of_findings(cls, scans: Iterable[Scan]) -> "BoxSources":
+        """A linked mask stands in place of the boxes round its parts. One that several scans link counts once."""
+        masks, drawn, reviewed = dict[str, MaskSource](), [], False
+        for scan in scans:
+            reviewed |= scan.reviewed
+            boxes, kinds = scan.boxes, np.array(scan.box_kinds, str)
+            linked = list(_linked(scan))
+            if all(source.mask.shape[:-3] in ((), (1,)) for source in linked):  # several volumes have no one outline
+                boxes, kinds = boxes[kinds != "mask"], kinds[kinds != "mask"]
+                for mask, names in linked:
+                    masks.setdefault(mask.key, MaskSource(mask, {})).names.update(names)
+            drawn.append(DrawnSource(scan, boxes, kinds == "slice"))
+        return cls(list(masks.values()), drawn, reviewed)
+
+    @classmethod
+    def of_mask(cls, mask: Scan) -> "BoxSources":
+        """A label without a name is called by its number."""
+        places = (one.place for one in mask_findings(mask.key, record_of(mask)))
+        values = [place.value for place in places if isinstance(place, MaskLabel)]
+        return cls([MaskSource(mask, {value: mask.names.get(value, str(value)) for value in values})], [], True)
+
+    @classmethod
+    def of_box_set(cls, scan: Scan, name: str, *, faint_too: bool = False) -> "BoxSources":
+        """The boxes that reach the set's threshold, or all of them."""
+        boxes = scan.box_sets[name] if faint_too else scan.box_sets.counted(name)
+        record = box_set_record(scan, name)
+        on_slices = record.slice_axis is not None and record.grid.build().matches(scan.grid)
+        return cls([], [DrawnSource(scan, boxes, np.full(len(boxes), on_slices), record.slice_axis or 0)], True)
+
+    @classmethod
+    def named(cls, scan: Scan, name: str) -> "BoxSources":
+        """`scan` is the one that `scan_named` gave for that name."""
+        if name != sequence_of(scan.key):
+            return cls.of_box_set(scan, name)
+        if scan.kind == "mask" and not scan.reviewed:
+            return cls.of_mask(scan)
+        return cls.of_findings([scan])
+
+
+def scan_named(session: Session, name: str, preferred: Iterable[str] = ()) -> Scan | None:
+    """The session's scan of that name, or else one with a box set of that name: a `preferred` sequence if it can."""
+    sequences = [sequence for sequence in (*preferred, *session) if sequence in session]
+    with_set = next((session[sequence] for sequence in sequences if name in session[sequence].box_sets), None)
+    if with_set is not None and name in session:
+        raise InputError(
+            f"{name} is both a scan of {session.key} and a box set of {with_set.key}. Rename one with `mv`."
+        )
+    return session.get(name, with_set)
+
+
+def _linked(scan: Scan) -> Iterator[MaskSource]:
+    for mask, values in linked_masks(scan):
+        findings = mask_findings(mask.key, record_of(mask), values)
+        yield MaskSource(mask, {one.place.value: one.label for one in findings if isinstance(one.place, MaskLabel)})

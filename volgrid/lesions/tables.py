@@ -1,0 +1,34 @@
+"""Boxes as a table, in voxels and in millimetres."""
+
+import numpy as np
+import polars as pl
+
+from volgrid.geometry import Boxes, Grid
+from volgrid.store.box_sets import boxes_of, threshold_of
+from volgrid.store.records import BoxSetRecord
+
+_CORNERS = ("x1", "y1", "z1", "x2", "y2", "z2")
+_CENTRE, _SIZE = ("x_mm", "y_mm", "z_mm"), ("width_mm", "height_mm", "depth_mm")
+
+
+def box_set_table(key: str, record: BoxSetRecord) -> pl.DataFrame:
+    return box_table(key, boxes_of(record), record.grid.build(), threshold_of(record))
+
+
+def box_table(key: str, boxes: Boxes, grid: Grid, threshold: float | None) -> pl.DataFrame:
+    """A row for each box, lesion by lesion. A scan without any has one empty row, which says that it has none."""
+    corners = boxes.corners.reshape(-1, 6)
+    centres = grid.to_mm((corners[:, 2::-1] + corners[:, :2:-1]) / 2 - 0.5)
+    sizes = (corners[:, 3:] - corners[:, :3]) * grid.spacing_mm[::-1]
+    scores = np.full(len(boxes), np.nan) if boxes.score is None else boxes.score
+    table = pl.DataFrame(
+        {
+            "lesion": pl.Series(np.asarray(boxes.item), dtype=pl.Int64) + 1,
+            "label": pl.Series([label or None for label in np.asarray(boxes.label).tolist()], dtype=pl.String),
+            "score": pl.Series(scores, nan_to_null=True),
+            "above_threshold": ~(scores < (threshold or 0)),
+            **dict(zip((*_CORNERS, *_CENTRE, *_SIZE), np.hstack([corners, centres, sizes]).round(3).T, strict=True)),
+        }
+    )
+    table = table.sort("lesion", "z1", maintain_order=True) if len(table) else table.clear(1)
+    return table.insert_column(0, pl.Series("key", [key] * len(table)))

@@ -1,0 +1,133 @@
+"""Picks a box set's thresholds on validation patients, and marks them so that no score counts them unasked."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from volgrid.errors import InputError
+from volgrid.formats.prediction_records import TRAINING_SUBJECT
+from volgrid.geometry import Boxes, View
+from volgrid.geometry.tracking import lesion_boxes, slice_lesions
+from volgrid.lesions.comparing import Compared, compared, counted, reference_scan
+from volgrid.metrics.boxes.vscore import v_f1
+from volgrid.store import Store, training_scans
+from volgrid.store import open as open_store
+from volgrid.store.box_sets import Thresholds, boxes_of
+from volgrid.store.edits import box_sets
+from volgrid.store.keys import SET_MARK, session_of, subject_of
+from volgrid.store.records import BoxSetRecord, Value
+from volgrid.store.snapshot import box_set_record, storage_of
+
+_CONFIDENCES = np.arange(1, 100) / 100
+_SMOOTHING = np.array([1, 2, 3, 4, 3, 2, 1]) / 16  # over neighbouring confidences: a few patients give a ragged curve
+_LINKS = (0.5, 0.75, 0.25, 1.0, 0.0)  # of equally good ones, the first is taken
+
+
+def pick_thresholds(
+    store: Store | str | os.PathLike[str],
+    name: str,
+    *,
+    truth: str | None = None,
+    subjects: Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+) -> Thresholds:
+    """The thresholds that give the box sets `name` their best V-F1 on the validation patients, `subjects` or `where`.
+
+    `truth` is a mask or a box set, and by default the findings. Every set of that name in the store gets the
+    thresholds, and `score` then leaves those patients out. For new patients, give them to `predict`.
+    """
+    store = store if isinstance(store, Store) else open_store(store)
+    keys = [key for key, _ in store.matching_box_sets(f"*{SET_MARK}{name}")]
+    validation = _validation_sessions(store, keys, name, subjects, where)
+    sessions = [store[session] for session in validation]
+    if lacking := [one.key for one in sessions if reference_scan(one, truth, name) is None]:
+        raise InputError(f"{lacking[0]} has no reference to pick thresholds by. Name a mask or a box set as the truth.")
+    cases = [compared(session, name, truth) for session in sessions]
+    if any(case.threshold is None and len(_predicted(case)) for case in cases):
+        raise InputError(f"The box set {name} has no confidences, so it has no threshold to pick.")
+    if not any(len(case.truth.boxes) for case in cases):
+        raise InputError("These patients have no lesion, so no threshold is better than another. Choose others.")
+
+    confidence = _best_confidence(cases)
+    link = max(_LINKS, key=lambda link: _lesion_f1(cases, name, confidence, link))
+    patients = set(map(subject_of, validation))
+    scans = [scan for patient in patients for session in store.sessions(patient) for scan in session.values()]
+    thresholds = Thresholds(confidence, link, training_scans.telling_checksums(scans))
+    for key in keys:
+        marks = _marks(store, box_set_record(store[key], name), thresholds, subject_of(key) in patients)
+        box_sets.change(storage_of(store), key, name, partial(_with_thresholds, thresholds, marks))
+    return thresholds
+
+
+def _validation_sessions(
+    store: Store, keys: list[str], name: str, subjects: Sequence[str] | None, where: Mapping[str, Any] | None
+) -> list[str]:
+    if (subjects is None and not where) or isinstance(subjects, str):
+        raise InputError(
+            "Thresholds must not be picked on the test patients. Choose the validation patients, with a list of "
+            "subjects or with where."
+        )
+    sessions = set(map(session_of, keys))
+    if where:
+        sessions &= set(map(session_of, store.select(**where)))
+    if subjects is not None:
+        if lacking := sorted(set(subjects) - set(map(subject_of, keys))):
+            raise InputError(f"{lacking[0]} has no box set {name}. Predict the validation patients first.")
+        sessions = {session for session in sessions if subject_of(session) in subjects}
+    if not sessions:
+        raise InputError(f"None of the chosen patients has the box set {name}. Predict the validation patients first.")
+    return sorted(sessions)
+
+
+def _predicted(case: Compared) -> Boxes:
+    assert case.predicted is not None
+    return case.predicted.boxes
+
+
+def _best_confidence(cases: Sequence[Compared]) -> float:
+    """By slice where both sides are on slices, and otherwise by lesion."""
+    by_slice = all(case.truth.on_slices and case.predicted and case.predicted.on_slices for case in cases)
+    scores = np.zeros(len(_CONFIDENCES))
+    for case in cases:
+        view = View.along(case.scan.grid, case.axis)
+        as_scored = view.to_frames if by_slice else lesion_boxes
+        truth, predicted = as_scored(case.truth.boxes), _predicted(case)
+        scores += [_f1(truth, as_scored(counted(predicted, confidence))) for confidence in _CONFIDENCES]
+    smoothed = np.convolve(np.pad(scores, len(_SMOOTHING) // 2, "edge"), _SMOOTHING, "valid")
+    best = np.flatnonzero(smoothed >= smoothed.max() - 1e-9)
+    return float(_CONFIDENCES[best[len(best) // 2]])
+
+
+def _lesion_f1(cases: Sequence[Compared], name: str, confidence: float, link: float) -> float:
+    total = 0.0
+    for case in cases:
+        boxes = _predicted(case)
+        if name in case.scan.box_sets and box_set_record(case.scan, name).link is not None:
+            boxes = boxes.replace(item=slice_lesions(boxes, case.axis, link))
+        total += _f1(lesion_boxes(case.truth.boxes), lesion_boxes(counted(boxes, confidence)))
+    return round(total, 9)
+
+
+def _f1(truth: Boxes, predicted: Boxes) -> float:
+    return float(v_f1(truth.replace(item=None), predicted.replace(item=None))[0])
+
+
+def _marks(store: Store, record: BoxSetRecord, thresholds: Thresholds, is_validation: bool) -> dict[str, Value]:
+    known = training_scans.kept_checksums(store, str(record.meta.get(training_scans.FIELD, "")))
+    marks: dict[str, Value] = {
+        training_scans.FIELD: training_scans.keep_checksums(store, known | set(thresholds.checksums))
+    }
+    return marks | {TRAINING_SUBJECT: True} if is_validation else marks
+
+
+def _with_thresholds(thresholds: Thresholds, marks: Mapping[str, Value], record: BoxSetRecord) -> BoxSetRecord:
+    """Lesions that the set's maker gave stay as they are."""
+    record = replace(record, threshold=thresholds.confidence, meta={**record.meta, **marks})
+    if record.link is None or record.slice_axis is None:
+        return record
+    lesions = slice_lesions(boxes_of(record), record.slice_axis, thresholds.link)
+    return replace(record, lesions=lesions.tolist(), link=thresholds.link)

@@ -1,0 +1,105 @@
+"""Where a detector's boxes go: into a box set on the case's first scan, or into a table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from volgrid.errors import InputError
+from volgrid.formats import prediction_records as records
+from volgrid.geometry import Grid
+from volgrid.predict.boxes.collector import FoundBoxes
+from volgrid.predict.cases import CaseScans, StoredCase, Task
+from volgrid.predict.folder_writer import CaseFiles, replacing
+from volgrid.predict.outcomes import CaseStatus
+from volgrid.predict.store_writer import STAMP
+from volgrid.store import Scan, Store, training_scans
+from volgrid.store.box_sets import Thresholds
+from volgrid.store.edits import box_sets
+from volgrid.store.keys import SET_MARK
+from volgrid.store.records import Value
+from volgrid.store.snapshot import box_set_record
+
+
+@dataclass(frozen=True)
+class BoxSetWriter:
+    """The sets are called `name`, and have the stamp and the training patients as a `StoreWriter`'s masks do."""
+
+    store: Store
+    name: str
+    thresholds: Thresholds | None
+    training_scans: frozenset[str]
+
+    def name_of(self, task: Task) -> str:
+        return f"{task.case.name}/{task.numbered(self.name)}"
+
+    def place_of(self, task: Task) -> str:
+        return f"{_first_scan(task).key}{SET_MARK}{task.numbered(self.name)}"
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            box_sets.checked_name(task.numbered(self.name), self.store.url)
+            box_sets.require_free_name(self.store._storage, task.case.name, task.numbered(self.name))
+
+    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+        scan, name = _first_scan(task), task.numbered(self.name)
+        if name not in scan.box_sets:
+            return None
+        present = box_set_record(scan, name)
+        if present.maker == "person":
+            return CaseStatus.KEPT
+        box_sets.require_room(scan, name, "prediction")
+        return CaseStatus.UNCHANGED if present.meta.get(STAMP) == stamp else None
+
+    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[FoundBoxes], None]:
+        meta: dict[str, Value] = {STAMP: stamp}
+        if training_subject:
+            meta[records.TRAINING_SUBJECT] = True
+        if self.training_scans:
+            meta[training_scans.FIELD] = self._training_list
+        return partial(self._save, task, scans.first, meta)
+
+    @cached_property
+    def _training_list(self) -> str:
+        return training_scans.keep_checksums(self.store, self.training_scans)
+
+    def _save(self, task: Task, scan: Scan, meta: dict[str, Value], found: FoundBoxes) -> None:
+        boxes = found.boxes if task.sentence is None else found.boxes.replace(label=[task.sentence] * len(found.boxes))
+        record = box_sets.record_of(scan.key, scan.grid, boxes, "prediction", found.slice_axis, self.thresholds, meta)
+        box_sets.put(scan, task.numbered(self.name), record)
+
+
+@dataclass(frozen=True)
+class TableWriter(CaseFiles):
+    """Each case gets a table of its own."""
+
+    thresholds: Thresholds | None
+
+    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[FoundBoxes], None]:
+        about = records.Provenance(stamp, task.case.marks(), training_subject)
+        key = scans.first.key if isinstance(task.case, StoredCase) else self.name_of(task)
+        return partial(self._save, task, key, scans.first.grid, about)
+
+    def _save(self, task: Task, key: str, grid: Grid, about: records.Provenance, found: FoundBoxes) -> None:
+        from volgrid.lesions.tables import box_set_table  # only now is polars needed
+        from volgrid.runs.display import write_csv
+
+        boxes = found.boxes if task.sentence is None else found.boxes.replace(label=[task.sentence] * len(found.boxes))
+        record = box_sets.record_of(key, grid, boxes, "prediction", found.slice_axis, self.thresholds)
+        with replacing(self.place_of(task), about) as path:
+            write_csv(box_set_table(key, record), path)
+
+
+def join_tables(tables: Sequence[Path], out: Path) -> None:
+    """Of the cases that have one, under one header."""
+    contents = [path.read_bytes() for path in tables if path.exists()]
+    if contents:
+        rows = [content.partition(b"\n")[2] for content in contents[1:]]
+        with replacing(out, records.Provenance("table", [], False)) as path:
+            path.write_bytes(b"".join([contents[0], *rows]))
+
+
+def _first_scan(task: Task) -> Scan:
+    if not isinstance(task.case, StoredCase):
+        raise InputError("A box set lies on a stored scan, and this is a file.")
+    return task.case.read().first
