@@ -41,9 +41,11 @@ def fcos(recipe: Recipe) -> FCOS:
     resnet.conv1.weight = torch.nn.Parameter(grey.repeat(1, recipe.channels, 1, 1) / recipe.channels)
     backbone = BackboneWithFPN(resnet, {"layer2": "0", "layer3": "1"}, [128, 256], WIDTH)
     backbone.register_forward_hook(lambda module, images, maps: {"0": maps["0"]})
+    classes = len(recipe.box_labels) + 1  # with the background
     return FCOS(
         backbone,
-        head=FCOSHead(WIDTH, 1, len(recipe.box_labels) + 1, num_convs=2),
+        classes,
+        head=FCOSHead(WIDTH, 1, classes, num_convs=2),
         anchor_generator=AnchorGenerator([(8,)], [(1.0,)]),
         min_size=SIDE,
         max_size=SIDE,

@@ -14,7 +14,7 @@ from volgrid.errors import InputError
 from volgrid.geometry.sampling import sample_linear, sample_nearest
 from volgrid.geometry.warp import Ints, Warp
 from volgrid.store import Store
-from volgrid.store.arrays.shards import read_chunks
+from volgrid.store.arrays.shards import read_block, read_chunks
 from volgrid.store.snapshot import storage_of
 from volgrid.store.storage import Storage
 from volgrid_kernels.scaling import paste, scale
@@ -61,9 +61,11 @@ class Block(NamedTuple):
     def fill(self, out: NDArray[Any]) -> None:
         """Writes the normalised patch to the near corner of `out`."""
         voxels, origin, warp, levels = self.ready()
-        shape, flips, threads = np.array(warp.shape), warp.matrix.diagonal()[:3] < 0, get_worker_info() is None
-        first = np.rint(warp.matrix[:3, 3]).astype(np.int64) - flips * (shape - 1) - origin
-        is_part = warp.is_crop and (first >= 0).all() and (first + shape <= voxels.shape).all()
+        threads, is_part = get_worker_info() is None, False
+        if warp.is_crop:
+            shape, flips = np.array(warp.shape), warp.matrix.diagonal()[:3] < 0
+            first = np.rint(warp.matrix[:3, 3]).astype(np.int64) - flips * (shape - 1) - origin
+            is_part = bool((first >= 0).all() and (first + shape <= voxels.shape).all())
         if is_part and levels.labels:
             out[*map(slice, shape)] = np.flip(voxels[*map(slice, first, first + shape)], tuple(np.flatnonzero(flips)))
         elif levels.labels:
@@ -103,11 +105,19 @@ class Reader:
         if source.coarse and (not source.levels.labels or warp.then(source.coarse.from_grid).is_crop):
             source = source.coarse
         layout, warp = source.layout, warp.then(source.from_grid)
-        chunk, (origin, end) = np.array(layout.chunks[-3:]), warp.bounds(layout.shape[-3:])
+        origin, end = warp.bounds(layout.shape[-3:])
+        cached = self.cache and self.cache.find(layout)
+        if not cached and end[0] - origin[0] == 1:  # the chunks' other slices stay compressed
+            volume = [range(source.channel, source.channel + 1)] if len(layout.shape) == 4 else []
+            voxels = read_block(self.storage, source.key, layout, [*volume, *map(range, origin.tolist(), end.tolist())])
+            return Block(voxels.reshape(voxels.shape[-3:]), origin, warp, source.levels)
+        chunk = np.array(layout.chunks[-3:])
         first, last = origin // chunk, (end - 1) // chunk
-        if cached := self.cache and self.cache.find(layout):
+        if cached:
             voxels, filled = (array.reshape(-1, *array.shape[-3:])[source.channel] for array in cached)
             wanted, origin = ~filled[*map(slice, first, last + 1)], np.zeros(3, np.int64)
+            if not wanted.any():
+                return Block(voxels, origin, warp, source.levels)
         else:
             voxels, wanted = (np.zeros if zeroed else np.empty)(end - origin, layout.dtype), np.ones(last + 1 - first)
         places = np.argwhere(wanted) + first

@@ -15,6 +15,7 @@ from volgrid.errors import InputError
 from volgrid.geometry.warp import Floats, Ints, Warp, crop_matrix, moved
 
 MAX_TILES = 1_000_000
+_VERTICES = np.array(list(product((2, 5), (1, 4), (0, 3))))  # of a box's corners, as (slice, row, column)
 
 
 class Lesion(NamedTuple):
@@ -27,7 +28,7 @@ class Lesion(NamedTuple):
 
     @classmethod
     def of(cls, corners: Sequence[float], to_grid: Floats, voxel: Ints | None = None) -> "Lesion":
-        vertices = moved(to_grid, np.array(list(product(*np.reshape(corners, (2, 3)).T[::-1]))) - 0.5)
+        vertices = moved(to_grid, np.take(corners, _VERTICES) - 0.5)
         return cls(vertices, vertices.mean(axis=0) if voxel is None else moved(to_grid, voxel), voxel is not None)
 
 
@@ -122,4 +123,5 @@ def _voxel(mask: Source, part: Ints, reader: Reader, rng: np.random.Generator) -
     start, shape = np.array([rng.integers(z1, z2), y1, x1]), (1, y2 - y1, x2 - x1)
     block = reader.block(replace(mask, from_grid=None, coarse=None), Warp(crop_matrix(start), shape))
     block.fill(labels := np.empty(shape, np.int64))
-    return start + rng.choice(np.argwhere(labels == label))
+    voxels = np.flatnonzero(labels == label)
+    return start + np.unravel_index(voxels[rng.integers(len(voxels))], shape)

@@ -102,4 +102,4 @@ def _run(kernel: Callable[..., None], arguments: tuple[Any, ...], warp: Warp, th
 
 def _plain(volume: NDArray[Any]) -> NDArray[Any]:
     """numba compiles again for an array that is strided or read-only."""
-    return np.require(volume, requirements=["C", "A", "W"])
+    return volume if volume.flags.carray else np.require(volume, requirements=["C", "A", "W"])

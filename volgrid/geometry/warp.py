@@ -1,7 +1,8 @@
 """A map from the voxels of a patch to those of an array. Points are indices (slice, row, column), whole at centres."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ Ints = NDArray[np.int64]
 
 _WHOLE, _NONE = 1e-9, 1e-13
 _INVERSION_STEPS = 12
+_AXES, _STILL = np.eye(3), np.zeros(3)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,7 +53,17 @@ class Warp:
 
     def then(self, matrix: ArrayLike | None) -> "Warp":
         """The map onto another array, which `matrix` leads to from this one. None leads to the same array."""
-        return self if matrix is None else replace(self, matrix=np.asarray(matrix) @ self.matrix)
+        if matrix is None:
+            return self
+        matrix = np.asarray(matrix, np.float64)
+        if (key := matrix.tobytes()) not in self._known:
+            self._known[key] = Warp(matrix @ self.matrix, self.shape, self.elastic)
+        return self._known[key]
+
+    @cached_property
+    def _known(self) -> dict[Any, Any]:
+        """What `then` and `bounds` gave. The sequences of a patch mostly share a grid, and so ask for the same."""
+        return {}
 
     def with_neighbours(self, count: int) -> "Warp":
         """Of a patch of one slice: that slice with `count` more on each side, which are all bent as it is."""
@@ -77,34 +89,48 @@ class Warp:
 
     @property
     def reach(self) -> Floats:
-        return np.zeros(3) if self.elastic is None else self.elastic.reach
+        return _STILL if self.elastic is None else self.elastic.reach
 
     @cached_property
     def is_crop(self) -> bool:
         """Whether the patch is a part of the array as it is, or flipped."""
-        whole = self.matrix.round()
-        on_voxels = np.abs(self.matrix - whole).max() < _WHOLE
-        return bool(self.elastic is None and on_voxels and (np.abs(whole[:3, :3]) == np.eye(3)).all())
+        return all(self._on_voxels)
 
-    @property
+    @cached_property
+    def _on_voxels(self) -> list[bool]:
+        """For each axis, whether the patch steps along the array's own voxels, so that nothing is interpolated."""
+        whole = self.matrix[:3].round()
+        is_whole = np.abs(self.matrix[:3] - whole).max(axis=1) < _WHOLE
+        return (is_whole & (np.abs(whole[:, :3]) == _AXES).all(axis=1) & (self.elastic is None)).tolist()
+
+    @cached_property
     def keeps_rows(self) -> bool:
         """Whether each row of the patch lies along a row of the array, and all have the same columns."""
         return self.elastic is None and bool(np.abs(self.matrix[[0, 1, 2, 2], [2, 2, 0, 1]]).max() < _NONE)
 
-    def bounds(self, shape: ArrayLike) -> tuple[Ints, Ints]:
+    def bounds(self, shape: Iterable[int]) -> tuple[Ints, Ints]:
         """The start and the end of a block that has every voxel of an array of `shape` that the patch draws on.
 
         It is never empty, even where the patch lies outside the array.
         """
-        half = (np.array(self.shape) - 1) / 2
-        middle, radius = moved(self.matrix, half), np.abs(self.matrix[:3, :3]) @ (half + self.reach)
-        final = np.array(shape) - 1
-        if self.is_crop:
-            first, last = np.rint(middle - radius), np.rint(middle + radius)
+        if (lengths := tuple(shape)) not in self._known:
+            ends = np.array([self._bounds_along(axis, length) for axis, length in enumerate(lengths)], np.int64)
+            ends.flags.writeable = False
+            self._known[lengths] = ends[:, 0], ends[:, 1]
+        return self._known[lengths]
+
+    def _bounds_along(self, axis: int, length: int) -> tuple[int, int]:
+        *steps, middle = self.matrix[axis].tolist()
+        radius = 0.0
+        for step, side, reach in zip(steps, self.shape, self.reach.tolist(), strict=True):
+            middle += step * (side - 1) / 2
+            radius += abs(step) * ((side - 1) / 2 + reach)
+        if self._on_voxels[axis]:
+            first, last = round(middle - radius), round(middle + radius)
         else:  # two voxels at the least, as interpolation reads
-            first = np.minimum(np.floor(middle - radius - _WHOLE), final - 1)
-            last = np.maximum(np.floor(middle + radius + _WHOLE) + 1, 1)
-        return first.clip(0, final).astype(np.int64), last.clip(0, final).astype(np.int64) + 1
+            first = min(math.floor(middle - radius - _WHOLE), length - 2)
+            last = max(math.floor(middle + radius + _WHOLE) + 1, 1)
+        return min(max(first, 0), length - 1), min(max(last, 0), length - 1) + 1
 
     def touches(self, starts: Ints, size: Sequence[int]) -> NDArray[np.bool_]:
         """False for those blocks of one `size`, at (n, 3) `starts`, that the patch surely does not draw on."""
@@ -132,6 +158,7 @@ def moved(matrix: Floats, points: NDArray[Any]) -> Floats:
 
 def crop_matrix(start: ArrayLike, shape: ArrayLike = 1, flips: ArrayLike = False) -> Floats:
     """From a block of `shape`, flipped, to the array where it lies from `start` on."""
-    matrix = np.diag([*np.where(np.broadcast_to(flips, 3), -1.0, 1.0), 1.0])
+    matrix = np.eye(4)
+    matrix[:3, :3] -= 2 * _AXES * flips
     matrix[:3, 3] = np.add(start, np.multiply(flips, np.subtract(shape, 1)))
     return matrix

@@ -1,6 +1,8 @@
 """Draws the spatial steps of an `Augment`. They are defined in millimetres, so unequal spacing shears nothing."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -92,10 +94,17 @@ def _distortion(
         elastic = Elastic(controls * reach[:, None, None, None], cell_mm / spacing)
     if (change == np.eye(3)).all():
         return change, elastic
-    order = np.argsort(np.arange(3) == (across or 0), kind="stable")  # so that the first two span the slices' plane
-    axes_mm: Floats = np.linalg.qr(affine[:3, order]).R
-    axes_mm = (axes_mm * np.sign(axes_mm.diagonal())[:, None])[np.ix_(*[np.argsort(order)] * 2)]
-    return np.linalg.solve(axes_mm, change @ axes_mm), elastic
+    to_mm, from_mm = _axes_mm(affine[:3, :3].tobytes(), across or 0)
+    return from_mm @ change @ to_mm, elastic
+
+
+@lru_cache(1024)
+def _axes_mm(steps: bytes, across: int) -> tuple[Floats, Floats]:
+    """From a grid's voxels to millimetres along perpendicular axes that lie as near its own as can be, and back."""
+    order = np.argsort(np.arange(3) == across, kind="stable")  # so that the first two span the slices' plane
+    to_mm: Floats = np.linalg.qr(np.frombuffer(steps).reshape(3, 3)[:, order]).R
+    to_mm = (to_mm * np.sign(to_mm.diagonal())[:, None])[np.ix_(*[np.argsort(order)] * 2)]
+    return to_mm, np.linalg.inv(to_mm)
 
 
 def _distorted(crop: Warp, size: Sequence[int], linear: Floats, elastic: Elastic | None, lesion: Lesion | None) -> Warp:
@@ -118,6 +127,7 @@ def _distorted(crop: Warp, size: Sequence[int], linear: Floats, elastic: Elastic
 
 
 def _rotation(axis: int, radians: float) -> Floats:
-    matrix, plane = np.eye(3), [(axis + 1) % 3, (axis + 2) % 3]
-    matrix[np.ix_(plane, plane)] = [[np.cos(radians), -np.sin(radians)], [np.sin(radians), np.cos(radians)]]
+    matrix, one, other = np.eye(3), (axis + 1) % 3, (axis + 2) % 3
+    matrix[one, one] = matrix[other, other] = math.cos(radians)
+    matrix[other, one], matrix[one, other] = math.sin(radians), -math.sin(radians)
     return matrix

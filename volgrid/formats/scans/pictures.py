@@ -60,15 +60,16 @@ def _read_plain(path: Path, mask: bool) -> _Picture:
 
 
 def _read_tiff(path: Path, mask: bool) -> _Picture:
+    import imagecodecs
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.pages.first
-        check_size(path, series.shape, series.dtype.itemsize)
-        pages = [axis for axis in series.axes if axis not in "SYX"]
-        if len(file.series) > 1 or len(pages) > 1 or not set(pages) <= set(_TIFF_PAGE_AXES):
-            raise InputError(f"{path}: it is not one stack of slices (its axes are {series.axes}). Save it as NIfTI.")
-        pixels, axes = series.asarray(), series.axes
+        page = file.pages.first
+        if len(file.pages) == 1 and not file.is_imagej:  # ImageJ may describe only the first page of a stack
+            check_size(path, page.shape, page.dtype.itemsize if page.dtype else 1)
+            pixels, axes = imagecodecs.tiff_decode(path.read_bytes()).reshape(page.shape), page.axes  # 7 times as fast
+        else:
+            pixels, axes = _tiff_pages(path, file.series)
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None and not mask:
             pixels, axes = (page.colormap[:, pixels] >> 8).astype(np.uint8), f"S{axes}"
         colours = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else None  # a fourth sample is opacity
@@ -77,6 +78,16 @@ def _read_tiff(path: Path, mask: bool) -> _Picture:
         pixels = np.moveaxis(pixels, axes.index("S"), 0)[:colours]
     channels = len(pixels) if "S" in axes else 1
     return _Picture(pixels.reshape(channels, -1, *pixels.shape[-2:]), "TIFF", turned)
+
+
+def _tiff_pages(path: Path, series: Sequence[Any]) -> tuple[NDArray[Any], str]:
+    """The pixels of a file of several pages, and tifffile's letters for their axes."""
+    first = series[0]
+    check_size(path, first.shape, first.dtype.itemsize)
+    across = [axis for axis in first.axes if axis not in "SYX"]
+    if len(series) > 1 or len(across) > 1 or not set(across) <= set(_TIFF_PAGE_AXES):
+        raise InputError(f"{path}: it is not one stack of slices (its axes are {first.axes}). Save it as NIfTI.")
+    return first.asarray(), first.axes
 
 
 def _chosen_channels(path: Path, pixels: NDArray[Any], channel: Channel | None) -> NDArray[Any]:
