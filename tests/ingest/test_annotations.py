@@ -33,9 +33,9 @@ def test_boxes_are_stored_in_voxels_and_odd_ones_counted(annotate, tmp_path):
 
 def test_a_table_replaces_only_the_scans_that_it_names(annotate, tmp_path):
     annotate(HEADER, "a/1/x,2,1,2,3,4,cyst", "a/1/y,2,1,2,3,4,cyst")
-    annotate("key,x,y,width,height,z1,z2,score", "a/1/x,1,1,2,3,0,4,0.5")
+    annotate("key,x,y,width,height,z1,z2,score", "a/1/x,1,1,2,3,0,4,4")
     x, y, _ = volgrid.open(tmp_path / "store").values()
-    assert (x.boxes.corners.tolist(), x.boxes.score.tolist(), len(y.boxes)) == ([[1, 1, 0, 3, 4, 4]], [0.5], 1)
+    assert (x.boxes.corners.tolist(), x.boxes.score.tolist(), len(y.boxes)) == ([[1, 1, 0, 3, 4, 4]], [4], 1)
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,8 @@ def test_threads_do_not_change_the_ids(monkeypatch):
 def test_a_lesion_that_splits_and_skips_a_frame():
     corners = [[0, 0, 10, 4], [0, 0, 2, 4], [8, 0, 11, 4], [8, 1, 9, 6], [50, 50, 52, 52]]
     boxes = Boxes(corners, item="a", frame=[2, 3, 3, 5, 3], label="cyst", score=[0.1, 0.7, 0.2, 0.3, 0.4])
-    assert track(boxes).tolist() == [0, 0, 0, 1, 2]
-    ids = track(boxes, gap=1)
+    assert track(boxes, link=0).tolist() == track(boxes.replace(score=None)).tolist() == [0, 0, 0, 1, 2]
+    ids = track(boxes, gap=1, link=0)
     lesions = track_boxes(boxes, ids)
     assert lesions.corners.tolist() == [[0, 0, 1, 11, 6, 5], [50, 50, 2, 52, 52, 3]]
     assert (lesions.item.tolist(), lesions.label.tolist()) == (["a"] * 2, ["cyst"] * 2)

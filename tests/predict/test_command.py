@@ -145,7 +145,8 @@ def test_a_folder_of_files_is_divided_into_cases(sequences, files, cases, tmp_pa
 def test_python_and_the_command_have_the_same_options():
     python, command = (set(inspect.signature(function).parameters) for function in (predict, predict_command))
     # These speak of objects, or of what a saved model knows already.
-    assert python - command == {"patches", "recipe", "outputs", "labels", "sentences", "progress", "on_outcome"}
+    only_python = {"patches", "recipe", "outputs", "labels", "sentences", "thresholds", "progress", "on_outcome"}
+    assert python - command == only_python
     assert command - python == {"inputs", "store", "average_with", "largest_of"}
 
 

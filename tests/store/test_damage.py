@@ -143,8 +143,8 @@ def test_repair_rebuilds_the_catalog_and_sweeps_only_old_unused_arrays(tmp_path)
 
 def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch, cli):
     with monkeypatch.context() as patch:
-        patch.setattr(layout, "FORMAT", 4)
+        patch.setattr(layout, "FORMAT", 5)
         ingest(write_nifti(tmp_path / "x.nii"), tmp_path / "store", key="a/1/x")
     for command in (["ls"], ["check"], ["ingest", tmp_path / "x.nii", "--store"]):
         refused = cli(*command, tmp_path / "store")
-        assert refused.status == 2 and "store format 4" in refused.err and "Upgrade" in refused.err
+        assert refused.status == 2 and "store format 5" in refused.err and "Upgrade" in refused.err

@@ -52,7 +52,7 @@ def test_format_1_is_unchanged_by_reading_and_migrated_by_writing(tmp_path, monk
     assert store["a/1/mask"].mask_of == "a/1/plain" and len(store["a/1/plain"].boxes) == 1
     assert len(store) == 4 and not check(store).problems
     monkeypatch.setattr(layout, "FORMAT", 1)
-    with pytest.raises(volgrid.InputError, match="store format 3"):
+    with pytest.raises(volgrid.InputError, match="store format 4"):
         volgrid.open(store.url)
 
 

@@ -32,12 +32,12 @@ def scattered(count, seed=0):
 def test_a_blind_model_has_no_margin_and_a_seeing_one_has(tmp_path):
     truth = scattered(60)
     typical, patients = np.tile(np.median(truth, axis=0), (60, 1)), np.arange(60) // 3
-    blind = scored(tmp_path, rows(truth, patient=patients), rows(typical))
+    blind = scored(tmp_path, rows(truth, patient=patients), rows(typical), image_size=(70, 70))
     assert blind["controls"] == pytest.approx(
         dict.fromkeys(("shuffled", "constant"), blind["scores"]["v_score"]["mean"])
     )
     assert blind["margins"]["v_score"]["high"] == pytest.approx(0, abs=1e-6)
-    seeing = scored(tmp_path, rows(truth, patient=patients), rows(truth))
+    seeing = scored(tmp_path, rows(truth, patient=patients), rows(truth), image_size=(70, 70))
     margin = seeing["margins"]["v_score"]
     assert margin["mean"] == pytest.approx(1 - blind["controls"]["constant"]) and margin["better"] == "constant"
     assert 0.4 < margin["low"] < margin["mean"] < margin["high"] and 0.2 < seeing["controls"]["shuffled"] < 0.45

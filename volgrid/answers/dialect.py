@@ -1,5 +1,6 @@
 """How a model family writes boxes. The same object reads and writes."""
 
+import json
 import re
 import warnings
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from volgrid.answers.reading import read_rows
 from volgrid.answers.scales import Floats
 from volgrid.answers.solids import read_solids
 from volgrid.answers.status import MAX_ANSWER_BOXES, MAX_ANSWER_BYTES, Status
+from volgrid.answers.syntaxes import BBOX_3D
 from volgrid.answers.writing import Written
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes, fit_to_images
@@ -84,11 +86,24 @@ class Dialect(Convention):
         corners[invalid] = 0
         for at in answer[~finite].tolist():
             found.statuses[at] = Status.UNREADABLE
-        boxes = Boxes(corners, item=answer, frame=found.frames, label=found.labels)
+        boxes = Boxes(corners, item=answer, frame=found.frames, label=found.labels, score=found.confidences)
         return Readings(boxes, found.statuses, clipped & ~invalid, invalid)
 
     def write(self, boxes: Boxes, size: ArrayLike | None = None) -> str:
         """Boxes in pixels, with their frames and labels, as the family writes them for an image of `size`."""
+        return self.writer(self._written(boxes, size))
+
+    def write_json(self, boxes: Boxes, size: ArrayLike | None = None) -> str:
+        """As `write`, in JSON that this dialect reads. It keeps the confidences, which no family's syntax has."""
+        key = "bbox_3d" if BBOX_3D in self.syntaxes else "bbox"
+        entries = []
+        for at, box in enumerate(self._written(boxes, size)):
+            about = {name: value for name, value in (("frame", box.frame), ("label", box.label)) if value}
+            confidence = {} if boxes.score is None else {"score": float(boxes.score[at])}
+            entries.append({key: box.values, **about, **confidence})
+        return json.dumps({"bboxes": entries}, ensure_ascii=False)
+
+    def _written(self, boxes: Boxes, size: ArrayLike | None) -> list[Written]:
         if len(boxes) and boxes.ndim != self.ndim:
             raise InputError(
                 f"The dialect {self.name!r} writes {self.ndim}D boxes, and these are {boxes.ndim}D. From a scan's "
@@ -103,7 +118,7 @@ class Dialect(Convention):
             values[:, 2:] = np.round(values[:, 2:] - values[:, :2], self.scale.decimals)
         rows = [[int(value) if value.is_integer() else value for value in row] for row in values.tolist()]
         labels = [""] * len(boxes) if boxes.label is None else [str(label) for label in boxes.label]
-        return self.writer([Written(*box) for box in zip(rows, boxes.frame.tolist(), labels, strict=True)])
+        return [Written(*box) for box in zip(rows, boxes.frame.tolist(), labels, strict=True)]
 
     def __repr__(self) -> str:
         return f"Dialect({self.name!r})"

@@ -4,7 +4,7 @@
 possessively, so the time is linear in the text's length.
 
 A frame in prose ("Frame 7:") holds until the next one. A frame straight after a box ("… on frame 7") belongs to
-that box, unless its line opened with one. A key ("frame": 7) holds for its whole JSON object.
+that box, unless its line opened with one. A key ("frame": 7, "score": 0.3) holds for its whole JSON object.
 """
 
 import re
@@ -22,6 +22,7 @@ Frames = list[range]
 
 NUMBER = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|nan\b|inf(?:inity)?\b)"
 FINAL_ANSWER = r"final[ _]answer|<answer>"
+CONFIDENCE = rf"(?:score|conf|confidence(?:_score)?|probability)[\"']?\s*+:\s*+[\"']?(?P<confidence>{NUMBER} ?%?)"
 _GAP = r"[\s,\"'`]"
 _OPEN, _CLOSE = rf"[\[(<]{_GAP}*+", rf"{_GAP}*+[\])>]"
 _PAIR = rf"{NUMBER}{_GAP}++{NUMBER}"
@@ -72,6 +73,7 @@ class Box:
     order: Order | Literal["points"] | None = None
     keyed_frames: Frames | None = None
     label: str | None = None
+    confidence: float | None = None
 
 
 @dataclass(slots=True)
@@ -82,6 +84,7 @@ class _Object:
     frames_outside: Frames | None
     frames: Frames | None = None
     label: str | None = None
+    confidence: float | None = None
 
 
 @dataclass(slots=True)
@@ -163,6 +166,10 @@ class Parse:
             start, end = match.span("label")
             self.objects[-1].label, self.label_end = unescaped(self.text[start:end]), end
 
+    def confidence_key(self, match: re.Match[str]) -> None:
+        if self.objects:
+            self.objects[-1].confidence = confidence_of(match["confidence"])
+
     def final_answer(self, _: re.Match[str]) -> None:
         self.final = len(self.boxes)
 
@@ -183,10 +190,19 @@ class Parse:
             if len(self.objects) < _DEEPEST:
                 for box in self.boxes[closed.first_box :]:
                     box.keyed_frames, box.label = box.keyed_frames or closed.frames, box.label or closed.label or ""
+                    box.confidence = closed.confidence if box.confidence is None else box.confidence
             self.frames, self.sides, self.marker = closed.frames_outside, {}, None
 
     def skip(self, _: re.Match[str]) -> None:
         """For numbers that look like a box and are something else."""
+
+
+def confidence_of(written: str) -> float | None:
+    """From 0 to 1. A number above 1 is a percentage, and one that cannot be is no confidence."""
+    value = float(written.rstrip(" %"))
+    if written.endswith("%") or value > 1:
+        value /= 100
+    return value if 0 <= value <= 1 else None
 
 
 def _frame_range(first: str, last: str) -> range:
@@ -226,6 +242,7 @@ _RULES: list[tuple[str, Callable[[Parse, re.Match[str]], None]]] = [
         rf"label(?=[\"']?+[\s:=]*+(?P<quote>[\"'])(?P<label>(?:\\.|(?!(?P=quote)).){{0,{LONGEST_LABEL}}}+)(?P=quote))",
         Parse.label_key,
     ),
+    (CONFIDENCE, Parse.confidence_key),
     (FINAL_ANSWER, Parse.final_answer),
     (r"\n", Parse.new_line),
     (r"[\[\]]", Parse.square_bracket),

@@ -51,7 +51,7 @@ def infer_dialect(texts: Sequence[str | None], model: str) -> tuple[Dialect, str
 
 
 def _volume_dialect(texts: Sequence[str], model: str) -> tuple[Dialect, str] | None:
-    if not (used := {syntax for text in texts for _, syntax, _ in find_solids(text)}):
+    if not (used := {box.syntax for text in texts for box in find_solids(text)}):
         return None
     marked = [one for one in VOLUME_DIALECTS.values() if one.syntaxes[0] in used]
     if len(marked) == 1:

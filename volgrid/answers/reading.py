@@ -24,6 +24,14 @@ class Found(NamedTuple):
     corners: NDArray[np.float64]
     frames: NDArray[np.int64]
     labels: NDArray[Any] | None
+    confidences: NDArray[np.float64] | None
+
+
+def confidence_column(confidences: Sequence[float | None]) -> NDArray[np.float64] | None:
+    """None if no box has one. Otherwise a box without one is certain."""
+    if all(one is None for one in confidences):
+        return None
+    return np.array([1.0 if one is None else one for one in confidences])
 
 
 def read_rows(dialect: Convention, texts: Sequence[str | None]) -> Found:
@@ -35,18 +43,21 @@ def read_rows(dialect: Convention, texts: Sequence[str | None]) -> Found:
         counts[quick.answer[[label in odd for label in quick.labels]]] = 0
     taken = (counts > 0) & (counts <= MAX_ANSWER_BOXES)
     quick, rest = quick.where(taken[quick.answer]), np.flatnonzero(~taken)
-    statuses, rows, orders = [Status.READ] * len(texts), list[list[Row]](), list[str | None]()
+    statuses, rows, written = [Status.READ] * len(texts), list[list[Row]](), list[Box]()
     for at in rest.tolist():
-        found, told, read = _by_grammar(dialect, shown[at][0])
+        found, sources, read = _by_grammar(dialect, shown[at][0])
         statuses[at], counts[at] = shown[at][1] or read, len(found)
         rows.append(found)
-        orders += told
+        written += sources
     parsed = as_columns(rows)
     order = np.argsort(np.concatenate([quick.answer, rest[parsed.answer]]), kind="stable")
-    sides = (quick.numbers, None), (parsed.numbers, np.array(orders, object))
+    sides = (quick.numbers, None), (parsed.numbers, np.array([box.order for box in written], object))
     corners = np.concatenate([_corners(numbers, dialect.order, told) for numbers, told in sides]).take(order, axis=0)
     frames, labels = np.r_[quick.frames, parsed.frames][order], np.r_[quick.labels, parsed.labels][order]
-    return Found(statuses, counts, corners, frames, labels if any(labels) else None)
+    confidences = confidence_column([box.confidence for box in written])
+    if confidences is not None:  # the fast lane takes no answer that has one
+        confidences = np.r_[np.ones(len(quick.answer)), confidences][order]
+    return Found(statuses, counts, corners, frames, labels if any(labels) else None, confidences)
 
 
 @cache
@@ -60,13 +71,13 @@ def _reads_back(dialect: Convention, label: str) -> bool:
     return status is Status.READ and rows == [(0, [1, 2, 3, 4], label)] * 2
 
 
-def _by_grammar(dialect: Convention, text: str) -> tuple[list[Row], list[str | None], Status]:
-    """A row for each box on each of its frames, and the order of its numbers where the text tells it."""
+def _by_grammar(dialect: Convention, text: str) -> tuple[list[Row], list[Box], Status]:
+    """A row for each box on each of its frames, and the box that each row is of."""
     found = parse(text)
     if len(found.boxes) > MAX_ANSWER_BOXES:
         return [], [], Status.OVER_LIMIT
     own = dialect.syntaxes if any(box.syntax in dialect.syntaxes for box in found.boxes) else (PLAIN, BBOXES)
-    rows, orders, label, floor = list[Row](), list[str | None](), "", 0
+    rows, sources, label, floor = list[Row](), list[Box](), "", 0
     for box in found.boxes:
         if box.syntax in own:
             label = _label(dialect, text, box, floor, label)
@@ -74,10 +85,10 @@ def _by_grammar(dialect: Convention, text: str) -> tuple[list[Row], list[str | N
                 if len(rows) + len(span) > MAX_ANSWER_BOXES:
                     return [], [], Status.OVER_LIMIT
                 rows += [(frame, box.values, label) for frame in span]
-                orders += [box.order] * len(span)
+                sources += [box] * len(span)
         floor = box.end
     if found.cut or rows:
-        return rows, orders, Status.CUT_OFF if found.cut else Status.READ
+        return rows, sources, Status.CUT_OFF if found.cut else Status.READ
     if found.boxes or found.broken:
         return [], [], Status.UNREADABLE
     return [], [], Status.READ if says_nothing_is_there(text) else why_unread(text)

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from volgrid.answers.absence import says_nothing_is_there
 from volgrid.answers.convention import Convention
-from volgrid.answers.grammar import FINAL_ANSWER, NUMBER
+from volgrid.answers.grammar import CONFIDENCE, FINAL_ANSWER, NUMBER, confidence_of
 from volgrid.answers.labels import LONGEST_LABEL, label_after, unescaped
-from volgrid.answers.reading import Found
+from volgrid.answers.reading import Found, confidence_column
 from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
 from volgrid.answers.syntaxes import BBOX_3D, BX_START, PLAIN, Syntax
 
@@ -24,35 +25,46 @@ _NUMBERS = re.compile(NUMBER, re.IGNORECASE | re.ASCII).findall
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _OBJECT = re.compile(rf'(\{{(?:{_STRING}|[^{{}}"])*+\}}?)')
 _LABEL = re.compile(rf'"label"\s*+:\s*+"((?:[^"\\\n]|\\.){{0,{LONGEST_LABEL}}}+)"')
+_CONFIDENCE = re.compile(rf"\b{CONFIDENCE}", re.IGNORECASE | re.ASCII)
 _ANNOUNCED = re.compile(rf"(?:{BX_START.marker}|{BBOX_3D.marker})[\"':=\s]*+[\[(]\s*+[^\s\])]", re.IGNORECASE)
 _UNFINISHED = re.compile(rf"(?:[\[(]\s*+\d[-\d\s.,]*+|{BX_START.marker}[\s\[]*+)\Z", re.IGNORECASE)
 
-Solid = tuple[list[float], Syntax, str]
+
+class Solid(NamedTuple):
+    """`values` are its numbers as written."""
+
+    values: list[float]
+    syntax: Syntax
+    label: str
+    confidence: float | None
 
 
 def find_solids(text: str) -> Iterator[Solid]:
-    """Each box's numbers as written, its syntax and its label."""
     for at, part in enumerate(_OBJECT.split(text)):
         keyed = _LABEL.search(part) if at % 2 else None
-        for box in _BOX.finditer(_LABEL.sub("", part) if keyed else part):
+        unlabelled = _LABEL.sub("", part) if keyed else part
+        rated = _CONFIDENCE.search(unlabelled) if at % 2 else None
+        confidence = confidence_of(rated["confidence"]) if rated else None
+        for box in _BOX.finditer(unlabelled):
             if not box["other"]:
                 label = unescaped(keyed[1]) if keyed else "" if at % 2 else _label_beside(part, box.end())
                 syntax = BX_START if box["m3d"] else BBOX_3D if box["json"] else PLAIN
-                yield list(map(float, _NUMBERS(box["numbers"]))), syntax, label
+                yield Solid(list(map(float, _NUMBERS(box["numbers"]))), syntax, label, confidence)
 
 
 def read_solids(dialect: Convention, texts: Sequence[str | None]) -> Found:
     """As `read_rows`, with corners x1, y1, z1, x2, y2, z2 and no frames."""
     answers = [_read(dialect, *visible(text)) for text in texts]
     boxes = [box for found, _ in answers for box in found]
-    numbers = np.array([values for values, _, _ in boxes], np.float64).reshape(-1, 6)
-    labels = np.array([label for _, _, label in boxes], object)
+    numbers = np.array([box.values for box in boxes], np.float64).reshape(-1, 6)
+    labels = np.array([box.label for box in boxes], object)
     return Found(
         [status for _, status in answers],
         np.array([len(found) for found, _ in answers], np.int64),
         numbers[:, [2, 1, 0, 5, 4, 3]] if dialect.order == "zyxzyx" else numbers,
         np.zeros(len(boxes), np.int64),
         labels if any(labels) else None,
+        confidence_column([box.confidence for box in boxes]),
     )
 
 
@@ -60,7 +72,7 @@ def _read(dialect: Convention, text: str, status: Status | None) -> tuple[list[S
     found = list(find_solids(re.split(FINAL_ANSWER, text, flags=re.IGNORECASE)[-1])) or list(find_solids(text))
     if len(found) > MAX_ANSWER_BOXES:
         return [], Status.OVER_LIMIT
-    boxes = [box for box in found if box[1] in dialect.syntaxes] or [box for box in found if box[1] is PLAIN]
+    boxes = [box for box in found if box.syntax in dialect.syntaxes] or [box for box in found if box.syntax is PLAIN]
     bare = re.sub(_STRING, "", text)
     unclosed = boxes and (bare.count("[") > bare.count("]") or bare.count("{") > bare.count("}"))
     if status or unclosed or _UNFINISHED.search(text, max(len(text) - 200, 0)):

@@ -1,7 +1,7 @@
 """A Python callable as the model."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
@@ -9,6 +9,7 @@ from volgrid.chat.client import Progress
 from volgrid.chat.prompt import Prompt
 from volgrid.chat.replies import Reply
 from volgrid.errors import InputError
+from volgrid.geometry import Boxes
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,13 +17,13 @@ R = TypeVar("R")
 
 @dataclass(frozen=True, slots=True)
 class PythonModel:
-    """`function` takes a `Prompt` and gives the answer's text.
+    """`function` takes a `Prompt` and gives the answer's text or, where boxes are asked for, `Boxes` on its pictures.
 
     volgrid cannot see a function change, so it keeps earlier answers only with `resume`, which promises that the
     name `model` still stands for the same weights and code.
     """
 
-    function: Callable[[Prompt], str | None]
+    function: Callable[[Prompt], str | Boxes | None]
     model: str
     resume: bool = False
     url: ClassVar[str] = "python"
@@ -57,11 +58,18 @@ class PythonClient:
                 progress(len(results), len(jobs))
         return results
 
-    def send(self, body: Mapping[str, Any]) -> Reply:
-        start, text = time.monotonic(), self.server.function(body["prompt"])
-        if not isinstance(text, str | None):
+    def call(self, prompt: Prompt, write_boxes: Callable[[Boxes], str] | None) -> Reply:
+        start, answer = time.monotonic(), self.server.function(prompt)
+        if isinstance(answer, Boxes) and write_boxes:
+            self._require_confidences(answer)
+            answer = write_boxes(answer)
+        if not isinstance(answer, str | None):
+            wanted = "text or as volgrid.Boxes" if write_boxes else "text, since this question asks for no boxes"
+            raise InputError(f"{self.server.model} returned {type(answer).__name__}. Return the answer as {wanted}.")
+        return Reply(answer or None, "stop", seconds=round(time.monotonic() - start, 3))
+
+    def _require_confidences(self, boxes: Boxes) -> None:
+        if boxes.score is not None and len(odd := boxes.score[(boxes.score < 0) | (boxes.score > 1)]):
             raise InputError(
-                f"{self.server.model} returned {type(text).__name__}. Return the answer as text; Dialect.write gives "
-                "that for boxes."
+                f"{self.server.model} gave a box the score {odd[0]:g}. Give confidences from 0 to 1, as a sigmoid does."
             )
-        return Reply(text or None, "stop", seconds=round(time.monotonic() - start, 3))

@@ -5,7 +5,7 @@ from typing import Any
 
 from volgrid.cli.screen import say, show_table
 from volgrid.runs import Run
-from volgrid.runs.display import CONTROLS, basis, control_rows, figure, percent, score_rows
+from volgrid.runs.display import CONTROLS, basis, control_rows, figure, percent, ranking_rows, score_rows
 from volgrid.runs.run import labels_of
 
 _MOST_SUBGROUPS = 12
@@ -20,7 +20,8 @@ def show_run(run: Run) -> None:
         say()
         show_table(*control_rows(summary))
         say(CONTROLS)
-    _show_thresholds({name: estimate["mean"] for name, estimate in scores.items()} | summary.get("ranking", {}))
+    _show_thresholds({name: estimate["mean"] for name, estimate in scores.items()})
+    _show_ranking(summary)
     _show_breakdowns(summary)
     for heading, table in summary["tables"].items():
         say(f"\n{heading}")
@@ -36,13 +37,21 @@ def show_run(run: Run) -> None:
 
 
 def _show_thresholds(values: Mapping[str, Any]) -> None:
-    names = {"precision": "Precision", "recall": "Recall", "f1": "F1", "ap": "AP", "froc": "FROC"}
+    names = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
     levels = sorted({name.removeprefix("f1@") for name in values if name.startswith("f1@")}, key=float)
     if shown := [name for name in names if levels and f"{name}@{levels[0]}" in values]:
         say()
         rows = [[level, *(percent(values[f"{name}@{level}"]) for name in shown)] for level in levels]
         show_table(["IoU ≥", *(f"{names[name]} %" for name in shown)], rows)
-        say(f"Precision, recall and F1 are means over items.{' AP and FROC are pooled over boxes.' * ('ap' in shown)}")
+        say("Precision, recall and F1 are means over items.")
+
+
+def _show_ranking(summary: Mapping[str, Any]) -> None:
+    headings, rows = ranking_rows(summary)
+    if rows:
+        say()
+        show_table(headings, rows)
+        say("AP and FROC are pooled over all items.")
 
 
 def _show_breakdowns(summary: Mapping[str, Any]) -> None:

@@ -159,6 +159,6 @@ def moved(matrix: Floats, points: NDArray[Any]) -> Floats:
 def crop_matrix(start: ArrayLike, shape: ArrayLike = 1, flips: ArrayLike = False) -> Floats:
     """From a block of `shape`, flipped, to the array where it lies from `start` on."""
     matrix = np.eye(4)
-    matrix[:3, :3] -= 2 * _AXES * flips
+    matrix[:3, :3] -= 2 * _AXES * np.asarray(flips)
     matrix[:3, 3] = np.add(start, np.multiply(flips, np.subtract(shape, 1)))
     return matrix

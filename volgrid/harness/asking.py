@@ -160,7 +160,10 @@ class _Asking:
         if resume and earlier and earlier.request == request and not earlier.error:
             counts["kept"] += 1
             return None
-        reply = self._client.send({"prompt": turn.prompt} if isinstance(self._client, PythonClient) else body)
+        if isinstance(self._client, PythonClient):
+            reply = self._client.call(turn.prompt, turn.write_boxes)
+        else:
+            reply = self._client.send(body)
         answer = _Answer(
             **msgspec.structs.asdict(reply),
             item_id=item_id,

@@ -52,10 +52,8 @@ def add_ranking(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFram
         summary["notes"].append(f"AP and FROC have no intervals and no controls past {MOST_BOXES:,} boxes.")
         return
     table = boxes.select("row", "side", "frame", *SOLID, "label", "score").collect()
-    if unscored := table.filter(side="predicted")["score"].null_count():
-        summary["notes"].append(
-            f"{unscored:,} predicted boxes have no confidence, and count as certain in AP and FROC."
-        )
+    if (table.filter(side="predicted")["score"].fill_null(1) == 1).any():
+        summary["notes"].append("A box that was given without a confidence has the confidence 1 in AP and FROC.")
     graded, patients = clustered(items.with_row_index("row").drop_nulls("v_f1"), summary["resampled_by"])
     owners = graded.select("row", CLUSTER).collect()
     truth, predicted = _sides(table, owners["row"])

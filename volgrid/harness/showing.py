@@ -13,7 +13,7 @@ from volgrid.answers import Dialect
 from volgrid.chat import Picture, Prompt
 from volgrid.chat.prompt import Array
 from volgrid.errors import InputError
-from volgrid.geometry import Grid, View
+from volgrid.geometry import Boxes, Grid, View
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.wording import Wording
 
@@ -48,7 +48,8 @@ class Evidence(NamedTuple):
 class Turn:
     """One request. `view` is what the answer's boxes are drawn on. `counts` tell of evidence that was left out.
 
-    `then` makes a further request from the reply to this one, without its thinking.
+    `then` makes a further request from the reply to this one, without its thinking. Where boxes are asked for,
+    `write_boxes` gives the answer that has them.
     """
 
     prompt: Prompt
@@ -57,6 +58,7 @@ class Turn:
     view: View | None = None
     counts: Counter[str] = field(default_factory=Counter)
     then: "Callable[[str], Turn] | None" = None
+    write_boxes: Callable[[Boxes], str] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from volgrid.render.volumes import Volume
 from volgrid.report.pictures import Stack
 from volgrid.report.scenes import scan_stack
 from volgrid.store import Scan, Store
+from volgrid.store.keys import session_of
 
 
 def companions(store: Store, shown: Scan) -> list[Scan]:
@@ -23,7 +24,9 @@ def known_placement(shown: Scan, grid: Grid, other: Scan) -> NDArray[np.float64]
     """From `grid`, the shown scan's native or aligned one. None unless the two are registered or share a grid."""
     if shown.registration and are_aligned(shown, other):
         return placement(shown, other, aligned=not grid.matches(shown.grid))
-    return np.eye(4) if grid.oriented and other.grid.matches(grid) else None
+    # Without an orientation, equal grids mean one place only within a session.
+    comparable = grid.oriented or session_of(shown.key) == session_of(other.key)
+    return np.eye(4) if comparable and other.grid.matches(grid) else None
 
 
 def companion_stack(other: Volume, matrix: NDArray[np.float64], view: View) -> Stack:

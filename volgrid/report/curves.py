@@ -24,9 +24,13 @@ class Points(NamedTuple):
 
 def curves(items: Items) -> dict[str, Points]:
     """By what counts as a hit. There are none without confidences, or without a finding."""
+    if "curves" in items.summary:
+        return {hit: Points(*map(np.array, points)) for hit, points in items.summary["curves"].items()}
     if set(COLUMNS) <= set(items.table.columns) and items.table["findings"].sum():
         return {"": Points(*Detections(items.table).curve())}
-    if items.boxes is None or "ranking" not in items.summary:
+    if items.boxes is None or not items.boxes.filter(side="predicted")["score"].count():
+        return {}
+    if not len(items.boxes.filter(side="reference")):
         return {}
     from volgrid.metrics.boxes.evaluation import evaluate
 
@@ -45,5 +49,5 @@ def _boxes(table: pl.DataFrame, side: str) -> Boxes:
         item=part["row"].cast(pl.Int64).to_numpy(),
         frame=part["frame"].to_numpy(),
         label=part["label"].fill_null("").to_numpy(),
-        score=part["score"].to_numpy() if side == "predicted" else None,
+        score=part["score"].fill_null(1).to_numpy() if side == "predicted" else None,
     )

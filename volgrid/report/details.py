@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from volgrid.answers.status import MAX_ANSWER_BYTES
 from volgrid.geometry import Boxes
@@ -23,6 +24,7 @@ _TEXTS = {
     "output": "Raw answer",
 }
 _TRACKS = {"reference": "Ref", "predicted": "Pred"}  # R and P alone would read as side markers
+_MOST_FAINT = 300  # of an item's boxes below the threshold
 _ONE_ITEM = {"correct": "Correct"}
 _FINDINGS = {
     "prediction": "Read as",
@@ -53,6 +55,7 @@ def details(items: Items, row: int, scene: Scene) -> dict[str, Any]:
         "boxes": _boxes(
             items.boxes_of(row) if scene.boxes is None else scene.boxes, items.summary["settings"].get("gap") or 0
         ),
+        "threshold": item.get("threshold") or 0,
         "isImage": item.get("level") == "image",
         "panels": scene.panels,
         "notes": list(dict.fromkeys(scene.notes)),
@@ -85,21 +88,35 @@ def _field(name: str, value: Any) -> str:
 
 
 def _boxes(boxes: pl.DataFrame, gap: int) -> list[dict[str, Any]]:
-    """Each lies on frames `first` to `last`, and belongs to a `track` such as "Ref 1"."""
+    """Each lies on frames `first` to `last`, and belongs to a `track` such as "Ref 1".
+
+    A prediction that is below the run's threshold was not graded, and has no `cause`.
+    """
     rows = []
-    for side in _TRACKS if len(boxes) else ():
+    for side, prefix in _TRACKS.items() if len(boxes) else ():
         part = boxes.filter(side=side)
+        if side == "predicted" and "lesion" in boxes:
+            part = pl.concat([part, boxes.filter(side="faint").top_k(_MOST_FAINT, by="score")])
         corners = np.nan_to_num(part.select("x1", "y1", "x2", "y2").to_numpy()).astype(np.float64)
         corners = np.sort(corners.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-        labels = part["label"].fill_null("").to_numpy()
-        tracks = track(Boxes(corners, frame=part["frame"].to_numpy(), label=labels), gap)
         first = pl.coalesce(pl.col("z1").floor() + 1, "frame")
         about = part.select(
-            "side", "cause", pl.col("label").str.head(200), pl.col("iou").cast(pl.Float64).round(4),
-            first=first, last=pl.max_horizontal(first, pl.col("z2").ceil()),
-        )  # fmt: skip
-        rows += [
-            one | {"corners": box, "track": f"{_TRACKS[side]} {number + 1}"}
-            for one, box, number in zip(about.to_dicts(), corners.round(2).tolist(), tracks.tolist(), strict=True)
-        ]
+            "cause",
+            pl.col("label").str.head(200),
+            pl.col("iou").cast(pl.Float64).round(4),
+            "score" if side == "predicted" else pl.lit(None).alias("score"),
+            first=first,
+            last=pl.max_horizontal(first, pl.col("z2").ceil()),
+        )
+        numbered = zip(about.to_dicts(), corners.round(2).tolist(), _tracks(part, corners, gap), strict=True)
+        rows += [one | {"side": side, "corners": box, "track": f"{prefix} {at + 1}"} for one, box, at in numbered]
     return rows
+
+
+def _tracks(boxes: pl.DataFrame, corners: NDArray[np.float64], gap: int) -> list[int]:
+    """A box set's own lesions, or else the tracks that are scored. They are numbered as they first appear."""
+    if "lesion" in boxes:
+        numbers = {lesion: at for at, lesion in enumerate(boxes["lesion"].unique(maintain_order=True))}
+        return [numbers[lesion] for lesion in boxes["lesion"]]
+    labels, scores = boxes["label"].fill_null("").to_numpy(), boxes["score"].fill_null(1).to_numpy()
+    return list(track(Boxes(corners, frame=boxes["frame"].to_numpy(), label=labels, score=scores), gap).tolist())

@@ -103,5 +103,6 @@ def _rows_by_cause(boxes: pl.DataFrame | None) -> dict[str, list[int]]:
         return {}
     rows, causes = boxes["row"], boxes["cause"]
     return {
-        cause: np.flatnonzero(np.bincount(rows.filter(causes == cause))).tolist() for cause in causes.drop_nulls().unique().sort()
+        cause: np.flatnonzero(np.bincount(rows.filter(causes == cause))).tolist()
+        for cause in causes.drop_nulls().unique().sort()
     }

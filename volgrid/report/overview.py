@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from volgrid.metrics.scores import THRESHOLDS, Score
+from volgrid.metrics.scores import Score
 from volgrid.report import charts
 from volgrid.report.curves import curves
 from volgrid.report.items import Items
@@ -114,7 +114,7 @@ def _controls(summaries: Summaries) -> Section:
         f"{name}: its {labels_of(one)[score].title} is not shown to be better than a blind model's."
         for name, one in summaries.items()
         for score, margin in one.get("margins", {}).items()
-        if (margin["low"] or 0) <= 0
+        if (margin["low"] or 0) <= 0 and not labels_of(one)[score].minor
     ]
     return Section("Controls", display.CONTROLS, [Table("", headings, rows, labels=2)], notes=notes)
 
@@ -160,16 +160,13 @@ def _curves(runs: Sequence[Items]) -> Section:
         lines = {name: one[hit] for name, one in found.items() if hit in one}
         plots[f"Precision against recall {hit}".strip()] = charts.precision_recall(lines, hit)
         plots[f"FROC {hit}".strip()] = charts.froc(lines, hit)
-    rows = [
-        [items.name, f"{least}", *(display.percent(ranking[f"{name}@{least}"]) for name in ("ap", "froc"))]
-        for items in runs
-        if (ranking := items.summary.get("ranking"))
-        for least in THRESHOLDS
-    ]
+    tables = {items.name: display.ranking_rows(items.summary) for items in runs}
+    rows = [[name, *row] for name, (_, own) in tables.items() for row in own]
+    headings = ["Run", *next(iter(tables.values()))[0]]
     return Section(
         "Precision-recall and FROC",
         "The findings of all items are pooled, and each curve follows the threshold of confidence as it falls.",
-        [Table("", ["Run", "IoU ≥", "AP %", "FROC %"], rows)],
+        [Table("", headings, rows, labels=3)],
         plots,
     )
 

@@ -61,7 +61,8 @@ class SceneBuilder:
             stack = companion_stack(self._sources.slabs.volume(other), matrix, view)
             if names := self._names(scene, (other.key, key, view), stack):
                 scene.panels.append(Panel.of(other.key.partition("/")[2], view, names, companion=True))
-        if apart := len(placed) - len(aligned):
+        apart = sum(matrix is None and other.grid.oriented for other, matrix in placed)
+        if apart and shown.grid.oriented:  # nothing else can be registered
             scene.notes.append(
                 f"{apart} more of this subject's scans can be shown beside this one after `volgrid ingest --register`."
             )

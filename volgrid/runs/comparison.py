@@ -84,7 +84,7 @@ def compare(runs: Sequence[Run | Path | str], scores: Sequence[str] = ()) -> Com
         pair["p_holm"] = corrected
     ranks = board[scores[0]].cast(pl.Float64).rank("min", descending=descending).alias("rank")
     differences = pl.DataFrame(pairs, _DIFFERENCES)
-    return Comparison(scores, board.insert_column(0, ranks), differences, _notes(named, pairs), labels)
+    return Comparison(scores, board.insert_column(0, ranks), differences, _notes(named, pairs, scores), labels)
 
 
 def _entry(name: str, run: Run, scores: Sequence[str]) -> dict[str, Any]:
@@ -182,7 +182,7 @@ def _is_binary(run: Run, score: str) -> bool:
     return declared and run.scan().select(pl.col(score).is_in([0.0, 1.0]).all()).collect().item()
 
 
-def _notes(named: dict[str, Run], pairs: list[dict[str, Any]]) -> list[str]:
+def _notes(named: dict[str, Run], pairs: list[dict[str, Any]], scores: Sequence[str]) -> list[str]:
     notes = []
     if len({run.summary["protocol"] for run in named.values()}) > 1:
         notes.append("The runs were scored under different protocols, which explains part of any difference.")
@@ -192,6 +192,9 @@ def _notes(named: dict[str, Run], pairs: list[dict[str, Any]]) -> list[str]:
     pairs = [pair for pair in pairs if pair["test"] != "chi-square"]
     if any(pair["items"] < counts[pair[side], pair["score"]] for pair in pairs for side in ("first", "second")):
         notes.append("The runs do not cover the same items. A paired difference is over the items that both have.")
+    unpaired = [name for name in scores if all(pair["score"] != name for pair in pairs)]
+    if pairs and unpaired:
+        notes.append(f"There are no paired differences of {', '.join(unpaired)}. Compare the runs' intervals.")
     if len(named) > 1 and not pairs:
-        notes.append("The runs share no scored item, so there are no paired differences.")
+        notes.append("There are no paired differences: the runs share no item that has these scores.")
     return notes

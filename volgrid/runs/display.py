@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from volgrid.metrics.scores import Score
+from volgrid.metrics.scores import THRESHOLDS, Score
 from volgrid.runs.comparison import Comparison
 from volgrid.runs.run import labels_of
 
@@ -73,6 +74,18 @@ def control_rows(summary: Mapping[str, Any]) -> Rows:
         if not labels[name].minor
         for total in [summary["scores"][name]["count"]]
     ]
+
+
+def ranking_rows(summary: Mapping[str, Any]) -> Rows:
+    """AP and FROC at each IoU, with their intervals where the run has them."""
+    without_intervals = {name: {"mean": mean} for name, mean in summary.get("ranking", {}).items()}
+    found, rows = without_intervals | summary["scores"], []
+    for (counted, prefix), least in product({"boxes": "", "lesions": "lesion_"}.items(), THRESHOLDS):
+        if f"{prefix}ap@{least}" in found:
+            both = (found[f"{prefix}{name}@{least}"] for name in ("ap", "froc"))
+            cells = [estimate(Score(""), one["mean"], one.get("low"), one.get("high")) for one in both]
+            rows.append([counted, f"{least}", *cells])
+    return ["Of", "IoU ≥", "AP %", "FROC %"], rows
 
 
 def leaderboard_rows(comparison: Comparison) -> Rows:

@@ -7,6 +7,7 @@ from pathlib import Path
 from volgrid.answers import Dialect, get_dialect
 from volgrid.chat import LocalModel, Prompt, PythonModel, Server
 from volgrid.errors import InputError
+from volgrid.geometry import Boxes
 from volgrid.harness.asking import Asked, ask_items
 from volgrid.harness.showing import NATIVE, Inquiry
 from volgrid.harness.suite import Suite, checked_protocol, refuse_unused
@@ -18,7 +19,7 @@ from volgrid.suites.registry import choose_suite
 def ask(
     items: Path | str,
     out: Path | str,
-    server: Server | LocalModel | PythonModel | Callable[[Prompt], str | None],
+    server: Server | LocalModel | PythonModel | Callable[[Prompt], str | Boxes | None],
     *,
     suite: str | Suite | None = None,
     store: Path | str | None = None,

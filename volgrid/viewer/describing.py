@@ -16,6 +16,7 @@ from volgrid.render.volumes import Volume
 from volgrid.store import Scan, Store
 from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
 from volgrid.store.listing import listed_fields
+from volgrid.viewer.box_sets import describe_box_sets
 from volgrid.viewer.findings import describe_findings
 from volgrid.viewer.labels import largest_parts
 from volgrid.viewer.planes import describe_plane
@@ -33,9 +34,11 @@ def describe_scan(store: Store, scan: Scan, previous: Scan | None = None) -> dic
     """`fromPrevious` takes the indices of the scan that was open before to this one's, if both are of one subject."""
     grid, visit, findings = scan.grid, _visit(store, scan), []
     boxes, notes = _boxes(scan, scan)
+    box_sets, unshown = describe_box_sets(scan, visit)
+    notes += unshown
     notes += [] if grid.oriented else ["The scan has no orientation, so its planes and sides are unknown."]
     with suppress(InputError):  # which the boxes have told of
-        findings = describe_findings(scan)
+        findings = describe_findings(store, scan)
     with suppress(InputError):  # a mask that cannot be placed says so when it is laid on a scan
         notes += filter(None, [doubt_about(scan)])
     from_previous = None
@@ -53,6 +56,7 @@ def describe_scan(store: Store, scan: Scan, previous: Scan | None = None) -> dic
         "planes": [describe_plane(grid, axis) for axis in range(3)],
         "windows": _windows(scan) | {name: (one.low, one.high) for name, one in presets.items()},
         "boxes": boxes,
+        "boxSets": box_sets,
         "findings": findings,
         "facts": _facts(scan),
         "notes": notes,

@@ -1,17 +1,20 @@
 """A scan's findings, with the places that the page can jump to."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from volgrid.store import MaskLabel, Scan, SliceBoxes, VolumeBox
+from volgrid.store import MaskLabel, Scan, SliceBoxes, Store, VolumeBox
 from volgrid.store.findings import described_masks
 from volgrid.store.keys import sequence_of
+from volgrid.viewer.labels import parts_of
 
 
-def describe_findings(scan: Scan) -> list[dict[str, Any]]:
-    """A place is a mask's label, or a voxel. A mask's finding without a name is called after the mask."""
+def describe_findings(store: Store, scan: Scan) -> list[dict[str, Any]]:
+    """A place is a part of a mask's label, or a voxel. A mask's finding without a name is called after the mask."""
     findings = scan.findings
     named = (
         replace(one, label=one.label or sequence_of(one.place.key))
@@ -22,7 +25,7 @@ def describe_findings(scan: Scan) -> list[dict[str, Any]]:
         {
             "label": one.label or sequence_of(one.key),
             "sentence": None if one.text == one.label else one.text,
-            "places": [{"mask": one.key, "value": value} for value in one.values],
+            "places": _parts(store[one.key], one.values),
         }
         for one in described_masks(named)
     ]
@@ -31,6 +34,11 @@ def describe_findings(scan: Scan) -> list[dict[str, Any]]:
         for one in findings
         if not isinstance(one.place, MaskLabel)
     ]
+
+
+def _parts(mask: Scan, values: Sequence[int]) -> list[dict[str, Any]]:
+    counts = Counter(value for value, _ in parts_of(mask))
+    return [{"mask": mask.key, "value": value, "part": part} for value in values for part in range(counts[value] or 1)]
 
 
 def _places(drawn: SliceBoxes | VolumeBox) -> list[dict[str, Any]]:

@@ -83,20 +83,27 @@ def _tally(at: int, wanted: NDArray[Any], given: NDArray[Any]) -> NDArray[np.int
     return np.column_stack([np.full(len(pairs), at), pairs >> 32, pairs.astype(np.int32), counts])
 
 
+def parts_of(mask: Scan) -> list[tuple[int, list[int]]]:
+    """The label and the corners of each, from the largest down."""
+    parts, values = mask.components, {name: value for value, name in mask.names.items()}
+    labels = [values.get(label) or int(label) for label in np.asarray(parts.label).tolist()]
+    return list(zip(labels, parts.corners.astype(int).tolist(), strict=True))
+
+
 def largest_parts(mask: Scan) -> dict[int, list[int]]:
     """The corners of each label's, by its value, from the largest part down."""
-    parts, values, found = mask.components, {name: value for value, name in mask.names.items()}, dict[int, list[int]]()
-    for label, corners in zip(np.asarray(parts.label).tolist(), parts.corners.astype(int).tolist(), strict=True):
-        found.setdefault(values.get(label) or int(label), corners)
+    found = dict[int, list[int]]()
+    for value, corners in parts_of(mask):
+        found.setdefault(value, corners)
     return found
 
 
-def middle_voxel(mask: Scan, values: Sequence[int] | None) -> Voxel | None:
-    """In the largest part of those labels: on its middle slice, halfway along its widest row."""
-    parts = [part for part in largest_parts(mask).items() if values is None or part[0] in values]
-    if not parts:
+def middle_voxel(mask: Scan, values: Sequence[int] | None, part: int = 0) -> Voxel | None:
+    """In a part of those labels, counted from the largest: on its middle slice, halfway along its widest row."""
+    parts = [(value, corners) for value, corners in parts_of(mask) if values is None or value in values]
+    if part >= len(parts):
         return None
-    value, (x1, y1, z1, x2, y2, z2) = parts[0]
+    value, (x1, y1, z1, x2, y2, z2) = parts[part]
     middle = (z1 + z2) // 2
     inside = (np.rint(mask[..., middle, y1:y2, x1:x2]) == value).reshape(-1, y2 - y1, x2 - x1).any(axis=0)
     widths = inside.sum(axis=1)

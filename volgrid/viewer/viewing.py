@@ -55,6 +55,7 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     row: Index = 0
     column: Index = 0
     label: Annotated[str, msgspec.Meta(pattern=r"^(all|-?[0-9]{1,10}(,-?[0-9]{1,10})*)$")] = "1"
+    part: Index = 0
     window: str = "volume"
     side: Annotated[int, msgspec.Meta(ge=1, le=2048)] = 512
 
@@ -99,12 +100,12 @@ class ViewSession(Site):
         return describing.describe_layer(self._store, self._scan(asked.key), self._scan(asked.other or asked.key))
 
     def _label(self, asked: _Query) -> list[int] | None:
-        """A voxel where a prediction gets those labels most wrong, or else one in their largest part."""
+        """A voxel where a prediction gets those labels most wrong, or else one in that `part` of them."""
         mask, values = self._scan(asked.mask or asked.key), None
         if asked.label != "all":
             values = [int(value) for value in asked.label.split(",")]
         voxel = self._compared(asked).worst_voxel(values) if asked.predicted else None
-        if (voxel := voxel or middle_voxel(mask, values)) is None:
+        if (voxel := voxel or middle_voxel(mask, values, asked.part)) is None:
             return None
         return np.rint(placement(mask, self._scan(asked.key)) @ [*voxel, 1])[:3].astype(int).tolist()
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -73,17 +74,20 @@ def question_turn(item: VisibleItem, evidence: Sequence[Evidence], inquiry: Inqu
         parts += [say("frame", number=str(number)), picture] if is_volume else [picture]
     kind = "multiple_choice" if item.qa_type == "multi_choice" else item.qa_type
     form = say(kind) if kind in ("closed_ended", "single_choice", "multiple_choice") else ""
+    write_boxes = None
     if item.task == "localization" and dialect.ndim == 3:
         sides = view.volume_size if view else tuple(map(round, item.image_size or ()))
         told = dict(zip(("width", "height", "depth"), map(str, sides), strict=True))
         form = say("localization_3d", **told, example=example_box(dialect, sides), rule=box_rule(dialect, sides))
+        write_boxes = partial(dialect.write_json, size=sides)
     elif item.task == "localization":
         size = view.size if view else (320, 320)
         written, (width, height) = example_box(dialect, size, is_volume), dialect.scale.sent_size(size)
         rule = "" if inquiry.protocol == PUBLISHED else box_rule(dialect, (width, height))
         form = say("localization", width=str(width), height=str(height), example=written, rule=rule)
+        write_boxes = partial(dialect.write_json, size=(width, height))
     text = say("question", question=item.question, options=_options(item), form=form)
-    return Turn(Prompt(say("system"), (*parts, text)), evidence, view=view or None)
+    return Turn(Prompt(say("system"), (*parts, text)), evidence, view=view or None, write_boxes=write_boxes)
 
 
 def example_box(dialect: Dialect, size: tuple[int, ...], is_volume: bool = False) -> str:

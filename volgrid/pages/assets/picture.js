@@ -150,14 +150,15 @@ const rectangle = ({ corners: [x1, y1, x2, y2] }, style) =>
 // A reference is named above its box and a prediction below, each a line further out where that place is taken.
 function boxNames(boxes, letter) {
   const taken = [];
-  return boxes.map(({ corners: [x1, y1, x2, y2], side, track }) => {
+  return boxes.map(({ corners: [x1, y1, x2, y2], side, track, score }) => {
+    const name = typeof score === "number" ? `${track} · ${score.toFixed(2)}` : track;
     const above = side === "reference";
-    const [x, reach] = [(x1 + x2) / 2, 0.35 * letter * track.length];
+    const [x, reach] = [(x1 + x2) / 2, 0.35 * letter * name.length];
     let y = above ? Math.max(y1 - letter / 3, letter) : y2 + letter * 1.1;
     while (taken.some((other) => Math.abs(other.x - x) < reach + other.reach && Math.abs(other.y - y) < letter)) {
       y += ((above ? -1 : 1) * letter) / 2;
     }
     taken.push({ x, y, reach });
-    return svg("text", { class: side, x, y, "font-size": letter }, track);
+    return svg("text", { class: side, x, y, "font-size": letter }, name);
   });
 }

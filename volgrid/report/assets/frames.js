@@ -21,20 +21,31 @@ function regionRound({ size }, boxes) {
   return boxes.length && side < whole ? [(x1 + x2 - side) / 2, (y1 + y2 - side) / 2, side, side] : [0, 0, ...size];
 }
 
+// The frame with the most boxes that failed and, among such frames, the most boxes. A reference counts twice.
+function frameToOpen(onFrames) {
+  const weight = (boxes) => boxes.reduce((sum, box) => sum + (box.side === "reference" ? 2 : 1), 0);
+  const failures = onFrames.map((boxes) => weight(boxes.filter((box) => box.cause !== "hit")));
+  const most = Math.max(...failures);
+  const weights = onFrames.map((boxes, at) => (failures[at] === most ? weight(boxes) : -1));
+  return weights.indexOf(Math.max(...weights)) + 1;
+}
+
 class Viewer {
   constructor(onFrame) {
     Object.assign(this, { onFrame, zoomed: false, outlined: true, count: 0, drawn: [], boxes: [] });
     byId("frame").addEventListener("input", (event) => this.go(Number(event.target.value)));
+    byId("confidence").addEventListener("input", (event) => {
+      this.keepFrom(Number(Number(event.target.value).toFixed(2)));
+      this.go(this.frame);
+    });
   }
 
-  // Starts on `frame`, or else on the one with the most boxes.
+  // Starts on `frame`, or else on the one that shows the failure.
   show(item, frame) {
     const own = item.panels.filter((panel) => !panel.companion);
     this.count = Math.max(0, ...own.map((panel) => panel.frames.length));
-    const single = (box) => this.count === 1 && (item.isImage || box.first === 0);
-    this.boxes = item.boxes
-      .map((box) => (single(box) ? { ...box, first: 1, last: 1 } : box))
-      .filter((box) => box.last >= 1 && box.first <= this.count);
+    this.item = item;
+    this.keepFrom(item.threshold);
     this.drawn = item.panels.map((panel) => ({ panel, picture: new Picture(panel, panel.frames.length > 1 && ((by) => this.step(by))) }));
     const figures = (companion) => this.drawn.filter((one) => one.panel.companion === companion).map((one) => one.picture.figure);
     byId("panels").replaceChildren(...figures(false));
@@ -42,15 +53,28 @@ class Viewer {
     byId("viewer").hidden = !own.length;
     byId("viewer").classList.toggle("many", own.length > 1);
     byId("beside").hidden = own.length === item.panels.length;
-    byId("scrubber").hidden = byId("hint").hidden = this.count < 2;
+    byId("confidences").hidden = item.boxes.every((box) => box.score === null);
+    byId("strip").hidden = byId("frame").parentElement.hidden = byId("hint").hidden = this.count < 2;
+    byId("scrubber").hidden = this.count < 2 && byId("confidences").hidden;
     const masked = own.some((panel) => panel.overlays);
-    byId("tools").hidden = !this.boxes.length && !masked;
+    byId("tools").hidden = !item.boxes.length && !masked;
     byId("tools").classList.toggle("masks", masked);
     byId("frame").max = this.count;
-    const onFrames = Array.from({ length: this.count }, (_, at) => this.boxesOn(at + 1));
-    byId("strip").replaceChildren(...(this.boxes.length ? Object.keys(SIDES).map((side) => this.strip(side, onFrames)) : []));
-    const weights = onFrames.map((boxes) => boxes.reduce((sum, box) => sum + (box.side === "reference" ? 2 : 1), 0));
-    this.go(frame ?? own[0]?.start ?? (this.boxes.length ? weights.indexOf(Math.max(...weights)) + 1 : Math.ceil(this.count / 2)));
+    this.go(frame ?? own[0]?.start ?? (this.boxes.length ? frameToOpen(this.onFrames) : Math.ceil(this.count / 2)));
+  }
+
+  // Shows only the predictions that have at least this confidence.
+  keepFrom(least) {
+    const kept = this.item.boxes.filter((box) => (box.score ?? 1) >= least);
+    const single = (box) => this.count === 1 && (this.item.isImage || box.first === 0);
+    this.boxes = kept
+      .map((box) => (single(box) ? { ...box, first: 1, last: 1 } : box))
+      .filter((box) => box.last >= 1 && box.first <= this.count);
+    this.onFrames = Array.from({ length: this.count }, (_, at) => this.boxesOn(at + 1));
+    byId("strip").replaceChildren(...(this.boxes.length ? Object.keys(SIDES).map((side) => this.strip(side, this.onFrames)) : []));
+    byId("confidence").value = least;
+    byId("least").textContent = `Confidence ≥ ${least.toFixed(2)}`;
+    showTracks(kept, this);
   }
 
   boxesOn(frame) {

@@ -21,7 +21,6 @@ const showPictures = newestOnly(async ({ run, row }) => {
   shown = { id: run.ids[row] };
   showItem(run, row, item);
   viewer.show(item, frame);
-  showTracks(item.boxes, viewer);
   verdicts?.tell(item.counts);
   byId("item").setAttribute("aria-busy", false);
 });

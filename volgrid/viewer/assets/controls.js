@@ -1,6 +1,6 @@
 // The controls beside the planes. They show the viewer's place, and change it.
 
-const NUMBERS = ["volume", "opacity", "threshold", "channel"];
+const NUMBERS = ["volume", "opacity", "threshold", "channel", "confidence"];
 
 const shortName = (key) => key.slice(key.indexOf("/") + 1);
 
@@ -19,6 +19,7 @@ class Controls {
     for (const name of LAYERS) byId(name).addEventListener("change", ({ target }) => viewer.lay({ [name]: target.value }));
     for (const name of NUMBERS) byId(name).addEventListener("input", ({ target }) => viewer.set({ [name]: Number(target.value) }));
     byId("volume").addEventListener("change", () => drawLabels(viewer));
+    byId("boxSet").addEventListener("change", ({ target }) => viewer.set(placeOfBoxSet(viewer.scan, { boxSet: target.value })));
     byId("layout").addEventListener("change", ({ target }) => viewer.set({ layout: target.value }));
     byId("tool").addEventListener("change", () => this.draw());
     for (const name of ["window", "otherWindow"]) {
@@ -39,6 +40,8 @@ class Controls {
       const keys = [...new Set([...choices[name], place[name]])].filter((key) => key && key !== taken);
       offer(byId(name), [["", "none"], ...keys.map((key) => [key, shortName(key)])], place[name]);
     }
+    offer(byId("boxSet"), [[NO_BOX_SET, "none"], ...scan.boxSets.map(({ name }) => [name, name])], place.boxSet);
+    byId("boxSets").hidden = !scan.boxSets.length;
     const channels = layers.probabilities?.channels ?? [];
     offer(byId("channel"), channels, place.channel);
     byId("channels").hidden = channels.length < 2;
@@ -56,9 +59,9 @@ class Controls {
 
   // Moving the crosshair changes none of them.
   draw() {
-    const { place, beside, scan, layers } = this.viewer;
+    const { place, beside, scan, layers, boxSet } = this.viewer;
     const masks = place.mask || (beside && place.otherMask);
-    const boxes = scan.boxes.length || (beside && layers.other.boxes.length);
+    const boxes = scan.boxes.length || boxSet || (beside && layers.other.boxes.length);
     for (const name of place.other ? ["window", "otherWindow"] : ["window"]) this.drawWindow(name);
     for (const button of document.querySelectorAll("[data-shows]")) {
       button.setAttribute("aria-pressed", !place.hide.includes(button.dataset.shows));
@@ -69,6 +72,8 @@ class Controls {
     byId("opacities").hidden = !place.other || place.layout !== "blend";
     write(byId("opacities").firstChild, `Opacity ${percent(place.opacity)}`);
     write(byId("thresholds").firstChild, `Threshold ${place.threshold.toFixed(2)}`);
+    byId("confidences").hidden = typeof boxSet?.threshold !== "number";
+    write(byId("confidences").firstChild, `Confidence ≥ ${place.confidence?.toFixed(2)}`);
     write(byId("volumes").firstChild, `Volume ${place.volume} of 0 to ${scan.volumes - 1}`);
     write(byId("zoom"), percent(place.zoom));
     byId("planes").classList.toggle("beside", beside);

@@ -60,9 +60,9 @@ class Habits {
       inVisit(scan, this.sequences[name]),
     );
     const compared = other ?? (subjectOf(place.other) === subjectOf(scan.key) ? place.other : null);
-    const { hide, opacity, threshold, channel } = place;
+    const { hide, opacity, threshold, channel, boxSet, confidence } = place;
     return {
-      ...{ hide, opacity, threshold, channel, predicted, probabilities },
+      ...{ hide, opacity, threshold, channel, boxSet, confidence, predicted, probabilities },
       ...placeMovedTo(scan, place),
       layout: place.other && place.layout,
       other: compared === scan.key ? null : compared,

@@ -3,6 +3,7 @@
 const LAYERS = ["other", "mask", "predicted", "otherMask", "probabilities"];
 const LAYOUTS = ["beside", "chequerboard", "blend"];
 const NO_MASK = "none"; // without any `otherMask`, the compared scan gets its own
+const NO_BOX_SET = "-"; // which no set can be called
 const MOST_ZOOM = 32;
 
 const rounded = (value) => Number(value.toPrecision(6));
@@ -33,7 +34,17 @@ function placeOn(scan, wanted) {
     centres: [0, 3, 6].map((first) => numbers(wanted.centre, 9)?.slice(first, first + 3) ?? centre),
     plane: [0, 1, 2].find((axis) => `${axis}` === `${wanted.plane}`) ?? 0,
     hide: `${wanted.hide ?? ""}`.split(",").filter(Boolean),
+    ...placeOfBoxSet(scan, wanted),
   };
+}
+
+// The wanted box set or else the first, from the wanted confidence or else its own threshold.
+function placeOfBoxSet({ boxSets }, wanted) {
+  const named = boxSets.find(({ name }) => name === wanted.boxSet);
+  const chosen = named ?? (wanted.boxSet === NO_BOX_SET ? null : boxSets[0]);
+  const confidence = named && numbers(wanted.confidence, 1)?.[0];
+  const none = boxSets.length ? NO_BOX_SET : null;
+  return { boxSet: chosen?.name ?? none, confidence: confidence ?? chosen?.threshold };
 }
 
 // The part that is about the scans laid on it. PET and another modality are blended, unless a layout is wanted.

@@ -99,14 +99,14 @@ class Plane {
     return clamp(Math.round(shown / 96) * 64, 64, MOST_OVERLAY_SIDE);
   }
 
-  boxesOn(scan, slice) {
-    return scan.boxes.flatMap(([[x1, y1, z1, x2, y2, z2], label]) => {
+  boxesOn(boxes, slice, side) {
+    return boxes.flatMap(([[x1, y1, z1, x2, y2, z2], label, score]) => {
       const [low, high] = [[z1, y1, x1], [z2, y2, x2]];
       const first = Math.min(Math.floor(low[this.axis]), this.shape[this.axis] - 1);
       if (slice < first || slice >= Math.max(high[this.axis], first + 1)) return [];
       const [a, b] = [this.toPoint(low), this.toPoint(high)];
       const corners = [Math.min, Math.max].flatMap((pick) => [pick(a[0], b[0]), pick(a[1], b[1])]);
-      return [{ corners, side: "reference", track: label ?? "" }];
+      return [{ corners, side, track: label ?? "", score }];
     });
   }
 
@@ -135,7 +135,7 @@ class Plane {
 
   // While the slices are scrolled, the one after is fetched ahead.
   draw() {
-    const { place, crosshair, scan, layers } = this.viewer;
+    const { place, crosshair, scan, layers, boxSet } = this.viewer;
     const slice = place.at[this.axis];
     const frame = {
       unnamed: place.plane !== this.axis,
@@ -149,7 +149,9 @@ class Plane {
     const ahead = Math.abs(slice - this.slice) === 1 && this.layersOn(clamp(2 * slice - this.slice, 0, this.shape[this.axis] - 1));
     this.slice = slice;
     const captions = [`Slice ${slice}`, shortName(place.other)];
-    const boxes = (at) => (place.hide.includes("boxes") ? [] : this.boxesOn([scan, layers.other][at], slice));
+    const confident = boxSet?.boxes.filter(([, , score]) => score === null || score >= place.confidence) ?? [];
+    const drawnOn = (at) => [...this.boxesOn([scan, layers.other][at].boxes, slice, "reference"), ...this.boxesOn(at ? [] : confident, slice, "predicted")];
+    const boxes = (at) => (place.hide.includes("boxes") ? [] : drawnOn(at));
     const show = (layers, at) => this.pictures[at].show({ ...frame, layers, boxes: boxes(at), next: ahead[at], caption: captions[at] });
     return Promise.all(this.layersOn(slice).map(show));
   }

@@ -17,6 +17,10 @@ class Viewer {
     return Boolean(this.place.other) && this.place.layout === "beside";
   }
 
+  get boxSet() {
+    return this.scan.boxSets.find(({ name }) => name === this.place.boxSet);
+  }
+
   get crosshair() {
     return this.place.at.map((index) => index + 0.5);
   }
@@ -126,16 +130,16 @@ class Viewer {
     for (const one of this.planes) one.element.classList.toggle("active", one === plane);
   }
 
-  async goTo(label, predicted = this.layers.predicted) {
+  async goTo(label, predicted = this.layers.predicted, part = 0) {
     const [jump, { place }] = [++this.jumps, this];
-    const at = await findLabel(this.scan, this.layers.mask, predicted, label, place.volume);
+    const at = await findLabel(this.scan, this.layers.mask, predicted, label, place.volume, part);
     if (at && place === this.place && jump === this.jumps) this.move(at);
   }
 
-  async goToFinding({ at, mask, value }) {
+  async goToFinding({ at, mask, value, part }) {
     if (at) return this.move(at);
     if (mask !== this.place.mask) await this.lay({ mask });
-    if (mask === this.place.mask) await this.goTo(value, null);
+    if (mask === this.place.mask) await this.goTo(value, null, part);
   }
 
   // The crosshair stays where it is on the screen, or in the plane `held` the place `pointed`.
@@ -165,5 +169,5 @@ class Viewer {
 }
 
 // If a mask cannot be read, its overlay says so.
-const findLabel = (scan, mask, predicted, label, volume) =>
-  mask && request(`label?${queryOf({ key: scan.key, mask: mask.key, predicted: predicted?.key, label, volume })}`).catch(() => null);
+const findLabel = (scan, mask, predicted, label, volume, part) =>
+  mask && request(`label?${queryOf({ key: scan.key, mask: mask.key, predicted: predicted?.key, label, volume, part })}`).catch(() => null);
