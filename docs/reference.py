@@ -13,7 +13,7 @@ from volgrid.data.cohort import Selection
 from volgrid.data.datasets import VoxelDataset
 from volgrid.data.recipe import Recipe
 from volgrid.ingest import ingest
-from volgrid.ingest.options import Labelling, Placing
+from volgrid.ingest.options import Labelling, Pictures, Placing
 from volgrid.suites.registry import SUITES
 from volgrid.suites.scoring import score
 
@@ -34,7 +34,7 @@ ONLY = {
     "Run": "path summary items boxes",
 }
 """Classes of which only these members are public."""
-FORWARDED = {ingest: (Labelling, Placing), score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options)}
+FORWARDED = {ingest: (Labelling, Placing, Pictures), score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options)}
 OPENING = """\
 # Reference
 

@@ -94,3 +94,20 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_a_faint_false_box_does_not_lengthen_a_lesion():
+    lesion, false = [[20, 20, 40, 40]] * 11, [[38, 38, 46, 46]] * 9
+    boxes = Boxes(false + lesion, frame=np.arange(2, 22), score=[0.15] * 9 + [0.3, *[0.9] * 9, 0.3])
+    assert frame_ranges(boxes, track(boxes)).tolist() == [[2, 10], [11, 21]]
+    assert frame_ranges(boxes, track(boxes, link=0)).tolist() == [[2, 21]]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_equal_confidences_link_as_none_do(seed):
+    """Each item's boxes share a confidence, so the path that weighs them must agree with the one that does not."""
+    rng = np.random.default_rng(seed)
+    low, items = rng.integers(0, 30, (200, 2)), rng.integers(0, 3, 200)
+    boxes = Boxes(np.hstack([low, low + 5]), items, rng.integers(0, 9, 200), rng.integers(0, 2, 200), (items + 1) / 4)
+    options = {"gap": seed % 3, "min_iou": 0.1 * (seed % 2)}
+    assert track(boxes, **options).tolist() == track(boxes.replace(score=None), **options).tolist()

@@ -96,3 +96,27 @@ def test_a_benchmark_whose_answers_share_a_letter_is_seen_through(tmp_path):
     answers = write_lines(tmp_path / "a.jsonl", [{"item_id": f"i{at}", "output": "B"} for at in range(4)])
     summary = volgrid.score(answers, tmp_path / "run", truth=table(tmp_path, items)).summary
     assert (summary["controls"], summary["margins"]["correct"]["mean"]) == ({"constant": 1}, 0)
+
+
+def test_no_margin_is_claimed_without_the_sizes(tmp_path):
+    """The blind model puts its box at a share of each scan's depth, which controls in voxels cannot do."""
+    rng = np.random.default_rng(0)
+    depths = rng.integers(40, 400, 60)
+
+    def solids(shares):
+        return rows(np.tile([10, 10, 30, 30], (60, 1)), z1=shares * depths, z2=(shares + 0.2) * depths)
+
+    truth, blind = solids(rng.normal(0.4, 0.04, 60)), solids(0.4)
+    unsized = scored(tmp_path, truth, blind)
+    assert unsized["margins"]["v_score"]["low"] is None and any("--image-size" in note for note in unsized["notes"])
+    sized = scored(tmp_path, truth | {"image_width": 64, "image_height": 64, "image_depth": depths}, blind)
+    assert sized["margins"]["v_score"]["low"] <= 0 and sized["scores"]["v_score"]["mean"] > 0.6
+
+
+def test_a_tables_ap_and_froc_have_intervals_and_controls(tmp_path):
+    truth, confidences = scattered(60), np.random.default_rng(1).random(60)
+    blind = scored(tmp_path, rows(truth), rows(scattered(60, 1), score=confidences), image_size=(70, 70))
+    seeing = scored(tmp_path, rows(truth), rows(truth + 1, score=confidences), image_size=(70, 70))
+    for name in ("ap@0.5", "froc@0.5"):
+        assert 0 < blind["scores"][name]["low"] < blind["ranking"][name] < blind["scores"][name]["high"]
+        assert blind["margins"][name]["low"] <= 0 < seeing["margins"][name]["low"]

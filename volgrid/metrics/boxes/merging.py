@@ -60,15 +60,16 @@ def merge_windows(candidates: Boxes, passes: Indices, pass_count: int, windows: 
     if len(np.unique(windows.starts[:, 1:] if planar else windows.starts, axis=0)) > 1:
         found = _stitched(found, bounds, windows)
         slices = found.corners[:, 2].astype(np.int64) if planar else 0
-        found = _fused(found, slices * len(names) + found.labels, least_iou, found.windows, None)
+        # A window may show little of a lesion, so the windows vote as one, and the best of them counts.
+        found = _fused(found, slices * len(names) + found.labels, least_iou, np.zeros_like(found.windows), 1)
     found = found.take(np.argsort(-found.scores, kind="stable"))
     return Boxes(found.corners, label=names[found.labels], score=found.scores)
 
 
-def _fused(found: _Found, groups: Indices, least_iou: float, voters: Indices, voter_count: int | None) -> _Found:
+def _fused(found: _Found, groups: Indices, least_iou: float, voters: Indices, voter_count: int) -> _Found:
     """Boxes of a group that overlap a better one become their mean, weighted by confidence.
 
-    Its confidence is the mean of each voter's best: over `voter_count` voters, or else over those that found it.
+    Its confidence is the mean of each voter's best, which is 0 for a voter that did not find it.
     """
     leaders, clusters = np.unique(suppressors(found.corners, found.scores, groups, least_iou), return_inverse=True)
     weights = np.maximum(found.scores, 1e-12)
@@ -77,11 +78,9 @@ def _fused(found: _Found, groups: Indices, least_iou: float, voters: Indices, vo
     sums = np.column_stack([np.bincount(clusters, column, len(leaders)) for column in offsets.T])
     corners = found.corners[leaders] + sums / np.bincount(clusters, weights, len(leaders))[:, None]
 
-    votes, owners = np.unique(clusters * (voters.max(initial=0) + 1) + voters, return_inverse=True)
-    best, voted_for = np.zeros(len(votes)), votes // (voters.max(initial=0) + 1)
-    np.maximum.at(best, owners, found.scores)
-    counts = voter_count or np.bincount(voted_for, minlength=len(leaders))
-    return found.take(leaders)._replace(corners=corners, scores=np.bincount(voted_for, best, len(leaders)) / counts)
+    votes = np.zeros(len(leaders) * voter_count)
+    np.maximum.at(votes, clusters * voter_count + voters, found.scores)
+    return found.take(leaders)._replace(corners=corners, scores=votes.reshape(-1, voter_count).mean(axis=1))
 
 
 def _stitched(found: _Found, bounds: Floats, windows: Windows) -> _Found:
