@@ -63,9 +63,9 @@ def test_merging(race, record, one_thread, candidates):
 def test_suppression(race, record, one_thread, candidates):
     boxes = candidates[0].replace(item=None, label=None)
     corners, scores = torch.tensor(boxes.corners, dtype=torch.float32), torch.tensor(boxes.score)
-    assert nms(boxes, 0.22).tolist() == non_max_suppression(corners, scores, 0.22).tolist()
+    assert nms(boxes, threshold=0.22).tolist() == non_max_suppression(corners, scores, 0.22).tolist()
     peers = {"MONAI": lambda: non_max_suppression(corners, scores, 0.22)}
-    seconds = race(lambda: nms(boxes, 0.22), peers, clock=time.process_time)
+    seconds = race(lambda: nms(boxes, threshold=0.22), peers, clock=time.process_time)
     ratio = seconds["MONAI"] / seconds["volgrid"]
     record("Suppressing 10,000 3D candidates, against MONAI", ratio, at_least=20, detail=seconds)
 

@@ -10,6 +10,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import volgrid
+from tests.lesion_cohort import bright_parts, in_order, lesion_store, slice_boxes
 from volgrid import Grid, VolgridError
 from volgrid.data import PatchDataset, load_model, predict, save_model
 from volgrid.data.samplers import GridSampler
@@ -237,3 +238,15 @@ def test_cudnn_tunes_only_meanwhile(patches, gpu):
     tuning = set()
     predict(lambda x: tuning.add(torch.backends.cudnn.benchmark) or x, patches, device=gpu)
     assert tuning == {gpu == "cuda"} and not torch.backends.cudnn.benchmark
+
+
+def test_a_detector_gets_its_neighbouring_slices_on_the_device(tmp_path, any_device):
+    def detector(windows):
+        assert windows.device.type == any_device
+        found = bright_parts(windows.cpu(), channel=2)
+        return [volgrid.Boxes(torch.tensor(boxes.corners, device=any_device)) for boxes in found]
+
+    store = lesion_store(tmp_path / "store", 2)
+    slices = PatchDataset(store, ["T1"], (16, 24), neighbours=1, normalise=None, subjects=["p0"])
+    predict(detector, slices, "next", device=any_device, flip=[2])
+    assert in_order(store["p0/1/T1"].box_sets["next"].corners) == in_order(slice_boxes(store["p0/1/mask"][1:]))

@@ -136,6 +136,28 @@ def test_format_3_is_read_whole():
     assert (mask[...] == (RAMP > 100)).all() and (mask.maker, mask.names) == ("prediction", {1: "bright"})
 
 
+@pytest.mark.parametrize(("number", "key"), [(1, "a/1/CT"), (2, "a/1/CT"), (3, "a/1/T1")])
+def test_every_earlier_format_takes_a_box_set_and_stays_whole(tmp_path, number, key):
+    earlier = volgrid.open(FIXTURE.with_name(f"format-{number}"))
+    store = volgrid.open(shutil.copytree(earlier.url, tmp_path / "store"))
+    assert not store[key].box_sets
+    store.annotate(key, volgrid.Boxes([[1, 2, 0, 5, 6, 1]]), name="reader")
+    assert len(store[key].box_sets["reader"]) == 1 and not check(store).problems
+    for name, scan in earlier.items():
+        np.testing.assert_array_equal(store[name][...], scan[...])
+        assert (store[name].findings, store[name].meta, store[name].maker) == (scan.findings, scan.meta, scan.maker)
+
+
+def test_format_4_is_read_whole():
+    store = volgrid.open(FIXTURE.with_name("format-4"))
+    sets = store["a/1/T1"].box_sets
+    assert sets["net"].corners.tolist() == [[1, 2, 0, 5, 6, 1], [1, 2, 1, 6, 6, 2], [0, 0, 4, 2, 2, 5]]
+    assert (sets["net"].score.tolist(), sets["net"].item.tolist()) == ([0.9, 0.8, 0.2], [0, 0, 1])
+    assert (sets.summary("net").maker, sets.summary("net").threshold) == ("prediction", 0.51)
+    assert (sets.summary("reader").maker, sets["reader"].label.tolist()) == ("person", ["cyst"])
+    assert (store["a/1/T1"][...] == RAMP).all() and not check(store).problems
+
+
 def test_a_record_without_nifti_forms_gains_them_from_its_unchanged_file(tmp_path, monkeypatch):
     source = write_two_forms(tmp_path / "x.nii", RAMP)
     with monkeypatch.context() as earlier:
