@@ -34,7 +34,10 @@ ONLY = {
     "Run": "path summary items boxes",
 }
 """Classes of which only these members are public."""
-FORWARDED = {ingest: (Labelling, Placing, Pictures), score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options)}
+FORWARDED = {
+    ingest: (Labelling, Placing, Pictures),
+    score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options),
+}
 OPENING = """\
 # Reference
 

@@ -29,8 +29,8 @@ from volgrid.data import Augment, PatchDataset, Recipe, detection_targets, pick_
 from volgrid.ingest import ingest
 
 SEQUENCES = ["FLAIR", "T1", "T1c"]
-STEPS, QUICK_STEPS = 3000, 150
-SIDE, WIDTH = 128, 64
+STEPS, QUICK_STEPS = 6000, 150
+SIDE, WIDTH = 96, 64
 
 
 def fcos(recipe: Recipe) -> FCOS:
@@ -57,12 +57,24 @@ def fcos(recipe: Recipe) -> FCOS:
     )
 
 
-def train(detector: FCOS, patches: PatchDataset, steps: int) -> None:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    loader = DataLoader(patches, batch_size=16, shuffle=True, drop_last=True)
+def fitted_recipe(store: volgrid.Store, subjects: list[str]) -> Recipe:
+    fields = {"size": (SIDE, SIDE), "spacing": 2, "neighbours": 1, "lesion_share": 0.6}
+    return Recipe.fit(store, SEQUENCES, boxes="mask", subjects=subjects, **fields)
+
+
+def trained_detector(store: volgrid.Store, subjects: list[str], recipe: Recipe, steps: int) -> FCOS:
+    chances = {"rotate": 0.7, "zoom": 0.7, "brightness": 0.5, "gamma": 0.3}
+    augment = Augment(
+        rotate=20, zoom=(0.8, 1.3), flip=[2], brightness=(0.8, 1.2), gamma=(0.7, 1.5), probability=chances
+    )
+    patches = PatchDataset(store, recipe=recipe, boxes="mask", subjects=subjects, augment=augment, cache="1GB")
+    loader = DataLoader(patches, batch_size=8, shuffle=True, drop_last=True)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))  # each pass draws new slices
-    detector.to(device, memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(detector.parameters(), weight_decay=0.05)
+
+    torch.manual_seed(0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    detector = fcos(recipe).to(device, memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(detector.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.001, total_steps=steps, pct_start=0.1)
     for step, batch in enumerate(itertools.islice(batches, steps), 1):
         batch["image"] = batch["image"].to(device)
@@ -73,6 +85,7 @@ def train(detector: FCOS, patches: PatchDataset, steps: int) -> None:
         schedule.step()
         if step % 100 == 0:
             print(f"step {step:,} of {steps:,}: loss {loss.item():.3f}", flush=True)
+    return detector
 
 
 def run(*arguments: object) -> None:
@@ -94,14 +107,9 @@ def main() -> None:
     ingest(arguments.data, out / "store", **told)
     store = volgrid.open(out / "store")
     splits = split_subjects(store, {"train": 0.7, "validation": 0.1, "test": 0.2})
-    cohort = {"boxes": "mask", "subjects": splits["train"]}
-    recipe = Recipe.fit(store, SEQUENCES, size=(SIDE, SIDE), spacing=2, neighbours=1, lesion_share=0.5, **cohort)
-
-    torch.manual_seed(0)
-    detector = fcos(recipe)
-    augment = Augment(rotate=20, zoom=(0.8, 1.3), flip=[2], brightness=(0.8, 1.2), gamma=(0.7, 1.5), probability=0.8)
-    patches = PatchDataset(store, recipe=recipe, augment=augment, cache="1GB", **cohort)
-    train(detector, patches, arguments.steps or (QUICK_STEPS if arguments.quick else STEPS))
+    recipe = fitted_recipe(store, splits["train"])
+    steps = arguments.steps or (QUICK_STEPS if arguments.quick else STEPS)
+    detector = trained_detector(store, splits["train"], recipe, steps)
     torch.save(detector.state_dict(), out / "fcos.pt")
     recipe.save(out / "recipe.json")
 

@@ -13,7 +13,7 @@ from volgrid.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-ON_REAL_DATA = ROOT / "docs/tutorial-segmentation.md"
+SEGMENTATION, DETECTION = ON_REAL_DATA = [ROOT / f"docs/tutorial-{job}.md" for job in ("segmentation", "detection")]
 SERVER = "http://127.0.0.1:8000/v1"
 
 
@@ -49,7 +49,7 @@ def run_blocks(page, cli, replacements):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page != ON_REAL_DATA], ids=lambda page: page.name
+    "page", [page for page in PAGES if blocks(page) and page not in ON_REAL_DATA], ids=lambda page: page.name
 )
 def test_the_blocks_run(page, demo, cli, scripted, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / demo.name)
@@ -72,9 +72,19 @@ def test_the_segmentation_tutorial_scores_only_held_out_patients(shared_data, cl
             shutil.copy(data / source / name, cohort / folder)
     shutil.copy(data / "dataset.json", cohort)
     monkeypatch.chdir(tmp_path)
-    run_blocks(ON_REAL_DATA, cli, {"STEPS = 300": "STEPS = 3"})
+    run_blocks(SEGMENTATION, cli, {"STEPS = 300": "STEPS = 3"})
     held_out = {key.partition("/")[0] for key in volgrid.open("store").select(split="test", kind="mask")}
     assert set(volgrid.open_run("run").items["case"]) == held_out != set()
+
+
+@pytest.mark.slow
+def test_the_detection_tutorial_scores_only_held_out_patients(shared_data, cli, tmp_path, monkeypatch):
+    (tmp_path / "kaggle_3m").symlink_to(shared_data / "glioma")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT)
+    run_blocks(DETECTION, cli, {"STEPS = 1000": "STEPS = 3"})
+    held_out = {key.partition("/")[0] for key in volgrid.open("store").select(split="test")}
+    assert set(volgrid.open_run("run").items["subject"]) == held_out != set()
 
 
 def test_the_readme_lists_every_page():

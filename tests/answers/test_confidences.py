@@ -28,7 +28,11 @@ def test_a_confidence_is_kept(text, want):
 
 def test_confidences_stay_with_their_boxes_among_answers_that_have_none():
     plain, rated = '[{"bbox_2d": [1, 2, 3, 4]}]', '[{"bbox_2d": [1, 2, 3, 4], "score": 0.3}]'
-    assert Dialect.named("qwen3-vl").read_many([rated, plain, None, rated], (9, 9)).boxes.score.tolist() == [0.3, 1, 0.3]
+    assert Dialect.named("qwen3-vl").read_many([rated, plain, None, rated], (9, 9)).boxes.score.tolist() == [
+        0.3,
+        1,
+        0.3,
+    ]
 
 
 @pytest.mark.parametrize("dialect", [*DIALECTS.values(), *VOLUME_DIALECTS.values()], ids=repr)
@@ -38,7 +42,11 @@ def test_every_dialect_reads_its_json_back(dialect):
     boxes = Boxes(corners, frame=[0, 3 * (dialect.ndim == 2)], label=["a", "b"], score=[0.25, 0])
     read = dialect.read(dialect.write_json(boxes, size), size).boxes
     np.testing.assert_allclose(read.corners, corners, atol=1.01)
-    assert (read.frame.tolist(), read.label.tolist(), read.score.tolist()) == (boxes.frame.tolist(), ["a", "b"], [0.25, 0])
+    assert (read.frame.tolist(), read.label.tolist(), read.score.tolist()) == (
+        boxes.frame.tolist(),
+        ["a", "b"],
+        [0.25, 0],
+    )
     assert dialect.read(dialect.write_json(Boxes([]), size), size).status == "read"
 
 

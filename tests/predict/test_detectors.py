@@ -137,7 +137,9 @@ def test_a_model_that_misses_a_box_lowers_its_confidence(store):
 def test_a_mirror_swaps_the_sides_of_labels_back(store):
     def sided(windows):
         found = bright_parts(windows)
-        return [one.replace(label=np.where(one.centres[:, 0] < SHAPE[2] / 2, "right cyst", "left cyst")) for one in found]
+        return [
+            one.replace(label=np.where(one.centres[:, 0] < SHAPE[2] / 2, "right cyst", "left cyst")) for one in found
+        ]
 
     recipe = Recipe(["T1"], SHAPE, box_labels=["left cyst", "right cyst"], **AS_STORED)
     predict(sided, store, "net", recipe=recipe, subjects=["p0"], flip=[2])

@@ -31,7 +31,9 @@ def backbone(ndim, strides):
 def monai_retinanet(recipe):
     ndim = len(recipe.size)
     features = backbone(ndim, [(1, 2, 2)[-ndim:], (1, 2, 2)[-ndim:], 1])
-    network = RetinaNet(ndim, len(recipe.box_labels), 1, features, size_divisible=(1, 4, 4)[-ndim:], use_list_output=False)
+    network = RetinaNet(
+        ndim, len(recipe.box_labels), 1, features, size_divisible=(1, 4, 4)[-ndim:], use_list_output=False
+    )
     detector = RetinaNetDetector(network, AnchorGeneratorWithAnchorShape([1], [(5, 11, 11)[-ndim:]]))
     detector.set_atss_matcher(num_candidates=8, center_in_gt=False)
     detector.set_hard_negative_sampler(batch_size_per_image=32, positive_fraction=0.3, pool_size=5, min_neg=8)
@@ -54,7 +56,11 @@ def torchvision_fcos(recipe):
 
 @pytest.mark.parametrize(
     ("build", "form", "size"),
-    [(monai_retinanet, "monai", (10, 24, 32)), (monai_retinanet, "monai", (32, 40)), (torchvision_fcos, "torchvision", (32, 40))],
+    [
+        (monai_retinanet, "monai", (10, 24, 32)),
+        (monai_retinanet, "monai", (32, 40)),
+        (torchvision_fcos, "torchvision", (32, 40)),
+    ],
 )
 def test_a_detector_learns_and_finds_held_out_lesions(tmp_path, build, form, size):
     store = lesion_store(tmp_path / "store", 16)

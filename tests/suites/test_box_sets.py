@@ -121,7 +121,9 @@ def test_a_coco_data_set_is_split_by_patient_and_has_tight_boxes(data_set):
         boxes = Boxes.from_xywh([one["bbox"] for one in train.imgToAnns[number]])
         if len(boxes):
             bright = np.asarray(Image.open(data_set / image["file_name"]).convert("L")) > 128
-            np.testing.assert_allclose(in_order(boxes.corners), in_order(solid_boxes(bright)), atol=0.51 * image["width"] / SHAPE[2])
+            np.testing.assert_allclose(
+                in_order(boxes.corners), in_order(solid_boxes(bright)), atol=0.51 * image["width"] / SHAPE[2]
+            )
 
 
 def coco_results(truth, seed):
@@ -174,7 +176,9 @@ def test_ap_and_froc_of_lesions_agree_with_monai(store):
     peer = COCOMetric(["tumour"], [0.1, 0.5], max_detection=[999], verbose=False)
     corners, classes = [np.array(one.corners) for one in given], [np.zeros(len(one), int) for one in given]
     true_classes, scores = [np.zeros(len(one), int) for one in wanted], [one.score for one in given]
-    matches = matching_batch(box_iou, peer.iou_thresholds, corners, classes, scores, wanted, true_classes, max_detections=999)
+    matches = matching_batch(
+        box_iou, peer.iou_thresholds, corners, classes, scores, wanted, true_classes, max_detections=999
+    )
     ours, found = means(scored(store, "solid")), [one for item in matches for one in item.values()]
     for least in (0.1, 0.5):
         assert ours[f"lesion_ap@{least}"] == pytest.approx(peer(matches)[0][f"AP_IoU_{least:.2f}_MaxDet_999"], abs=1e-6)

@@ -107,10 +107,8 @@ class Reader:
         layout, warp = source.layout, warp.then(source.from_grid)
         origin, end = warp.bounds(layout.shape[-3:])
         cached = self.cache and self.cache.find(layout)
-        if not cached and end[0] - origin[0] == 1:  # the chunks' other slices stay compressed
-            volume = [range(source.channel, source.channel + 1)] if len(layout.shape) == 4 else []
-            voxels = read_block(self.storage, source.key, layout, [*volume, *map(range, origin.tolist(), end.tolist())])
-            return Block(voxels.reshape(voxels.shape[-3:]), origin, warp, source.levels)
+        if not cached and end[0] - origin[0] < layout.chunks[-3]:
+            return Block(*self._slab(source, origin.tolist(), end.tolist()), warp, source.levels)
         chunk = np.array(layout.chunks[-3:])
         first, last = origin // chunk, (end - 1) // chunk
         if cached:
@@ -127,6 +125,16 @@ class Reader:
         if cached:
             filled[*places.T] = True
         return Block(voxels, origin, warp, source.levels)
+
+    def _slab(self, source: Source, start: list[int], end: list[int]) -> tuple[NDArray[Any], Ints]:
+        """A few slices, and their origin. They are read out to the edges of their chunks, which takes fewer copies."""
+        layout = source.layout
+        positions = [range(start[0], end[0])]
+        for near, far, side, length in zip(start[1:], end[1:], layout.chunks[-2:], layout.shape[-2:], strict=True):
+            positions.append(range(near - near % side, min(far + -far % side, length)))
+        volume = [range(source.channel, source.channel + 1)] if len(layout.shape) == 4 else []
+        voxels = read_block(self.storage, source.key, layout, volume + positions)  # type: ignore[arg-type]
+        return voxels.reshape(voxels.shape[-3:]), np.array([along.start for along in positions])
 
     def _decode(self, source: Source, places: Ints, voxels: NDArray[Any], origin: Ints) -> None:
         """`places` are counted in chunks."""

@@ -7,8 +7,9 @@ chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this t
 import ctypes
 import math
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import chain, cycle, groupby, product
 from typing import Any, NamedTuple
 
@@ -44,15 +45,16 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
     """The outer product of ascending positions, one set for each axis."""
     block = np.empty([len(wanted) for wanted in positions], layout.dtype)
     per_shard = [shard // chunk for shard, chunk in zip(layout.shards, layout.chunks, strict=True)]
+    listed = not all(isinstance(wanted, range) for wanted in positions)
+    cuts_of = _cuts_by_shard if listed else _cuts_of_a_range
     axes = [
-        _cuts_by_shard(wanted, layout.chunks[axis], per_shard[axis], math.prod(per_shard[axis + 1 :]))
+        cuts_of(wanted, layout.chunks[axis], per_shard[axis], math.prod(per_shard[axis + 1 :]))
         for axis, wanted in enumerate(positions)
     ]
-    listed = not all(isinstance(wanted, range) for wanted in positions)
     shape, only = list(layout.chunks), None
     if len(positions[-3]) == 1:  # the chunks' other slices stay compressed
         shape[-3], only = 1, int(positions[-3][0]) % layout.chunks[-3]
-        next(iter(axes[-3].values())).sources[0] = slice(None)
+        axes[-3] = {shard: cuts._replace(sources=[slice(None)]) for shard, cuts in axes[-3].items()}
     chunk_bytes = math.prod(layout.chunks) * block.itemsize
     for shard in product(*axes):
         *leading, last = cuts = [axis[at] for axis, at in zip(axes, shard, strict=True)]
@@ -185,6 +187,9 @@ def _cuts_by_shard(wanted: Positions, chunk_length: int, per_shard: int, stride:
         cuts.targets.append(slice(done, done + count))
         done += count
     return shards
+
+
+_cuts_of_a_range: Callable[..., dict[int, _Cuts]] = lru_cache(1024)(_cuts_by_shard)
 
 
 def _outer(chunk: NDArray[Any], source: tuple[Any, ...]) -> NDArray[Any]:
