@@ -4,7 +4,7 @@ python examples/detect_glioma.py kaggle_3m
 
 The folder is the LGG Segmentation Dataset of Buda, Saha and Mazurowski (2019), which they publish on Kaggle as
 mateuszbuda/lgg-mri-segmentation: 110 patients of The Cancer Imaging Archive's TCGA-LGG collection, with their masks.
-The detector starts from ImageNet weights, which are downloaded from Hugging Face.
+It needs the `torch` extra and huggingface-hub, from which the detector gets its ImageNet weights.
 """
 
 import argparse
@@ -27,6 +27,7 @@ from torchvision.models.detection.fcos import FCOSHead
 import volgrid
 from volgrid.data import Augment, PatchDataset, Recipe, detection_targets, pick_thresholds, predict, split_subjects
 from volgrid.ingest import ingest
+from volgrid.store import Store
 
 SEQUENCES = ["FLAIR", "T1", "T1c"]
 STEPS, QUICK_STEPS = 6000, 150
@@ -57,12 +58,12 @@ def fcos(recipe: Recipe) -> FCOS:
     )
 
 
-def fitted_recipe(store: volgrid.Store, subjects: list[str]) -> Recipe:
+def fitted_recipe(store: Store, subjects: list[str]) -> Recipe:
     fields = {"size": (SIDE, SIDE), "spacing": 2, "neighbours": 1, "lesion_share": 0.6}
     return Recipe.fit(store, SEQUENCES, boxes="mask", subjects=subjects, **fields)
 
 
-def trained_detector(store: volgrid.Store, subjects: list[str], recipe: Recipe, steps: int) -> FCOS:
+def trained_detector(store: Store, subjects: list[str], recipe: Recipe, steps: int) -> FCOS:
     chances = {"rotate": 0.7, "zoom": 0.7, "brightness": 0.5, "gamma": 0.3}
     augment = Augment(
         rotate=20, zoom=(0.8, 1.3), flip=[2], brightness=(0.8, 1.2), gamma=(0.7, 1.5), probability=chances
