@@ -9,6 +9,7 @@ from PIL import Image
 import volgrid
 from tests.ingest.files import noise
 from volgrid.ingest import ingest
+from volgrid.store import Finding, VolumeBox
 
 VOXELS = noise(0, (12, 10, 14), np.uint8)
 MASK = (VOXELS > 100).astype(np.uint8) * 255
@@ -90,18 +91,43 @@ def test_a_stack_that_is_not_whole_fails_alone(tmp_path, spoil, message):
     assert list(volgrid.open(tmp_path / "store")) == ["p2/1/image"]
 
 
-def test_a_mask_of_only_some_slices_is_refused(tmp_path):
-    write_slices(tmp_path / "in", "p1/{}.png")
-    write_slices(tmp_path / "in", "p1/{}_mask.png", MASK[3:8], 4)
-    (failure,) = ingest(tmp_path / "in", tmp_path / "store", spacing=(1, 1, 1)).failed
-    assert "slices 4 to 8" in failure
+@pytest.mark.parametrize("last", [5, 8])
+def test_a_mask_of_only_some_slices_is_refused(tmp_path, last):
+    write_slices(tmp_path / "in", "p1/{}.tif")
+    write_slices(tmp_path / "in", "p1/{}_mask.tif", MASK[3:last], 4)
+    (failure,) = ingest(tmp_path / "in", tmp_path / "store").failed
+    assert f"slices 4 to {last}" in failure
+
+
+@pytest.mark.parametrize("spacing", [None, (1, 1, 1)])
+@pytest.mark.parametrize("pattern", ["xray/patient{:03}.png", "images/case_{}.tif"])
+def test_patients_are_never_stacked(tmp_path, pattern, spacing):
+    write_slices(tmp_path / "in", pattern, VOXELS[:4])
+    assert not ingest(tmp_path / "in", tmp_path / "store", spacing=spacing).failed
+    assert [scan.shape[0] for scan in volgrid.open(tmp_path / "store").values()] == [1] * 4
+
+
+def test_pictures_that_may_be_slices_or_scans_need_a_word(tmp_path):
+    write_slices(tmp_path / "in", "chest/IMG_{}.png", VOXELS[:4])
+    (failure,) = ingest(tmp_path / "in", tmp_path / "store").failed
+    assert "--spacing" in failure and "--separate-pictures" in failure
+    first, *_ = ingest(tmp_path / "in", tmp_path / "store", separate_pictures=True).added
+    store = volgrid.open(tmp_path / "store")
+    store.rename(first, "a/1/chest")
+    ingest(tmp_path / "in", tmp_path / "store", spacing=(1, 1, 1))
+    assert store["a/1/chest"].shape[0] == 1
 
 
 def test_a_corrected_spacing_is_taken_and_pictures_can_stay_apart(tmp_path):
-    write_slices(tmp_path / "in", "p1/{}.png")
+    write_slices(tmp_path / "in", "p1/p1_{}.png")
     assert "no spacing" in ingest(tmp_path / "in", tmp_path / "store").notes[0]
-    assert not ingest(tmp_path / "in", tmp_path / "store", spacing=(4, 2, 2)).failed
-    assert volgrid.open(tmp_path / "store")["p1/1/image"].grid.spacing_mm.tolist() == [4, 2, 2]
+    store, box = volgrid.open(tmp_path / "store"), [1, 2, 3, 4, 5, 6]
+    store.annotate("p1/1/image", [Finding("cyst", None, VolumeBox(box))])
+    store.annotate("p1/1/image", volgrid.Boxes([box]), name="reader")
+    assert ingest(tmp_path / "in", tmp_path / "store", spacing=(4, 2, 2)).notes == []
+    scan = store["p1/1/image"]
+    assert scan.grid.spacing_mm.tolist() == [4, 2, 2]
+    assert scan.boxes.corners.tolist() == scan.box_sets["reader"].corners.tolist() == [box]
     ingest(tmp_path / "in", tmp_path / "apart", separate_pictures=True)
     assert [scan.shape[0] for scan in volgrid.open(tmp_path / "apart").values()] == [1] * len(VOXELS)
 

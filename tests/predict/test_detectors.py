@@ -161,6 +161,20 @@ def test_a_persons_correction_is_kept(store):
     assert [len(store[f"{subject}/1/T1"].box_sets["net"]) for subject in store.subjects] == [1, 2, 0]
 
 
+def test_a_model_of_another_sequence_replaces_the_earlier_prediction(store):
+    predict(bright_parts, store, "net", recipe=SOLID)
+    predict(bright_parts, store, "net", recipe=Recipe(["T2"], SHAPE, **AS_STORED))
+    assert store.matching_box_sets("p0:net") == [("p0/1/T2", "net")]
+
+
+def test_training_patients_stay_out_of_the_score_of_an_ingested_table(store, tmp_path):
+    recipe = Recipe.fit(store, ["T1"], boxes="mask", subjects=["p0"], normalise=None, quiet=True)
+    predict(bright_parts, store, out=tmp_path / "net.csv", recipe=recipe)
+    ingest([], store.url, annotations=tmp_path / "net.csv")
+    run = volgrid.score("net", tmp_path / "run", truth="mask", store=store.url)
+    assert run.items.select("subject", "v_f1_3d").rows() == [("p1", 1), ("p2", 1)]
+
+
 def read_table(path):
     with path.open(encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))

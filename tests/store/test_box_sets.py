@@ -48,6 +48,32 @@ def test_a_table_with_confidences_never_joins_the_reference(store, tmp_path):
     assert scan.box_sets["yolo"].corners.tolist() == [[1, 1, 2, 3, 3, 3]] and scan.box_sets["reader2"].score is None
 
 
+@pytest.mark.parametrize("boxes", [Boxes([]), FOUND.replace(score=None), FOUND.replace(score=1.0)])
+def test_a_sets_own_table_never_replaces_the_reference(store, cli, tmp_path, boxes):
+    store.annotate(KEY, boxes, name="net")
+    cli("export", store.url, "*:net", tmp_path / "back.csv")
+    ingest([], store.url, annotations=tmp_path / "back.csv")
+    assert (len(store[KEY].boxes), len(store[KEY].box_sets["back"])) == (1, len(boxes))
+
+
+def test_scores_that_are_neither_confidences_nor_grades_are_refused(store, tmp_path):
+    table = write_table(tmp_path / "yolo.csv", "key,slice,x1,y1,x2,y2,score", f"{KEY},2,1,1,3,3,85")
+    with pytest.raises(InputError, match="from 0 to 1"):
+        ingest([], store.url, annotations=table)
+    assert store[KEY].boxes.corners.tolist() == [[1, 2, 1, 6, 6, 2]]
+
+
+def test_boxes_on_the_slices_of_another_axis_are_linked(store):
+    store.annotate(KEY, Boxes([[3, 1, 1, 4, 6, 5], [4, 1, 1, 5, 6, 4]]), name="sagittal")
+    summary = store[KEY].box_sets.summary("sagittal")
+    assert (summary.on_slices, summary.lesions) == (True, 1)
+
+
+def test_check_names_a_scan_that_took_a_sets_name(store):
+    store.write("a/1/net", noise(), like=KEY, kind="image")
+    assert "name of a scan" in check(store).problems[0]
+
+
 def test_a_set_survives_what_a_scan_survives(store, tmp_path):
     ingest(tmp_path / "x.nii", store.url, key=KEY, force=True)
     assert_whole(store)

@@ -14,6 +14,7 @@ from volgrid import Boxes, Grid, InputError
 from volgrid.ingest import ingest
 from volgrid.lesions.thresholds import pick_thresholds
 from volgrid.metrics.scores import FROC_RATES
+from volgrid.store import Finding, VolumeBox
 from volgrid.supervision import write_questions
 
 
@@ -44,6 +45,23 @@ def test_the_reference_may_be_a_mask_the_findings_or_another_set(store):
     assert means(scored(store, truth="reader")) == pytest.approx(against_the_mask)
     agreement = means(scored(store, "reader"))
     assert agreement["v_f1"] == agreement["v_score_3d"] == 1 and "ap@0.5" not in agreement
+
+
+def test_findings_on_another_sequence_are_the_reference_of_a_scan_that_has_none(store):
+    against_the_mask = means(scored(store))
+    ingest([], store.url, boxes_from="mask", mask_of="T2")
+    store.annotate("p0/1/T1", [])
+    assert means(scored(store, truth=None)) == pytest.approx(against_the_mask)
+    store.annotate("p0/1/T1", [Finding("cyst", None, VolumeBox([0, 0, 0, 3, 3, 3]))])
+    assert any("p0/1/T2" in note for note in scored(store, truth=None).summary["notes"])
+
+
+def test_what_is_ambiguous_is_named(store):
+    store.write("p0/1/mask", np.stack([np.zeros(SHAPE, np.uint8), store["p0/1/mask"][...]]), like="p0/1/T1")
+    assert "2 volumes" in str(scored(store).summary["notes"])
+    store.annotate("p0/1/T2", Boxes([]), name="net")
+    with pytest.raises(InputError, match="both have a box set net"):
+        scored(store)
 
 
 def test_every_quoted_score_has_an_interval_and_controls(store, cli, tmp_path):
@@ -148,6 +166,16 @@ def test_coco_results_come_back_and_score_as_pycocotools_scores_them(store, data
     peer = COCOeval(truth, truth.loadRes(str(tmp_path / "yolo.json")), "bbox")
     peer.evaluate(), peer.accumulate(), peer.summarize()
     assert [means(run)[name] for name in ("ap@0.5:0.95", "ap@0.5")] == pytest.approx(peer.stats[:2], abs=1e-6)
+
+
+def test_results_are_no_reference_and_keep_their_thresholds_when_ingested_again(store, data_set, tmp_path):
+    results = [one | {"score": 1} for one in coco_results(COCO(data_set / "annotations/test.json"), 0)]
+    (tmp_path / "yolo.json").write_text(json.dumps(results))
+    ingest([], store.url, annotations=tmp_path / "yolo.json", coco=data_set)
+    pick_thresholds(store, "yolo", truth="mask", subjects=["p3"])
+    ingest([], store.url, annotations=tmp_path / "yolo.json", coco=data_set)
+    assert scored(store, "yolo").items["subject"].to_list() == ["p4", "p5", "p6", "p7"]
+    assert not any(scan.reviewed for scan in store.values())
 
 
 @pytest.mark.parametrize(("change", "message"), [({"category_id": 0}, "add 1"), ({"image_id": 3}, "has no image 3")])

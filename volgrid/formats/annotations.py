@@ -11,6 +11,7 @@ from volgrid.formats.box_tables import BOX_ALIASES, CENTRE_ALIASES, has_corners,
 from volgrid.formats.cells import Table
 from volgrid.formats.findings import TO_RAS, Findings, Mark
 from volgrid.formats.markups import read_markups
+from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.formats.tables import read_names, read_table
 from volgrid.geometry import Boxes
 
@@ -85,9 +86,20 @@ def _table(table: Table) -> Findings:
         corners = np.column_stack([corners[:, :2], slices, corners[:, 2:], slices + 1])
     boxes = Boxes(corners, item=np.array(_names(boxed, fastmri), object), **read_labels_and_scores(boxed))
     reviewed, labels = _scans(table, fastmri, ~np.isin(table.lines, boxed.lines))
-    places, public = [boxed.place(row) for row in range(len(boxed))], "fastMRI+" if fastmri else None
-    texts: dict[str, Any] = {"public": public, "sentences": _texts(boxed, "text"), "lesions": _texts(boxed, "lesion")}
-    return Findings(table.path, reviewed, boxes, places, labels, **texts)
+    places = [boxed.place(row) for row in range(len(boxed))]
+    marks = zip(_names(table, fastmri), _texts(table, TRAINING_SUBJECT), strict=False)
+    return Findings(
+        table.path,
+        reviewed,
+        boxes,
+        places,
+        labels,
+        public="fastMRI+" if fastmri else None,
+        sentences=_texts(boxed, "text"),
+        is_box_set=any(_texts(table, "box_set")),
+        lesions=_texts(boxed, "lesion"),
+        training_scans=frozenset(name for name, mark in marks if mark.lower() in ("true", "yes", "1")),
+    )
 
 
 def _scans(table: Table, fastmri: bool, boxless: Any) -> tuple[dict[str, str], dict[str, list[tuple[str, str]]]]:

@@ -183,7 +183,9 @@ def read_results(path: Path, data_set: Path) -> Findings:
     images = [image for name in sorted(covered) for image in splits[name].images]
     findings = _findings(path, _File(images, results, categories), data_set)
     trained_on = [name for name in splits if name.lower().startswith("train")]
-    return replace(findings, training_scans=keys(trained_on), other_scans=keys(splits.keys() - covered))
+    return replace(
+        findings, is_box_set=True, training_scans=keys(trained_on), other_scans=keys(splits.keys() - covered)
+    )
 
 
 class Frames(NamedTuple):

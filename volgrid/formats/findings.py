@@ -44,8 +44,9 @@ class Findings:
     the grid that a scan was drawn on, where the file tells. `sentences` has one for each box, if the file has any,
     and `labels` of whole scans come with theirs. `on_frames` says that the boxes were drawn on frames, however thick.
 
-    The last three are for a box set. `lesions` names each box's, if the file does. A detector's results on an exported
-    data set have the keys of its `training_scans`, and of the `other_scans` in the splits that the results are not of.
+    The rest are for a box set. `is_box_set` if the file says that it is no reference. `lesions` names each box's,
+    if the file does. `training_scans` names those that the model was fitted on. A detector's results on an exported
+    data set have the keys of the `other_scans`, in the splits that the results are not of.
     """
 
     path: Path
@@ -58,6 +59,7 @@ class Findings:
     public: Literal["fastMRI+", "LUNA16"] | None = None
     sentences: list[str] = field(default_factory=list)
     on_frames: bool = False
+    is_box_set: bool = False
     lesions: list[str] = field(default_factory=list)
     training_scans: frozenset[str] = frozenset()
     other_scans: frozenset[str] = frozenset()

@@ -1,7 +1,7 @@
 """Puts boxes and labels on stored scans. Every file is checked against the store before anything is written."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,9 @@ from volgrid.store import Scan, Store, training_scans
 from volgrid.store.edits import box_sets
 from volgrid.store.edits.annotations import Box, set_drawn
 from volgrid.store.records import BoxSetRecord, Value
+from volgrid.store.snapshot import box_set_record
+
+_HIGHEST_GRADE = 10
 
 
 @dataclass(slots=True)
@@ -32,7 +35,7 @@ class _Gathered:
     # The rest are for a box set.
     scored: bool = False
     lesions: list[str] = field(default_factory=list)
-    training_scans: Collection[str] = ()
+    is_training_subject: bool = False
     training_list: str | None = None
 
 
@@ -69,15 +72,20 @@ def annotate(
 
 
 def _own_set(findings: Findings, report: Report) -> str | None:
-    """Boxes with confidences are a model's, so they go beside the reference, under their file's name."""
+    """A model's boxes go beside the reference, under their file's name. Low whole scores are a reader's grades."""
     scores = [mark.score for mark in findings.marks if mark.score is not None]
     scores += [] if findings.boxes.score is None else findings.boxes.score.tolist()
-    if not (scores and 0 <= min(scores) < 1 and max(scores) <= 1):
+    if not findings.is_box_set and set(scores) <= set(range(_HIGHEST_GRADE + 1)):
         return None
+    if scores and not 0 <= min(scores) <= max(scores) <= 1:
+        raise InputError(
+            f"{findings.path}: its scores run from {min(scores):g} to {max(scores):g}. If the boxes are a model's, "
+            "give confidences from 0 to 1. If they are the reference, leave the scores out of the file."
+        )
     name = key_part(findings.path.name.partition(".")[0])
     report.notes.append(
-        f"{findings.path}: its boxes have confidences, so they are the box set {name}, and no findings. --box-set "
-        "gives another name. If they are the reference, leave the confidences out of the file."
+        f"{findings.path}: its boxes are stored as the box set {name}, and not as findings. --box-set gives another "
+        "name. If they are the reference, leave the columns score and box_set out of the file."
     )
     return name
 
@@ -92,10 +100,18 @@ def _box_set(entry: _Gathered, name: str, force: bool) -> BoxSetRecord:
         label=np.array([box.label for box in drawn], object),
         score=[1.0 if box.score is None else box.score for box in drawn] if scored else None,
     )
-    meta: dict[str, Value] = {TRAINING_SUBJECT: True} if scan.key in entry.training_scans else {}
+    meta: dict[str, Value] = {TRAINING_SUBJECT: True} if entry.is_training_subject else {}
     if entry.training_list:
         meta[training_scans.FIELD] = entry.training_list
-    return box_sets.record_of(scan.key, scan.grid, boxes, "file", box_sets.slice_axis_of(boxes), meta=meta)
+    record = box_sets.record_of(scan.key, scan.grid, boxes, "file", box_sets.slice_axis_of(boxes), meta=meta)
+    present = box_set_record(scan, name) if name in scan.box_sets else None
+    if present and present.threshold is not None and _has_same_boxes(present, record):
+        return present  # with the thresholds that were picked for it
+    return record
+
+
+def _has_same_boxes(one: BoxSetRecord, other: BoxSetRecord) -> bool:
+    return all(getattr(one, name) == getattr(other, name) for name in ("grid", "maker", "corners", "labels", "scores"))
 
 
 def _gather(store: Store, files: Sequence[Findings], key: str | None, report: Report) -> list[_Gathered]:
@@ -115,7 +131,8 @@ def _gather(store: Store, files: Sequence[Findings], key: str | None, report: Re
             entry.stated |= bool(findings.places or findings.labels) or findings.public != "fastMRI+"
             entry.labels += findings.labels.get(name, [])
             entry.scored |= findings.boxes.score is not None
-            entry.training_scans, entry.training_list = findings.training_scans, training_list
+            entry.is_training_subject |= name in findings.training_scans
+            entry.training_list = training_list
             entry.lesions += [findings.lesions[row] if findings.lesions else "" for row in rows.get(name, ())]
             entry.lesions += [""] * len(marks.get(name, ()))
             if name in rows:

@@ -156,9 +156,11 @@ class Finder:
 
 
 def _source_path(scan: Found) -> Path:
-    """Each channel of the same pictures is a source of its own."""
-    channel = scan.pictures.channel
-    return scan.paths[0] / f"channel {channel.number}" if channel and channel.of > 1 else scan.paths[0]
+    """A stack of pictures is another source than its first, and each channel is a source of its own."""
+    path, channel = scan.paths[0], scan.pictures.channel
+    if scan.format == "picture" and len(scan.paths) > 1:
+        path /= "slices"
+    return path / f"channel {channel.number}" if channel and channel.of > 1 else path
 
 
 def _is_named_by_layout(scan: Found) -> bool:

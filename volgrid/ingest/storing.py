@@ -20,7 +20,7 @@ from volgrid.store.commits import sweep_scan
 from volgrid.store.edits import removal
 from volgrid.store.keys import subject_of
 from volgrid.store.metadata import merged
-from volgrid.store.records import FourthAxis, Origin, ScanRecord, Uptake
+from volgrid.store.records import FourthAxis, GridRecord, Origin, ScanRecord, Uptake
 from volgrid.store.storage import Storage
 from volgrid.store.values import storable, whole_labels
 
@@ -192,9 +192,10 @@ def _store(
             kept += [] if record.sentences else ["sentences"]
             kept += [] if found.format in LABEL_FORMATS or record.names else ["names"]
             origin = replace(record.origin, renamed=found.renamed or bool(latest and latest.origin.renamed))
+            earlier = _with_boxes_on(latest, native.grid) if latest and found.format == "picture" else latest
             return _described(
                 storage,
-                replace(record, origin=origin, **{name: getattr(latest or record, name) for name in kept}),
+                replace(record, origin=origin, **{name: getattr(earlier or record, name) for name in kept}),
                 found,
             )
 
@@ -208,6 +209,8 @@ def _store(
     notes = [*notes, *volume.notes]
     if old and force and digest != old.origin.digest and (why := _why_kept(old, told["origin"], volume)):
         notes.append(f"--force replaced it, though it {why}")
+    if old and found.format == "picture":
+        old = _with_boxes_on(old, GridRecord.of(volume.grid))
     if old and old.annotations and old.annotations.corners and not old.annotations.grid.build().matches(volume.grid):
         notes.append("its boxes were drawn on another grid, and cannot be read until it is annotated again")
     if old and (stale := [name for name, one in old.box_sets.items() if not one.grid.build().matches(volume.grid)]):
@@ -215,6 +218,17 @@ def _store(
     if old and old.registration and old.registration.method != "follows":
         notes.append("it was stored again, so it is no longer aligned until registered again")
     return Outcome(found.key, "replaced" if old else "added", tuple(f"{found.key}: {note}." for note in notes))
+
+
+def _with_boxes_on(record: ScanRecord, grid: GridRecord) -> ScanRecord:
+    """Boxes are in voxels, so a new spacing for the same pictures does not move them."""
+    own, drawn = record.native.grid, record.annotations
+    if own.oriented or tuple(own.shape) != tuple(grid.shape):
+        return record
+    sets = {name: replace(one, grid=grid) if one.grid == own else one for name, one in record.box_sets.items()}
+    return replace(
+        record, box_sets=sets, annotations=replace(drawn, grid=grid) if drawn and drawn.grid == own else drawn
+    )
 
 
 def fields_from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[str, Any]:

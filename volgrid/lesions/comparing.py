@@ -27,11 +27,12 @@ class Compared(NamedTuple):
 def reference_scan(session: Session, truth: str | None, name: str) -> Scan | None:
     """The mask, the scan with the box set, or the annotated scan that `truth` names. Without it, one that has findings.
 
-    The scan that has the set `name` goes before any other.
+    The scan that has the set `name` goes before any other, unless only another's findings have boxes.
     """
     own = [sequence for sequence, scan in session.items() if name in scan.box_sets]
     if truth is None:
-        return next((session[sequence] for sequence in (*own, *session) if session[sequence].reviewed), None)
+        reviewed = [session[sequence] for sequence in (*own, *session) if session[sequence].reviewed]
+        return min(reviewed, key=lambda scan: not len(scan.boxes), default=None)
     scan = scan_named(session, truth, own)
     if scan is not None and sequence_of(scan.key) == truth and scan.kind == "image" and not scan.reviewed:
         return None

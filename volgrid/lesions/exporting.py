@@ -48,7 +48,7 @@ def table_of(store: Store, scan: Scan, name: str | None) -> pl.DataFrame:
     """A scan's own box set comes whole, with its faint boxes."""
     if name is not None and name in scan.box_sets:
         scan.box_sets[name]  # which refuses a set that was made on another grid
-        return box_set_table(scan.key, box_set_record(scan, name))
+        return box_set_table(scan.key, name, box_set_record(scan, name))
     return box_table(scan.key, outlines(marked_scan(store, scan, name).sources, scan).boxes, scan.grid, None)
 
 

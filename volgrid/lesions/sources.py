@@ -1,6 +1,6 @@
 """What a name stands for, where boxes are wanted: a mask, a scan's findings, or a box set."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +61,8 @@ class BoxSources(NamedTuple):
     @classmethod
     def of_mask(cls, mask: Scan) -> "BoxSources":
         """A label without a name is called by its number."""
+        if mask.shape[:-3] not in ((), (1,)):
+            raise InputError(f"{mask.key} has {mask.shape[0]} volumes. Give a mask with one label a voxel.")
         places = (one.place for one in mask_findings(mask.key, record_of(mask)))
         values = [place.value for place in places if isinstance(place, MaskLabel)]
         return cls([MaskSource(mask, {value: mask.names.get(value, str(value)) for value in values})], [], True)
@@ -83,10 +85,13 @@ class BoxSources(NamedTuple):
         return cls.of_findings([scan])
 
 
-def scan_named(session: Session, name: str, preferred: Iterable[str] = ()) -> Scan | None:
+def scan_named(session: Session, name: str, preferred: Sequence[str] = ()) -> Scan | None:
     """The session's scan of that name, or else one with a box set of that name: a `preferred` sequence if it can."""
     sequences = [sequence for sequence in (*preferred, *session) if sequence in session]
-    with_set = next((session[sequence] for sequence in sequences if name in session[sequence].box_sets), None)
+    owners = [session[sequence] for sequence in sequences if name in session[sequence].box_sets]
+    with_set = owners[0] if owners else None
+    if len(owners) > 1 and sequence_of(owners[0].key) not in preferred:
+        raise InputError(f"{owners[0].key} and {owners[1].key} both have a box set {name}. Rename one with `mv`.")
     if with_set is not None and name in session:
         raise InputError(
             f"{name} is both a scan of {session.key} and a box set of {with_set.key}. Rename one with `mv`."

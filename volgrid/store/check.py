@@ -1,7 +1,7 @@
 """Reads every byte of a store, says what is wrong with it, and writes damaged groups again."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from volgrid.store.arrays.shards import read_block, shard_regions
 from volgrid.store.commits import GRACE_HOURS, sweep_partials, sweep_scan
 from volgrid.store.edits import removal
 from volgrid.store.edits.links import Moves, links, relink
-from volgrid.store.keys import subject_of
+from volgrid.store.keys import session_of, subject_of
 from volgrid.store.layout import R
 from volgrid.store.mapping import Store
 from volgrid.store.misplacement import DECIDE
@@ -149,7 +149,7 @@ def _check_subject(storage: Storage, leaving: Moves, grace_hours: float | None, 
     for key, scan in scans.items():
         checkup.scans += 1
         problems = [*_byte_problems(storage, scan), *_box_problems(scan), *_grid_problems(scan, scans, reference)]
-        problems += _box_set_problems(scan)
+        problems += _box_set_problems(scan, scans)
         checkup.problems += [f"{key}: {problem}" for problem in problems]
         if scan.registration and scan.registration.doubt:
             checkup.warnings.append(f"{key}: its registration is doubtful: {scan.registration.doubt}. {DECIDE}")
@@ -238,8 +238,10 @@ def _box_problems(scan: Scan) -> Iterator[str]:
         yield f"{outside} of its {len(boxes)} boxes reach outside {scan.grid}. {remedy}"
 
 
-def _box_set_problems(scan: Scan) -> Iterator[str]:
+def _box_set_problems(scan: Scan, scans: Mapping[str, Scan]) -> Iterator[str]:
     for name in scan.box_sets:
+        if f"{session_of(scan.key)}/{name}" in scans:
+            yield f"its box set {name} has the name of a scan of its session. Rename one with `volgrid mv`."
         try:
             boxes = scan.box_sets[name]
         except InputError as error:

@@ -104,7 +104,7 @@ def _as_table(store: Any, scans: list[Any], boxes: str | None, out: Path) -> Non
     from volgrid.lesions.exporting import table_of
     from volgrid.runs.display import write_csv
 
-    table = pl.concat([table_of(store, scan, boxes) for scan in scans])
+    table = pl.concat([table_of(store, scan, boxes) for scan in scans], how="diagonal")
     if out.exists():
         raise InputError(f"{out} exists, and somebody may have corrected it. Remove it, or give another name.")
     out.parent.mkdir(parents=True, exist_ok=True)

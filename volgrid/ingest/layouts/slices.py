@@ -23,6 +23,7 @@ _SUFFIXES = (".png", ".tif", ".tiff")
 _LEAST_SLICES = 3
 _NUMBER = re.compile(r"[0-9]+")
 _WEIGHTING = re.compile(r"(?<![a-z0-9])t[12](?![0-9])", re.IGNORECASE)  # its digit counts no slices
+_OTHER_WORD = re.compile(r"(?<![a-z])(patient|pt|case|sub|subject|participant|id|c|ch|channel)[\W_]*$", re.IGNORECASE)
 _SLICE_WORD = re.compile(r"(?<![a-z])(slices?|z)[\W_]*$", re.IGNORECASE)
 _FILLERS = {"slice", "slices", "frame", "frames", "z", "train", "training", "val", "valid", "validation", "test"}
 _DATED = re.compile(r"(.*[0-9].*)[_-]((?:19|20)[0-9]{6})")  # a subject's id, and then YYYYMMDD
@@ -36,6 +37,13 @@ class _Stack(NamedTuple):
     numbers: list[int]
     paths: tuple[Path, ...]
 
+    @property
+    def is_plainly_slices(self) -> bool:
+        """A folder of X-rays is numbered too, but seldom as TIFF, by slice, or after the name of its one patient."""
+        first = self.paths[0]
+        of_a_patient = bool(_NUMBER.search(first.parent.name)) and first.name.startswith(first.parent.name)
+        return first.suffix.lower() != ".png" or "slice" in self.name.lower() or of_a_patient
+
 
 def name_slices(
     root: Path, files: Sequence[Path], pictures: Pictures, report: Report
@@ -44,18 +52,24 @@ def name_slices(
     if pictures.separate_pictures:
         return [], list(files)
     least = 2 if pictures.spacing else _LEAST_SLICES
-    stacks = [stack for stack in _stacks(files) if len(stack.paths) >= least]
-    taken = {path for stack in stacks for path in stack.paths}
-    named = [(stack, _named(root, stack)) for stack in stacks]
+    named = [(stack, _named(root, stack)) for stack in _stacks(files)]
     image_numbers = defaultdict[str, list[list[int]]](list)
     for stack, found in named:
-        if found.kind == "image":
+        if found.kind == "image" and len(stack.paths) >= least:
             image_numbers[session_of(found.key)].append(stack.numbers)
 
-    scans = []
+    scans, taken = [], set[Path]()
     for stack, found in named:
         of_images = image_numbers[session_of(found.key)] if found.kind == "mask" else []
-        if fault := _why_incomplete(stack, of_images):
+        if len(stack.paths) < least and not of_images:
+            continue
+        taken.update(stack.paths)
+        if not (pictures.spacing or stack.is_plainly_slices):
+            report.failed.append(
+                f"{stack.paths[0]}: not stored, since {len(stack.paths):,} pictures are numbered like it. If they are "
+                f"the slices of one scan, give --spacing. {_SEPARATE}"
+            )
+        elif fault := _why_incomplete(stack, of_images):
             report.failed.append(f"{stack.paths[0]}: not stored, since {fault}")
         else:
             scans.append(found)
@@ -107,13 +121,18 @@ def _stacks(files: Sequence[Path]) -> Iterator[_Stack]:
 
 
 def _slice_field(stems: Sequence[str]) -> int | None:
-    """Which of the numbers in these names counts slices: one that is called so, or else the last that changes."""
+    """Which of the numbers in these names counts slices: one that is called so, or else the last that changes.
+
+    One that is called a patient's or a channel's never does.
+    """
     numbers = [_NUMBER.findall(stem) for stem in stems]
     weightings = {word.end() for word in _WEIGHTING.finditer(stems[0])}
     changing = [
         (field, number)
         for field, number in enumerate(_NUMBER.finditer(stems[0]))
-        if number.end() not in weightings and len({int(own[field]) for own in numbers}) > 1
+        if number.end() not in weightings
+        and not _OTHER_WORD.search(stems[0][: number.start()])
+        and len({int(own[field]) for own in numbers}) > 1
     ]
     called_so = [field for field, number in changing if _SLICE_WORD.search(stems[0][: number.start()])]
     fields = called_so or [field for field, _ in changing]

@@ -66,7 +66,11 @@ class BoxSetWriter:
     def _save(self, task: Task, scan: Scan, meta: dict[str, Value], found: FoundBoxes) -> None:
         boxes = found.boxes if task.sentence is None else found.boxes.replace(label=[task.sentence] * len(found.boxes))
         record = box_sets.record_of(scan.key, scan.grid, boxes, "prediction", found.slice_axis, self.thresholds, meta)
-        box_sets.put(scan, task.numbered(self.name), record)
+        name = task.numbered(self.name)
+        box_sets.put(scan, name, record)
+        for other in self.store[task.case.name].values():  # an earlier model may have had another first sequence
+            if other.key != scan.key and name in other.box_sets and other.box_sets.summary(name).maker == "prediction":
+                box_sets.remove(self.store._storage, other.key, name)
 
 
 @dataclass(frozen=True)
@@ -85,9 +89,10 @@ class TableWriter(CaseFiles):
         from volgrid.runs.display import write_csv
 
         boxes = found.boxes if task.sentence is None else found.boxes.replace(label=[task.sentence] * len(found.boxes))
-        record = box_sets.record_of(key, grid, boxes, "prediction", found.slice_axis, self.thresholds)
+        meta = {records.TRAINING_SUBJECT: about.training_subject}
+        record = box_sets.record_of(key, grid, boxes, "prediction", found.slice_axis, self.thresholds, meta)
         with replacing(self.place_of(task), about) as path:
-            write_csv(box_set_table(key, record), path)
+            write_csv(box_set_table(key, "prediction", record), path)
 
 
 def join_tables(tables: Sequence[Path], out: Path) -> None:

@@ -1,7 +1,7 @@
 """Makes, replaces, renames and removes box sets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,9 +31,12 @@ def checked_name(name: object, place: str) -> str:
 
 
 def slice_axis_of(boxes: Boxes) -> Axis | None:
-    """0 if each box is exactly one of the array's slices thick, as those drawn on slices are."""
-    near, far = boxes.corners.reshape(-1, 6)[:, [2, 5]].T
-    return 0 if ((near == np.rint(near)) & (far == near + 1)).all() else None
+    """The first array axis along which each box is exactly one slice thick, as those drawn on slices are."""
+    for axis in get_args(Axis):
+        near, far = boxes.corners.reshape(-1, 6)[:, [2 - axis, 5 - axis]].T
+        if ((near == np.rint(near)) & (far == near + 1)).all():
+            return cast(Axis, axis)
+    return None
 
 
 def new_record(scan: Scan, boxes: Any, maker: Maker) -> BoxSetRecord:

@@ -17,6 +17,7 @@ from volgrid.harness.training_subjects import training_cases
 from volgrid.harness.volume_pairs import chosen_cases
 from volgrid.lesions.comparing import Compared, compared, reference_scan
 from volgrid.lesions.sources import scan_named
+from volgrid.store import Scan, Session
 from volgrid.store.keys import SET_MARK, session_of, subject_of
 
 _ABOUT = dict.fromkeys(("item_id", "case", "subject", "key", "status", "error", "view"), pl.String)
@@ -40,9 +41,12 @@ def chosen_sessions(request: Request, counts: Counter[str], notes: list[str]) ->
     if truth == name:
         raise InputError(f"{name} is given for both sides. Name the reference with --truth.")
     references, predictions = dict[str, str](), dict[str, list[str]]()
+    passed_over = list[str]()
     for session in (store[key] for key in dict.fromkeys(map(session_of, store))):
         if (reference := reference_scan(session, truth, name)) is not None:
             references[session.key] = reference.key
+            if truth is None:
+                passed_over += _with_other_findings(session, reference)
         if (owner := scan_named(session, name)) is not None:
             predictions[session.key] = [f"{owner.key}{SET_MARK}{name}" if name in owner.box_sets else owner.key]
     if not predictions:
@@ -58,7 +62,18 @@ def chosen_sessions(request: Request, counts: Counter[str], notes: list[str]) ->
     extra = [session for session in predictions if session not in references]
     counts["predictions_without_a_reference"] += len(extra)
     notes += naming("Predictions without a reference, which are not scored", extra)
+    notes += naming("Scans whose own findings are not in the reference, unless --truth names them", passed_over)
     return [session for session in chosen if session not in trained_on]
+
+
+def _with_other_findings(session: Session, reference: Scan) -> list[str]:
+    """Their places are compared, so a mask that several scans link is the same on each."""
+    places = [finding.place for finding in reference.findings]
+    return [
+        scan.key
+        for scan in session.values()
+        if any(finding.place and finding.place not in places for finding in scan.findings) and scan.kind == "image"
+    ]
 
 
 def read_session(store: str, key: str, name: str, truth: str | None) -> SessionBatch:
