@@ -117,6 +117,9 @@ def number_tracks(parent: Indices) -> None:
             parent[row] = parent[parent[row]]
 
 
+_AS_CONFIDENT = 0.9  # from this share of a track's confidence, a box need only touch it
+
+
 @kernel
 def link_by_confidence(
     corners: NDArray[np.float64],
@@ -141,7 +144,7 @@ def link_by_confidence(
                 if rank[other] > place:
                     continue
                 own, theirs = root(parent, row), root(parent, other)
-                faintness = 1 - scores[row] / scores[theirs] if scores[theirs] > 0 else 0.0
+                faintness = 1 - scores[row] / scores[theirs] if scores[row] < _AS_CONFIDENT * scores[theirs] else 0.0
                 if _meet(corners, row, other, max(min_iou, strictness * faintness)):
                     if rank[own] < rank[theirs]:
                         parent[theirs] = own

@@ -48,6 +48,9 @@ def test_the_glioma_cohort_is_read_as_it_is(shared_data, cli, tmp_path):
         ("p1/p1_{}.tif", "p1/p1_{}_mask.tif", 1, "p1/1/image", "p1/1/mask"),
         ("p1/images/{:03}.png", "p1/masks/{:03}.png", 0, "p1/1/image", "p1/1/mask"),
         ("images/case7_slice{}.PNG", "masks/case7_slice{}.PNG", 95, "case7/1/image", "case7/1/mask"),
+        ("Images_png/01_02/{}.png", "Masks_png/01_02/{}.png", 101, "01_02/1/image", "01_02/1/mask"),
+        ("p1/n0/images/slice-{}.png", "p1/n0/mask-2/slice-{}.png", 0, "p1/n0/image", "p1/n0/mask_2"),
+        ("p1/T2/images/{}.png", "p1/T2/Ground/{}.png", 1, "p1/1/T2", "p1/1/T2_mask"),
         ("p1/visit2/T2/{}.tiff", "p1/visit2/mask/{}.tiff", 1, "p1/visit2/T2", "p1/visit2/mask"),
     ],
 )

@@ -101,6 +101,8 @@ def test_a_faint_false_box_does_not_lengthen_a_lesion():
     boxes = Boxes(false + lesion, frame=np.arange(2, 22), score=[0.15] * 9 + [0.3, *[0.9] * 9, 0.3])
     assert frame_ranges(boxes, track(boxes)).tolist() == [[2, 10], [11, 21]]
     assert frame_ranges(boxes, track(boxes, link=0)).tolist() == [[2, 21]]
+    touching = Boxes([[0, 0, 4, 4], [4, 4, 8, 8]], frame=[1, 2], score=[0.67, 0.66])
+    assert track(touching).tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("seed", range(10))

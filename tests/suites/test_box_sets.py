@@ -56,9 +56,20 @@ def test_findings_on_another_sequence_are_the_reference_of_a_scan_that_has_none(
     assert any("p0/1/T2" in note for note in scored(store, truth=None).summary["notes"])
 
 
+def test_a_set_on_a_parallel_grid_is_scored_by_slice(store):
+    """The other scan has half as many columns, runs the other way along its slices, and lies 0.02 mm off."""
+    other = GRID.affine @ [[-1, 0, 0, SHAPE[0] - 1.007], [0, 1, 0, 0], [0, 0, 2, 0.5], [0, 0, 0, 1]]
+    store.write("p0/1/PET", np.ones((14, 40, 26)), grid=Grid((14, 40, 26), other), kind="image")
+    x1, y1, z1, x2, y2, z2 = slice_boxes(store["p0/1/mask"][...]).T
+    store.annotate("p0/1/PET", Boxes(np.column_stack([x1 / 2, y1, 14 - z2, x2 / 2, y2, 14 - z1])), name="reader")
+    assert means(scored(store, truth="reader", subjects=["p0"])) == pytest.approx(means(scored(store, subjects=["p0"])))
+
+
 def test_what_is_ambiguous_is_named(store):
     store.write("p0/1/mask", np.stack([np.zeros(SHAPE, np.uint8), store["p0/1/mask"][...]]), like="p0/1/T1")
     assert "2 volumes" in str(scored(store).summary["notes"])
+    with pytest.raises(InputError, match="which has net"):
+        scored(store, "nett")
     store.annotate("p0/1/T2", Boxes([]), name="net")
     with pytest.raises(InputError, match="both have a box set net"):
         scored(store)
@@ -178,10 +189,13 @@ def test_results_are_no_reference_and_keep_their_thresholds_when_ingested_again(
     assert not any(scan.reviewed for scan in store.values())
 
 
-@pytest.mark.parametrize(("change", "message"), [({"category_id": 0}, "add 1"), ({"image_id": 3}, "has no image 3")])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"category_id": 0}, "add 1"), ({"image_id": 3}, "has no image 3"), ({"bbox": [0.1, 0.2, 0.3, 0.3]}, "in pixels")],
+)
 def test_results_of_another_data_set_are_refused(store, data_set, tmp_path, change, message):
     results = coco_results(COCO(data_set / "annotations/test.json"), 0)
-    (tmp_path / "yolo.json").write_text(json.dumps([*results, results[0] | change]))
+    (tmp_path / "yolo.json").write_text(json.dumps([one | change for one in results]))
     with pytest.raises(InputError, match=message):
         ingest([], store.url, annotations=tmp_path / "yolo.json", coco=data_set)
     assert all("yolo" not in scan.box_sets for scan in store.values())

@@ -177,6 +177,9 @@ def read_results(path: Path, data_set: Path) -> Findings:
             f"{path} holds no box, so it does not tell which split it is of. Lower the detector's threshold."
         )
 
+    if max(max(one.bbox) for one in results) <= 1:
+        raise InputError(f"{path}: its boxes are shares of the image. Give x, y, width and height in pixels.")
+
     def keys(names: Iterable[str]) -> frozenset[str]:
         return frozenset(image.key or "" for name in names for image in splits[name].images)
 

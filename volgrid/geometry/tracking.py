@@ -27,8 +27,8 @@ def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0, link: float = LIN
     frames between them; `min_iou` asks for more overlap than that. A track is all that links connect, so a lesion
     stays whole where it splits or merges. A box with no frame is a track of its own.
 
-    Where the boxes have confidences from 0 to 1, one that is fainter than a track must overlap it to join it: by an
-    IoU of `link` × (1 − its confidence / the track's highest). With `link=0`, confidences play no part.
+    Where the boxes have confidences from 0 to 1, one with under nine tenths of a track's must overlap it to join it,
+    by an IoU of `link` × (1 − its confidence / the track's highest). `link=0` ignores the confidences.
     """
     _require(boxes, 2, "track")
     if not isinstance(gap, int | np.integer) or not 0 <= gap < 2**62:

@@ -16,7 +16,12 @@ Predictions = Mapping[str, Sequence[str]]
 
 
 def training_cases(
-    chosen: Sequence[str], predictions: Predictions, request: Request, counts: Counter[str], notes: list[str]
+    chosen: Sequence[str],
+    predictions: Predictions,
+    request: Request,
+    counts: Counter[str],
+    notes: list[str],
+    kind: str = "training",
 ) -> set[str]:
     """Those of the `chosen` cases that are to be left out. `predictions` has keys or files by case.
 
@@ -31,10 +36,10 @@ def training_cases(
         return set()
     if request.options.where or request.options.subjects is not None or predictions.keys() <= set(trained_on):
         counts["training_cases_scored"] += len(trained_on)
-        notes += naming("Cases of the model's training patients, which are scored and may flatter it", trained_on)
+        notes += naming(f"Cases of the model's {kind} patients, which are scored and may flatter it", trained_on)
         return set()
     counts["training_cases_left_out"] += len(trained_on)
-    notes += naming("Cases of the model's training patients, which are left out unless --subjects has them", trained_on)
+    notes += naming(f"Cases of the model's {kind} patients, which are left out unless --subjects has them", trained_on)
     return set(trained_on)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import Boxes, Grid, View
-from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.moving import moved_boxes, on_slices, parallel_axis
 from volgrid.geometry.parts import Parts, Runs, pieces_along
 from volgrid.geometry.resampling import resample
 from volgrid.geometry.tracking import lesion_boxes, slice_lesions
@@ -77,14 +77,14 @@ def mask_pieces(mask: Scan, scan: Scan, grid: Grid, axis: int) -> Boxes:
     return Boxes(corners, item=lesions.astype(np.int64), label=parts.labels[lesions].astype(np.int64))
 
 
-def drawn_lesions(boxes: Boxes, on_slices: NDArray[np.bool_], axis: int) -> Boxes:
+def drawn_lesions(boxes: Boxes, is_on_slice: NDArray[np.bool_], axis: int) -> Boxes:
     """With their lesions: boxes on slices are linked, and each 3D box is one. Those without an area are left out."""
     with_area = np.delete(boxes.extents.reshape(-1, 3) > 0, 2 - axis, axis=1).all(axis=1)
-    boxes, on_slices = boxes[with_area], on_slices[with_area]
+    boxes, is_on_slice = boxes[with_area], is_on_slice[with_area]
     if boxes.item is not None:
         return boxes
     lesions = np.arange(len(boxes)) + len(boxes)
-    lesions[on_slices] = slice_lesions(boxes[on_slices], axis)
+    lesions[is_on_slice] = slice_lesions(boxes[is_on_slice], axis)
     return boxes.replace(item=lesions)
 
 
@@ -99,7 +99,7 @@ def _between_voxels(parts: Parts, shown: Ints, own: Grid, onto: Grid) -> tuple[I
 
 
 def _drawn_on(source: DrawnSource, scan: Scan, axis: int | None) -> Outlines:
-    """Boxes that were drawn on other slices than these become a 3D box for each lesion."""
+    """Boxes that were drawn on slices which are tilted to these become a 3D box for each lesion."""
     boxes = drawn_lesions(source.boxes, source.on_slices, source.axis)
     if not len(boxes):
         return Outlines(boxes, True)
@@ -108,8 +108,14 @@ def _drawn_on(source: DrawnSource, scan: Scan, axis: int | None) -> Outlines:
     if same_grid and axis == source.axis:
         return Outlines(boxes, bool(source.on_slices.all()))
     solids = lesion_boxes(boxes)
-    if not same_grid:
-        solids = moved_boxes(solids, np.linalg.solve(scan.placed.affine, source.scan.placed.affine), scan.grid.shape)
+    if same_grid:
+        return Outlines(solids, False)
+    to_scan = np.linalg.solve(scan.placed.affine, source.scan.placed.affine)
+    solids = moved_boxes(solids, to_scan, scan.grid.shape)
+    if axis is not None and source.on_slices.all() and parallel_axis(to_scan, source.axis) == axis:
+        sliced = on_slices(moved_boxes(boxes, to_scan, scan.grid.shape), axis)
+        if np.isin(np.asarray(solids.item), np.asarray(sliced.item)).all():  # no lesion falls between the slices
+            return Outlines(sliced, True)
     return Outlines(solids, False)
 
 

@@ -73,7 +73,9 @@ def _validation_sessions(
         )
     sessions = set(map(session_of, keys))
     if where:
-        sessions &= set(map(session_of, store.select(**where)))
+        if not (selected := store.select(**where)):
+            raise InputError(f"No scan has the metadata {dict(where)}. `volgrid ls --meta` shows what they have.")
+        sessions &= set(map(session_of, selected))
     if subjects is not None:
         if lacking := sorted(set(subjects) - set(map(subject_of, keys))):
             raise InputError(f"{lacking[0]} has no box set {name}. Predict the validation patients first.")

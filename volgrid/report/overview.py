@@ -110,12 +110,12 @@ def _controls(summaries: Summaries) -> Section:
     found = {name: display.control_rows(one) for name, one in summaries.items()}
     rows = [[name, *row] for name, (_, own) in found.items() for row in own]
     headings = ["Run", *next(iter(found.values()))[0]]
-    notes = [
-        f"{name}: its {labels_of(one)[score].title} is not shown to be better than a blind model's."
-        for name, one in summaries.items()
-        for score, margin in one.get("margins", {}).items()
-        if (margin["low"] or 0) <= 0 and not labels_of(one)[score].minor
-    ]
+    notes = []
+    for name, summary in summaries.items():
+        labels, margins = labels_of(summary), summary.get("margins", {})
+        doubted = [labels[score] for score, margin in margins.items() if (margin["low"] or 0) <= 0]
+        if titles := [score.title for score in doubted if not score.minor]:
+            notes.append(f"{name} is not shown to be better than a blind model by {', '.join(titles)}.")
     return Section("Controls", display.CONTROLS, [Table("", headings, rows, labels=2)], notes=notes)
 
 

@@ -104,7 +104,8 @@ def basis(labels: Mapping[str, Score]) -> str:
         return "Each score is a mean over items."
     if len(pooled) == len(labels):
         return "Each score is pooled over the findings of all items."
-    return f"{', '.join(pooled)}: pooled over the findings of all items. Other scores are means over items."
+    kinds = dict.fromkeys(title.partition("@")[0] for title in pooled)  # each may come at many thresholds
+    return f"{', '.join(kinds)}: pooled over the findings of all items. Other scores are means over items."
 
 
 def difference_rows(comparison: Comparison) -> Rows:

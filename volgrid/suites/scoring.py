@@ -7,13 +7,15 @@ from typing import Any
 
 from volgrid.chat import Server
 from volgrid.chat.judge import Judge
+from volgrid.errors import InputError
 from volgrid.formats.tables import column_name
 from volgrid.harness.answer_tables import asked_with
 from volgrid.harness.running import run_suite
 from volgrid.harness.suite import Request, Suite, checked_protocol, refuse_unused
 from volgrid.harness.wording import Wording
 from volgrid.runs import Run
-from volgrid.suites.box_sets import BoxSets, is_box_set
+from volgrid.store.keys import is_part
+from volgrid.suites.box_sets import BoxSets, box_set_names
 from volgrid.suites.detection import Centres
 from volgrid.suites.registry import choose_suite
 
@@ -48,8 +50,8 @@ def score(
     inputs, out = {role: Path(path) for role, path in given.items() if path is not None}, Path(out)
     if suite is None and options.get("within") is not None:
         suite = Centres.name
-    if suite is None and store is not None and not Path(answers).is_file() and is_box_set(str(answers), str(store)):
-        suite = BoxSets.name
+    if suite is None and store is not None and not Path(answers).is_file():
+        suite = _suite_of_a_name(str(answers), str(store))
     chosen = choose_suite([inputs[role] for role in ("answers", "truth") if role in inputs], suite)
     options["step_labels"] = inputs.get("step_labels")
     refuse_unused(chosen, store=store, judge=judge, **options)
@@ -68,3 +70,14 @@ def score(
         options=chosen.options(**own),
     )
     return run_suite(chosen, request, inputs, out, cluster)
+
+
+def _suite_of_a_name(name: str, store: str) -> str | None:
+    """For answers that are no file."""
+    names = box_set_names(store)
+    if names and name not in names and is_part(name) and not Path(name).exists():
+        raise InputError(
+            f"{name} is neither a file nor a box set of {store}, which has {', '.join(sorted(names))}. For a mask, add "
+            "--suite masks."
+        )
+    return BoxSets.name if name in names else None

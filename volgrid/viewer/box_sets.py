@@ -7,9 +7,10 @@ import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.moving import moved_boxes, on_slices, parallel_axis
 from volgrid.render.placing import placement
 from volgrid.store import Scan
+from volgrid.store.snapshot import box_set_record
 
 _MOST_BOXES = 5000
 
@@ -38,7 +39,10 @@ def _on_shown(owner: Scan, name: str, shown: Scan) -> Boxes:
     """The most confident come first."""
     boxes = owner.box_sets[name]
     if owner.key != shown.key:
-        boxes = moved_boxes(boxes, placement(owner, shown), shown.grid.shape)
+        to_shown, own_axis = placement(owner, shown), box_set_record(owner, name).slice_axis
+        boxes = moved_boxes(boxes, to_shown, shown.grid.shape)
+        if own_axis is not None and (axis := parallel_axis(to_shown, own_axis)) is not None:
+            boxes = on_slices(boxes, axis)
     return boxes if boxes.score is None else boxes[np.argsort(-boxes.score, kind="stable")]
 
 

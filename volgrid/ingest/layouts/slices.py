@@ -24,8 +24,11 @@ _LEAST_SLICES = 3
 _NUMBER = re.compile(r"[0-9]+")
 _WEIGHTING = re.compile(r"(?<![a-z0-9])t[12](?![0-9])", re.IGNORECASE)  # its digit counts no slices
 _OTHER_WORD = re.compile(r"(?<![a-z])(patient|pt|case|sub|subject|participant|id|c|ch|channel)[\W_]*$", re.IGNORECASE)
+_GROUND_TRUTH = re.compile(r"^ground(?:[\W_]*truths?)?(?![a-z])", re.IGNORECASE)
 _SLICE_WORD = re.compile(r"(?<![a-z])(slices?|z)[\W_]*$", re.IGNORECASE)
-_FILLERS = {"slice", "slices", "frame", "frames", "z", "train", "training", "val", "valid", "validation", "test"}
+_FILLERS = {"slice", "slices", "frame", "frames", "z", "png", "tif", "tiff", "jpg", "jpeg"}
+_FILLERS |= {"train", "training", "val", "valid", "validation", "test"}
+_JPEG = (".jpg", ".jpeg")  # seldom slices, so they are stacked only with a spacing
 _DATED = re.compile(r"(.*[0-9].*)[_-]((?:19|20)[0-9]{6})")  # a subject's id, and then YYYYMMDD
 _SEPARATE = "If each picture is a scan of its own, give --separate-pictures."
 
@@ -52,7 +55,7 @@ def name_slices(
     if pictures.separate_pictures:
         return [], list(files)
     least = 2 if pictures.spacing else _LEAST_SLICES
-    named = [(stack, _named(root, stack)) for stack in _stacks(files)]
+    named = [(stack, _named(root, stack)) for stack in _stacks(files, _SUFFIXES + (_JPEG if pictures.spacing else ()))]
     image_numbers = defaultdict[str, list[list[int]]](list)
     for stack, found in named:
         if found.kind == "image" and len(stack.paths) >= least:
@@ -101,10 +104,10 @@ def with_picture_options(found: Found, pictures: Pictures) -> list[Found]:
     ]
 
 
-def _stacks(files: Sequence[Path]) -> Iterator[_Stack]:
+def _stacks(files: Sequence[Path], suffixes: Sequence[str]) -> Iterator[_Stack]:
     alike = defaultdict[tuple[Path, str], list[Path]](list)
     for path in files:
-        if path.suffix.lower() in _SUFFIXES:
+        if path.suffix.lower() in suffixes:
             alike[path.parent, _NUMBER.sub("0", split_name(path)[0])].append(path)
     for paths in alike.values():
         stems = [split_name(path)[0] for path in paths]
@@ -158,8 +161,9 @@ def _named(root: Path, stack: _Stack) -> Found:
     """Folders, and words with digits in the files' name, say whose scan it is. Other words say which sequence."""
     owners, sequence = list[str](), list[str]()
     for folder in stack.paths[0].relative_to(root).parts[:-1]:
-        words = [word for word in _words(folder) if word.lower() not in _FILLERS]
-        if all(map(_names_a_sequence, words)):
+        words = [word for word in _words(_GROUND_TRUTH.sub("mask", folder)) if word.lower() not in _FILLERS]
+        is_numbered_mask = len(words) == 2 and kind_by_name(words[0]) == "mask" and words[1].isdecimal()  # a reader's
+        if is_numbered_mask or all(map(_names_a_sequence, words)):
             sequence += words
         else:
             owners.append(folder)
@@ -188,7 +192,8 @@ def _sequence_name(words: list[str]) -> str:
         word for word in words if kind_by_name(word) == "image" and (modality_of(word) or not names_an_image(word))
     ]
     is_mask = any(kind_by_name(word) == "mask" for word in words)
-    return "_".join([*dict.fromkeys(telling), *(["mask"] if is_mask else [])]) or "image"
+    numbers, names = (dict.fromkeys(word for word in telling if word.isdecimal() is kind) for kind in (True, False))
+    return "_".join([*names, *(["mask"] if is_mask else []), *numbers]) or "image"
 
 
 def _without_date(name: str) -> tuple[str, datetime.date | None]:

@@ -7,8 +7,8 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 
-from volgrid.geometry import Boxes, sections
-from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry import Boxes
+from volgrid.geometry.moving import moved_boxes, on_slices
 from volgrid.metrics.boxes.merging import Windows, merge_windows
 from volgrid.predict.networks.detections import Detections
 from volgrid.predict.volumes import InputVolume
@@ -62,14 +62,4 @@ class BoxCollector:
         if self._tiling.size[0] > 1:
             return FoundBoxes(boxes, None)
         axis = cast(Axis, int(np.abs(self._placement.matrix[:3, 0]).argmax()))
-        return FoundBoxes(_on_slices(boxes, axis), axis)
-
-
-def _on_slices(boxes: Boxes, axis: int) -> Boxes:
-    """Each of the scan's slices gets the boxes that hold its middle, since the windows may be spaced otherwise."""
-    ends = [2 - axis, 5 - axis]
-    first, stop = np.ceil(boxes.corners[:, ends] - 0.5).T
-    rows, slices = sections.expand(first, stop)
-    corners = boxes.corners[rows]
-    corners[:, ends] = np.column_stack([slices, slices + 1])
-    return boxes[rows].replace(corners=corners)
+        return FoundBoxes(on_slices(boxes, axis), axis)  # the windows may be spaced otherwise

@@ -49,13 +49,10 @@ class BoxSets(Suite):
         return grading
 
 
-def is_box_set(name: str, store: str) -> bool:
-    """Whether some scan of the store has a box set of that name."""
+def box_set_names(store: str) -> set[str]:
     import volgrid
-    from volgrid.store.keys import is_part
 
-    opened = volgrid.open(store)
-    return is_part(name) and any(name in opened[key].box_sets for key in opened)
+    return {name for scan in volgrid.open(store).values() for name in scan.box_sets}
 
 
 def _names(request: Request) -> tuple[str, str | None]:

@@ -37,7 +37,9 @@ def grade_sessions(
     cases = _with_thresholds([one.case for one in sessions if one.case], request, grading)
     on_slices = all(case.truth.on_slices and (case.predicted is None or case.predicted.on_slices) for case in cases)
     if not on_slices:
-        grading.notes.append("Only lesions are scored, and no slices: a 3D box says nothing of the outline on a slice.")
+        grading.notes.append(
+            "Only lesions are scored, and no slices: some boxes are 3D, or were drawn on other slices."
+        )
     grouped = with_groups(items, request, ScanFinder(str(request.store)))
     patients = clustered(grouped.lazy(), request.resample_by or grading.resample_by)[0].collect()[CLUSTER].to_numpy()
     sizes = items.select(SIZE_COLUMNS).to_numpy()
@@ -81,7 +83,9 @@ def _with_thresholds(cases: list[Compared], request: Request, grading: Grading) 
     if asked is None and any(
         box_set_record(case.scan, name).threshold is None for case in scored if name in case.scan.box_sets
     ):
-        note += " Pick that threshold on validation patients with `volgrid thresholds`."
+        note += (
+            " Pick that threshold on validation patients with `volgrid thresholds`, after every patient is predicted."
+        )
     grading.notes.append(note)
     return cases
 

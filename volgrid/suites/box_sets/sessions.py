@@ -58,7 +58,7 @@ def chosen_sessions(request: Request, counts: Counter[str], notes: list[str]) ->
         )
 
     chosen = chosen_cases(references, request)
-    trained_on = training_cases(chosen, predictions, request, counts, notes)
+    trained_on = training_cases(chosen, predictions, request, counts, notes, "training or validation")
     extra = [session for session in predictions if session not in references]
     counts["predictions_without_a_reference"] += len(extra)
     notes += naming("Predictions without a reference, which are not scored", extra)
