@@ -30,7 +30,7 @@ from volgrid.ingest import ingest
 from volgrid.store import Store
 
 SEQUENCES = ["FLAIR", "T1", "T1c"]
-STEPS, QUICK_STEPS = 6000, 150
+STEPS, QUICK_STEPS = 6500, 150
 SIDE, WIDTH = 96, 64
 
 
@@ -76,7 +76,7 @@ def trained_detector(store: Store, subjects: list[str], recipe: Recipe, steps: i
     device = "cuda" if torch.cuda.is_available() else "cpu"
     detector = fcos(recipe).to(device, memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(detector.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.001, total_steps=steps, pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.0015, total_steps=steps, pct_start=0.1)
     for step, batch in enumerate(itertools.islice(batches, steps), 1):
         batch["image"] = batch["image"].to(device)
         loss = sum(detector(list(batch["image"]), detection_targets(batch)).values())
