@@ -117,7 +117,7 @@ class SliceFiles(Dataset):
 @pytest.mark.parametrize("cache", [None, "1GB"])
 @pytest.mark.parametrize(("side", "millimetres", "neighbours"), [(96, 2, 1), (256, 1, 0)])
 def test_a_batch_with_targets(race, record, one_thread, shared_data, glioma, side, millimetres, neighbours, cache):
-    """As the example trains, and on whole single slices."""
+    """Patches with their neighbouring slices, and whole single slices."""
     fields = {"size": (side, side), "spacing": millimetres, "neighbours": neighbours, "lesion_share": 0.5}
     recipe = Recipe.fit(glioma, ["FLAIR", "T1", "T1c"], boxes="mask", quiet=True, **fields)
     augment = Augment(rotate=20, zoom=(0.8, 1.3), flip=[2], brightness=(0.8, 1.2))

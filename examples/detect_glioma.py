@@ -29,25 +29,25 @@ from volgrid.data import Augment, PatchDataset, Recipe, detection_targets, pick_
 from volgrid.ingest import ingest
 from volgrid.store import Store
 
-SEQUENCES = ["FLAIR", "T1", "T1c"]
-STEPS, QUICK_STEPS = 6500, 150
-SIDE, WIDTH = 96, 64
+SEQUENCES = ["FLAIR"]
+STEPS, QUICK_STEPS = 4800, 150
+SIDE, WIDTH = 128, 32
 
 
 def fcos(recipe: Recipe) -> FCOS:
-    """On the first three stages of a ResNet-18, with one map of features at an eighth of the size."""
+    """On the first three stages of a ResNet-18. Its one map of features is fine enough for a small piece of tumour."""
     resnet = resnet18()
     resnet.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
     grey = resnet.conv1.weight.detach().sum(1, keepdim=True)
     resnet.conv1.weight = torch.nn.Parameter(grey.repeat(1, recipe.channels, 1, 1) / recipe.channels)
-    backbone = BackboneWithFPN(resnet, {"layer2": "0", "layer3": "1"}, [128, 256], WIDTH)
+    backbone = BackboneWithFPN(resnet, {"layer1": "0", "layer2": "1", "layer3": "2"}, [64, 128, 256], WIDTH)
     backbone.register_forward_hook(lambda module, images, maps: {"0": maps["0"]})
     classes = len(recipe.box_labels) + 1  # with the background
     return FCOS(
         backbone,
         classes,
-        head=FCOSHead(WIDTH, 1, classes, num_convs=2),
-        anchor_generator=AnchorGenerator([(8,)], [(1.0,)]),
+        head=FCOSHead(WIDTH, 1, classes, num_convs=3),
+        anchor_generator=AnchorGenerator([(4,)], [(1.0,)]),
         min_size=SIDE,
         max_size=SIDE,
         image_mean=[0.0] * recipe.channels,  # the recipe has normalised the slices
@@ -59,14 +59,20 @@ def fcos(recipe: Recipe) -> FCOS:
 
 
 def fitted_recipe(store: Store, subjects: list[str]) -> Recipe:
-    fields = {"size": (SIDE, SIDE), "spacing": 2, "neighbours": 1, "lesion_share": 0.6}
+    fields = {"size": (SIDE, SIDE), "spacing": 1.5, "neighbours": 2, "lesion_share": 0.6}
     return Recipe.fit(store, SEQUENCES, boxes="mask", subjects=subjects, **fields)
 
 
 def trained_detector(store: Store, subjects: list[str], recipe: Recipe, steps: int) -> FCOS:
-    chances = {"rotate": 0.7, "zoom": 0.7, "brightness": 0.5, "gamma": 0.3}
+    chances = {"rotate": 0.7, "zoom": 0.7, "brightness": 0.5, "contrast": 0.5, "gamma": 0.5}
     augment = Augment(
-        rotate=20, zoom=(0.8, 1.3), flip=[2], brightness=(0.8, 1.2), gamma=(0.7, 1.5), probability=chances
+        rotate=30,
+        zoom=(0.7, 1.3),
+        flip=[2],
+        brightness=(0.7, 1.3),
+        contrast=(0.7, 1.3),
+        gamma=(0.7, 1.5),
+        probability=chances,
     )
     patches = PatchDataset(store, recipe=recipe, boxes="mask", subjects=subjects, augment=augment, cache="1GB")
     loader = DataLoader(patches, batch_size=8, shuffle=True, drop_last=True)
