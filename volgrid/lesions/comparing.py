@@ -8,7 +8,7 @@ from volgrid.geometry.tracking import lesion_boxes
 from volgrid.lesions.outlines import Outlines, outlines
 from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.store import Scan, Session
-from volgrid.store.box_sets import threshold_of
+from volgrid.store.box_sets import counted, threshold_of
 from volgrid.store.keys import sequence_of
 from volgrid.store.snapshot import box_set_record
 
@@ -54,10 +54,6 @@ def compared(session: Session, name: str, truth: str | None) -> Compared:
     record = box_set_record(owner, name)
     axis, predicted = record.slice_axis or 0, BoxSources.of_box_set(owner, name, faint_too=True)
     return Compared(scan, axis, outlines(sources, scan, axis), outlines(predicted, scan, axis), threshold_of(record))
-
-
-def counted(boxes: Boxes, threshold: float | None) -> Boxes:
-    return boxes if threshold is None or boxes.score is None else boxes[boxes.score >= threshold]
 
 
 def ranked_lesions(boxes: Boxes, threshold: float | None) -> Boxes:

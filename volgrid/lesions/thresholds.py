@@ -12,11 +12,11 @@ from volgrid.errors import InputError
 from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.tracking import lesion_boxes, slice_lesions
-from volgrid.lesions.comparing import Compared, compared, counted, reference_scan
+from volgrid.lesions.comparing import Compared, compared, reference_scan
 from volgrid.metrics.boxes.vscore import v_f1
 from volgrid.store import Store, training_scans
 from volgrid.store import open as open_store
-from volgrid.store.box_sets import Thresholds, boxes_of
+from volgrid.store.box_sets import Thresholds, boxes_of, counted
 from volgrid.store.edits import box_sets
 from volgrid.store.keys import SET_MARK, session_of, subject_of
 from volgrid.store.records import BoxSetRecord, Value

@@ -57,6 +57,11 @@ def threshold_of(record: BoxSetRecord) -> float | None:
     return CONFIDENCE if record.threshold is None else record.threshold
 
 
+def counted(boxes: Boxes, threshold: float | None) -> Boxes:
+    """Those whose confidence reaches the threshold; all, without either."""
+    return boxes if threshold is None or boxes.score is None else boxes[boxes.score >= threshold]
+
+
 class BoxSets(Mapping[str, Boxes]):
     """Each set's boxes by its name. A box's `item` is the lesion that it belongs to, and its `score` its confidence."""
 
@@ -74,8 +79,7 @@ class BoxSets(Mapping[str, Boxes]):
 
     def counted(self, name: str) -> Boxes:
         """The set's boxes whose confidence reaches its threshold; all of them if they have no confidences."""
-        boxes, threshold = self[name], self.summary(name).threshold
-        return boxes if boxes.score is None or threshold is None else boxes[boxes.score >= threshold]
+        return counted(self[name], threshold_of(self._record(name)))
 
     def summary(self, name: str) -> BoxSetSummary:
         """Who made the set, what it holds, and its threshold."""

@@ -11,12 +11,13 @@ from volgrid.geometry.ids import same_label
 from volgrid.geometry.tracking import lesion_boxes
 from volgrid.harness.controls import mean_margin
 from volgrid.harness.ranking import Drawn, drawn_scores, estimate_of, margins_of
-from volgrid.lesions.comparing import Compared, counted, ranked_lesions
+from volgrid.lesions.comparing import Compared, ranked_lesions
 from volgrid.lesions.outlines import UNNAMED, no_outlines
 from volgrid.metrics.boxes.ranking import Ranking
 from volgrid.metrics.boxes.vscore import v_f1, v_score
 from volgrid.metrics.controls import Task
 from volgrid.metrics.intervals import Estimate
+from volgrid.store.box_sets import counted
 
 Indices = NDArray[np.int64]
 
