@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import blosc
 import imagecodecs
 import numpy as np
@@ -7,7 +9,7 @@ import zarr
 
 import volgrid
 from volgrid.store.arrays import writer
-from volgrid.store.arrays.chunks import compress, frame_of_slice
+from volgrid.store.arrays.chunks import compress, frame_of_slices
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8", "c16"])
@@ -16,8 +18,10 @@ def test_each_slice_is_a_block_that_another_blosc_reads(shape, dtype):
     chunk = (np.arange(np.prod(shape)).reshape(shape) // 97 % 100).astype(dtype)
     frame = compress(chunk)
     assert imagecodecs.blosc_decode(frame) == chunk.tobytes()
-    for at, plane in enumerate(chunk.reshape(-1, *shape[-2:])):
-        assert blosc.decompress(frame_of_slice(frame, at, plane.nbytes)) == plane.tobytes()
+    planes = chunk.reshape(-1, *shape[-2:])
+    for start, stop in combinations(range(len(planes) + 1), 2):
+        part = frame_of_slices(frame, range(start, stop), planes[0].nbytes)
+        assert blosc.decompress(part) == planes[start:stop].tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u1", "u2", "i4", "u8", "f2", "f4", "f8", "c8", "c16"])
@@ -40,4 +44,7 @@ def test_slices_are_read_from_chunks_of_any_blocks(whole_chunks, tmp_path, monke
     np.testing.assert_array_equal(zarr.open_array(scan.url, mode="r")[...], voxels)
     for at in range(9):
         for index in (np.s_[:, at], np.s_[1, [at], 3:69:2, 60:], np.s_[0, at, [1, 66], [129, 2]]):
+            np.testing.assert_array_equal(scan[index], voxels[index])
+    for start, stop in combinations(range(10), 2):
+        for index in (np.s_[:, start:stop], np.s_[1, start:stop:2, 60:], np.s_[0, [start, stop - 1]]):
             np.testing.assert_array_equal(scan[index], voxels[index])

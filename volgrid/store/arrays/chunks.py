@@ -1,4 +1,4 @@
-"""A chunk as a Blosc frame with one block for each slice, so that one slice can be decompressed alone.
+"""A chunk as a Blosc frame with one block for each slice, so that some slices can be decompressed alone.
 
 A frame is a 16-byte header, the offset of each block as an int32, and the blocks. Blosc picks no block under 64 KiB by
 itself, and its Python binding has no `getitem`, so blocks are moved between frames here. Any Blosc reads the result.
@@ -31,17 +31,28 @@ def compress(chunk: NDArray[Any]) -> bytes:
     blocks = [frame[_ONE_BLOCK.size :] for frame in frames]
     *starts, end = accumulate(map(len, blocks), initial=_HEADER.size + 4 * len(blocks))
     header = _HEADER.pack(frames[0][:4], chunk.nbytes, size, end)
-    return b"".join([header, struct.pack(f"<{len(starts)}I", *starts), *blocks])
+    return b"".join([header, _offsets(len(starts)).pack(*starts), *blocks])
 
 
-def frame_of_slice(frame: bytes, at: int, size: int) -> bytes | None:
-    """A frame of just the slice `at`, which has `size` bytes. None if the slices are not the frame's blocks."""
+def frame_of_slices(frame: bytes, slices: range, size: int) -> bytes | None:
+    """A frame of just those `slices`, which have `size` bytes each. None if the slices are not the frame's blocks."""
     kind, total, block_size, end = _HEADER.unpack_from(frame)
-    if block_size != size or kind[2] & _COPIED or end < _HEADER.size + 4 * (total // size + 1):
+    depth = total // size
+    if block_size != size or kind[2] & _COPIED or end < _HEADER.size + 4 * (depth + 1):
         return None
-    start, stop = struct.unpack_from("<2I", frame, _HEADER.size + 4 * at)
-    block = frame[start : stop if (at + 1) * size < total else end]
-    return _ONE_BLOCK.pack(kind, size, size, _ONE_BLOCK.size + len(block), _ONE_BLOCK.size) + block
+    offsets = (*_offsets(depth).unpack_from(frame, _HEADER.size), end)
+    blocks = frame[offsets[slices.start] : offsets[slices.stop]]
+    count = len(slices)
+    first = _HEADER.size + 4 * count
+    if count == 1:  # the commonest case, in fewer steps
+        return _ONE_BLOCK.pack(kind, size, size, first + len(blocks), first) + blocks
+    starts = [first + offsets[at] - offsets[slices.start] for at in slices]
+    return _HEADER.pack(kind, count * size, size, first + len(blocks)) + _offsets(count).pack(*starts) + blocks
+
+
+@lru_cache(64)
+def _offsets(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}I")
 
 
 def _compressed(voxels: NDArray[Any]) -> bytes:

@@ -4,16 +4,15 @@ A shard starts with an (offset, length) pair of uint64 for each chunk, in C orde
 chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this to zarr-python and tensorstore.
 """
 
-import ctypes
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import chain, cycle, groupby, product
+from itertools import cycle, groupby, product, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-import blosc
 import google_crc32c
 import numpy as np
 from blosc.blosc_extension import decompress_ptr  # its Python wrapper only checks the arguments' types
@@ -21,7 +20,7 @@ from blosc.blosc_extension import error as BloscError
 from numpy.typing import NDArray
 
 from volgrid.errors import DamageError
-from volgrid.store.arrays.chunks import frame_of_slice
+from volgrid.store.arrays.chunks import frame_of_slices
 from volgrid.store.arrays.indexing import Positions
 from volgrid.store.records import Layout
 from volgrid.store.storage import RangeReader, Storage
@@ -34,10 +33,12 @@ _CHUNKS_AT_ONCE = 8  # they stay in the processor's cache until they are copied
 
 
 class _Cuts(NamedTuple):
-    """Along one axis of one shard, for each chunk touched: its place in the index, what to take and where it goes."""
+    """Along one axis of one shard, for each chunk touched: its place in the index, what to take, the span from the
+    first of that to the last, and where it goes."""
 
     entries: list[int]
     sources: list[Any]
+    spans: list[range]
     targets: list[slice]
 
 
@@ -51,19 +52,16 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
         cuts_of(wanted, layout.chunks[axis], per_shard[axis], math.prod(per_shard[axis + 1 :]))
         for axis, wanted in enumerate(positions)
     ]
-    shape, only = list(layout.chunks), None
-    if len(positions[-3]) == 1:  # the chunks' other slices stay compressed
-        shape[-3], only = 1, int(positions[-3][0]) % layout.chunks[-3]
-        axes[-3] = {shard: cuts._replace(sources=[slice(None)]) for shard, cuts in axes[-3].items()}
     chunk_bytes = math.prod(layout.chunks) * block.itemsize
     for shard in product(*axes):
         *leading, last = cuts = [axis[at] for axis, at in zip(axes, shard, strict=True)]
-        row = np.empty((len(last.entries), *shape), layout.dtype)  # chunks that differ only in the last axis
+        row = np.empty((len(last.entries), *layout.chunks), layout.dtype)  # chunks that differ only in the last axis
         copies = _row_copies(row, last, block)
         entries = list(map(sum, product(*(one.entries for one in cuts))))
         sources, targets = product(*(one.sources for one in leading)), product(*(one.targets for one in leading))
+        slices = map(itemgetter(-3), product(*(one.spans for one in cuts)))
         with _opened(storage, folder, layout, shard) as file:
-            rows = _fill(row, _chunks(file, math.prod(per_shard), entries, chunk_bytes), chunk_bytes, only)
+            rows = _fill(row, _chunks(file, math.prod(per_shard), entries, chunk_bytes), slices)
             for _, source, target in zip(rows, sources, targets, strict=True):
                 for chunks, columns, place in copies:
                     place[target] = _outer(chunks, source)[..., columns] if listed else chunks[source]
@@ -85,9 +83,9 @@ def read_chunks(
         rows = np.flatnonzero((shards == shard).all(axis=1))
         with _opened(storage, folder, layout, shard) as file:
             stored = _chunks(file, int(per_shard.prod()), entries[rows].tolist(), few.strides[0])
-            for first, _ in zip(
-                range(0, len(rows), len(few)), chain(_fill(few, stored, few.strides[0]), [None]), strict=False
-            ):
+            fillings = _fill(few, stored, repeat(range(layout.chunks[-3])))
+            for first in range(0, len(rows), len(few)):
+                next(fillings, None)  # the last may not be full
                 done = rows[first : first + len(few)]
                 yield done, few[: len(done)]
 
@@ -130,23 +128,23 @@ def _chunks(file: RangeReader, count: int, entries: list[int], chunk_bytes: int)
     return file.read(starts, lengths)
 
 
-def _fill(row: NDArray[Any], stored: Iterable[bytes], chunk_bytes: int, only: int | None = None) -> Iterator[None]:
-    """Decompresses chunks, or `only` that slice of each, into `row`, and yields each time that it is full."""
-    first, size = row.ctypes.data, row.strides[0]
-    addresses = range(first, first + row.nbytes, size)
+def _fill(row: NDArray[Any], stored: Iterable[bytes], spans: Iterable[range]) -> Iterator[None]:
+    """Decompresses chunks into `row`, and yields each time that it is full. Outside a chunk's span of slices, `row` may
+    hold anything."""
+    first, chunk_bytes = row.ctypes.data, row.strides[0]
+    depth, slice_bytes = row.shape[-3], row.strides[-3]
+    addresses = range(first, first + row.nbytes, chunk_bytes)
     last = addresses[-1]
-    for content, address in zip(stored, cycle(addresses)):
+    for content, address, span in zip(stored, cycle(addresses), spans):
         if google_crc32c.value(content) != _INTACT or len(content) < _FRAMING:
             raise DamageError("a chunk fails its checksum or is cut off")
         # Blosc writes and reads as many bytes as these two fields of its header say.
         if _SIZES(content) != (chunk_bytes, len(content) - 4):
             raise DamageError("a chunk has the wrong size")
-        if only is None:
-            decompress_ptr(memoryview(content)[:-4], address)
-        elif frame := frame_of_slice(content, only, size):
-            decompress_ptr(frame, address)
+        if len(span) < depth and (frame := frame_of_slices(content, span, slice_bytes)):
+            decompress_ptr(frame, address + span.start * slice_bytes)
         else:
-            ctypes.memmove(address, blosc.decompress(content[:-4])[only * size : (only + 1) * size], size)
+            decompress_ptr(memoryview(content)[:-4], address)
         if address == last:
             yield
 
@@ -181,9 +179,10 @@ def _cuts_by_shard(wanted: Positions, chunk_length: int, per_shard: int, stride:
             count = int(np.searchsorted(wanted, (chunk + 1) * chunk_length)) - done
             source = wanted[done : done + count] - chunk * chunk_length
         shard, within = divmod(chunk, per_shard)
-        cuts = shards.get(shard) or shards.setdefault(shard, _Cuts([], [], []))
+        cuts = shards.get(shard) or shards.setdefault(shard, _Cuts([], [], [], []))
         cuts.entries.append(within * stride)
         cuts.sources.append(source)
+        cuts.spans.append(range(first, int(wanted[done + count - 1]) % chunk_length + 1))
         cuts.targets.append(slice(done, done + count))
         done += count
     return shards
