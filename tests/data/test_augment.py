@@ -119,6 +119,25 @@ def test_the_elastic_kernels_agree_with_scipy_and_the_map_inverts(seed):
     np.testing.assert_allclose(warp.backward(points.reshape(3, -1).T), places.T, atol=0.01)
 
 
+@given(seed=st.integers(0, 10**6), dtype=st.sampled_from(["u1", "i2", "f4"]))
+def test_slices_that_turn_in_their_plane_agree_with_scipy(seed, dtype):
+    """The slices may run backwards, and past either end of a scan that may have one row or one column."""
+    rng, matrix = np.random.default_rng(seed), np.eye(4)
+    shape = (int(rng.integers(1, 6)), 12, 17)
+    voxels = rng.integers(0, 200, (4, *rng.choice([1, 2, 9, 16], 2))).astype(dtype)
+    matrix[0] = [rng.choice([-1, 1]), 0, 0, rng.integers(-1, 5)]
+    matrix[1:3, 1:] = np.c_[rng.uniform(-1, 1, (2, 2)), rng.uniform(-1, voxels.shape[1:])]
+    warp = Warp(matrix, shape)
+    assert warp.keeps_slices and not warp.keeps_rows
+    points = warp.forward(np.indices(shape).reshape(3, -1).T).T.reshape(3, *shape)
+    sample_linear(voxels[None], warp, image := np.empty((1, *shape), np.float32))
+    np.testing.assert_allclose(image[0], sampled(voxels, points, 1), atol=1e-3)
+
+    start, end = warp.bounds(voxels.shape)
+    sample_linear(voxels[None, *map(slice, start, end)], warp, from_block := np.empty_like(image), start)
+    np.testing.assert_allclose(from_block, image, atol=1e-4)
+
+
 @pytest.fixture(scope="module")
 def egg(tmp_path_factory):
     """A labelled ellipsoid with a drawn box, and a lone voxel of another label."""

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from volgrid.errors import InputError
 from volgrid.geometry.warp import Warp
 from volgrid_kernels import warp as kernels
-from volgrid_kernels import warp_rows
+from volgrid_kernels import warp_rows, warp_slices
 from volgrid_kernels.threads import run_blocks
 
 MAX_CLASSES = 32_767
@@ -35,8 +35,10 @@ def sample_linear(
     `levels` is a gain and an offset for the interpolated values, and the least and the greatest result.
     """
     arguments = (np.array(origin, np.float64), *warp.terms(), np.array([*levels, outside], np.float32))
+    in_plane = warp.keeps_slices and not warp.keeps_rows and voxels.shape[-1] > 1
+    kernel = warp_slices.linear if in_plane else _kernels(warp).linear
     for volume, target in zip(voxels, out, strict=True):
-        _run(_kernels(warp).linear, (_plain(volume), *arguments, target), warp, threads)
+        _run(kernel, (_plain(volume), *arguments, target), warp, threads)
 
 
 def sample_nearest(

@@ -108,6 +108,11 @@ class Warp:
         """Whether each row of the patch lies along a row of the array, and all have the same columns."""
         return self.elastic is None and bool(np.abs(self.matrix[[0, 1, 2, 2], [2, 2, 0, 1]]).max() < _NONE)
 
+    @cached_property
+    def keeps_slices(self) -> bool:
+        """Whether each slice of the patch lies in a slice of the array, and all have the same rows and columns."""
+        return self._on_voxels[0] and bool(np.abs(self.matrix[[0, 0, 1, 2], [1, 2, 0, 0]]).max() < _NONE)
+
     def bounds(self, shape: Iterable[int]) -> tuple[Ints, Ints]:
         """The start and the end of a block that has every voxel of an array of `shape` that the patch draws on.
 
