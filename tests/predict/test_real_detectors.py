@@ -17,6 +17,7 @@ from tests.lesion_cohort import lesion_store
 from volgrid.data import PatchDataset, Recipe, detection_targets, pick_thresholds, predict, save_model
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow]
+STEPS = 300
 
 
 def backbone(ndim, strides):
@@ -69,11 +70,14 @@ def test_a_detector_learns_and_finds_held_out_lesions(tmp_path, build, form, siz
     torch.manual_seed(0)
     detector = build(recipe)
     optimiser = torch.optim.AdamW(detector.parameters(), 0.004)
+    # A rate that falls to 0 settles the weights, so that the result does not turn on a processor's rounding.
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     loader = DataLoader(PatchDataset(store, recipe=recipe, **cohort), 4 if len(size) == 3 else 8, shuffle=True)
-    for batch in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), 200):
+    for batch in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), STEPS):
         optimiser.zero_grad()
         sum(detector(list(batch["image"]), detection_targets(batch, form)).values()).backward()
         optimiser.step()
+        schedule.step()
 
     predict(detector, store, "net", recipe=recipe, flip=[2])
     pick_thresholds(store, "net", truth="mask", subjects=["p10", "p11"])

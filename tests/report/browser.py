@@ -63,7 +63,7 @@ def visit(browser):
     found = [fault for page in pages for fault in page.faults]
     for page in pages:
         page.close()
-    assert found == []
+    assert found == [], found
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def test_a_box_runs_curves_pass_through_its_scores(tmp_path, visit, by_label):
     write_report(run, tmp_path / "report.html")
     page = visit(tmp_path / "report.html", PHONE)
     assert page.locator("#curves img").evaluate_all("images => images.map(one => one.naturalWidth > 0)") == [True] * 6
-    expect(page.locator("#curves td").nth(2)).to_have_text(f"{100 * run.summary['ranking']['ap@0.1']:.2f}")
+    expect(page.locator("#curves td").nth(3)).to_have_text(f"{100 * run.summary['ranking']['ap@0.1']:.2f}")
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE[0]
 
 

@@ -13,6 +13,7 @@ function textOnly(run, row, ...notes) {
     texts: Object.fromEntries(texts.map(([name, column]) => [headings[name], column[row]])),
     facts: run.scores[row] === null ? {} : { [decoded(run.scoredBy, row)]: percent(run.scores[row]) },
     boxes: [],
+    threshold: 0,
     panels: [],
     notes,
   };
