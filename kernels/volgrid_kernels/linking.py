@@ -128,13 +128,14 @@ def link_by_confidence(
     best_first: Indices,
     min_iou: float,
     strictness: float,
+    threshold: float,
     parent: Indices,
 ) -> None:
     """Joins in `parent` each box to the tracks of the more confident boxes that it overlaps enough.
 
     Row r may join the rows from `reach[r, 0]` to before `reach[r, 1]`, and from `reach[r, 2]` to before `reach[r, 3]`.
-    It needs an IoU of `strictness` × (1 − its confidence / the track's highest), and of `min_iou`. A track's root is
-    its most confident row.
+    It needs an IoU of `strictness` × (1 − its confidence / the track's highest), and of `min_iou`. A row below the
+    `threshold` never joins two tracks that reach it. A track's root is its most confident row.
     """
     rank = np.full(len(scores), len(scores))
     for place, row in enumerate(best_first):
@@ -144,6 +145,8 @@ def link_by_confidence(
                 if rank[other] > place:
                     continue
                 own, theirs = root(parent, row), root(parent, other)
+                if scores[row] < threshold <= min(scores[own], scores[theirs]):
+                    continue
                 faintness = 1 - scores[row] / scores[theirs] if scores[row] < _AS_CONFIDENT * scores[theirs] else 0.0
                 if _meet(corners, row, other, max(min_iou, strictness * faintness)):
                     if rank[own] < rank[theirs]:

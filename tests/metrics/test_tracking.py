@@ -113,3 +113,13 @@ def test_equal_confidences_link_as_none_do(seed):
     boxes = Boxes(np.hstack([low, low + 5]), items, rng.integers(0, 9, 200), rng.integers(0, 2, 200), (items + 1) / 4)
     options = {"gap": seed % 3, "min_iou": 0.1 * (seed % 2)}
     assert track(boxes, **options).tolist() == track(boxes.replace(score=None), **options).tolist()
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0, 0.5, 1]), st.sampled_from([0.2, 0.5, 0.8]))
+def test_boxes_below_the_threshold_do_not_change_the_tracks_of_the_others(seed, link, threshold):
+    rng = np.random.default_rng(seed)
+    low = rng.integers(0, 12, (80, 2))
+    boxes = Boxes(np.hstack([low, low + 8]), frame=rng.integers(1, 12, 80), score=rng.integers(1, 11, 80) / 10)
+    kept = boxes.score >= threshold
+    among_all, alone = track(boxes, link=link, threshold=threshold)[kept], track(boxes[kept], link=link)
+    np.testing.assert_array_equal(among_all[:, None] == among_all, alone[:, None] == alone)

@@ -230,3 +230,22 @@ def test_ap_and_froc_of_lesions_agree_with_monai(store):
         # MONAI leaves out the lowest score's point, so it gets a lower one to drop.
         curve = compute_froc_curve_data(np.r_[score[~hit], -1], score[hit], sum(map(len, wanted)), len(wanted))
         assert ours[f"lesion_froc@{least}"] == pytest.approx(compute_froc_score(*curve, FROC_RATES))
+
+
+def test_faint_boxes_do_not_join_a_false_find_to_a_lesion(tmp_path):
+    """The lesion is on slices 2 to 4 and the false find on slice 9. Faint boxes lead from one to the other."""
+    store, mask = volgrid.create(tmp_path / "store"), np.zeros(SHAPE, np.uint8)
+    mask[2:5, 10:20, 10:20] = 1
+    boxes = Boxes([[10, 10, z, 20, 20, z + 1] for z in range(2, 10)], score=[0.9] * 3 + [0.3] * 4 + [0.6])
+    for patient in range(2):
+        scan = store.write(f"p{patient}/1/T1", mask * 9.0 + patient, grid=GRID, kind="image")
+        store.write(f"p{patient}/1/mask", mask, like=scan.key)
+        store.annotate(scan.key, boxes, name="net", maker="prediction")
+    assert store["p0/1/T1"].box_sets.counted("net").item.tolist() == [0, 0, 0, 1]
+    apart = means(scored(store))
+    assert apart["v_score_3d"] == 1 and apart["v_f1_3d"] == pytest.approx(2 / 3)
+    assert means(scored(store, threshold=0.2))["v_score_3d"] == pytest.approx(3 / 8)
+
+    assert pick_thresholds(store, "net", truth="mask", subjects=["p0"]).confidence > 0.6
+    assert means(scored(store))["v_f1_3d"] == 1
+    assert means(scored(store, threshold=0.5)) == pytest.approx(apart)

@@ -20,7 +20,7 @@ from volgrid_kernels.threads import run_blocks
 _BLOCK_BOXES = 20_000
 
 
-def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0, link: float = LINK) -> Any:
+def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0, link: float = LINK, threshold: float = 0.0) -> Any:
     """One track id per 2D box, counting from 0 in order of first appearance; a tensor if the boxes came as tensors.
 
     Boxes of one item and label are linked where they overlap or touch on neighbouring frames, or with up to `gap`
@@ -28,7 +28,8 @@ def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0, link: float = LIN
     stays whole where it splits or merges. A box with no frame is a track of its own.
 
     Where the boxes have confidences from 0 to 1, one with under nine tenths of a track's must overlap it to join it,
-    by an IoU of `link` × (1 − its confidence / the track's highest). `link=0` ignores the confidences.
+    by an IoU of `link` × (1 − its confidence / the track's highest). `link=0` asks for no more overlap. The
+    boxes that reach a `threshold` of confidence get the tracks that they would have without the others.
     """
     _require(boxes, 2, "track")
     if not isinstance(gap, int | np.integer) or not 0 <= gap < 2**62:
@@ -37,9 +38,11 @@ def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0, link: float = LIN
         raise InputError(f"min_iou lies between 0 and 1, not {min_iou!r}.")
     if not 0 <= link < np.inf:
         raise InputError(f"link is how strictly faint boxes are kept out of a track: 0 or more, not {link!r}.")
+    if not 0 <= threshold <= 1:
+        raise InputError(f"threshold is a confidence from 0 to 1, not {threshold!r}.")
     ids, scores = np.arange(len(boxes)), boxes.score
-    if link and scores is not None and len(boxes) and 0 <= scores.min() < scores.max() <= 1:
-        ids = _tracks_by_confidence(boxes, int(gap), float(min_iou), float(link))
+    if (link or threshold) and scores is not None and len(boxes) and 0 <= scores.min() < scores.max() <= 1:
+        ids = _tracks_by_confidence(boxes, int(gap), float(min_iou), float(link), float(threshold))
     elif len(boxes):
         items, labels = (_unordered_codes(column, len(boxes)) for column in (boxes.item, boxes.label))
         order, offsets = linking.group_rows(items, items.max() + 1)
@@ -55,7 +58,7 @@ def track(boxes: Boxes, gap: int = 0, *, min_iou: float = 0.0, link: float = LIN
     return to_device(ids, boxes.device)
 
 
-def _tracks_by_confidence(boxes: Boxes, gap: int, min_iou: float, link: float) -> NDArray[np.int64]:
+def _tracks_by_confidence(boxes: Boxes, gap: int, min_iou: float, link: float, threshold: float) -> NDArray[np.int64]:
     items, labels = (_unordered_codes(column, len(boxes)) for column in (boxes.item, boxes.label))
     order = np.lexsort((boxes.frame, labels, items))
     frames, scores = boxes.frame[order], np.asarray(boxes.score)[order]
@@ -67,18 +70,18 @@ def _tracks_by_confidence(boxes: Boxes, gap: int, min_iou: float, link: float) -
     reach[frames == 0] = 0
     roots = np.arange(len(boxes))
     best_first = np.argsort(-scores, kind="stable")
-    linking.link_by_confidence(boxes.corners[order], scores, reach, best_first, min_iou, link, roots)
+    linking.link_by_confidence(boxes.corners[order], scores, reach, best_first, min_iou, link, threshold, roots)
 
     _, first_rows, tracks = np.unique(roots[np.argsort(order)], return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first_rows))[tracks]
 
 
-def slice_lesions(boxes: Boxes, axis: int, link: float = LINK) -> NDArray[np.int64]:
+def slice_lesions(boxes: Boxes, axis: int, link: float = LINK, threshold: float = 0.0) -> NDArray[np.int64]:
     """`track` for one scan's boxes in voxels, each of which lies on one slice along that array axis."""
     across = 2 - axis  # corners run x, y, z, and the array's axes z, y, x
     flat = np.delete(boxes.corners, [across, across + 3], axis=1)
     frames = np.floor(boxes.corners[:, across]).astype(np.int64) + 1
-    return track(Boxes(flat, None, frames, boxes.label, boxes.score), link=link)
+    return track(Boxes(flat, None, frames, boxes.label, boxes.score), link=link, threshold=threshold)
 
 
 def lesion_boxes(boxes: Boxes) -> Boxes:

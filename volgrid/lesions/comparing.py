@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.geometry.tracking import lesion_boxes
+from volgrid.geometry.tracking import lesion_boxes, slice_lesions
 from volgrid.lesions.outlines import Outlines, outlines
 from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.store import Scan, Session
@@ -54,6 +54,17 @@ def compared(session: Session, name: str, truth: str | None) -> Compared:
     record = box_set_record(owner, name)
     axis, predicted = record.slice_axis or 0, BoxSources.of_box_set(owner, name, faint_too=True)
     return Compared(scan, axis, outlines(sources, scan, axis), outlines(predicted, scan, axis), threshold_of(record))
+
+
+def at_threshold(case: Compared, name: str, threshold: float, link: float | None = None) -> Compared:
+    """As if the set `name` had been stored with that threshold and `link`. Lesions that its maker gave stay."""
+    case = case._replace(threshold=threshold)
+    own_link = box_set_record(case.scan, name).link if name in case.scan.box_sets else None
+    if own_link is None or case.predicted is None:
+        return case
+    boxes = case.predicted.boxes
+    lesions = slice_lesions(boxes, case.axis, own_link if link is None else link, threshold)
+    return case._replace(predicted=case.predicted._replace(boxes=boxes.replace(item=lesions)))
 
 
 def ranked_lesions(boxes: Boxes, threshold: float | None) -> Boxes:

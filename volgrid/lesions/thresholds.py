@@ -12,7 +12,7 @@ from volgrid.errors import InputError
 from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.tracking import lesion_boxes, slice_lesions
-from volgrid.lesions.comparing import Compared, compared, reference_scan
+from volgrid.lesions.comparing import Compared, at_threshold, compared, reference_scan
 from volgrid.metrics.boxes.vscore import v_f1
 from volgrid.store import Store, training_scans
 from volgrid.store import open as open_store
@@ -52,7 +52,7 @@ def pick_thresholds(
     if not any(len(case.truth.boxes) for case in cases):
         raise InputError("These patients have no lesion, so no threshold is better than another. Choose others.")
 
-    confidence = _best_confidence(cases)
+    confidence = _best_confidence(cases, name)
     link = max(_LINKS, key=lambda link: _lesion_f1(cases, name, confidence, link))
     patients = set(map(subject_of, validation))
     scans = [scan for patient in patients for session in store.sessions(patient) for scan in session.values()]
@@ -90,26 +90,28 @@ def _predicted(case: Compared) -> Boxes:
     return case.predicted.boxes
 
 
-def _best_confidence(cases: Sequence[Compared]) -> float:
+def _best_confidence(cases: Sequence[Compared], name: str) -> float:
     """By slice where both sides are on slices, and otherwise by lesion."""
-    by_slice = all(case.truth.on_slices and case.predicted and case.predicted.on_slices for case in cases)
-    scores = np.zeros(len(_CONFIDENCES))
-    for case in cases:
-        view = View.along(case.scan.grid, case.axis)
-        as_scored = view.to_frames if by_slice else lesion_boxes
-        truth, predicted = as_scored(case.truth.boxes), _predicted(case)
-        scores += [_f1(truth, as_scored(counted(predicted, confidence))) for confidence in _CONFIDENCES]
+    if all(case.truth.on_slices and case.predicted and case.predicted.on_slices for case in cases):
+        scores = np.sum([_slice_f1s(case) for case in cases], axis=0)
+    else:
+        scores = np.array([_lesion_f1(cases, name, confidence) for confidence in _CONFIDENCES])
     smoothed = np.convolve(np.pad(scores, len(_SMOOTHING) // 2, "edge"), _SMOOTHING, "valid")
     best = np.flatnonzero(smoothed >= smoothed.max() - 1e-9)
     return float(_CONFIDENCES[best[len(best) // 2]])
 
 
-def _lesion_f1(cases: Sequence[Compared], name: str, confidence: float, link: float) -> float:
+def _slice_f1s(case: Compared) -> list[float]:
+    """At each confidence."""
+    view = View.along(case.scan.grid, case.axis)
+    truth, predicted = view.to_frames(case.truth.boxes), view.to_frames(_predicted(case))
+    return [_f1(truth, counted(predicted, confidence)) for confidence in _CONFIDENCES]
+
+
+def _lesion_f1(cases: Sequence[Compared], name: str, confidence: float, link: float | None = None) -> float:
     total = 0.0
     for case in cases:
-        boxes = _predicted(case)
-        if name in case.scan.box_sets and box_set_record(case.scan, name).link is not None:
-            boxes = boxes.replace(item=slice_lesions(boxes, case.axis, link))
+        boxes = _predicted(at_threshold(case, name, confidence, link))
         total += _f1(lesion_boxes(case.truth.boxes), lesion_boxes(counted(boxes, confidence)))
     return round(total, 9)
 
@@ -131,5 +133,5 @@ def _with_thresholds(thresholds: Thresholds, marks: Mapping[str, Value], record:
     record = replace(record, threshold=thresholds.confidence, meta={**record.meta, **marks})
     if record.link is None or record.slice_axis is None:
         return record
-    lesions = slice_lesions(boxes_of(record), record.slice_axis, thresholds.link)
+    lesions = slice_lesions(boxes_of(record), record.slice_axis, thresholds.link, thresholds.confidence)
     return replace(record, lesions=lesions.tolist(), link=thresholds.link)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from volgrid.errors import InputError
-from volgrid.geometry.boxes import LINK, Boxes
+from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.ids import factorize
 from volgrid.store import commits, layout
@@ -87,8 +87,8 @@ def record_of(
     else:
         from volgrid.geometry.tracking import slice_lesions  # reading a store needs no numba
 
-        link = thresholds.link if thresholds else LINK
-        lesions = slice_lesions(boxes, slice_axis, link)
+        confidence, link, _ = thresholds or Thresholds()
+        lesions = slice_lesions(boxes, slice_axis, link, confidence)
     return BoxSetRecord(
         grid=GridRecord.of(grid),
         maker=maker,

@@ -16,7 +16,7 @@ from volgrid.harness.running import with_groups
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.suite import Batch, Grading, Request
 from volgrid.harness.volume_pairs import without_failures
-from volgrid.lesions.comparing import Compared
+from volgrid.lesions.comparing import Compared, at_threshold
 from volgrid.metrics.intervals import CLUSTER, clustered
 from volgrid.metrics.scores import LESION_NAMES, ranking_scores
 from volgrid.store.snapshot import box_set_record
@@ -75,7 +75,7 @@ def _with_thresholds(cases: list[Compared], request: Request, grading: Grading) 
         grading.notes.append(f"{name} has no confidences, so all its boxes count, and there is no AP and no FROC.")
         return cases
     if asked is not None:
-        cases = [case if case.threshold is None else case._replace(threshold=asked) for case in cases]
+        cases = [case if case.threshold is None else at_threshold(case, name, asked) for case in cases]
     used = sorted({case.threshold for case in cases if case.threshold is not None})
     note = (
         f"A box counts from a confidence of {' or '.join(f'{one:g}' for one in used[:5])}. AP and FROC take all boxes."
