@@ -29,8 +29,8 @@ from volgrid.data import Augment, PatchDataset, Recipe, detection_targets, pick_
 from volgrid.ingest import ingest
 from volgrid.store import Store
 
-SEQUENCES = ["FLAIR", "T1", "T1c"]
-STEPS, QUICK_STEPS = 7000, 150
+SEQUENCES = ["FLAIR"]
+STEPS, QUICK_STEPS = 4800, 150
 SIDE, WIDTH = 128, 32
 
 
@@ -43,15 +43,10 @@ def fcos(recipe: Recipe) -> FCOS:
     backbone = BackboneWithFPN(resnet, {"layer1": "0", "layer2": "1", "layer3": "2"}, [64, 128, 256], WIDTH)
     backbone.register_forward_hook(lambda module, images, maps: {"0": maps["0"]})
     classes = len(recipe.box_labels) + 1  # with the background
-    head = FCOSHead(WIDTH, 1, classes, num_convs=3)
-    for layers in (head.classification_head.conv, head.regression_head.conv):
-        for position, layer in enumerate(layers):
-            if isinstance(layer, torch.nn.GroupNorm):
-                layers[position] = torch.nn.BatchNorm2d(WIDTH)  # as accurate here, and quicker on a CPU
     return FCOS(
         backbone,
         classes,
-        head=head,
+        head=FCOSHead(WIDTH, 1, classes, num_convs=3),
         anchor_generator=AnchorGenerator([(4,)], [(1.0,)]),
         min_size=SIDE,
         max_size=SIDE,
@@ -61,28 +56,6 @@ def fcos(recipe: Recipe) -> FCOS:
         nms_thresh=0.3,
         detections_per_img=10,
     )
-
-
-class MaskLoss(torch.nn.Module):
-    """How badly the detector's last features outline the tumour. Training on this too gives tighter boxes."""
-
-    def __init__(self, detector: FCOS) -> None:
-        super().__init__()
-        # Each feature gives the 4×4 pixels that it stands for.
-        self.to_pixels = torch.nn.Sequential(
-            torch.nn.ReLU(), torch.nn.Conv2d(WIDTH, 16, 3, padding=1), torch.nn.PixelShuffle(4)
-        )
-        detector.backbone.register_forward_hook(self.keep_features)
-
-    def keep_features(self, backbone: torch.nn.Module, images: object, maps: dict[str, torch.Tensor]) -> None:
-        self.features = maps["0"]
-
-    def forward(self, mask: torch.Tensor) -> torch.Tensor:
-        logits = self.to_pixels(self.features)
-        tumour = (mask > 0).to(logits)
-        predicted = logits.sigmoid()
-        dice = (2 * (predicted * tumour).sum() + 1) / (predicted.sum() + tumour.sum() + 1)
-        return torch.nn.functional.binary_cross_entropy_with_logits(logits, tumour) + 1 - dice
 
 
 def fitted_recipe(store: Store, subjects: list[str]) -> Recipe:
@@ -101,21 +74,18 @@ def trained_detector(store: Store, subjects: list[str], recipe: Recipe, steps: i
         gamma=(0.7, 1.5),
         probability=chances,
     )
-    targets = {"boxes": "mask", "mask": "mask", "sampling": "lesions"}
-    patches = PatchDataset(store, recipe=recipe, subjects=subjects, augment=augment, cache="2GB", **targets)
+    patches = PatchDataset(store, recipe=recipe, boxes="mask", subjects=subjects, augment=augment, cache="1GB")
     loader = DataLoader(patches, batch_size=8, shuffle=True, drop_last=True)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))  # each pass draws new slices
 
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     detector = fcos(recipe).to(device, memory_format=torch.channels_last)
-    mask_loss = MaskLoss(detector).to(device)
-    optimiser = torch.optim.AdamW([*detector.parameters(), *mask_loss.parameters()], weight_decay=0.05, fused=True)
+    optimiser = torch.optim.AdamW(detector.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.0015, total_steps=steps, pct_start=0.1)
     for step, batch in enumerate(itertools.islice(batches, steps), 1):
         batch["image"] = batch["image"].to(device)
-        box_losses = detector(list(batch["image"]), detection_targets(batch))
-        loss = sum(box_losses.values()) + mask_loss(batch["mask"])
+        loss = sum(detector(list(batch["image"]), detection_targets(batch)).values())
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
