@@ -75,6 +75,15 @@ def test_what_is_ambiguous_is_named(store):
         scored(store)
 
 
+def test_a_file_with_the_name_of_a_set_is_not_scored_in_its_place(store, tmp_path, monkeypatch):
+    of_the_set = means(scored(store))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "net").write_text("key,x1,y1,z1,x2,y2,z2\np0/1/T1,0,0,0,2,2,2\n")
+    with pytest.raises(InputError, match="both a file and a box set"):
+        scored(store)
+    assert means(scored(store, suite="box-sets")) == of_the_set
+
+
 def test_every_quoted_score_has_an_interval_and_controls(store, cli, tmp_path):
     summary = scored(store).summary
     for name in ("v_score", "v_f1", "v_score_3d", "ap@0.5", "froc@0.5", "lesion_ap@0.1", "lesion_froc@0.1"):

@@ -50,7 +50,8 @@ def score(
     inputs, out = {role: Path(path) for role, path in given.items() if path is not None}, Path(out)
     if suite is None and options.get("within") is not None:
         suite = Centres.name
-    if suite is None and store is not None and not Path(answers).is_file():
+    plainly_a_file = Path(answers).is_file() and Path(answers).suffix != ""
+    if suite is None and store is not None and not plainly_a_file:
         suite = _suite_of_a_name(str(answers), str(store))
     chosen = choose_suite([inputs[role] for role in ("answers", "truth") if role in inputs], suite)
     options["step_labels"] = inputs.get("step_labels")
@@ -73,8 +74,13 @@ def score(
 
 
 def _suite_of_a_name(name: str, store: str) -> str | None:
-    """For answers that are no file."""
+    """For answers that could be the name of a box set."""
     names = box_set_names(store)
+    if name in names and Path(name).is_file():
+        raise InputError(
+            f"{name} is both a file and a box set of {store}. Give the file's full path, or for the box set, add "
+            f"--suite {BoxSets.name}."
+        )
     if names and name not in names and is_part(name) and not Path(name).exists():
         raise InputError(
             f"{name} is neither a file nor a box set of {store}, which has {', '.join(sorted(names))}. For a mask, add "
