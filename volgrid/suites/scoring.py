@@ -50,6 +50,7 @@ def score(
     inputs, out = {role: Path(path) for role, path in given.items() if path is not None}, Path(out)
     if suite is None and options.get("within") is not None:
         suite = Centres.name
+    # Finding the box sets walks every scan of the store, so a file such as answers.jsonl is spared that.
     plainly_a_file = Path(answers).is_file() and Path(answers).suffix != ""
     if suite is None and store is not None and not plainly_a_file:
         suite = _suite_of_a_name(str(answers), str(store))
