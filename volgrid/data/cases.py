@@ -43,7 +43,7 @@ class Source(Struct, frozen=True, array_like=True):
         if level is None:
             return source
         coarse = level.grid.build()
-        coarse = Grid(coarse.shape, placed.affine @ np.linalg.solve(scan.grid.affine, coarse.affine), placed.oriented)
+        coarse = placed.with_affine(placed.affine @ np.linalg.solve(scan.grid.affine, coarse.affine), coarse.shape)
         steps = np.linalg.norm(np.linalg.solve(coarse.affine, grid.affine)[:3, :3], axis=1)
         if ((steps < 0.999) & (coarse.spacing_mm > 1.001 * placed.spacing_mm)).any():  # it lost what `grid` would show
             return source

@@ -11,20 +11,22 @@ from numpy.typing import ArrayLike, NDArray
 from volgrid.errors import InputError
 
 PLANES = ("sagittal", "coronal", "axial")  # by the RAS axis that crosses them
-_SAME_GRID_VOXELS = 0.01  # headers round their affines to float32; a real shift is far larger
+_SAME_GRID_VOXELS = 0.1  # programs round the positions that they write; a real shift is larger
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Grid:
     """A shape (slices, rows, columns), and an affine that takes those indices of a voxel's centre to RAS mm.
 
-    Where `oriented` is false the file gave no patient orientation: the affine holds only the spacing, and the
-    scan has no sides and no anatomical planes.
+    Where `oriented` is false the file gave no patient orientation: the affine holds only the spacing and perhaps an
+    origin, and the scan has no sides and no anatomical planes. Where `has_spacing` is false too, the scan has no
+    millimetres: the affine counts voxels.
     """
 
     shape: tuple[int, int, int]
     affine: NDArray[np.float64]
     oriented: bool = True
+    has_spacing: bool = True
 
     def __post_init__(self) -> None:
         shape = tuple(int(length) for length in self.shape)
@@ -35,20 +37,32 @@ class Grid:
             raise InputError(f"An affine is a finite 4×4 matrix whose last row is 0 0 0 1, not {affine.tolist()}.")
         if abs(np.linalg.det(affine[:3, :3])) <= 1e-9 * np.linalg.norm(affine[:3, :3], axis=0).prod():
             raise InputError(f"The affine {affine.tolist()} is singular. Check the spacing and the axis directions.")
+        if self.oriented and not self.has_spacing:
+            raise InputError("A grid with an orientation has a spacing too. Use Grid.unoriented for one with neither.")
         affine.flags.writeable = False
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "affine", affine)
 
     @classmethod
-    def unoriented(cls, shape: tuple[int, int, int], spacing_mm: ArrayLike = (1.0, 1.0, 1.0)) -> "Grid":
-        """A grid that knows only its spacing, given as (slice, row, column)."""
+    def unoriented(cls, shape: tuple[int, int, int], spacing_mm: ArrayLike | None = None) -> "Grid":
+        """A grid that knows only its spacing, given as (slice, row, column), or not even that."""
+        steps = np.ones(3) if spacing_mm is None else np.asarray(spacing_mm, dtype=np.float64)
         affine = np.eye(4)
-        affine[:3, :3] = np.diag(np.asarray(spacing_mm, dtype=np.float64))[::-1]
-        return cls(shape, affine, oriented=False)
+        affine[:3, :3] = np.diag(steps)[::-1]
+        return cls(shape, affine, oriented=False, has_spacing=spacing_mm is not None)
+
+    def with_affine(self, affine: ArrayLike, shape: tuple[int, int, int] | None = None) -> "Grid":
+        """Another grid in the same space, of which as much is known."""
+        return Grid(shape or self.shape, np.asarray(affine), self.oriented, self.has_spacing)
+
+    def require_spacing(self, scan: str, purpose: str) -> None:
+        """`purpose` is what needs millimetres, such as "resampling to 1 mm"."""
+        if not self.has_spacing:
+            raise InputError(f"{scan} has no spacing, which {purpose} needs. Give its file one with --spacing.")
 
     @property
     def spacing_mm(self) -> NDArray[np.float64]:
-        """The step between voxel centres, as (slice, row, column)."""
+        """The step between voxel centres, as (slice, row, column). Each is 1 where the grid has no spacing."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
     @property
@@ -78,20 +92,23 @@ class Grid:
 
     def offset_mm(self, other: "Grid") -> float:
         """The farthest apart that the two affines put any corner of this grid."""
-        corners = np.array(list(product(*((-0.5, length - 0.5) for length in self.shape))))
+        corners = self._corners()
         return float(np.linalg.norm(self.to_mm(corners) - other.to_mm(corners), axis=1).max())
 
     def matches(self, other: "Grid") -> bool:
-        """Whether both describe the same voxels, to a hundredth of the smallest spacing."""
-        return (
-            self.shape == other.shape
-            and self.oriented == other.oriented
-            and self.offset_mm(other) <= _SAME_GRID_VOXELS * float(self.spacing_mm.min())
-        )
+        """Whether both describe the same voxels, to a tenth of a voxel along each axis."""
+        if self.shape != other.shape or self.oriented != other.oriented:
+            return False
+        corners = self._corners()
+        return bool(np.abs(self.to_indices(other.to_mm(corners)) - corners).max() < _SAME_GRID_VOXELS)
+
+    def _corners(self) -> NDArray[np.float64]:
+        return np.array(list(product(*((-0.5, length - 0.5) for length in self.shape))))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that `Grid(**values)` takes back."""
-        return {"shape": list(self.shape), "affine": self.affine.tolist(), "oriented": self.oriented}
+        values = {"shape": list(self.shape), "affine": self.affine.tolist(), "oriented": self.oriented}
+        return values if self.has_spacing else values | {"has_spacing": False}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Grid) and self.to_dict() == other.to_dict()
@@ -100,11 +117,11 @@ class Grid:
         return hash((self.shape, *self.affine.ravel().tolist()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Grid, (self.shape, self.affine, self.oriented)
+        return Grid, (self.shape, self.affine, self.oriented, self.has_spacing)
 
     def __repr__(self) -> str:
-        spacing = "×".join(f"{step:.3g}" for step in self.spacing_mm)
-        return f"Grid({'×'.join(map(str, self.shape))}, {spacing} mm, {self.axis_codes or 'no orientation'})"
+        spacing = "×".join(f"{step:.3g}" for step in self.spacing_mm) + " mm" if self.has_spacing else "no spacing"
+        return f"Grid({'×'.join(map(str, self.shape))}, {spacing}, {self.axis_codes or 'no orientation'})"
 
 
 def plane_across(code: str) -> str:

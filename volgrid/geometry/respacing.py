@@ -55,4 +55,4 @@ def respaced(grid: Grid, spacing_mm: ArrayLike | None, orientation: str | None, 
     extents = np.abs(np.linalg.solve(affine[:3, :3], grid.affine[:3, :3])) @ grid.shape
     shape = np.maximum(np.ceil(extents - _SPARE_VOXELS), 1)
     affine[:3, 3] = grid.to_mm((np.array(grid.shape) - 1) / 2) - affine[:3, :3] @ ((shape - 1) / 2)
-    return Grid(tuple(shape), affine, grid.oriented)
+    return grid.with_affine(affine, tuple(shape))

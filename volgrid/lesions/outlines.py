@@ -65,7 +65,7 @@ def mask_pieces(mask: Scan, scan: Scan, grid: Grid, axis: int) -> Boxes:
     require_placed(scan, mask)
     first_volume = (0,) * (mask.ndim - 3)
     parts = Runs.read(lambda slices: as_labels(mask[(*first_volume, slices)]), mask.grid.shape).connected()
-    onto = Grid(grid.shape, scan.placed.affine @ np.linalg.solve(scan.grid.affine, grid.affine), grid.oriented)
+    onto = grid.with_affine(scan.placed.affine @ np.linalg.solve(scan.grid.affine, grid.affine))
     if mask.placed.matches(onto):
         corners, lesions = parts.pieces(axis)
     else:

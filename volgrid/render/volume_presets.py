@@ -74,7 +74,7 @@ class VolumePreset:
             matrix[axis, [at, 3]] = (-step, high[axis] - 1 - first) if flipped else (step, low[axis] + first)
             shape.append(size)
             covered.append((max(-skipped, 0), min(count - skipped, size)))
-        model = Grid((shape[0], shape[1], shape[2]), grid.affine @ matrix, grid.oriented)
+        model = grid.with_affine(grid.affine @ matrix, (shape[0], shape[1], shape[2]))
         region = tuple(zip(low.tolist(), high.tolist(), strict=True))
         how = {"nearest": self.sampling == "nearest", "clip_first": self.sampling != "spacing"}
         rule = ArrayRule(region, tuple(covered), *self.levels, self.fill, self.channels, **how)

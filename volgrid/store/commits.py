@@ -72,7 +72,9 @@ def salted(secret: bytes, text: str) -> str:
 
 def digest(stored: NDArray[Any], grid: Grid, scale: Scale, time_step_s: float | None = None, rgb: bool = False) -> str:
     """Of everything that gives contiguous voxels their meaning."""
-    meaning = (stored.shape, stored.dtype.name, grid.to_dict(), *scale, time_step_s, rgb)
+    place = grid.to_dict()
+    place.pop("has_spacing", None)  # so that a scan has one digest in every format of the store
+    meaning = (stored.shape, stored.dtype.name, place, *scale, time_step_s, rgb)
     hashed = hashlib.sha256(repr(meaning).encode())
     hashed.update(stored.data)
     return hashed.hexdigest()[:32]

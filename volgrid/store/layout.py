@@ -54,7 +54,9 @@ def decode(content: bytes, record_type: type[R], place: str) -> R:
                 "Upgrade volgrid."
             )
         record: Any = msgspec.convert(fields, record_type, str_keys=True)
-        return upgraded(record) if fields["format"] < 3 and record_type is ScanRecord else record  # type: ignore[return-value]
+        if fields["format"] < FORMAT and record_type is ScanRecord:
+            record = upgraded(record, fields["format"])
+        return record
     except (msgspec.DecodeError, UnicodeError, KeyError, TypeError, OverflowError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise DamageError(f"{place} is damaged: {fault}. {REPAIR}") from None

@@ -25,7 +25,7 @@ class Description(Struct, frozen=True):
     date: When
     shape: tuple[int, ...]
     dtype: str
-    spacing_mm: list[float]
+    spacing_mm: list[float] | None
     axis_codes: str | None
     affine: Matrix
     mask_of: str | None
@@ -84,7 +84,7 @@ def _describe(scan: Scan) -> Description:
         date=scan.date,
         shape=scan.shape,
         dtype=scan.dtype.name,
-        spacing_mm=scan.grid.spacing_mm.tolist(),
+        spacing_mm=scan.grid.spacing_mm.tolist() if scan.grid.has_spacing else None,
         axis_codes=scan.grid.axis_codes,
         affine=scan.grid.affine.tolist(),
         mask_of=scan.mask_of,

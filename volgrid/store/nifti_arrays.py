@@ -57,7 +57,7 @@ def nifti_image(voxels: NDArray[Any], header: Header, *, step: float | None = No
         image.set_sform(affine, code=header.space or "scanner")
         if not is_sheared(header.grid):  # a qform cannot hold a shear
             image.set_qform(affine, code=header.space or "scanner")
-    image.header.set_xyzt_units(_UNITS[header.unit_mm])
+    image.header.set_xyzt_units(_UNITS[header.unit_mm] if header.grid.has_spacing else "unknown")
     return image
 
 

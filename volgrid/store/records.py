@@ -20,6 +20,7 @@ FourthAxis = Literal["time", "channel"]
 Value = str | bool | int | float  # of metadata
 When = datetime.date | int | None  # a date, or days from the subject's first stored visit
 THROUGH = "it is aligned through"  # how a doubt begins that a scan has only from the one that it is aligned to
+_UNIT_STEPS = Grid.unoriented((1, 1, 1)).affine.tolist()
 _Lengths = Annotated[tuple[Annotated[int, Meta(gt=0)], ...], Meta(min_length=3, max_length=4)]
 
 
@@ -33,13 +34,14 @@ class GridRecord(Struct, frozen=True):
     shape: tuple[int, int, int]
     affine: Matrix
     oriented: bool
+    has_spacing: bool = True
 
     @classmethod
     def of(cls, grid: Grid) -> "GridRecord":
-        return cls(grid.shape, grid.affine.tolist(), grid.oriented)
+        return cls(grid.shape, grid.affine.tolist(), grid.oriented, grid.has_spacing)
 
     def build(self) -> Grid:
-        return Grid(self.shape, np.array(self.affine), self.oriented)
+        return Grid(self.shape, np.array(self.affine), self.oriented, self.has_spacing)
 
 
 class Stats(Struct, frozen=True):
@@ -100,7 +102,7 @@ class Origin(Struct, frozen=True):
     `renamed` says that the user chose the key in place of its own. `source_digest` is the
     file's `digest`, where a person has changed the voxels since. `space` is NIfTI's code for what its affine leads to.
     `acquired` has the places of the source's slices, as slice indices, where those were uneven and were resampled.
-    `forms` are those of a NIfTI file, which an export writes again.
+    `forms` are those of a NIfTI file, which an export writes again. `spacing_given` says that the user gave the spacing.
     """
 
     format: str
@@ -121,6 +123,7 @@ class Origin(Struct, frozen=True):
     space: int | None = None
     acquired: tuple[float, ...] = ()
     forms: NiftiForms | None = None
+    spacing_given: bool = False
 
     def is_from(self, source: str | None, path: str | None) -> bool:
         return self.source == source or (path is not None and self.path == path)
@@ -241,8 +244,16 @@ class ScanRecord(Struct, frozen=True):
         return [voxels for voxels in (self.native, self.aligned, self.coarse) if voxels]
 
 
-def upgraded(record: ScanRecord) -> ScanRecord:
-    """A record of format 1 or 2, with what those left unsaid."""
+def upgraded(record: ScanRecord, format_: int) -> ScanRecord:
+    """A record of an earlier format, with what that left unsaid."""
+    if format_ < 3:
+        record = _in_format_3(record)
+    if record.origin.format in ("PNG", "JPEG") and record.native.grid.affine == _UNIT_STEPS:
+        record = replace(record, native=replace(record.native, grid=replace(record.native.grid, has_spacing=False)))
+    return record
+
+
+def _in_format_3(record: ScanRecord) -> ScanRecord:
     origin, registration, drawn = record.origin, record.registration, record.annotations
     if len(record.native.layout.shape) == 4:
         timed = not origin.rgb and (origin.format == "DICOM" or origin.time_step_s not in (None, 1.0))

@@ -309,7 +309,7 @@ class Scan:
         to_scan = np.eye(4) if registration is None or registration.withheld else np.array(registration.transform)
         if np.array_equal(to_native, to_scan):
             return self.grid
-        return Grid(self.grid.shape, np.linalg.solve(to_scan, to_native @ self.grid.affine), self.grid.oriented)
+        return self.grid.with_affine(np.linalg.solve(to_scan, to_native @ self.grid.affine))
 
     @cached_property
     def _placing(self) -> tuple[str, Registration | None]:

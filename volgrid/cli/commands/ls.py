@@ -39,7 +39,7 @@ def _show(scans: list[Any], fields: list[str]) -> None:
             scan.kind,
             f"day {scan.date}" if isinstance(scan.date, int) else scan.date or "",
             "×".join(map(str, scan.shape)),
-            "×".join(f"{step:.3g}" for step in scan.spacing_mm),
+            "×".join(f"{step:.3g}" for step in scan.spacing_mm) if scan.spacing_mm else "unknown",
             scan.axis_codes or "none",
             scan.dtype,
             scan.boxes if scan.reviewed else "",

@@ -141,7 +141,7 @@ def seen_from(truth: Scan, predicted: Scan) -> Grid:
         return predicted.grid
     require_placed(truth, predicted)
     affine = truth.grid.affine @ np.linalg.solve(truth.placed.affine, predicted.placed.affine)
-    return Grid(predicted.grid.shape, affine, predicted.grid.oriented)
+    return predicted.grid.with_affine(affine)
 
 
 def _surface_scores(pair: list[Any], grid: Grid, method: Method, labels: list[int]) -> Iterator[tuple[int, Scores]]:
