@@ -1,5 +1,6 @@
 """Writes a file so that it is seen whole or not at all."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL_SUFFIX = ".partial"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -22,3 +24,14 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def visible_files(folder: Path, pattern: str) -> list[Path]:
+    """At any depth and in order, without what is hidden, such as the unfinished files of a command."""
+    paths = sorted(folder.rglob(pattern))
+    return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
+
+
+def is_out_of_room(error: Exception) -> bool:
+    """By its text, since an error from polars has no number."""
+    return isinstance(error, OSError) and any(os.strerror(code) in str(error) for code in _NO_ROOM)

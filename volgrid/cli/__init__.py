@@ -1,7 +1,6 @@
 """The `volgrid` command. Each module of `commands` holds the function of its own name."""
 
 import atexit
-import errno
 import gc
 import logging
 import os
@@ -17,8 +16,8 @@ import typer
 import volgrid
 from volgrid.cli import commands
 from volgrid.errors import DamageError, VolgridError
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from volgrid.failures import FailedCasesError
+from volgrid.files import is_out_of_room
 
 
 def _version(asked: bool) -> None:
@@ -41,7 +40,7 @@ def _naming_output(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except OSError as error:
-            if (out := arguments.get("out")) and any(os.strerror(code) in str(error) for code in _NO_ROOM):
+            if (out := arguments.get("out")) and is_out_of_room(error):
                 raise VolgridError(
                     f"{out}: could not be written ({error}). Free some space, or write elsewhere."
                 ) from error
@@ -69,6 +68,11 @@ def main(arguments: list[str] | None = None) -> None:
         compiling.addHandler(logging.StreamHandler())
     try:
         build_app()(arguments, prog_name="volgrid")
+    except FailedCasesError as error:
+        from volgrid.cli.screen import show_failures
+
+        show_failures(error.failures, most=len(error.failures))
+        sys.exit(1)
     except (VolgridError, OSError) as error:
         from volgrid.cli.screen import warn
 

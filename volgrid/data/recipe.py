@@ -16,8 +16,10 @@ from volgrid.data.stores import StoreLike
 from volgrid.errors import InputError
 from volgrid.files import written_whole
 from volgrid.geometry.labels import Labels
+from volgrid.outputs import replacing_file
 
 FORMAT = 2  # format 1 lacks the fourth axes and the checksums of what was seen, and what detectors need
+SAVING = "Recipe.save or save_model"  # either may replace a recipe that the other wrote
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,10 @@ class Recipe(Preparation):
             print(recipe)
         return recipe
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """As JSON."""
-        with written_whole(Path(path)) as file:
-            file.write(msgspec.json.format(msgspec.json.encode({"format": FORMAT} | msgspec.to_builtins(self))))
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """As JSON. `force` replaces a file that somebody has made or changed."""
+        with replacing_file(Path(path), SAVING, force=force) as draft, written_whole(draft) as file:
+            file.write(recipe_json(self))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
@@ -80,6 +82,10 @@ class Recipe(Preparation):
         lines["swapped in a mirror"] = ", ".join(f"{one} and {other}" for one, other in self.labels.pairs or ())
         lines["patches on a label"] = f"{self.lesion_share:.0%}" * (self.lesion_share > 0)
         return "\n".join(["Recipe", *(f"  {name}: {text}" for name, text in lines.items() if text)])
+
+
+def recipe_json(recipe: Recipe) -> bytes:
+    return msgspec.json.format(msgspec.json.encode({"format": FORMAT} | msgspec.to_builtins(recipe)))
 
 
 def _described(rule: Rule) -> str:

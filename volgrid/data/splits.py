@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.store import Scan, Store
 from volgrid.store.keys import is_part, subject_of
 from volgrid.store.listing import listed_fields, subject_values
@@ -30,8 +31,13 @@ def split_subjects(
     return _split(store, store.subjects, shares, seed, stratify)
 
 
-def splits_for_export(store: Store, scans: Sequence[Scan], field: str | None) -> tuple[dict[str, str], str]:
-    """Each subject's split, and a sentence that says how it was chosen. A split that the store has goes first."""
+def splits_for_export(
+    store: Store, scans: Sequence[Scan], field: str | None, failures: Failures
+) -> tuple[dict[str, str], str]:
+    """Each subject's split, and a sentence that says how it was chosen. A split that the store has goes first.
+
+    A subject that lacks one while others have theirs is among the `failures`.
+    """
     subjects = sorted({subject_of(scan.key) for scan in scans})
     if field is None and not any(_FIELD in fields for fields in listed_fields(store).values()):
         splits = _split(store, subjects, _SHARES, 0, ())
@@ -41,10 +47,13 @@ def splits_for_export(store: Store, scans: Sequence[Scan], field: str | None) ->
     values, chosen = subject_values(store, [field]), {}
     for subject in subjects:
         own = sorted(map(str, values[subject][0]))
-        if len(own) != 1 or not is_part(own[0]):
-            has = f"the {field} {' and '.join(map(repr, own))}" if own else f"no {field}"
-            raise InputError(f"{subject} has {has}. Give each patient one, such as train, or leave the patient out.")
-        chosen[subject] = own[0]
+        with failures.case(subject):
+            if len(own) != 1 or not is_part(own[0]):
+                has = f"the {field} {' and '.join(map(repr, own))}" if own else f"no {field}"
+                raise InputError(
+                    f"{subject} has {has}. Give each patient one, such as train, or leave the patient out."
+                )
+            chosen[subject] = own[0]
     return chosen, f"The splits are the patients' metadata {field}."
 
 

@@ -13,13 +13,16 @@ from volgrid.errors import VolgridError
 from volgrid.geometry import Grid
 from volgrid.ingest import ingest
 from volgrid.metrics.masks.boxes import mask_tracks
+from volgrid.outputs import replacing_file, replacing_files
 
 _VISITS = {"visit-1": "2024-01-15", "visit-2": "2024-07-22"}
 _HEALTHY_EVERY = 4
 _ABOUT_MASKS = {"mask_of": "FLAIR", "label_names": ";".join(f"{value}={name}" for value, name in LABELS.items())}
 
 
-def write_cohort(folder: Path, subjects: int, seed: int = 0, grids: Sequence[Grid] = (GRID,)) -> tuple[Path, Path]:
+def write_cohort(
+    folder: Path, subjects: int, seed: int = 0, grids: Sequence[Grid] = (GRID,), *, force: bool = False
+) -> tuple[Path, Path]:
     """Writes the scans, and gives the manifest and the annotations. Every fourth subject is healthy."""
     scans: list[dict[str, str]] = []
     boxes: list[dict[str, Any]] = []
@@ -30,16 +33,17 @@ def write_cohort(folder: Path, subjects: int, seed: int = 0, grids: Sequence[Gri
         for _ in range(0 if number % _HEALTHY_EVERY == 0 else 1 + number % 3):
             lesions.append(head.new_lesion(lesions))
         for (session, date), present in zip(_VISITS.items(), (lesions, head.follow_up(lesions)), strict=True):
-            (folder / subject / session).mkdir(parents=True, exist_ok=True)
             volumes = head.scan(present)
             for name, voxels in volumes.items():
                 path = f"{subject}/{session}/{name}.nii"
-                nibabel.Nifti1Image(voxels.T, grid.affine[:, [2, 1, 0, 3]]).to_filename(folder / path)
+                with replacing_file(folder / path, "demo", force=force) as file:
+                    nibabel.Nifti1Image(voxels.T, grid.affine[:, [2, 1, 0, 3]]).to_filename(file)
                 about = {"date": date} | (_ABOUT_MASKS if name == "lesions" else dict.fromkeys(_ABOUT_MASKS, ""))
                 scans.append({"subject": subject, "session": session, "sequence": name, "path": path} | about)
             boxes += _box_rows(f"{subject}/{session}/FLAIR", volumes["lesions"])
-    pl.DataFrame(scans).write_csv(folder / "manifest.csv")
-    pl.DataFrame(boxes, infer_schema_length=None).write_csv(folder / "boxes.csv")
+    with replacing_files(folder, "demo", force=force) as draft:
+        pl.DataFrame(scans).write_csv(draft.file("manifest.csv"))
+        pl.DataFrame(boxes, infer_schema_length=None).write_csv(draft.file("boxes.csv"))
     return folder / "manifest.csv", folder / "boxes.csv"
 
 
@@ -52,9 +56,9 @@ def _box_rows(key: str, mask: Any) -> list[dict[str, Any]]:
     return found or [{"key": key}]
 
 
-def make_store(folder: Path, subjects: int = 4, seed: int = 0) -> Path:
+def make_store(folder: Path, subjects: int = 4, seed: int = 0, *, force: bool = False) -> Path:
     """Writes the cohort to `folder/scans`, ingests it into `folder/store`, and gives that path."""
-    manifest, boxes = write_cohort(folder / "scans", subjects, seed)
+    manifest, boxes = write_cohort(folder / "scans", subjects, seed, force=force)
     if failed := ingest(manifest, folder / "store", annotations=boxes).failed:
         raise VolgridError("\n".join(failed))
     return folder / "store"

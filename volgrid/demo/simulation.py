@@ -9,7 +9,7 @@ import numpy as np
 from volgrid.answers import DIALECTS
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.tracking import track
-from volgrid.supervision.records import Entry, read_entries, write_records
+from volgrid.supervision.records import Entry, read_entries, save_records
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ MODELS = (
 )
 
 
-def write_answers(questions: Path, out: Path, habits: Habits, seed: int = 0) -> None:
+def write_answers(questions: Path, out: Path, habits: Habits, seed: int = 0, *, force: bool = False) -> None:
     """One answer to each question, as `item_id`, `model`, `output` and `finish_reason`."""
     rng = np.random.default_rng([seed, *habits.name.encode()])
 
@@ -48,7 +48,7 @@ def write_answers(questions: Path, out: Path, habits: Habits, seed: int = 0) -> 
                 output, finish = output[: len(output) * 2 // 3], "length"
             yield {"item_id": entry.record.sample_id, "model": habits.name, "output": output, "finish_reason": finish}
 
-    write_records(out, rows())
+    save_records(out, rows(), "demo", force=force)
 
 
 def _worded(entry: Entry, habits: Habits, rng: np.random.Generator) -> str:

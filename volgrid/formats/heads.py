@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from volgrid.errors import InputError
+from volgrid.files import visible_files
 from volgrid.formats import records
 from volgrid.formats.tables import column_name, headings
 
@@ -15,7 +16,7 @@ _ENOUGH_KEYS = 500
 def field_names(path: Path) -> frozenset[str]:
     """The column headings or JSON keys near the start, spelled by `column_name`. A folder gives its first file's."""
     if path.is_dir():
-        if (first := min(path.rglob("*.json"), default=None)) is None:
+        if (first := min(visible_files(path, "*.json"), default=None)) is None:
             raise InputError(f"{path} is a folder without JSON files. Give a file, or for masks add --suite masks.")
         path = first
     if records.suffix(path) not in (".json", ".jsonl", ".ndjson"):

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from volgrid.files import written_whole
+from volgrid.outputs import HIDDEN_FOLDER
 
-FOLDER = ".volgrid"
 PROBABILITIES = "probabilities"  # the folder of those files, within that of the masks
 TRAINING_SUBJECT = "training_subject"  # also the name of the metadata that says so in a store
 _CASE = "case"
@@ -31,6 +31,11 @@ def stamp_of(path: Path) -> str | None:
     return _record(path).get(_digest(path))
 
 
+def has_changed(path: Path) -> bool:
+    """Whether a run wrote a file of this name, and the one that is there is another."""
+    return path.is_file() and bool(_record(path)) and stamp_of(path) is None
+
+
 def is_of_training_subject(path: Path) -> bool:
     marked = _record(path).get(TRAINING_SUBJECT)
     return marked is not None and marked == _digest(path)
@@ -41,8 +46,8 @@ def is_of_another_case(path: Path, marks: Sequence[str]) -> bool:
     return bool(known) and not set(known) & set(_hashed(marks))
 
 
-def move_into_place(written: Path, path: Path, about: Provenance) -> None:
-    """The record comes first, and knows the old file and the new one, whichever an interruption leaves.
+def note_replacement(written: Path, path: Path, about: Provenance) -> None:
+    """Before `written` becomes `path`. The record knows the old file and the new one, whichever a kill leaves.
 
     It is drafted beside `written`, so nothing unfinished lies anywhere else.
     """
@@ -59,7 +64,6 @@ def move_into_place(written: Path, path: Path, about: Provenance) -> None:
     with written_whole(draft) as file:
         file.write(json.dumps(record).encode())
     draft.replace(_record_path(path))
-    written.replace(path)
 
 
 def _hashed(marks: Sequence[str]) -> list[str]:
@@ -68,7 +72,7 @@ def _hashed(marks: Sequence[str]) -> list[str]:
 
 
 def _record_path(path: Path) -> Path:
-    return path.parent / FOLDER / f"{path.name}.json"
+    return path.parent / HIDDEN_FOLDER / f"{path.name}.json"
 
 
 def _record(path: Path) -> dict[str, str]:

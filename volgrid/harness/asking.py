@@ -17,6 +17,7 @@ from volgrid.chat.python import PythonClient
 from volgrid.chat.replies import Reply
 from volgrid.chat.server import fingerprint
 from volgrid.errors import InputError, VolgridError
+from volgrid.failures import Failures
 from volgrid.formats.journal import Journal, open_journal
 from volgrid.harness.showing import Inquiry, Turn
 from volgrid.harness.suite import Suite
@@ -90,14 +91,12 @@ def export_all(
     suite: Suite, inquiry: Inquiry, items: Sequence[Any], out: Path, progress: Callable[[int, int], None]
 ) -> tuple[Counter[str], list[str]]:
     """What was written, and the items that failed."""
-    counts, failures = Counter[str](), []
+    counts, failures = Counter[str](), Failures()
     for done, item in enumerate(items, start=1):
-        try:
+        with failures.case(item.item_id):
             counts.update(suite.export(item, inquiry, out))
-        except VolgridError as error:
-            failures.append(f"{item.item_id}: {error}")
         progress(done, len(items))
-    return counts, failures
+    return counts, failures.messages
 
 
 class _Asking:
@@ -139,7 +138,7 @@ class _Asking:
                 _check_count(turn, self._inquiry.max_images)
                 if turn.prompt.volumes and not isinstance(self._client, PythonClient):
                     raise InputError("It shows a whole volume, which only a Python callable takes. Use volgrid.ask.")
-        except VolgridError as error:
+        except (VolgridError, OSError) as error:
             self._unshown += 1
             if self._unshown >= _GIVE_UP_AFTER and not self._shown:
                 self._client.stopped = f"The first {_GIVE_UP_AFTER} items could not be shown, so the rest were left."

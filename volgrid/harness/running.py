@@ -22,9 +22,11 @@ _SCAN_NAMES = ("key", "volume_id", "subject", "patient_id_anon", "patient_id", "
 _LOCAL_JOBS, _CLUSTER_JOBS = 2, 16  # in flight at once, which bounds memory
 
 
-def run_suite(suite: Suite, request: Request, inputs: dict[str, Path], out: Path, cluster: str | None) -> Run:
+def run_suite(
+    suite: Suite, request: Request, inputs: dict[str, Path], out: Path, cluster: str | None, *, force: bool = False
+) -> Run:
     with (
-        writing_run(out, list(inputs.values())) as writer,
+        writing_run(out, list(inputs.values()), force=force) as writer,
         ThreadPoolExecutor(1) as hasher,
         executor(cluster) if cluster else ThreadPoolExecutor(_LOCAL_JOBS) as pool,
     ):

@@ -16,6 +16,7 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.wording import Wording
+from volgrid.outputs import Draft, replacing_files
 
 if TYPE_CHECKING:
     from volgrid.render import VolumePreset
@@ -63,7 +64,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Inquiry:
-    """What to ask and how: the arguments of `volgrid.ask`."""
+    """What to ask and how: the arguments of `volgrid.ask`. `force` is that of `volgrid evidence`."""
 
     items: Path
     wording: Wording
@@ -74,6 +75,7 @@ class Inquiry:
     ablations: frozenset[str] = frozenset()
     max_images: int | None = None
     volumes: "str | VolumePreset | None" = None
+    force: bool = False
 
     @cached_property
     def scans(self) -> ScanFinder:
@@ -114,26 +116,30 @@ def lettered(options: Sequence[str], form: str = "{}) {}") -> str:
     return "\n".join(form.format(chr(ord("A") + at), option) for at, option in enumerate(options))
 
 
-def export_turns(item_id: str, turns: Iterable[Turn], out: Path) -> Counter[str]:
+def export_turns(item_id: str, turns: Iterable[Turn], out: Path, *, force: bool = False) -> Counter[str]:
     """A folder for each turn: its pictures in order, and `prompt.txt`, which names them where they stand."""
     from volgrid.ingest.plan import key_part
 
     counts = Counter[str]()
     for turn in _with_followers(turns):
         folder = out.joinpath(*map(key_part, filter(None, (item_id, turn.step_id))))
-        folder.mkdir(parents=True, exist_ok=True)
-        lines, pictures, volumes = [f"[system]\n{turn.prompt.system}\n[user]"], 0, 0
-        for part in turn.prompt.parts:
-            if isinstance(part, Picture):
-                pictures += 1
-                (folder / (name := f"image_{pictures:03}.png")).write_bytes(part.png())
-            elif isinstance(part, Array):
-                volumes += 1
-                np.save(folder / (name := f"volume_{volumes:03}.npy"), part.voxels)
-            lines.append(part if isinstance(part, str) else f"[{name}]")
-        (folder / "prompt.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
-        counts.update(turn.counts + Counter(prompts=1, images=pictures, volumes=volumes))
+        with replacing_files(folder, "evidence", force=force) as draft:
+            counts.update(turn.counts + _write_prompt(turn.prompt, draft))
     return counts
+
+
+def _write_prompt(prompt: Prompt, draft: Draft) -> Counter[str]:
+    lines, pictures, volumes = [f"[system]\n{prompt.system}\n[user]"], 0, 0
+    for part in prompt.parts:
+        if isinstance(part, Picture):
+            pictures += 1
+            draft.file(name := f"image_{pictures:03}.png").write_bytes(part.png())
+        elif isinstance(part, Array):
+            volumes += 1
+            np.save(draft.file(name := f"volume_{volumes:03}.npy"), part.voxels)
+        lines.append(part if isinstance(part, str) else f"[{name}]")
+    draft.file("prompt.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return Counter(prompts=1, images=pictures, volumes=volumes)
 
 
 def _with_followers(turns: Iterable[Turn]) -> Iterator[Turn]:

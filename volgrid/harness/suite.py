@@ -195,7 +195,7 @@ class Suite:
 
     def export(self, item: Any, inquiry: Inquiry, out: Path) -> Counter[str]:
         """Write an item's evidence under `out`, and count what was written."""
-        return export_turns(item.item_id, self.show(item, inquiry), out)
+        return export_turns(item.item_id, self.show(item, inquiry), out, force=inquiry.force)
 
 
 def refuse_unused(suite: Suite, **arguments: object) -> None:

@@ -21,6 +21,7 @@ from volgrid.harness.ids import as_in_references
 from volgrid.harness.suite import Request
 from volgrid.harness.summary import naming
 from volgrid.harness.training_subjects import training_cases
+from volgrid.outputs import HIDDEN_FOLDER
 
 _TRUE, _PREDICTED = "seg|labels?|mask|gt", "pred|prediction|detection_map"
 _ROLE, *_SIDES = (
@@ -222,5 +223,5 @@ def _scan_files(path: Path) -> Iterable[Path]:
         yield path
     elif path.is_dir():
         for inside in sorted(path.glob("[!.]*")):
-            if not (inside.name == records.PROBABILITIES and (inside / records.FOLDER).is_dir()):  # predict's own
+            if not (inside.name == records.PROBABILITIES and (inside / HIDDEN_FOLDER).is_dir()):  # predict's own
                 yield from _scan_files(inside)

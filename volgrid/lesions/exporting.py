@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +12,18 @@ import polars as pl
 
 from volgrid import render
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.formats import coco
 from volgrid.geometry import View
 from volgrid.lesions.outlines import UNNAMED, frame_outlines, outlines
 from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.lesions.tables import box_set_table, box_table
+from volgrid.outputs import HIDDEN_FOLDER, replacing_file, replacing_files
 from volgrid.store import Scan, Store
 from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
 from volgrid.store.snapshot import box_set_record
+
+_IMAGES = "images"
 
 
 class Marked(NamedTuple):
@@ -52,7 +57,7 @@ def table_of(store: Store, scan: Scan, name: str | None) -> pl.DataFrame:
     return box_table(scan.key, outlines(marked_scan(store, scan, name).sources, scan).boxes, scan.grid, None)
 
 
-def write_scan(marked: Marked, out: Path) -> tuple[int, int]:
+def write_scan(marked: Marked, out: Path, *, force: bool) -> tuple[int, int]:
     """On the frames of a render in the same folder, or else on new ones. Gives the numbers of boxes and of frames."""
     scan = marked.scan
     if (saved := out.parent / "view.json").exists():
@@ -61,31 +66,51 @@ def write_scan(marked: Marked, out: Path) -> tuple[int, int]:
             raise InputError(f"{out.parent} holds other frames than one render of {scan.key}. Choose another folder.")
     else:
         view = View.of(scan.grid)
-        files = render.write(scan, view, out.parent)
+        files = render.write(scan, view, out.parent, force=force)
     boxes = frame_outlines(marked.sources, scan, view)
     frames = coco.Frames(scan.key, view, [file.name for file in files], range(1, len(files) + 1), boxes)
-    return coco.write_coco(out, [frames], sorted(set(np.asarray(boxes.label).tolist()))), len(files)
+    with replacing_file(out, "export", force=force) as draft:
+        count = coco.write_coco(draft, [frames], sorted(set(np.asarray(boxes.label).tolist())))
+    return count, len(files)
 
 
 def write_data_set(
-    store: Store, scans: Sequence[Marked], out: Path, splits: Mapping[str, str], colours: Sequence[str]
+    store: Store,
+    scans: Sequence[Marked],
+    out: Path,
+    splits: Mapping[str, str],
+    colours: Sequence[str],
+    failures: Failures,
+    *,
+    force: bool,
 ) -> dict[str, tuple[int, int, int]]:
     """`splits` has each subject's. Three `colours` are the sequences to show as red, green and blue.
 
-    Gives each split's numbers of patients, frames and boxes.
+    Gives each split's numbers of patients, frames and boxes. A scan that fails is in no split.
     """
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty. Give a new folder, so that no old frame or split lies among the new.")
-    shown = [_colour_scans(store, one.scan, colours) for one in scans]
+    _require_room(out)
     labels = sorted({label or UNNAMED for one in scans for label in one.sources.labels}, key=natural_order)
-    by_split = {split: list[coco.Frames]() for split in sorted(set(splits.values()))}
-    for marked, layers in zip(scans, shown, strict=True):
-        by_split[splits[subject_of(marked.scan.key)]].append(_rendered(marked, layers, out))
-    counts = {}
-    for split, frames in by_split.items():
-        boxes = coco.write_coco(out / coco.SPLITS / f"{split}.json", frames, labels)
-        counts[split] = len({subject_of(one.key) for one in frames}), sum(len(one.ids) for one in frames), boxes
+    by_split = defaultdict[str, list[coco.Frames]](list)
+    for marked in scans:
+        with failures.case(marked.scan.key):
+            rendered = _rendered(marked, _colour_scans(store, marked.scan, colours), out, force)
+            by_split[splits[subject_of(marked.scan.key)]].append(rendered)
+    counts: dict[str, tuple[int, int, int]] = {}
+    if not by_split:
+        return counts
+    with replacing_files(out / coco.SPLITS, "export", force=force) as draft:
+        for earlier in filter(coco.is_coco, sorted(draft.folder.glob("*.json"))):
+            draft.remove(earlier.name)  # an old split may share patients with a new one
+        for split, frames in sorted(by_split.items()):
+            boxes = coco.write_coco(draft.file(f"{split}.json"), frames, labels)
+            counts[split] = len({subject_of(one.key) for one in frames}), sum(len(one.ids) for one in frames), boxes
     return counts
+
+
+def _require_room(out: Path) -> None:
+    is_data_set = (out / _IMAGES).is_dir() and any((out / _IMAGES).glob(f"*/*/*/{HIDDEN_FOLDER}"))
+    if out.exists() and not is_data_set and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty, and is no data set that this volgrid wrote. Give a new folder.")
 
 
 def _colour_scans(store: Store, scan: Scan, colours: Sequence[str]) -> Scan | list[Scan]:
@@ -97,9 +122,9 @@ def _colour_scans(store: Store, scan: Scan, colours: Sequence[str]) -> Scan | li
     return layers
 
 
-def _rendered(marked: Marked, layers: Scan | list[Scan], out: Path) -> coco.Frames:
+def _rendered(marked: Marked, layers: Scan | list[Scan], out: Path, force: bool) -> coco.Frames:
     key, view = marked.scan.key, View.of(marked.scan.grid)
-    files = render.write(layers, view, out / "images" / key, stem=key.replace("/", "_"))
+    files = render.write(layers, view, out / _IMAGES / key, stem=key.replace("/", "_"), force=force)
     boxes = frame_outlines(marked.sources, marked.scan, view)
     boxes = boxes.replace(label=np.array([label or UNNAMED for label in np.asarray(boxes.label)], object), score=None)
     return coco.Frames(key, view, [file.relative_to(out).as_posix() for file in files], _image_ids(key, view), boxes)

@@ -20,7 +20,10 @@ def box_set_table(key: str, name: str, record: BoxSetRecord) -> pl.DataFrame:
 
 
 def box_table(key: str, boxes: Boxes, grid: Grid, threshold: float | None) -> pl.DataFrame:
-    """A row for each box, lesion by lesion. A scan without any has one empty row, which says that it has none."""
+    """A row for each box, lesion by lesion. A scan without any has one empty row, which says that it has none.
+
+    The columns in millimetres are empty for a scan without a spacing.
+    """
     corners = boxes.corners.reshape(-1, 6)
     centres = grid.to_mm((corners[:, 2::-1] + corners[:, :2:-1]) / 2 - 0.5)
     sizes = (corners[:, 3:] - corners[:, :3]) * grid.spacing_mm[::-1]
@@ -34,5 +37,7 @@ def box_table(key: str, boxes: Boxes, grid: Grid, threshold: float | None) -> pl
             **dict(zip((*_CORNERS, *_CENTRE, *_SIZE), np.hstack([corners, centres, sizes]).round(3).T, strict=True)),
         }
     )
+    if not grid.has_spacing:
+        table = table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in (*_CENTRE, *_SIZE))
     table = table.sort("lesion", "z1", maintain_order=True) if len(table) else table.clear(1)
     return table.insert_column(0, pl.Series("key", [key] * len(table)))

@@ -8,9 +8,10 @@ from pathlib import Path
 from volgrid.errors import InputError
 from volgrid.formats.scans import split_name
 from volgrid.ingest.options import Location
+from volgrid.outputs import KeptFileError
 from volgrid.predict.boxes.writers import BoxSetWriter, TableWriter, join_tables
 from volgrid.predict.cases import Task
-from volgrid.predict.folder_writer import FolderWriter, own_stamp
+from volgrid.predict.folder_writer import COMMAND, FolderWriter, own_stamp
 from volgrid.predict.model import Model
 from volgrid.predict.predictor import RunOptions, Writer
 from volgrid.predict.sources import Source, store_at, store_of
@@ -27,6 +28,7 @@ class Destination:
     name: str
     seg: bool
     table: Path | None = None
+    force: bool = False
 
     def writer(self, model: Model, options: RunOptions) -> Writer:
         if model.gives_boxes:
@@ -36,17 +38,17 @@ class Destination:
                 )
             if isinstance(self.place, Store):
                 return BoxSetWriter(self.place, self.name, options.thresholds, model.training_scans)
-            return TableWriter(self.place, ".csv", options.thresholds)
+            return TableWriter(self.place, ".csv", self.force, options.thresholds)
         if isinstance(self.place, Store):
             return StoreWriter(self.place, self.name, options.probabilities, model.training_scans)
         if self.seg:
-            return FolderWriter(self.place, ".dcm", options.probabilities)
+            return FolderWriter(self.place, ".dcm", self.force, options.probabilities)
         takes_pictures = model.results is not None and model.results.plan.takes_pictures
-        return FolderWriter(self.place, ".png" if takes_pictures else ".nii.gz", options.probabilities)
+        return FolderWriter(self.place, ".png" if takes_pictures else ".nii.gz", self.force, options.probabilities)
 
     def finish(self, writer: Writer, tasks: Sequence[Task]) -> None:
         if self.table:
-            join_tables([Path(writer.place_of(task)) for task in tasks], self.table)
+            join_tables([Path(writer.place_of(task)) for task in tasks], self.table, force=self.force)
 
     def places(self, writer: Writer, tasks: Sequence[Task]) -> list[str | Path]:
         return [self.table] if self.table else [writer.place_of(task) for task in tasks]
@@ -58,7 +60,7 @@ def names_a_table(out: Store | Location | None) -> bool:
 
 @contextmanager
 def destination(
-    source: Source, out: Store | Location | None, name: str, *, seg: bool, is_shared: bool
+    source: Source, out: Store | Location | None, name: str, *, seg: bool, is_shared: bool, force: bool = False
 ) -> Iterator[Destination]:
     """A run `is_shared` if other processes take some of its cases."""
     own = store = store_of(source)
@@ -79,10 +81,11 @@ def destination(
     if names_a_table(path):
         if is_shared:
             raise InputError(f"Several processes cannot write {path} together. Give a folder, for a table a case.")
-        own_stamp(path)  # which refuses a file that predict did not write
+        if path.exists() and not (force or own_stamp(path)):  # a refusal at the end would lose every case's boxes
+            raise KeptFileError(path, COMMAND)
         with temporary_folder() as folder:
-            yield Destination(folder, name, seg, path)
+            yield Destination(folder, name, seg, path, force)
     elif not path.is_dir() and (split_name(path)[1] or path.suffix == ".dcm"):
         raise InputError(f"{path} is named as a file. Give a folder, in which each case gets a file of its own name.")
     else:
-        yield Destination(path, name, seg)
+        yield Destination(path, name, seg, force=force)

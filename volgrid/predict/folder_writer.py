@@ -1,6 +1,5 @@
 """Writes each case's result as a file. It never replaces one that it did not write, or that has changed since."""
 
-import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,22 +11,25 @@ from typing import Literal
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.files import PARTIAL_SUFFIX, written_whole
+from volgrid.files import written_whole
 from volgrid.formats import prediction_records as records
+from volgrid.outputs import Draft, KeptFileError, replacing_files
 from volgrid.predict.cases import CaseScans, FileCase, Task
 from volgrid.predict.masks.collector import Segmentation
 from volgrid.predict.outcomes import CaseStatus
 from volgrid.store.nifti_arrays import Header, export_array
 
 Suffix = Literal[".nii.gz", ".dcm", ".png", ".csv"]
+COMMAND = "predict"
 
 
 @dataclass(frozen=True)
 class CaseFiles:
-    """A file for each case, in one folder."""
+    """A file for each case, in one folder. With `force`, any file in its place is replaced."""
 
     folder: Path
     suffix: Suffix
+    force: bool
 
     def name_of(self, task: Task) -> str:
         return task.numbered(task.case.file_name)
@@ -47,6 +49,10 @@ class CaseFiles:
         paths = self._files_of(task)
         if {own_stamp(path) for path in paths} == {stamp}:
             return CaseStatus.UNCHANGED
+        if self.force:
+            return None
+        for path in filter(records.has_changed, paths):  # known before the network runs
+            raise KeptFileError(path, COMMAND)
         if paths[0].exists() and records.is_of_another_case(paths[0], task.case.marks()):
             what = "table" if self.suffix == ".csv" else "mask"
             raise InputError(f"{paths[0]} is the {what} of a scan from another place. Move it, or give another --out.")
@@ -79,14 +85,16 @@ class FolderWriter(CaseFiles):
 
     def _save(self, task: Task, header: Header, about: records.Provenance, result: Segmentation) -> None:
         """The mask comes last, and never stands beside another run's probabilities."""
-        probabilities = self._probabilities_of(task)
-        if result.probabilities is not None:
-            with replacing(probabilities, about) as path:
-                export_array(result.probabilities, header, path)
-        elif probabilities.exists() and records.stamp_of(probabilities):
-            probabilities.unlink()
-        with replacing(self.place_of(task), about) as path:
-            self._write_mask(task, header, result, path)
+        mask, probabilities = self.place_of(task), self._probabilities_of(task)
+        with replacing(mask, about, force=self.force) as mask_draft:
+            self._write_mask(task, header, result, mask_draft.file(mask.name))
+            if result.probabilities is not None:
+                check_replaceable(mask_draft, mask)
+                with replacing(probabilities, about, force=self.force) as draft:
+                    export_array(result.probabilities, header, draft.file(probabilities.name))
+            elif own_stamp(probabilities):
+                check_replaceable(mask_draft, mask)
+                probabilities.unlink()
 
     def _write_mask(self, task: Task, header: Header, result: Segmentation, path: Path) -> None:
         if self.suffix == ".dcm":
@@ -109,23 +117,21 @@ class FolderWriter(CaseFiles):
 
 
 def own_stamp(path: Path) -> str | None:
-    """Of the run that wrote the file; None if there is no file."""
-    if not path.exists():
-        return None
-    if stamp := records.stamp_of(path):
-        return stamp
-    raise InputError(f"{path} is not as volgrid predict wrote it, so it is kept. Move it, or give another --out.")
+    """Of the run that wrote the file as it is now; None if there is no file, or if no run did."""
+    return records.stamp_of(path) if path.is_file() else None
 
 
 @contextmanager
-def replacing(path: Path, about: records.Provenance) -> Iterator[Path]:
-    """A path to write the new file to. Its folder has the same name in every run, which clears what a kill left."""
-    folder = path.parent / records.FOLDER / f"{path.name}{PARTIAL_SUFFIX}"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    try:
-        yield folder / path.name
-        own_stamp(path)  # somebody may have changed it while its case was predicted
-        records.move_into_place(folder / path.name, path, about)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def replacing(path: Path, about: records.Provenance, *, force: bool) -> Iterator[Draft]:
+    """A draft that is to get the file `path.name`, whose provenance is then recorded."""
+    with replacing_files(path.parent, COMMAND, force=force) as draft:
+        yield draft
+        check_replaceable(draft, path)
+        records.note_replacement(draft.file(path.name), path, about)
+
+
+def check_replaceable(draft: Draft, path: Path) -> None:
+    """A stamp also shows that a file is predict's own, and ranks on several machines cannot lose one another's."""
+    if own_stamp(path):
+        draft.vouch_for(path.name)
+    draft.check()

@@ -58,9 +58,17 @@ def load_model(folder: str | os.PathLike[str], device: DeviceLike | None = None)
 
 
 def save_model(
-    folder: str | os.PathLike[str], model: ModelLike, recipe: Recipe, *, outputs: Outputs | None = None
+    folder: str | os.PathLike[str],
+    model: ModelLike,
+    recipe: Recipe,
+    *,
+    outputs: Outputs | None = None,
+    force: bool = False,
 ) -> None:
-    """Write a network, or a list to average, with its recipe. `volgrid predict` runs it without the network's class."""
+    """Write a network, or a list to average, with its recipe. `volgrid predict` runs it without the network's class.
+
+    `force` replaces a saved model whose files somebody has changed.
+    """
     from volgrid.predict.networks.tracing import checked_graphs  # torch.export takes a second to import
 
     if not isinstance(recipe, Recipe) or recipe.seen is None:
@@ -77,7 +85,7 @@ def save_model(
         graphs = checked_graphs(Ensemble(functions_of(given), recipe, outputs=outputs))
     except GivesBoxesError:
         raise InputError(_NO_DETECTORS) from None
-    saved.write_folder(Path(folder), graphs, recipe)
+    saved.write_folder(Path(folder), graphs, recipe, force=force)
 
 
 def members(model: Any) -> list[Function]:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.geometry import Boxes, View
+from volgrid.outputs import replacing_files
 from volgrid.render import arrays
 from volgrid.render.pictures import frames
 from volgrid_kernels.arrays import to_numpy
@@ -44,34 +44,46 @@ def write(
     volume: int = 0,
     mask: Any = None,
     predicted: Any = None,
+    force: bool = False,
 ) -> list[Path]:
     """Writes `<stem>_001.png` onward, `view.json` and, if asked, `<stem>.gif`. Lists the PNGs in frame order.
 
-    An earlier render with this stem is replaced whole, so that no old frame lies beside a new view.
+    An earlier render with this stem is replaced whole, so that no old frame lies beside a new view. If somebody
+    has made or changed one of those files, nothing is written without `force`.
     """
     from PIL import Image
 
     if Path(stem).name != stem:
         raise InputError(f"The stem {stem!r} is not a plain file name. Put folders in `out`.")
     pictures = frames(scan, view, boxes=boxes, device=device, volume=volume, mask=mask, predicted=predicted)
-    (folder := Path(out)).mkdir(parents=True, exist_ok=True)
-    if (saved := folder / "view.json").exists():
-        earlier = re.compile(rf"{re.escape(stem)}(_\d{{3,}}\.png|\.gif)")
-        for path in [path for path in folder.iterdir() if earlier.fullmatch(path.name)]:
-            path.unlink()
-    saved.write_text(json.dumps(view.to_dict()) + "\n")
+    folder = Path(out)
     digits = max(len(str(len(view))), 3)
-    paths = [folder / f"{stem}_{frame:0{digits}}.png" for frame in range(1, len(view) + 1)]
-    run_blocks(lambda start, stop: [paths[at].write_bytes(png(pictures[at])) for at in range(start, stop)], len(paths))
-    if gif:
-        first, *rest = map(Image.fromarray, pictures)
-        first.save(folder / f"{stem}.gif", save_all=True, append_images=rest, duration=_GIF_MS_PER_FRAME, loop=0)
-    return paths
+    names = [f"{stem}_{frame:0{digits}}.png" for frame in range(1, len(view) + 1)]
+    with replacing_files(folder, "render", force=force) as draft:
+        for name in _earlier_frames(folder, stem):
+            draft.remove(name)
+        draft.file("view.json").write_text(json.dumps(view.to_dict()) + "\n")
+        paths = [draft.file(name) for name in names]
+        run_blocks(lambda i, j: [paths[at].write_bytes(png(pictures[at])) for at in range(i, j)], len(paths))
+        if gif:
+            first, *rest = map(Image.fromarray, pictures)
+            first.save(draft.file(f"{stem}.gif"), save_all=True, append_images=rest, duration=_GIF_MS_PER_FRAME, loop=0)
+    return [folder / name for name in names]
 
 
-def write_volume(scan: Any, view: View, out: Path, *, device: Any = "cpu", volume: int = 0) -> None:
+def _earlier_frames(folder: Path, stem: str) -> list[str]:
+    if not (folder / "view.json").exists():
+        return []
+    earlier = re.compile(rf"{re.escape(stem)}(_\d{{3,}}\.png|\.gif)")
+    return sorted(path.name for path in folder.iterdir() if earlier.fullmatch(path.name))
+
+
+def write_volume(
+    scan: Any, view: View, out: Path, *, device: Any = "cpu", volume: int = 0, force: bool = False
+) -> None:
     """Writes the array of a volume preset's view as `volume.npy`, and `view.json`."""
     array = to_numpy(arrays.volume(scan, view, device=None if str(device) == "cpu" else device, volume=volume))
-    with written_whole(out / "volume.npy") as file:
-        np.save(file, np.ascontiguousarray(array))
-    (out / "view.json").write_text(json.dumps(view.to_dict()) + "\n")
+    with replacing_files(out, "render", force=force) as draft:
+        draft.remove("view.json")  # so that a kill leaves no new volume beside an old view
+        np.save(draft.file("volume.npy"), np.ascontiguousarray(array))
+        draft.file("view.json").write_text(json.dumps(view.to_dict()) + "\n")

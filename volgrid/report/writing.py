@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.formats.journal import read_journal
+from volgrid.outputs import replacing_file
 from volgrid.report.details import details
 from volgrid.report.items import Items, checked_run, refuse_too_many
 from volgrid.report.listing import listings
@@ -31,11 +31,13 @@ def write_report(
     picture_mb: float = 12,
     title: str | None = None,
     images: Path | str | None = None,
+    force: bool = False,
 ) -> dict[str, int]:
     """Write runs of one suite to an HTML file. Gives each reason that pictures are missing, and for how many items.
 
     Each run's `examples` worst, best and random items get a viewer. Their pictures take at most `picture_mb`.
-    `images` is a folder of the image files that the items name.
+    `images` is a folder of the image files that the items name. `force` replaces a file that somebody has made or
+    changed.
     """
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
@@ -52,8 +54,8 @@ def write_report(
     data, values = _content(named, examples, SceneBuilder(Sources(store, images), cache))
     title = title or f"Report on {', '.join(named) if len(named) < 4 else suite}"
     text = items_page("report.html", data, pictures=cache.pictures, title=title, suite=suite, **values)
-    with written_whole(out) as file:
-        file.write(text.encode("utf-8", "replace"))
+    with replacing_file(out, "report", force=force) as draft:
+        draft.write_bytes(text.encode("utf-8", "replace"))
     return dict(Counter(note for one in data["details"].values() for note in one["notes"]).most_common())
 
 

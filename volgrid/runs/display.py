@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from volgrid.metrics.scores import THRESHOLDS, Score
+from volgrid.outputs import replacing_files
 from volgrid.runs.comparison import Comparison
 from volgrid.runs.run import labels_of
 
@@ -139,14 +140,14 @@ def write_csv(frame: pl.DataFrame, path: Path) -> None:
     frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1")).write_csv(path)
 
 
-def write_comparison(comparison: Comparison, out: Path) -> list[Path]:
+def write_comparison(comparison: Comparison, out: Path, *, force: bool = False) -> list[Path]:
     """The leaderboard and the differences as CSV, in fractions, and together as Markdown, as on screen."""
-    out.mkdir(parents=True, exist_ok=True)
-    paths = [out / name for name in ("leaderboard.csv", "differences.csv", "leaderboard.md")]
-    write_csv(comparison.leaderboard, paths[0])
-    write_csv(comparison.differences, paths[1])
     tables = [markdown(*rows) for rows in (leaderboard_rows(comparison), difference_rows(comparison)) if rows[1]]
-    paths[2].write_text(
-        "\n".join(tables + [f"{note}\n" for note in (basis(comparison.labels), *comparison.notes)]), encoding="utf-8"
-    )
-    return paths
+    notes = [f"{note}\n" for note in (basis(comparison.labels), *comparison.notes)]
+    names = ("leaderboard.csv", "differences.csv", "leaderboard.md")
+    with replacing_files(out, "compare", force=force) as draft:
+        leaderboard, differences, text = map(draft.file, names)
+        write_csv(comparison.leaderboard, leaderboard)
+        write_csv(comparison.differences, differences)
+        text.write_text("\n".join(tables + notes), encoding="utf-8")
+    return [out / name for name in names]

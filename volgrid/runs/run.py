@@ -17,6 +17,7 @@ from volgrid.metrics.scores import Score
 FORMAT_VERSION = 1
 SUMMARY, ITEMS, BOXES = "summary.json", "items.parquet", "boxes.parquet"
 COMMITTED, CHECKSUM = ".committed", "summary_crc32c"
+_REMEDY = "Run `volgrid score` again, with --force."
 _KEYS = ("format_version", "suite", "protocol", "model", "items", "scores", "breakdowns", "statuses", "files")
 
 
@@ -70,21 +71,38 @@ def open_run(path: Path | str) -> Run:
     try:
         summary = records.loads(records.read_bytes(path / SUMMARY), dict[str, Any])
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path / SUMMARY} is damaged ({error}). Run `volgrid score` again.") from error
+        raise InputError(f"{path / SUMMARY} is damaged ({error}). {_REMEDY}") from error
     if isinstance(version := summary.get("format_version"), int) and version > FORMAT_VERSION:
         raise InputError(
             f"{path} has run format {version}, and this volgrid reads {FORMAT_VERSION}. Upgrade volgrid. "
             f"If no later volgrid wrote it, its {SUMMARY} is damaged."
         )
-    # Runs of the first release have neither key, and one flipped bit cannot take both away.
-    if (CHECKSUM in summary or "labels" in summary) and summary.get(CHECKSUM) != summary_checksum(summary):
-        raise InputError(f"{path / SUMMARY} is damaged or was edited. Run `volgrid score` again.")
+    if _fails_checksum(summary):
+        raise InputError(f"{path / SUMMARY} is damaged or was edited. {_REMEDY}")
     if missing := [key for key in _KEYS if key not in summary]:
-        raise InputError(f"{path / SUMMARY} has no {missing[0]!r}, so it is not a run's. Run `volgrid score` again.")
+        raise InputError(f"{path / SUMMARY} has no {missing[0]!r}, so it is not a run's. {_REMEDY}")
     for name in (ITEMS, BOXES) if BOXES in summary["files"] else (ITEMS,):
         if not (path / name).is_file() or describe_file(path / name) != summary["files"].get(name):
-            raise InputError(f"{path / name} is missing, damaged or from another run. Run `volgrid score` again.")
+            raise InputError(f"{path / name} is missing, damaged or from another run. {_REMEDY}")
     return Run(path, summary)
+
+
+def changed_files(path: Path) -> list[str]:
+    """The names of a run's files that are there, and that are not as its summary says that they were written."""
+    present = [name for name in (SUMMARY, ITEMS, BOXES) if (path / name).exists()]
+    try:
+        summary = records.loads((path / SUMMARY).read_bytes(), dict[str, Any])
+    except (FileNotFoundError, ValueError, RecursionError):
+        return present
+    if _fails_checksum(summary) or not isinstance(summary.get("files"), dict) or "format_version" not in summary:
+        return present
+    tables = [name for name in present if name != SUMMARY]
+    return [name for name in tables if describe_file(path / name) != summary["files"].get(name)]
+
+
+def _fails_checksum(summary: Mapping[str, Any]) -> bool:
+    """Runs of the first release have neither key, and one flipped bit cannot take both away."""
+    return (CHECKSUM in summary or "labels" in summary) and summary.get(CHECKSUM) != summary_checksum(summary)
 
 
 def finish_commit(path: Path) -> None:

@@ -18,6 +18,8 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from volgrid.errors import InputError
+from volgrid.files import visible_files
+from volgrid.outputs import KeptFileError
 from volgrid.runs.display import write_csv
 from volgrid.runs.run import (
     BOXES,
@@ -27,6 +29,7 @@ from volgrid.runs.run import (
     ITEMS,
     SUMMARY,
     Run,
+    changed_files,
     describe_file,
     finish_commit,
     summary_checksum,
@@ -40,8 +43,8 @@ _GROUP_ROWS = {ITEMS: 1 << 14, BOXES: 1 << 17}
 class RunWriter:
     """Takes items in batches."""
 
-    def __init__(self, out: Path, scratch: Path) -> None:
-        self.out, self.scratch, self.count = out, scratch, 0
+    def __init__(self, out: Path, scratch: Path, force: bool) -> None:
+        self.out, self.scratch, self.count, self._force = out, scratch, 0, force
         self._staged, self._streams = scratch / "run", dict[str, ParquetStream]()
         self._staged.mkdir()
 
@@ -64,6 +67,8 @@ class RunWriter:
 
     def commit(self, summary: dict[str, Any], worksheets: dict[str, pl.DataFrame]) -> Run:
         """A worksheet that is there already may hold someone's work, so a new one goes beside it."""
+        if not self._force:
+            _require_unchanged(self.out)
         for name, sheet in worksheets.items():
             write_csv(sheet, fresh := self.scratch / name)
             numbered = (self.out / fresh.with_stem(f"{fresh.stem}-{number}").name for number in count(2))
@@ -93,16 +98,16 @@ class RunWriter:
 
 
 @contextmanager
-def writing_run(out: Path, inputs: Sequence[Path]) -> Iterator[RunWriter]:
-    """Other files in the folder, such as a person's verdicts, are left alone."""
+def writing_run(out: Path, inputs: Sequence[Path], *, force: bool = False) -> Iterator[RunWriter]:
+    """Other files in the folder, such as a person's verdicts, are left alone. `force` replaces a changed run."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, and a run is a folder. Give another --out.")
     _settle(out)
     for name in (SUMMARY, ITEMS, BOXES):
-        if (out / name).exists() and (
-            any(map((out / name).samefile, filter(Path.exists, inputs))) or not _holds_a_run(out)
-        ):
-            raise InputError(f"{out / name} would be overwritten, and is an input or not a run's. Give another --out.")
+        if (out / name).exists() and any(map((out / name).samefile, filter(Path.exists, inputs))):
+            raise InputError(f"{out / name} would be overwritten, and is an input. Give another --out.")
+    if not force:
+        _require_unchanged(out)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     for left in out.glob(f"{_SCRATCH}*"):
@@ -110,7 +115,7 @@ def writing_run(out: Path, inputs: Sequence[Path]) -> Iterator[RunWriter]:
             shutil.rmtree(left, ignore_errors=True)
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=out))
     try:
-        with FileLock(scratch / "lock"), closing(RunWriter(out, scratch)) as writer:
+        with FileLock(scratch / "lock"), closing(RunWriter(out, scratch, force)) as writer:
             yield writer
     except pl.exceptions.ComputeError as error:
         if "os error" not in str(error):
@@ -129,16 +134,18 @@ def _settle(out: Path) -> None:
         (out / COMMITTED).rmdir()
 
 
-def _holds_a_run(out: Path) -> bool:
-    """Either key will do, so that a damaged run can be scored again."""
-    text = (out / SUMMARY).read_bytes() if (out / SUMMARY).is_file() else b""
-    return b'"format_version"' in text[:100] or CHECKSUM.encode() in text[-100:]
+def _require_unchanged(out: Path) -> None:
+    """A run has checksums of its own, so it needs no other record of what was written."""
+    if changed_files(out):
+        _settle(out)  # another `score` may have been moving its files into place
+        for name in changed_files(out):
+            raise KeptFileError(out / name, "score")
 
 
 def describe_input(path: Path) -> dict[str, Any]:
     """The path, size and SHA-256 of a file, or of a folder's JSON files in name order."""
     digest, size = hashlib.sha256(), 0
-    for part in sorted(path.rglob("*.json")) if path.is_dir() else [path]:
+    for part in visible_files(path, "*.json") if path.is_dir() else [path]:
         with part.open("rb") as file:
             while block := file.read(1 << 20):
                 digest.update(block)

@@ -214,22 +214,36 @@ class Store(Mapping[str, Any]):
         return found
 
     def export(
-        self, keys: str | Iterable[str], out: str | os.PathLike[str], *, aligned: bool = False, straighten: bool = False
+        self,
+        keys: str | Iterable[str],
+        out: str | os.PathLike[str],
+        *,
+        aligned: bool = False,
+        straighten: bool = False,
+        force: bool = False,
     ) -> list[Path]:
         """Write scans as NIfTI, and list the files. `keys` are as for `matching`.
 
         `out` is a file, a pattern such as "labels/{subject}.nii.gz", or a folder, which gets
-        subject/session/sequence.nii.gz. `straighten` resamples a tilted stack, which ITK would refuse.
+        subject/session/sequence.nii.gz. `straighten` resamples a tilted stack, which ITK would refuse. `force` replaces
+        files that somebody has made or changed. If one of several scans fails, the others are written, and a
+        `FailedCasesError` then names it.
         """
+        from volgrid.failures import Failures
         from volgrid.store import nifti
 
-        scans = [self[key] for key in self.matching(*([keys] if isinstance(keys, str) else keys))]
-        paths = nifti.export_paths([scan.key for scan in scans], os.fspath(out))
-        scans = [scan.aligned if aligned else scan for scan in scans]
-        nifti.export_all(scans, paths, straighten=straighten)
+        chosen = self.matching(*([keys] if isinstance(keys, str) else keys))
+        paths = nifti.export_paths(chosen, os.fspath(out))
+        failures = Failures()
+        scans = nifti.scans_to_export(self, chosen, failures, aligned=aligned)
+        scans = nifti.export_all(scans, paths, failures, straighten=straighten, force=force)
+        if len(chosen) == 1:
+            failures.raise_first()
         for note in (note for scan in scans for note in nifti.export_notes(scan, straighten=straighten)):
             warnings.warn(note, stacklevel=2)
-        return paths
+        written = [paths[scan.key] for scan in scans]
+        failures.raise_all(written)
+        return written
 
     def coarsen(self, spacing: float | tuple[float, float, float] | None) -> list[str]:
         """Keep a coarser copy beside each scan that is finer than `spacing` in mm, and list those scans.

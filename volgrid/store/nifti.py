@@ -1,9 +1,8 @@
 """Stored scans as NIfTI images and files."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -11,8 +10,10 @@ import nibabel as nib
 import numpy as np
 
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.scaling import real_values
+from volgrid.outputs import replacing_file
 from volgrid.store.metadata import KEY_PARTS
 from volgrid.store.nifti_arrays import Header, is_sheared, nifti_image, write_image
 from volgrid.store.scan import Scan
@@ -51,6 +52,11 @@ def to_nifti(scan: Scan, *, real: bool = False, straighten: bool = False) -> nib
 
 def export_notes(scan: Scan, *, straighten: bool) -> list[str]:
     """What other programs will make of its file."""
+    if not scan.grid.has_spacing:
+        return [
+            f"{scan.key} has no spacing and no orientation. Its file has steps of 1 without a unit, so the lengths and "
+            "the sides that a viewer shows for it mean nothing."
+        ]
     if not scan.grid.oriented:
         return [f"{scan.key} has no orientation, so the sides that a viewer shows for it mean nothing."]
     if is_sheared(scan.grid) and not straighten:
@@ -61,17 +67,17 @@ def export_notes(scan: Scan, *, straighten: bool) -> list[str]:
     return []
 
 
-def export_paths(keys: Sequence[str], out: str) -> list[Path]:
-    """`out` is a file, a pattern with {subject}, {session} and {sequence}, or a folder."""
+def export_paths(keys: Sequence[str], out: str) -> dict[str, Path]:
+    """By key. `out` is a file, a pattern with {subject}, {session} and {sequence}, or a folder."""
     if not out.endswith((".nii", ".nii.gz")):
         out += "/{subject}/{session}/{sequence}.nii.gz"
-    paths = []
+    paths = {}
     for key in keys:
         name = out
         for field, part in zip(KEY_PARTS, key.split("/"), strict=True):
             name = name.replace(f"{{{field}}}", part)
-        paths.append(Path(name).expanduser())
-    if shared := [path for path, count in Counter(paths).items() if count > 1]:
+        paths[key] = Path(name).expanduser()
+    if shared := [path for path, count in Counter(paths.values()).items() if count > 1]:
         raise InputError(
             f"{shared[0]} would hold several scans. Give a folder, or put {{subject}}, {{session}} and {{sequence}} in "
             "the name."
@@ -79,16 +85,39 @@ def export_paths(keys: Sequence[str], out: str) -> list[Path]:
     return paths
 
 
-def export_all(scans: Sequence[Scan], paths: Sequence[Path], *, straighten: bool) -> None:
-    with ThreadPoolExecutor(thread_count()) as pool:  # zlib releases the GIL
-        list(pool.map(partial(export, straighten=straighten), scans, paths))
+def scans_to_export(store: Mapping[str, Scan], keys: Sequence[str], failures: Failures, *, aligned: bool) -> list[Scan]:
+    """Those that can be opened."""
+    scans = []
+    for key in keys:
+        with failures.case(key):
+            scans.append(store[key].aligned if aligned else store[key])
+    return scans
 
 
-def export(scan: Scan, path: Path, *, straighten: bool = False) -> None:
+def export_all(
+    scans: Sequence[Scan], paths: Mapping[str, Path], failures: Failures, *, straighten: bool, force: bool
+) -> list[Scan]:
+    """`paths` are by key. Lists the scans that were written."""
+    written = []
+    pool = ThreadPoolExecutor(thread_count())  # zlib releases the GIL
+    try:
+        jobs = [pool.submit(export, scan, paths[scan.key], straighten=straighten, force=force) for scan in scans]
+        for scan, job in zip(scans, jobs, strict=True):
+            with failures.case(scan.key):
+                job.result()
+                written.append(scan)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return written
+
+
+def export(scan: Scan, path: Path, *, straighten: bool = False, force: bool = False) -> None:
     """Write a .nii or .nii.gz file, whole or not at all."""
     if not path.name.endswith((".nii", ".nii.gz")):
         raise InputError(f"{path}: end the name in .nii.gz or .nii for NIfTI, .dcm for DICOM SEG, or .json for COCO.")
-    write_image(to_nifti(scan, straighten=straighten), path)
+    image = to_nifti(scan, straighten=straighten)
+    with replacing_file(path, "export", force=force) as draft:
+        write_image(image, draft)
 
 
 def _straightened(grid: Grid) -> Grid:

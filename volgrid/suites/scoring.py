@@ -38,12 +38,13 @@ def score(
     review: Path | str | None = None,
     cluster: str | None = None,
     progress: Callable[[int, int], None] | None = None,
+    force: bool = False,
     **options: Any,
 ) -> Run:
     """Score a file of answers or boxes, and write the run to the folder `out`. `volgrid score` has the same options.
 
-    `progress` is called with (done, total) while the judge works. Any other `options` are the suite's own,
-    such as `dialect`, `image_size`, `by_label`, `volume` and `gap` for boxes.
+    `progress` is called with (done, total) while the judge works. `force` replaces a run whose files have changed.
+    Any other `options` are the suite's own, such as `dialect`, `image_size`, `by_label`, `volume` and `gap` for boxes.
     """
     step_labels = options.get("step_labels")
     given = {"answers": answers, "truth": truth, "review": review, "step_labels": step_labels, "prompts": prompts}
@@ -71,7 +72,7 @@ def score(
         asked=asked_with(inputs["answers"]) if chosen.reads_tables else {},
         options=chosen.options(**own),
     )
-    return run_suite(chosen, request, inputs, out, cluster)
+    return run_suite(chosen, request, inputs, out, cluster, force=force)
 
 
 def _suite_of_a_name(name: str, store: str) -> str | None:

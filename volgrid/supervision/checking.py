@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
-from volgrid.errors import InputError
+from volgrid.errors import DamageError, InputError
 from volgrid.harness.scans import ScanFinder
 from volgrid.supervision.box_checks import box_checks
 from volgrid.supervision.cases import Case
@@ -67,12 +68,21 @@ def check_questions(store: str | Path, questions: str | Path) -> Checkup:
 class _Checker:
     def __init__(self, finder: ScanFinder) -> None:
         names = set[str]()
-        for scan in finder.store.values():
-            names.update(finding.label for finding in scan.findings)
+        for key in finder.store:
+            with suppress(DamageError):  # each question about that scan says so
+                names.update(finding.label for finding in finder.store[key].findings)
         self._reader = ClaimReader(map(name_of, sorted(names)))
         self._scan, self._case = scan_lookup(finder), lru_cache(256)(partial(Case.of, finder.store))
 
-    def checks(self, entry: Entry) -> Iterator[Check]:
+    def checks(self, entry: Entry) -> list[Check]:
+        try:
+            return list(self._checks(entry))
+        except DamageError as error:
+            return [Check("scan", str(error))]
+        except InputError as error:
+            return [Check("box", str(error).removeprefix(f"{entry.place}: "))]
+
+    def _checks(self, entry: Entry) -> Iterator[Check]:
         name, number = entry.record.key or entry.record.volume_id, entry.record.slice_num
         if (scan := self._scan(name)) is None or not scan.reviewed:
             yield Check("scan", f"{name} is not in the store." if scan is None else f"{name} has no annotations.")

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache
 from itertools import islice, starmap
 from pathlib import Path
 from string import Template
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.display import Midline
 from volgrid.harness.questions.records import PRESET, TASKS, Box
@@ -25,7 +25,7 @@ from volgrid.store import Scan, Store
 from volgrid.store import open as open_store
 from volgrid.supervision.cases import Case
 from volgrid.supervision.options import OptionSampler
-from volgrid.supervision.records import Record, Truth, TruthBox, write_records
+from volgrid.supervision.records import Record, Truth, TruthBox, save_records
 from volgrid.supervision.tasks import Asker, Draft, Locating
 from volgrid.supervision.tissue import shows_tissue
 
@@ -58,6 +58,8 @@ class _Source(NamedTuple):
     modality: str | None
     case: Case
     midline: Midline
+    tissue: NDArray[np.bool_] | None
+    """Whether each frame shows tissue, if frames without a finding may be asked about."""
 
 
 class _Asked(NamedTuple):
@@ -82,12 +84,15 @@ def write_questions(
     templates: Sequence[str] = (),
     only_sentences: bool = False,
     midline: Midline = None,
+    force: bool = False,
 ) -> Written:
     """Write questions about the annotated scans whose key matches one of the glob patterns `keys`, or about all.
 
     `view` gives each scan's frames. By default they are those of `View.of`, or for a fastMRI file SGMRI-VQA's.
     `where` keeps only the scans that `Store.select` gives for it. `templates` word the questions that ask for a
     finding by its `$sentence`, and `only_sentences` leaves all others out. `midline` is its RAS x in mm, or "middle".
+    `force` replaces a file that somebody has made or changed. A scan that fails gets no questions. The others do, and
+    a `FailedCasesError` then names it.
     """
     for given, known in ((levels, LEVELS), (tasks, TASKS)):
         if unknown := [name for name in given if name not in known]:
@@ -97,15 +102,18 @@ def write_questions(
     tasks = [task for task in tasks if task == "localization" or not only_sentences]
     opened, written, rng = open_store(store), Written(), np.random.default_rng(seed)
     by_domain = defaultdict[str | None, list[_Source]](list)
-    for scan in _annotated(opened, [keys] if isinstance(keys, str) else keys, where, written):
-        source = _source(opened, scan, view, domain, midline)
-        if len(source.case.boxes) or not any(finding.place for finding in scan.findings) or source.case.unplaced:
-            by_domain[source.domain].append(source)
-            written.scans += 1
-            written.healthy += not (len(source.case.boxes) or source.case.unplaced)
-        else:
-            written.passed_over["with findings that the chosen frames do not show"] += 1
+    failures = Failures()
+    for scan in _annotated(opened, [keys] if isinstance(keys, str) else keys, where, written, failures):
+        with failures.case(scan.key):
+            source = _source(opened, scan, view, domain, midline, levels)
+            if len(source.case.boxes) or not any(finding.place for finding in scan.findings) or source.case.unplaced:
+                by_domain[source.domain].append(source)
+                written.scans += 1
+                written.healthy += not (len(source.case.boxes) or source.case.unplaced)
+            else:
+                written.passed_over["with findings that the chosen frames do not show"] += 1
     if not by_domain:
+        failures.raise_first()
         reasons = "".join(f" Scans {reason}: {count:,}." for reason, count in written.passed_over.items())
         raise InputError(
             f"{store} has no annotated scan to ask about.{reasons} Check any --keys and --where, or add findings with "
@@ -113,9 +121,7 @@ def write_questions(
         )
     asked, constants = list[_Asked](), list[NDArray[np.float64]]()
     for sources in by_domain.values():
-        drafted = list(
-            _drafted(opened, sources, levels, tasks, Locating(_ndims(sources), templates, only_sentences), rng)
-        )
+        drafted = list(_drafted(sources, levels, tasks, Locating(_ndims(sources), templates, only_sentences), rng))
         asked += (kept := _needing_images(drafted))
         constants += _constants(kept)
         written.obvious += len(drafted) - len(kept)
@@ -126,7 +132,8 @@ def write_questions(
         )
     written.questions.update((LEVELS[one.is_image], one.task) for one in asked)
     written.constant = float(np.concatenate(constants).mean()) if constants else None
-    write_records(Path(out), starmap(_record, asked))
+    save_records(Path(out), starmap(_record, asked), "questions", force=force)
+    failures.raise_all(written)
     return written
 
 
@@ -140,19 +147,25 @@ def _check_templates(templates: Sequence[str]) -> None:
 
 
 def _annotated(
-    store: Store, patterns: Sequence[str], where: Mapping[str, Any] | None, written: Written
+    store: Store, patterns: Sequence[str], where: Mapping[str, Any] | None, written: Written, failures: Failures
 ) -> Iterator[Scan]:
     for key in store.select(**where) if where else store:
         wanted = not patterns or any(fnmatchcase(f"{key}/", f"{pattern.rstrip('/')}/*") for pattern in patterns)
-        if wanted and (scan := store[key]).kind == "image":
-            if scan.reviewed:
-                yield scan
-            else:
-                written.passed_over["without annotations"] += 1
+        with failures.case(key):
+            if wanted and (scan := store[key]).kind == "image":
+                if scan.reviewed:
+                    yield scan
+                else:
+                    written.passed_over["without annotations"] += 1
 
 
 def _source(
-    store: Store, scan: Scan, view: Callable[[Scan], View] | None, domain: str | None, midline: Midline
+    store: Store,
+    scan: Scan,
+    view: Callable[[Scan], View] | None,
+    domain: str | None,
+    midline: Midline,
+    levels: Sequence[str],
 ) -> _Source:
     """A fastMRI file is stored upside down, and is shown and named as in the benchmark."""
     subject, fastmri = scan.key.partition("/")[0], scan.format == "fastMRI"
@@ -163,7 +176,9 @@ def _source(
     named = _FASTMRI_NAME.fullmatch(subject) if fastmri else None
     domain = domain or (None if named is None else "brain" if named[1] else "knee")
     case = Case.of(store, scan, shown.replace(flips=(True, False)) if fastmri and not shown.array else shown, midline)
-    return _Source(scan.key, subject if named else scan.key, domain, scan.modality, case, midline)
+    may_ask_of_clear_frames = "image" in levels and not (case.unplaced or case.view.array)
+    tissue = shows_tissue(scan, case.view) if may_ask_of_clear_frames else None
+    return _Source(scan.key, subject if named else scan.key, domain, scan.modality, case, midline, tissue)
 
 
 def _ndims(sources: list[_Source]) -> tuple[int, ...]:
@@ -173,7 +188,6 @@ def _ndims(sources: list[_Source]) -> tuple[int, ...]:
 
 
 def _drafted(
-    store: Store,
     sources: list[_Source],
     levels: Sequence[str],
     tasks: Sequence[str],
@@ -182,7 +196,7 @@ def _drafted(
 ) -> Iterator[_Asked]:
     frequency = Counter(name for one in sources for name in (*one.case.box_names, *one.case.unplaced))
     sampler = OptionSampler(frequency, rng, len(sources))
-    images = _images(store, sources, rng) if "image" in levels else [{}] * len(sources)
+    images = _images(sources, rng) if "image" in levels else [{}] * len(sources)
     for source, chosen in zip(sources, images, strict=True):
         for frame, all_tasks in ({0: True} | chosen if "volume" in levels else chosen).items():
             asker = Asker(source.case, frame, sampler, locating)
@@ -216,19 +230,18 @@ def _constants(asked: list[_Asked]) -> Iterator[NDArray[np.float64]]:
         yield Task(Boxes.concatenate(boxes), np.array([case.view.volume_size for case in cases], float)).constant()
 
 
-def _images(store: Store, sources: list[_Source], rng: np.random.Generator) -> list[dict[int, bool]]:
+def _images(sources: list[_Source], rng: np.random.Generator) -> list[dict[int, bool]]:
     """Every frame with outlines and as many of tissue with no box, and whether each gets more than detection."""
     frames = [(source.case.boxes.frame, source.case.about["outlined"]) for source in sources]
     chosen = [dict.fromkeys(np.setdiff1d(boxed, boxed[~outlined]).tolist(), True) for boxed, outlined in frames]
     clear = [
-        (at, frame)
+        (at, frame, source.tissue[frame - 1])
         for at, source in enumerate(sources)
-        if not (source.case.unplaced or source.case.view.array)
+        if source.tissue is not None
         for frame in np.setdiff1d(np.arange(len(source.case.view)) + 1, source.case.boxes.frame).tolist()
     ]
-    tissue = cache(lambda at: shows_tissue(store[sources[at].key], sources[at].case.view))
     drawn = (clear[pick] for pick in rng.permutation(len(clear)))
-    of_the_body = ((at, frame) for at, frame in drawn if tissue(at)[frame - 1])
+    of_the_body = ((at, frame) for at, frame, has_tissue in drawn if has_tissue)
     for turn, (at, frame) in enumerate(islice(of_the_body, sum(map(len, chosen)) or len(sources))):
         chosen[at][frame] = turn % _CLEAR_IMAGES_PER_FULL_SET == 0
     return [dict(sorted(frames.items())) for frames in chosen]

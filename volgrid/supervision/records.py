@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.files import written_whole
+from volgrid.files import visible_files, written_whole
 from volgrid.geometry import Boxes, View
 from volgrid.harness.questions.records import (
     PRESET,
@@ -24,6 +24,7 @@ from volgrid.harness.questions.records import (
     solid_boxes,
 )
 from volgrid.harness.scans import ScanFinder
+from volgrid.outputs import replacing_file
 from volgrid.render import preset
 from volgrid.store import Scan
 
@@ -132,16 +133,22 @@ def read_whole(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _files(path: Path) -> list[Path]:
-    files = sorted(path.rglob("*.json")) if path.is_dir() else [path]
+    files = visible_files(path, "*.json") if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} is a folder without JSON files. Give the question file.")
     return files
 
 
-def write_records(path: Path, rows: Iterable[Any]) -> None:
-    """One a line, as JSON Lines or as a JSON list. The file appears only once it is whole."""
+def save_records(path: Path, rows: Iterable[Any], command: str, *, force: bool) -> None:
+    """As the output of that command."""
     if path.suffix.lower() not in (".json", *_LINES):
         raise InputError(f"{path}: records are written as JSON. Give a name that ends in .json or .jsonl.")
+    with replacing_file(path, command, force=force) as draft:
+        write_records(draft, rows)
+
+
+def write_records(path: Path, rows: Iterable[Any]) -> None:
+    """One a line, as JSON Lines or as a JSON list."""
     start, between, end = (b"[\n", b",\n", b"\n]\n") if path.suffix.lower() == ".json" else (b"", b"\n", b"\n")
     with written_whole(path) as file:
         file.write(start)

@@ -13,12 +13,14 @@ from volgrid.answers import Dialect
 from volgrid.chat import Picture
 from volgrid.data.splits import split_subjects
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.geometry import View
 from volgrid.harness.questions.prompting import PROMPTS
 from volgrid.harness.scans import ScanFinder
 from volgrid.harness.showing import Inquiry
 from volgrid.harness.suite import checked_protocol
 from volgrid.harness.wording import Wording
+from volgrid.outputs import replacing_files
 from volgrid.render import frames
 from volgrid.render.files import write_volume
 from volgrid.store import Scan
@@ -83,13 +85,15 @@ def write_sft(
     processor: str | Path | None = None,
     protocol: str | None = None,
     prompts: str | Path | None = None,
+    force: bool = False,
 ) -> Prepared:
     """Write `train.jsonl`, `frames/` and `summary.json`. A volume shows at most `slices` frames, spread evenly.
 
     `trainer` is by default "llama-factory", or "plain" for questions about whole volumes, which go to `volumes/`.
     `holdout` is the share of the store's subjects, picked by `seed`, whose records go to `test.jsonl` and whose
     questions to `test-questions.jsonl`. `processor` names a model to count tokens with. `protocol` and `prompts`
-    word the prompt as they do for `volgrid.ask`.
+    word the prompt as they do for `volgrid.ask`. `force` replaces files that somebody has made or changed. A question
+    that fails gets no record. The others do, and a `FailedCasesError` then names it.
     """
     questions, folder, family = Path(questions), Path(out), Dialect.named(dialect)
     trainer = trainer or ("plain" if _about_volumes(questions) else "llama-factory")
@@ -99,10 +103,11 @@ def write_sft(
     finder, prepared = ScanFinder(str(store)), Prepared()
     inquiry = Inquiry(questions, Wording.load(PROMPTS, prompts), protocol=checked_protocol(protocol), dialect=family)
     counter = None if processor is None else TokenCounter(str(processor), folder)
-    pictures, scan_named = _Pictures(folder, squared=family.scale.padded), scan_lookup(finder)
+    pictures, scan_named = _Pictures(folder, squared=family.scale.padded, force=force), scan_lookup(finder)
     reframing = lru_cache(256)(lambda view, modality: Reframing.of(view, modality, preset, size, slices))
     tested = set(split_subjects(finder.store, {"train": 1 - holdout, "test": holdout}, seed)["test"] if holdout else ())
     notes: dict[str, None] = {}
+    failures = Failures()
 
     def scan_of(entry: Entry) -> Scan:
         if (scan := scan_named(name := entry.record.key or entry.record.volume_id)) is None:
@@ -127,6 +132,7 @@ def write_sft(
         prompt, boxes, target, v_score, proved = example(entry, framing, family, inquiry, reasoning=reasoning)
         if framing.shown != framing.asked:
             notes[_REFRAMED] = None
+        images = pictures.of(scan, framing.shown) if target is not None and proved else []
         if v_score is not None:
             prepared.v_scores.setdefault("volume" if is_volume else "image", []).append(v_score)
         if target is None:
@@ -134,35 +140,38 @@ def write_sft(
         elif not proved:
             prepared.unproved.append(entry.place)
         else:
-            item_id, images = entry.record.sample_id or entry.place, pictures.of(scan, framing.shown)
+            item_id = entry.record.sample_id or entry.place
             sides = framing.shown.volume_size[: entry.record.ndim]
             return Lesson(item_id, prompt, images, target, boxes, sides, family.name)
         return None
+
+    def lesson_for(split: str, entry: Entry) -> Lesson | None:
+        with failures.case(entry.place):
+            return lesson_of(entry) if split_of(entry) == split else None
+        return None
+
+    def is_held_out(entry: Entry) -> bool:
+        with failures.case(entry.place):
+            return entry.place not in failures.errors and split_of(entry) == "test"
+        return False
 
     def records(split: str) -> Iterator[Any]:
         before = prepared.records
         for entry in read_entries(questions):
             if trainer in REWARDED and entry.record.task != "localization":
                 notes["Only localization questions have boxes to reward, so the others were left out."] = None
-            elif split_of(entry) == split and (lesson := lesson_of(entry)):
+            elif lesson := lesson_for(split, entry):
                 prepared.records += 1
                 prepared.held_out += split == "test"
                 if counter:
                     counter.add(lesson, answered=trainer not in REWARDED)
                 yield training_record(trainer, folder, lesson)
         if prepared.records == before:
+            failures.raise_first()
             remedy = "or choose another --holdout or --seed" if holdout else "or show more slices"
             raise InputError(f"No question of {questions} makes a record to {split} on. Check the file, {remedy}.")
 
     splits = ("train", "test") if holdout else ("train",)
-    for split in splits:
-        write_split(folder / records_file(trainer, split), records(split))
-    if holdout:
-        both = zip(read_entries(questions), read_whole(questions), strict=True)
-        write_records(folder / HELD_OUT_QUESTIONS, (whole for entry, whole in both if split_of(entry) == "test"))
-    prepared.frames, prepared.tokens = len(pictures.written), counter.counts() if counter else {}
-    register(trainer, folder, splits)
-    prepared.notes = list(notes)
     settings: dict[str, Any] = {
         "format": trainer,
         "dialect": family.name,
@@ -171,9 +180,22 @@ def write_sft(
         "slices": slices,
     }
     settings |= {"reasoning": reasoning, "holdout": holdout, "seed": seed, "processor": processor and str(processor)}
-    told = ("records", "held_out", "frames", "unsupported", "unproved", "best_v_score", "tokens")
-    summary = settings | {name: getattr(prepared, name) for name in told} | {"test_subjects": sorted(tested)}
-    (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+    # The records change together, or a new training split could stand beside an old test split.
+    with replacing_files(folder, "sft", force=force) as draft:
+        for split in splits:
+            draft.remove(records_file(trainer, split))
+            write_split(draft.file(records_file(trainer, split)), records(split))
+        if holdout:
+            both = zip(read_entries(questions), read_whole(questions), strict=True)
+            draft.remove(HELD_OUT_QUESTIONS)
+            write_records(draft.file(HELD_OUT_QUESTIONS), (whole for entry, whole in both if is_held_out(entry)))
+        register(trainer, draft, splits)
+        prepared.frames, prepared.tokens = len(pictures.written), counter.counts() if counter else {}
+        prepared.notes = list(notes)
+        told = ("records", "held_out", "frames", "unsupported", "unproved", "best_v_score", "tokens")
+        summary = settings | {name: getattr(prepared, name) for name in told} | {"test_subjects": sorted(tested)}
+        draft.file("summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+    failures.raise_all(prepared)
     return prepared
 
 
@@ -206,8 +228,8 @@ def _check(questions: Path, folder: Path, trainer: str, holdout: float) -> None:
 class _Pictures:
     """Each slice is rendered once for each way of showing it, however many records use it."""
 
-    def __init__(self, folder: Path, *, squared: bool) -> None:
-        self._folder, self._squared = folder, squared
+    def __init__(self, folder: Path, *, squared: bool, force: bool) -> None:
+        self._folder, self._squared, self._force = folder, squared, force
         self.written = set[str]()
 
     def of(self, scan: Scan, view: View) -> list[str]:
@@ -219,14 +241,14 @@ class _Pictures:
         if new := [index for index, name in names.items() if name not in self.written]:
             shown = [Picture(pixels) for pixels in frames(scan, view.replace(slices=new))]
             shown = [picture.squared() for picture in shown] if self._squared else shown
-            paths = [self._folder / names[index] for index in new]
-            paths[0].parent.mkdir(parents=True, exist_ok=True)
-            run_blocks(lambda i, j: [paths[at].write_bytes(shown[at].png()) for at in range(i, j)], len(new))
+            with replacing_files(self._folder / "frames" / scan.key, "sft", force=self._force) as draft:
+                paths = [draft.file(Path(names[index]).name) for index in new]
+                run_blocks(lambda i, j: [paths[at].write_bytes(shown[at].png()) for at in range(i, j)], len(new))
             self.written.update(names.values())
         return list(names.values())
 
     def _volume(self, scan: Scan, view: View, folder: str) -> str:
         if (name := f"{folder}/volume.npy") not in self.written:
-            write_volume(scan, view, self._folder / folder)
+            write_volume(scan, view, self._folder / folder, force=self._force)
             self.written.add(name)
         return name

@@ -14,6 +14,7 @@ from volgrid.chat import Prompt
 from volgrid.errors import InputError
 from volgrid.files import written_whole
 from volgrid.geometry import Boxes
+from volgrid.outputs import Draft
 from volgrid.supervision.names import INERT_TAG
 from volgrid.supervision.records import write_records
 
@@ -122,10 +123,10 @@ def write_split(path: Path, records: Iterable[dict[str, Any]]) -> None:
         pl.DataFrame(list(records)).write_parquet(file)
 
 
-def register(trainer: str, folder: Path, splits: Iterable[str]) -> None:
+def register(trainer: str, draft: Draft, splits: Iterable[str]) -> None:
     """Writes what else the trainer needs."""
     if trainer in ("verl", "ms-swift-grpo"):
-        (folder / "reward.py").write_text(_VERL_REWARD if trainer == "verl" else _SWIFT_REWARD)
+        draft.file("reward.py").write_text(_VERL_REWARD if trainer == "verl" else _SWIFT_REWARD)
     if trainer != "llama-factory":
         return
     roles = {"user_tag": "user", "assistant_tag": "assistant", "system_tag": "system"}
@@ -138,7 +139,7 @@ def register(trainer: str, folder: Path, splits: Iterable[str]) -> None:
         }
         for split in splits
     }
-    (folder / "dataset_info.json").write_text(json.dumps(entries, indent=2) + "\n")
+    draft.file("dataset_info.json").write_text(json.dumps(entries, indent=2) + "\n")
 
 
 def _listed(boxes: Boxes) -> str:

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from volgrid.cli import options
+from volgrid.cli.force import Force
 from volgrid.cli.screen import progress, say, show_table, warn
 
 
@@ -20,6 +21,7 @@ def audit(
     timeout: options.Timeout = 600,
     retries: options.Retries = 2,
     prompts: options.Prompts = None,
+    force: Force = False,
 ) -> None:
     """Flag multiple-choice cases that leak their diagnosis, need no image, or favour the longest option."""
     from volgrid.runs.display import p_value, score_rows
@@ -28,7 +30,7 @@ def audit(
     how = {"key_env": key_env, "concurrency": concurrency, "timeout_s": timeout, "retries": retries}
     server = options.judge_server(judge, judge_model, judge_option, **how)
     with progress("Judging") as advance:
-        found = write_audit(cases, out, probe or (), every_probe, server, prompts, advance)
+        found = write_audit(cases, out, probe or (), every_probe, server, prompts, advance, force=force)
     show_table(*score_rows({"scores": {name: share for name, share in found.items() if isinstance(share, dict)}}))
     if longest := found["longest_is_correct"]:
         say(f"By chance the longest option is right in {longest['chance']:.1%} of cases (p: {p_value(longest['p'])}).")

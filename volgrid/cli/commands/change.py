@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from volgrid.cli.force import Force
+
 _ORDER = ("new", "grown", "shrunk", "resolved", "stable", "too_small")
 
 
@@ -15,17 +17,19 @@ def change(
     tolerance: Annotated[float, Option(metavar="SHARE", help="The least change of volume, as a share.")] = 0.2,
     error_mm: Annotated[float, Option(metavar="MM", help="How far the registration may be off.")] = 1.0,
     least_mm3: Annotated[float, Option(metavar="MM3", help="The least lesion, and the least change.")] = 14.0,
+    force: Force = False,
 ) -> None:
     """List the new, grown, shrunk and resolved lesions between two visits."""
     import volgrid
     from volgrid.cli.screen import say
     from volgrid.metrics.masks.change_table import change_table
+    from volgrid.outputs import replacing_file
     from volgrid.runs.display import write_csv
 
     opened = volgrid.open(store)
     table = change_table(opened[before], opened[after], tolerance=tolerance, error_mm=error_mm, least_mm3=least_mm3)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(table, out)
+    with replacing_file(out, "change", force=force) as draft:
+        write_csv(table, draft)
     counts = Counter(table["status"])
     told = ", ".join(f"{counts[status]:,} {status.replace('_', ' ')}" for status in _ORDER if counts[status])
     say(f"Lesions: {told or 'none at either visit'}. The table is in {out}")

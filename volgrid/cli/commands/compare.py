@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from volgrid.cli.force import Force
 from volgrid.cli.screen import say, show_table
 
 
@@ -13,6 +14,7 @@ def compare(
         Option(metavar="NAME", help="A score to compare; the first ranks. By default the headline ones."),
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write the tables here, as CSV and Markdown.")] = None,
+    force: Force = False,
 ) -> None:
     """Rank runs, and give their differences on the items that they share."""
     from volgrid.runs import comparison, display
@@ -26,4 +28,4 @@ def compare(
     for note in result.notes:
         say(f"Note: {note}")
     if out:
-        say(f"Wrote {', '.join(map(str, display.write_comparison(result, out)))}")
+        say(f"Wrote {', '.join(map(str, display.write_comparison(result, out, force=force)))}")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from volgrid.cli.force import Force
 from volgrid.cli.screen import say, show_table
 
 _NEXT = """
@@ -22,12 +23,13 @@ def demo(
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder, or an earlier demo's.")] = Path(
         "volgrid-demo"
     ),
+    force: Force = False,
 ) -> None:
     """Take a synthetic cohort from scans to a report on two simulated models. Nothing is downloaded."""
     from volgrid.demo.tour import REPORT, tour
     from volgrid.runs import comparison, display
 
-    runs = tour(out, say)
+    runs = tour(out, say, force=force)
     say()
     show_table(*display.leaderboard_rows(comparison.compare(runs)))
     say(_NEXT.format(store=quote(str(out / "store")), run=quote(str(runs[-1].path))))

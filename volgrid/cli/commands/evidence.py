@@ -1,9 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from volgrid.cli import options
+from volgrid.cli.force import Force
 from volgrid.cli.screen import progress, show_failures
 
 
@@ -17,6 +19,7 @@ def evidence(
     ablation: options.Ablations = None,
     prompts: options.Prompts = None,
     limit: options.Limit = None,
+    force: Force = False,
 ) -> None:
     """Write the images and prompts that `ask` would send. For BrainTRACE: its image folders and native volumes."""
     from volgrid.cli.summaries import show_counts
@@ -24,6 +27,7 @@ def evidence(
     from volgrid.suites.asking import inquire
 
     chosen, inquiry = inquire(items, suite, store, images, None, dialect, ablation or (), prompts, None)
+    inquiry = replace(inquiry, force=force)
     with progress("Rendering") as advance:
         counts, failures = export_all(chosen, inquiry, chosen.questions(inquiry)[:limit], out, advance)
     show_counts(f"In {out}", counts)

@@ -1,11 +1,16 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from volgrid.cli import options
+from volgrid.cli.force import Force
 from volgrid.cli.screen import say, show_table, warn
 from volgrid.errors import InputError
+from volgrid.failures import Failures
+
+if TYPE_CHECKING:
+    from volgrid.store import Scan, Store
 
 
 def export(
@@ -43,25 +48,18 @@ def export(
         str | None, typer.Option(metavar="FIELD", help="The metadata that has each patient's split. By default split.")
     ] = None,
     rgb: Annotated[str | None, typer.Option(metavar="A,B,C", help="Three sequences as the frames' colours.")] = None,
+    force: Force = False,
 ) -> None:
     """Write scans as NIfTI, a mask as DICOM SEG, or boxes as a table or as COCO."""
     import volgrid
-    from volgrid.store import nifti
-    from volgrid.store.keys import SET_MARK
     from volgrid.store.metadata import conditions
+    from volgrid.store.nifti import scans_to_export
 
-    opened = volgrid.open(store)
-    if any(SET_MARK in key for key in keys):
-        sets = [one for key in keys for one in opened.matching_box_sets(key)]
-        chosen, names = list(dict.fromkeys(key for key, _ in sets)), {name for _, name in sets} | {boxes or sets[0][1]}
-        if len(names) > 1:
-            raise InputError(f"One export holds one box set, and these are {' and '.join(sorted(names))}. Give one.")
-        boxes = names.pop()
-    else:
-        chosen = opened.matching(*keys)
+    opened, failures = volgrid.open(store), Failures()
+    chosen, boxes = _chosen(opened, keys, boxes, failures)
     if where and not (chosen := sorted(set(chosen) & set(opened.select(**conditions(where))))):
         raise InputError("No scan among those keys meets --where. `volgrid ls --meta` shows the metadata.")
-    scans = [opened[key].aligned if aligned else opened[key] for key in chosen]
+    is_one_case = len(chosen) == 1 and not failures.errors
     suffix = out.suffix.lower()
     if (split_by or rgb) and not coco:
         raise InputError("--split-by and --rgb are for a COCO data set. Add --coco.")
@@ -69,69 +67,137 @@ def export(
         raise InputError("Boxes are written as a table or as COCO. End OUT in .csv or .json, or add --coco.")
     if aligned and (coco or suffix == ".csv"):
         raise InputError("A table or a data set of boxes is in the scans' own voxels. Leave out --aligned.")
+    scans = scans_to_export(opened, chosen, failures, aligned=aligned)
     if coco:
-        return _as_data_set(opened, scans, boxes, out, split_by, rgb)
-    if suffix == ".csv":
-        return _as_table(opened, scans, boxes, out)
-    if suffix in (".dcm", ".json") or source:
+        _as_data_set(opened, scans, boxes, out, split_by, rgb, failures, force)
+    elif suffix == ".csv":
+        _as_table(opened, scans, boxes, out, failures, force)
+    elif suffix in (".dcm", ".json") or source:
+        failures.raise_first()
         if len(scans) > 1:
             remedy = "Give one, or add --coco for a data set" if suffix == ".json" else "Give one"
             raise InputError(f"A DICOM SEG or a COCO file holds one scan, and the keys name {len(scans):,}. {remedy}.")
-        _as_coco(opened, scans[0], boxes, out) if suffix == ".json" and not source else _as_seg(scans[0], source, out)
-    elif chosen == keys[:1] and suffix and not out.is_dir() and "{" not in str(out):
-        nifti.export(scans[0], out, straighten=straighten)
+        if suffix == ".json" and not source:
+            _as_coco(opened, scans[0], boxes, out, force)
+        else:
+            _as_seg(scans[0], source, out, force)
+        say(f"Wrote {out}.")
     else:
-        nifti.export_all(scans, nifti.export_paths(chosen, str(out)), straighten=straighten)
-    for scan in scans if suffix not in (".dcm", ".json") else ():
+        _as_nifti(scans, _nifti_paths(keys, chosen, out), out, failures, straighten, force)
+    if is_one_case:
+        failures.raise_first()
+    failures.raise_all()
+
+
+def _chosen(store: "Store", names: list[str], boxes: str | None, failures: Failures) -> tuple[list[str], str | None]:
+    """The keys that the names stand for, and the box set that they or --boxes name."""
+    from volgrid.store.keys import SET_MARK
+
+    are_box_sets = any(SET_MARK in name for name in names)
+    keys, set_names = list[str](), {boxes} if boxes else set()
+    for name in names:
+        with failures.case(name):
+            if are_box_sets:
+                sets = store.matching_box_sets(name)
+                keys += [key for key, _ in sets]
+                set_names.add(sets[0][1])
+            else:
+                keys += store.matching(name)
+    if not keys:
+        failures.raise_first()
+    if len(set_names) > 1:
+        raise InputError(f"One export holds one box set, and these are {' and '.join(sorted(set_names))}. Give one.")
+    return list(dict.fromkeys(keys)), next(iter(set_names), None)
+
+
+def _nifti_paths(names: list[str], chosen: list[str], out: Path) -> dict[str, Path]:
+    from volgrid.store.nifti import export_paths
+
+    if chosen == names and len(chosen) == 1 and out.suffix and not out.is_dir() and "{" not in str(out):
+        return {chosen[0]: out}
+    return export_paths(chosen, str(out))
+
+
+def _as_nifti(
+    scans: list["Scan"], paths: dict[str, Path], out: Path, failures: Failures, straighten: bool, force: bool
+) -> None:
+    from volgrid.store import nifti
+
+    written = nifti.export_all(scans, paths, failures, straighten=straighten, force=force)
+    for scan in written:
         for note in nifti.export_notes(scan, straighten=straighten):
             warn(f"note: {note}")
-    say(f"Wrote {out}." if len(scans) == 1 else f"Wrote {len(scans):,} scans to {out}.")
+    if written:
+        say(f"Wrote {out}." if len(paths) == 1 else f"Wrote {len(written):,} scans to {out}.")
 
 
-def _as_seg(scan: Any, source: Path | None, out: Path) -> None:
+def _as_seg(scan: "Scan", source: Path | None, out: Path, force: bool) -> None:
     from volgrid.ingest import export_seg
 
     if source is None or out.suffix.lower() != ".dcm":
         raise InputError("For DICOM SEG, end OUT in .dcm, and name the folder of the mask's images with --source.")
-    numbers = export_seg(scan, source, out)
+    numbers = export_seg(scan, source, out, force=force)
     if changed := [f"{value} is {number}" for value, number in numbers.items() if value != number]:
         warn(f"note: a SEG numbers its segments from 1, so label {', '.join(changed)}.")
 
 
-def _as_table(store: Any, scans: list[Any], boxes: str | None, out: Path) -> None:
+def _as_table(
+    store: "Store", scans: list["Scan"], boxes: str | None, out: Path, failures: Failures, force: bool
+) -> None:
     import polars as pl
 
     from volgrid.lesions.exporting import table_of
+    from volgrid.outputs import replacing_file
     from volgrid.runs.display import write_csv
 
-    table = pl.concat([table_of(store, scan, boxes) for scan in scans], how="diagonal")
-    if out.exists():
-        raise InputError(f"{out} exists, and somebody may have corrected it. Remove it, or give another name.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(table, out)
-    say(f"Wrote {table['x1'].count():,} boxes of {len(scans):,} scans to {out}.")
+    tables = []
+    for scan in scans:
+        with failures.case(scan.key):
+            tables.append(table_of(store, scan, boxes))
+    if not tables:
+        failures.raise_first()
+    table = pl.concat(tables, how="diagonal")
+    with replacing_file(out, "export", force=force) as draft:
+        write_csv(table, draft)
+    say(f"Wrote {table['x1'].count():,} boxes of {len(tables):,} scans to {out}.")
 
 
-def _as_coco(store: Any, scan: Any, boxes: str | None, out: Path) -> None:
+def _as_coco(store: "Store", scan: "Scan", boxes: str | None, out: Path, force: bool) -> None:
     from volgrid.lesions.exporting import marked_scan, write_scan
 
-    count, frames = write_scan(marked_scan(store, scan, boxes), out)
+    count, frames = write_scan(marked_scan(store, scan, boxes), out, force=force)
     say(f"{count:,} boxes on {frames:,} frames.")
 
 
 def _as_data_set(
-    store: Any, scans: list[Any], boxes: str | None, out: Path, split_by: str | None, rgb: str | None
+    store: "Store",
+    scans: list["Scan"],
+    boxes: str | None,
+    out: Path,
+    split_by: str | None,
+    rgb: str | None,
+    failures: Failures,
+    force: bool,
 ) -> None:
     from volgrid.data.splits import splits_for_export
     from volgrid.lesions.exporting import marked_scan, write_data_set
+    from volgrid.store.keys import subject_of
 
     colours = options.channels(rgb)
     if len(colours) not in (0, 3):
         raise InputError(f"--rgb names three sequences, such as T1,FLAIR,T1c; not {rgb!r}.")
     if masks := [scan.key for scan in scans if scan.kind == "mask"]:
         raise InputError(f"{masks[0]} is a mask. Name the images to show, as in '*/FLAIR', and the mask with --boxes.")
-    marked = [marked_scan(store, scan, boxes) for scan in scans]
-    splits, how = splits_for_export(store, scans, split_by)
-    counts = write_data_set(store, marked, out, splits, colours)
+    marked = []
+    for scan in scans:
+        with failures.case(scan.key):
+            marked.append(marked_scan(store, scan, boxes))
+    if not marked:
+        failures.raise_first()
+    splits, how = splits_for_export(store, scans, split_by, failures)
+    marked = [one for one in marked if subject_of(one.scan.key) in splits]
+    counts = write_data_set(store, marked, out, splits, colours, failures, force=force)
+    if not counts:
+        failures.raise_first()
     show_table(("split", "patients", "frames", "boxes"), [(name, *own) for name, own in counts.items()])
     say(f"Wrote a COCO data set to {out}. {how}")

@@ -3,7 +3,9 @@ from typing import Annotated
 
 import typer
 
+from volgrid.cli.force import Force
 from volgrid.cli.screen import say, show_table, warn
+from volgrid.failures import finishing
 
 _PROBLEMS_SHOWN = 20
 
@@ -45,13 +47,14 @@ def questions(
         str | None, typer.Option(metavar="X", help="The patient's midline: its RAS x in mm, or 'middle' of each scan.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Picks the options and the frames without findings.")] = 0,
+    force: Force = False,
 ) -> None:
     """Turn a store's annotations into questions in SGMRI-VQA's format, or test anyone's questions against them."""
     framing = {"plane": plane, "size": size, "slices": slices, "window": window}
     if check is not None:
         if any((keys, where, level, task, preset, domain, seed, template, only_sentences, midline, *framing.values())):
             raise typer.BadParameter("it takes no option but --out", param_hint="--check")
-        return _check(store, check, out)
+        return _check(store, check, out, force)
     if out is None:
         raise typer.BadParameter("give a file to write, or --check and a file to test", param_hint="--out")
     from volgrid.render.options import view_from_text
@@ -60,19 +63,22 @@ def questions(
 
     view = (lambda scan: view_from_text(scan, preset, None, **framing)) if preset or any(framing.values()) else None
     levels = [level] if level else LEVELS
-    written = write_questions(
-        store,
-        out,
-        keys=keys or (),
-        levels=levels,
-        tasks=task or TASKS,
-        view=view,
-        domain=domain,
-        seed=seed,
-        where=conditions(where or []),
-        templates=template or (),
-        only_sentences=only_sentences,
-        midline=midline,
+    written, failed = finishing(
+        lambda: write_questions(
+            store,
+            out,
+            keys=keys or (),
+            levels=levels,
+            tasks=task or TASKS,
+            view=view,
+            domain=domain,
+            seed=seed,
+            where=conditions(where or []),
+            templates=template or (),
+            only_sentences=only_sentences,
+            midline=midline,
+            force=force,
+        )
     )
     show_table(
         ("task", *levels), [(name, *(f"{written.questions[at, name]:,}" for at in levels)) for name in task or TASKS]
@@ -85,13 +91,15 @@ def questions(
         say(f"A blind model that always gives the references' typical box has a V-Score of {written.constant:.1%}.")
     scans = f"{written.scans:,} scan{'s' * (written.scans != 1)} ({written.healthy:,} healthy)"
     say(f"Wrote {written.questions.total():,} questions about {scans} to {out}.")
+    if failed:
+        raise failed
 
 
-def _check(store: str, path: Path, out: Path | None) -> None:
+def _check(store: str, path: Path, out: Path | None, force: bool) -> None:
     from collections import Counter
 
     from volgrid.supervision.checking import KINDS, check_questions
-    from volgrid.supervision.records import write_records
+    from volgrid.supervision.records import save_records
 
     if out is not None and out.resolve() == path.resolve():
         raise typer.BadParameter("the problems would replace the questions; give another file", param_hint="--out")
@@ -99,7 +107,7 @@ def _check(store: str, path: Path, out: Path | None) -> None:
     for problem in checkup.problems[:_PROBLEMS_SHOWN]:
         say(f"{problem.place}: {problem.kind}: {problem.message}")
     if out is not None:
-        write_records(out, checkup.problems)
+        save_records(out, checkup.problems, "questions --check", force=force)
     elif len(checkup.problems) > _PROBLEMS_SHOWN:
         say(f"… and {len(checkup.problems) - _PROBLEMS_SHOWN:,} more. Add --out FILE.jsonl to keep them all.")
     wrong = Counter(problem.kind for problem in checkup.problems)

@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
+from volgrid.cli.force import Force
 from volgrid.cli.screen import say, warn
 
 
@@ -36,6 +37,7 @@ def render(
     ] = None,
     gif: Annotated[bool, typer.Option("--gif", help="Also write the frames as one GIF.")] = False,
     device: Annotated[str, typer.Option(metavar="D", help="cpu, or a torch device such as cuda.")] = "cpu",
+    force: Force = False,
 ) -> None:
     """Write a scan's slices as numbered PNG frames, with the view that maps them back to voxels."""
     import volgrid
@@ -53,11 +55,12 @@ def render(
     if view.array:
         if boxes or gif or masks:
             raise typer.BadParameter("a volume preset takes no --boxes, --mask or --gif", param_hint="--preset")
-        write_volume(scan, view, out, device=device, volume=volume)
+        write_volume(scan, view, out, device=device, volume=volume, force=force)
         shape = "×".join(map(str, (view.array.channels, *view.shape)))
         return say(f"Wrote volume.npy, of {shape}, and view.json to {out}.")
     drawn = _outlines(scan, view) if boxes else None
-    write(scan, view, out, stem=file_stem(preset, key), boxes=drawn, gif=gif, device=device, volume=volume, **masks)
+    stem = file_stem(preset, key)
+    write(scan, view, out, stem=stem, boxes=drawn, gif=gif, device=device, volume=volume, force=force, **masks)
     if boxes and not len(scan.boxes):
         warn(f"note: {key} has no boxes. Add some with `volgrid ingest --annotations`.")
     if scan.ndim == 4:

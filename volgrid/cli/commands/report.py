@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from volgrid.cli import options
+from volgrid.cli.force import Force
 from volgrid.cli.screen import say, warn
 
 _MOST_NOTES = 5
@@ -21,11 +22,14 @@ def report(
     picture_mb: Annotated[float, Option(min=0, metavar="MB", help="The most that the pictures may take.")] = 12,
     title: Annotated[str | None, Option(metavar="TEXT", help="The page's heading.")] = None,
     images: options.ShownImages = None,
+    force: Force = False,
 ) -> None:
     """Write one HTML file with the scores, the failures and a viewer of where each model looked."""
     from volgrid.report import write_report
 
-    notes = write_report(runs, out, store=store, examples=examples, picture_mb=picture_mb, title=title, images=images)
+    notes = write_report(
+        runs, out, store=store, examples=examples, picture_mb=picture_mb, title=title, images=images, force=force
+    )
     for note, count in list(notes.items())[:_MOST_NOTES]:
         warn(f"note, on {count:,} of the examples: {note}")
     if len(notes) > _MOST_NOTES:

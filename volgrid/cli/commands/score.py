@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from volgrid.cli import options
+from volgrid.cli.force import Force
 
 
 def score(
@@ -85,6 +86,7 @@ def score(
         float | None,
         Option(metavar="P", help="Box sets: the confidence from which a box counts. By default the set's."),
     ] = None,
+    force: Force = False,
 ) -> None:
     """Score a model's answers, boxes, masks or detections, and write a run folder."""
     from volgrid.cli.screen import progress
@@ -105,7 +107,7 @@ def score(
             volume=volume, gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
             bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
             tolerance_mm=tolerance_mm, resample=resample, where=wanted, within=within,
-            subjects=options.names(subjects), surfaces=surfaces, threshold=threshold,
+            subjects=options.names(subjects), surfaces=surfaces, threshold=threshold, force=force,
         )  # fmt: skip
     show_run(run)
     if run.summary.get("judge", {}).get("ungraded"):

@@ -3,8 +3,10 @@ from typing import Annotated
 
 import typer
 
+from volgrid.cli.force import Force
 from volgrid.cli.options import Prompts, image_size
 from volgrid.cli.screen import say, warn
+from volgrid.failures import finishing
 
 _FAILURES_SHOWN = 20
 
@@ -36,25 +38,29 @@ def sft(
     ] = None,
     protocol: Annotated[str | None, typer.Option(metavar="P", help="As for volgrid ask.")] = None,
     prompts: Prompts = None,
+    force: Force = False,
 ) -> None:
     """Write questions as frames and fine-tuning records, and prove each target by reading it back."""
     from volgrid.supervision.sft import HELD_OUT_QUESTIONS, write_sft
 
-    prepared = write_sft(
-        questions,
-        store,
-        out,
-        trainer=trainer,
-        dialect=dialect,
-        preset=preset,
-        size=image_size(size),
-        slices=slices,
-        reasoning=reasoning,
-        holdout=holdout,
-        seed=seed,
-        processor=processor,
-        protocol=protocol,
-        prompts=prompts,
+    prepared, failed = finishing(
+        lambda: write_sft(
+            questions,
+            store,
+            out,
+            trainer=trainer,
+            dialect=dialect,
+            preset=preset,
+            size=image_size(size),
+            slices=slices,
+            reasoning=reasoning,
+            holdout=holdout,
+            seed=seed,
+            processor=processor,
+            protocol=protocol,
+            prompts=prompts,
+            force=force,
+        )
     )
     for place in prepared.unproved[:_FAILURES_SHOWN]:
         warn(f"failed: {place}: the target does not read back as the answer. Check the answer and its labels.")
@@ -72,4 +78,7 @@ def sft(
         say(f"Best V-Score reachable at {level} level: {score:.1%}, over {len(prepared.v_scores[level]):,} questions.")
     if prepared.unproved:
         warn(f"Targets that failed, all listed in summary.json: {len(prepared.unproved):,}.")
+    if failed:
+        raise failed
+    if prepared.unproved:
         raise typer.Exit(1)

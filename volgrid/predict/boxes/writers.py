@@ -91,17 +91,18 @@ class TableWriter(CaseFiles):
         boxes = found.boxes if task.sentence is None else found.boxes.replace(label=[task.sentence] * len(found.boxes))
         meta = {records.TRAINING_SUBJECT: about.training_subject}
         record = box_sets.record_of(key, grid, boxes, "prediction", found.slice_axis, self.thresholds, meta)
-        with replacing(self.place_of(task), about) as path:
-            write_csv(box_set_table(key, "prediction", record), path)
+        path = self.place_of(task)
+        with replacing(path, about, force=self.force) as draft:
+            write_csv(box_set_table(key, "prediction", record), draft.file(path.name))
 
 
-def join_tables(tables: Sequence[Path], out: Path) -> None:
+def join_tables(tables: Sequence[Path], out: Path, *, force: bool) -> None:
     """Of the cases that have one, under one header."""
     contents = [path.read_bytes() for path in tables if path.exists()]
     if contents:
         rows = [content.partition(b"\n")[2] for content in contents[1:]]
-        with replacing(out, records.Provenance("table", [], False)) as path:
-            path.write_bytes(b"".join([contents[0], *rows]))
+        with replacing(out, records.Provenance("table", [], False), force=force) as draft:
+            draft.file(out.name).write_bytes(b"".join([contents[0], *rows]))
 
 
 def _first_scan(task: Task) -> Scan:

@@ -8,9 +8,10 @@ import msgspec
 import safetensors.torch
 from torch import nn
 
-from volgrid.data.recipe import Recipe
+from volgrid.data.recipe import SAVING, Recipe, recipe_json
 from volgrid.errors import DamageError, InputError
 from volgrid.files import written_whole
+from volgrid.outputs import replacing_files
 from volgrid.predict.networks.graphs import Graph, GraphRecord
 
 FORMAT = 2  # format 1 lacks a network's input dtype, and its blocks of autocast
@@ -29,14 +30,15 @@ def require_room(folder: Path) -> None:
         raise InputError(f"{folder} holds other things than a saved model. Choose a new folder.")
 
 
-def write_folder(folder: Path, graphs: Sequence[Graph], recipe: Recipe) -> None:
+def write_folder(folder: Path, graphs: Sequence[Graph], recipe: Recipe, *, force: bool) -> None:
     weights = safetensors.torch.save(nn.ModuleList(graphs).state_dict())
     record = _ModelRecord(FORMAT, hashlib.sha256(weights).hexdigest(), [graph.record for graph in graphs])
-    with written_whole(folder / _MODEL) as model_file, written_whole(folder / _WEIGHTS) as weights_file:
-        model_file.write(msgspec.json.encode(record))
-        weights_file.write(weights)
-        (folder / _MODEL).unlink(missing_ok=True)  # so that a new recipe never stands beside an old network
-        recipe.save(folder / _RECIPE)
+    contents = {_RECIPE: recipe_json(recipe), _WEIGHTS: weights, _MODEL: msgspec.json.encode(record)}
+    with replacing_files(folder, SAVING, force=force) as draft:
+        draft.remove(_MODEL)  # it goes first and comes last, so that a new recipe never stands beside an old network
+        for name, content in contents.items():
+            with written_whole(draft.file(name)) as file:
+                file.write(content)
 
 
 def read_folder(folder: Path) -> tuple[list[Graph], Recipe]:

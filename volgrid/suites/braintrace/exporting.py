@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from volgrid.harness.showing import Inquiry
 from volgrid.ingest.plan import key_part
+from volgrid.outputs import replacing_files
 from volgrid.suites.braintrace.pixels import real_voxels, windowed
 from volgrid.suites.braintrace.series import find_scan
 from volgrid.suites.braintrace.shots import find_shots
@@ -23,16 +24,16 @@ def export_item(item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
     template = "case_reasoning" if item.chain_steps else (item.template or "none").replace(".", "_")
     shots = find_shots(item, inquiry, counts)
     folder = out.joinpath("images", *map(key_part, (item.track, template, item.item_id)))
-    folder.mkdir(parents=True, exist_ok=True)
-    for shot in shots:
-        (folder / key_part(shot.name)).write_bytes(shot.draw().pictures[0].png())
+    with replacing_files(folder, "evidence", force=inquiry.force) as draft:
+        for shot in shots:
+            draft.file(key_part(shot.name)).write_bytes(shot.draw().pictures[0].png())
     counts["images"] = len(shots)
     if inquiry.store and item.has_volume:
         volume, about = native_volume(item, inquiry)
         folder = out.joinpath("volumes", *map(key_part, (item.track, item.item_id)))
-        folder.mkdir(parents=True, exist_ok=True)
-        np.save(folder / "volume.npy", volume)
-        (folder / "volume_meta.json").write_text(json.dumps(about, indent=1) + "\n")
+        with replacing_files(folder, "evidence", force=inquiry.force) as draft:
+            np.save(draft.file("volume.npy"), volume)
+            draft.file("volume_meta.json").write_text(json.dumps(about, indent=1) + "\n")
         counts["volumes"] = 1
     return counts
 

@@ -11,6 +11,7 @@ import polars as pl
 
 from volgrid.answers import Status
 from volgrid.errors import InputError
+from volgrid.files import visible_files
 from volgrid.formats import records
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import from_records, read_table
@@ -172,7 +173,7 @@ def _with_steps(
 
 def _folder(path: Path, counts: Counter[str]) -> Table:
     rows = []
-    for file in sorted(path.rglob("*.json")):
+    for file in visible_files(path, "*.json"):
         try:
             record = records.decode(records.read_bytes(file), dict[str, Any], file)
         except InputError:

@@ -15,6 +15,7 @@ from volgrid.chat.judge import Case, Judge
 from volgrid.errors import InputError
 from volgrid.harness.wording import Wording
 from volgrid.metrics.intervals import share
+from volgrid.outputs import replacing_files
 from volgrid.runs import Run, open_run
 from volgrid.runs.display import write_csv
 from volgrid.suites.medthinkvqa.cases import LETTERS, open_table, read_cases
@@ -37,13 +38,15 @@ def write_audit(
     server: Server | None,
     prompts: Path | None,
     progress: Progress,
+    *,
+    force: bool = False,
 ) -> dict[str, Any]:
     judge = Judge(server, out / "judge.jsonl", progress) if server else None
     flags, summary = _audit(path, list(map(open_run, probes)), every_probe, judge, Wording.load(PROMPTS, prompts))
     summary["ungraded"] = judge.counts["ungraded"] if judge else 0
-    out.mkdir(parents=True, exist_ok=True)
-    write_csv(flags, out / "audit.csv")
-    (out / "audit.json").write_text(json.dumps(summary, indent=1) + "\n")
+    with replacing_files(out, "audit", force=force) as draft:
+        write_csv(flags, draft.file("audit.csv"))
+        draft.file("audit.json").write_text(json.dumps(summary, indent=1) + "\n")
     return summary
 
 

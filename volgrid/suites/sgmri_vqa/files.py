@@ -10,6 +10,7 @@ import msgspec
 import polars as pl
 
 from volgrid.errors import InputError
+from volgrid.files import visible_files
 from volgrid.formats import records
 from volgrid.formats.heads import field_names
 from volgrid.formats.tables import column_name
@@ -126,7 +127,7 @@ def read_items(path: Path, wanted: Sequence[str] = ()) -> list[Result]:
         items = [result for chunk in chunks() for result in chunk.decode(_Unanswered)[0]]
         whole = (record for chunk in chunks() for record in chunk.decode(dict[str, Any])[0])
     else:
-        files = sorted(path.rglob("*.json")) if path.is_dir() else [path]
+        files = visible_files(path, "*.json") if path.is_dir() else [path]
         items = _as_results(files)
         whole = (record for file in files for record, _ in read_questions(file, dict[str, Any]))
     for item, record in zip(items, whole, strict=True) if wanted else ():

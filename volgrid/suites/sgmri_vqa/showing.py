@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from volgrid.errors import InputError
+from volgrid.files import visible_files
 from volgrid.geometry import View
 from volgrid.harness.questions.prompting import VisibleItem, question_turn
 from volgrid.harness.questions.records import PRESET
@@ -55,7 +56,7 @@ def _evidence(item: VisibleItem, inquiry: Inquiry) -> list[Evidence]:
 @lru_cache(maxsize=1)
 def _listed(folder: Path, changed: int) -> dict[str, dict[int, str]]:
     files: dict[str, dict[int, str]] = {}
-    for path in sorted(folder.rglob("*_slice_*.png")):
+    for path in visible_files(folder, "*_slice_*.png"):
         if match := re.fullmatch(r"(.+)_slice_(\d+)", path.stem):
             files.setdefault(match[1], {})[int(match[2])] = path.relative_to(folder).as_posix()
     return files
