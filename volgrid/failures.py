@@ -1,6 +1,5 @@
 """Lets one bad case fail alone, where a command takes many."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar, cast
@@ -13,7 +12,7 @@ _Result = TypeVar("_Result")
 
 
 class FailedCasesError(VolgridError):
-    """Some cases failed, and the others are done. `failures` names them, with a message for each reason.
+    """Some cases failed, and the others are done. `failures` has a message for each, which begins with its name.
 
     `result` is what the function would have returned, and tells of the cases that were done.
     """
@@ -45,15 +44,7 @@ class Failures:
     @property
     def messages(self) -> list[str]:
         """Each begins with its case's name."""
-        return [f"{name}: {_reason(name, error)}" for name, error in self.errors.items()]
-
-    @property
-    def messages_by_reason(self) -> list[str]:
-        """One for all the cases that failed alike, as the questions about one damaged scan do."""
-        names = defaultdict[str, list[str]](list)
-        for name, error in self.errors.items():
-            names[_reason(name, error)].append(name)
-        return [f"{_first_of(alike)}: {reason}" for reason, alike in names.items()]
+        return [f"{name}: {str(error).removeprefix(f'{name}: ')}" for name, error in self.errors.items()]
 
     def raise_first(self) -> None:
         """For when no case is left to go on with."""
@@ -63,7 +54,7 @@ class Failures:
     def raise_all(self, result: object = None) -> None:
         """For when the other cases are done."""
         if self.errors:
-            raise FailedCasesError(self.messages_by_reason, result)
+            raise FailedCasesError(self.messages, result)
 
 
 def finishing(work: Callable[[], _Result]) -> tuple[_Result, FailedCasesError | None]:
@@ -72,11 +63,3 @@ def finishing(work: Callable[[], _Result]) -> tuple[_Result, FailedCasesError | 
         return work(), None
     except FailedCasesError as error:
         return cast(_Result, error.result), error
-
-
-def _reason(name: str, error: Exception) -> str:
-    return str(error).removeprefix(f"{name}: ")
-
-
-def _first_of(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"

@@ -6,7 +6,9 @@ import logging
 import os
 import pkgutil
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from importlib import import_module
 from typing import Annotated, Any
@@ -18,6 +20,7 @@ from volgrid.cli import commands
 from volgrid.errors import DamageError, VolgridError
 from volgrid.failures import FailedCasesError
 from volgrid.files import is_out_of_room
+from volgrid.notes import Note
 
 
 def _version(asked: bool) -> None:
@@ -57,6 +60,24 @@ def build_app() -> typer.Typer:
     return app
 
 
+@contextmanager
+def _printing_notes() -> Iterator[None]:
+    """A `Note` is printed as a line of the command's own. Other warnings are shown as Python shows them."""
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, Note):
+            from volgrid.cli.screen import warn
+
+            warn(f"note: {message}")
+        else:
+            usual(message, category, *place, **more)
+
+    with warnings.catch_warnings(action="always", category=Note):
+        warnings.showwarning = show
+        yield
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 if some inputs failed or there is damage, and 2 for bad usage or input."""
     if arguments is None:  # this process is ours
@@ -67,11 +88,12 @@ def main(arguments: list[str] | None = None) -> None:
         (compiling := logging.getLogger("volgrid_kernels")).setLevel(logging.INFO)
         compiling.addHandler(logging.StreamHandler())
     try:
-        build_app()(arguments, prog_name="volgrid")
+        with _printing_notes():
+            build_app()(arguments, prog_name="volgrid")
     except FailedCasesError as error:
-        from volgrid.cli.screen import show_failures
+        from volgrid.cli.screen import show_failures_by_reason
 
-        show_failures(error.failures, most=len(error.failures))
+        show_failures_by_reason(error.failures)
         sys.exit(1)
     except (VolgridError, OSError) as error:
         from volgrid.cli.screen import warn

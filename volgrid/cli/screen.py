@@ -45,6 +45,16 @@ def show_failures(failures: Sequence[str], most: int = 10) -> None:
         warn(f"… and {len(failures) - most:,} more")
 
 
+def show_failures_by_reason(failures: Sequence[str]) -> None:
+    """A line for all the cases that failed alike, so that the questions about one damaged scan hide no other."""
+    alike: dict[str, list[str]] = {}
+    for failure in failures:
+        _, _, reason = failure.partition(": ")
+        alike.setdefault(reason or failure, []).append(failure)
+    lines = [first if not rest else f"{first} (and {len(rest):,} more like it)" for first, *rest in alike.values()]
+    show_failures(lines, most=100)
+
+
 def serve(server: Any, about: str) -> None:
     """Prints a page's address, and serves it until Ctrl+C."""
     with suppress(KeyboardInterrupt):

@@ -22,8 +22,6 @@ from volgrid.formats.journal import Journal, open_journal
 from volgrid.harness.showing import Inquiry, Turn
 from volgrid.harness.suite import Suite
 
-_GIVE_UP_AFTER = 25  # items without evidence, while none has had any
-
 AnyClient = Client | LocalClient | PythonClient
 
 
@@ -113,7 +111,6 @@ class _Asking:
         self._answers: dict[tuple[str, str | None], _Answer] = {
             (one.item_id, one.step_id): one for one in journal.records
         }
-        self._shown = self._unshown = 0
         for answer in self._answers.values():
             if not answer.error and (
                 differ := [name for name in settings if answer.settings.get(name) != settings[name]]
@@ -139,11 +136,7 @@ class _Asking:
                 if turn.prompt.volumes and not isinstance(self._client, PythonClient):
                     raise InputError("It shows a whole volume, which only a Python callable takes. Use volgrid.ask.")
         except (VolgridError, OSError) as error:
-            self._unshown += 1
-            if self._unshown >= _GIVE_UP_AFTER and not self._shown:
-                self._client.stopped = f"The first {_GIVE_UP_AFTER} items could not be shown, so the rest were left."
             return Counter(failed=1), [f"{item.item_id}: {error}"]
-        self._shown += 1
         while turns:
             counts.update((turn := turns.pop(0)).counts)
             if error_text := self._send(item.item_id, turn, counts):

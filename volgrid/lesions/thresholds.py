@@ -9,12 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.tracking import lesion_boxes, slice_lesions
 from volgrid.lesions.comparing import Compared, at_threshold, compared, reference_scan
 from volgrid.metrics.boxes.vscore import v_f1
-from volgrid.store import Store, training_scans
+from volgrid.store import Scan, Store, training_scans
 from volgrid.store import open as open_store
 from volgrid.store.box_sets import Thresholds, boxes_of, counted
 from volgrid.store.edits import box_sets
@@ -38,15 +39,20 @@ def pick_thresholds(
     """The thresholds that give the box sets `name` their best V-F1 on the validation patients, `subjects` or `where`.
 
     `truth` is a mask or a box set, and by default the findings. Every set of that name in the store gets the
-    thresholds, and `score` then leaves those patients out. For new patients, give them to `predict`.
+    thresholds, and `score` then leaves those patients out. For new patients, give them to `predict`. A patient
+    that fails is left out, and a `FailedCasesError` names it once the others have their thresholds.
     """
     store = store if isinstance(store, Store) else open_store(store)
-    keys = [key for key, _ in store.matching_box_sets(f"*{SET_MARK}{name}")]
-    validation = _validation_sessions(store, keys, name, subjects, where)
-    sessions = [store[session] for session in validation]
-    if lacking := [one.key for one in sessions if reference_scan(one, truth, name) is None]:
-        raise InputError(f"{lacking[0]} has no reference to pick thresholds by. Name a mask or a box set as the truth.")
-    cases = [compared(session, name, truth) for session in sessions]
+    failures = Failures()
+    keys = [key for key, _ in store.matching_box_sets(f"*{SET_MARK}{name}", failures=failures)]
+    cases, scans = list[Compared](), list[Scan]()
+    for session in _validation_sessions(store, keys, name, subjects, where, failures):
+        with failures.case(session):
+            case = _compared(store, session, name, truth)
+            scans += [scan for visit in store.sessions(subject_of(session)) for scan in visit.values()]
+            cases.append(case)
+    if not cases:
+        failures.raise_first()
     if any(case.threshold is None and len(_predicted(case)) for case in cases):
         raise InputError(f"The box set {name} has no confidences, so it has no threshold to pick.")
     if not any(len(case.truth.boxes) for case in cases):
@@ -54,17 +60,29 @@ def pick_thresholds(
 
     confidence = _best_confidence(cases, name)
     link = max(_LINKS, key=lambda link: _lesion_f1(cases, name, confidence, link))
-    patients = set(map(subject_of, validation))
-    scans = [scan for patient in patients for session in store.sessions(patient) for scan in session.values()]
+    patients = {subject_of(scan.key) for scan in scans}
     thresholds = Thresholds(confidence, link, training_scans.telling_checksums(scans))
     for key in keys:
-        marks = _marks(store, box_set_record(store[key], name), thresholds, subject_of(key) in patients)
-        box_sets.change(storage_of(store), key, name, partial(_with_thresholds, thresholds, marks))
+        with failures.case(key):
+            marks = _marks(store, box_set_record(store[key], name), thresholds, subject_of(key) in patients)
+            box_sets.change(storage_of(store), key, name, partial(_with_thresholds, thresholds, marks))
+    failures.raise_all(thresholds)
     return thresholds
 
 
+def _compared(store: Store, session: str, name: str, truth: str | None) -> Compared:
+    if reference_scan(store[session], truth, name) is None:
+        raise InputError(f"{session} has no reference to pick thresholds by. Name a mask or a box set as the truth.")
+    return compared(store[session], name, truth)
+
+
 def _validation_sessions(
-    store: Store, keys: list[str], name: str, subjects: Sequence[str] | None, where: Mapping[str, Any] | None
+    store: Store,
+    keys: list[str],
+    name: str,
+    subjects: Sequence[str] | None,
+    where: Mapping[str, Any] | None,
+    failures: Failures,
 ) -> list[str]:
     if (subjects is None and not where) or isinstance(subjects, str):
         raise InputError(
@@ -77,10 +95,12 @@ def _validation_sessions(
             raise InputError(f"No scan has the metadata {dict(where)}. `volgrid ls --meta` shows what they have.")
         sessions &= set(map(session_of, selected))
     if subjects is not None:
-        if lacking := sorted(set(subjects) - set(map(subject_of, keys))):
-            raise InputError(f"{lacking[0]} has no box set {name}. Predict the validation patients first.")
+        for lacking in sorted(set(subjects) - set(map(subject_of, [*keys, *failures.errors]))):
+            with failures.case(lacking):
+                raise InputError(f"{lacking} has no box set {name}. Predict the validation patients first.")
         sessions = {session for session in sessions if subject_of(session) in subjects}
     if not sessions:
+        failures.raise_first()
         raise InputError(f"None of the chosen patients has the box set {name}. Predict the validation patients first.")
     return sorted(sessions)
 

@@ -1,7 +1,7 @@
 """Reading a run folder."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ import google_crc32c
 import polars as pl
 
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.formats import records
 from volgrid.metrics.scores import Score
 
@@ -85,6 +86,17 @@ def open_run(path: Path | str) -> Run:
         if not (path / name).is_file() or describe_file(path / name) != summary["files"].get(name):
             raise InputError(f"{path / name} is missing, damaged or from another run. {_REMEDY}")
     return Run(path, summary)
+
+
+def open_runs(paths: Sequence[Path], failures: Failures) -> list[Run]:
+    """Those that can be opened, which must be one or more."""
+    runs = []
+    for path in paths:
+        with failures.case(str(path)):
+            runs.append(open_run(path))
+    if not runs:
+        failures.raise_first()
+    return runs
 
 
 def changed_files(path: Path) -> list[str]:

@@ -3,12 +3,14 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
@@ -146,12 +148,20 @@ class Store(Mapping[str, Any]):
         """Remove scans and their voxels, or box sets, as KEY:NAME. Returns a note on each scan that depended on them.
 
         Without `force`, nothing is removed if another scan is drawn on or registered to one of them, or if a key
-        names a whole session or subject.
+        names a whole session or subject. If one of several keys is not found, the others are removed, and a
+        `FailedCasesError` then names it.
         """
         from volgrid.store.edits import box_sets, removal
 
-        sets = [one for name in (key, *more) if SET_MARK in name for one in self.matching_box_sets(name)]
-        keys = {name: self._scans_under(name, removal.traces) for name in (key, *more) if SET_MARK not in name}
+        failures, sets, keys = Failures(), [], {}
+        for name in (key, *more):
+            with failures.case(name):
+                if SET_MARK in name:
+                    sets += self.matching_box_sets(name, failures=failures)
+                else:
+                    keys[name] = self._scans_under(name, removal.traces)
+        if not (sets or keys):
+            failures.raise_first()
         if not force and (whole := next((name for name in keys if not is_key(name)), None)):
             raise InputError(
                 f"Nothing was removed: {whole} holds {', '.join(keys[whole])}. Name the scans, or use --force "
@@ -161,6 +171,7 @@ class Store(Mapping[str, Any]):
         notes = removal.remove(self._storage, [one for scans in keys.values() for one in scans], force=force)
         for scan_key, name in sets:
             box_sets.remove(self._storage, scan_key, name)
+        failures.raise_all(notes)
         return notes
 
     def rename(self, key: str, new_key: str) -> list[str]:
@@ -172,7 +183,10 @@ class Store(Mapping[str, Any]):
 
         if SET_MARK in key:
             same_scans = key.rpartition(SET_MARK)[0] + SET_MARK
-            box_sets.rename(self._storage, self.matching_box_sets(key), new_key.removeprefix(same_scans))
+            failures = Failures()
+            sets = self.matching_box_sets(key, failures=failures)
+            box_sets.rename(self._storage, sets, new_key.removeprefix(same_scans))
+            failures.raise_all([])
             return []
         self._forget_keys()
         return removal.rename(self._storage, key, new_key, self._scans_under(key, removal.traces))
@@ -205,10 +219,18 @@ class Store(Mapping[str, Any]):
                 raise MissingKeyError(f"{self.url} has no key like {name!r}. `volgrid ls` shows the keys.")
         return list(keys)
 
-    def matching_box_sets(self, name: str) -> list[tuple[str, str]]:
-        """The key and the set's name for each box set that KEY:NAME stands for. KEY is as for `matching`."""
+    def matching_box_sets(self, name: str, *, failures: Failures | None = None) -> list[tuple[str, str]]:
+        """The key and the set's name for each box set that KEY:NAME stands for. KEY is as for `matching`.
+
+        With `failures`, a damaged scan among several is noted there and passed over.
+        """
         scans, _, set_name = name.rpartition(SET_MARK)
-        found = [(key, set_name) for key in self.matching(scans or "*") if set_name in self[key].box_sets]
+        found = []
+        keys = self.matching(scans or "*")
+        for key in keys:
+            with failures.case(key) if failures is not None and len(keys) > 1 else nullcontext():
+                if set_name in self[key].box_sets:
+                    found.append((key, set_name))
         if not found:
             raise MissingKeyError(f"{self.url} has no box set {name!r}. `volgrid ls` shows each scan's box sets.")
         return found
@@ -229,7 +251,6 @@ class Store(Mapping[str, Any]):
         files that somebody has made or changed. If one of several scans fails, the others are written, and a
         `FailedCasesError` then names it.
         """
-        from volgrid.failures import Failures
         from volgrid.store import nifti
 
         chosen = self.matching(*([keys] if isinstance(keys, str) else keys))

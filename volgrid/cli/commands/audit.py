@@ -6,6 +6,7 @@ from typer import Argument, Exit, Option
 from volgrid.cli import options
 from volgrid.cli.force import Force
 from volgrid.cli.screen import progress, say, show_table, warn
+from volgrid.failures import finishing
 
 
 def audit(
@@ -30,11 +31,16 @@ def audit(
     how = {"key_env": key_env, "concurrency": concurrency, "timeout_s": timeout, "retries": retries}
     server = options.judge_server(judge, judge_model, judge_option, **how)
     with progress("Judging") as advance:
-        found = write_audit(cases, out, probe or (), every_probe, server, prompts, advance, force=force)
+        found, failed = finishing(
+            lambda: write_audit(cases, out, probe or (), every_probe, server, prompts, advance, force=force)
+        )
     show_table(*score_rows({"scores": {name: share for name, share in found.items() if isinstance(share, dict)}}))
     if longest := found["longest_is_correct"]:
         say(f"By chance the longest option is right in {longest['chance']:.1%} of cases (p: {p_value(longest['p'])}).")
     say(f"Leaks were found by {found['leaks_by']}. Each case's flags are in {out / 'audit.csv'}")
     if found["ungraded"]:
         warn(f"failed: the judge left {found['ungraded']:,} cases ungraded. Run this again.")
+    if failed:
+        raise failed
+    if found["ungraded"]:
         raise Exit(1)

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from volgrid.cli.force import Force
 from volgrid.cli.screen import say, show_table
+from volgrid.failures import Failures
 
 
 def compare(
@@ -18,8 +19,10 @@ def compare(
 ) -> None:
     """Rank runs, and give their differences on the items that they share."""
     from volgrid.runs import comparison, display
+    from volgrid.runs.run import open_runs
 
-    result = comparison.compare(runs, score or ())
+    failures = Failures()
+    result = comparison.compare(open_runs(runs, failures), score or ())
     show_table(*display.leaderboard_rows(result))
     if len(result.differences):
         say()
@@ -29,3 +32,4 @@ def compare(
         say(f"Note: {note}")
     if out:
         say(f"Wrote {', '.join(map(str, display.write_comparison(result, out, force=force)))}")
+    failures.raise_all()

@@ -6,7 +6,7 @@ from typer import Exit, Option
 
 from volgrid.cli import options
 from volgrid.cli.force import Force
-from volgrid.cli.screen import progress, show_failures
+from volgrid.cli.screen import progress, show_failures_by_reason
 
 
 def evidence(
@@ -31,6 +31,6 @@ def evidence(
     with progress("Rendering") as advance:
         counts, failures = export_all(chosen, inquiry, chosen.questions(inquiry)[:limit], out, advance)
     show_counts(f"In {out}", counts)
-    show_failures(failures)
+    show_failures_by_reason(failures)
     if failures:
         raise Exit(1)

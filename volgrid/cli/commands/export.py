@@ -98,7 +98,7 @@ def _chosen(store: "Store", names: list[str], boxes: str | None, failures: Failu
     for name in names:
         with failures.case(name):
             if are_box_sets:
-                sets = store.matching_box_sets(name)
+                sets = store.matching_box_sets(name, failures=failures)
                 keys += [key for key, _ in sets]
                 set_names.add(sets[0][1])
             else:

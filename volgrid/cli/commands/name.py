@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from volgrid.cli.screen import say, show_table, warn
+from volgrid.failures import Failures
 
 
 def name(
@@ -19,7 +20,11 @@ def name(
     from volgrid.store.keys import sequence_of
     from volgrid.store.naming import rules_from
 
-    naming = volgrid.open(store).name_sequences(rules_from(rules), dry_run=dry_run)
+    opened, failures = volgrid.open(store), Failures()
+    for key in opened:
+        with failures.case(key):
+            opened[key]  # a damaged scan has no modality for a rule to fit, so it would be passed over unseen
+    naming = opened.name_sequences(rules_from(rules), dry_run=dry_run)
     counts = Counter((sequence_of(new), sequence_of(old)) for old, new in naming.renamed.items())
     left = Counter(("(no rule)", sequence_of(key)) for key in naming.unmatched)
     show_table(
@@ -29,5 +34,6 @@ def name(
         warn(f"ambiguous: {message}")
     done = "would be renamed; nothing was changed" if dry_run else "renamed"
     say(f"{len(naming.named):,} had their names, {len(naming.ambiguous):,} ambiguous, {len(naming.renamed):,} {done}.")
+    failures.raise_all()
     if naming.ambiguous and not dry_run:
         raise typer.Exit(1)

@@ -1,8 +1,12 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from volgrid.cli.screen import say, show_table
+from volgrid.failures import Failures
+
+if TYPE_CHECKING:
+    from volgrid.store import Store
 
 
 def registration(
@@ -15,25 +19,39 @@ def registration(
     ] = None,
 ) -> None:
     """List the transforms that ingest has found, or accept or undo some."""
-    import numpy as np
-
     import volgrid
 
-    opened = volgrid.open(store)
-    for key in accept or ():
-        say(f"Accepted {key}. Changed: {', '.join(opened.accept_transform(key))}.")
-    for key in undo or ():
-        say(f"Undid {key}. Changed: {', '.join(opened.undo_transform(key))}.")
+    opened, failures = volgrid.open(store), Failures()
     if accept or undo:
-        return
+        _decide(opened, accept or [], undo or [], failures)
+    else:
+        _show(opened, failures)
+    failures.raise_all()
+
+
+def _decide(store: "Store", accept: list[str], undo: list[str], failures: Failures) -> None:
+    for key in accept:
+        with failures.case(key):
+            say(f"Accepted {key}. Changed: {', '.join(store.accept_transform(key))}.")
+    for key in undo:
+        with failures.case(key):
+            say(f"Undid {key}. Changed: {', '.join(store.undo_transform(key))}.")
+    if len(accept) + len(undo) == 1:
+        failures.raise_first()
+
+
+def _show(store: "Store", failures: Failures) -> None:
+    import numpy as np
+
     rows = []
-    for key, scan in opened.items():
-        if (own := scan.registration) and own.method not in ("follows", "reference"):
-            step = np.array(own.found or own.transform)
-            found_mm = volgrid.Grid(scan.grid.shape, np.linalg.solve(step, scan.grid.affine)).offset_mm(scan.grid)
-            method = "headers" if own.withheld else own.method
-            quality = "" if own.quality is None else f"{own.quality:.2f}"
-            rows.append(
-                (key, own.fixed, method, f"{found_mm:.1f}", quality, "by user" if own.decided else own.doubt or "")
-            )
+    for key in store:
+        with failures.case(key):
+            scan = store[key]
+            if (own := scan.registration) and own.method not in ("follows", "reference"):
+                step = np.array(own.found or own.transform)
+                found_mm = scan.grid.with_affine(np.linalg.solve(step, scan.grid.affine)).offset_mm(scan.grid)
+                method = "headers" if own.withheld else own.method
+                quality = "" if own.quality is None else f"{own.quality:.2f}"
+                doubt = "by user" if own.decided else own.doubt or ""
+                rows.append((key, own.fixed, method, f"{found_mm:.1f}", quality, doubt))
     show_table(("key", "aligned to", "placed by", "move found, mm", "quality", "doubt"), rows)

@@ -6,6 +6,7 @@ from typer import Argument, Option
 from volgrid.cli import options
 from volgrid.cli.force import Force
 from volgrid.cli.screen import say, warn
+from volgrid.failures import Failures
 
 _MOST_NOTES = 5
 
@@ -26,12 +27,16 @@ def report(
 ) -> None:
     """Write one HTML file with the scores, the failures and a viewer of where each model looked."""
     from volgrid.report import write_report
+    from volgrid.runs.run import open_runs
 
+    failures = Failures()
+    opened = open_runs(runs, failures)
     notes = write_report(
-        runs, out, store=store, examples=examples, picture_mb=picture_mb, title=title, images=images, force=force
+        opened, out, store=store, examples=examples, picture_mb=picture_mb, title=title, images=images, force=force
     )
     for note, count in list(notes.items())[:_MOST_NOTES]:
         warn(f"note, on {count:,} of the examples: {note}")
     if len(notes) > _MOST_NOTES:
         warn(f"… and {len(notes) - _MOST_NOTES:,} more notes, each beside its item")
     say(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). It opens in a browser, offline.")
+    failures.raise_all()

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from volgrid.cli.screen import say, warn
+from volgrid.failures import finishing
 
 
 def rm(
@@ -17,6 +18,10 @@ def rm(
     """Remove scans or box sets from a store."""
     import volgrid
 
-    for note in volgrid.open(store).remove(*keys, force=force):
+    notes, failed = finishing(lambda: volgrid.open(store).remove(*keys, force=force))
+    for note in notes:
         warn(f"note: {note}")
+    if failed:
+        say("Removed all but those that failed.")
+        raise failed
     say(f"Removed {', '.join(keys)}.")

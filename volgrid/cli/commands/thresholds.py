@@ -4,6 +4,7 @@ from typer import Argument, Option
 
 from volgrid.cli import options
 from volgrid.cli.screen import say
+from volgrid.failures import finishing
 
 
 def thresholds(
@@ -19,6 +20,9 @@ def thresholds(
     from volgrid.lesions.thresholds import pick_thresholds
     from volgrid.store.metadata import conditions
 
-    picked = pick_thresholds(store, name, truth=truth, subjects=options.names(subjects), where=conditions(where))
+    patients, wanted = options.names(subjects), conditions(where)
+    picked, failed = finishing(lambda: pick_thresholds(store, name, truth=truth, subjects=patients, where=wanted))
     say(f"{name}: a box counts from a confidence of {picked.confidence:g}, and slices are linked with {picked.link:g}.")
     say("`volgrid score` leaves those patients out, unless you select them.")
+    if failed:
+        raise failed

@@ -13,6 +13,7 @@ from volgrid.chat import Server
 from volgrid.chat.client import Progress
 from volgrid.chat.judge import Case, Judge
 from volgrid.errors import InputError
+from volgrid.failures import Failures
 from volgrid.harness.wording import Wording
 from volgrid.metrics.intervals import share
 from volgrid.outputs import replacing_files
@@ -42,22 +43,33 @@ def write_audit(
     force: bool = False,
 ) -> dict[str, Any]:
     judge = Judge(server, out / "judge.jsonl", progress) if server else None
-    flags, summary = _audit(path, list(map(open_run, probes)), every_probe, judge, Wording.load(PROMPTS, prompts))
+    failures = Failures()
+    cases = _cases_with_options(path, failures)
+    flags, summary = _audit(cases, list(map(open_run, probes)), every_probe, judge, Wording.load(PROMPTS, prompts))
     summary["ungraded"] = judge.counts["ungraded"] if judge else 0
     with replacing_files(out, "audit", force=force) as draft:
         write_csv(flags, draft.file("audit.csv"))
         draft.file("audit.json").write_text(json.dumps(summary, indent=1) + "\n")
+    failures.raise_all(summary)
     return summary
 
 
-def _audit(
-    path: Path, probes: Sequence[Run], every_probe: bool, judge: Judge | None, wording: Wording
-) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """A row of flags for each case, and their summary. Nothing is removed."""
+def _cases_with_options(path: Path, failures: Failures) -> pl.DataFrame:
     table = open_table(path)
     cases = read_cases(table).with_columns(table.ids("item_id"))
-    if len(bare := (cases["options"].list.len().fill_null(0) < 2).arg_true()):
-        raise InputError(f"{table.place(bare[0])}: the case has no options to audit. Give MedThinkVQA's case file.")
+    is_bare = cases["options"].list.len().fill_null(0) < 2
+    for row in is_bare.arg_true():
+        with failures.case(table.place(row)):
+            raise InputError(f"{table.place(row)}: the case has no options to audit. Give MedThinkVQA's case file.")
+    if is_bare.all():
+        failures.raise_first()
+    return cases.filter(~is_bare)
+
+
+def _audit(
+    cases: pl.DataFrame, probes: Sequence[Run], every_probe: bool, judge: Judge | None, wording: Wording
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """A row of flags for each case, and their summary. Nothing is removed."""
     rows = cases.select("item_id", "question", "options", "correct_answer").rows()
     flags = pl.concat(
         [_leaks(rows, judge, wording), _solvable(cases, probes, every_probe), _longest(rows)], how="horizontal"
