@@ -13,7 +13,7 @@ from volgrid.data.cohort import Selection
 from volgrid.data.datasets import VoxelDataset
 from volgrid.data.recipe import Recipe
 from volgrid.ingest import ingest
-from volgrid.ingest.options import Labelling, Pictures, Placing
+from volgrid.ingest.options import Labelling, Placing, Reading
 from volgrid.suites.registry import SUITES
 from volgrid.suites.scoring import score
 
@@ -35,7 +35,7 @@ ONLY = {
 }
 """Classes of which only these members are public."""
 FORWARDED = {
-    ingest: (Labelling, Placing, Pictures),
+    ingest: (Labelling, Placing, Reading),
     score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options),
 }
 OPENING = """\

@@ -25,6 +25,15 @@ def shared_data():
     return SHARED_DATA
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_config_folder(tmp_path_factory):
+    """Stores' salts go there, and not into the home of whoever runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.delenv("VOLGRID_SALT", raising=False)
+        yield
+
+
 class Outcome(NamedTuple):
     status: int
     out: str

@@ -47,7 +47,17 @@ JudgeOptions = Annotated[
     Option("--judge-option", metavar="NAME=JSON", help="A field of the judge's requests; null omits it."),
 ]
 Spacing = Annotated[
-    str | None, Option("--spacing", metavar="SLICE,ROW,COLUMN", help="Of PNG or TIFF slices, in mm, such as 5,1,1.")
+    str | None,
+    Option("--spacing", metavar="SLICE,ROW,COLUMN", help="Of files without an orientation, in mm, such as 5,1,1."),
+]
+Trust = Annotated[
+    Any,
+    Option(
+        "--trust",
+        metavar="sform|qform|pixdim|spm",
+        parser=str,
+        help="What to follow in a NIfTI header that contradicts itself, or spm for Analyze.",
+    ),
 ]
 Channels = Annotated[
     str | None, Option("--channels", metavar="A,B,C", help="The sequence in each colour channel of the pictures.")

@@ -133,7 +133,7 @@ def completed(recipe: P, visits: list[Visit], selection: Selection) -> P:
     modalities = tuple(_shared({scan.modality for scan in scans}) for scans in by_name.values())
     fourth_axes = tuple(_shared({scan.fourth_axis for scan in scans}) for scans in by_name.values())
     masks = {name: "labels" for name, scans in by_name.items() if any(scan.kind == "mask" for scan in scans)}
-    seen = Seen(channels, modalities, *_geometry(recipe, visits), fourth_axes)
+    seen = Seen(channels, modalities, *_geometry(recipe, visits), fourth_axes, had_spacing=visits[0].grid.has_spacing)
     return replace(recipe, normalise=recipe.normalise | masks, seen=seen)
 
 
@@ -143,9 +143,21 @@ def _shared(values: set[T | None]) -> T | None:
     return known.pop() if len(known) == 1 else None
 
 
+def have_spacing(visits: Sequence[Visit]) -> bool:
+    """All must, or none."""
+    without = [visit for visit in visits if not visit.grid.has_spacing]
+    if 0 < len(without) < len(visits):
+        raise InputError(
+            f"{without[0].key} has no spacing and other sessions have one, so their items could differ in scale. "
+            'Ingest its files with --spacing, or leave it out. spacing="native" mixes them on purpose.'
+        )
+    return not without
+
+
 def _geometry(recipe: Preparation, visits: list[Visit]) -> tuple[tuple[float, ...] | None, str | None]:
     """The spacing and the orientation that all sessions share, where the recipe leaves them open."""
     turned, first = None if recipe.orientation == "native" else recipe.orientation, visits[0]
+    spaced = recipe.spacing == "native" or have_spacing(visits)
     steps = [spacing_along(visit.grid_to_cut(recipe), turned)[-len(recipe.size) :] for visit in visits]
     usual = np.median(steps, axis=0)
     codes = first.grid_to_cut(recipe).axis_codes
@@ -157,7 +169,7 @@ def _geometry(recipe: Preparation, visits: list[Visit]) -> tuple[tuple[float, ..
                 f"{first.key} is {first.grid} and {visit.key} is {visit.grid}, so their items would differ in {name}. "
                 f'Pass a recipe= from Recipe.fit, or give {name}=. {name}="native" mixes them on purpose.'
             )
-    return None if recipe.spacing else tuple(usual.tolist()), None if recipe.orientation else codes
+    return None if recipe.spacing or not spaced else tuple(usual.tolist()), None if recipe.orientation else codes
 
 
 def _labels(masks: list[Scan]) -> Labels:

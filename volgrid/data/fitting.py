@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.data.cohort import P, Selection, Visit, completed
+from volgrid.data.cohort import P, Selection, Visit, completed, have_spacing
 from volgrid.data.normalise import Rule, is_absolute
 from volgrid.data.preparation import unet_strides
 from volgrid.data.stores import StoreLike
@@ -39,7 +39,7 @@ def fitted(kind: type[P], store: StoreLike, sequences: Sequence[str], selection:
     if "orientation" not in given:
         codes = Counter(visit.grid.axis_codes for visit in visits if visit.grid.oriented)
         recipe = replace(recipe, orientation=max(codes, key=codes.__getitem__, default=None))
-    if "spacing" not in given:
+    if "spacing" not in given and have_spacing(visits):
         turned = None if recipe.orientation == "native" else recipe.orientation
         recipe = replace(
             recipe, spacing=_spacing([visit.grid_to_cut(recipe) for visit in visits], turned)[-len(recipe.size) :]

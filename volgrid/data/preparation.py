@@ -26,7 +26,8 @@ class Seen:
     """What the training scans were like. Their `spacing` and `orientation` are kept where the recipe asks for none.
 
     `fourth_axes` says for each sequence what its fourth axis was. `checksums` are those of the scans, where the recipe
-    was fitted on chosen subjects: they tell a training patient without naming one.
+    was fitted on chosen subjects: they tell a training patient without naming one. `had_spacing` says whether the
+    scans had one. It is None in a recipe of format 1, where pictures counted as 1 mm.
     """
 
     channels: Sequence[int]
@@ -35,6 +36,7 @@ class Seen:
     orientation: str | None = None
     fourth_axes: Sequence[FourthAxis | None] = ()
     checksums: Sequence[str] = field(default=(), repr=False)
+    had_spacing: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -114,11 +116,15 @@ class Preparation:
                 'or train with orientation="native".'
             )
         steps = spacing_along(own, orientation)
-        if self.seen and self.seen.spacing and not same_spacing(steps, self.seen.spacing):
+        if self.seen and self.seen.spacing and not (own.has_spacing and same_spacing(steps, self.seen.spacing)):
             spacing = self.seen.spacing
         if spacing is None and orientation is None:
             return own
-        steps = np.array([*steps, *(spacing or ())])[[-3 if len(spacing or ()) != 2 else 0, -2, -1]]
+        if spacing is not None:
+            steps = np.array(spacing if len(spacing) == 3 else [steps[0], *spacing])
+        fitted_on_pictures = self.seen is not None and self.seen.had_spacing is None and (steps == 1).all()
+        if not fitted_on_pictures:
+            own.require_spacing(key, f"resampling to {joined(steps)} mm")
         extents = own.spacing_mm * own.shape
         too_fine = steps.min() * _MOST_FINER < own.spacing_mm.min() or (extents / steps).prod() > MAX_GRID_VOXELS
         if too_fine or steps.min() > extents.max():

@@ -20,6 +20,7 @@ from volgrid.formats.cells import Table
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
 _FOOTER = re.compile(r"(grand )?totals?:?|```", re.IGNORECASE)
+_PLAIN_TOTAL = "total"  # spelt so, it is more likely a case's name than a footer
 # The last is a caption in plain words, such as "Knee data" below fastMRI+'s list.
 _NO_NAME = re.compile(rf"sep=|```\w*|#.*|{_FOOTER.pattern}|[^\W\d_]+( [^\W\d_]+)+:?", re.IGNORECASE)
 _CSV_ROWS = 1 << 12
@@ -71,7 +72,7 @@ def read_names(path: Path, heading: str = "") -> list[str]:
     names = []
     for number, line in enumerate(lines, 1):
         name = line.strip(f"{_SEPARATORS}\"' \xa0\n")
-        if not name or _NO_NAME.fullmatch(name):
+        if not name or (_NO_NAME.fullmatch(name) and name != _PLAIN_TOTAL):
             continue
         if not re.fullmatch(r"[\w.-]+", name):
             raise InputError(
@@ -280,6 +281,15 @@ def _body(path: Path, headings: Sequence[str | None], cells: pl.DataFrame, lines
     blank = pl.all_horizontal(column == "" for column in trimmed)
     again = pl.all_horizontal(column == column.name.strip() for column in trimmed)
     keep = pl.select(~blank & ~again).to_series()
-    if len(kept := keep.arg_true()) and _FOOTER.fullmatch(trimmed[0][kept[-1]]):
+    kept = keep.arg_true()
+    if len(kept) and _FOOTER.fullmatch(trimmed[0][kept[-1]]) and not _ends_in_a_record([one[kept] for one in trimmed]):
         keep[kept[-1]] = False
     return Table(path, frame.filter(keep), lines[keep.to_numpy()], unit)
+
+
+def _ends_in_a_record(columns: Sequence[pl.Series]) -> bool:
+    """Whether a last row that begins with "total" is about a case of that name. A row of totals has only numbers."""
+    name, *others = (column[-1] for column in columns)
+    has_gaps = any(column[-1] == "" and (column[:-1] != "").all() for column in columns)
+    has_words = any(cell[:1].isalpha() for cell in others)
+    return name in columns[0][:-1] or (not has_gaps and (has_words or name == _PLAIN_TOTAL))

@@ -5,10 +5,13 @@ program must therefore have both of that one's, with their codes.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+
+Form = Literal["sform", "qform", "pixdim"]
+"""Where an affine comes from. "pixdim" is the sform's origin and directions, with the spacing of that field."""
 
 _QFORM_FIELDS = ("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z")
 _SFORM_FIELDS = ("srow_x", "srow_y", "srow_z")
@@ -45,12 +48,30 @@ class NiftiForms:
         for name, number in zip(_QFORM_FIELDS, self.qform, strict=True):
             header[name] = number
 
+    def affine(self, form: Form) -> NDArray[np.float64] | None:
+        """From (i, j, k) to RAS, in the file's unit. None if the header does not have that form in use."""
+        if form == "qform":
+            return self._qform() if self.qform_code else None
+        if not self.sform_code:
+            return None
+        affine = np.array([*self.sform, [0.0, 0.0, 0.0, 1.0]])
+        if form == "pixdim":
+            lengths = np.linalg.norm(affine[:3, :3], axis=0)
+            affine[:3, :3] *= np.array(self.pixdim[1:]) / np.where(lengths > 0, lengths, 1.0)
+        return affine
+
     def describe(self, affine: NDArray[np.float64]) -> bool:
-        """Whether these are the forms of that (i, j, k) affine. They no longer are once a scan has been moved."""
+        """Whether that (i, j, k) affine is one of these. It no longer is once a scan has been moved."""
+        own = (self.affine(form) for form in get_args(Form))
+        return any(one is not None and np.allclose(one, affine, rtol=1e-6, atol=1e-5) for one in own)
+
+    def _qform(self) -> NDArray[np.float64] | None:
         import nibabel as nib
 
         header: Any = nib.Nifti2Header()
         header.quaternion_threshold = nib.Nifti1Header.quaternion_threshold  # the numbers may have been float32
         self.write(header)
-        in_use = bool(self.sform_code or self.qform_code)
-        return in_use and np.allclose(header.get_best_affine(), affine, rtol=1e-6, atol=1e-5)
+        try:
+            return np.asarray(header.get_qform())
+        except ValueError:  # its numbers are no rotation
+            return None

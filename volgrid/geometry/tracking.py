@@ -141,6 +141,7 @@ def frame_boxes(boxes: Boxes) -> Boxes:
 def sizes_mm(boxes: Boxes, grid: Grid) -> Any:
     """The length of 3D boxes in a grid's voxels along x, y and z, as (n, 3) millimetres."""
     _require(boxes, 3, "sizes_mm")
+    grid.require_spacing("The grid", "sizes_mm")
     return to_device(boxes.extents.reshape(-1, 3) * grid.spacing_mm[::-1], boxes.device)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,19 +16,23 @@ import volgrid
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats import prediction_records as records
+from volgrid.formats.scans.volume import ReadOptions, Trust
 from volgrid.geometry import Grid
 from volgrid.geometry.labels import Labels
 from volgrid.harness.ids import as_in_references
 from volgrid.harness.suite import Request
 from volgrid.harness.summary import naming
 from volgrid.harness.training_subjects import training_cases
+from volgrid.notes import grouped_notes
 from volgrid.outputs import HIDDEN_FOLDER
 
 _TRUE, _PREDICTED = "seg|labels?|mask|gt", "pred|prediction|detection_map"
 _ROLE, *_SIDES = (
     re.compile(rf"[_-]({words})$", re.IGNORECASE) for words in (f"{_TRUE}|{_PREDICTED}", _TRUE, _PREDICTED)
 )
-ABOUT = dict.fromkeys(("case", "subject", "key", "reference_volume", "predicted_volume", "status", "error"), pl.String)
+ABOUT: dict[str, Any] = dict.fromkeys(
+    ("case", "subject", "key", "reference_volume", "predicted_volume", "status", "error", "file_notes"), pl.String
+)
 """The columns that describe a case. `status` is null where the reference could not be read."""
 
 
@@ -36,30 +41,38 @@ class PairOptions:
     resample: bool = False
     where: Mapping[str, Any] | None = None
     subjects: Sequence[str] | None = None
+    spacing: Sequence[float] | None = None
+    trust: Trust | None = None
 
 
 class Loaded(NamedTuple):
+    """`notes` are what ingest would say of its file."""
+
     voxels: NDArray[Any]
     grid: Grid
     labels: Labels
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Pair:
-    """`truth` and `predicted` are keys of `store` or, without one, files."""
+    """`truth` and `predicted` are keys of `store` or, without one, files that are read with `options`."""
 
     case: str
     truth: str
     predicted: str | None
     store: str | None
+    options: ReadOptions = ReadOptions()  # noqa: RUF009 - a tuple cannot change
 
-    def about(self, status: Status | None, error: VolgridError | None = None) -> dict[str, str | None]:
+    def about(
+        self, status: Status | None, error: VolgridError | None = None, notes: Sequence[str] = ()
+    ) -> dict[str, str | None]:
         subject, key = (self.case.partition("/")[0], self.truth) if self.store else (None, None)
         values = (self.case, subject, key, self.truth, self.predicted, status, str(error) if error else None)
-        return dict(zip(ABOUT, values, strict=True))
+        return dict(zip(ABOUT, (*values, "\n".join(notes) or None), strict=True))
 
     def load(self, source: str, *, mask: bool = True) -> Loaded:
-        return load_volume(source, self.store, mask=mask)
+        return load_volume(source, self.store, mask=mask, options=self.options)
 
     def labelled(self, source: str, only: Sequence[int] = ()) -> Loaded:
         """With whole numbers for voxels, which may have to be among `only`."""
@@ -85,7 +98,20 @@ class Pair:
                     f"{self.predicted} numbers {name!r} {value}, and {self.truth} numbers it {values[name]}. Labels "
                     "are compared by number, so write the prediction with the reference's numbers."
                 )
-        return self.about(Status.READ), self.onto_reference(given, truth, may_resample)
+        try:
+            placed = self.onto_reference(given, truth, may_resample)
+        except InputError as error:
+            return self.about(Status.UNREADABLE, error), np.zeros_like(truth.voxels)
+        return self.about(Status.READ, notes=truth.notes + given.notes), placed
+
+    def numbers_alike(self, truth: Labels) -> bool:
+        """Whether a stored prediction calls each of its labels what the reference calls it."""
+        if not (self.store and self.predicted and truth.names):
+            return False
+        with suppress(VolgridError):  # `prediction` reports it
+            names = volgrid.open(self.store)[self.predicted].names
+            return bool(names) and all(truth.names.get(value) == name for value, name in names.items())
+        return False
 
     def onto_reference(self, predicted: Loaded, truth: Loaded, may_resample: bool) -> NDArray[Any]:
         from volgrid.metrics.masks.scores import on_grid, seen_from
@@ -99,15 +125,31 @@ class Pair:
             raise InputError(f"{self.predicted} and {self.truth}: {error}") from None
 
 
-def load_volume(source: str, store: str | None, *, mask: bool = True) -> Loaded:
+def load_volume(source: str, store: str | None, *, mask: bool = True, options: ReadOptions | None = None) -> Loaded:
     from volgrid.formats.scans import read_scan, split_name
     from volgrid.geometry.scaling import real_values
 
     if store:
         scan = volgrid.open(store)[source]
         return Loaded(scan[...], scan.grid, scan.label_set)
-    volume = read_scan(split_name(Path(source))[1] or "", [Path(source)], mask=mask)
-    return Loaded(real_values(volume.voxels, volume.slope, volume.intercept), volume.grid, Labels())
+    volume = read_scan(split_name(Path(source))[1] or "", [Path(source)], mask=mask, options=options)
+    notes = tuple(f"{source}: {note}." for note in volume.notes)
+    return Loaded(real_values(volume.voxels, volume.slope, volume.intercept), volume.grid, Labels(), notes)
+
+
+def read_options(request: Request) -> ReadOptions:
+    options = ReadOptions.of(request.options.spacing, request.options.trust)
+    if request.store and options != ReadOptions():
+        raise InputError("--spacing and --trust are for files. Give them to `volgrid ingest`, and leave them out here.")
+    return options
+
+
+def as_published(pairs: Sequence[Pair], counts: Counter[str], notes: list[str]) -> list[Pair]:
+    """The challenges' programs score the cases that have a prediction, and do not look for others."""
+    missing = [pair.case for pair in pairs if pair.predicted is None]
+    counts["cases_left_out"] += len(missing)
+    notes += naming("Cases without a prediction, which the published rules leave out and corrected counts", missing)
+    return [pair for pair in pairs if pair.predicted is not None]
 
 
 def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case_folders: bool = False) -> list[Pair]:
@@ -122,6 +164,8 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case
         truth, predicted = (_in_folder(folder, role, case_folders) for folder, role in sides)
         if len(truth) == 1 and request.truth.is_file() and request.answers.is_file():
             predicted = dict(zip(truth, predicted.values(), strict=True))
+        if truth.keys().isdisjoint(predicted):
+            truth, predicted = _by_own_folders(truth), _by_own_folders(predicted)
     cases = as_in_references(pl.Series(list(predicted)), pl.Series(list(truth)), request, counts)
     predicted = dict(zip(cases, predicted.values(), strict=True))
     if not truth.keys() & predicted.keys():
@@ -138,7 +182,8 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case
     extra = [case for case in predicted if case not in truth]
     counts["predictions_without_a_reference"] += len(extra)
     notes += naming("Predictions without a reference, which are not scored", extra)
-    return [Pair(case, source, predicted.get(case), request.store) for case, source in truth.items()]
+    options = read_options(request)
+    return [Pair(case, source, predicted.get(case), request.store, options) for case, source in truth.items()]
 
 
 def chosen_cases(references: Mapping[str, str], request: Request) -> list[str]:
@@ -171,15 +216,18 @@ def without_failures(rows: pl.DataFrame, counts: Counter[str], notes: list[str])
             "case",
             "Cases without a prediction, which get no credit unless --subjects leaves them out",
         ),
-        ("unreadable_predictions", Status.UNREADABLE, "error", "Unreadable predictions, which get no credit"),
+        ("unreadable_predictions", Status.UNREADABLE, "error", "Predictions that cannot be used, which get no credit"),
         ("unreadable_references", None, "error", "Unreadable references, whose cases are not scored"),
     ):
         named = cases.filter(pl.col("status").eq_missing(status))[column].to_list()
         counts[count] += len(named)
         notes += naming(what, named)
+    notes += grouped_notes(note for own in cases["file_notes"].drop_nulls() for note in own.split("\n"))
     if not len(rows := rows.drop_nulls("status")):
         raise InputError(f"No reference could be read. {cases['error'][0]}" if len(cases) else "No case is selected.")
-    return rows
+    if len(errors := rows["error"].drop_nulls()) and Status.READ not in rows["status"]:
+        raise InputError(f"No prediction could be used. {errors[0]}")
+    return rows.drop("file_notes")
 
 
 def _in_store(request: Request, sequence: str) -> dict[str, str]:
@@ -200,6 +248,13 @@ def _in_folder(folder: Path, role: re.Pattern[str] | None = None, case_folders: 
     if not folder.exists():
         raise InputError(f"{folder}: no such folder. For a sequence of a store, give --store.")
     stems = {path: split_name(path)[0] for path in _scan_files(folder)}
+    # nnU-Net writes a case's probabilities as .npz, beside its mask.
+    scans = {path.with_name(stem) for path, stem in stems.items() if split_name(path)[1] != "arrays"}
+    stems = {
+        path: stem
+        for path, stem in stems.items()
+        if split_name(path)[1] != "arrays" or path.with_name(stem) not in scans
+    }
     own = {path: stem for path, stem in stems.items() if stem in ("segmentation", f"{path.parent.name}-seg")}
     found: dict[str, str] = {}
     for path, stem in (own if case_folders and own else stems).items():
@@ -212,8 +267,15 @@ def _in_folder(folder: Path, role: re.Pattern[str] | None = None, case_folders: 
     if not found and role:
         raise InputError(f"{folder} is given for both sides. End references' names in _label, and others in _pred.")
     if not found:
-        raise InputError(f"{folder} holds no NIfTI, NRRD, MHA, PNG or OME-Zarr file. Ingest other kinds into a store.")
+        raise InputError(f"{folder} holds no mask in a file of its own. Ingest DICOM or slices into a store.")
     return found
+
+
+def _by_own_folders(files: dict[str, str]) -> dict[str, str]:
+    """Where every file has the same name, as in `CASE/mri.h5`, its folder's name is the case."""
+    by_folder = {Path(file).parent.name: file for file in files.values()}
+    are_namesakes = len({Path(case).name for case in files}) == 1 and all("/" in case for case in files)
+    return by_folder if are_namesakes and len(by_folder) == len(files) else files
 
 
 def _scan_files(path: Path) -> Iterable[Path]:

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from volgrid.errors import InputError
 from volgrid.ingest.plan import Found
-from volgrid.store.commits import salted
+from volgrid.store.salts import salted
 from volgrid.temporary import cleaning_up_on_sigterm, remove_abandoned_folders, temporary_folder
 
 MAX_UNPACKED_BYTES = 256 << 30

@@ -15,9 +15,9 @@ from volgrid.formats.scans.dicom_series import Series, group_series
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.patients import patient_hash
 from volgrid.ingest.plan import Found, Report, make_key
-from volgrid.store import catalog, commits, layout
-from volgrid.store.commits import salted
+from volgrid.store import catalog, commits, layout, salts
 from volgrid.store.records import ScanRecord, SubjectRecord
+from volgrid.store.salts import salted
 from volgrid.store.storage import Storage
 
 Named = tuple[Series, Found]
@@ -33,9 +33,6 @@ class DicomNames:
         Labels go in the session of their image, which may have been stored earlier.
         """
         images, labels = self._series(paths)
-        if images and self._dry_run and not layout.is_store(self._storage):
-            note = "Unless VOLGRID_SALT is set, the hashes in DICOM keys will differ once the store is made."
-            self._report.notes.append(note)
         by_subject, named = defaultdict[str, list[Series]](list), []
         for series in images:
             by_subject[salted(self._salt, _patient(series))[:12]].append(series)
@@ -74,7 +71,11 @@ class DicomNames:
     def _salt(self) -> bytes:
         if not self._dry_run:
             commits.create_store(self._storage)
-        return commits.salt(self._storage, create=not self._dry_run)
+        is_new = salts.salt_file(self._storage) is None
+        salt = salts.store_salt(self._storage, create=not self._dry_run)
+        if is_new and (file := salts.salt_file(self._storage)):
+            self._report.new_salt = file
+        return salt
 
     @cached_property
     def _stored(self) -> dict[str, str]:

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING
 
 from volgrid.errors import InputError
 from volgrid.formats.scans import LABEL_FORMATS
+from volgrid.formats.scans.suffixes import READ_FORMATS
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.layouts import name_files
 from volgrid.ingest.layouts.slices import LAYOUT as SLICES
-from volgrid.ingest.options import Pictures
-from volgrid.ingest.plan import Found, Report
+from volgrid.ingest.options import Reading
+from volgrid.ingest.plan import Found, Report, key_part
 from volgrid.ingest.walking import Tree, walk
-from volgrid.store import catalog, commits
-from volgrid.store.keys import checked_key, subject_of
+from volgrid.store import catalog, commits, salts
+from volgrid.store.keys import checked_key, sequence_of, subject_of
 from volgrid.store.storage import Storage
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Finder:
     scratch: Scratch
     columns: Columns
     dry_run: bool
-    pictures: Pictures
+    reading: Reading
     tables: list[Path] = field(default_factory=list)
 
     def find(self, sources: Sequence[Path], key: str | None) -> list[Found]:
@@ -52,11 +53,10 @@ class Finder:
             checked_key(key, "--key")
             found = self._one_scan(sources, key) if sources else []
         found = [replace(scan, kind="mask") if scan.format in LABEL_FORMATS else scan for scan in found]
-        told = self.pictures.spacing or self.pictures.channels
-        if told and not self.report.failed and not any(scan.format == "picture" for scan in found):
-            raise InputError(
-                "--spacing and --channels are for PNG, JPEG and TIFF files, and none was found. Leave them out."
-            )
+        if self.reading.channels and not self.report.failed and not any(scan.format == "picture" for scan in found):
+            raise InputError("--channels is for PNG, JPEG and TIFF files, and none was found. Leave it out.")
+        spacing, trust = self.reading.spacing, self.reading.trust
+        found = [replace(scan, options=scan.options._replace(spacing=spacing, trust=trust)) for scan in found]
         return _distinct(found, self.report)
 
     def identify(self, found: Sequence[Found]) -> list[Found]:
@@ -65,7 +65,7 @@ class Finder:
             return []
         if not self.dry_run:
             commits.create_store(self.storage)
-        secret = commits.salt(self.storage, create=not self.dry_run)
+        secret = salts.source_salt(self.storage, create=not self.dry_run)
         moves, identified = dict[str, str](), []
         renamed = catalog.renamed_sources(self.storage) if any(map(_is_named_by_layout, found)) else {}
         for scan in found:
@@ -90,16 +90,15 @@ class Finder:
             if is_table(source):
                 found += self._from_manifest(source)
                 continue
-            failures, trees = len(self.report.failed), self._walk(source)
+            failures, notes = len(self.report.failed), len(self.report.notes)
+            trees = self._walk(source)
             if not any(tree.files or tree.dicom for tree in trees) and len(self.report.failed) == failures:
-                advice = (
-                    "Give NIfTI, DICOM, NRRD, MHA, Analyze, OME-Zarr, fastMRI, PNG, JPEG or TIFF files, or a manifest."
-                )
                 if len(sources) == 1:
-                    raise InputError(f"{source}: no scan found. {advice}")
+                    advice = self.report.notes[notes:][:1] or [f"Give {READ_FORMATS} files, or a manifest."]
+                    raise InputError(f"{source}: no scan found. {advice[0]}")
                 self.report.notes.append(f"{source}: no scan found, so it was passed over.")
             for tree in trees:
-                named = name_files(tree.root, tree.files, self.report, self.columns, self.pictures)
+                named = name_files(tree.root, tree.files, self.report, self.columns, self.reading)
                 if any(scan.layout == SLICES for scan in named):
                     self.tables += [path for path in sorted(tree.root.glob("[!.~]*")) if path.suffix.lower() in _SHEETS]
                 found += named
@@ -112,8 +111,11 @@ class Finder:
         trees = [tree for source in sources for tree in self._walk(source)]
         naming = Report()  # its notes are about keys, which these files do not get from their names
         root = Path(os.path.commonpath([tree.root for tree in trees]))
-        scans = name_files(root, [file for tree in trees for file in tree.files], naming, None, self.pictures)
+        scans = name_files(root, [file for tree in trees for file in tree.files], naming, None, self.reading)
         self.report.failed += naming.failed
+        arrays = [scan.options.array for scan in scans if scan.options.array]
+        if len(scans) > 1 and len(arrays) == len(set(arrays)) == len(scans):
+            scans = [_array_named_by(key, scans)]
         scans, labels = [replace(scan, key=key, mask_of=None) for scan in scans], list[Found]()
         if dicom := [path for tree in trees for path in tree.dicom]:
             series, labels = self._dicom.name_one(dicom, key)
@@ -149,17 +151,27 @@ class Finder:
                     series=one.series,
                     source=one.source,
                     path=one.path,
-                    pictures=one.pictures,
+                    options=one.options,
                     modality=modality,
                 )
             yield from (replace(one, meta=row.meta, date=row.date) for one in scans[1:] if one.paths[0] not in listed)
 
 
+def _array_named_by(key: str, scans: Sequence[Found]) -> Found:
+    """Of the arrays of one file, the one that is called like the key's sequence."""
+    by_name = {key_part(scan.options.array or ""): scan for scan in scans}
+    if (scan := by_name.get(sequence_of(key))) is None:
+        raise InputError(f"{scans[0].paths[0]} holds {', '.join(by_name)}. End the key {key} in one of those names.")
+    return scan
+
+
 def _source_path(scan: Found) -> Path:
-    """A stack of pictures is another source than its first, and each channel is a source of its own."""
-    path, channel = scan.paths[0], scan.pictures.channel
-    if scan.format == "picture" and len(scan.paths) > 1:
+    """A stack of slices is another source than its first, and each channel or array is a source of its own."""
+    path, channel = scan.paths[0], scan.options.channel
+    if scan.format in ("picture", "arrays") and len(scan.paths) > 1:
         path /= "slices"
+    if scan.options.array:
+        path /= f"array {scan.options.array}"
     return path / f"channel {channel.number}" if channel and channel.of > 1 else path
 
 
@@ -181,11 +193,11 @@ def is_table(path: Path) -> bool:
 
 def _distinct(found: list[Found], report: Report) -> list[Found]:
     """Where two inputs would get one key, neither is stored: one would silently replace the other."""
-    by_key = defaultdict[str, dict[tuple[Path, ...], Found]](dict)
+    by_key = defaultdict[str, dict[tuple[tuple[Path, ...], str | None], Found]](dict)
     for scan in found:
-        by_key[scan.key].setdefault(scan.paths, scan)
+        by_key[scan.key].setdefault((scan.paths, scan.options.array), scan)
     for key, rivals in by_key.items():
         if len(rivals) > 1:
-            files = " and ".join(str(paths[0]) for paths in list(rivals)[:3])
+            files = " and ".join(str(paths[0]) for paths, _ in list(rivals)[:3])
             report.failed.append(f"{files} would both be {key}. Rename one, or name them in a manifest.")
     return [scan for _, rivals in sorted(by_key.items()) if len(rivals) == 1 for scan in rivals.values()]

@@ -5,10 +5,11 @@ from volgrid.ingest.storing import fields_from_file, prepared, read_found
 from volgrid.store.held import HeldScan
 
 
-def hold_scan(found: Found, name: str, *, resample: bool) -> HeldScan:
-    """Messages call it `name`. Its kind is the one that `found` states."""
+def hold_scan(found: Found, name: str, notes: list[str], *, resample: bool) -> HeldScan:
+    """Messages call it `name`. Its kind is the one that `found` states. What ingest would note is added to `notes`."""
     volume = read_found(found, resample=resample)
     volume = prepared(volume, found)
+    notes += [f"{found.paths[0]}: {note}." for note in volume.notes]
     fields = fields_from_file(volume, found, stamp="", digest="")
     fields["units"] = found.units or volume.units
     fields["modality"] = volume.modality or found.modality

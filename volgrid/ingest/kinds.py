@@ -7,7 +7,7 @@ import numpy as np
 from volgrid.formats.scans import Volume
 from volgrid.geometry.labels import looks_like_labels
 from volgrid.geometry.scaling import real_values
-from volgrid.ingest.layouts.words import names_an_image
+from volgrid.ingest.layouts.words import ends_in_an_image, names_an_image
 from volgrid.ingest.plan import Found
 from volgrid.store.keys import sequence_of
 from volgrid.store.records import Kind, ScanRecord
@@ -17,17 +17,25 @@ from volgrid.store.values import is_label_map
 def told_by_voxels(volume: Volume, found: Found, old: ScanRecord | None, notes: list[str]) -> Found:
     """Adds a note if the name was wrong. The kind that the same file has in the store stays."""
     kind: Kind = found.kind
-    named = found.modality or names_an_image(sequence_of(found.key))
-    plain = (volume.slope, volume.intercept) == (1, 0) and not (volume.rgb or named)
     if old and old.origin.source in (None, found.source) and old.maker == "file":
         kind = old.kind
     elif kind == "mask" and not _could_be_mask(volume):
         kind = "image"
         notes.append("its name suggests a mask, but its voxels are an image's; if it is a mask, give --kind mask")
-    elif kind == "image" and plain and volume.voxels.any() and is_label_map(volume.voxels):
+    elif kind == "image" and _is_surely_a_mask(volume, found):
         kind = "mask"
         notes.append("its voxels are labels, so it is a mask; if it is an image, give --kind image")
     return dataclasses.replace(found, kind=kind)
+
+
+def _is_surely_a_mask(volume: Volume, found: Found) -> bool:
+    """A name such as `T1_lesion` tells only what it was drawn on, so it then takes 0 and 1 alone to make a mask."""
+    name = sequence_of(found.key)
+    if (volume.slope, volume.intercept) != (1, 0) or volume.rgb or ends_in_an_image(name):
+        return False
+    if (found.modality or names_an_image(name)) and found.layout != "BIDS" and volume.voxels.real.max() != 1:
+        return False
+    return bool(volume.voxels.any()) and is_label_map(volume.voxels)
 
 
 def _could_be_mask(volume: Volume) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from volgrid.errors import InputError
-from volgrid.geometry.respacing import checked_steps
+from volgrid.formats.scans.volume import ReadOptions, Trust
 
 Location = str | os.PathLike[str]
 
@@ -36,16 +36,16 @@ class Placing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pictures:
-    """What PNG, JPEG and TIFF files cannot say themselves. `spacing` is in mm, as (slice, row, column)."""
+class Reading:
+    """What files cannot say themselves. `spacing` is in mm, as (slice, row, column)."""
 
     spacing: tuple[float, ...] | None = None
+    trust: Trust | None = None
     channels: Sequence[str] = ()
     separate_pictures: bool = False
 
     def __post_init__(self) -> None:
-        if self.spacing is not None:
-            object.__setattr__(self, "spacing", tuple(checked_steps(self.spacing).tolist()))
+        object.__setattr__(self, "spacing", ReadOptions.of(self.spacing, self.trust).spacing)
         names = self.channels
         if (
             isinstance(names, str)

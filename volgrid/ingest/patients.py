@@ -9,7 +9,7 @@ from typing import NamedTuple
 from volgrid.errors import DamageError, InputError
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.plan import Report, key_part
-from volgrid.store import Store, commits, layout
+from volgrid.store import Store, layout, salts
 from volgrid.store.edits.meta import Fields, set_meta
 from volgrid.store.keys import session_of, subject_of
 from volgrid.store.records import SubjectRecord
@@ -85,7 +85,7 @@ def describe_patients(store: Store, path: Path, rows: list[Row], report: Report,
 
 def patient_hash(salt: bytes, patient_id: str) -> str | None:
     """By which a table that has DICOM's PatientID finds the subject."""
-    return commits.salted(salt, f"patient {patient_id.strip()}")[:32] if patient_id.strip() else None
+    return salts.salted(salt, f"patient {patient_id.strip()}")[:32] if patient_id.strip() else None
 
 
 def _spellings(name: str, prefix: str) -> list[str]:
@@ -97,7 +97,7 @@ class _Subjects:
 
     def __init__(self, store: Store, names: Iterable[str]) -> None:
         self._storage, self.names = store._storage, set(names)
-        self._salt = commits.salt(self._storage, create=False)
+        self._salt = salts.source_salt(self._storage, create=False)
         self._alike = defaultdict[str | None, list[str]](list)
         for name in sorted(self.names):
             self._alike[_loose(name)].append(name)

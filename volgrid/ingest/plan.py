@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from volgrid.errors import InputError
-from volgrid.formats.scans.volume import PictureOptions
+from volgrid.formats.scans.volume import ReadOptions
 from volgrid.store.keys import MAX_PART_LENGTH, checked_key, is_part
 from volgrid.store.records import Kind, Regions, Value, When
 
@@ -46,7 +46,7 @@ class Found:
     channels: bool = False
     regions: Regions | None = None
     units: str | None = None
-    pictures: PictureOptions = PictureOptions()  # noqa: RUF009 - a tuple cannot change
+    options: ReadOptions = ReadOptions()  # noqa: RUF009 - a tuple cannot change
 
 
 @dataclass(slots=True)
@@ -55,7 +55,7 @@ class Report:
 
     `headers_kept` says why the transform that was found for a scan is not used, and `doubtful` why a scan's
     place is unsure. `renamed` and `ambiguous` are the outcome of `sequences`, and `described` has the scans that
-    a table about patients has given metadata.
+    a table about patients has given metadata. `new_salt` is the file of a salt that was made to name DICOM patients.
     """
 
     found: list[Found] = field(default_factory=list)
@@ -71,6 +71,7 @@ class Report:
     doubtful: dict[str, str] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    new_salt: Path | None = None
 
     @property
     def stored(self) -> list[str]:

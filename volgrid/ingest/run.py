@@ -16,7 +16,7 @@ from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder, is_table, moved
 from volgrid.ingest.masks import annotate_from_masks, tie_masks
-from volgrid.ingest.options import Labelling, Location, Pictures, Placing
+from volgrid.ingest.options import Labelling, Location, Placing, Reading
 from volgrid.ingest.patients import describe_from_table_beside, describe_patients, read_patients
 from volgrid.ingest.plan import Found, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
@@ -53,11 +53,11 @@ def ingest(
 
     A scan that cannot be read is listed in the report's `failed`, and the rest go on. A fault in the arguments, a
     manifest or an annotation file raises `InputError`. `progress` is called with (done, total). The `options` are
-    the fields of `Labelling`, `Pictures` and `Placing`.
+    the fields of `Labelling`, `Reading` and `Placing`.
     """
     storage, report = storage_at(store), Report()
     placing = Placing(**{one.name: options.pop(one.name) for one in fields(Placing) if one.name in options})
-    pictures = Pictures(**{one.name: options.pop(one.name) for one in fields(Pictures) if one.name in options})
+    reading = Reading(**{one.name: options.pop(one.name) for one in fields(Reading) if one.name in options})
     labelling, transforms, copy_grid = Labelling(**options), placing.transforms or {}, placing.copy_grid
     paths, tables, patterns = (
         absolute_paths(sources),
@@ -81,7 +81,7 @@ def ingest(
     elif labelling.box_set or labelling.coco:
         raise InputError("--box-set and --coco say what the files of --annotations are. Give those too.")
     with _scratch(report) as scratch:
-        finder = Finder(storage, report, scratch, columns, dry_run, pictures)
+        finder = Finder(storage, report, scratch, columns, dry_run, reading)
         report.found = [_as_told(found, labelling) for found in finder.find(paths, key)]
         if register := register or any(found.transform for found in report.found):
             from volgrid.ingest import aligning
@@ -90,6 +90,8 @@ def ingest(
         report.found = finder.identify(report.found)
         opened, beside = Store(storage), [path for path in finder.tables if path not in (*patients, *tables)]
         if dry_run:
+            if not is_store(storage) and any(found.layout == "DICOM" for found in report.found):
+                report.notes.append("Unless VOLGRID_SALT is set, the hashes in DICOM keys will differ in the store.")
             _name_sequences(opened, report, sequences, whole=not paths, dry_run=True)
             for path in beside:
                 describe_from_table_beside(opened, path, columns, report, dry_run=True)
@@ -128,10 +130,11 @@ def ingest(
     return report
 
 
-def store_found(storage: Storage, found: Sequence[Found], *, resample: bool) -> dict[str, str]:
+def store_found(storage: Storage, found: Sequence[Found], notes: list[str], *, resample: bool) -> dict[str, str]:
     """Stores scans that a `Finder` has identified, and nothing else. Gives the reason by key for each that failed."""
     with _executor(None, None) as pool:
         outcomes = _store_batch(pool, storage, found, resample, False, None)
+    notes += [note for outcome in outcomes if outcome.status != "failed" for note in outcome.messages]
     return {outcome.key: outcome.messages[0] for outcome in outcomes if outcome.status == "failed"}
 
 

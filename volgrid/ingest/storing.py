@@ -69,22 +69,28 @@ def _is_from(old: ScanRecord, found: Found, stamp: str) -> bool:
     """A record that an earlier release wrote may lack its source or its NIfTI forms. Its file is then read again."""
     origin = old.origin
     lacks_forms = origin.format.startswith("NIfTI") and origin.forms is None and old.maker == "file"
-    spacing = found.pictures.spacing
-    if spacing and old.maker == "file" and spacing != tuple(old.native.grid.build().spacing_mm):
+    if old.maker == "file" and _is_told_otherwise(old, found):
         return False
     return bool(origin.source) and not lacks_forms and origin.stamp == stamp and _same_kind(old, found)
 
 
+def _is_told_otherwise(old: ScanRecord, found: Found) -> bool:
+    """Whether the options could give the same file another grid than it has."""
+    grid, spacing = old.native.grid.build(), found.options.spacing
+    other_spacing = spacing is not None and not (grid.has_spacing and spacing == tuple(grid.spacing_mm))
+    return other_spacing or found.options.trust is not None
+
+
 def read_found(found: Found, *, resample: bool) -> Volume:
-    return read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample, pictures=found.pictures)
+    return read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample, options=found.options)
 
 
 def _with_known_spacing(found: Found, old: ScanRecord | None) -> Found:
-    """Pictures that are read again keep the spacing that they were given before."""
-    if found.format != "picture" or found.pictures.spacing or old is None or old.native.grid.oriented:
+    """A file that is read again keeps the spacing that it was given before."""
+    if found.options.spacing or old is None or not old.origin.spacing_given:
         return found
     spacing = tuple(old.native.grid.build().spacing_mm.tolist())
-    return dataclasses.replace(found, pictures=found.pictures._replace(spacing=spacing))
+    return dataclasses.replace(found, options=found.options._replace(spacing=spacing))
 
 
 def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> list[Outcome]:
@@ -168,7 +174,9 @@ def _store(
     digest = commits.digest(volume.voxels, volume.grid, scale, volume.time_step_s, volume.rgb)
     found = dataclasses.replace(found, meta={**volume.meta, **found.meta})
     told = fields_from_file(volume, found, stamp, digest)
-    if old and _same_kind(old, found) and digest == (old.origin.source_digest or old.origin.digest) and not force:
+    same_voxels = old is not None and digest == (old.origin.source_digest or old.origin.digest)
+    gains_spacing = old is not None and old.maker == "file" and volume.grid.has_spacing != old.native.grid.has_spacing
+    if old and _same_kind(old, found) and same_voxels and not (gains_spacing or force):
         if old.maker != "file":
             return _keep(storage, found, old, {"origin": replace(old.origin, stamp=stamp, source=found.source)})
         told["origin"] = replace(told["origin"], renamed=old.origin.renamed, copy_of=old.origin.copy_of)
@@ -192,7 +200,7 @@ def _store(
             kept += [] if record.sentences else ["sentences"]
             kept += [] if found.format in LABEL_FORMATS or record.names else ["names"]
             origin = replace(record.origin, renamed=found.renamed or bool(latest and latest.origin.renamed))
-            earlier = _with_boxes_on(latest, native.grid) if latest and found.format == "picture" else latest
+            earlier = _with_boxes_on(latest, native.grid) if latest else None
             return _described(
                 storage,
                 replace(record, origin=origin, **{name: getattr(earlier or record, name) for name in kept}),
@@ -209,7 +217,7 @@ def _store(
     notes = [*notes, *volume.notes]
     if old and force and digest != old.origin.digest and (why := _why_kept(old, told["origin"], volume)):
         notes.append(f"--force replaced it, though it {why}")
-    if old and found.format == "picture":
+    if old:
         old = _with_boxes_on(old, GridRecord.of(volume.grid))
     if old and old.annotations and old.annotations.corners and not old.annotations.grid.build().matches(volume.grid):
         notes.append("its boxes were drawn on another grid, and cannot be read until it is annotated again")
@@ -221,14 +229,16 @@ def _store(
 
 
 def _with_boxes_on(record: ScanRecord, grid: GridRecord) -> ScanRecord:
-    """Boxes are in voxels, so a new spacing for the same pictures does not move them."""
-    own, drawn = record.native.grid, record.annotations
-    if own.oriented or tuple(own.shape) != tuple(grid.shape):
+    """Boxes are in voxels, so a new spacing for a scan without an orientation does not move them."""
+    own, drawn = record.native.grid.build(), record.annotations
+    if own.oriented or grid.oriented or own.shape != tuple(grid.shape):
         return record
-    sets = {name: replace(one, grid=grid) if one.grid == own else one for name, one in record.box_sets.items()}
-    return replace(
-        record, box_sets=sets, annotations=replace(drawn, grid=grid) if drawn and drawn.grid == own else drawn
-    )
+    sets = {
+        name: replace(one, grid=grid) if own.matches(one.grid.build()) else one for name, one in record.box_sets.items()
+    }
+    if drawn and own.matches(drawn.grid.build()):
+        drawn = replace(drawn, grid=grid)
+    return replace(record, box_sets=sets, annotations=drawn)
 
 
 def fields_from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[str, Any]:
@@ -239,8 +249,9 @@ def fields_from_file(volume: Volume, found: Found, stamp: str, digest: str) -> d
     origin = replace(
         origin, series=found.series, source=found.source, path=found.path, space=volume.space, acquired=volume.acquired
     )
+    origin = replace(origin, forms=volume.forms, spacing_given=volume.spacing_given)
     return {
-        "origin": replace(origin, forms=volume.forms, fourth_axis=fourth_axis if volume.voxels.ndim == 4 else None),
+        "origin": replace(origin, fourth_axis=fourth_axis if volume.voxels.ndim == 4 else None),
         "names": dict(volume.names),
         **({"sentences": dict(volume.sentences)} if volume.sentences else {}),
         "units": volume.units,
@@ -302,8 +313,10 @@ def _can_link(storage: Storage, key: str, found: Found) -> bool:
 
 
 def source_stamp(found: Found) -> str:
-    """Of its files, and of the channel that it takes from them."""
-    stamp, channel = files_stamp(scan_files(found.format, found.paths)), found.pictures.channel
+    """Of its files, and of the channel or the array that it takes from them."""
+    stamp, channel = files_stamp(scan_files(found.format, found.paths)), found.options.channel
+    if found.options.array:
+        return f"{stamp}-{hashlib.sha256(found.options.array.encode()).hexdigest()[:8]}"
     return f"{stamp}-{channel.number}" if channel else stamp
 
 

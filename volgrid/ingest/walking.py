@@ -9,19 +9,13 @@ from isal.igzip_lib import IsalError
 
 from volgrid.errors import InputError
 from volgrid.formats.scans import split_name
+from volgrid.formats.scans.suffixes import why_unread
 from volgrid.formats.scans.volume import unpacked
 from volgrid.ingest.archives import Scratch, archive_stem, is_visible
 from volgrid.ingest.plan import Report
 
 _DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
 _BAD_PACKING = (OSError, EOFError, IsalError)
-_UNREAD = {
-    ".mrk.json": "3D Slicer's markups are read only through --annotations",
-    **dict.fromkeys(
-        (".7z", ".rar", ".tar.zst", ".iso"),
-        "only zip and tar archives are read, so unpack it yourself",
-    ),
-}
 
 
 @dataclass(slots=True)
@@ -56,8 +50,8 @@ def walk(source: Path, store: Path | None, scratch: Scratch, report: Report) -> 
                 trees += walk(scratch.unpack(path, source), store, scratch, report)
             elif _is_dicom(path):
                 tree.dicom.append(path)
-            else:
-                report.notes += [f"{path}: {why}." for end, why in _UNREAD.items() if path.name.lower().endswith(end)]
+            elif why := why_unread(path):
+                report.notes.append(f"{path}: not read: {why}.")
         except InputError as error:
             report.failed.append(str(error))
         except OSError as error:

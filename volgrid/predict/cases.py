@@ -26,7 +26,7 @@ class CaseScans(NamedTuple):
     """A case's scans by the model's names for them, in its order. `grid` is the case's own, as `Session.placed` has it.
 
     `in_file_order` says that a file such as a NIfTI gave the order of their axes, as it would to any other program.
-    `numbered` files are named CASE_0000 and on.
+    `numbered` files are named CASE_0000 and on. `notes` are what ingest would say of the files.
     """
 
     name: str
@@ -34,6 +34,7 @@ class CaseScans(NamedTuple):
     grid: Grid
     in_file_order: bool = False
     numbered: bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def first(self) -> Scan:
@@ -116,10 +117,10 @@ class FileCase:
 
     def fingerprint(self) -> Any:
         """Changes whenever what `read` gives may have. It reads no voxel."""
-        pictures = [one.pictures for one in self.files.values()]
+        options = [one.options for one in self.files.values()]
         if self.archives:
-            return self.resample, [(member, files_stamp([path])) for member, path in self.archives.items()], pictures
-        return self.resample, [files_stamp(scan_files(one.format, one.paths)) for one in self.files.values()], pictures
+            return self.resample, [(member, files_stamp([path])) for member, path in self.archives.items()], options
+        return self.resample, [files_stamp(scan_files(one.format, one.paths)) for one in self.files.values()], options
 
     def marks(self) -> list[str]:
         """Two cases that share one of these are the same: by their place, or by their file if that has moved."""
@@ -127,13 +128,15 @@ class FileCase:
         return [str(self.input.resolve() / self.name), f"{state.st_size} {state.st_mtime_ns}"]
 
     def read(self) -> CaseScans:
+        notes = list[str]()
         scans: dict[str, Scan] = {
-            sequence: hold_scan(found, _label(sequence, found), resample=self.resample)
+            sequence: hold_scan(found, _label(sequence, found), notes, resample=self.resample)
             for sequence, found in self.files.items()
         }
         in_file_order = all(found.format != "dicom" for found in self.files.values())
         numbered = all(re.search(r"_\d{4}$", split_name(found.paths[0])[0]) for found in self.files.values())
-        return CaseScans(self.name, scans, next(iter(scans.values())).grid, in_file_order, numbered and in_file_order)
+        grid = next(iter(scans.values())).grid
+        return CaseScans(self.name, scans, grid, in_file_order, numbered and in_file_order, tuple(notes))
 
     def has_any(self, checksums: Set[str], scans: CaseScans) -> bool:
         return any(scan.checksum in checksums for scan in scans.by_sequence.values())

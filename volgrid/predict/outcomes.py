@@ -20,6 +20,7 @@ class CaseOutcome(NamedTuple):
     """`name` is a key of the store, or a case's name among files. `message` says why it failed.
 
     `network_seconds` is the model's time since the outcome before, and `total` the number of cases in the run.
+    `notes` are what ingest would say of the case's files.
     """
 
     name: str
@@ -27,6 +28,7 @@ class CaseOutcome(NamedTuple):
     message: str = ""
     network_seconds: float = 0.0
     total: int = 0
+    notes: tuple[str, ...] = ()
 
 
 ReportOutcome = Callable[[CaseOutcome], None]

@@ -20,7 +20,7 @@ from volgrid.predict.masks.collector import MaskOptions
 from volgrid.predict.model import Model
 from volgrid.predict.networks.detectors import Detectors
 from volgrid.predict.networks.identity import identity_of
-from volgrid.predict.outcomes import CaseStatus, ReportOutcome
+from volgrid.predict.outcomes import CaseOutcome, CaseStatus, ReportOutcome
 from volgrid.predict.runner import Precision, run_jobs
 from volgrid.store.box_sets import Thresholds
 
@@ -84,11 +84,16 @@ class Predictor:
         self._method = hashlib.sha256(repr((identity, settings, sorted(model.training_scans))).encode()).hexdigest()
 
     def run(self, tasks: Sequence[Task], report: ReportOutcome) -> None:
-        jobs = (Job(self._writer.name_of(task), partial(self._read, task)) for task in tasks)
-        precision, batch_size = self._options.precision, self._options.batch_size
-        run_jobs(self._model.ensemble, jobs, report, device=self._device, precision=precision, batch_size=batch_size)
+        notes = dict[str, tuple[str, ...]]()
 
-    def _read(self, task: Task, device: torch.device) -> Work | CaseStatus:
+        def noted(outcome: CaseOutcome) -> None:
+            report(outcome._replace(notes=notes.pop(outcome.name, ())))
+
+        jobs = (Job(self._writer.name_of(task), partial(self._read, task, notes)) for task in tasks)
+        precision, batch_size = self._options.precision, self._options.batch_size
+        run_jobs(self._model.ensemble, jobs, noted, device=self._device, precision=precision, batch_size=batch_size)
+
+    def _read(self, task: Task, notes: dict[str, tuple[str, ...]], device: torch.device) -> Work | CaseStatus:
         model, case = self._model, task.case
         facts = msgspec.msgpack.encode((self._method, case.fingerprint(), task.sentence))
         stamp = hashlib.sha256(facts).hexdigest()[:16]
@@ -97,6 +102,7 @@ class Predictor:
             return status
 
         scans = case.read()
+        notes[self._writer.name_of(task)] = scans.notes
         volume = model.preprocessing.volume(scans, device)
         if volume.side is None and model.ensemble.has_sides and len(model.ensemble.mirrors) > 1:
             raise InputError("It has no orientation, so its left and right cannot be swapped. Leave out flip.")

@@ -13,9 +13,11 @@ from volgrid.data.patches import PatchDataset
 from volgrid.data.recipe import Recipe
 from volgrid.data.workers.epochs import rank_of
 from volgrid.errors import InputError
+from volgrid.formats.scans.volume import Trust
 from volgrid.geometry.labels import Labels
 from volgrid.ingest.archives import Scratch
-from volgrid.ingest.options import Location, Pictures
+from volgrid.ingest.options import Location, Reading
+from volgrid.notes import warn_of
 from volgrid.predict.cases import FileCase, StoredCase, Task
 from volgrid.predict.destinations import Destination, destination, names_a_table
 from volgrid.predict.folders import ModelLike
@@ -47,6 +49,7 @@ def predict(
     sequences: Mapping[str, str] | None = None,
     resample: bool = False,
     spacing: tuple[float, float, float] | None = None,
+    trust: Trust | None = None,
     channels: Sequence[str] = (),
     recipe: Recipe | None = None,
     orientation: str | None = None,
@@ -84,7 +87,7 @@ def predict(
     model_options = ModelOptions(dataset, recipe, overlap, orientation, flip, outputs, labels, names, thresholds)
     options = RunOptions(probabilities, checked_largest(largest), device, precision, batch_size, resume, thresholds)
     # Without a spacing, numbered pictures have no geometry as slices, so each is a case of its own.
-    pictures = Pictures(spacing=spacing, channels=channels, separate_pictures=spacing is None)
+    reading = Reading(spacing=spacing, trust=trust, channels=channels, separate_pictures=spacing is None)
     own_rank, all_ranks = rank_of(rank, ranks)
 
     with (
@@ -104,8 +107,8 @@ def predict(
             return own_model, writer, Predictor(own_model, writer, options, place=rank).run
 
         own_model, writer, run = prepared(model_options)
-        finder = CaseFinder(own_model.recipe, sequences or {}, slice(own_rank, None, all_ranks), pictures)
-        cases, failures, others = _cases(source, target, finder, Selection(subjects, where), scratch, resample)
+        finder = CaseFinder(own_model.recipe, sequences or {}, slice(own_rank, None, all_ranks), reading)
+        cases, failures, others, notes = _cases(source, target, finder, Selection(subjects, where), scratch, resample)
         tasks = [task for case in cases for task in _tasks(case, source, sentences)]
         all_tasks = tasks + [task for case in others for task in _tasks(case, source, sentences)]
         writer.check(all_tasks)
@@ -121,6 +124,7 @@ def predict(
                 failed = {outcome.name for outcome in outcomes}
                 run([task for task in tasks if writer.name_of(task) not in failed], report)
         target.finish(writer, tasks)
+        warn_of(map(scratch.restore_names, [*notes, *(note for outcome in outcomes for note in outcome.notes)]))
         require_no_failure(outcomes)
         return target.places(writer, tasks)
 
@@ -129,8 +133,8 @@ def _cases(
     source: Source, target: Destination, finder: CaseFinder, selection: Selection, scratch: Scratch, resample: bool
 ) -> Cases:
     if not isinstance(source, list):
-        if finder.pictures.spacing or finder.pictures.channels:
-            raise InputError("spacing and channels are for files of pictures. A store's scans have their own.")
+        if finder.reading.spacing or finder.reading.trust or finder.reading.channels:
+            raise InputError("spacing, trust and channels are for files. A store's scans have their own.")
         return finder.in_store(source, selection)
     if selection != Selection():
         raise InputError("Subjects and conditions choose among a store's sessions. Of files, give those that you want.")

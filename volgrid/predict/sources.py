@@ -15,7 +15,7 @@ from volgrid.errors import InputError
 from volgrid.ingest.archives import Scratch, archive_stem
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.finding import Finder
-from volgrid.ingest.options import Location, Pictures
+from volgrid.ingest.options import Location, Reading
 from volgrid.ingest.plan import ONLY_SESSION, Found, Report, key_part
 from volgrid.ingest.run import absolute_paths, store_found
 from volgrid.predict.cases import FileCase, StoredCase
@@ -31,11 +31,12 @@ Source = PatchDataset | Store | list[Path]
 
 class Cases(NamedTuple):
     """This process's. `failures` has a message, by name, for each that cannot be tried. `others` are left to the other
-    processes."""
+    processes. `notes` are what ingest says of the files."""
 
     cases: Sequence[StoredCase | FileCase]
     failures: dict[str, str]
     others: Sequence[StoredCase | FileCase] = ()
+    notes: Sequence[str] = ()
 
 
 def checked_source(given: object) -> Source:
@@ -80,7 +81,7 @@ class CaseFinder:
     recipe: Recipe
     patterns: Mapping[str, str]
     share: slice
-    pictures: Pictures
+    reading: Reading
 
     def __post_init__(self) -> None:
         if not isinstance(self.patterns, Mapping):
@@ -111,7 +112,7 @@ class CaseFinder:
         if any(out.resolve() == (path if path.is_dir() else path.parent).resolve() for path in paths):
             raise InputError(f"{out} holds the input, so masks would be taken for scans. Give another --out.")
         report = Report()
-        finder = Finder(storage_at(out), report, scratch, Columns([], report.notes), True, self.pictures)
+        finder = Finder(storage_at(out), report, scratch, Columns([], report.notes), True, self.reading)
         matches, failures = self._matched(finder, paths)
         root, cases = _root(paths), []
         place = root.parent if root.is_file() and archive_stem(root) is None else root
@@ -119,21 +120,21 @@ class CaseFinder:
             files = dict(zip(self.recipe.sequences, match.scans, strict=True))
             files = {sequence: self._as_the_model_takes(found, sequence) for sequence, found in files.items()}
             cases.append(FileCase(match.name, files, place, resample, _archives(match.scans, scratch)))
-        return Cases(cases, failures)
+        return Cases(cases, failures, notes=report.notes)
 
     def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, resample: bool) -> Cases:
         """The scans that the model reads are stored first, so that their masks have them to lie on."""
         storage, report = storage_of(store), Report()
-        finder = Finder(storage, report, scratch, Columns([], report.notes), False, self.pictures)
+        finder = Finder(storage, report, scratch, Columns([], report.notes), False, self.reading)
         matches, failures = self._matched(finder, paths)
         identified = finder.identify([scan for match in matches for scan in self._in_own_session(match)])
-        refused = store_found(storage, identified, resample=resample)
+        refused = store_found(storage, identified, report.notes, resample=resample)
         keys = {
-            (one.paths, one.pictures): one.key for one in identified
+            (one.paths, one.options): one.key for one in identified
         }  # a scan that the user has renamed keeps its new key
         cases = []
         for match in matches:
-            own = [keys.get((scan.paths, scan.pictures), "") for scan in match.scans]
+            own = [keys.get((scan.paths, scan.options), "") for scan in match.scans]
             if faults := [refused[key] for key in own if key in refused]:
                 failures[match.name] = faults[0]
             elif not all(own) or len(set(map(session_of, own))) > 1:
@@ -141,7 +142,7 @@ class CaseFinder:
             else:
                 patterns = dict(zip(self.recipe.sequences, map(sequence_of, own), strict=True))
                 cases.append(StoredCase(Store(storage), session_of(own[0]), tuple(self.recipe.sequences), patterns))
-        return Cases(cases, failures)
+        return Cases(cases, failures, notes=report.notes)
 
     def _matched(self, finder: Finder, paths: Sequence[Path]) -> tuple[list[Match], dict[str, str]]:
         root = _root(paths)

@@ -60,6 +60,8 @@ class VolumePreset:
         """A `Grid` has no voxels, and so no foreground to be cut to."""
         grid, window = source if isinstance(source, Grid) else source.grid, Window.of(self.window)
         assert grid is not None
+        if self.spacing_mm is not None:
+            grid.require_spacing("The scan", "this model's resampling")
         low, high = np.zeros(3, int), np.array(grid.shape)
         if self.crop_foreground and isinstance(source, Volume):
             source.require(grid, volume)

@@ -177,12 +177,20 @@ def _group_problems(storage: Storage, name: str) -> Iterator[str]:
 
 
 def _is_group(content: bytes | None, expected: bytes) -> bool:
-    """Apart from the record, which has its own checksum."""
+    """Apart from the record, which has its own checksum. Earlier formats' OME-Zarr part has no translation."""
     try:
         found, wanted = msgspec.json.decode(content or b""), msgspec.json.decode(expected)
+        if "ome" in wanted["attributes"] and found["attributes"]["volgrid"]["format"] < 4:
+            return _scales(found) == _scales(wanted)
         return found == wanted | {"attributes": wanted["attributes"] | {"volgrid": found["attributes"]["volgrid"]}}
-    except (msgspec.DecodeError, UnicodeError, KeyError, TypeError):
+    except (msgspec.DecodeError, UnicodeError, LookupError, TypeError):
         return False
+
+
+def _scales(group: Any) -> list[Any]:
+    """Each array's path and its spacing."""
+    levels = group["attributes"]["ome"]["multiscales"][0]["datasets"]
+    return [(level["path"], level["coordinateTransformations"][0]["scale"][-3:]) for level in levels]
 
 
 def _grid_problems(scan: Scan, others: dict[str, Scan], reference: Reference | None) -> Iterator[str]:

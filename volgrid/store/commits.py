@@ -1,8 +1,6 @@
 """Changes a store. Each change is one swap of one zarr.json, so it is seen whole or not at all."""
 
 import hashlib
-import hmac
-import os
 import re
 import time
 from collections import defaultdict
@@ -15,7 +13,7 @@ from numpy.typing import NDArray
 from volgrid.errors import DamageError, InputError
 from volgrid.files import PARTIAL_SUFFIX
 from volgrid.geometry.grid import Grid
-from volgrid.store import catalog, layout
+from volgrid.store import catalog, layout, salts
 from volgrid.store.keys import checked_key
 from volgrid.store.layout import R
 from volgrid.store.records import GridRecord, Kind, Origin, ScanRecord, StoreRecord, SubjectRecord, Value, Voxels
@@ -23,7 +21,6 @@ from volgrid.store.storage import Storage
 from volgrid.store.summaries import Scale, intensity_stats, label_counts, mask_components
 
 GRACE_HOURS = 24.0
-_SALT_FILE = "_volgrid/salt"
 _ARRAY_FILE = re.compile(r"[0-9a-f]{16}/.*")
 _RETIRED, _DOOMED = "retired", "doomed"  # empty files in an array's folder
 _ATTEMPTS = 4
@@ -56,18 +53,7 @@ def create_store(storage: Storage) -> None:
     if storage.get("zarr.json") != (root := layout.encode(StoreRecord())):
         storage.put("zarr.json", root)
     catalog.prepare(storage)
-
-
-def salt(storage: Storage, *, create: bool) -> bytes:
-    """The secret behind hashed names: `VOLGRID_SALT`, or else one that is made for the store and kept in it."""
-    if given := os.environ.get("VOLGRID_SALT"):
-        return given.encode()
-    fresh = os.urandom(32).hex().encode()
-    return (storage.update(_SALT_FILE, lambda old: old or fresh) if create else storage.get(_SALT_FILE)) or fresh
-
-
-def salted(secret: bytes, text: str) -> str:
-    return hmac.new(secret, text.encode(errors="replace"), "sha256").hexdigest()
+    salts.move_salt_out(storage)
 
 
 def digest(stored: NDArray[Any], grid: Grid, scale: Scale, time_step_s: float | None = None, rgb: bool = False) -> str:

@@ -89,25 +89,32 @@ def is_store(storage: Storage) -> bool:
 
 
 def axis_names(shape: tuple[int, ...], origin: Origin) -> list[str]:
-    return ["c" if origin.rgb else "t", "z", "y", "x"][-len(shape) :]
+    return ["t" if origin.fourth_axis == "time" else "c", "z", "y", "x"][-len(shape) :]
 
 
 def _ome(record: ScanRecord) -> dict[str, Any]:
-    """OME-Zarr 0.5 has only a scale here: it cannot express the rest of an affine."""
+    """OME-Zarr 0.5 cannot turn or flip a scan, so each is scaled and moved along its own axes.
+
+    Scans whose axes run the same way then lie on each other in a viewer.
+    """
     layout, origin = record.native.layout, record.origin
+    space = {"type": "space", "unit": "millimeter"} if record.native.grid.has_spacing else {"type": "space"}
+    names = axis_names(layout.shape, origin)
+    fourth_step = origin.time_step_s if "t" in names and origin.time_step_s else 1.0
     described = {
         "c": {"type": "channel"},
         "t": {"type": "time", "unit": "second"} if origin.time_step_s else {"type": "time"},
-        **dict.fromkeys("zyx", {"type": "space", "unit": "millimeter"}),  # noqa: RUF024
+        **dict.fromkeys("zyx", space),
     }
-    axes = [{"name": name, **described[name]} for name in axis_names(layout.shape, origin)]
-    datasets, native = [], np.array(record.native.grid.affine)
+    axes = [{"name": name, **described[name]} for name in names]
+    datasets = []
     for voxels in filter(None, (record.native, record.coarse)):
         affine = np.array(voxels.grid.affine)
-        spacing = np.linalg.norm(affine[:3, :3], axis=0).round(9).tolist()
-        steps = [{"type": "scale", "scale": [origin.time_step_s or 1.0, *spacing][-len(axes) :]}]
-        if voxels is record.coarse:
-            shift = np.linalg.solve(native, affine[:, 3])[:3] * np.linalg.norm(native[:3, :3], axis=0)
-            steps.append({"type": "translation", "translation": [0.0, *shift.round(6).tolist()][-len(axes) :]})
+        spacing = np.linalg.norm(affine[:3, :3], axis=0)
+        shift = np.linalg.solve(affine[:3, :3], affine[:3, 3]) * spacing
+        steps = [
+            {"type": "scale", "scale": [fourth_step, *spacing.round(9).tolist()][-len(axes) :]},
+            {"type": "translation", "translation": [0.0, *shift.round(6).tolist()][-len(axes) :]},
+        ]
         datasets.append({"path": voxels.layout.path, "coordinateTransformations": steps})
     return {"version": "0.5", "multiscales": [{"name": record.kind, "axes": axes, "datasets": datasets}]}

@@ -102,7 +102,8 @@ class Origin(Struct, frozen=True):
     `renamed` says that the user chose the key in place of its own. `source_digest` is the
     file's `digest`, where a person has changed the voxels since. `space` is NIfTI's code for what its affine leads to.
     `acquired` has the places of the source's slices, as slice indices, where those were uneven and were resampled.
-    `forms` are those of a NIfTI file, which an export writes again. `spacing_given` says that the user gave the spacing.
+    `forms` are those of a NIfTI file, which an export writes again. `spacing_given` says that the user gave the
+    spacing.
     """
 
     format: str

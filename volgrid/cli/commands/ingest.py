@@ -23,6 +23,7 @@ def ingest(
         str | None, typer.Option(metavar="1=liver,2=tumour", help="The names of the masks' labels.")
     ] = None,
     spacing: options.Spacing = None,
+    trust: options.Trust = None,
     channels: options.Channels = None,
     separate_pictures: Annotated[
         bool, typer.Option("--separate-pictures", help="Numbered pictures are not the slices of one scan.")
@@ -73,6 +74,7 @@ def ingest(
 ) -> None:
     """Bring scans and their annotations into a store."""
     from volgrid.ingest import ingest as run
+    from volgrid.notes import grouped_notes
     from volgrid.store.naming import rules_from
     from volgrid.store.values import parsed_names
 
@@ -94,6 +96,7 @@ def ingest(
             coco=coco,
             boxes_from=boxes_from or (),
             spacing=options.spacing(spacing),
+            trust=trust,
             channels=options.channels(channels),
             separate_pictures=separate_pictures,
             register=register,
@@ -113,7 +116,7 @@ def ingest(
             for scan in report.found
         ]
         show_table(("key", "kind", "date", "named by", "files", "source"), rows)
-    for note in report.notes:
+    for note in grouped_notes(report.notes):
         warn(f"note: {note}")
     for message in report.ambiguous:
         warn(f"ambiguous: {message}")
@@ -138,6 +141,8 @@ def ingest(
         "doubtful",
         "failed",
     )
+    if report.new_salt:
+        say(f"The salt behind the patients' names is in {report.new_salt}. Keep it, to add DICOM files later.")
     counts = ", ".join(f"{count:,} {name}" for name in outcomes if (count := len(getattr(report, name))))
     say(f"{len(report.found):,} found; nothing was written." if dry_run else f"{store}: {counts or 'nothing to do'}.")
     if report.failed or (report.ambiguous and not dry_run):

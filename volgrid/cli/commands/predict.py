@@ -35,6 +35,7 @@ def predict(
     ] = None,
     resample: Annotated[bool, Option("--resample", help="Take DICOM slices that are unevenly spaced.")] = False,
     spacing: options.Spacing = None,
+    trust: options.Trust = None,
     channels: options.Channels = None,
     orientation: Annotated[
         str | None, Option(metavar="FILE|CODES|native", help="How an nnU-Net model's training files lay.")
@@ -78,7 +79,7 @@ def predict(
         run.predict(
             [model, *(average_with or [])], source, name, out=target,
             subjects=subjects or None, where=conditions(where) or None, sequences=patterns, resample=resample,
-            spacing=options.spacing(spacing), channels=options.channels(channels),
+            spacing=options.spacing(spacing), trust=trust, channels=options.channels(channels),
             orientation=orientation, overlap=overlap, flip=axes, names=label_names,
             probabilities=probabilities, largest=largest or largest_of or False, seg=seg, device=device,
             precision=precision, batch_size=batch_size, resume=resume, rank=rank, ranks=ranks, cluster=cluster,

@@ -79,6 +79,11 @@ def score(
         str | None,
         Option(metavar="voxels|area", help="Masks: MONAI's surface voxels (the default), or weighted by area."),
     ] = None,
+    merge_labels: Annotated[
+        bool | None, Option(help="Masks: score all labels as one, or by number even where only one side is binary.")
+    ] = None,
+    spacing: options.Spacing = None,
+    trust: options.Trust = None,
     within: Annotated[
         float | None, Option(metavar="D", help="3D tables: a hit is a centre nearer than this to the reference's.")
     ] = None,
@@ -107,8 +112,10 @@ def score(
             volume=volume, gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
             bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
             tolerance_mm=tolerance_mm, resample=resample, where=wanted, within=within,
-            subjects=options.names(subjects), surfaces=surfaces, threshold=threshold, force=force,
+            subjects=options.names(subjects), surfaces=surfaces, threshold=threshold, merge_labels=merge_labels,
+            spacing=options.spacing(spacing), trust=trust, force=force,
         )  # fmt: skip
     show_run(run)
-    if run.summary.get("judge", {}).get("ungraded"):
+    cases_failed = any(run.summary["counts"].get(f"unreadable_{side}") for side in ("references", "predictions"))
+    if cases_failed or run.summary.get("judge", {}).get("ungraded"):
         raise Exit(1)

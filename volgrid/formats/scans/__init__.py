@@ -1,18 +1,20 @@
 """Scan files to voxels and a grid. Each reader, and the library behind it, is imported when first needed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.formats.scans.suffixes import split_name
-from volgrid.formats.scans.volume import PictureOptions, Volume, reading
+from volgrid.formats.scans.volume import ReadOptions, Volume, reading
 from volgrid.geometry import Grid
 
 __all__ = ["LABEL_FORMATS", "Volume", "read_labels", "read_scan", "scan_files", "split_name"]
 
 LABEL_FORMATS = ("dicom-seg", "rtstruct", "slicer-seg", "findings")
+NO_SPACING = "it states no spacing, so its sizes and distances are in voxels until --spacing gives one"
 
 
 def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
@@ -37,13 +39,31 @@ def read_scan(
     *,
     mask: bool = False,
     resample: bool = False,
-    pictures: PictureOptions | None = None,
+    options: ReadOptions | None = None,
 ) -> Volume:
-    """A file, a Zarr folder, the files of a DICOM series, or pictures that are slices."""
+    """A file, a Zarr folder, the files of a DICOM series, or pictures or arrays that are slices."""
+    options = options or ReadOptions()
     with reading(paths[0]):
-        volume = _read(format_, paths, mask, resample, pictures or PictureOptions())
+        volume = _read(format_, paths, mask, resample, options)
     if not np.isfinite([volume.slope, volume.intercept]).all():
         raise InputError(f"{paths[0]}: the scaling {volume.slope}, {volume.intercept} is not finite. Correct it.")
+    if options.spacing is not None:
+        return _with_spacing(paths[0], volume, options.spacing)
+    if not volume.grid.has_spacing:
+        return replace(volume, notes=(*volume.notes, NO_SPACING))
+    return volume
+
+
+def _with_spacing(path: Path, volume: Volume, spacing: tuple[float, ...]) -> Volume:
+    """A scan with an orientation has an affine, of which its spacing is only a part."""
+    if not volume.grid.oriented:
+        grid = Grid.unoriented(volume.grid.shape, spacing)
+        return replace(volume, grid=grid, unit_mm=1.0, spacing_given=True)
+    if not np.allclose(volume.grid.spacing_mm, spacing, rtol=0.01):
+        raise InputError(
+            f"{path}: it is {volume.grid}, which --spacing contradicts. That is for scans without an orientation, so "
+            "leave it out for this one."
+        )
     return volume
 
 
@@ -71,12 +91,12 @@ def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[
             yield from read_seg(path, grid, acquired)
 
 
-def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, pictures: PictureOptions) -> Volume:
+def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, options: ReadOptions) -> Volume:
     match format_:
         case "nifti":
             from volgrid.formats.scans.nifti import read_nifti
 
-            return read_nifti(paths[0])
+            return read_nifti(paths[0], options.trust)
         case "itk" | "slicer-seg":
             from volgrid.formats.scans.itk import read_itk
 
@@ -84,7 +104,19 @@ def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, pictu
         case "picture":
             from volgrid.formats.scans.pictures import read_pictures
 
-            return read_pictures(paths, pictures, mask=mask)
+            return read_pictures(paths, options.channel, mask=mask)
+        case "mgh":
+            from volgrid.formats.scans.mgh import read_mgh
+
+            return read_mgh(paths[0])
+        case "minc":
+            from volgrid.formats.scans.minc import read_minc
+
+            return read_minc(paths[0])
+        case "arrays":
+            from volgrid.formats.scans.arrays import only_array, read_arrays
+
+            return read_arrays(paths, only_array(paths[0], mask=mask) if options.array is None else options.array)
         case "fastmri":
             from volgrid.formats.scans.fastmri import read_fastmri
 
@@ -92,7 +124,7 @@ def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, pictu
         case "ome-zarr":
             from volgrid.formats.scans.ome_zarr import read_ome_zarr
 
-            return read_ome_zarr(paths[0])
+            return read_ome_zarr(paths[0], options.trust)
     from volgrid.formats.scans.dicom_stack import read_series
 
     return read_series(paths, mask=mask, resample=resample)

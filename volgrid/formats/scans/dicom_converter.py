@@ -12,12 +12,14 @@ import numpy as np
 from nibabel import orientations
 from numpy.typing import NDArray
 
+from volgrid.formats.scans.dicom_files import read_header
 from volgrid.formats.scans.nifti import read_nifti
 from volgrid.formats.scans.volume import Volume, unpacked
 from volgrid.geometry import Grid
 from volgrid.temporary import temporary_folder
 
 _TIMEOUT_S = 600
+_HIGH_NUMBER = 1_000_000
 _OPTIONS = ("-g", "i", "-b", "n", "-z", "n", "-m", "y", "-p", "n", "-l", "o", "-x", "n", "-f", "scan")
 _GUESSES = ("bogus spatial matrix", "unable to determine spatial orientation")
 _DERIVED = ("_Tilt", "_Eq", "_ADC")
@@ -25,12 +27,19 @@ _DERIVED = ("_Tilt", "_Eq", "_ADC")
 Agreement = Literal["same", "order", "placement"]
 
 
-def convert(paths: Sequence[Path]) -> Volume | None:
-    """None unless dcm2niix makes one volume of the files, without guessing where it lies."""
+def convert(paths: Sequence[Path], *, renumbered: bool = False) -> Volume | None:
+    """None unless dcm2niix makes one volume of the files, without guessing where it lies.
+
+    With `renumbered` it gets them numbered backwards, which shows whether its result rests on their numbers.
+    """
     with temporary_folder() as scratch:
         (folder := scratch / "dicom").mkdir()
         for at, path in enumerate(paths):
-            if path.suffix.lower() in (".gz", ".bz2"):
+            if renumbered:
+                dataset = read_header(path)
+                dataset.InstanceNumber = _HIGH_NUMBER - int(dataset.get("InstanceNumber") or at)
+                dataset.save_as(folder / f"{len(paths) - at:06}.dcm")
+            elif path.suffix.lower() in (".gz", ".bz2"):
                 with unpacked(path) as packed, (folder / f"{at:06}.dcm").open("wb") as plain:
                     shutil.copyfileobj(packed, plain)
             else:
@@ -44,7 +53,7 @@ def convert(paths: Sequence[Path]) -> Volume | None:
         made = [path for path in scratch.glob("*.nii") if not any(word in path.name for word in _DERIVED)]
         if done.returncode or len(made) != 1 or any(guess in log for guess in _GUESSES):
             return None
-        return read_nifti(made[0])
+        return read_nifti(made[0], "sform")
 
 
 def turned_like(volume: Volume, grid: Grid) -> Volume:

@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from pydicom.pixels import apply_modality_lut
+from pydicom.pixels import apply_color_lut, apply_modality_lut
 from pydicom.uid import ImplicitVRLittleEndian
 
 from volgrid.errors import InputError
@@ -33,13 +33,20 @@ def value_table(header: Any) -> Any:
     return tables[0] if tables and "RescaleSlope" not in header else None
 
 
-def read_pixels(path: Path) -> NDArray[Any]:
-    """As (frame, row, column), with any colour last, and through any `value_table`."""
+def has_palette(header: Any) -> bool:
+    """Whether its values stand only for colours. In nuclear medicine they are counts, which a palette merely shows."""
+    return header.get("PhotometricInterpretation") == "PALETTE COLOR" and header.get("Modality") != "NM"
+
+
+def read_pixels(path: Path, *, coloured: bool = False) -> NDArray[Any]:
+    """As (frame, row, column), with any colour last, through any `value_table` or, if `coloured`, its palette."""
     dataset = read_header(path)
     try:
         dataset.pixel_array_options(decoding_plugin=plugin_for(dataset.file_meta.TransferSyntaxUID))
         pixels = dataset.pixel_array
-        if value_table(dataset):
+        if coloured:
+            pixels = _palette_colours(pixels, dataset)
+        elif value_table(dataset):
             pixels = apply_modality_lut(pixels, dataset)
     except MemoryError:
         raise
@@ -49,6 +56,13 @@ def read_pixels(path: Path) -> NDArray[Any]:
             f"{path}: its pixels cannot be decoded ({detail}). If it is cut off, copy it again."
         ) from error
     return pixels if int(dataset.get("NumberOfFrames") or 1) > 1 else pixels[None]
+
+
+def _palette_colours(indices: NDArray[Any], dataset: Any) -> NDArray[np.uint8]:
+    """In 8 bits. Some writers declare entries of 16 bits and fill only the low 8."""
+    count, first, _ = dataset.RedPaletteColorLookupTableDescriptor
+    highest = apply_color_lut(np.arange(first, first + (count or 1 << 16)), dataset).max()
+    return (apply_color_lut(indices, dataset)[..., :3] >> (8 if highest > 255 else 0)).astype(np.uint8)
 
 
 def acquisition_meta(header: Any) -> dict[str, str | float]:
@@ -102,9 +116,7 @@ def bright_where_high(volume: Volume, header: Any) -> Volume:
 
 def value_notes(header: Any) -> list[str]:
     """What the stored values do not show."""
-    notes, photometric = [], header.get("PhotometricInterpretation")
-    if photometric == "PALETTE COLOR":
-        notes.append("its values are indices into a table of colours, which is not applied")
+    notes = []
     frame = (header.get("PerFrameFunctionalGroupsSequence") or [{}])[0]
     holders = [header, *(frame[0x2005140F].value if 0x2005140F in frame and frame[0x2005140F].VR == "SQ" else ())]
     if "philips" in str(header.get("Manufacturer")).lower() and any(0x2005100E in holder for holder in holders):

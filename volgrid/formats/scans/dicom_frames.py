@@ -22,13 +22,16 @@ MEASURES = {  # what a fourth axis may measure, by priority: a functional group 
     "echo time": ("MREchoSequence", "EffectiveEchoTime", "", "EchoTime"),
     "inversion time": ("MRModifierSequence", "InversionTimes", "", "InversionTime"),
     "trigger time": ("CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime", "", "TriggerTime"),
-    "cardiac phase": ("CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase"),
+    "cardiac phase": ("CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase", "", "ScanOptions"),
     "b-value": ("MRDiffusionSequence", "DiffusionBValue"),
     "flip angle": ("MRTimingAndRelatedParametersSequence", "FlipAngle"),
     "acquisition time": ("FrameContentSequence", "FrameAcquisitionDateTime", "", "AcquisitionDateTime"),
     "acquisition number": ("FrameContentSequence", "FrameAcquisitionNumber", "", "AcquisitionNumber"),
+    "content time": ("", "ContentTime"),
 }
 CONTRASTS = ("echo time", "inversion time", "b-value", "flip angle")  # a fourth axis of these is not time
+_GATED_PHASE = re.compile(r"\bTP(-?\d+)(?:PC|MS)")  # Siemens' CT, in per cent of the heartbeat or in milliseconds
+_MOSAIC_COUNT = 0x0019100A
 
 
 class UnplacedError(InputError):
@@ -41,6 +44,7 @@ class Frame:
 
     `pixels` indexes the file's (frame, row, column) array. `measures` has a value or None for each of `MEASURES`.
     `order` ranks frames at one position that no measure tells apart, and `contrast` says what kind of image it is.
+    `instance` is its file's InstanceNumber, and `acquisition` its acquisition's number.
     """
 
     path: Path
@@ -49,12 +53,15 @@ class Frame:
     position: NDArray[np.float64]
     axes: NDArray[np.float64]
     oriented: bool
+    has_spacing: bool
     thickness_mm: float
     slope: float
     intercept: float
     measures: tuple[float | None, ...]
     order: tuple[float, ...]
     contrast: tuple[Any, ...]
+    instance: float | None
+    acquisition: float | None
 
     @property
     def normal(self) -> NDArray[np.float64]:
@@ -91,7 +98,12 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
     def measure(places: tuple[str, ...]) -> float | None:
         for group, name in zip(places[::2], places[1::2], strict=True):
             if name == "AcquisitionDateTime" and dataset.get("AcquisitionTime"):
-                return _seconds(str(dataset.get("AcquisitionDate") or "0" * 8) + str(dataset.AcquisitionTime))
+                return _moment(dataset, "Acquisition")
+            if name == "ContentTime":
+                return _moment(dataset, "Content")
+            if name == "ScanOptions":
+                phase = _GATED_PHASE.search(str(dataset.get(name) or ""))
+                return float(phase[1]) if phase else None
             if (value := attribute(group, name)) is not None:
                 return _seconds(str(value)) if name.endswith("DateTime") else _number(value)
         return None
@@ -112,7 +124,9 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
         )
     if missing:  # a projection, such as a radiograph
         position, cosines = [0, 0, 0], [1, 0, 0, 0, 1, 0]
-        spacing = spacing or steps("ImagerPixelSpacing") or steps("NominalScannedPixelSpacing") or [1.0, 1.0]
+        spacing = spacing or steps("ImagerPixelSpacing") or steps("NominalScannedPixelSpacing")
+    has_spacing = bool(spacing)
+    spacing = spacing or [1.0, 1.0]
     depths = [numbers("PixelMeasuresSequence", name) for name in ("SpacingBetweenSlices", "SliceThickness")]
     return Frame(
         path,
@@ -121,6 +135,7 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
         np.array(position, dtype=np.float64),
         np.reshape(cosines, (2, 3)) * np.array(spacing)[::-1, None],  # PixelSpacing gives the step between rows first
         not missing,
+        has_spacing,
         next((abs(depth[0]) for depth in depths if depth and depth[0]), 1.0),
         (numbers("PixelValueTransformationSequence", "RescaleSlope") or [1.0])[0] or 1.0,
         (numbers("PixelValueTransformationSequence", "RescaleIntercept") or [0.0])[0],
@@ -138,6 +153,8 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
             *(kind.get("ComplexImageComponent") for kind in own.get("MRImageFrameTypeSequence", ())),
             *(str(kind.get("FrameType")) for kind in own.get("MRImageFrameTypeSequence", ())),
         ),
+        next(iter(numbers("", "InstanceNumber")), None),
+        measure(MEASURES["acquisition number"]),
     )
 
 
@@ -148,6 +165,12 @@ def _number(value: Any) -> float | None:
         return None
 
 
+def _moment(dataset: Any, event: str) -> float | None:
+    """Of the attributes such as ContentDate and ContentTime."""
+    time = dataset.get(f"{event}Time")
+    return _seconds(f"{dataset.get(f'{event}Date') or '0' * 8}{time}") if time else None
+
+
 def _seconds(moment: str) -> float | None:
     """A number that grows with a DICOM date and time, YYYYMMDDHHMMSS.FFFFFF. Only its order means anything."""
     if not (match := re.match(r"(\d{8})(\d{0,6})(\.\d+)?", moment.replace(":", ""))):
@@ -155,15 +178,23 @@ def _seconds(moment: str) -> float | None:
     return (int(match[1]) - 20_000_000) * 1e6 + float(match[2].ljust(6, "0") + (match[3] or ""))
 
 
+def _mosaic_count(dataset: Any) -> int:
+    value = dataset[_MOSAIC_COUNT].value if _MOSAIC_COUNT in dataset else None
+    return int.from_bytes(value, "little") if isinstance(value, bytes) else int(value or 0)
+
+
 def _tiles(dataset: Any, whole: Frame) -> list[Frame]:
     """A mosaic's position is that of a picture of its full size, centred on the first slice."""
     header = csareader.get_csa_header(dataset)
     count, normal = (csareader.get_n_mosaic(header), csareader.get_slice_normal(header)) if header else (None, None)
-    if not count or normal is None:
-        raise UnplacedError(
-            f"{whole.path}: a mosaic without the Siemens CSA header that gives its slices' number and direction. "
-            "Export it again with its private tags."
+    count = count or _mosaic_count(dataset)
+    if not count or not (dataset.get("SpacingBetweenSlices") or dataset.get("SliceThickness")):
+        raise InputError(
+            f"{whole.path}: a mosaic without the Siemens CSA header that gives its slices' number and direction, or "
+            "without their spacing. Export it again with its private tags."
         )
+    if normal is None:  # the tiles may run either way along the normal, and the wrong way would mirror the scan
+        whole, normal = replace(whole, oriented=False), whole.normal
     across = math.ceil(math.sqrt(count))
     rows, columns = (length // across for length in whole.shape)
     first = whole.position + np.array([whole.shape[1] - columns, whole.shape[0] - rows]) / 2 @ whole.axes

@@ -57,6 +57,47 @@ def in_order(slices: Slices) -> tuple[Slices, str | None]:
     return [sorted(same, key=lambda frame: frame.order) for same in slices], None
 
 
+def whole_volumes(slices: Slices) -> tuple[Slices, list[Frame]] | None:
+    """Of a series that ends within its last volume: the volumes before that one, and the frames that it has.
+
+    None if the frames that are lacking could be any others.
+    """
+    count = min(map(len, slices))
+    slices, measure = in_order(slices)
+    at = next((at for at, name in enumerate(MEASURES) if name == measure), None)
+    acquired = sorted(
+        (0.0 if at is None else frame.measures[at] or 0.0, frame.order, position)
+        for position, same in enumerate(slices)
+        for frame in same
+    )
+    volumes = [acquired[start : start + len(slices)] for start in range(0, len(acquired), len(slices))]
+    turns = [[position for _, _, position in volume] for volume in volumes]
+    if len(volumes) != count + 1 or any(len(set(turn)) < len(turn) for turn in turns):
+        return None
+    values = [{value for value, _, _ in volume} for volume in volumes]
+    is_labelled = at is not None and all(len(own) == 1 for own in values)
+    if not is_labelled and any(turn != turns[0][: len(turn)] for turn in turns):
+        return None
+    return [same[:count] for same in slices], [frame for same in slices for frame in same[count:]]
+
+
+def is_numbered_in_order(slices: Slices) -> bool:
+    """Whether, with no measure to go by, the files' numbers say which frames make each volume.
+
+    A scanner numbers each position's frames in the same steps. Files that were numbered anew seldom are.
+    """
+    if len({frame.path for same in slices for frame in same}) == 1:
+        return True  # the frames of one file keep their own order
+    if any(frame.instance is None for same in slices for frame in same):
+        return False
+    numbers = np.array([[frame.instance for frame in same] for same in slices], np.float64)
+    if any(len({frame.order for frame in same}) < len(same) for same in slices):
+        return False
+    steps = np.diff(numbers, axis=1)
+    one_after_another = (numbers.max(axis=0)[:-1] < numbers.min(axis=0)[1:]).all()
+    return bool((steps == steps[0]).all() or one_after_another)
+
+
 def _distinct(same: list[Frame], numbered: bool) -> list[Frame]:
     alike = defaultdict[Hashable, list[Frame]](list)
     for frame in same:

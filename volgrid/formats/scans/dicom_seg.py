@@ -17,15 +17,17 @@ from volgrid.formats.scans.volume import Volume, check_size
 from volgrid.geometry import Grid
 from volgrid.geometry.resampling import resample_indices
 
+_BACKGROUND_CODE = ("DCM", "125040")
+
 
 def read_seg(path: Path, grid: Grid, acquired: Sequence[float] = ()) -> Iterator[Volume]:
     """Masks on the image's `grid`. Each frame is placed by its position, whatever its order or its crop."""
     dataset = read_header(path)
     kind, frames = dataset.SegmentationType, frames_of(path, dataset)
     names = {int(one.SegmentNumber): str(one.get("SegmentLabel") or "").strip() for one in dataset.SegmentSequence}
-    background = _background(dataset, names) if kind == "LABELMAP" else None
-    shift = int(0 in names and background != 0)  # 0 is the background of a mask
-    named = {number + shift: name for number, name in names.items() if number != background}
+    background = _background(dataset, names) if kind == "LABELMAP" else []
+    shift = int(0 in names and 0 not in background)  # 0 is the background of a mask
+    named = {number + shift: name for number, name in names.items() if number not in background}
     segments, image = Segments(path, grid, named, acquired), highdicom.Image.from_dataset(dataset, copy=False)
     notes = {"it has a segment 0, so each label is its segment's number plus 1"} if shift else set()
     numbers = [] if kind == "LABELMAP" else [_segment_of(dataset, at) + shift for at in range(len(frames))]
@@ -33,7 +35,7 @@ def read_seg(path: Path, grid: Grid, acquired: Sequence[float] = ()) -> Iterator
     for at, frame in enumerate(frames):
         pixels = image.get_stored_frame(at + 1)
         if kind == "LABELMAP":
-            labels = np.where(pixels == background, 0, pixels.astype(np.uint32) + shift)
+            labels = np.where(np.isin(pixels, background), 0, pixels.astype(np.uint32) + shift)
         else:
             labels = (pixels >= least).view(np.uint8)
         if not _add_frame(segments, frame, labels, numbers[at] if numbers else None):
@@ -41,11 +43,19 @@ def read_seg(path: Path, grid: Grid, acquired: Sequence[float] = ()) -> Iterator
     return segments.layers("DICOM SEG", sorted(notes))
 
 
-def _background(dataset: Any, names: dict[int, str]) -> int | None:
-    """The value of a label map that is no segment."""
+def _background(dataset: Any, names: dict[int, str]) -> list[int]:
+    """The values of a label map that stand for nothing: its padding, and segments that are called the background."""
+    values = [int(segment.SegmentNumber) for segment in dataset.SegmentSequence if _is_background(segment)]
     if (padding := dataset.get("PixelPaddingValue")) is not None:
-        return int.from_bytes(padding, "little") if isinstance(padding, bytes) else int(padding)
-    return 0 if names.get(0, "").lower() in ("", "background", "bg", "none") else None
+        values.append(int.from_bytes(padding, "little") if isinstance(padding, bytes) else int(padding))
+    if names.get(0, "").lower() in ("", "background", "bg", "none"):
+        values.append(0)
+    return values
+
+
+def _is_background(segment: Any) -> bool:
+    codes = segment.get("SegmentedPropertyTypeCodeSequence") or ()
+    return any((code.get("CodingSchemeDesignator"), code.get("CodeValue")) == _BACKGROUND_CODE for code in codes)
 
 
 def _least_fraction(dataset: Any, image: Any, numbers: list[int], names: dict[int, str], notes: set[str]) -> int:

@@ -101,7 +101,7 @@ def _source(paths: Sequence[Path]) -> tuple[list[Any], list[Frame]]:
 
 def _first_volume(frames: list[Frame], modality: str | None) -> list[Frame]:
     """The earliest frame at each position, in the order given."""
-    slices = by_position(frames, frames[0].path.parent, modality)
+    slices, _ = by_position(frames, frames[0].path.parent, modality)
     chosen = {id(min(same_place, key=lambda frame: frame.order)) for same_place in slices}
     return [frame for frame in frames if id(frame) in chosen]
 

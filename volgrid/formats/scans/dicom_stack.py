@@ -14,6 +14,7 @@ from volgrid.formats.scans import dicom_converter, dicom_suv
 from volgrid.formats.scans.dicom_files import (
     acquisition_meta,
     bright_where_high,
+    has_palette,
     padding_range,
     read_header,
     read_pixels,
@@ -21,8 +22,16 @@ from volgrid.formats.scans.dicom_files import (
     value_notes,
 )
 from volgrid.formats.scans.dicom_frames import CONTRASTS, Frame, UnplacedError, frames_of
-from volgrid.formats.scans.dicom_order import Slices, are_separate_passes, in_order, without_copies
+from volgrid.formats.scans.dicom_order import (
+    Slices,
+    are_separate_passes,
+    in_order,
+    is_numbered_in_order,
+    whole_volumes,
+    without_copies,
+)
 from volgrid.formats.scans.volume import LPS_TO_RAS, Volume, check_size, checked_grid
+from volgrid.geometry import Grid
 
 _TOLERANCE_MM = 0.05  # positions are decimal text, often with two places
 _MOST_UPSAMPLING = 8
@@ -42,8 +51,10 @@ def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
         if (volume := _unpacked(paths, header)) is None:
             raise
     else:
-        slices, measure = in_order(by_position(frames, place, header.get("Modality")))
-        volume = _stacked(slices, measure, len(frames), header, place, mask, resample)
+        slices, left_out = by_position(frames, place, header.get("Modality"))
+        slices, measure = in_order(slices)
+        volume = _stacked(slices, measure, len(frames) - len(left_out), header, place, mask, resample)
+        volume = replace(volume, notes=(*volume.notes, *_left_out_notes(left_out, len(slices))))
         volume = _with_suv(volume, slices, pet) if pet else volume
     if not mask:
         volume = bright_where_high(replace(volume, units=volume.units if pet else stated_units(header)), header)
@@ -51,8 +62,11 @@ def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
     return replace(volume, modality=header.get("Modality") or None, meta=acquisition_meta(header), notes=notes)
 
 
-def by_position(frames: list[Frame], place: Path, modality: str | None) -> Slices:
-    """The frames at each position, along the normal, without copies. Frames that make no one grid are refused."""
+def by_position(frames: list[Frame], place: Path, modality: str | None) -> tuple[Slices, list[Frame]]:
+    """The frames at each position, along the normal, without copies; and those of a last volume that is cut short.
+
+    Frames that make no one grid are refused.
+    """
     first, normal = frames[0], frames[0].normal
     slices: Slices = []
     for frame in sorted(frames, key=lambda frame: frame.position @ normal):
@@ -65,18 +79,28 @@ def by_position(frames: list[Frame], place: Path, modality: str | None) -> Slice
         if not slices or np.linalg.norm(frame.position - slices[-1][0].position) > _TOLERANCE_MM / 5:
             slices.append([])
         slices[-1].append(frame)
-    depths = [(frame.measures[-1], float(frame.position @ normal)) for frame in frames]
-    numbers = [f"{number:g}" for number in sorted({frame.measures[-1] or 0 for frame in frames})]
+    depths = [(frame.acquisition, float(frame.position @ normal)) for frame in frames]
+    numbers = [f"{number:g}" for number in sorted({frame.acquisition or 0 for frame in frames})]
     named = f"acquisitions {', '.join(numbers[:12])}" if len(numbers) > 1 else "two acquisitions"
     if are_separate_passes(depths, modality, first.thickness_mm):
         raise InputError(f"{place}: {named} overlap, and one stack would blend them. Export each on its own.")
     slices = without_copies(slices)
-    if (fewest := min(map(len, slices))) != (most := max(map(len, slices))):
+    if (fewest := min(map(len, slices))) == (most := max(map(len, slices))):
+        return slices, []
+    if (parted := whole_volumes(slices)) is None:
         raise InputError(
             f"{place}: some slice positions have {most} images and others {fewest}. "
             f"Files are missing, or {named} are mixed; complete or separate them."
         )
-    return slices
+    return parted
+
+
+def _left_out_notes(frames: list[Frame], slice_count: int) -> list[str]:
+    if not frames:
+        return []
+    names = sorted({frame.path.name for frame in frames})
+    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return [f"its last volume has only {len(frames)} of {slice_count} slices, so it is left out: {listed}"]
 
 
 def _with_suv(volume: Volume, slices: Slices, headers: Mapping[Path, Any]) -> Volume:
@@ -98,12 +122,13 @@ def _stacked(
 ) -> Volume:
     first, times, positions = slices[0][0], len(slices[0]), np.array([same[0].position for same in slices])
     even = _lie_evenly(positions, first, place, resample)
-    if (rgb := header.get("SamplesPerPixel", 1) > 1) and times > 1:
+    coloured = has_palette(header) and not mask  # a mask's indices are its labels
+    if (rgb := coloured or header.get("SamplesPerPixel", 1) > 1) and times > 1:
         raise InputError(f"{place}: colour with several frames at a position is not supported. Convert it to NIfTI.")
-    scales = {(frame.slope, frame.intercept) for same in slices for frame in same}
+    scales = {(1.0, 0.0)} if coloured else {(frame.slope, frame.intercept) for same in slices for frame in same}
     shape = (3 if rgb else times, len(slices), *first.shape)
     check_size(place, shape, 4 if len(scales) > 1 else max(1, header.BitsAllocated // 8))
-    voxels, notes = _pixels(slices, shape, rescale=len(scales) > 1), []
+    voxels, notes = _pixels(slices, shape, rescale=len(scales) > 1, coloured=coloured), []
     if copies := frame_count - times * len(slices):
         notes.append(f"copies of its slices were passed over: {copies}")
     distances = np.linalg.norm(positions - positions[0], axis=1)
@@ -116,13 +141,17 @@ def _stacked(
     count = voxels.shape[1]
     step = (positions[-1] - positions[0]) / (count - 1) if count > 1 else first.normal * first.thickness_mm
     affine = np.vstack([np.column_stack([*first.axes, step, positions[0]]), [0, 0, 0, 1]])
+    grid = checked_grid(place, voxels.shape, LPS_TO_RAS @ affine, oriented=first.oriented)
+    is_mosaic = first.shape != (header.Rows, header.Columns)
+    if is_mosaic and not first.oriented:
+        notes.append("it is a mosaic that has lost the Siemens CSA header, so it has no orientation")
     volume = Volume(
         voxels[0] if len(voxels) == 1 else voxels,
-        checked_grid(place, voxels.shape, LPS_TO_RAS @ affine, oriented=first.oriented),
+        grid if first.has_spacing else Grid.unoriented(grid.shape),
         "DICOM",
         *(next(iter(scales)) if len(scales) == 1 else (1.0, 0.0)),
         rgb=rgb and voxels.dtype == np.uint8,
-        padding=padding_range(header) if len(scales) == 1 else None,
+        padding=padding_range(header) if len(scales) == 1 and not coloured else None,
         notes=tuple(notes),
         acquired=() if even else tuple((distances / distances[-1] * (count - 1)).round(4).tolist()),
         timed=times > 1 and not mixed and not any(name in (measure or "") for name in CONTRASTS),
@@ -130,27 +159,46 @@ def _stacked(
     paths = sorted({frame.path for same in slices for frame in same})
     if len(paths) == len(slices) and times == 1:  # a plain stack, with a file for each slice
         return volume
-    theirs = dicom_converter.convert(paths) if even and first.oriented and not rgb else None
-    return _checked(volume, theirs, measure, is_mosaic=first.shape != (header.Rows, header.Columns))
+    theirs = _by_dcm2niix(paths, volume) if even and first.oriented and not rgb else None
+    difference = theirs and dicom_converter.compare(volume, theirs)
+    if theirs and difference == "placement" and is_mosaic:
+        return _with_voxels_of(theirs, replace(volume, grid=theirs.grid), "its mosaics were unpacked by dcm2niix")
+    if difference == "placement":
+        volume = _noted(volume, "it follows its stated positions and scaling, which dcm2niix reads differently")
+    if times == 1:
+        return volume
+    if measure:
+        against = ", and dcm2niix orders it differently" if difference == "order" else ""
+        return _noted(volume, f"its fourth axis is in order of {measure}{against}")
+    if difference != "order" and is_numbered_in_order(slices):
+        return _noted(volume, "its fourth axis is in order of instance number")
+    return _in_vendors_order(volume, theirs if difference != "placement" else None, paths, place)
 
 
-def _checked(ours: Volume, theirs: Volume | None, measure: str | None, *, is_mosaic: bool) -> Volume:
-    """What the standard attributes state is kept. Where vendors' habits decide, dcm2niix's reading is taken."""
+def _in_vendors_order(ours: Volume, theirs: Volume | None, paths: Sequence[Path], place: Path) -> Volume:
+    """dcm2niix knows the vendors' private attributes. Without those it goes by the files' numbers, which is a guess."""
+    again = theirs and _by_dcm2niix(paths, ours, renumbered=True)
+    if not (theirs and again and dicom_converter.compare(theirs, again) == "same"):
+        raise InputError(
+            f"{place}: it has {len(ours.voxels)} images at each position, and neither their attributes nor their "
+            "numbers say which make each volume. Export the series again with its times, numbers and private tags."
+        )
+    return _with_voxels_of(theirs, ours, "its fourth axis is in the order of its vendor's attributes, by dcm2niix")
+
+
+def _by_dcm2niix(paths: Sequence[Path], ours: Volume, *, renumbered: bool = False) -> Volume | None:
+    """With the axes of `ours`. None unless it has that shape too."""
+    theirs = dicom_converter.convert(paths, renumbered=renumbered)
     theirs = theirs and dicom_converter.turned_like(theirs, ours.grid)
-    notes, order = [], f"its fourth axis is in order of {measure or 'instance number'}"
-    if theirs is None or theirs.voxels.shape != ours.voxels.shape:
-        order += "" if measure else ", which dcm2niix could not confirm"
-    elif (difference := dicom_converter.compare(ours, theirs)) == "placement" and is_mosaic:
-        ours = replace(ours, voxels=theirs.voxels, grid=theirs.grid, slope=theirs.slope, intercept=theirs.intercept)
-        notes, order = ["its mosaics were unpacked by dcm2niix"], "its fourth axis is in dcm2niix's order"
-    elif difference == "placement":
-        notes = ["it follows its positions and scaling, and dcm2niix reads it differently, so look at it"]
-    elif difference == "order" and measure:
-        order += ", and dcm2niix orders it differently"
-    elif difference == "order":
-        ours = replace(ours, voxels=theirs.voxels, slope=theirs.slope, intercept=theirs.intercept)
-        order = "its fourth axis is in dcm2niix's order, since no standard attribute gives one"
-    return replace(ours, notes=(*ours.notes, *notes, *([order] if ours.voxels.ndim == 4 and not ours.rgb else [])))
+    return theirs if theirs and theirs.voxels.shape == ours.voxels.shape else None
+
+
+def _with_voxels_of(theirs: Volume, ours: Volume, note: str) -> Volume:
+    return _noted(replace(ours, voxels=theirs.voxels, slope=theirs.slope, intercept=theirs.intercept), note)
+
+
+def _noted(volume: Volume, note: str) -> Volume:
+    return replace(volume, notes=(*volume.notes, note))
 
 
 def _unpacked(paths: Sequence[Path], header: Any) -> Volume | None:
@@ -189,7 +237,7 @@ def _lie_evenly(positions: Positions, frame: Frame, place: Path, resample: bool)
     return False
 
 
-def _pixels(slices: Slices, shape: tuple[int, ...], *, rescale: bool) -> NDArray[Any]:
+def _pixels(slices: Slices, shape: tuple[int, ...], *, rescale: bool, coloured: bool) -> NDArray[Any]:
     """Each file is decoded once. Where frames differ in scaling, as in PET, it is applied and the result is float32."""
     by_file = defaultdict[Path, list[tuple[int, int, Frame]]](list)
     for at, same in enumerate(slices):
@@ -197,7 +245,7 @@ def _pixels(slices: Slices, shape: tuple[int, ...], *, rescale: bool) -> NDArray
             by_file[frame.path].append((time, at, frame))
     voxels = None
     for path, members in by_file.items():
-        pixels = read_pixels(path)
+        pixels = read_pixels(path, coloured=coloured)
         if voxels is None:
             voxels = np.empty(shape, np.float32 if rescale else pixels.dtype)
         elif not rescale:

@@ -47,10 +47,10 @@ def read_entries(path: Path) -> list[Entry]:
 
 def finding_volumes(path: Path, count: int, shape: Sequence[int] | None = None) -> list[NDArray[Any]]:
     """Each finding's (slice, row, column) values. The header describes other axes, so its geometry is not used."""
-    from volgrid.formats.scans.nifti import read_nifti
+    from volgrid.formats.scans.nifti import read_nifti_values
 
     with reading(path):
-        volume = read_nifti(path)
+        volume = read_nifti_values(path)
     voxels = real_values(volume.voxels, volume.slope, volume.intercept)
     voxels = voxels[..., None] if voxels.ndim == 3 and count == 1 else voxels
     if voxels.shape[3:] != (count,) or (shape and voxels.shape[:3] != tuple(shape)):

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.formats.scans.units import millimetres_per
 from volgrid.formats.scans.volume import LPS_TO_RAS, Volume, check_not_cut_off, check_size, checked_grid
+from volgrid.geometry import Grid
 
 _HEADER_BYTES = 1 << 16
 _SPACES = {  # the signs that take each of NRRD's anatomical spaces to LPS; each may have time too
@@ -16,16 +18,7 @@ _SPACES = {  # the signs that take each of NRRD's anatomical spaces to LPS; each
     **dict.fromkeys(("leftanteriorsuperior", "las"), (1, -1, 1)),
     **dict.fromkeys(("leftposteriorsuperior", "lps"), (1, 1, 1)),
 }
-_UNIT_MM = {
-    **dict.fromkeys(("mm", "millimeter", "pixel", "voxel", "???"), 1.0),
-    **dict.fromkeys(("um", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometer"), 1e-3),
-    "nm": 1e-6,
-    "nanometer": 1e-6,
-    "cm": 10.0,
-    "centimeter": 10.0,
-    "m": 1e3,
-    "meter": 1e3,
-}
+_SPACING_FIELDS = ("spacings", "spacedirections", "elementspacing", "elementsize")
 _DIRECTION_FIELDS = ("transformmatrix", "rotation", "orientation")
 
 
@@ -66,12 +59,14 @@ def read_itk(path: Path) -> Volume:
             if oriented := len(moving) == 3:
                 origin = _vectors(fields.get("spaceorigin") or "(0,0,0)")[0]
                 affine[:3] = np.array(signs)[:, None] * np.column_stack([*vectors[moving, :3], origin[:3]])
-        affine[:axes] *= _millimetres_per_unit(path, fields, axes)[:, None]
     else:
         oriented = any(field in fields for field in _DIRECTION_FIELDS)
-    oriented &= axes == 3
-    grid = checked_grid(path, voxels.shape, LPS_TO_RAS @ affine, oriented=oriented)
-    notes = () if oriented else ("its header names no patient orientation, so it is stored without one",)
+    if (unit_mm := _millimetres_per_unit(path, fields, axes)) is None:
+        grid = Grid.unoriented(voxels.shape[-3:])
+    else:
+        affine[:axes] *= unit_mm[:, None]
+        grid = checked_grid(path, voxels.shape, LPS_TO_RAS @ affine, oriented=oriented and axes == 3)
+    notes = () if grid.oriented else ("its header names no patient orientation, so it has none",)
     return Volume(voxels, grid, "NRRD" if is_nrrd else "MetaImage", notes=notes, timed=timed)
 
 
@@ -80,13 +75,13 @@ def _vectors(field: str) -> NDArray[np.float64]:
     return np.array([vector.split(",") for vector in re.findall(r"\(([^)]*)\)", field)], np.float64)
 
 
-def _millimetres_per_unit(path: Path, fields: dict[str, str], axes: int) -> NDArray[np.float64]:
-    """Of an NRRD's axes of space. ITK ignores the units."""
+def _millimetres_per_unit(path: Path, fields: dict[str, str], axes: int) -> NDArray[np.float64] | None:
+    """Of the axes of space, and None if the header has no spacing or no length unit. ITK ignores the units."""
+    if not any(re.search(r"\d", fields.get(name, "")) for name in _SPACING_FIELDS):
+        return None
     units = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units") or "")
-    units = [unit for unit in (unit.strip().lower().replace("metre", "meter") for unit in units) if unit][:axes]
-    if odd := [unit for unit in units if unit.removesuffix("s") not in _UNIT_MM]:
-        raise InputError(f"{path}: the unit {odd[0]!r} is not a known length. Write its spacing in mm or um.")
-    return np.resize([_UNIT_MM[unit.removesuffix("s")] for unit in units] or [1.0], axes)
+    factors = [millimetres_per(unit, path) for unit in [unit for unit in units if unit.strip()][:axes]]
+    return None if None in factors else np.resize(np.array(factors or [1.0], np.float64), axes)
 
 
 def data_files(path: Path) -> list[Path]:

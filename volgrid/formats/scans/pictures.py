@@ -1,36 +1,42 @@
-"""PNG, JPEG and TIFF pictures, alone or as the slices of one scan. They have no orientation and no spacing."""
+"""PNG, JPEG and TIFF pictures, alone or as the slices of one scan. They have no orientation."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from volgrid.errors import InputError
-from volgrid.formats.scans.volume import Channel, PictureOptions, Volume, check_size, reading
+from volgrid.formats.scans.units import millimetres_per
+from volgrid.formats.scans.volume import Channel, Volume, check_size, reading
 from volgrid.geometry import Grid
 
 _EXIF_ORIENTATION = 0x0112
-_TIFF_PAGE_AXES = "ZIQ"  # tifffile's letters for depth, for a plain run of pages, and for an unknown axis
 
 
 class _Picture(NamedTuple):
-    """`pixels` are (channel, page, row, column). A `turned` picture asks viewers to turn it."""
+    """`pixels` are (channel, page, row, column). A `turned` picture asks viewers to turn it.
+
+    `fourth_axis` is tifffile's letter for the first axis of `pixels`: S for colour, C for channels and T for time.
+    """
 
     pixels: NDArray[Any]
     format: str
     turned: bool = False
+    fourth_axis: str = "S"
+    spacing_mm: tuple[float, ...] | None = None
 
 
-def read_pictures(paths: Sequence[Path], options: PictureOptions, *, mask: bool) -> Volume:
+def read_pictures(paths: Sequence[Path], channel: Channel | None, *, mask: bool) -> Volume:
     """The slices are in the order of `paths`. Grey that was saved as colour becomes one channel."""
     pictures = list[_Picture]()
     for path in paths:
         with reading(path):
             picture = _read_tiff(path, mask) if path.suffix.lower().startswith(".tif") else _read_plain(path, mask)
-        picture = picture._replace(pixels=_chosen_channels(path, picture.pixels, options.channel))
+        picture = picture._replace(pixels=_chosen_channels(path, picture.pixels, channel))
         if pictures:
             _require_alike(paths[0], pictures[0], path, picture)
         else:
@@ -39,12 +45,14 @@ def read_pictures(paths: Sequence[Path], options: PictureOptions, *, mask: bool)
 
     channels = max(len(one.pixels) for one in pictures)
     voxels = np.concatenate([np.broadcast_to(one.pixels, (channels, *one.pixels.shape[1:])) for one in pictures], 1)
-    grid = Grid.unoriented(voxels.shape[1:], options.spacing or (1.0, 1.0, 1.0))
+    first = pictures[0]
+    grid = Grid.unoriented(voxels.shape[1:], first.spacing_mm if len(paths) == 1 else None)
     notes = []
     if any(one.turned for one in pictures):
         notes.append("its EXIF tag asks viewers to turn it; the pixels are stored as they lie in the file")
-    rgb = channels == 3 and voxels.dtype == np.uint8
-    return Volume(voxels[0] if channels == 1 else voxels, grid, pictures[0].format, rgb=rgb, notes=tuple(notes))
+    rgb = channels == 3 and voxels.dtype == np.uint8 and first.fourth_axis == "S"
+    timed = channels > 1 and first.fourth_axis == "T"
+    return Volume(voxels[0] if channels == 1 else voxels, grid, first.format, rgb=rgb, timed=timed, notes=tuple(notes))
 
 
 def _read_plain(path: Path, mask: bool) -> _Picture:
@@ -74,20 +82,50 @@ def _read_tiff(path: Path, mask: bool) -> _Picture:
             pixels, axes = (page.colormap[:, pixels] >> 8).astype(np.uint8), f"S{axes}"
         colours = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else None  # a fourth sample is opacity
         turned = page.tags.valueof("Orientation", 1) != 1
-    if "S" in axes:
-        pixels = np.moveaxis(pixels, axes.index("S"), 0)[:colours]
-    channels = len(pixels) if "S" in axes else 1
-    return _Picture(pixels.reshape(channels, -1, *pixels.shape[-2:]), "TIFF", turned)
+        spacing_mm = _tiff_spacing(path, file)
+    fourth_axis = next((axis for axis in axes if axis in "SCT"), None)
+    if fourth_axis:
+        pixels = np.moveaxis(pixels, axes.index(fourth_axis), 0)[:colours]
+    pixels = pixels.reshape(len(pixels) if fourth_axis else 1, -1, *pixels.shape[-2:])
+    return _Picture(pixels, "TIFF", turned, fourth_axis or "S", spacing_mm)
 
 
 def _tiff_pages(path: Path, series: Sequence[Any]) -> tuple[NDArray[Any], str]:
     """The pixels of a file of several pages, and tifffile's letters for their axes."""
     first = series[0]
-    check_size(path, first.shape, first.dtype.itemsize)
-    across = [axis for axis in first.axes if axis not in "SYX"]
-    if len(series) > 1 or len(across) > 1 or not set(across) <= set(_TIFF_PAGE_AXES):
-        raise InputError(f"{path}: it is not one stack of slices (its axes are {first.axes}). Save it as NIfTI.")
-    return first.asarray(), first.axes
+    check_size(path, (len(series), *first.shape), first.dtype.itemsize)
+    axes = first.axes
+    if len(series) > 1:  # pages that were written one by one
+        axes = f"Z{axes}"
+    elif axes == "CYX" and first.kind == "imagej":  # tifffile calls the pages of a plain stack so
+        axes = "ZYX"
+    depths = [axis for axis in axes if axis in "ZIQ"]  # depth, a plain run of pages, and an unknown axis
+    others = [axis for axis in axes if axis not in "ZIQYX"]
+    are_alike = all((one.shape, one.dtype) == (first.shape, first.dtype) for one in series)
+    if not are_alike or len(depths) > 1 or others not in ([], ["S"], ["C"], ["T"]):
+        raise InputError(f"{path}: it is not one stack of slices (its axes are {axes}). Save it as NIfTI.")
+    return np.stack([one.asarray() for one in series]) if len(series) > 1 else first.asarray(), axes
+
+
+def _tiff_spacing(path: Path, file: Any) -> tuple[float, ...] | None:
+    """As (slice, row, column), where ImageJ or OME states all three. A TIFF's own resolution is a printer's."""
+    if file.is_ome:
+        pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
+        stated = {} if pixels is None else pixels.attrib
+        steps = [stated.get(f"PhysicalSize{axis}") for axis in "ZYX"]
+        units = [stated.get(f"PhysicalSize{axis}Unit", "um") for axis in "ZYX"]
+    elif file.is_imagej:
+        stated, (across, down) = file.imagej_metadata, file.pages.first.resolution
+        steps = [stated.get("spacing"), down and 1 / down, across and 1 / across]
+        units = [stated.get(f"{axis}unit") or stated.get("unit", "") for axis in "zyx"]
+    else:
+        return None
+    if not all(steps):
+        return None
+    factors = [millimetres_per(unit, path) for unit in units]
+    if None in factors:
+        return None
+    return tuple(np.multiply(np.array(steps, np.float64), np.array(factors, np.float64)).tolist())
 
 
 def _chosen_channels(path: Path, pixels: NDArray[Any], channel: Channel | None) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from isal import igzip
@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError, VolgridError
 from volgrid.geometry import Grid
-from volgrid.geometry.nifti_forms import NiftiForms
+from volgrid.geometry.nifti_forms import Form, NiftiForms
+from volgrid.geometry.respacing import checked_steps
 
 MAX_SCAN_BYTES = 16 << 30
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -30,6 +31,8 @@ ACQUISITION_FIELDS = {
 }
 _DEFLATE_BEST_RATIO = 1100
 
+Trust = Form | Literal["spm"]
+
 
 @dataclass(frozen=True, slots=True)
 class Volume:
@@ -41,7 +44,7 @@ class Volume:
     `timed` says that the fourth axis is time, and `space` is NIfTI's code for what its affine leads to. `suv` has PET's
     factor to SUV, or one for each slice of each volume, unless `suv_missing` says why not. `acquired` has the
     place of each of the source's slices, as a slice index, where those were uneven and have been resampled.
-    `forms` are a NIfTI header's.
+    `forms` are a NIfTI header's. `spacing_given` says that the spacing is the user's.
     """
 
     voxels: NDArray[Any]
@@ -66,6 +69,7 @@ class Volume:
     suv_missing: str | None = None
     acquired: tuple[float, ...] = ()
     forms: NiftiForms | None = None
+    spacing_given: bool = False
 
 
 class Channel(NamedTuple):
@@ -75,11 +79,24 @@ class Channel(NamedTuple):
     of: int
 
 
-class PictureOptions(NamedTuple):
-    """What pictures cannot say: their `spacing` in mm as (slice, row, column), and which `channel` to take."""
+class ReadOptions(NamedTuple):
+    """What a file cannot say itself.
+
+    `spacing` is in mm, as (slice, row, column). `trust` is what to follow in a header that contradicts itself.
+    `channel` is the colour to take of pictures, and `array` the one to take of a file that holds several.
+    """
 
     spacing: tuple[float, ...] | None = None
+    trust: Trust | None = None
     channel: Channel | None = None
+    array: str | None = None
+
+    @classmethod
+    def of(cls, spacing: object, trust: Trust | None) -> "ReadOptions":
+        """From what a user gave."""
+        if trust not in (None, *get_args(Form), "spm"):
+            raise InputError(f"--trust is sform, qform, pixdim or spm; not {trust!r}.")
+        return cls(None if spacing is None else tuple(checked_steps(spacing).tolist()), trust)
 
 
 def unpacked(path: Path) -> IO[bytes]:

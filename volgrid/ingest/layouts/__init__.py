@@ -6,22 +6,26 @@ from pathlib import Path
 from volgrid.formats.scans import split_name
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.layouts import plain, slices
+from volgrid.ingest.layouts.arrays import name_arrays
 from volgrid.ingest.layouts.bids import Bids
 from volgrid.ingest.layouts.brats import name_brats
 from volgrid.ingest.layouts.decathlon import Decathlon
 from volgrid.ingest.layouts.mr_rate import MrRate
+from volgrid.ingest.layouts.picai import name_picai
 from volgrid.ingest.layouts.rexgrounding import RexGrounding
-from volgrid.ingest.options import Pictures
+from volgrid.ingest.options import Reading
 from volgrid.ingest.plan import Found, Report
 
 Layout = Callable[[Path, str, str], Found | None]  # a file's path, its name without the suffix, and its format
 
 
 def name_files(
-    root: Path, files: Sequence[Path], report: Report, columns: Columns | None, pictures: Pictures
+    root: Path, files: Sequence[Path], report: Report, columns: Columns | None, reading: Reading
 ) -> list[Found]:
     """Without `columns` for its tables, only a file's own name is looked at, for a caller that has the key already."""
-    layouts: list[Layout] = [Bids(columns), Decathlon(), RexGrounding(), MrRate(), name_brats] if columns else []
+    layouts: list[Layout] = (
+        [Bids(columns), Decathlon(), RexGrounding(), MrRate(), name_brats, name_picai] if columns else []
+    )
     known, unnamed = [], []
     for path in files:
         stem, format_ = split_name(path)
@@ -33,10 +37,12 @@ def name_files(
     if known and (strays := {path for path in unnamed if split_name(path)[1] == "picture"}):
         report.notes.append(f"{root}: {len(strays)} pictures outside the {known[0].layout} layout were passed over.")
         unnamed = [path for path in unnamed if path not in strays]
-    stacks, unnamed = slices.name_slices(root, unnamed, pictures, report)
-    others = plain.beside_their_images([plain.name_plain(root, path) for path in unnamed])
+    stacks, unnamed = slices.name_slices(root, unnamed, reading, report)
+    others, unnamed = name_arrays(root, unnamed, report)
+    others += [plain.name_plain(root, path, split_name(path)[0]) for path in unnamed]
+    others = plain.beside_their_images(plain.with_splits_apart(root, others))
 
-    def with_options(found: list[Found]) -> list[Found]:
-        return plain.link_masks([one for scan in found for one in slices.with_picture_options(scan, pictures)])
+    def linked(found: list[Found]) -> list[Found]:
+        return plain.link_masks([one for scan in found for one in slices.by_channel(scan, reading.channels)])
 
-    return with_options(known) + with_options(stacks + others)
+    return linked(known) + linked(stacks + others)

@@ -12,6 +12,7 @@ from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
 from volgrid.store.records import Value
 
 _NAME = re.compile(r"(sub-[A-Za-z0-9+]+)(?:_(ses-[A-Za-z0-9+]+))?_(.+)")
+_MASK_SUFFIXES = ("mask", "dseg")  # the standard's own. Pipelines and people make up others
 _MODALITIES = {"pet": "PT", "ct": "CT", **dict.fromkeys(("anat", "func", "dwi", "fmap", "perf"), "MR")}
 
 
@@ -47,6 +48,7 @@ class Bids:
                 **acquisition_meta(path.with_name(f"{stem}.json")),
             },
             names=_label_names(path.with_name(f"{stem}.tsv"), folder.parent / "dseg.tsv") if kind == "mask" else {},
+            guessed=bool(pipeline) and sequence.rpartition("_")[2] not in _MASK_SUFFIXES,
             channels=path.parent.name == "dwi",
             units=stated_units(path.with_name(f"{stem}.json")),
         )

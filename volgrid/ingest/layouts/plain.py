@@ -1,47 +1,94 @@
-"""Files in no known layout, named by their folders; and fastMRI files, each of which is a subject."""
+"""Files in no known layout, named by their folders."""
 
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from volgrid.formats.scans import split_name
+from volgrid.ingest.layouts.owners import (
+    case_and_sequence,
+    folders_of,
+    names_only_a_kind,
+    split_of,
+    subject_and_session,
+)
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, namesake
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
+from volgrid.store.keys import subject_of
 
 
 def fastmri_key(stem: str) -> str:
     return make_key(stem, ONLY_SESSION, "rss")
 
 
-def name_plain(root: Path, path: Path) -> Found:
-    """The first folder below the root is the subject, and the rest are the session."""
-    stem, format_ = split_name(path)
+def name_plain(root: Path, path: Path, stem: str) -> Found:
+    """The first folder below the root is the subject, and the rest are the session.
+
+    Folders such as `train` and `images` hold many subjects, so the next folder or else the file's name tells those.
+    """
+    format_, folders = split_name(path)[1], folders_of(root, path)
     assert format_ is not None
-    if format_ == "fastmri":
-        return Found(fastmri_key(stem), format_, (path,), "fastMRI")
-    subject, *session = path.relative_to(root).parts[:-1] or [root.name]
-    key = make_key(subject, "_".join(session) or ONLY_SESSION, stem)
+    layout, (case, sequence) = "folders", case_and_sequence(stem)
+    by_kind = len(folders.own) == 1 and names_only_a_kind(folders.own[0])
+    if case and (by_kind or (folders.groups and not folders.own)):
+        sequence = _with_kind(sequence, folders.own[0] if by_kind else "image")
+        layout, key = "case files", make_key(*subject_and_session(case), sequence)
+    else:
+        sequence = stem
+        subject, *session = folders.own or folders.groups[-1:] or [root.name]
+        key = make_key(subject, "_".join(session) or ONLY_SESSION, sequence)
+    found = Found(key, format_, (path,), layout, kind_by_name(sequence), meta=folders.meta)
     if _in_mask_folder(path):
-        return Found(key, format_, (path,), "folders", "mask")
-    modality = None if format_ == "picture" else modality_of(stem)
-    return Found(key, format_, (path,), "folders", kind_by_name(stem), modality=modality, guessed=format_ != "picture")
+        return replace(found, kind="mask")
+    return found if format_ == "picture" else replace(found, modality=modality_of(sequence), guessed=True)
+
+
+def _with_kind(sequence: str, folder: str) -> str:
+    """The name of a sequence whose file lies in a folder such as `images`, `FLAIR` or `labels`."""
+    kind = folder if modality_of(folder) else folder.lower().removesuffix("s")
+    if not sequence:
+        return kind
+    adds_something = modality_of(folder) or kind_by_name(folder) == "mask" != kind_by_name(sequence)
+    return f"{sequence}_{kind}" if adds_something else sequence
+
+
+def with_splits_apart(root: Path, found: list[Found]) -> list[Found]:
+    """Where several splits use one name for a subject, each gets its split in front, as `train_1` and `test_1` do."""
+    splits = [split_of(folders_of(root, scan.paths[0]).groups) for scan in found]
+    by_subject = defaultdict[str, set[str]](set)
+    for scan, split in zip(found, splits, strict=True):
+        by_subject[subject_of(scan.key)].add(split)
+    return [
+        replace(scan, key=f"{split}_{scan.key}") if split and len(by_subject[subject_of(scan.key)]) > 1 else scan
+        for scan, split in zip(found, splits, strict=True)
+    ]
 
 
 def beside_their_images(found: list[Found]) -> list[Found]:
     """A folder of masks beside an image, as TotalSegmentator writes it, joins that session. Each file is an organ."""
-    sessions = {scan.paths[0].parent: scan.key.rpartition("/")[0] for scan in found if scan.kind == "image"}
+    sessions = {scan.paths[0].parent: scan.key.rpartition("/")[0] for scan in found if _is_in_a_session(scan)}
     taken, moved = {scan.key for scan in found}, []
     for scan in found:
         session, organ = sessions.get(scan.paths[0].parent.parent), scan.key.rpartition("/")[2]
-        if session and _in_mask_folder(scan.paths[0]) and f"{session}/{organ}" not in taken:
+        if (
+            session
+            and scan.layout == "folders"
+            and _in_mask_folder(scan.paths[0])
+            and f"{session}/{organ}" not in taken
+        ):
             named = None if kind_by_name(organ) == "mask" else organ
             scan = replace(scan, key=f"{session}/{organ}", layout="organ files", organ=named)
         moved.append(scan)
     return moved
 
 
+def _is_in_a_session(scan: Found) -> bool:
+    """Whether its folder is one session's."""
+    return scan.layout == "folders" and not _in_mask_folder(scan.paths[0])
+
+
 def _in_mask_folder(path: Path) -> bool:
-    return path.parent.name.lower() in ("masks", "labels", "segmentations")
+    return path.parent.name.lower() in ("masks", "labels", "segmentations", "instances")
 
 
 def link_masks(found: list[Found]) -> list[Found]:

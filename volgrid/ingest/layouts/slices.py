@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from volgrid.formats.scans import split_name
-from volgrid.formats.scans.volume import Channel, PictureOptions
+from volgrid.formats.scans.volume import Channel, ReadOptions
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_an_image
-from volgrid.ingest.options import Pictures
+from volgrid.ingest.options import Reading
 from volgrid.ingest.plan import ONLY_SESSION, Found, Report, make_key
 from volgrid.store.keys import sequence_of, session_of
 
@@ -48,14 +48,12 @@ class _Stack(NamedTuple):
         return first.suffix.lower() != ".png" or "slice" in self.name.lower() or of_a_patient
 
 
-def name_slices(
-    root: Path, files: Sequence[Path], pictures: Pictures, report: Report
-) -> tuple[list[Found], list[Path]]:
+def name_slices(root: Path, files: Sequence[Path], reading: Reading, report: Report) -> tuple[list[Found], list[Path]]:
     """The scans that are made of numbered pictures, and the other files."""
-    if pictures.separate_pictures:
+    if reading.separate_pictures:
         return [], list(files)
-    least = 2 if pictures.spacing else _LEAST_SLICES
-    named = [(stack, _named(root, stack)) for stack in _stacks(files, _SUFFIXES + (_JPEG if pictures.spacing else ()))]
+    least = 2 if reading.spacing else _LEAST_SLICES
+    named = [(stack, _named(root, stack)) for stack in _stacks(files, _SUFFIXES + (_JPEG if reading.spacing else ()))]
     image_numbers = defaultdict[str, list[list[int]]](list)
     for stack, found in named:
         if found.kind == "image" and len(stack.paths) >= least:
@@ -67,7 +65,7 @@ def name_slices(
         if len(stack.paths) < least and not of_images:
             continue
         taken.update(stack.paths)
-        if not (pictures.spacing or stack.is_plainly_slices):
+        if not (reading.spacing or stack.is_plainly_slices):
             report.failed.append(
                 f"{stack.paths[0]}: not stored, since {len(stack.paths):,} pictures are numbered like it. If they are "
                 f"the slices of one scan, give --spacing. {_SEPARATE}"
@@ -76,21 +74,15 @@ def name_slices(
             report.failed.append(f"{stack.paths[0]}: not stored, since {fault}")
         else:
             scans.append(found)
-    if scans and not pictures.spacing:
-        report.notes.append(
-            f"{root}: numbered pictures are taken as slices. They state no spacing, so a voxel counts as 1 mm until "
-            f"--spacing gives it. {_SEPARATE}"
-        )
+    if scans and not reading.spacing:
+        report.notes.append(f"{root}: numbered pictures are taken as slices. {_SEPARATE}")
     return scans, [path for path in files if path not in taken]
 
 
-def with_picture_options(found: Found, pictures: Pictures) -> list[Found]:
-    """A picture's scan with the spacing that was given, as one scan for each channel that was named."""
-    if found.format != "picture":
+def by_channel(found: Found, channels: Sequence[str]) -> list[Found]:
+    """A picture's scan as one scan for each channel that was named."""
+    if found.format != "picture" or found.kind == "mask" or not channels:
         return [found]
-    options = PictureOptions(pictures.spacing)
-    if found.kind == "mask" or not pictures.channels:
-        return [replace(found, pictures=options)]
     # A single picture may share its session with others, so its own name stays in the key.
     prefix = "" if found.layout == LAYOUT else f"{sequence_of(found.key)}_"
     return [
@@ -98,9 +90,9 @@ def with_picture_options(found: Found, pictures: Pictures) -> list[Found]:
             found,
             key=make_key(*session_of(found.key).split("/"), prefix + name),
             modality=modality_of(name),
-            pictures=options._replace(channel=Channel(number, len(pictures.channels))),
+            options=ReadOptions(channel=Channel(number, len(channels))),
         )
-        for number, name in enumerate(pictures.channels)
+        for number, name in enumerate(channels)
     ]
 
 
@@ -142,12 +134,19 @@ def _slice_field(stems: Sequence[str]) -> int | None:
     return fields[-1] if fields else None
 
 
-def _why_incomplete(stack: _Stack, image_numbers: list[list[int]]) -> str | None:
-    for (number, path), (following, next_path) in pairwise(zip(stack.numbers, stack.paths, strict=True)):
+def numbering_fault(numbers: Sequence[int], paths: Sequence[Path]) -> str | None:
+    """Of files in the order of their slices' numbers."""
+    for (number, path), (following, next_path) in pairwise(zip(numbers, paths, strict=True)):
         if following == number:
             return f"{path.name} and {next_path.name} are both slice {number}. Remove one."
         if following > number + 1:
-            return f"slice {number + 1} is missing, after {path.name}. Add it. {_SEPARATE}"
+            return f"slice {number + 1} is missing, after {path.name}. Add it."
+    return None
+
+
+def _why_incomplete(stack: _Stack, image_numbers: list[list[int]]) -> str | None:
+    if fault := numbering_fault(stack.numbers, stack.paths):
+        return f"{fault} {_SEPARATE}"
     if image_numbers and stack.numbers not in image_numbers:
         first, last = image_numbers[0][0], image_numbers[0][-1]
         return (

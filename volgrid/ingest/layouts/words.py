@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from volgrid.store.records import Kind
 
 _MASK_WORD = re.compile(
-    r"(?<![a-z])(seg(mentations?)?|dseg|aseg|labels?|labelmap|gt|roi|truth)(?![a-z])|masks?(?![a-z])"
+    r"(?<![a-z])(segmentations?|labels?|labelmap|gt|roi|truth|scribbles?)(?![a-z])|(masks?|(?<!prob)seg)(?![a-z])"
 )
-_IMAGE_WORDS = {"image", "images", "img", "im", "scan", "vol", "volume", "raw"}
+_IMAGE_WORDS = {"image", "images", "imaging", "img", "im", "scan", "vol", "volume", "raw"}
 _MODALITIES = {"CT": r"(ce|nc|ld)?ct[a\d]?|ctres", "PT": r"pet\d?|suv(bw)?", "MR": r"mri?\d?|flair|dwi|adc"}
 _WEIGHTED = r"t[12](w|c|ce|n|f|gd|star|fs)?"  # which may be a time point too, so any other word prevails
 
@@ -28,6 +28,11 @@ def modality_of(name: str) -> str | None:
 
 def names_an_image(name: str) -> bool:
     return bool(_words(name) & _IMAGE_WORDS or modality_of(name))
+
+
+def ends_in_an_image(name: str) -> bool:
+    """True of `sub1_T1` and false of `T1_lesion`."""
+    return names_an_image(re.split(r"[\W_]+", name)[-1])
 
 
 def namesake(mask: str, images: Iterable[str]) -> str | None:

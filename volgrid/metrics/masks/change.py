@@ -51,6 +51,7 @@ def lesion_changes(
         if not 0 <= value < (100 if name == "error_mm" else np.inf):
             raise InputError(f"{name} is 0 or more (0.2, 1 and 14 by default; error_mm under 100), not {value!r}.")
     grid = _shared_grid(before, after, grid)
+    grid.require_spacing(getattr(before, "key", "The grid"), "measuring change")
     old, new = Lesions.of(before), Lesions.of(after)
     if not old.numbered.shape == new.numbered.shape == grid.shape:
         raise InputError(

@@ -59,13 +59,13 @@ def mask_scores(
 
     The masks are scans, or label arrays with their `spacing` in mm as (slice, row, column). A region's key is its name.
     `lesions` adds the lesion-wise scores. `resample` moves a predicted scan onto the reference's grid, which it must
-    otherwise share. Scores of a label that both masks lack are NaN.
+    otherwise share. Scores of a label that both masks lack are NaN. Scans without a spacing give distances in voxels.
     """
     method = Method(tolerance_mm, surfaces, lesions)
     first, second = label_array(truth, "The reference"), label_array(predicted, "The prediction")
     grid = _grid(truth, predicted, first.shape, spacing)
     if isinstance(truth, Scan) and isinstance(predicted, Scan):
-        second = on_grid(second, seen_from(truth, predicted), grid, resample)
+        second = on_grid(second, seen_from(truth, predicted), truth.grid, resample)
     if not first.shape == second.shape == grid.shape:
         raise InputError(f"The reference has the shape {first.shape} and the prediction {second.shape}. Use one grid.")
     known = labels if isinstance(labels, Labels) else truth.label_set if isinstance(truth, Scan) else Labels()
@@ -93,10 +93,7 @@ def label_scores(
         raise InputError(f"labels are whole numbers above 0, not {odd[0]!r}.")
     shared = [label for label in labels if label < counts.shape[1] and counts[:2, label].all()]
     by_surface = dict(_surface_scores(pair, grid, method, shared)) if shared else {}
-    by_lesion, millilitres = (
-        lesion_scores(pair[0], pair[1], grid) if method.lesions else {},
-        grid.voxel_volume_mm3 / 1000,
-    )
+    by_lesion = lesion_scores(pair[0], pair[1], grid) if method.lesions else {}
     result = {}
     for label in labels:
         true, found, both = counts[:, label].tolist() if label < counts.shape[1] else (0, 0, 0)
@@ -106,10 +103,19 @@ def label_scores(
             scores |= {"dice": 2 * both / (true + found), "iou": both / (true + found - both)} | by_surface.get(
                 label, {}
             )
-        scores |= {"truth_ml": true * millilitres, "predicted_ml": found * millilitres}
-        scores["volume_error_ml"] = abs(found - true) * millilitres if true or found else math.nan
+        scores |= volumes(true, found, grid)
         result[int(label)] = scores | (by_lesion.get(label, NO_LESIONS) if method.lesions else {})
     return result
+
+
+def volumes(true: int, predicted: int, grid: Grid) -> Scores:
+    """Of so many voxels. A grid without a spacing has no millilitres, and says that its distances are in voxels."""
+    millilitres = grid.voxel_volume_mm3 / 1000 if grid.has_spacing else math.nan
+    error = abs(predicted - true) if true or predicted else math.nan
+    scores: Scores = {"truth_voxels": true, "predicted_voxels": predicted}
+    scores |= {"truth_ml": true * millilitres, "predicted_ml": predicted * millilitres}
+    scores["volume_error_ml"] = error * millilitres
+    return scores if grid.has_spacing else scores | {"volume_error_voxels": error, "distance_unit": "voxels"}
 
 
 def worst_scores(grid: Grid) -> Scores:
@@ -177,6 +183,11 @@ def label_array(mask: Any, name: str) -> NDArray[Any]:
 def on_grid(predicted: NDArray[Any], grid: Grid, onto: Grid, may_resample: bool) -> NDArray[Any]:
     if grid.matches(onto):
         return predicted
+    if not (grid.oriented and onto.oriented) and (grid.has_spacing, grid.oriented) != (onto.has_spacing, onto.oriented):
+        remedy = "Give both one --spacing" if grid.oriented == onto.oriented else "Save it in the reference's format"
+        raise InputError(
+            f"The prediction is on {grid} and the reference on {onto}, and nothing relates them. {remedy}."
+        )
     if not may_resample:
         raise InputError(
             f"The prediction is on {grid} and the reference on {onto}, up to {onto.offset_mm(grid):.3g} mm apart. To "
@@ -192,6 +203,8 @@ def _grid(truth: Any, predicted: Any, shape: Any, spacing: Any) -> Grid:
             raise InputError("Distances in mm need the voxels' size. Give scans, or spacing=(slice, row, column).")
         return grid
     steps = checked_steps(spacing)
+    if grid and not grid.has_spacing:
+        return Grid.unoriented(shape, steps)
     if grid and not np.allclose(grid.spacing_mm, steps, rtol=1e-3):
         raise InputError(f"spacing={spacing} contradicts the scan's own, {grid}. Leave it out.")
     return grid or Grid.unoriented(shape, steps)

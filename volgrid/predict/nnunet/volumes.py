@@ -42,6 +42,8 @@ class PlanPreprocessing:
 
     def volume(self, scans: CaseScans, device: torch.device) -> "PlanVolume":
         header = Header.of(scans.first)
+        if not self.plan.takes_pictures:
+            header.grid.require_spacing(scans.first.key, "resampling by nnU-Net's plans")
         known = self.plan.reorients or self.orientation is not None
         if not known and not scans.in_file_order and header.grid.oriented:
             raise InputError(

@@ -61,7 +61,7 @@ def coarsen(scans: Sequence[Scan], spacing_mm: Any) -> list[str]:
 def _coarsen(scan: Scan, spacing_mm: ArrayLike | None) -> bool:
     """Whether the scan now has the level. No axis is made finer, and a level that would save little is not kept."""
     record, level = scan._record, None
-    if spacing_mm is not None and not isinstance(scan.suv, np.ndarray):
+    if spacing_mm is not None and scan.grid.has_spacing and not isinstance(scan.suv, np.ndarray):
         grid = respaced(scan.grid, np.maximum(spacing_mm, scan.grid.spacing_mm), None)
         if record.coarse and record.coarse.grid.build().matches(grid):
             return True

@@ -38,11 +38,11 @@ def _row(pair: Pair, may_resample: bool) -> dict[str, Any]:
         return failed(Status.NO_ANSWER)
     try:
         given = _confidences(pair, pair.predicted)
+        confidences = pair.onto_reference(given, truth, may_resample)
     except VolgridError as error:
         return failed(Status.UNREADABLE, error)
-    confidences = pair.onto_reference(given, truth, may_resample)
     try:
-        return pair.about(Status.READ) | matched(confidences)
+        return pair.about(Status.READ, notes=truth.notes + given.notes) | matched(confidences)
     except InputError as error:
         return failed(Status.UNREADABLE, InputError(f"{pair.predicted}: {error}"))
 

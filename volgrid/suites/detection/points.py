@@ -154,6 +154,8 @@ def _voxels_to_mm(points: pl.DataFrame, scans: ScanFinder) -> pl.DataFrame:
     for (name,), part in points.partition_by("item_id", as_dict=True).items():
         if (key := scans.key(str(name))) is None:
             raise InputError(f"{scans.store.url} has no scan {name!r}. Name each item by its scan's key.")
-        places = scans.store[key].grid.to_mm(part.select(AXES[::-1]).to_numpy() - 0.5)
+        grid = scans.store[key].grid
+        grid.require_spacing(key, "a distance in millimetres")
+        places = grid.to_mm(part.select(AXES[::-1]).to_numpy() - 0.5)
         parts.append(part.with_columns(pl.DataFrame(places, AXES, orient="row")))
     return pl.concat(parts, rechunk=True)

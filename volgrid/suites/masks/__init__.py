@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.errors import InputError
 from volgrid.harness.suite import CORRECTED, Grading, Request, Suite, refuse_other_protocol
 from volgrid.harness.volume_pairs import PairOptions, find_pairs
 from volgrid.metrics.scores import Score
@@ -19,6 +20,7 @@ class MaskOptions(PairOptions):
     tolerance_mm: float = 1.0
     surfaces: str = "voxels"
     labels: Any = None
+    merge_labels: bool | None = None
 
 
 class MaskSuite(Suite):
@@ -28,15 +30,16 @@ class MaskSuite(Suite):
     shows_masks = True
 
     def explain(self, item: Mapping[str, Any]) -> str:
-        wanted, given, label = item["truth_ml"], item["predicted_ml"], item["label"]
+        unit, digits = ("ml", 2) if item["truth_ml"] is not None else ("voxels", 0)
+        wanted, given, label = item[f"truth_{unit}"], item[f"predicted_{unit}"], item["label"]
         name = f"label {label}" if label.isdecimal() else label or "the finding"
         if not (wanted and given):
             who = "Only the reference has" if wanted else "Only the prediction has" if given else "Neither mask has"
-            return f"{who} {name}" + (f", with {wanted + given:,.2f} ml." if wanted or given else ".")
+            return f"{who} {name}" + (f", with {wanted + given:,.{digits}f} {unit}." if wanted or given else ".")
         both = item["dice"] * (wanted + given) / 2
         return (
-            f"The prediction misses {max(1 - both / wanted, 0):.0%} of the {wanted:,.2f} ml of {name}, "
-            f"and adds {max(given - both, 0):,.2f} ml outside it."
+            f"The prediction misses {max(1 - both / wanted, 0):.0%} of the {wanted:,.{digits}f} {unit} of {name}, "
+            f"and adds {max(given - both, 0):,.{digits}f} {unit} outside it."
         )
 
 
@@ -51,6 +54,7 @@ class Masks(MaskSuite):
         "asd": Score("Surface distance, one way", "mm", lower_is_better=True, minor=True),
         "assd": Score("Mean surface distance", "mm", lower_is_better=True),
         "volume_error_ml": Score("Volume error", "ml", lower_is_better=True),
+        "volume_error_voxels": Score("Volume error", "voxels", lower_is_better=True),
         "lesion_f1": Score("Lesion F1"),
         "lesion_dice": Score("Lesion Dice"),
         "pq": Score("Panoptic quality"),
@@ -64,11 +68,13 @@ class Masks(MaskSuite):
         refuse_other_protocol(request, CORRECTED)
         counts, notes, options = Counter[str](), list[str](), request.options
         method, labels = Method(options.tolerance_mm, options.surfaces, lesions=True), stated_labels(request)
+        if options.merge_labels and options.labels is not None:
+            raise InputError("merge_labels makes one label of all, and labels says which to score. Give one of them.")
         return Grading(
             CORRECTED,
             request.file_model,
             (
-                partial(score_case, pair, method, labels, options.resample)
+                partial(score_case, pair, method, labels, options.resample, options.merge_labels)
                 for pair in find_pairs(request, counts, notes)
             ),
             resample_by="subject" if request.store else "case",
@@ -78,6 +84,7 @@ class Masks(MaskSuite):
         )
 
     def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
-        from volgrid.suites.masks.grading import add_sizes
+        from volgrid.suites.masks.grading import add_sizes, say_units
 
+        say_units(summary, items)
         add_sizes(summary, items)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from volgrid.answers import Status
 from volgrid.errors import VolgridError
@@ -16,14 +17,19 @@ from volgrid.harness.summary import add_table, naming
 from volgrid.harness.volume_pairs import ABOUT, Pair, without_failures
 from volgrid.ingest.layouts.decathlon import described_labels
 from volgrid.metrics.masks.lesions import BY_SIZE, NO_LESIONS, SIZE_EDGES_MM
-from volgrid.metrics.masks.scores import Method, label_scores, region_pairs, without_ignored, worst_scores
+from volgrid.metrics.masks.scores import Method, label_scores, region_pairs, volumes, without_ignored, worst_scores
 from volgrid.runs.display import percent
+from volgrid.suites.masks.numbering import CROSSED, crossed_voxels, refuse_other_numbering
 
 LABEL: dict[str, Any] = {"label": pl.String, "value": pl.Int64, "values": pl.List(pl.Int64), "ignored": pl.Int64}
 COUNTS: dict[str, Any] = dict.fromkeys(("lesions", "lesions_found", "false_lesions"), pl.Int64)
-_MEASURES = "dice iou nsd hd95 asd assd truth_ml predicted_ml volume_error_ml lesion_f1 lesion_dice pq"
+_MEASURES = "dice iou nsd hd95 asd assd truth_ml predicted_ml volume_error_ml volume_error_voxels"
+_MEASURES += " lesion_f1 lesion_dice pq"
 _COLUMNS = ABOUT | LABEL | dict.fromkeys(_MEASURES.split(), pl.Float64) | COUNTS
 _COLUMNS |= dict.fromkeys(BY_SIZE, pl.List(pl.Float64))
+_COLUMNS |= dict.fromkeys(("truth_voxels", "predicted_voxels", CROSSED), pl.Int64)
+_BY_DISTANCE = ("nsd", "hd95", "asd", "assd")
+_HAS_SPACING = pl.col("truth_ml").is_not_null()
 _ANY_OTHER = 0
 
 
@@ -35,7 +41,7 @@ def stated_labels(request: Request) -> Labels | None:
     return next((labels for labels in found if labels.values), None)
 
 
-def score_case(pair: Pair, method: Method, stated: Labels | None, may_resample: bool) -> Batch:
+def score_case(pair: Pair, method: Method, stated: Labels | None, may_resample: bool, merge: bool | None) -> Batch:
     """A row for each region; or else for each label that is named or that a mask has, and one for `_ANY_OTHER`."""
     try:
         truth = pair.labelled(pair.truth)
@@ -43,27 +49,39 @@ def score_case(pair: Pair, method: Method, stated: Labels | None, may_resample: 
         return Batch(pl.DataFrame([pair.about(None, error)], _COLUMNS))
     labels, (about, predicted) = stated or truth.labels, pair.prediction(truth, may_resample)
     masks, grid = without_ignored(truth.voxels, predicted, labels.ignore), truth.grid
-    absent = NO_LESIONS | {"truth_ml": 0.0, "predicted_ml": 0.0}
-    if labels.regions:
+    if merge:
+        values = sorted({*_values(masks[0]), *_values(masks[1])}) or [1]
+        true, given = ((mask != 0).view(np.uint8) for mask in masks)
+        rows = [label_scores(true, given, grid, method, [1])[1] | {"label": "foreground", "values": values}]
+    elif labels.regions:
         rows = [
             label_scores(*region, grid, method, [1])[1] | {"label": name, "values": list(labels.regions[name])}
             for name, region in region_pairs(*masks, labels)
         ]
     else:
+        absent = NO_LESIONS | volumes(0, 0, grid)
         scores = dict.fromkeys((_ANY_OTHER, *labels.names), absent) | label_scores(*masks, grid, method)
-        rows = [one | {"value": value, "label": labels.names.get(value)} for value, one in scores.items()]
+        is_meant = merge is False or pair.numbers_alike(truth.labels)
+        crossed = {CROSSED: None if is_meant else crossed_voxels(*masks, scores)}
+        rows = [one | crossed | {"value": value, "label": labels.names.get(value)} for value, one in scores.items()]
     if about["status"] != Status.READ:  # it gets no credit for a label that is absent either
         rows = [row | worst_scores(grid) | dict.fromkeys(("lesion_f1", "lesion_dice", "pq"), 0.0) for row in rows]
     return Batch(pl.DataFrame([row | about | {"ignored": labels.ignore} for row in rows], _COLUMNS).fill_nan(None))
 
 
+def _values(mask: NDArray[Any]) -> list[int]:
+    return list(np.unique(mask[mask != 0]).tolist())
+
+
 def every_label(batches: Iterable[Batch], counts: Counter[str], notes: list[str]) -> Iterator[Batch]:
     rows = pl.concat([pl.DataFrame(schema=_COLUMNS), *(batch.items for batch in batches)], rechunk=True)
     rows = without_failures(rows, counts, notes)
+    refuse_other_numbering(rows.filter(status=Status.READ.value).drop_nulls("value"))
+    rows = _in_one_unit(rows.drop(CROSSED), counts, notes)
     regions, rows = rows.filter(pl.col("value").is_null()), rows.drop_nulls("value")
     items = pl.concat([regions, _of_the_cohort(rows, counts, notes)] if len(rows) else [regions], how="diagonal")
     read = items.filter(status=Status.READ.value)
-    no_truth, nothing = read["truth_ml"] == 0, read["predicted_ml"] == 0
+    no_truth, nothing = read["truth_voxels"] == 0, read["predicted_voxels"] == 0
     counts["labels_absent_from_both"] += int((no_truth & nothing).sum())
     counts["labels_absent_from_the_reference"] += int((no_truth & ~nothing).sum())
     counts["labels_absent_from_the_prediction"] += int((~no_truth & nothing).sum())
@@ -75,6 +93,26 @@ def every_label(batches: Iterable[Batch], counts: Counter[str], notes: list[str]
     yield Batch(with_ids(items.sort("case", "value", maintain_order=True)), counts)
 
 
+def _in_one_unit(rows: pl.DataFrame, counts: Counter[str], notes: list[str]) -> pl.DataFrame:
+    """Distances in voxels are kept only if no case has them in millimetres."""
+    without = rows.filter(~_HAS_SPACING)["case"].unique(maintain_order=True).to_list()
+    counts["cases_without_a_spacing"] += len(without)
+    if len(without) == rows["case"].n_unique():
+        notes.append(
+            "The references have no spacing, so distances, volumes and the tolerance of surface Dice are in voxels, "
+            "and lesions are not sorted by size. --spacing gives one."
+        )
+        return rows
+    notes += naming("Cases without a spacing, which are left out of the distances, volumes and sizes", without)
+    return rows.drop("volume_error_voxels").with_columns(pl.when(_HAS_SPACING).then(pl.col(_BY_DISTANCE)))
+
+
+def say_units(summary: dict[str, Any], items: pl.LazyFrame) -> None:
+    if not items.select(_HAS_SPACING.any()).collect().item():
+        for label in summary["labels"].values():
+            label["unit"] = "voxels" if label["unit"] == "mm" else label["unit"]
+
+
 def with_ids(items: pl.DataFrame) -> pl.DataFrame:
     name = pl.coalesce(pl.col("value").cast(pl.String), "label")
     return items.insert_column(0, pl.format("{}:{}", "case", name).alias("item_id"))
@@ -82,7 +120,9 @@ def with_ids(items: pl.DataFrame) -> pl.DataFrame:
 
 def add_sizes(summary: dict[str, Any], items: pl.LazyFrame) -> None:
     """Pooled over all lesions of all labels."""
-    table, rows, summary["lesion_sizes"] = items.select(BY_SIZE).collect(), [], {}
+    table, rows, summary["lesion_sizes"] = items.filter(_HAS_SPACING).select(BY_SIZE).collect(), [], {}
+    if not len(table):
+        return
     sums = np.transpose([np.sum(table[name].to_list(), axis=0) for name in BY_SIZE]).tolist()
     between = (f"{low} to {high} mm" for low, high in pairwise(SIZE_EDGES_MM))
     names = (f"under {SIZE_EDGES_MM[0]} mm", *between, f"{SIZE_EDGES_MM[-1]} mm or more")
@@ -101,8 +141,8 @@ def _of_the_cohort(rows: pl.DataFrame, counts: Counter[str], notes: list[str]) -
     """
     others, rows = rows.filter(value=_ANY_OTHER).drop("value"), rows.filter(pl.col("value") != _ANY_OTHER)
     names = rows.drop_nulls("label").group_by("value").agg(pl.col("label").unique())
-    predicted = rows.filter(pl.col("predicted_ml") > 0)
-    known = pl.concat([rows.filter(pl.col("truth_ml") > 0), predicted.join(names, on="value", how="semi")])
+    predicted = rows.filter(pl.col("predicted_voxels") > 0)
+    known = pl.concat([rows.filter(pl.col("truth_voxels") > 0), predicted.join(names, on="value", how="semi")])
     known = next((one for one in (known, predicted) if len(one)), pl.DataFrame({"value": [1]})).select("value").unique()
     unknown = predicted.join(known, on="value", how="anti").group_by("value").agg("case").sort("value")
     counts["unknown_labels"] += len(unknown)

@@ -12,10 +12,12 @@ from volgrid.answers import Status
 from volgrid.errors import VolgridError
 from volgrid.geometry import Grid
 from volgrid.geometry.labels import Labels
-from volgrid.harness.suite import PUBLISHED, Batch, Grading, Request, refuse_other_protocol
-from volgrid.harness.volume_pairs import ABOUT, Pair, PairOptions, find_pairs, without_failures
+from volgrid.harness.suite import PUBLISHED, Batch, Grading, Request
+from volgrid.harness.volume_pairs import ABOUT, Pair, PairOptions, as_published, find_pairs, without_failures
 from volgrid.metrics.scores import Score
 from volgrid.suites.masks import MaskSuite
+
+_VOLUMES = ("truth_ml", "predicted_ml", "truth_voxels", "predicted_voxels")
 
 
 class Leaderboard(MaskSuite):
@@ -37,12 +39,12 @@ class Leaderboard(MaskSuite):
             rows = pl.concat([batch.items for batch in batches], how="diagonal_relaxed", rechunk=True)
             yield Batch(with_ids(without_failures(rows, counts, notes)), counts)
 
-        refuse_other_protocol(request, PUBLISHED)
-        counts, notes = Counter[str](), list[str]()
+        counts, notes, protocol = Counter[str](), list[str](), request.protocol or PUBLISHED
         pairs = find_pairs(request, counts, notes, case_folders=True)
+        pairs = as_published(pairs, counts, notes) if protocol == PUBLISHED else pairs
         jobs = (partial(self._score, pair, request.options.resample) for pair in pairs)
         cluster = "subject" if request.store else "case"
-        return Grading(PUBLISHED, request.file_model, jobs, cluster, notes=notes, gather=gather)
+        return Grading(protocol, request.file_model, jobs, cluster, notes=notes, gather=gather)
 
     def _overlap(self, truth: Any, predicted: Any, grid: Grid, tolerance_mm: float = 1.0) -> dict[str, Any]:
         from volgrid.metrics.masks.scores import Method, label_scores
@@ -50,7 +52,7 @@ class Leaderboard(MaskSuite):
         found = label_scores(truth, predicted, grid, Method(tolerance_mm, "area"), [1])[1]
         present = [found[name] > 0 for name in ("truth_ml", "predicted_ml")]
         found |= {} if all(present) else self._extreme(right=not any(present))
-        return {name: found[name] for name in ("truth_ml", "predicted_ml", *self.scores) if name in found}
+        return {name: found[name] for name in (*_VOLUMES, *self.scores) if name in found}
 
     def _extreme(self, *, right: bool) -> dict[str, float]:
         distance = 0.0 if right else self.miss_mm
@@ -62,6 +64,7 @@ class Leaderboard(MaskSuite):
 
         try:
             truth = pair.labelled(pair.truth, self.regions.values)
+            truth.grid.require_spacing(pair.truth, f"the {self.name} suite")
         except VolgridError as error:
             return Batch(pl.DataFrame([pair.about(None, error)], ABOUT))
         rows, (about, predicted) = [], pair.prediction(truth, may_resample, self.regions.values)

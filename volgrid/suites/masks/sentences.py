@@ -18,17 +18,17 @@ from volgrid.formats.scans.finding_masks import FORMAT, Entry, finding_volumes, 
 from volgrid.harness.suite import PUBLISHED, Batch, Request
 from volgrid.harness.summary import naming
 from volgrid.harness.training_subjects import training_cases
-from volgrid.harness.volume_pairs import ABOUT, Pair, chosen_cases
+from volgrid.harness.volume_pairs import ABOUT, Pair, as_published, chosen_cases, read_options
 from volgrid.metrics.masks.leaderboards import finding_scores
-from volgrid.metrics.masks.scores import label_array
+from volgrid.metrics.masks.scores import label_array, volumes
 from volgrid.store.findings import Described, described_masks
 from volgrid.store.keys import sequence_of, session_of
 from volgrid.suites.masks.grading import COUNTS
 
 Jobs = list[Callable[[], Batch]]
 _COLUMNS: dict[str, Any] = {"item_id": pl.String, **ABOUT, "sentence": pl.String, "dice": pl.Float64, "hit": pl.Boolean}
-_COLUMNS |= COUNTS
-_FILE_COLUMNS = _COLUMNS | {"category": pl.String, "truth_voxels": pl.Int64, "predicted_voxels": pl.Int64}
+_COLUMNS |= COUNTS | {"truth_voxels": pl.Int64, "predicted_voxels": pl.Int64}
+_FILE_COLUMNS = _COLUMNS | {"category": pl.String}
 _STORE_COLUMNS: dict[str, Any] = _COLUMNS | {"label": pl.String, "values": pl.List(pl.Int64), "binary": pl.Boolean}
 _STORE_COLUMNS |= dict.fromkeys(("truth_ml", "predicted_ml"), pl.Float64)
 _NO_CREDIT = {"dice": 0.0, "hit": False}
@@ -46,20 +46,16 @@ def file_jobs(request: Request, protocol: str, counts: Counter[str], notes: list
     extra, entries = given.keys() - {one.case for one in entries}, [one for one in entries if one.split in splits]
     counts["predictions_without_a_reference"] += len(extra)
     notes += naming("Predictions without a reference, which are not scored", sorted(extra))
-    if protocol == PUBLISHED:
-        counts["cases_left_out"] += len(missing := [entry.case for entry in entries if entry.case not in given])
-        notes += naming("Cases without a prediction, which the published rules leave out and corrected counts", missing)
-        entries = [entry for entry in entries if entry.case in given]
-    return [
-        partial(_score_files, entry, Pair(entry.case, str(entry.path), given.get(entry.case), None))
-        for entry in entries
-    ]
+    pairs = {Pair(entry.case, str(entry.path), given.get(entry.case), None): entry for entry in entries}
+    scored = as_published(list(pairs), counts, notes) if protocol == PUBLISHED else pairs
+    return [partial(_score_files, pairs[pair], pair) for pair in scored]
 
 
 def store_jobs(request: Request, protocol: str, counts: Counter[str], notes: list[str]) -> Jobs:
     """A prediction is a mask called `answers`, or that and a number, which has the finding's sentence."""
     if not request.store:
         raise InputError("The findings suite scores a store. Give --store, and the name that predict was given.")
+    read_options(request)  # which refuses those that are for files
     store, jobs, unpaired = volgrid.open(request.store), list[Callable[[], Batch]](), list[str]()
     is_predicted = re.compile(rf"{re.escape(str(request.answers))}(_\d+)?").fullmatch
     if not any(is_predicted(key.rpartition("/")[2]) for key in store):
@@ -123,8 +119,8 @@ def _score_stored(finding: Described, pair: Pair, request: Request) -> Batch:
     about, predicted = pair.prediction(truth, request.options.resample)
     instances = len(finding.values) > 1 or volgrid.open(str(pair.store))[pair.truth].format == FORMAT
     scores = finding_scores(truth.voxels * np.isin(truth.voxels, finding.values), predicted, instances=instances)
-    scores |= {
-        f"{side}_ml": scores[f"{side}_voxels"] * truth.grid.voxel_volume_mm3 / 1000 for side in ("truth", "predicted")
-    }
+    scores |= volumes(scores["truth_voxels"], scores["predicted_voxels"], truth.grid)
     scores |= {} if about["status"] == Status.READ else _NO_CREDIT
-    return Batch(pl.DataFrame([own | about | scores | {"values": finding.values, "binary": True}], _STORE_COLUMNS))
+    return Batch(
+        pl.DataFrame([own | about | scores | {"values": finding.values, "binary": True}], _STORE_COLUMNS).fill_nan(None)
+    )
