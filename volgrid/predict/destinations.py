@@ -60,7 +60,7 @@ def names_a_table(out: Store | Location | None) -> bool:
 
 @contextmanager
 def destination(
-    source: Source, out: Store | Location | None, name: str, *, seg: bool, is_shared: bool, force: bool = False
+    source: Source, out: Store | Location | None, name: str, *, seg: bool, is_shared: bool, force: bool
 ) -> Iterator[Destination]:
     """A run `is_shared` if other processes take some of its cases."""
     own = store = store_of(source)

@@ -67,6 +67,7 @@ def predict(
     precision: Precision = "mixed",
     batch_size: int | None = None,
     resume: bool | None = None,
+    force: bool = False,
     rank: int | None = None,
     ranks: int | None = None,
     cluster: str | None = None,
@@ -92,7 +93,7 @@ def predict(
 
     with (
         Scratch() as scratch,
-        destination(source, out, name, seg=seg, is_shared=bool(cluster) or all_ranks > 1) as target,
+        destination(source, out, name, seg=seg, is_shared=bool(cluster) or all_ranks > 1, force=force) as target,
     ):
 
         def prepared(model_options: ModelOptions) -> tuple[Model, Writer, Run]:
