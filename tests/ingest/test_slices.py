@@ -123,7 +123,7 @@ def test_pictures_that_may_be_slices_or_scans_need_a_word(tmp_path):
 
 def test_a_corrected_spacing_is_taken_and_pictures_can_stay_apart(tmp_path):
     write_slices(tmp_path / "in", "p1/p1_{}.png")
-    assert "no spacing" in ingest(tmp_path / "in", tmp_path / "store").notes[0]
+    assert "no spacing" in ingest(tmp_path / "in", tmp_path / "store").notes[-1]
     store, box = volgrid.open(tmp_path / "store"), [1, 2, 3, 4, 5, 6]
     store.annotate("p1/1/image", [Finding("cyst", None, VolumeBox(box))])
     store.annotate("p1/1/image", volgrid.Boxes([box]), name="reader")

@@ -1,4 +1,5 @@
 import json
+import re
 
 import nibabel as nib
 import numpy as np
@@ -83,12 +84,16 @@ def test_every_failure_is_named_and_the_rest_are_scored(folders):
     )
 
 
-def test_another_grid_is_refused_with_the_offset_unless_resampled(folders):
+def test_a_case_on_another_grid_fails_alone_with_the_offset_unless_resampled(folders, cli, tmp_path):
     moved = AFFINE.copy()
     moved[1, 3] = -2.4
     save(folders[0] / "case_3.nii.gz", organs(3), moved)
-    with pytest.raises(InputError, match=r"case_3\.nii\.gz.*2\.4 mm apart.*--resample"):
-        scored(folders)
+    outcome = cli("score", folders[0], "--truth", folders[1], "--suite", "masks", "--out", tmp_path / "run")
+    assert outcome.status == 1 and re.search(r"case_3\.nii\.gz.*2\.4 mm apart.*--resample", outcome.out)
+    by_case = volgrid.open_run(tmp_path / "run").items.filter(value=1)
+    assert by_case["dice"].to_list() == [1, 7 / 8, 6 / 8, 0] and by_case["status"][3] == "unreadable"
+    with pytest.raises(InputError, match=r"No prediction could be used.*2\.4 mm apart"):
+        scored(folders, subjects=["case_3"])
     assert scored(folders, resample=True).items.filter(case="case_3")["dice"].to_list() == [1, 1]
 
 

@@ -1,6 +1,5 @@
 """Which sessions a dataset reads. Those that it could not read alike are refused at once."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -12,8 +11,9 @@ from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.ids import same_label
-from volgrid.geometry.labels import Labels, other_side
+from volgrid.geometry.labels import Labels, shared_labels
 from volgrid.geometry.respacing import spacing_along
+from volgrid.geometry.sides import other_side
 from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.store import Scan, Session
 from volgrid.store.keys import natural_order, sequence_of
@@ -173,16 +173,11 @@ def _geometry(recipe: Preparation, visits: list[Visit]) -> tuple[tuple[float, ..
 
 
 def _labels(masks: list[Scan]) -> Labels:
-    """A label whose name differs between masks is named by its number."""
-    names, owners = defaultdict[int, set[str]](set), dict[str, tuple[int, str]]()
-    for mask in masks:
-        for value in {*mask.names, *component_rows(mask)[:, 6].astype(int).tolist()}:
-            names[value].update([mask.names[value]] if value in mask.names else [])
-        for name, value in {name: value for value, name in mask.names.items()}.items():
-            if (first := owners.setdefault(name, (value, mask.key)))[0] != value:
-                raise InputError(f"{name!r} is label {first[0]} in {first[1]} and {value} in {mask.key}. Relabel one.")
-    agreed = {value: found.pop() if len(found) == 1 else str(value) for value, found in names.items()}
-    return replace(masks[0].label_set, names=agreed, pairs=None)
+    """A label without a name is named by its number."""
+    names, pairs = shared_labels({mask.key: mask.label_set for mask in masks})
+    present = {value for mask in masks for value in component_rows(mask)[:, 6].astype(int).tolist()}
+    numbers = {value: str(value) for value in present}
+    return replace(masks[0].label_set, names=numbers | names, pairs=pairs)
 
 
 def _box_labels(sessions: Iterable[BoxSources]) -> list[str]:

@@ -1,9 +1,10 @@
 """Where a scan's voxels lie in the patient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -44,12 +45,12 @@ class Grid:
         object.__setattr__(self, "affine", affine)
 
     @classmethod
-    def unoriented(cls, shape: tuple[int, int, int], spacing_mm: ArrayLike | None = None) -> "Grid":
+    def unoriented(cls, shape: Sequence[int], spacing_mm: ArrayLike | None = None) -> "Grid":
         """A grid that knows only its spacing, given as (slice, row, column), or not even that."""
         steps = np.ones(3) if spacing_mm is None else np.asarray(spacing_mm, dtype=np.float64)
         affine = np.eye(4)
         affine[:3, :3] = np.diag(steps)[::-1]
-        return cls(shape, affine, oriented=False, has_spacing=spacing_mm is not None)
+        return cls(cast(tuple[int, int, int], shape), affine, oriented=False, has_spacing=spacing_mm is not None)
 
     def with_affine(self, affine: ArrayLike, shape: tuple[int, int, int] | None = None) -> "Grid":
         """Another grid in the same space, of which as much is known."""

@@ -106,7 +106,7 @@ def add_repeated_box(summary: dict[str, Any], boxes: pl.LazyFrame) -> None:
 
 def naming(what: str, names: Sequence[object]) -> list[str]:
     """A note that counts and names some cases, if there are any."""
-    shown = "; ".join(str(name)[:300] for name in names[:_MOST_NAMED])
+    shown = "; ".join(str(name)[:1000] for name in names[:_MOST_NAMED])
     return [f"{what} ({len(names):,}): {shown}{' …' * (len(names) > _MOST_NAMED)}"] if names else []
 
 

@@ -243,18 +243,11 @@ def _in_folder(folder: Path, role: re.Pattern[str] | None = None, case_folders: 
 
     With `case_folders`, a file called "segmentation", or its folder's name and "-seg", has that folder as its case.
     """
-    from volgrid.formats.scans import split_name
+    from volgrid.formats.scans.suffixes import split_name, without_companions
 
     if not folder.exists():
         raise InputError(f"{folder}: no such folder. For a sequence of a store, give --store.")
-    stems = {path: split_name(path)[0] for path in _scan_files(folder)}
-    # nnU-Net writes a case's probabilities as .npz, beside its mask.
-    scans = {path.with_name(stem) for path, stem in stems.items() if split_name(path)[1] != "arrays"}
-    stems = {
-        path: stem
-        for path, stem in stems.items()
-        if split_name(path)[1] != "arrays" or path.with_name(stem) not in scans
-    }
+    stems = {path: split_name(path)[0] for path in without_companions(list(_scan_files(folder)))}
     own = {path: stem for path, stem in stems.items() if stem in ("segmentation", f"{path.parent.name}-seg")}
     found: dict[str, str] = {}
     for path, stem in (own if case_folders and own else stems).items():

@@ -51,7 +51,7 @@ def walk(source: Path, store: Path | None, scratch: Scratch, report: Report) -> 
             elif _is_dicom(path):
                 tree.dicom.append(path)
             elif why := why_unread(path):
-                report.notes.append(f"{path}: not read: {why}.")
+                report.notes.append(f"{path}: {why}.")
         except InputError as error:
             report.failed.append(str(error))
         except OSError as error:

@@ -12,6 +12,7 @@ import msgspec
 import torch
 
 from volgrid.errors import InputError
+from volgrid.geometry.sides import can_be_mirrored
 from volgrid.predict import hardware
 from volgrid.predict.boxes.collector import BoxOptions
 from volgrid.predict.cases import CaseScans, Task
@@ -106,6 +107,9 @@ class Predictor:
         volume = model.preprocessing.volume(scans, device)
         if volume.side is None and model.ensemble.has_sides and len(model.ensemble.mirrors) > 1:
             raise InputError("It has no orientation, so its left and right cannot be swapped. Leave out flip.")
+        is_mirrored = any(volume.side in axes for axes in model.ensemble.mirrors)
+        if is_mirrored and task.sentence is not None and not can_be_mirrored(task.sentence):
+            raise InputError(f"It is unclear how {task.sentence!r} reads in a mirror. Leave out flip.")
         training_subject = bool(model.training_scans) and case.has_any(model.training_scans, scans)
         save = self._writer.saver(task, scans, stamp, training_subject)
         return Work(volume, self._collecting.collector, save, self._collecting.host_bytes(volume), task.sentence)

@@ -37,6 +37,8 @@ def numbered(first):
         ("FlipAngle", [2, 5, 15], "flip angle"),
         ("AcquisitionTime", ["0959", "100000.5", "100001"], "acquisition time"),
         ("AcquisitionDateTime", ["20191231235959", "20200101000001", "20200101000002"], "acquisition time"),
+        ("ContentTime", ["0959", "100000.5", "100001"], "content time"),
+        ("ScanOptions", [[f"TP{phase}PC0965", "PULSTART_P0020PC"] for phase in (0, 40, 100)], "cardiac phase"),
     ],
 )
 def test_a_fourth_axis_is_in_the_order_of_what_it_measures(tag, values, measure, tmp_path):
@@ -63,6 +65,78 @@ def test_where_only_a_private_attribute_gives_the_order_dcm2niix_decides(tmp_pat
     scans, notes = stored(tmp_path)
     np.testing.assert_array_equal(scans["MR_1"][...], voxels)
     assert "dcm2niix's order" in notes[-1]
+
+
+def test_gated_ct_is_sorted_by_phase_although_its_times_and_numbers_run_otherwise(tmp_path):
+    voxels, turns = noise(shape=(3, 4, 6, 8)), np.random.default_rng(2).permutation(12).reshape(3, 4)
+
+    def change(at, dataset):
+        dataset.InstanceNumber = int(turns[phase, at]) + 1
+        dataset.ContentTime = f"1000{turns[phase, at]:02}"
+
+    for phase in range(3):
+        write_series(tmp_path / f"in/{phase}", voxels[phase], change=change, ScanOptions=f"TP{phase * 30}PC0833")
+    np.testing.assert_array_equal(stored(tmp_path)[0]["CT_1"][...], voxels)
+
+
+def write_numbered(folder, voxels, numbers, **tags):
+    """A series of (time, slice, row, column) in which only the files' `numbers` tell the volumes apart."""
+
+    def change(at, dataset):
+        dataset.InstanceNumber = int(numbers[time, at])
+
+    paths = []
+    for time in range(len(voxels)):
+        paths.append(write_series(folder / str(time), voxels[time], change=change, **MR, **tags))
+    return paths
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_scanners_own_numbering_orders_a_fourth_axis(order, tmp_path):
+    voxels = noise(shape=(3, 4, 6, 8))
+    write_numbered(tmp_path / "in", voxels, np.arange(1, 13).reshape((3, 4), order=order))
+    np.testing.assert_array_equal(stored(tmp_path)[0]["MR_1"][...], voxels)
+
+
+@pytest.mark.parametrize("numbers", [np.ones(12), *(np.random.default_rng(seed).permutation(12) for seed in range(4))])
+def test_an_order_that_nothing_gives_is_refused(numbers, tmp_path):
+    write_numbered(tmp_path / "in", noise(shape=(3, 4, 6, 8)), numbers.reshape(3, 4))
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    assert not report.added and "say which make each volume" in report.failed[0]
+
+
+@pytest.mark.parametrize("tag", [None, "TemporalPositionIdentifier", "AcquisitionTime"])
+@pytest.mark.parametrize(("time", "lost"), [(2, [3]), (2, [1, 2, 3]), (1, [0]), (1, [2]), (1, [3]), (0, [2])])
+def test_only_a_last_volume_that_is_cut_short_is_left_out(tag, time, lost, tmp_path):
+    voxels = noise(shape=(3, 4, 6, 8))
+    paths = write_numbered(tmp_path / "in", voxels, np.arange(1, 13).reshape(3, 4))
+    for volume, at in np.ndindex(3, 4) if tag else ():
+        dataset = pydicom.dcmread(paths[volume][at])
+        setattr(dataset, tag, f"1000{volume}{at}" if tag == "AcquisitionTime" else volume + 1)
+        dataset.save_as(paths[volume][at])
+    for at in lost:
+        paths[time][at].unlink()
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    if time == 2:
+        np.testing.assert_array_equal(volgrid.open(tmp_path / "store")[report.added[0]][...], voxels[:2])
+        assert f"only {4 - len(lost)} of 4 slices" in report.notes[-1] and paths[2][0].name in report.notes[-1]
+    else:
+        assert not report.added and "Files are missing" in report.failed[0]
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_a_palette_gives_its_colours_and_a_masks_stays_its_labels(bits, tmp_path):
+    indices, table = noise(dtype=np.uint8), np.random.default_rng(0).integers(0, 256, (3, 256))
+
+    def change(at, dataset):
+        dataset.PhotometricInterpretation = "PALETTE COLOR"
+        for colour, entries in zip(("Red", "Green", "Blue"), table << (bits - 8), strict=True):
+            dataset.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+            dataset.add_new(f"{colour}PaletteColorLookupTableData", "OW", entries.astype("<u2").tobytes())
+
+    paths = write_series(tmp_path / "in", indices, change=change, **MR)
+    np.testing.assert_array_equal(stored(tmp_path)[0]["MR_1"][...], table[:, indices])
+    np.testing.assert_array_equal(read_scan("dicom", paths, mask=True).voxels, indices)
 
 
 def test_the_real_series_agree_with_dcm2niix(shared_data, monkeypatch):

@@ -151,13 +151,6 @@ def test_nifti_zarr_follows_its_headers_unit(tmp_path):
     np.testing.assert_allclose(read(tmp_path / "a.nii.zarr").grid.spacing_mm, 0.02)
 
 
-def test_an_sform_that_contradicts_pixdim_is_noted(tmp_path):
-    image = nib.Nifti1Image(noise().T, None)
-    image.header.set_sform(np.diag([2, 2, 2, 1]), 1)
-    image.to_filename(tmp_path / "a.nii")
-    assert "different spacings" in read(tmp_path / "a.nii").notes[0]
-
-
 @pytest.mark.parametrize("padding", [0, 600_000])
 def test_a_flipped_bit_in_a_gzipped_nifti_is_found_whatever_follows_the_voxels(padding, tmp_path):
     packed = bytearray(

@@ -19,7 +19,7 @@ def real(shared_data, tmp_path_factory):
     folder, expected = tmp_path_factory.mktemp("real"), json.loads((shared_data / "scans/expected.json").read_text())
     rows = [f"s{at},1,scan,{shared_data}/scans/{name}\n" for at, name in enumerate(expected)]
     (folder / "all.csv").write_text("subject,session,sequence,path\n" + "".join(rows))
-    report, store = ingest(folder / "all.csv", folder / "store"), volgrid.open(folder / "store")
+    report, store = ingest(folder / "all.csv", folder / "store", trust="spm"), volgrid.open(folder / "store")
     assert len(report.failed) == 1 and UNEVEN in report.failed[0]
     assert len(store) == len(expected) - 1 >= 37
     return [(name, want, store[f"s{at}/1/scan"]) for at, (name, want) in enumerate(expected.items()) if name != UNEVEN]

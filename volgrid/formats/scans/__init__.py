@@ -114,13 +114,9 @@ def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, optio
 
             return read_minc(paths[0])
         case "arrays":
-            from volgrid.formats.scans.arrays import only_array, read_arrays
+            from volgrid.formats.scans.arrays import read_arrays
 
-            return read_arrays(paths, only_array(paths[0], mask=mask) if options.array is None else options.array)
-        case "fastmri":
-            from volgrid.formats.scans.fastmri import read_fastmri
-
-            return read_fastmri(paths[0])
+            return read_arrays(paths, options.array, mask=mask)
         case "ome-zarr":
             from volgrid.formats.scans.ome_zarr import read_ome_zarr
 

@@ -1,7 +1,7 @@
 """Arrays in HDF5, .npy and .npz files. They have no orientation and no spacing, and a file may hold several."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.formats.scans.fastmri import is_fastmri, read_fastmri
 from volgrid.formats.scans.volume import Volume, check_size, reading
 from volgrid.geometry import Grid
 
@@ -41,21 +42,13 @@ def array_headers(path: Path) -> dict[str, ArrayHeader]:
         return _hdf5_headers(path)
 
 
-def only_array(path: Path, *, mask: bool) -> str:
-    """The name of the file's one scan, or else of the one that has the usual name of a `mask` or of an image."""
-    names = [name for name, header in array_headers(path).items() if header.is_a_scan]
-    usual = _MASK_NAMES if mask else _IMAGE_NAMES
-    chosen = names if len(names) == 1 else [name for name in names if name.lower() in usual]
-    if len(chosen) != 1:
-        raise InputError(
-            f"{path}: it does not hold exactly one {'mask' if mask else 'image'}, among {', '.join(names) or 'none'}. "
-            "Ingest it, which makes a scan of each array."
-        )
-    return chosen[0]
-
-
-def read_arrays(paths: Sequence[Path], name: str) -> Volume:
-    """The array of that name. Several files hold one slice each, in order."""
+def read_arrays(paths: Sequence[Path], name: str | None, *, mask: bool) -> Volume:
+    """The array of that name, or else the file's own scan. Several files hold one slice each, in order."""
+    if name is None:
+        headers = array_headers(paths[0])
+        if is_fastmri(headers):
+            return read_fastmri(paths[0])
+        name = _own_scan(paths[0], headers, mask)
     first = _array(paths[0], name, copies=len(paths))
     slices = [first]
     for path in paths[1:]:
@@ -71,6 +64,19 @@ def read_arrays(paths: Sequence[Path], name: str) -> Volume:
     if voxels.ndim == 4 and len(voxels) == 1:
         voxels = voxels[0]
     return Volume(voxels, Grid.unoriented(voxels.shape[-3:]), _FORMATS.get(paths[0].suffix.lower(), "HDF5"))
+
+
+def _own_scan(path: Path, headers: Mapping[str, ArrayHeader], mask: bool) -> str:
+    """The name of the file's one scan, or else of the one that has the usual name of a `mask` or of an image."""
+    names = [name for name, header in headers.items() if header.is_a_scan]
+    usual = _MASK_NAMES if mask else _IMAGE_NAMES
+    chosen = names if len(names) == 1 else [name for name in names if name.lower() in usual]
+    if len(chosen) != 1:
+        raise InputError(
+            f"{path}: it does not hold exactly one {'mask' if mask else 'image'}, among {', '.join(names) or 'none'}. "
+            "Ingest it, which makes a scan of each array."
+        )
+    return chosen[0]
 
 
 def _array(path: Path, name: str, copies: int = 1) -> NDArray[Any]:

@@ -19,7 +19,6 @@ from volgrid.geometry import Grid
 from volgrid.temporary import temporary_folder
 
 _TIMEOUT_S = 600
-_HIGH_NUMBER = 1_000_000
 _OPTIONS = ("-g", "i", "-b", "n", "-z", "n", "-m", "y", "-p", "n", "-l", "o", "-x", "n", "-f", "scan")
 _GUESSES = ("bogus spatial matrix", "unable to determine spatial orientation")
 _DERIVED = ("_Tilt", "_Eq", "_ADC")
@@ -30,15 +29,15 @@ Agreement = Literal["same", "order", "placement"]
 def convert(paths: Sequence[Path], *, renumbered: bool = False) -> Volume | None:
     """None unless dcm2niix makes one volume of the files, without guessing where it lies.
 
-    With `renumbered` it gets them numbered backwards, which shows whether its result rests on their numbers.
+    With `renumbered`, each file's InstanceNumber is its place in `paths`.
     """
     with temporary_folder() as scratch:
         (folder := scratch / "dicom").mkdir()
         for at, path in enumerate(paths):
             if renumbered:
                 dataset = read_header(path)
-                dataset.InstanceNumber = _HIGH_NUMBER - int(dataset.get("InstanceNumber") or at)
-                dataset.save_as(folder / f"{len(paths) - at:06}.dcm")
+                dataset.InstanceNumber = at + 1
+                dataset.save_as(folder / f"{at:06}.dcm")
             elif path.suffix.lower() in (".gz", ".bz2"):
                 with unpacked(path) as packed, (folder / f"{at:06}.dcm").open("wb") as plain:
                     shutil.copyfileobj(packed, plain)

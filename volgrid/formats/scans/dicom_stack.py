@@ -172,18 +172,23 @@ def _stacked(
         return _noted(volume, f"its fourth axis is in order of {measure}{against}")
     if difference != "order" and is_numbered_in_order(slices):
         return _noted(volume, "its fourth axis is in order of instance number")
-    return _in_vendors_order(volume, theirs if difference != "placement" else None, paths, place)
+    return _in_vendors_order(volume, slices, place, is_comparable=difference in ("same", "order"))
 
 
-def _in_vendors_order(ours: Volume, theirs: Volume | None, paths: Sequence[Path], place: Path) -> Volume:
-    """dcm2niix knows the vendors' private attributes. Without those it goes by the files' numbers, which is a guess."""
-    again = theirs and _by_dcm2niix(paths, ours, renumbered=True)
+def _in_vendors_order(ours: Volume, slices: Slices, place: Path, *, is_comparable: bool) -> Volume:
+    """dcm2niix knows the vendors' private attributes. Without those it goes by the files' numbers, which is a guess.
+
+    So its order is taken only if that stays the same when the files are numbered backwards.
+    """
+    paths = list(dict.fromkeys(frame.path for same in slices for frame in same))
+    theirs = _by_dcm2niix(paths, ours, renumbered=True) if is_comparable else None
+    again = theirs and _by_dcm2niix(paths[::-1], ours, renumbered=True)
     if not (theirs and again and dicom_converter.compare(theirs, again) == "same"):
         raise InputError(
             f"{place}: it has {len(ours.voxels)} images at each position, and neither their attributes nor their "
             "numbers say which make each volume. Export the series again with its times, numbers and private tags."
         )
-    return _with_voxels_of(theirs, ours, "its fourth axis is in the order of its vendor's attributes, by dcm2niix")
+    return _with_voxels_of(theirs, ours, "its fourth axis is in dcm2niix's order, by its vendor's attributes")
 
 
 def _by_dcm2niix(paths: Sequence[Path], ours: Volume, *, renumbered: bool = False) -> Volume | None:

@@ -13,7 +13,7 @@ from volgrid.geometry import Grid
 
 
 def read_mgh(path: Path) -> Volume:
-    with ImageOpener(path) as file:
+    with ImageOpener(str(path)) as file:
         # Where this flag is off, nibabel puts a default in place of the geometry, and turns the flag on.
         is_placed = np.frombuffer(file.read(header_dtype.itemsize), header_dtype)["goodRASFlag"][0] > 0
     image: Any = nib.MGHImage.from_filename(path, mmap=False)

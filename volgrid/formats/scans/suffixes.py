@@ -1,6 +1,7 @@
 """Which format a file's name stands for."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 READ_FORMATS = "NIfTI, DICOM, NRRD, MHA, Analyze, MGZ, MINC, OME-Zarr, HDF5, NumPy, PNG, JPEG or TIFF"
@@ -38,6 +39,13 @@ def split_name(path: Path) -> tuple[str, str | None]:
         return path.name, "ome-zarr"
     format_ = "slicer-seg" if lower.endswith((".seg.nrrd", ".seg.nhdr")) else _FORMATS.get(suffix)
     return path.name[: len(path.name) - len(suffix)], format_
+
+
+def without_companions(files: Sequence[Path]) -> list[Path]:
+    """An array beside a scan of its name is no further scan: nnU-Net writes a mask's probabilities so, as .npz."""
+    names = {path: split_name(path) for path in files}
+    scans = {(path.parent, stem) for path, (stem, format_) in names.items() if format_ != "arrays"}
+    return [path for path, (stem, format_) in names.items() if format_ != "arrays" or (path.parent, stem) not in scans]
 
 
 def why_unread(path: Path) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from volgrid.formats.scans import split_name
+from volgrid.formats.scans.suffixes import split_name, without_companions
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.layouts import plain, slices
 from volgrid.ingest.layouts.arrays import name_arrays
@@ -23,11 +23,13 @@ def name_files(
     root: Path, files: Sequence[Path], report: Report, columns: Columns | None, reading: Reading
 ) -> list[Found]:
     """Without `columns` for its tables, only a file's own name is looked at, for a caller that has the key already."""
-    layouts: list[Layout] = (
-        [Bids(columns), Decathlon(), RexGrounding(), MrRate(), name_brats, name_picai] if columns else []
-    )
-    known, unnamed = [], []
-    for path in files:
+    layouts: list[Layout] = []
+    if columns:
+        layouts = [Bids(columns), Decathlon(), RexGrounding(), MrRate(), name_brats, name_picai]
+    known, unnamed, scan_files = [], [], without_companions(files)
+    for path in sorted(set(files) - set(scan_files)):
+        report.notes.append(f"{path}: passed over, since a scan of the same name lies beside it.")
+    for path in scan_files:
         stem, format_ = split_name(path)
         assert format_ is not None
         if found := next(filter(None, (layout(path, stem, format_) for layout in layouts)), None):

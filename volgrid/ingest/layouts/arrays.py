@@ -37,9 +37,9 @@ def name_arrays(root: Path, files: Sequence[Path], report: Report) -> tuple[list
             continue
         names = [name for name, header in headers.items() if header.is_a_scan]
         if is_fastmri(headers):
-            scans.append(Found(fastmri_key(case), "fastmri", paths, "fastMRI"))
+            scans.append(Found(fastmri_key(case), "arrays", paths, "fastMRI"))
         elif not names:
-            report.notes.append(f"{paths[0]}: not read: it holds no array of numbers with 2 to 4 axes.")
+            report.notes.append(f"{paths[0]}: passed over, since it holds no array of numbers with 2 to 4 axes.")
         elif len(names) == 1 and not names_an_image(names[0]):
             scans.append(replace(name_plain(root, paths[0], case), paths=paths))
         else:

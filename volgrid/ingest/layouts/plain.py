@@ -70,12 +70,8 @@ def beside_their_images(found: list[Found]) -> list[Found]:
     taken, moved = {scan.key for scan in found}, []
     for scan in found:
         session, organ = sessions.get(scan.paths[0].parent.parent), scan.key.rpartition("/")[2]
-        if (
-            session
-            and scan.layout == "folders"
-            and _in_mask_folder(scan.paths[0])
-            and f"{session}/{organ}" not in taken
-        ):
+        is_organ = scan.layout == "folders" and _in_mask_folder(scan.paths[0])
+        if session and is_organ and f"{session}/{organ}" not in taken:
             named = None if kind_by_name(organ) == "mask" else organ
             scan = replace(scan, key=f"{session}/{organ}", layout="organ files", organ=named)
         moved.append(scan)

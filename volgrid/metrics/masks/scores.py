@@ -183,11 +183,11 @@ def label_array(mask: Any, name: str) -> NDArray[Any]:
 def on_grid(predicted: NDArray[Any], grid: Grid, onto: Grid, may_resample: bool) -> NDArray[Any]:
     if grid.matches(onto):
         return predicted
-    if not (grid.oriented and onto.oriented) and (grid.has_spacing, grid.oriented) != (onto.has_spacing, onto.oriented):
+    if (grid.has_spacing, grid.oriented) != (onto.has_spacing, onto.oriented):
         remedy = "Give both one --spacing" if grid.oriented == onto.oriented else "Save it in the reference's format"
-        raise InputError(
-            f"The prediction is on {grid} and the reference on {onto}, and nothing relates them. {remedy}."
-        )
+        raise InputError(f"The prediction is on {grid} and the reference on {onto}: nothing relates them. {remedy}.")
+    if not grid.has_spacing:
+        raise InputError(f"The prediction is on {grid} and the reference on {onto}. Give it the reference's shape.")
     if not may_resample:
         raise InputError(
             f"The prediction is on {grid} and the reference on {onto}, up to {onto.offset_mm(grid):.3g} mm apart. To "

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Batch, Grading, Request, Suite, refuse_other_protocol
-from volgrid.harness.volume_pairs import PairOptions, as_published, find_pairs, without_failures
+from volgrid.harness.volume_pairs import PairOptions, find_pairs, without_failures
 from volgrid.metrics.detection import INTERPOLATED_FROC, POOLED_SCORES, STEPPED_FROC
 
 
@@ -75,12 +75,11 @@ class DetectionMaps(_Detection):
                 notes.append("There is no AUROC, because every case has a finding.")
             yield Batch(items, counts)
 
-        counts, notes, protocol = Counter[str](), list[str](), request.protocol or PUBLISHED
-        pairs = find_pairs(request, counts, notes)
-        pairs = as_published(pairs, counts, notes) if protocol == PUBLISHED else pairs
-        jobs = (partial(score_map, pair, request.options.resample) for pair in pairs)
+        refuse_other_protocol(request, PUBLISHED)
+        counts, notes = Counter[str](), list[str]()
+        jobs = (partial(score_map, pair, request.options.resample) for pair in find_pairs(request, counts, notes))
         cluster = "subject" if request.store else "item_id"
-        return Grading(protocol, request.file_model, jobs, cluster, notes=notes, gather=gather)
+        return Grading(PUBLISHED, request.file_model, jobs, cluster, notes=notes, gather=gather)
 
 
 def _point_grading(protocol: str, request: Request, read: Callable[..., Any]) -> Grading:

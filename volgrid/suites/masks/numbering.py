@@ -3,7 +3,7 @@
 Labels are compared by number, so a perfect prediction would then score 0.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,9 @@ def crossed_voxels(truth: NDArray[Any], predicted: NDArray[Any], scores: Mapping
     """Those that both masks label, but differently. They are counted only where one of the masks is binary."""
     true = {value for value, one in scores.items() if one["truth_voxels"]}
     given = {value for value, one in scores.items() if one["predicted_voxels"]}
-    if min(len(true), len(given)) != 1 or true == given:
+    if not (_is_binary(true) or _is_binary(given)) or true == given:
         return 0
-    binary, other, (value,) = (truth, predicted, true) if len(true) == 1 else (predicted, truth, given)
+    binary, other, (value,) = (truth, predicted, true) if _is_binary(true) else (predicted, truth, given)
     under = other[binary != 0]
     return int(np.count_nonzero((under != 0) & (under != value)))
 
@@ -31,13 +31,14 @@ def refuse_other_numbering(rows: pl.DataFrame) -> None:
     """`rows` has each label of each case that was read. `CROSSED` is null where the numbers are known to be meant."""
     if not len(rows) or rows[CROSSED].has_nulls():
         return
-    crossed = rows.unique("case")[CROSSED].sum()
-    agreed = (rows["dice"] * (rows["truth_voxels"] + rows["predicted_voxels"]) / 2).sum()
+    crossed = int(rows.unique("case")[CROSSED].sum())
+    agreed = float((rows["dice"] * (rows["truth_voxels"] + rows["predicted_voxels"]) / 2).sum())
     voxels = rows.group_by("value").agg(pl.sum("truth_voxels", "predicted_voxels"))
     true = {value: count for value, count, _ in voxels.rows() if count}
     given = {value: count for value, _, count in voxels.rows() if count}
-    binary, graded = sorted((true, given), key=len)
-    if len(binary) != 1 or not (others := sum(count for value, count in graded.items() if value not in binary)):
+    binary, graded = (true, given) if _is_binary(true) else (given, true)
+    others = sum(count for value, count in graded.items() if value not in binary)
+    if not (_is_binary(binary) and others):
         return
     covers_the_others = crossed > others / 2 and crossed > _NOTICEABLE * agreed
     if binary.keys().isdisjoint(graded) or crossed > agreed or covers_the_others:
@@ -46,6 +47,10 @@ def refuse_other_numbering(rows: pl.DataFrame) -> None:
             "number the same things differently. To score all labels as one, give --merge-labels "
             "(merge_labels=True). To compare them by number all the same, give --no-merge-labels."
         )
+
+
+def _is_binary(values: Collection[int]) -> bool:
+    return set(values) in ({1}, {255})
 
 
 def _listed(values: Mapping[int, int]) -> str:

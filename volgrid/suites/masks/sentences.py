@@ -13,8 +13,8 @@ import polars as pl
 import volgrid
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
-from volgrid.formats.scans import split_name
 from volgrid.formats.scans.finding_masks import FORMAT, Entry, finding_volumes, read_entries
+from volgrid.formats.scans.suffixes import split_name, without_companions
 from volgrid.harness.suite import PUBLISHED, Batch, Request
 from volgrid.harness.summary import naming
 from volgrid.harness.training_subjects import training_cases
@@ -38,7 +38,8 @@ def file_jobs(request: Request, protocol: str, counts: Counter[str], notes: list
     """Of the lists in `dataset.json` that have any prediction."""
     if request.truth is None or not (entries := read_entries(_dataset_file(request.truth))):
         raise InputError("Give ReXGroundingCT's dataset.json, or its folder, as --truth.")
-    given = {split_name(path)[0]: str(path) for path in request.answers.glob("[!.]*") if split_name(path)[1]}
+    files = without_companions([path for path in request.answers.glob("[!.]*") if split_name(path)[1]])
+    given = {split_name(path)[0]: str(path) for path in files}
     if not (splits := {entry.split for entry in entries if entry.case in given}):
         raise InputError(
             f"{request.answers} has no file named as a case of {request.truth}, such as {entries[0].case}."
@@ -121,6 +122,5 @@ def _score_stored(finding: Described, pair: Pair, request: Request) -> Batch:
     scores = finding_scores(truth.voxels * np.isin(truth.voxels, finding.values), predicted, instances=instances)
     scores |= volumes(scores["truth_voxels"], scores["predicted_voxels"], truth.grid)
     scores |= {} if about["status"] == Status.READ else _NO_CREDIT
-    return Batch(
-        pl.DataFrame([own | about | scores | {"values": finding.values, "binary": True}], _STORE_COLUMNS).fill_nan(None)
-    )
+    row = own | about | scores | {"values": finding.values, "binary": True}
+    return Batch(pl.DataFrame([row], _STORE_COLUMNS).fill_nan(None))
