@@ -102,3 +102,37 @@ def find(page, item_id):
 
 def choose(page, menu, option):
     page.select_option(f"select[name='{menu}']", label=option)
+
+
+_IN_SIGHT = """element => {
+    const { left, right, top, bottom } = element.getBoundingClientRect();
+    const x = (left + right) / 2;
+    return [top + 2, (top + bottom) / 2, bottom - 2].every((y) => element.contains(document.elementFromPoint(x, y)));
+}"""
+
+# Text that sticks out of its own box, or out of the screen, where no scrolling or ellipsis deals with it.
+_OVERFLOWING = """() => [...document.querySelectorAll("body *:not(svg *, script, option)")].filter((element) => {
+    if (!element.checkVisibility() || getComputedStyle(element).overflowX !== "visible") return false;
+    const sticksOut = element.clientWidth > 0 && element.scrollWidth > element.clientWidth + 1;
+    return sticksOut && [...element.childNodes].some((child) => child.nodeType === Node.TEXT_NODE && child.data.trim());
+}).map((element) => element.outerHTML.slice(0, 80))"""
+
+
+def in_sight(*elements):
+    """Whether each is on the screen from its top to its bottom, with nothing over it."""
+    return all(element.evaluate(_IN_SIGHT) for element in elements)
+
+
+def in_sight_together(page, *elements):
+    """Whether the page can be scrolled to a place where they all are."""
+    for top in range(0, page.evaluate("document.documentElement.scrollHeight"), 15):
+        page.evaluate("top => scrollTo(0, top)", top)
+        if in_sight(*elements):
+            return True
+    return False
+
+
+def overflowing(page):
+    """What is too wide for its place."""
+    too_wide = page.evaluate("document.documentElement.scrollWidth") > page.viewport_size["width"]
+    return page.evaluate(_OVERFLOWING) + (["the page"] if too_wide else [])

@@ -23,15 +23,14 @@ ODD = {
     "s5/1/PET": "units",
     "s6/1/T1": "spacing",
     "s7/1/T1": "orientation",
-    "s8/1/T1": "intensity",
     "s9/1/mask": "label",
-    "s10/1/T1": "intensity",
+    "s10/1/T1": "values",
 }
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    """Twelve subjects, of whom the last has no PET. Its voxels are deleted, since none may be read."""
+    """Twelve subjects, of whom the last has no PET. MR may have any scale. No voxels stay, as none may be read."""
     store = volgrid.create(tmp_path_factory.mktemp("cohort"))
     for at in range(12):
         grid = Grid((6, 10, 12), AFFINE * {6: [9, 1, 1, 1], 7: [1, 1, -1, 1]}.get(at, 1))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from volgrid.geometry.grid import axis_codes
 from volgrid.store import Scan, Store, layout
 from volgrid.store.keys import sequence_of
 from volgrid.store.records import ScanRecord
+from volgrid.survey.rarity import commonest
 
 Records = Mapping[str, ScanRecord]
 
@@ -34,6 +35,15 @@ def read_records(store: Store, keys: Iterable[str]) -> tuple[dict[str, ScanRecor
         run: Any = pool.map if "://" in store.url else map
         list(run(read, list(records)))
     return {key: record for key, record in records.items() if record}, damaged
+
+
+class Label(NamedTuple):
+    """Its usual name, the rows of the masks that have it, and its volume in each. `ml` is NaN without a spacing."""
+
+    name: str | None
+    rows: list[int]
+    voxels: NDArray[np.float64]
+    ml: NDArray[np.float64]
 
 
 class Group:
@@ -64,17 +74,23 @@ class Group:
         return self.column(lambda record: record.native.grid.shape)
 
     @cached_property
+    def has_spacing(self) -> NDArray[np.bool_]:
+        return self.column(lambda record: record.native.grid.has_spacing)
+
+    @cached_property
     def spacings_mm(self) -> NDArray[np.float64]:
-        return np.linalg.norm(self._axes, axis=1)
+        """NaN for a scan without a spacing."""
+        return np.where(self.has_spacing[:, None], np.linalg.norm(self._axes, axis=1), np.nan)
 
     @cached_property
     def voxels_ml(self) -> NDArray[np.float64]:
-        return np.abs(np.linalg.det(self._axes)) / 1000
+        """NaN for a scan without a spacing."""
+        return np.where(self.has_spacing, np.abs(np.linalg.det(self._axes)) / 1000, np.nan)
 
     @cached_property
     def orientations(self) -> list[str]:
         """With "none" for a scan without one."""
-        codes = map(axis_codes, self._axes / self.spacings_mm[:, None])
+        codes = map(axis_codes, self._axes / np.linalg.norm(self._axes, axis=1, keepdims=True))
         return [
             code if record.native.grid.oriented else "none" for code, record in zip(codes, self.records, strict=True)
         ]
@@ -86,14 +102,19 @@ class Group:
         return np.array([(one.min, *map(one.percentiles.get, (0.5, 50.0, 99.5)), one.max) for one in stats], np.float64)
 
     @cached_property
-    def labels(self) -> dict[int, tuple[list[int], NDArray[np.float64]]]:
-        """For each label of masks: the rows that have it, and its volume in each, in ml."""
+    def labels(self) -> dict[int, Label]:
+        """Those of masks, by value."""
         rows, counts = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
         for row, record in enumerate(self.records):
             for label, count in record.native.label_counts.items():
                 rows[label].append(row)
                 counts[label].append(count)
-        return {label: (rows[label], self.voxels_ml[rows[label]] * counts[label]) for label in sorted(rows)}
+        labels = {}
+        for label, own in sorted(rows.items()):
+            names = [name for row in own if (name := self.records[row].names.get(label))]
+            voxels = np.array(counts[label], np.float64)
+            labels[label] = Label(commonest(names), own, voxels, voxels * self.voxels_ml[own])
+        return labels
 
     @cached_property
     def _axes(self) -> NDArray[np.float64]:

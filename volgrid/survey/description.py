@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.files import written_whole
@@ -14,7 +15,8 @@ from volgrid.store import Store, open
 from volgrid.store.keys import natural_order, session_of, subject_of
 from volgrid.store.records import Value
 from volgrid.survey.cohort import Group, Records, read_records
-from volgrid.survey.outliers import Outlier, find_outliers
+from volgrid.survey.outliers import find_outliers
+from volgrid.survey.topics import Outlier
 
 MOST_SEQUENCES, _MOST_VALUES = 40, 4
 
@@ -24,6 +26,7 @@ class Table(NamedTuple):
     headings: Sequence[str]
     rows: list[Sequence[object]]
     left_out: int = 0
+    of_faults: bool = False
 
 
 class Description:
@@ -34,10 +37,8 @@ class Description:
         self.url, self._groups = store.url, Group.all_of(store, records)
         self.sessions = sorted(set(map(session_of, records)), key=natural_order)
         self.subjects = list(dict.fromkeys(map(subject_of, self.sessions)))
-        self.outliers = [
-            *(Outlier(key, "damage", why) for key, why in damaged.items()),
-            *find_outliers(records, self._groups),
-        ]
+        self.outliers = find_outliers(records, self._groups, damaged)
+        self.faults = [outlier for outlier in self.outliers if outlier.is_fault]
         self.sequences = list(map(_sequence, self._groups))
         self.labels = [row for group in self._groups for row in _labels(group)]
         self.metadata = _metadata(records)
@@ -55,7 +56,8 @@ class Description:
         """Everything, as JSON takes it. `lacking` covers the 40 commonest sequences."""
         lists = {name: getattr(self, name) for name in ("subjects", "sessions", "sequences", "labels", "metadata")}
         lacking = {group.name: self.lacking(group.name) for group in self._groups[:MOST_SEQUENCES]}
-        return {"store": self.url, **lists, "lacking": lacking, "outliers": [one._asdict() for one in self.outliers]}
+        outliers = [one._asdict() | {"is_fault": one.is_fault} for one in self.outliers]
+        return {"store": self.url, **lists, "lacking": lacking, "outliers": outliers}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page with plots, which needs no other file."""
@@ -77,13 +79,17 @@ class Description:
     def headline(self) -> str:
         visits = Counter(map(subject_of, self.sessions)).values()
         each = f" ({_span([min(visits), max(visits)])} each)" if visits else ""
+        topics = Counter(fault.topic for fault in self.faults)
+        faults = ", ".join(f"{topic} ({count:,})" for topic, count in topics.items()) or "none found"
+        others = len(self.outliers) - len(self.faults)
+        unusual = f" Unusual: {others:,}." if others else ""
         return (
             f"{len(self.subjects):,} subjects, {len(self.sessions):,} sessions{each}, {self._kinds['image']:,} images, "
-            f"{self._kinds['mask']:,} masks, {len(self.outliers):,} outliers."
+            f"{self._kinds['mask']:,} masks. Faults: {faults}.{unusual}"
         )
 
     def tables(self, most_rows: int = 40, most_names: int = 5) -> list[Table]:
-        """Those that have a row. Each topic of outliers has its share of `most_rows`."""
+        """Those that have a row, with the faults first. Each topic of outliers has its share of `most_rows`."""
         shown = self.sequences[:MOST_SEQUENCES]
         grids = [
             (
@@ -91,7 +97,7 @@ class Description:
                 one["kind"],
                 one["scans"],
                 _spans(one["shape"]),
-                _spans(one["spacing_mm"]),
+                _spacings(one),
                 _counts(one["axes"]),
             )
             for one in shown
@@ -105,26 +111,14 @@ class Description:
         lacking = [
             (name, len(without), _some(without, most_names)) for name in names if (without := self.lacking(name))
         ]
-        labels = [
-            (
-                one["sequence"],
-                one["label"],
-                one["name"] or "",
-                one["scans"],
-                f"{one['share']:.0%}",
-                *(f"{ml:.4g}" for ml in one["volume_ml"]),
-            )
-            for one in self.labels
-        ]
+        labels = list(map(_label_row, self.labels))
         fields = [
             (one["field"], one["subjects"], _span(one["range"]) if one["range"] else _counts(one["values"]))
             for one in self.metadata
         ]
-        by_topic = defaultdict[str, list[Outlier]](list)
-        for outlier in self.outliers:
-            by_topic[outlier.topic].append(outlier)
-        outliers = [one for members in by_topic.values() for one in members[: max(5, most_rows // len(by_topic))]]
+        faults, unusual = _outlier_tables(self.outliers, most_rows)
         tables = [
+            *faults,
             Table(
                 "Sequences",
                 ("name", "kind", "scans", "shape", "spacing, mm", "axes"),
@@ -139,12 +133,12 @@ class Description:
             Table("Sessions that lack a sequence", ("name", "sessions", "which"), [*lacking]),
             Table(
                 "Labels",
-                ("mask", "label", "name", "scans", "share", "least ml", "median ml", "most ml"),
+                ("mask", "label", "name", "scans", "share", "least", "median", "most", "unit"),
                 [*labels[: 4 * most_rows]],
                 max(0, len(labels) - 4 * most_rows),
             ),
             Table("Metadata", ("field", "subjects", "values"), [*fields[:most_rows]], max(0, len(fields) - most_rows)),
-            Table("Outliers", ("key", "topic", "reason"), [*outliers], len(self.outliers) - len(outliers)),
+            unusual,
         ]
         return [table for table in tables if table.rows]
 
@@ -167,31 +161,71 @@ _INTENSITIES = {"least": 0, "median": 2, "greatest": 4}  # columns of `Group.int
 
 
 def _sequence(group: Group) -> dict[str, Any]:
-    """A range is [least, greatest], and a shape or a spacing has one for each axis."""
+    """A range is [least, greatest], and a shape or a spacing has one for each axis. No spacing at all is None."""
     row = {
         "name": group.name,
         "kind": group.kind,
         "scans": len(group.keys),
         "axes": dict(Counter(group.orientations).most_common()),
     }
-    row |= {"shape": _ranges(group.shapes), "spacing_mm": _ranges(group.spacings_mm)}
+    spacings = group.spacings_mm[group.has_spacing]
+    row["shape"] = _ranges(group.shapes)
+    row["spacing_mm"] = _ranges(spacings) if len(spacings) else None
+    row["without_spacing"] = len(group.keys) - len(spacings)
     for topic in ("modality", "units"):
         row[topic] = dict(Counter(getattr(scan, topic) or "unknown" for scan in group.scans).most_common())
     ranges = _ranges(group.intensities)
     return row | {name: ranges[column] for name, column in _INTENSITIES.items()}
 
 
+def _spacings(sequence: dict[str, Any]) -> str:
+    if sequence["spacing_mm"] is None:
+        return "unknown"
+    unknown = f", and unknown in {sequence['without_spacing']:,}" if sequence["without_spacing"] else ""
+    return _spans(sequence["spacing_mm"]) + unknown
+
+
 def _labels(group: Group) -> Iterator[dict[str, Any]]:
-    for label, (rows, volumes) in group.labels.items():
-        names = Counter(name for row in rows if (name := group.records[row].names.get(label))).most_common(1)
+    """A volume is [least, median, greatest]. That in ml is None unless each of the label's masks has a spacing."""
+    for value, label in group.labels.items():
         yield {
             "sequence": group.name,
-            "label": label,
-            "name": names[0][0] if names else None,
-            "scans": len(rows),
-            "share": len(rows) / len(group.keys),
-            "volume_ml": [float(volumes.min()), float(np.median(volumes)), float(volumes.max())],
+            "label": value,
+            "name": label.name,
+            "scans": len(label.rows),
+            "share": len(label.rows) / len(group.keys),
+            "volume_ml": None if np.isnan(label.ml).any() else _least_median_greatest(label.ml),
+            "volume_voxels": _least_median_greatest(label.voxels),
         }
+
+
+def _least_median_greatest(values: NDArray[np.float64]) -> list[float]:
+    return [float(values.min()), float(np.median(values)), float(values.max())]
+
+
+def _label_row(label: dict[str, Any]) -> Sequence[object]:
+    if label["volume_ml"] is None:
+        volumes = [*(f"{voxels:,.0f}" for voxels in label["volume_voxels"]), "voxels"]
+    else:
+        volumes = [*(f"{ml:.4g}" for ml in label["volume_ml"]), "ml"]
+    return label["sequence"], label["label"], label["name"] or "", label["scans"], f"{label['share']:.0%}", *volumes
+
+
+def _outlier_tables(outliers: Sequence[Outlier], most_rows: int) -> tuple[list[Table], Table]:
+    """One for each kind of fault, and one for all that is only unusual."""
+    by_topic = defaultdict[str, list[Outlier]](list)
+    for outlier in outliers:
+        by_topic[outlier.topic].append(outlier)
+    faults, unusual, left_out = list[Table](), list[Sequence[object]](), 0
+    for topic, members in by_topic.items():
+        shown = members[: max(5, most_rows // len(by_topic))]
+        if members[0].is_fault:
+            rows: list[Sequence[object]] = [(one.key, one.reason) for one in shown]
+            faults.append(Table(f"Fault: {topic}", ("key", "reason"), rows, len(members) - len(shown), of_faults=True))
+        else:
+            unusual += shown
+            left_out += len(members) - len(shown)
+    return faults, Table("Unusual, and perhaps right", ("key", "topic", "reason"), unusual, left_out)
 
 
 def _metadata(records: Records) -> list[dict[str, Any]]:

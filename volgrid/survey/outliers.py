@@ -1,38 +1,54 @@
 """The scans that deserve a look, each with the reason."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.store.keys import subject_of
+from volgrid.store import Scan
+from volgrid.store.keys import natural_order, subject_of
 from volgrid.store.misplacement import lost_header
 from volgrid.store.records import ScanRecord
 from volgrid.survey.cohort import Group, Records
+from volgrid.survey.rarity import RARE, are_few, commonest, far, rare
+from volgrid.survey.topics import FAULTS, UNUSUAL, Outlier
 
-_RARE = 0.1  # of a sequence's scans
-_DEVIATIONS = 4.0  # robust standard deviations of the logarithm
-_TIMES = {"spacing": 3.0, "intensity": 8.0, "volume": 10.0}  # and at least this many times the median, or a part of it
+# The least factor that counts as far.
+_TIMES = {"fixed spacing": 1.4, "spacing": 1.9, "resolution": 3.0, "intensity": 8.0, "volume": 10.0}
 _MOSTLY = 0.1  # of a mask may lie outside its image
+_BONE_HU = 700  # a quarter of a CT is seldom above it, and soft tissue is where the intercept of -1024 was left out
 
 
-class Outlier(NamedTuple):
-    key: str
-    topic: str
-    reason: str
-
-
-def find_outliers(records: Records, groups: Sequence[Group]) -> list[Outlier]:
-    found = [*_masks_off_their_images(records), *_duplicates(records), *_units(groups)]
+def find_outliers(records: Records, groups: Sequence[Group], damaged: Mapping[str, str]) -> list[Outlier]:
+    """By topic, with the faults first. `damaged` has the message of each record that could not be read."""
+    found = [Outlier(key, "damage", message) for key, message in damaged.items()]
+    found += _masks_off_their_images(records)
+    found += _units(groups)
+    found += _doubtful_registrations(records)
+    copies = list(_duplicate_images(records))
+    found += copies
     for group in groups:
-        found += [*_odd_grids(group), *(_odd_labels(group) if group.kind == "mask" else _odd_values(group))]
+        # What is odd about a mask's grid is said once, of the image that it was drawn on.
+        drawn_on_an_image = {key for key in group.keys if records[key].mask_of in records}
+        found += (one for one in _odd_grids(group) if one.key not in drawn_on_an_image)
+        if group.kind == "mask":
+            found += _odd_labels(group)
+            found += _odd_label_volumes(group)
+            found += _duplicate_masks(group, {one.key for one in copies})
+        else:
+            found += _unusable_values(group)
+            found += _odd_scales(group)
+    topics = (*FAULTS, *UNUSUAL)
+    return sorted(found, key=lambda one: (topics.index(one.topic), natural_order(one.key)))
+
+
+def _doubtful_registrations(records: Records) -> Iterator[Outlier]:
     for key, record in records.items():
         if (own := record.registration) and not own.sure and own.method != "follows":
-            found.append(Outlier(key, "registration", f"it is doubtful: {own.doubt}"))
-    return found
+            yield Outlier(key, "registration", f"it is doubtful: {own.doubt}")
 
 
 def _masks_off_their_images(records: Records) -> Iterator[Outlier]:
@@ -48,9 +64,10 @@ def _off(mask: ScanRecord, image: ScanRecord) -> str | None:
     ours, theirs = mask.native.grid, image.native.grid
     to_image = np.linalg.solve(theirs.affine, ours.affine)
     if ours.shape == theirs.shape:
-        if ours.oriented == theirs.oriented and (np.abs(to_image - np.eye(4)) @ (*ours.shape, 1)).max() < 0.1:
+        grid, other = ours.build(), theirs.build()
+        if grid.matches(other):
             return None
-        if lost_header(grid := ours.build(), other := theirs.build()):
+        if lost_header(grid, other):
             return "its header was lost, and `ingest --copy-grid` gives it that of"
         if grid.axis_codes == other.axis_codes:
             return f"it has the shape of its image, but lies up to {grid.offset_mm(other):.3g} mm off"
@@ -64,7 +81,7 @@ def _off(mask: ScanRecord, image: ScanRecord) -> str | None:
     return f"parts that hold {share:.0%} of its labelled voxels are centred outside" if share > _MOSTLY else None
 
 
-def _duplicates(records: Records) -> Iterator[Outlier]:
+def _duplicate_images(records: Records) -> Iterator[Outlier]:
     """By their statistics, which another format, header or order of axes leaves the same."""
     alike = defaultdict[Any, list[str]](list)
     for key, record in records.items():
@@ -76,10 +93,26 @@ def _duplicates(records: Records) -> Iterator[Outlier]:
             yield Outlier(key, "duplicate", f"it has the same values as {first}, of {whose}")
 
 
+def _duplicate_masks(group: Group, copied_images: set[str]) -> Iterator[Outlier]:
+    """Of different subjects. One that many have is a template, and a copied image's mask is not told of again."""
+    alike = defaultdict[str, list[int]](list)
+    for row, record in enumerate(group.records):
+        if record.native.components:
+            alike[f"{record.native.layout.shape} {record.native.components}"].append(row)
+    for first, *others in alike.values():
+        if not are_few(len(others), len(group.keys)):
+            continue
+        original = group.keys[first]
+        for row in others:
+            key = group.keys[row]
+            if subject_of(key) != subject_of(original) and group.records[row].mask_of not in copied_images:
+                yield Outlier(key, "duplicate", f"it has the same parts as {original}, of another subject")
+
+
 def _units(groups: Sequence[Group]) -> Iterator[Outlier]:
     """PET is compared across all its names, since those may not be one yet."""
     pet = [scan for group in groups for scan in group.scans if scan.modality == "PT" and scan.kind == "image"]
-    usual = _commonest([scan.units for scan in pet])
+    usual = commonest([scan.units for scan in pet])
     some_suv = any(scan.suv is not None for scan in pet)
     for scan in pet:
         if scan.units != usual:
@@ -94,94 +127,138 @@ def _units(groups: Sequence[Group]) -> Iterator[Outlier]:
     for group in (group for group in groups if group.kind == "image"):
         for topic in ("modality", "units"):
             values = [getattr(scan, topic) for scan in group.scans]
-            usual = _commonest([value for value in values if value])
+            usual = commonest([value for value in values if value])
             for scan, value in zip(group.scans, values, strict=True):
                 if value and value != usual and (topic, scan.modality) != ("units", "PT"):
                     yield Outlier(scan.key, topic, f"it is {value}, and most {group.name} are {usual}")
 
 
 def _odd_grids(group: Group) -> Iterator[Outlier]:
-    """A mask on its image's grid would only repeat what is said of that."""
-    if group.kind == "mask" and all(record.mask_of for record in group.records):
-        return
-    usual = _commonest(group.orientations)
-    for row in _rare(group.orientations):
-        yield Outlier(
-            group.keys[row],
-            "orientation",
-            f"its axes are {group.orientations[row]}, and most {group.name} have {usual}",
-        )
-    for row in _rare(volumes := [math.prod(record.native.layout.shape[:-3]) for record in group.records]):
-        yield Outlier(
-            group.keys[row], "shape", f"it has {volumes[row]} volumes, and most {group.name} have {_commonest(volumes)}"
-        )
-    steps = np.sort(group.spacings_mm, axis=1)
-    for row in sorted({row for along in steps.T for row in _far(along, _TIMES["spacing"])}):
-        own, median = (
-            " × ".join(f"{step:.3g}" for step in one)
-            for one in (group.spacings_mm[row], np.median(group.spacings_mm, axis=0))
-        )
-        yield Outlier(group.keys[row], "spacing", f"it is {own} mm, and the median of {group.name} is {median}")
+    usual = commonest(group.orientations)
+    for row in rare(group.orientations):
+        reason = f"its axes are {group.orientations[row]}, and most {group.name} have {usual}"
+        yield Outlier(group.keys[row], "orientation", reason)
+    volumes = [math.prod(record.native.layout.shape[:-3]) for record in group.records]
+    for row in rare(volumes):
+        reason = f"it has {volumes[row]} volumes, and most {group.name} have {commonest(volumes)}"
+        yield Outlier(group.keys[row], "shape", reason)
+    yield from _odd_spacings(group)
 
 
-def _odd_values(group: Group) -> Iterator[Outlier]:
-    least, low, _, high, most = group.intensities.T
-    for row, record in enumerate(group.records):
+def _odd_spacings(group: Group) -> Iterator[Outlier]:
+    """A wrong spacing makes the scan too large or too small as well. Another resolution leaves its size alone."""
+    spacings = group.spacings_mm
+    sizes = spacings * group.shapes
+    wrong = set[int]()
+    for orientation in set(group.orientations):  # only then is an axis the same direction in each scan
+        rows = np.flatnonzero((np.array(group.orientations) == orientation) & group.has_spacing)
+        if not len(rows):
+            continue
+        for at in _scaled(spacings[rows], sizes[rows]):
+            row = int(rows[at])
+            wrong.add(row)
+            own = f"it is {_lengths(spacings[row])}, which makes the scan {_lengths(sizes[row])}"
+            usual = f"{_lengths(np.median(spacings[rows], axis=0))} and {_lengths(np.median(sizes[rows], axis=0))}"
+            yield Outlier(group.keys[row], "spacing", f"{own}; the medians of {group.name} are {usual}")
+    # Steps are compared by their rank, so that slices in another plane are no other resolution.
+    unusual = {row for steps in np.sort(spacings, axis=1).T for row in far(steps, _TIMES["resolution"])}
+    if unusual:
+        usual = _lengths(np.nanmedian(spacings, axis=0))
+        for row in unusual - wrong:
+            reason = f"it is {_lengths(spacings[row])}, and the median of {group.name} is {usual}"
+            yield Outlier(group.keys[row], "resolution", reason)
+
+
+def _scaled(spacings: NDArray[np.float64], sizes: NDArray[np.float64]) -> set[int]:
+    """The rows whose spacing and size along one axis are both far above the others', or both far below."""
+    found = set[int]()
+    for steps, lengths in zip(spacings.T, sizes.T, strict=True):
+        # Where the spacing varies anyway, a field of view that was fitted to the patient changes both too.
+        differing = int(np.count_nonzero(~np.isclose(steps, np.median(steps), rtol=0.01)))
+        times = _TIMES["fixed spacing" if are_few(differing, len(steps)) else "spacing"]
+        if both := set(far(steps, times)) & set(far(lengths, times)):
+            same_way = (steps > np.median(steps)) == (lengths > np.median(lengths))
+            found |= {row for row in both if same_way[row]}
+    return found
+
+
+def _lengths(mm: NDArray[np.float64]) -> str:
+    return " × ".join(f"{length:.0f}" if length >= 100 else f"{length:.3g}" for length in mm) + " mm"
+
+
+def _unusable_values(group: Group) -> Iterator[Outlier]:
+    for key, record in zip(group.keys, group.records, strict=True):
+        stats = record.native.stats
+        unusable = math.prod(record.native.layout.shape) - stats.count
+        if unusable and not record.origin.padding:
+            yield Outlier(key, "values", f"{unusable:,} of its values are NaN or infinite")
+        elif stats.min == stats.max:
+            yield Outlier(key, "values", f"all its values are {stats.min:.4g}")
+
+
+def _odd_scales(group: Group) -> Iterator[Outlier]:
+    """Scans are compared only where their values have a scale. MR's is whatever the scanner or a converter chose."""
+    least, low, middle, high, most = group.intensities.T
+    to_suv = np.array([max(record.uptake.factors or [1.0]) if record.uptake else 1.0 for record in group.records])
+    spans = np.where(high > low, high - low, most - least) * to_suv
+    is_ct = _are_ct(group.scans)
+    has_scale = is_ct | [scan.modality == "PT" or scan.units is not None for scan in group.scans]
+    unknown = np.array([scan.modality is None for scan in group.scans])
+    spans[~(has_scale | unknown)] = np.nan
+    far_rows = set(far(spans, _TIMES["intensity"]))
+    if not are_few(len(far_rows), len(spans)):  # so many scales suggest MR, where the modality is unknown
+        far_rows = {row for row in far_rows if has_scale[row]}
+    usual = np.nanmedian(spans) if far_rows else math.nan
+    for row, scan in enumerate(group.scans):
         if least[row] == most[row]:
-            yield Outlier(group.keys[row], "intensity", f"all its values are {least[row]:.4g}")
-        elif (
-            unusable := math.prod(record.native.layout.shape) - record.native.stats.count
-        ) and not record.origin.padding:
-            yield Outlier(group.keys[row], "intensity", f"{unusable:,} of its values are NaN or infinite")
-    factors = np.array([max(record.uptake.factors or [1.0]) if record.uptake else 1.0 for record in group.records])
-    ranges = np.where(high > low, high - low, most - least) * factors
-    for row in _far(ranges, _TIMES["intensity"]):
-        yield Outlier(
-            group.keys[row],
-            "intensity",
-            f"its values span {ranges[row]:.4g}, and those of {group.name} usually {np.median(ranges):.4g}",
-        )
+            continue
+        if is_ct[row] and (row in far_rows or not _could_be_hounsfield(scan)):
+            values = f"its values run from {least[row]:.5g} to {most[row]:.5g}, with a median of {middle[row]:.5g}"
+            yield Outlier(scan.key, "units", f"it does not seem to be in Hounsfield units: {values}")
+        elif row in far_rows:
+            reason = f"its values span {spans[row]:.4g}, and those of {group.name} usually {usual:.4g}"
+            yield Outlier(scan.key, "intensity", reason)
+
+
+def _are_ct(scans: Sequence[Scan]) -> NDArray[np.bool_]:
+    """Which should be in Hounsfield units. That includes scans of no known modality, if most have the value of air."""
+    most_have_air = 2 * sum(scan.background < 0 for scan in scans) > len(scans)
+    modalities = ("CT", None) if most_have_air else ("CT",)
+    return np.array([scan.modality in modalities and scan.units in ("HU", None) for scan in scans])
+
+
+def _could_be_hounsfield(scan: Scan) -> bool:
+    if scan.stats.percentiles[75.0] > _BONE_HU:
+        return False
+    # `units` tells it from the values, but only for a scan that is known to be CT.
+    return scan.units == "HU" if scan.modality == "CT" else scan.stats.min < 0
 
 
 def _odd_labels(group: Group) -> Iterator[Outlier]:
-    for row in _rare(empty := [not record.native.components for record in group.records]):
+    empty = [not record.native.components for record in group.records]
+    for row in rare(empty):
         if empty[row]:
-            yield Outlier(group.keys[row], "label", f"it is empty, and most {group.name} are not")
-    for label, (rows, volumes) in group.labels.items():
-        names = [group.records[row].names.get(label) for row in rows]
-        usual = _commonest([name for name in names if name])
-        for row, name in zip(rows, names, strict=True):
-            if name and name != usual:
-                yield Outlier(
-                    group.keys[row], "label", f"its label {label} is {name}, and in most {group.name} it is {usual}"
-                )
-            elif not usual and (group.records[row].names or (len(rows) == 1 and len(group.keys) >= 2 / _RARE)):
-                why = "has no name" if group.records[row].names else f"is in no other {group.name}"
-                yield Outlier(group.keys[row], "label", f"its label {label} {why}")
-        for at in _far(volumes, _TIMES["volume"]):
-            yield Outlier(
-                group.keys[rows[at]],
-                "label",
-                f"its label {usual or label} has {volumes[at]:.3g} ml, and the median is {np.median(volumes):.3g}",
-            )
+            yield Outlier(group.keys[row], "empty mask", f"it is empty, and most {group.name} masks are not")
+    for label, found in group.labels.items():
+        alone = len(found.rows) == 1 and len(group.keys) >= 2 / RARE
+        for row in found.rows:
+            key, names = group.keys[row], group.records[row].names
+            if names.get(label) not in (None, "", found.name):
+                reason = f"its label {label} is {names[label]}, and in most {group.name} it is {found.name}"
+                yield Outlier(key, "label", reason)
+            elif not found.name and names:
+                yield Outlier(key, "label", f"its label {label} has no name")
+            elif not found.name and alone:
+                yield Outlier(key, "label", f"its label {label} is in no other {group.name}")
 
 
-def _commonest(values: Sequence[Any]) -> Any:
-    return Counter(values).most_common(1)[0][0] if values else None
-
-
-def _rare(values: Sequence[Any]) -> list[int]:
-    """The rows whose value few others share, where one value prevails."""
-    counts = Counter(values)
-    if len(values) < 4 or 2 * max(counts.values()) <= len(values):
-        return []
-    return [row for row, value in enumerate(values) if counts[value] <= max(1, _RARE * len(values))]
-
-
-def _far(values: NDArray[np.float64], times: float) -> list[int]:
-    """The rows whose positive value is far from the median, both as a ratio and for the spread that the others have."""
-    rows = np.flatnonzero((values > 0) & np.isfinite(values))
-    if len(rows) < 3:
-        return []
-    distances = np.abs((logs := np.log(values[rows])) - np.median(logs))
-    return rows[distances > max(math.log(times), _DEVIATIONS * 1.4826 * np.median(distances))].tolist()
+def _odd_label_volumes(group: Group) -> Iterator[Outlier]:
+    """Masks without a spacing are compared with each other, in voxels."""
+    for label, found in group.labels.items():
+        unmeasured = np.where(np.isnan(found.ml), found.voxels, np.nan)
+        for volumes, form, unit in ((found.ml, ".3g", "ml"), (unmeasured, ",.0f", "voxels")):
+            rows = far(volumes, _TIMES["volume"])
+            median = np.nanmedian(volumes) if rows else math.nan
+            for at in rows:
+                own = f"its label {found.name or label} has {volumes[at]:{form}} {unit}"
+                yield Outlier(group.keys[found.rows[at]], "label volume", f"{own}, and the median is {median:{form}}")

@@ -3,11 +3,13 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from volgrid.pages.templating import data_url
 from volgrid.survey.cohort import Group
@@ -19,17 +21,29 @@ _STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt":
 def plots(groups: Sequence[Group]) -> dict[str, str]:
     """Each image's address by its caption."""
     images = [group for group in groups if group.kind == "image"][:_MOST_ROWS]
-    volumes = {f"{group.name} {label}": ml for group in groups for label, (_, ml) in group.labels.items()}
+    grids = images or groups[:_MOST_ROWS]  # masks would only repeat their images' grids
+    labels = {f"{group.name} {value}": label for group in groups for value, label in group.labels.items()}
     spreads = {
-        "Slice spacing, mm": {group.name: group.spacings_mm[:, 0] for group in images},
-        "Pixel spacing, mm": {group.name: group.spacings_mm[:, 1:].max(axis=1) for group in images},
-        "Slices": {group.name: group.shapes[:, 0] for group in images},
+        "Slice spacing, mm": {group.name: group.spacings_mm[:, 0] for group in grids},
+        "Pixel spacing, mm": {group.name: group.spacings_mm[:, 1:].max(axis=1) for group in grids},
+        "Slices": {group.name: group.shapes[:, 0] for group in grids},
         "Span of the middle 99% of values": {
             group.name: group.intensities[:, 3] - group.intensities[:, 1] for group in images
         },
-        "Volume of each label, ml": dict(list(volumes.items())[:_MOST_ROWS]),
+        "Volume of each label, ml": {name: label.ml for name, label in labels.items()},
+        "Voxels of each label, where there is no spacing": {
+            name: label.voxels[np.isnan(label.ml)] for name, label in labels.items()
+        },
     }
-    return {caption: _strips(caption, rows) for caption, rows in spreads.items() if rows}
+    known = {caption: _known(rows) for caption, rows in spreads.items()}
+    return {caption: _strips(caption, rows) for caption, rows in known.items() if rows}
+
+
+def _known(rows: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """The first rows that have a value, without their NaN."""
+    finite = ((name, values[np.isfinite(values)]) for name, values in rows.items())
+    filled = ((name, values) for name, values in finite if len(values))
+    return dict(islice(filled, _MOST_ROWS))
 
 
 def _strips(caption: str, rows: Mapping[str, Any]) -> str:
