@@ -172,8 +172,11 @@ def test_a_comparison_counts_as_numpy_does_on_any_grid(tmp_path, seed):
         ]
         for value in (1, 2, 3)
     ]
-    wrong, voxel = (np.isin(wanted, [1, 2]) != np.isin(given, [1, 2])) & counted, compared.worst_voxel([1, 2])
-    assert wrong[voxel] and voxel[0] == wrong.sum(axis=(1, 2)).argmax()
+    as_one_region = np.isin(wanted, [1, 2]) != np.isin(given, [1, 2])
+    in_either_label = ((wanted == 1) != (given == 1)) | ((wanted == 2) != (given == 2))
+    for merged, differs in ((True, as_one_region), (False, in_either_label)):
+        wrong, voxel = differs & counted, compared.worst_voxel([1, 2], merged=merged)
+        assert wrong[voxel] and voxel[0] == wrong.sum(axis=(1, 2)).argmax()
 
 
 def test_findings_are_listed_with_their_sentences_and_each_place_is_jumped_to(show):

@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from volgrid.geometry import View
+from volgrid.geometry import Grid, View
+
+
+def spacing_text(grid: Grid) -> str:
+    """In millimetres, as (slice, row, column)."""
+    return "×".join(f"{step:.3g}" for step in grid.spacing_mm) if grid.has_spacing else "unknown"
 
 
 def patient_sides(view: View) -> list[str] | None:

@@ -10,6 +10,7 @@ from volgrid.geometry import Window
 from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.scaling import real_values
 from volgrid.geometry.window import CT_WINDOWS
+from volgrid.pages.captions import spacing_text
 from volgrid.render.masks import label_colour
 from volgrid.render.placing import are_aligned, doubt_about, placed_by, placement
 from volgrid.render.volumes import Volume
@@ -37,6 +38,7 @@ def describe_scan(store: Store, scan: Scan, previous: Scan | None = None) -> dic
     box_sets, unshown = describe_box_sets(scan, visit)
     notes += unshown
     notes += [] if grid.oriented else ["The scan has no orientation, so its planes and sides are unknown."]
+    notes += [] if grid.has_spacing else ["The scan has no spacing, so its voxels are drawn as cubes."]
     with suppress(InputError):  # which the boxes have told of
         findings = describe_findings(store, scan)
     with suppress(InputError):  # a mask that cannot be placed says so when it is laid on a scan
@@ -84,16 +86,26 @@ def describe_layer(store: Store, shown: Scan, other: Scan) -> dict[str, Any]:
 
 
 def _about(scan: Scan, visit: list[Scan]) -> dict[str, Any]:
-    """`mask` is the one to show with it: the first that was drawn on it, and a prediction only if there is no other."""
-    masks = sorted((one for one in visit if one.mask_of == scan.key), key=lambda one: one.maker == "prediction")
+    """`mask` is the one to show with it, and `ownsMask` says whether that was drawn on it."""
+    mask = _first_mask(scan, visit)
     return {
         "key": scan.key,
         "kind": scan.kind,
         "modality": scan.modality,
         "units": scan.units,
         "sequences": [sequence_of(one.key) for one in visit],
-        "mask": scan.key if scan.kind == "mask" else masks[0].key if masks else None,
+        "mask": None if mask is None else mask.key,
+        "ownsMask": mask is not None and scan.key in (mask.key, mask.mask_of),
     }
+
+
+def _first_mask(scan: Scan, visit: list[Scan]) -> Scan | None:
+    """One that was drawn on it, or else one that is aligned with it; and a prediction only if there is no other."""
+    if scan.kind == "mask":
+        return scan
+    masks = [one for one in visit if one.kind == "mask"]
+    masks.sort(key=lambda one: (one.maker == "prediction", one.mask_of != scan.key))
+    return next((one for one in masks if one.mask_of == scan.key or are_aligned(scan, one)), None)
 
 
 def _visit(store: Store, scan: Scan) -> list[Scan]:
@@ -170,7 +182,7 @@ def _facts(scan: Scan) -> list[tuple[str, str]]:
         "Modality": scan.modality,
         "Date": f"day {scan.date}" if isinstance(scan.date, int) else scan.date,
         "Shape": "×".join(map(str, scan.shape)),
-        "Spacing, mm": "×".join(f"{step:.3g}" for step in scan.grid.spacing_mm),
+        "Spacing, mm" if scan.grid.has_spacing else "Spacing": spacing_text(scan.grid),
         "Orientation": scan.grid.axis_codes,
         "Type": scan.dtype,
         "Registration": registration and registration.method,

@@ -53,20 +53,30 @@ class Comparison:
             if value
         ]
 
-    def worst_voxel(self, values: Sequence[int] | None) -> Voxel | None:
-        """The deepest in the error, on the slice with the most error in those labels. None if there is no error."""
+    def worst_voxel(self, values: Sequence[int] | None, *, merged: bool = False) -> Voxel | None:
+        """The deepest in the error, on the slice with the most error in those labels. None if there is no error.
+
+        `merged` labels are one region, within which it is no error to give one of them for another.
+        """
         from scipy.ndimage import distance_transform_edt
 
-        if not (wrong := covered(self._wanted, values) != covered(self._given, values)).any():
+        if not (wrong := _errors(self._wanted, self._given, values, merged)).any():
             return None
         at = int(np.bincount(self._slice[wrong], self._count[wrong]).argmax())
-        wanted, given = (covered(side[0], values) for side in self._read(slice(at, at + 1)))
-        depth = distance_transform_edt(np.pad(wanted != given, 1))[1:-1, 1:-1]
+        wanted, given = (side[0] for side in self._read(slice(at, at + 1)))
+        depth = distance_transform_edt(np.pad(_errors(wanted, given, values, merged), 1))[1:-1, 1:-1]
         row, column = divmod(int(depth.argmax()), depth.shape[1])
         return at, row, column
 
     def _read(self, slices: slice) -> tuple[NDArray[Any], NDArray[Any]]:
         return self._pairing.labels(*(_labels(side, self._volume, slices) for side in self._sides))
+
+
+def _errors(wanted: NDArray[Any], given: NDArray[Any], values: Sequence[int] | None, merged: bool) -> NDArray[np.bool_]:
+    in_wanted, in_given = covered(wanted, values), covered(given, values)
+    if merged:
+        return in_wanted ^ in_given
+    return (in_wanted | in_given) & (wanted != given)
 
 
 def _labels(mask: Volume, volume: int, slices: slice) -> NDArray[Any]:

@@ -37,7 +37,7 @@ Index = Annotated[int, msgspec.Meta(ge=0)]
 class _Query(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     """`key` is the shown scan, `previous` the one before, and the other scans are laid on it.
 
-    A plane is named by its `axis`. `label` is labels with commas between them, or "all".
+    A plane is named by its `axis`. `label` is labels with commas between them, or "all", and `merged` makes them one.
     """
 
     key: str
@@ -55,6 +55,7 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     row: Index = 0
     column: Index = 0
     label: Annotated[str, msgspec.Meta(pattern=r"^(all|-?[0-9]{1,10}(,-?[0-9]{1,10})*)$")] = "1"
+    merged: bool = False
     part: Index = 0
     window: str = "volume"
     side: Annotated[int, msgspec.Meta(ge=1, le=2048)] = 512
@@ -104,7 +105,7 @@ class ViewSession(Site):
         mask, values = self._scan(asked.mask or asked.key), None
         if asked.label != "all":
             values = [int(value) for value in asked.label.split(",")]
-        voxel = self._compared(asked).worst_voxel(values) if asked.predicted else None
+        voxel = self._compared(asked).worst_voxel(values, merged=asked.merged) if asked.predicted else None
         if (voxel := voxel or middle_voxel(mask, values, asked.part)) is None:
             return None
         return np.rint(placement(mask, self._scan(asked.key)) @ [*voxel, 1])[:3].astype(int).tolist()
@@ -121,7 +122,7 @@ class ViewSession(Site):
         shown, at = self._scan(asked.key), (asked.slice, asked.row, asked.column)
         if any(index >= length for index, length in zip(at, shown.grid.shape, strict=True)):
             raise InputError(f"The voxel {at} is outside {shown.key}, which has the shape {shown.grid.shape}.")
-        facts = [("Position, mm", describing.describe_position(shown, at))]
+        facts = [("Position, mm", describing.describe_position(shown, at))] if shown.grid.has_spacing else []
         facts.append(("Slice, row, column", ", ".join(map(str, at))))
         names = {"Value": asked.key, "Mask": asked.mask, "Predicted": asked.predicted}
         for name, key in (names | {"Compared": asked.other, "Its mask": asked.other_mask}).items():

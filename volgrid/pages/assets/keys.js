@@ -4,7 +4,7 @@ const FIELDS = "select, input:not([type=range])";
 
 // `actions` are by the key's name in lower case, and a button with that name as its `data-key` does the same.
 // Enter and Escape in a field give the focus back to `stage`, and so does choosing from a menu with the pointer.
-// A field hears of Enter by the event "entered".
+// A field hears of Enter by the event "entered". Escape also empties a search.
 function listenToKeys(actions, stage, engaged = () => true) {
   const release = () => stage.focus({ preventScroll: true });
   let pointed = false;
@@ -18,6 +18,7 @@ function listenToKeys(actions, stage, engaged = () => true) {
       if (!["Enter", "Escape"].includes(key) || event.isComposing) return;
       if (target.matches("select")) event.preventDefault();
       if (key === "Enter") target.dispatchEvent(new Event("entered"));
+      if (key === "Escape" && target.matches("[type=search]")) emptySearch(target);
       return release();
     }
     const slides = target.matches("input") && /^Arrow(Left|Right)/.test(key);
@@ -26,6 +27,13 @@ function listenToKeys(actions, stage, engaged = () => true) {
     event.preventDefault();
     action(event);
   });
+}
+
+// Some browsers would empty it too, but they tell nobody once the focus has left.
+function emptySearch(field) {
+  if (!field.value) return;
+  field.value = "";
+  field.dispatchEvent(new Event("input"));
 }
 
 // The keys that move through a stack of frames.

@@ -4,6 +4,7 @@ const PAGE = 200;
 
 const visitOf = (key) => key.slice(0, key.lastIndexOf("/"));
 const sequenceOf = (key) => key.slice(key.lastIndexOf("/") + 1);
+const sessionOf = (key) => key.split("/")[1];
 const subjectOf = (key) => key.split("/")[0];
 const metadata = ({ kind, modality, ...fields }) => Object.entries(fields).map(([name, value]) => `${name}=${value}`);
 
@@ -46,6 +47,11 @@ class ScanList {
   beside(key, kind) {
     const keys = this.scans.filter((scan) => subjectOf(scan.key) === subjectOf(key) && scan.fields.kind === kind);
     return keys.map((scan) => scan.key).sort((a, b) => (visitOf(b) === visitOf(key)) - (visitOf(a) === visitOf(key)));
+  }
+
+  // Where a scan stands in the store, which has a subject's visits in the order of their names.
+  rank(key) {
+    return this.scans.findIndex((scan) => scan.key === key);
   }
 
   draw(first) {

@@ -4,7 +4,7 @@ const PROBE_PAUSE_MS = 100; // nobody reads faster, and the slices need the time
 
 class Viewer {
   constructor(list) {
-    Object.assign(this, { list, scan: null, planes: [], layers: {}, turn: 0, jumps: 0, habits: new Habits() });
+    Object.assign(this, { list, scan: null, planes: [], layers: {}, turn: 0, jumps: 0, habits: new Habits(list) });
     this.controls = new Controls(this, list);
     this.probe = newestOnly(async (query) => {
       const facts = await request(`voxel?${query}`).catch(() => []); // the pictures show the fault
@@ -50,7 +50,7 @@ class Viewer {
       const [layers, faults] = await loadLayers(scan, wanted);
       if (previous) wanted.otherWindow = this.habits.windowFor(layers.other);
       const label = wanted.go ?? (layers.mask?.labels[0] ?? layers.predicted?.labels[0])?.value;
-      if (!wanted.at && label) wanted.at = await findLabel(scan, layers.mask, wanted.go && layers.predicted, label);
+      if (!wanted.at && label) wanted.at = await findLabel(scan, layers.mask, wanted.go && layers.predicted, { label, merged: wanted.merged });
       if (turn !== this.turn) return;
       if (previous) keepAddress();
       const drawn = this.begin(scan, layers, faults, wanted);
@@ -132,7 +132,7 @@ class Viewer {
 
   async goTo(label, predicted = this.layers.predicted, part = 0) {
     const [jump, { place }] = [++this.jumps, this];
-    const at = await findLabel(this.scan, this.layers.mask, predicted, label, place.volume, part);
+    const at = await findLabel(this.scan, this.layers.mask, predicted, { label, volume: place.volume, part });
     if (at && place === this.place && jump === this.jumps) this.move(at);
   }
 
@@ -169,5 +169,5 @@ class Viewer {
 }
 
 // If a mask cannot be read, its overlay says so.
-const findLabel = (scan, mask, predicted, label, volume, part) =>
-  mask && request(`label?${queryOf({ key: scan.key, mask: mask.key, predicted: predicted?.key, label, volume, part })}`).catch(() => null);
+const findLabel = (scan, mask, predicted, which) =>
+  mask && request(`label?${queryOf({ key: scan.key, mask: mask.key, predicted: predicted?.key, ...which })}`).catch(() => null);
