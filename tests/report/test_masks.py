@@ -81,6 +81,31 @@ def test_a_review_starts_on_the_worst_case_and_serves_the_viewer(scored, visit):
         page.close()
 
 
+def test_only_the_worst_items_are_called_so(scored, tmp_path, visit):
+    """Rib 1 has the run's best Dice, and rib 20 a middling one. Each is also its label's worst case."""
+    run, store = scored
+    write_report(run, tmp_path / "report.html", store=store, examples=2)
+    page = visit(tmp_path / "report.html")
+    with serving(review_server(run.path)) as server:
+        for shown in (page, review := visit(server.url)):
+            for label in ("rib 2", "rib 20"):
+                (item,) = run.items.filter(case="a/1", label=label)["item_id"]
+                shown.evaluate("item => { location.hash = new URLSearchParams({ item }); }", item)
+                expect(shown.locator("#item-id")).to_have_text(item)
+                assert shown.inner_text("#reason").startswith(f"The lowest score for {label}. The prediction misses")
+        review.close()
+    choose(page, "Show", "worst")
+    assert [row["label"] for row in exported(page)] == ["left kidney", "rib 29"]
+    expect(page.locator("#reason")).to_contain_text("Why it is among the worst")
+
+
+def test_a_perfect_run_has_no_worst_items(scored, tmp_path, visit):
+    run = volgrid.score("truth", tmp_path / "run", truth="truth", suite="masks", store=scored[1])
+    write_report(run, tmp_path / "report.html", examples=2)
+    choose(page := visit(tmp_path / "report.html"), "Show", "worst")
+    assert page.inner_text("#count").startswith("0 of")
+
+
 def test_a_findings_prediction_is_compared_with_that_finding_only(tmp_path, visit):
     store, truth = volgrid.create(tmp_path / "store"), np.zeros((6, 16, 16), np.uint8)
     truth[1, 2:5, 2:5], truth[2, 2:9, 2:9], truth[4, 9:14, 9:14] = 1, 2, 3

@@ -25,6 +25,11 @@ from volgrid.runs.reviews import answer_mark, read_reviews
 pytestmark = pytest.mark.slow
 
 COUNT = 12
+HOLD_REQUESTS = """() => {
+    const send = fetch;
+    const released = new Promise((done) => (window.release = done));
+    window.fetch = (...sent) => released.then(() => send(...sent));
+}"""
 
 
 def score(folder):
@@ -240,6 +245,65 @@ def test_two_tabs_see_each_others_verdicts_and_overwrite_none_unseen(page, serve
     other.keyboard.press("x")
     assert saved(other) == {"q0": False, "q1": (False, "mine")}
     other.unroute_all()
+
+
+@pytest.mark.parametrize("heard", ["by the browser's storage", "by the server"])
+def test_of_two_tabs_that_judge_the_same_items_the_first_is_kept(served, browser, visit, saved, heard):
+    tabs = browser.new_context()
+    first = visit(f"{served.url}#item=q0", within=tabs)
+    second = visit(f"{served.url}#item=q0", within=tabs if "storage" in heard else None)
+    if "storage" in heard:
+        for tab in (first, second):
+            tab.evaluate(HOLD_REQUESTS)
+    first.keyboard.type("cc")
+    if "storage" in heard:
+        second.wait_for_function(
+            "() => Object.keys(localStorage).filter((name) => name.includes('outbox')).length == 2"
+        )
+    else:
+        expect(second.locator("#done")).to_contain_text("2 of 12")
+    second.keyboard.type("xx")
+    if "storage" in heard:
+        second.evaluate("release()")
+    assert saved(second) == {"q0": True, "q1": True}
+    expect(second.locator("#alerts .note")).to_have_count(2)
+    second.locator("text=Show it").first.click()
+    second.keyboard.press("x")
+    assert saved(second) == {"q0": False, "q1": True}
+    tabs.close()
+
+
+@pytest.mark.parametrize("button", ["Correct", "laterality"])
+def test_a_double_click_gives_one_verdict_and_undoes_one(page, saved, button):
+    page.keyboard.type("cc")
+    page.dblclick(f"#verdicts button:has-text('{button}')")
+    assert saved(page) == {"q0": True, "q1": True, "q2": button == "Correct"}
+    expect(page.locator("#item-id")).to_have_text("q3")
+    page.wait_for_timeout(600)
+    page.dblclick("#undo")
+    assert saved(page) == {"q0": True, "q1": True}
+
+
+def test_a_double_tap_or_a_held_enter_gives_one_verdict(page, saved):
+    """Some phones count no taps, so each is a first click."""
+    tap = "button.dispatchEvent(new MouseEvent('click', { bubbles: true, detail: 1 }))"
+    page.locator("[data-key=c]").evaluate(f"button => {{ {tap}; {tap}; }}")
+    assert saved(page) == {"q0": True}
+    page.focus("[data-key=x]")
+    for _ in range(3):
+        page.keyboard.down("Enter")
+    assert saved(page) == {"q0": True, "q1": False}
+
+
+def test_escape_empties_the_search_and_lists_every_item(page, tmp_path, visit):
+    write_report(tmp_path / "run", tmp_path / "report.html")
+    for shown in (page, visit(tmp_path / "report.html")):
+        shown.fill("#search", "q7")
+        expect(shown.locator("#count")).to_have_text("1 of 12 items")
+        shown.press("#search", "Escape")
+        expect(shown.locator("#search")).to_have_value("")
+        assert len(exported(shown)) == COUNT
+        expect(shown.locator("#item-id")).to_have_text("q7")
 
 
 def test_a_reload_returns_to_the_item_with_the_progress(page, served, visit, saved):

@@ -134,10 +134,10 @@ class Items:
         return self.boxes[first : last + 1][places - first]  # polars would join the whole table's chunks to gather
 
     def examples(self, count: int) -> dict[int, str]:
-        """Rows, each "worst", "best" or "random". The kinds take turns, so that any first few are a fair mix.
+        """Rows, each "worst", "label's worst", "best" or "random". The kinds take turns, so any first few are a mix.
 
         In a run with boxes, worst and best are among the items that are about boxes, and of two equal scores the
-        one with more boxes is the worse. In a run of masks, so is the worst of each of the worst labels.
+        one with more boxes is the worse. In a run of masks, the worst case of each of the worst labels is an example.
         """
         rng = np.random.default_rng(0)
         scored = rng.permutation(self.scored_by.is_in(self._leading).arg_true().to_numpy())
@@ -150,10 +150,17 @@ class Items:
         ):  # neither kind takes an item with the other's extreme score
             ends = [int((values[ranked] == values[ranked[end]]).sum()) for end in (0, -1)]
             lower = min(max(lower, ends[0]), len(ranked) - ends[1])
+        elif ranked:  # all have one score
+            lower = 0 if self._is_perfect(ranked[0]) else len(ranked)
         worst, best = ranked[:lower][:count], ranked[lower:][::-1][:count]
-        worst += [row for row in self.worst_by_label()[: max(count, _DRAWN_LABELS)] if count and row not in worst]
-        best = [row for row in best if row not in worst]
-        others = np.delete(np.arange(len(self)), np.array(worst + best, int))
-        kinds = {"worst": worst, "best": best, "random": rng.permutation(others)[:count].tolist()}
+        drawn_labels = max(count, _DRAWN_LABELS) if count else 0
+        of_labels = [row for row in self.worst_by_label()[:drawn_labels] if row not in worst and row not in best]
+        others = np.delete(np.arange(len(self)), np.array(worst + of_labels + best, int))
+        random = rng.permutation(others)[:count].tolist()
+        kinds = {"worst": worst, "label's worst": of_labels, "best": best, "random": random}
         turns = [(turn, row, kind) for kind, rows in kinds.items() for turn, row in enumerate(rows)]
         return {row: kind for _, row, kind in sorted(turns, key=lambda one: one[0])}
+
+    def _is_perfect(self, row: int) -> bool:
+        score = self.labels[self.scored_by[row]]
+        return bool(self.score[row] == (0 if score.lower_is_better else 1))

@@ -84,6 +84,7 @@ def _of_masks(items: Items) -> dict[str, Any]:
         labels = (label_values(item) for item in table.select("item_id", "^values?$").iter_rows(named=True))
         go = pl.Series([",".join(map(str, values)) if values else "all" for values in labels])
         places = {"key": table["reference_volume"], "predicted": table["predicted_volume"], "go": go}
+        places["merged"] = pl.repeat("1", len(table), eager=True)  # an item's labels are scored as one region
         listed["places"] = {name: _coded(column, str) for name, column in places.items()}
     return listed
 

@@ -65,7 +65,7 @@ def image_under(item: dict[str, Any], view: View, sources: Sources) -> tuple[str
     case = item.get("case") or item["item_id"]
     for ending in ("_0000.*", ".*"):
         for path in sorted(sources.images.glob(escape(case) + ending)) if sources.images else ():
-            voxels, grid, _ = load_volume(str(path), None, mask=False)
+            voxels, grid, *_ = load_volume(str(path), None, mask=False)
             low, high = percentile_ends(voxels, 0.5, 99.5)
             return path.name, Volume(voxels, grid=grid), view.replace(windows=[(low, high) if low < high else "volume"])
     return None

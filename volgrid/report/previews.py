@@ -5,6 +5,7 @@ from itertools import islice
 import numpy as np
 
 from volgrid.geometry import View
+from volgrid.pages.captions import spacing_text
 from volgrid.pages.templating import data_url, fill
 from volgrid.render import frames, png
 from volgrid.runs import Run
@@ -25,7 +26,7 @@ def store_html(store: Store) -> str:
 
 
 def _scan_row(scan: Scan) -> list[object]:
-    shape, spacing = "×".join(map(str, scan.shape)), "×".join(f"{step:.3g}" for step in scan.grid.spacing_mm)
+    shape, spacing = "×".join(map(str, scan.shape)), spacing_text(scan.grid)
     date = "" if scan.date is None else scan.date
     return [scan.key, scan.kind, date, shape, scan.dtype, spacing, scan.grid.axis_codes or "none"]
 

@@ -8,12 +8,18 @@ function showItem(run, row, item) {
   byId("item-id").textContent = run.ids[row];
   byId("links").replaceChildren(...[viewerLink(run, row)].flat());
   byId("reason").hidden = !run.reasons?.[row];
-  byId("reason").textContent = `Why it is among the worst: ${run.reasons?.[row] ?? ""}`;
+  byId("reason").textContent = `${reasonHeading(run, row)} ${run.reasons?.[row] ?? ""}`;
   byId("notes").replaceChildren(...noteList(item.notes));
   byId("facts").replaceChildren(...factList(facts));
   byId("texts").replaceChildren(
     ...Object.entries(texts).flatMap(([heading, text]) => [html("h4", {}, heading), html("pre", {}, text || " ")]),
   );
+}
+
+// A label's worst case has a reason too, although it may be among the run's best items.
+function reasonHeading(run, row) {
+  const amongTheWorst = run.examples.some(([example, kind]) => example === row && kind === "worst");
+  return amongTheWorst ? "Why it is among the worst:" : `The lowest score for ${decoded(run.labels, row) || "a finding without a name"}.`;
 }
 
 function showSameItem(runs, current, id, onChoose) {
@@ -23,4 +29,13 @@ function showSameItem(runs, current, id, onChoose) {
     return row < 0 ? [] : [html("button", attributes, `${run.name}: ${percent(run.scores[row])}`)];
   });
   byId("same").replaceChildren(...(buttons.length > 1 ? buttons : []));
+}
+
+// Where the list lies above the item, as on a phone, this scrolls to the item's beginning.
+function revealItem() {
+  const stacked = byId("listing").offsetLeft === byId("item").offsetLeft;
+  if (!stacked) return;
+  const header = document.querySelector("header");
+  const covered = getComputedStyle(header).position === "sticky" ? header.offsetHeight : 0;
+  scrollBy(0, byId("item").getBoundingClientRect().top - covered);
 }

@@ -2,12 +2,14 @@
 
 const PAGE = 100;
 const KINDS = ["worst", "best", "random"];
+const WORST_OF_LABEL = "label's worst"; // the kind of an example that is none of those
 
 class ItemList {
   // Each run's `verdicts` are a Map by row.
   constructor(runs, reviewing, onOpen) {
     Object.assign(this, { runs, reviewing, onOpen, chosen: new Map(), row: null });
-    byId("search").addEventListener("input", () => this.refresh());
+    // A search opens its first match, and emptying it leaves the open item open.
+    byId("search").addEventListener("input", () => this.refresh(searchTerms().length ? -1 : (this.row ?? -1)));
     byId("export").addEventListener("click", () => exportCsv(this.run, this.rows));
   }
 
@@ -77,7 +79,7 @@ class ItemList {
         name === "qa_type" ? "Question type" : name[0].toUpperCase() + words(name).slice(1),
         [all, ...values.map((value, code) => where(words(value), (row) => codes[row] === code))],
       ]);
-    const examples = KINDS.flatMap((kind) => run.examples.filter((example) => example[1] === kind));
+    const examples = KINDS.toSpliced(1, 0, WORST_OF_LABEL).flatMap((kind) => run.examples.filter((example) => example[1] === kind));
     const places = new Map(examples.map(([row], place) => [row, place]));
     const orders = [
       ...(places.size ? [by("examples first", (row) => places.get(row) ?? places.size)] : []),

@@ -60,6 +60,7 @@ listenToAddress((place) => place.item && restore(place));
 await verdicts?.outbox.fetchNews().catch(() => {}); // `serve` tries again, and tells of a fault
 restore(readAddress());
 verdicts?.outbox.serve();
+if (verdicts) revealItem();
 showGallery(data, (run, row) => {
   byId("explorer").focus({ preventScroll: true });
   list.restore({ run: run.name, item: run.ids[row] });

@@ -14,6 +14,7 @@ class Outbox {
   // `id` names the run. `onChange` is called when the verdicts or `fault` change, and `onRefusal` when a change was not taken.
   constructor(id, run, onChange, onRefusal) {
     Object.assign(this, { prefix: `outbox:${id}:`, run, onChange, onRefusal, waiting: [], fault: null, next: 0, wake: () => {} });
+    this.known = null; // by row, the verdicts that this tab began with, gave, or was told of in a refusal
     this.gather();
     addEventListener("beforeunload", (event) => this.waiting.length && event.preventDefault());
   }
@@ -32,13 +33,23 @@ class Outbox {
     return dropped || added.length > 0;
   }
 
+  // What a change means to replace. Another tab's verdict may have come just before the key was pressed, so a new verdict
+  // replaces it only at the second try.
+  replaced(row, typed) {
+    const shown = this.run.verdicts.get(row);
+    if (typed || !verdictWord(shown)) return standingOf(shown);
+    return standingOf({ ...this.known?.get(row), note: shown.note });
+  }
+
   // A note that is being `typed` goes a little later, as one change.
   put(row, review, typed = false) {
     const { run } = this;
+    const replaced = this.replaced(row, typed); // before `gather` brings what the page has not shown
+    if (!typed) this.known?.set(row, review);
     this.gather();
     const last = this.waiting.at(-1);
     const continues = typed && last?.row === row && Date.now() < last.due;
-    const replaces = continues ? last.replaces : standingOf(run.verdicts.get(row));
+    const replaces = continues ? last.replaces : replaced;
     const order = Math.max(Date.now(), (last?.order ?? 0) + 1);
     const due = typed ? Date.now() + TYPING_MS : 0;
     const change = { id: crypto.randomUUID(), order, due, row, item: run.ids[row], mark: run.marks[row], review, replaces };
@@ -94,7 +105,10 @@ class Outbox {
     });
     this.gather();
     const refused = stands.why || !sameStanding(stands, review);
-    if (refused && this.waiting.includes(change)) this.onRefusal(change, stands.why);
+    if (refused && this.waiting.includes(change)) {
+      this.known?.set(row, stands);
+      this.onRefusal(change, stands.why);
+    }
     this.drop(change);
     this.take(row, reviewOf(standingOf(stands)));
     this.onChange();
@@ -105,6 +119,7 @@ class Outbox {
     const news = changes.filter(([row, review]) => !sameStanding(review, this.run.verdicts.get(row)));
     this.next = next;
     for (const [row, review] of news) this.take(row, review);
+    this.known ??= new Map(this.run.verdicts);
     if (news.length) this.onChange();
   }
 

@@ -1,5 +1,23 @@
 // Giving verdicts. A key counts at once, for the item that the list is on, however slowly its pictures come.
 
+const DOUBLE_CLICK_MS = 400;
+
+// A verdict opens the next item, so the second half of a double click, or a held Enter, would judge that one unseen.
+function ignoreRepeatedPresses(bar) {
+  let last = -Infinity;
+  const click = (event) => {
+    const byPointer = event.detail > 0;
+    if (!byPointer || !event.target.closest("[data-key]")) return;
+    // The time is for phones that count each tap as a first click.
+    if (event.detail > 1 || event.timeStamp - last < DOUBLE_CLICK_MS) event.stopPropagation();
+    else last = event.timeStamp;
+  };
+  bar.addEventListener("click", click, { capture: true });
+  bar.addEventListener("keydown", (event) => {
+    if (event.repeat && event.key === "Enter") event.preventDefault();
+  });
+}
+
 class Verdicts {
   // `noted` is the row that a note is for: the one just marked, until the person moves by themselves.
   // The list is `finished` from a verdict on its last item until then too, and takes no other meanwhile.
@@ -12,6 +30,7 @@ class Verdicts {
     for (const { dataset } of this.buttons) {
       this.keys[dataset.key] = (event) => event.repeat || this.give(JSON.parse(dataset.correct), dataset.error ?? null);
     }
+    ignoreRepeatedPresses(byId("verdicts"));
     byId("note").addEventListener("input", ({ target }) => this.change(this.noted, { note: target.value }, true));
     byId("note").addEventListener("blur", () => this.outbox.hurry());
     byId("this-item").addEventListener("click", () => {
@@ -33,6 +52,7 @@ class Verdicts {
     this.finished = correct !== null && !this.list.step(1);
     this.noted = row;
     this.refresh();
+    revealItem();
   }
 
   // Puts back what the last verdict replaced, and returns to its item. The note stays.
@@ -43,6 +63,7 @@ class Verdicts {
     if (sameStanding({ ...stands, note: null }, last.after)) this.change(last.row, last.before);
     else this.alert(`${this.run.ids[last.row]} has been changed in another tab, so there is nothing to undo.`);
     this.list.open(last.row);
+    revealItem();
   }
 
   refused({ item, row, review }, why) {
