@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.files import written_whole
+from volgrid.outputs import replacing_file
 from volgrid.store import Store, open
 from volgrid.store.keys import natural_order, session_of, subject_of
 from volgrid.store.records import Value
@@ -59,8 +59,8 @@ class Description:
         outliers = [one._asdict() | {"is_fault": one.is_fault} for one in self.outliers]
         return {"store": self.url, **lists, "lacking": lacking, "outliers": outliers}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML page with plots, which needs no other file."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write one HTML page with plots, which needs no other file. `force` replaces one that has changed."""
         from volgrid.pages.page import page
         from volgrid.survey.plots import plots
 
@@ -72,8 +72,8 @@ class Description:
             "tables": self.tables(5000, 200),
             "plots": plots(self._groups),
         }
-        with written_whole(Path(path)) as file:
-            file.write(page("survey/cohort.html", ["survey/cohort.css"], {}, served=False, **values).encode())
+        with replacing_file(Path(path), "describe", force=force) as draft:
+            draft.write_bytes(page("survey/cohort.html", ["survey/cohort.css"], {}, served=False, **values).encode())
 
     @property
     def headline(self) -> str:

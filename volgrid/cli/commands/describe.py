@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from volgrid.cli.force import Force
 from volgrid.cli.screen import say, show_table
 
 
@@ -13,6 +14,7 @@ def describe(
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Everything, as one JSON object.")] = False,
+    force: Force = False,
 ) -> None:
     """Say what a cohort holds, who lacks which sequence, and which scans are odd. No voxel is read."""
     import msgspec
@@ -22,7 +24,7 @@ def describe(
 
     description = survey.describe(store, **conditions(where))
     if out:
-        description.save(out)
+        description.save(out, force=force)
     if as_json:
         return say(msgspec.json.format(msgspec.json.encode(description.to_dict()).decode()))
     say(f"{store}: {description.headline}")
