@@ -6,6 +6,7 @@ __version__ = "0.1.0"
 
 _NAMES = {
     "errors": ["DamageError", "InputError", "VolgridError"],
+    "failures": ["FailedCasesError"],
     "geometry": ["Boxes", "Grid", "View"],
     "geometry.labels": ["Labels"],
     "geometry.resampling": ["resample"],

@@ -68,13 +68,19 @@ class Draft:
             # The record comes first, and has the old files and the new ones, whichever a kill leaves.
             both = recorded | set(new_hashes.values())
             if both != recorded:
-                _write_record(self.folder, both)
+                self._write_record(both)
             for name in self._removed:
                 (self.folder / name).unlink(missing_ok=True)
             for name, path in self._new.items():
                 path.replace(self.folder / name)
             if outdated := old_hashes - set(new_hashes.values()):
-                _write_record(self.folder, both - outdated)
+                self._write_record(both - outdated)
+
+    def _write_record(self, hashes: set[str]) -> None:
+        drafted = self._scratch.with_name(_RECORD)  # where the next run clears what a kill leaves
+        with written_whole(drafted) as file:
+            file.write("\n".join(sorted(hashes)).encode())
+        drafted.replace(self.folder / HIDDEN_FOLDER / _RECORD)
 
     def _new_hashes(self) -> dict[str, str]:
         return {name: _hash_of(path, self._command) for name, path in self._new.items()}
@@ -124,11 +130,6 @@ def _read_record(folder: Path) -> set[str]:
         return set((folder / HIDDEN_FOLDER / _RECORD).read_text("ascii", "ignore").split())
     except (FileNotFoundError, PermissionError):
         return set()
-
-
-def _write_record(folder: Path, hashes: set[str]) -> None:
-    with written_whole(folder / HIDDEN_FOLDER / _RECORD) as file:
-        file.write("\n".join(sorted(hashes)).encode())
 
 
 def _locked(folder: Path) -> AbstractContextManager[object]:

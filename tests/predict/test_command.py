@@ -71,6 +71,12 @@ def test_it_resumes_keeps_corrections_and_names_what_it_cannot_match(trained, cl
     assert "a: written" in done.out and "d: unchanged" in done.out and "b.nii.gz is not as volgrid" in done.err
     assert "d: written" in cli(*command, "--flip", "2").out and (voxels(out / "b.nii.gz") == corrected).all()
     assert "c: written" in cli(*command, "--sequence", "T1=*t2*").out
+    assert "b: written" in cli(*command, "--force").out and not voxels(out / "b.nii.gz").all()
+    shutil.rmtree(out / ".volgrid")
+    write_nifti(out / "b.nii.gz", corrected, AFFINE)
+    done = cli(*command, "--probabilities")
+    assert "a: written" in done.out and "b.nii.gz is not as volgrid" in done.err
+    assert (voxels(out / "b.nii.gz") == corrected).all() and not (out / "probabilities/b.nii.gz").exists()
 
 
 def test_a_dicom_series_gives_a_seg_that_is_its_nifti_mask(trained, shared_data, cli, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -120,7 +121,9 @@ def test_training_patients_are_left_out_of_a_score_unless_chosen_or_alone(traine
     folder, store, _, _, held_out = trained
     training = store.subjects[:TRAINING]
     assert not any(
-        subject in path.read_text("latin-1") for path in (folder / "model").iterdir() for subject in training
+        subject in path.read_text("latin-1")
+        for path in filter(Path.is_file, (folder / "model").rglob("*"))
+        for subject in training
     )
 
     def scored(predictions, truth, **options):

@@ -216,3 +216,16 @@ def test_a_model_and_its_masks_of_format_1_still_serve(cli, tmp_path):
     for out in (old / "masks", *(tmp_path / f"again-{number}" for number in range(6))):
         assert "1 written" in cli("predict", old / "model", old / "scan.nii.gz", "--out", out, "--device", "cpu").out
         np.testing.assert_array_equal(nib.load(out / "scan.nii.gz").get_fdata(), want)
+
+
+def test_a_recipe_that_was_edited_is_kept_unless_forced(store, tmp_path):
+    recipe, net = PatchDataset(store, ["T1"], 8, subjects=["b"]).recipe, torch.nn.Conv3d(1, 2, 1)
+    recipe.save(path := tmp_path / "recipe.json")
+    for save in (lambda **how: save_model(tmp_path, net, recipe, **how), lambda **how: recipe.save(path, **how)):
+        save()
+        path.write_text(edited := path.read_text() + "\n")
+        with pytest.raises(InputError, match=r"recipe.json is not as .*force=True"):
+            save()
+        assert path.read_text() == edited and load_model(tmp_path).recipe == recipe
+        save(force=True)
+        assert path.read_text() != edited

@@ -55,7 +55,7 @@ def test_the_sgmri_vqa_preset_gives_the_benchmarks_pixels_and_boxes(cli, tmp_pat
     table.write_text("file,slice,study_level,x,y,width,height,label\nfile7,2,No,5,20,8,10,Meniscus Tear\n")
     store, key = fastmri_store(tmp_path, {"file7": (4, 64, 48)}, table), "file7/1/rss"
     assert cli("render", store, key, "--out", tmp_path / "out", "--preset", "sgmri-vqa").status == 0
-    names = sorted(path.name for path in (tmp_path / "out").iterdir())
+    names = sorted(path.name for path in (tmp_path / "out").glob("[!.]*"))
     assert names == [*(f"file7_slice_00{frame}.png" for frame in (1, 2, 3, 4)), "view.json"]
     shown = pictures(tmp_path / "out")
     assert not shown[0].any()
@@ -87,7 +87,7 @@ def test_a_second_render_leaves_no_old_frame(store, cli, tmp_path):
     cli("render", store, KEY, "--out", tmp_path, "--gif")
     done = cli("render", store, "p/1/bold", "--out", tmp_path, "--slices", "1", "--volume", "1", "--boxes")
     assert "volume 1 of 0 to 1" in done.err and "has no boxes" in done.err
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["frame_001.png", "notes.txt", "view.json"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["frame_001.png", "notes.txt", "view.json"]
 
 
 @pytest.mark.torch

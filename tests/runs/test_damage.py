@@ -17,9 +17,9 @@ class Killed(BaseException):
     pass
 
 
-def score(folder, model, corners="1,1,2,2"):
+def score(folder, model, corners="1,1,2,2", force=False):
     (folder / "boxes.csv").write_text(f"item_id,x1,y1,x2,y2\na,{corners}\n")
-    return volgrid.score(folder / "boxes.csv", folder / "run", truth=folder / "boxes.csv", model=model)
+    return volgrid.score(folder / "boxes.csv", folder / "run", truth=folder / "boxes.csv", model=model, force=force)
 
 
 @pytest.mark.parametrize("corners", ["1,1,3,3", ",,,"])
@@ -62,7 +62,7 @@ def test_a_flipped_bit_in_the_summary_is_reported(tmp_path):
             assert volgrid.open_run(run.path).summary == run.summary  # as where a float's 17th digit changed
         except volgrid.InputError as error:
             assert "damaged" in str(error)
-    assert score(tmp_path, "again").summary["model"] == "again"
+    assert score(tmp_path, "again", force=True).summary["model"] == "again"
 
 
 @pytest.mark.parametrize("command", ["score", "export", "render", "report"])

@@ -87,7 +87,7 @@ def test_a_damaged_missing_or_newer_run_is_named(tmp_path, cli):
 def test_a_folder_of_other_files_is_not_overwritten(tmp_path):
     (tmp_path / "run1").mkdir()
     (tmp_path / "run1/summary.json").write_text("{}")
-    with pytest.raises(volgrid.InputError, match="would be overwritten"):
+    with pytest.raises(volgrid.InputError, match="not as volgrid score wrote it"):
         run_of(tmp_path, "a", [1])
     assert (tmp_path / "run1/summary.json").read_text() == "{}"
 

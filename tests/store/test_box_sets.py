@@ -126,7 +126,6 @@ def test_an_exported_table_has_millimetres_and_comes_back_whole(store, cli, tmp_
     assert [float(first[name]) for name in ("width_mm", "height_mm", "depth_mm")] == [8, 12, 4]
     ingest([], store.url, annotations=tmp_path / "out.csv", box_set="back")
     assert_whole(store, name="back")
-    assert "exists" in cli("export", store.url, "*:net", tmp_path / "out.csv").err
 
 
 @pytest.mark.parametrize(

@@ -125,10 +125,10 @@ def test_what_cannot_be_checked_is_said(clinic, asked, cli, tmp_path):
     assert [problem.message for problem in problems] == ["nobody is not in the store.", "unread has no annotations."]
     image = next(q for q in read(asked) if q.get("slice_num") == 3)
     assert "view shows number 3" in checked(clinic, tmp_path, [image | {"slice_num": 2}]).problems[0].message
+    assert "a box in ground_truth" in checked(clinic, tmp_path, [boxed(width=-1)]).problems[0].message
     for content, message in [
         (json.dumps(strays), "No question of"),
         (json.dumps([strays[0], {"volume_id": "ann"}]), "record 2"),
-        (json.dumps([boxed(width=-1)]), "record 1: a box in ground_truth"),
         ('[{"volume_id": ', "not valid JSON"),
         ('{"a": 1}', "one list of questions"),
     ]:
