@@ -98,3 +98,57 @@ def test_a_model_that_reads_sentences_gives_a_mask_for_each(kidneys):
     np.testing.assert_array_equal(kidneys["a/1/found_2"][...], kidneys["a/1/m"][...] == 2)
     predict(model, patches, "asked", sentences=["liver"])
     assert not kidneys["a/1/asked_1"][...].any() and kidneys["b/1/asked_1"][...].any()
+
+
+def sided_store(folder, *names, sentences=None):
+    """A subject for each set of names. Label 1 is on the patient's left, and any label 2 on the right."""
+    store = volgrid.create(folder)
+    for subject, own in zip("abc", names, strict=False):
+        mask = np.zeros((4, 16, 16), np.uint8)
+        mask[1:3, 3:6, 2:5], mask[1:3, 3:6, 11:14] = 1, 2 if 2 in own else 0
+        store.write(f"{subject}/1/x", mask * 100.0, grid=Grid(mask.shape, SAR), kind="image")
+        store.write(f"{subject}/1/m", mask, like=f"{subject}/1/x", names=own, sentences=sentences)
+    return store
+
+
+def is_mirrored(item):
+    return bool(item["affine"][0, 2] < 0)
+
+
+def test_the_side_in_a_sentence_follows_the_picture_or_the_patch_is_not_mirrored(tmp_path):
+    sentences = {1: "Mass to the left of the liver", 2: "Right kidney cyst below the liver"}
+    store = sided_store(tmp_path, {1: "mass", 2: "cyst"}, sentences=sentences)
+    items = list(FindingDataset(store, ["x"], (4, 16, 16), patches=60, flip=True, absent_share=0))
+    assert {(item["sentence"], is_mirrored(item)) for item in items} == {
+        (sentences[1], False),
+        (sentences[2], False),
+        ("Left kidney cyst below the liver", True),
+    }
+    assert any(item["affine"][1, 1] < 0 for item in items if item["sentence"] == sentences[1])
+
+
+def test_a_sentence_that_has_no_mirror_is_not_asked_in_one(tmp_path):
+    patches = FindingDataset(sided_store(tmp_path, {1: "mass"}), ["x"], (4, 16, 16), mask="m", normalise=None)
+    with pytest.raises(volgrid.VolgridError, match="how 'Mass left of the liver' reads in a mirror"):
+        predict(lambda windows, _: windows > 0, patches, "found", sentences=["Mass left of the liver"], flip=[2])
+
+
+@pytest.mark.parametrize("other", [{1: "Kidney_L", 2: "Kidney_R"}, {1: "left renal", 2: "right renal"}])
+def test_a_pair_holds_across_sites_that_spell_it_differently(tmp_path, other):
+    store = sided_store(tmp_path, {1: "kidney_left", 2: "kidney_right"}, other)
+    items = list(PatchDataset(store, ["x"], (4, 16, 16), mask="m", patches=20, flip=True))
+    assert any(map(is_mirrored, items))
+    assert all((item["mask"] == 1).nonzero()[:, 3].max() < 8 for item in items)
+
+
+@pytest.mark.parametrize("other", [{1: "Kidney_R", 2: "Kidney_L"}, {1: "right renal", 2: "left renal"}])
+def test_sites_that_number_the_sides_differently_are_refused(tmp_path, other):
+    store = sided_store(tmp_path, {1: "kidney_left", 2: "kidney_right"}, other)
+    with pytest.raises(InputError, match="Relabel"):
+        PatchDataset(store, ["x"], (4, 16, 16), mask="m")
+
+
+def test_a_label_with_a_side_and_no_twin_is_not_mirrored(tmp_path):
+    store = sided_store(tmp_path, {1: "kidney_left"})
+    items = list(PatchDataset(store, ["x"], (4, 16, 16), mask="m", patches=30, flip=True))
+    assert not any(map(is_mirrored, items)) and any(item["affine"][1, 1] < 0 for item in items)

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from volgrid import InputError, Labels
-from volgrid.geometry.labels import looks_like_labels, other_side
+from volgrid.geometry.labels import looks_like_labels
+from volgrid.geometry.sides import can_be_mirrored, other_side
 
 NAMES = {1: "necrosis", 2: "oedema", 3: "enhancing"}
 
@@ -16,6 +17,9 @@ NAMES = {1: "necrosis", 2: "oedema", 3: "enhancing"}
         ("Parotid_L", "Parotid_R", True),
         ("LeftKidney", "RightKidney", True),
         ("rib_left_4", "rib_right_4", True),
+        ("kidney_left", "Kidney_R", True),
+        ("left periventricular lesion", "right periventricular lesion", True),
+        ("dilated left ventricle", "dilated right ventricle", False),
         ("rib_left_4", "rib_right_5", False),
         ("left ventricle", "right ventricle", False),
         ("heart_atrium_left", "heart_atrium_right", False),
@@ -30,13 +34,59 @@ def test_names_tell_pairs(left, right, paired):
     assert Labels({2: left, 5: right}, pairs=[]).mirrored(2) == 2
 
 
-def test_a_sentence_in_a_mirror():
-    assert other_side("Left femur, to the right of L4") == "Right femur, to the left of L4"
+@pytest.mark.parametrize(
+    ("sentence", "mirrored"),
+    [
+        ("Left femur, to the right of L4", "Right femur, to the left of L4"),
+        ("Right kidney cyst below the liver", "Left kidney cyst below the liver"),
+        ("Nodule in the LEFT lower lobe, behind the heart", "Nodule in the RIGHT lower lobe, behind the heart"),
+        ("Left pleural effusion and a large left atrium", "Right pleural effusion and a large left atrium"),
+        ("Cyst in the right lobe of the liver", "Cyst in the right lobe of the liver"),
+        ("heart_atrium_left", "heart_atrium_left"),
+        ("Liver cyst", "Liver cyst"),
+    ],
+)
+def test_a_sentence_in_a_mirror(sentence, mirrored):
+    assert can_be_mirrored(sentence) and other_side(sentence) == mirrored
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    ["Mass to the right of the liver", "Right-sided mass abuts liver", "Right pericardial cyst", "Liver cyst, right"],
+)
+def test_a_side_that_may_be_the_livers_or_the_hearts_is_not_guessed(sentence):
+    assert not can_be_mirrored(sentence)
+
+
+@pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.torch)])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((2, 1, 4, 5, 6), 1),
+        ((1, 4, 5, 6), 0),
+        ((2, 1, 1, 5, 6), 1),
+        ((2, 1, 5, 6), 1),
+        ((1, 1, 5, 6), 1),
+        ((1, 5, 6), 0),
+    ],
+)
+def test_regions_of_items_and_batches_in_3d_and_2d(library, shape, axis):
+    mask = np.random.default_rng(0).integers(0, 4, shape)
+    given = pytest.importorskip(library).asarray(mask)
+    found = Labels(NAMES, regions={"core": [1, 3], "whole": [1, 2, 3]}).region_masks(given)
+    want = np.concatenate([np.isin(mask, [1, 3]), mask > 0], axis)
+    assert type(found) is type(given)
+    np.testing.assert_array_equal(np.asarray(found), want, strict=True)
+
+
+def test_a_mask_without_a_channel_has_no_regions():
+    with pytest.raises(InputError, match=r"one channel.*\(4, 5, 6\)"):
+        Labels(NAMES, regions={"core": [1, 3]}).region_masks(np.zeros((4, 5, 6)))
 
 
 def test_regions_are_painted_from_the_largest_whatever_their_order():
     labels = Labels(NAMES, regions={"core": [1, 3], "whole": [1, 2, 3], "enhancing": [3]})
-    mask, painted = np.arange(4).reshape(1, 1, 1, 4), np.zeros((1, 1, 4), int)
+    mask, painted = np.arange(4).reshape(1, 2, 1, 2), np.zeros((2, 1, 2), int)
     for channel, value in labels.painting(3):
         painted[labels.region_masks(mask)[channel]] = value
     assert painted.ravel().tolist() == [0, 1, 2, 3] and labels.channels == 3 and Labels(NAMES).channels == 4

@@ -23,7 +23,8 @@ from volgrid.data.workers.cache import VoxelCache
 from volgrid.data.workers.packed import Packed
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.geometry.labels import other_side
+from volgrid.geometry.labels import has_lone_side
+from volgrid.geometry.sides import can_be_mirrored, has_side
 
 _KEYS = [
     "key",
@@ -74,6 +75,7 @@ class VoxelDataset(StoreDataset):
         self.store, self._selection, self._meta_tensor = opened(store), chosen, meta_tensor
         visits, skipped = chosen.visits(self.store, recipe.sequences)
         self.recipe = completed(recipe, visits, chosen)
+        self._may_mirror = self._targets_can_be_mirrored()
         self._augment = self._keeping_sides(augment or Augment(), flip, visits)
         masks = [visit.scans[chosen.mask].stats for visit in visits if chosen.mask]
         self._mask_dtype = np.uint8 if all(mask.min >= 0 and mask.max <= 255 for mask in masks) else np.int32
@@ -161,8 +163,13 @@ class VoxelDataset(StoreDataset):
         return found[0] if len(found) == 1 else Boxes.concatenate([NO_BOXES, *found])
 
     def _has_sides(self, visits: list[Visit]) -> bool:
-        sided_boxes = self._selection.boxes and any(other_side(label) != label for label in self.recipe.box_labels)
-        return bool(self.recipe.labels.pairs or sided_boxes)
+        sided_boxes = self._selection.boxes and any(map(has_side, self.recipe.box_labels))
+        return bool(self.recipe.labels.pairs or sided_boxes or not self._may_mirror)
+
+    def _targets_can_be_mirrored(self) -> bool:
+        if self._selection.mask and has_lone_side(self.recipe.labels):
+            return False
+        return not self._selection.boxes or all(map(can_be_mirrored, self.recipe.box_labels))
 
     def _keeping_sides(self, augment: Augment, flip: Any, visits: list[Visit]) -> Augment:
         """With the dataset's `flip`, and with nothing that would teach a left label on the right."""

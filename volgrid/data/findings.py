@@ -15,7 +15,7 @@ from volgrid.data.patches import PatchDataset
 from volgrid.data.stores import StoreLike
 from volgrid.data.workers.packed import Packed
 from volgrid.errors import InputError
-from volgrid.geometry.labels import other_side
+from volgrid.geometry.sides import can_be_mirrored, has_side, other_side
 from volgrid.store import Finding
 from volgrid.store.findings import described_masks
 
@@ -69,7 +69,7 @@ class FindingDataset(PatchDataset):
         return list({repr(finding): finding for scan in scans for finding in scan.findings}.values())
 
     def _has_sides(self, visits: list[Visit]) -> bool:
-        return any(other_side(_text(one)) != _text(one) for visit in visits for one in self._findings_of(visit))
+        return any(has_side(_text(one)) for visit in visits for one in self._findings_of(visit))
 
     def _case(self, visit: Visit) -> Case:
         case, findings, marked = super()._case(visit), self._findings_of(visit), []
@@ -98,10 +98,10 @@ class FindingDataset(PatchDataset):
         if not marked and absent is None:
             raise InputError(f"{self.cases[at].key} has findings without masks, so nothing can be asked. Leave it out.")
         case = replace(self.cases[at], lesions=finding.lesions, mask=None if absent else finding.lesions.mask)
-        item, place = self._patch(case, number, rng, into)
+        sentence = absent or finding.sentence
+        item, place = self._patch(case, number, rng, into, may_mirror=can_be_mirrored(sentence))
         values = [self.recipe.labels.mirrored(value) if place.mirrored else value for value in finding.values]
         mask = torch.zeros((1, *self.recipe.size)) if absent else torch.isin(item["mask"], torch.tensor(values))
-        sentence = absent or finding.sentence
         return item | {"mask": mask.to(torch.uint8), "sentence": other_side(sentence) if place.mirrored else sentence}
 
     def _absent(self, known: set[str], rng: np.random.Generator) -> str | None:

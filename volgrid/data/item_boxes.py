@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from volgrid.data.cases import DrawnBoxes, Lesions
 from volgrid.geometry import Boxes
-from volgrid.geometry.labels import other_side
 from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.parts import parts_of
+from volgrid.geometry.sides import other_side
 from volgrid.geometry.warp import Warp
 from volgrid.store.summaries import MAX_COMPONENTS
 

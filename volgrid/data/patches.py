@@ -83,7 +83,7 @@ class PatchDataset(VoxelDataset):
 
     def _item(self, index: int, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         at, number = self._located(index)
-        return self._patch(self.cases[at], number, rng, into)[0]
+        return self._patch(self.cases[at], number, rng, into, may_mirror=self._may_mirror)[0]
 
     def _located(self, index: int) -> tuple[int, int]:
         """An item's case, and its number among that case's."""
@@ -91,11 +91,10 @@ class PatchDataset(VoxelDataset):
         return at, index - self._firsts[at]
 
     def _patch(
-        self, case: Case, number: int, rng: np.random.Generator, into: torch.Tensor | None
+        self, case: Case, number: int, rng: np.random.Generator, into: torch.Tensor | None, *, may_mirror: bool
     ) -> tuple[Item, Place]:
-        place = draw_place(
-            self._augment, case, self._sampler.spot(case, self.recipe.window, number, self._reader, rng), rng
-        )
+        spot = self._sampler.spot(case, self.recipe.window, number, self._reader, rng)
+        place = draw_place(self._augment, case, spot, rng, may_mirror=may_mirror)
         if self._deferred:
             return self._described(case, place, None) | {"blocks": self._blocks(case, place, rng)}, place
         shape = (self.recipe.channels, *self.recipe.size)

@@ -28,7 +28,8 @@ class VolumeDataset(VoxelDataset):
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         case = self.cases[index]
-        return self._read(case, draw_place(self._augment, case, _whole(case), rng), rng)
+        place = draw_place(self._augment, case, _whole(case), rng, may_mirror=self._may_mirror)
+        return self._read(case, place, rng)
 
 
 class SeriesDataset(VoxelDataset):
@@ -82,7 +83,7 @@ class SeriesDataset(VoxelDataset):
             if self._whole
             else RandomSampler().spot(cases[0], self.recipe.window, 0, self._reader, rng)
         )
-        place = draw_place(self._augment, cases[0], spot, rng)
+        place = draw_place(self._augment, cases[0], spot, rng, may_mirror=self._may_mirror)
         items = [self._read(case, place, rng) for case in cases]
         stacked = [name for name in ("image", "mask", "present") if name in items[0]]
         (first_kind, first_day), days = date_order(cases[0].date), [date_order(case.date) for case in cases]

@@ -1,21 +1,20 @@
 """What a mask's numbers mean: their names, the regions that they form, and which of them mirror each other."""
 
-import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import reduce
 from numbers import Integral
+from operator import or_
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.geometry.sides import has_side, other_side, same_name, sides_of
 
 _FEW_LABELS, _SAMPLED_ROWS = 16, 4096
-_SIDES = {"left": "right", "lt": "rt", "lh": "rh", "l": "r"}
-_OTHER_SIDE = _SIDES | {right: left for left, right in _SIDES.items()}
-_WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Za-z][a-z]*\d*")
-_NO_TWIN = re.compile(r"atri(um|al)|heart|cardi|coronar|liver|hepat|^(?!.*(lat|cerebr|brain|horn)).*ventric", re.I)
 
 
 @dataclass(frozen=True)
@@ -91,14 +90,19 @@ class Labels:
         return len(self.regions) or max(self.values, default=1) + 1
 
     def region_masks(self, mask: Any) -> Any:
-        """A (…, 1, slice, row, column) array or tensor of labels as booleans, with a channel for each region."""
+        """An array or a tensor of labels as booleans, whose one channel becomes a channel for each region.
+
+        It is an item's mask or a batch's, in 3D or 2D. The shape (1, 1, row, column) is taken as a 2D batch of one.
+        """
         if not self.regions:
             raise InputError("These labels have no regions. Give Labels(regions=…).")
-        masks = (mask != mask)[..., [0] * len(self.regions), :, :, :]
-        for at, values in enumerate(self.regions.values()):
-            for value in values:
-                masks[..., at : at + 1, :, :, :] |= mask == value
-        return masks
+        channel_axis = _channel_axis(tuple(mask.shape))
+        masks = [reduce(or_, (mask == value for value in values)) for values in self.regions.values()]
+        if isinstance(mask, np.ndarray):
+            return np.concatenate(masks, channel_axis)
+        import torch
+
+        return torch.cat(masks, channel_axis)
 
     def painting(self, channels: int) -> list[tuple[int, int]] | None:
         """How that many scores become labels: (a channel, the label written where it says yes), in the order of
@@ -144,19 +148,6 @@ class Labels:
         return [sets.index(twin) if twin in sets else at for at, twin in enumerate(twins)]
 
 
-def other_side(text: str) -> str:
-    """A name or a sentence as it reads in a mirror. The sides of the heart and the liver are no mirror images."""
-
-    def swapped(found: re.Match[str]) -> str:
-        word = found[0]
-        other = _OTHER_SIDE.get(word.lower(), word)
-        return (
-            word if other == word else other.upper() if word.isupper() else other.title() if word.istitle() else other
-        )
-
-    return text if _NO_TWIN.search(text) else _WORD.sub(swapped, text)
-
-
 def looks_like_labels(voxels: NDArray[Any]) -> bool:
     """Whether these are whole numbers that are few, or that come in runs, as a mask's do and an image's do not."""
     if voxels.dtype.kind not in "iuf":
@@ -179,7 +170,51 @@ def _values(values: Any, what: str) -> tuple[int, ...]:
     return tuple(map(int, given))
 
 
+def _channel_axis(shape: tuple[int, ...]) -> int:
+    """It stands before a volume's three axes or a slice's two, and has a length of 1."""
+    before_volume, before_slice = -4, -3
+    axes = (before_volume, before_slice) if len(shape) > 4 else (before_slice, before_volume)
+    for axis in axes:
+        if len(shape) >= -axis and shape[axis] == 1:
+            return axis
+    raise InputError(f"A mask has one channel, as in (batch, 1, row, column). This one has the shape {shape}.")
+
+
 def _named_pairs(names: Mapping[int, str]) -> tuple[tuple[int, ...], ...]:
-    values = {name.lower(): value for value, name in names.items()}
-    twins = {value: values.get(other_side(name).lower(), value) for value, name in names.items()}
+    values = {same_name(name): value for value, name in names.items() if has_side(name)}
+    twins = {value: values.get(same_name(other_side(name)), value) for value, name in names.items()}
     return tuple((value, twin) for value, twin in twins.items() if value < twin and twins[twin] == value)
+
+
+def has_lone_side(labels: Labels) -> bool:
+    """Whether a label has a side and no twin, so that no label is right for it in a mirror."""
+    paired = {value for pair in (*(labels.pairs or ()), *_named_pairs(labels.names)) for value in pair}
+    return any(has_side(name) for value, name in labels.names.items() if value not in paired)
+
+
+def shared_labels(masks: Mapping[str, Labels]) -> tuple[dict[int, str], list[tuple[int, ...]]]:
+    """The names and the pairs of several masks, which are by key. A label whose names differ is named by its number."""
+    _require_one_value_a_name(masks)
+    spellings = defaultdict[int, dict[tuple[str, ...], str]](dict)
+    for labels in masks.values():
+        for value, name in labels.names.items():
+            spellings[value].setdefault(same_name(name), name)
+    names = {value: next(iter(found.values())) if len(found) == 1 else str(value) for value, found in spellings.items()}
+    pairs = sorted({*_named_pairs(names), *(tuple(pair) for labels in masks.values() for pair in labels.pairs or ())})
+    for value, twins in Counter(value for pair in pairs for value in pair).items():
+        if twins > 1 or len(set(map(sides_of, spellings[value].values()))) > 1:
+            raise InputError(
+                f"Label {value} is {' and '.join(map(repr, spellings[value].values()))} in these masks, which disagree "
+                "on its side or its twin. Relabel some, or say what the labels mean with labels=Labels(…)."
+            )
+    return names, pairs
+
+
+def _require_one_value_a_name(masks: Mapping[str, Labels]) -> None:
+    firsts: dict[tuple[str, ...], tuple[int, str]] = {}
+    for key, labels in masks.items():
+        for spelling, value in {same_name(name): value for value, name in labels.names.items()}.items():
+            first_value, first_key = firsts.setdefault(spelling, (value, key))
+            if first_value != value:
+                name = labels.names[value]
+                raise InputError(f"{name!r} is label {first_value} in {first_key} and {value} in {key}. Relabel one.")

@@ -33,14 +33,19 @@ class Place(NamedTuple):
     mirrored: bool
 
 
-def draw_place(augment: Augment, case: Case, spot: Spot, rng: np.random.Generator) -> Place:
-    return draw_place_across(augment, case, spot, _across(augment, case, spot.size), rng)
+def draw_place(augment: Augment, case: Case, spot: Spot, rng: np.random.Generator, *, may_mirror: bool = True) -> Place:
+    """Unless it `may_mirror`, the patch is not flipped from left to right."""
+    return draw_place_across(augment, case, spot, _across(augment, case, spot.size), rng, may_mirror=may_mirror)
 
 
-def draw_place_across(augment: Augment, case: Case, spot: Spot, across: int | None, rng: np.random.Generator) -> Place:
+def draw_place_across(
+    augment: Augment, case: Case, spot: Spot, across: int | None, rng: np.random.Generator, *, may_mirror: bool = True
+) -> Place:
     (start, size, lesion, overhangs), affine = spot, np.array(case.grid.affine)
     shape = np.array(size) if overhangs else np.minimum(size, np.subtract(case.grid.shape, start))
     allowed = (shape > 1) & checked_flips(augment.flip) & happens("flip", augment.probability, rng)
+    if not may_mirror:
+        allowed[left_right_axis(affine)] = False
     flips = allowed & (rng.random(3) < 0.5)
     # The patch moves by less than a voxel if that is needed to show a thin part of a mask.
     thin = lesion is not None and lesion.in_mask and np.ptp(lesion.vertices, axis=0).min() < _THIN

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
-from volgrid.geometry.labels import other_side
+from volgrid.geometry.sides import has_side, other_side
 from volgrid.predict.networks.detections import Detections, OutputReader, is_torchvision_detector
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.network import Function, Network
@@ -29,7 +29,7 @@ class Detectors(Ensemble):
     @property
     def has_sides(self) -> bool:
         names = self.recipe.box_labels if self.names is None else self.names.values()
-        return any(other_side(name) != name for name in names)
+        return any(map(has_side, names))
 
     def __call__(self, windows: Tensor, sides: Sequence[int | None], sentences: list[str] | None = None) -> Any:
         passes = [

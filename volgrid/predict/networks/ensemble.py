@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from volgrid.data.augment.settings import checked_flips
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
-from volgrid.geometry.labels import other_side
+from volgrid.geometry.sides import other_side
 from volgrid.predict.networks.callables import EvalMode
 from volgrid.predict.networks.graphs import Graph, Outputs
 from volgrid.predict.networks.network import Function, Network
