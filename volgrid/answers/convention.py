@@ -6,7 +6,7 @@ from typing import Literal
 
 from volgrid.answers.grammar import Order
 from volgrid.answers.scales import Scale
-from volgrid.answers.syntaxes import Syntax
+from volgrid.answers.syntaxes import LOC_UNDERSCORE, Syntax
 from volgrid.answers.writing import Written
 
 
@@ -30,3 +30,8 @@ class Convention:
     def ndim(self) -> int:
         """Of its boxes: 2 or 3."""
         return len(self.order) // 2
+
+
+def writes_special_tokens(convention: Convention) -> bool:
+    """Whether its coordinates are special tokens, so that nothing of a box is left where those are stripped."""
+    return LOC_UNDERSCORE in convention.syntaxes

@@ -22,6 +22,7 @@ _GIVE_UP_AFTER = 12  # outages in a row, each already retried
 _MOST_REJECTIONS = {False: _GIVE_UP_AFTER, True: 50}
 _RATE_LIMIT_WAITS_S = (2, 4, 8, 16, 32, 64)  # longer than the minute that most limits count over
 _LONGEST_WAIT_S = 120
+_BAD_REQUEST = (400, 422)
 _HINTS = {
     401: "Put a valid key in the environment variable {key_env}.",
     403: "Check what the key in {key_env} may use.",
@@ -30,9 +31,13 @@ _HINTS = {
 
 
 class Client:
-    """Once a failure is final, or the server seems down, `stopped` says why and nothing more is sent."""
+    """Once a failure is final, or the server seems down, `stopped` says why and nothing more is sent.
 
-    def __init__(self, server: Server) -> None:
+    `extensions` are fields that only some servers know. Each request has them, until it `rejects_extensions`.
+    """
+
+    def __init__(self, server: Server, extensions: Mapping[str, Any] | None = None) -> None:
+        self.extensions, self.rejects_extensions = extensions or {}, False
         self._openai = require("openai", "chat")
         self.server, self.stopped = server, ""
         self._key = os.environ.get(server.key_env, "").strip()
@@ -96,6 +101,16 @@ class Client:
             self._interrupted.clear()
 
     def _post(self, body: Mapping[str, Any]) -> Reply | Fault:
+        if not self.extensions or self.rejects_extensions:
+            return self._post_once(body)
+        outcome = self._post_once({**body, **self.extensions})
+        if isinstance(outcome, Fault) and outcome.status in _BAD_REQUEST:
+            outcome = self._post_once(body)  # servers word their errors freely, so only this tells the cause
+            if isinstance(outcome, Reply):
+                self.rejects_extensions = True
+        return outcome
+
+    def _post_once(self, body: Mapping[str, Any]) -> Reply | Fault:
         try:
             return read_response(self._client.post("/chat/completions", body=dict(body), cast_to=bytes))
         except self._openai.APIStatusError as error:

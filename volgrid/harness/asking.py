@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from volgrid.answers.convention import writes_special_tokens
 from volgrid.answers.status import visible
 from volgrid.chat import LocalModel, PythonModel, Server
 from volgrid.chat.client import Client
@@ -22,6 +23,13 @@ from volgrid.formats.journal import Journal, open_journal
 from volgrid.harness.showing import Inquiry, Turn
 from volgrid.harness.suite import Suite
 
+# vLLM strips special tokens from a reply unless it is asked not to, and then puts spaces between them.
+_KEEP_SPECIAL_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+_TOKENS_AT_RISK = (
+    "The server rejects skip_special_tokens=false, and this dialect's boxes are special tokens. If the answers have no "
+    "boxes, the server has stripped them: set it to keep special tokens, or use --local."
+)
+
 AnyClient = Client | LocalClient | PythonClient
 
 
@@ -32,6 +40,7 @@ class Asked:
     path: Path
     counts: dict[str, int]
     failures: list[str]
+    notes: list[str] = field(default_factory=list)
 
 
 class _Answer(Reply, kw_only=True):
@@ -63,7 +72,7 @@ def ask_items(
     }
     if inquiry.volumes is not None:
         settings["volumes"] = str(inquiry.volumes)
-    client = _client(server)
+    client = _client(server, inquiry)
     with client, open_journal(out, _Answer) as journal:
         asking = _Asking(suite, inquiry, settings, client, journal)
         try:
@@ -76,13 +85,18 @@ def ask_items(
         out,
         dict(counts),
         [client.stopped, *(one for one in failures if client.server.url not in one)] if client.stopped else failures,
+        [_TOKENS_AT_RISK] if isinstance(client, Client) and client.rejects_extensions else [],
     )
 
 
-def _client(server: Server | LocalModel | PythonModel) -> AnyClient:
+def _client(server: Server | LocalModel | PythonModel, inquiry: Inquiry) -> AnyClient:
     if isinstance(server, PythonModel):
         return PythonClient(server)
-    return LocalClient(server) if isinstance(server, LocalModel) else Client(server)
+    if isinstance(server, LocalModel):
+        return LocalClient(server)
+    if inquiry.dialect is None or not writes_special_tokens(inquiry.dialect) or "skip_special_tokens" in server.options:
+        return Client(server)
+    return Client(server, {name: value for name, value in _KEEP_SPECIAL_TOKENS.items() if name not in server.options})
 
 
 def export_all(
@@ -147,7 +161,8 @@ class _Asking:
 
     def _send(self, item_id: str, turn: Turn, counts: Counter[str]) -> str | None:
         body = self._settings["request"] | {"messages": turn.prompt.messages()}
-        request, earlier = fingerprint(body), self._answers.get((item_id, turn.step_id))
+        extensions = self._client.extensions if isinstance(self._client, Client) else {}
+        request, earlier = fingerprint({**body, **extensions}), self._answers.get((item_id, turn.step_id))
         resume = not isinstance(self._client, PythonClient) or self._client.server.resume
         if resume and earlier and earlier.request == request and not earlier.error:
             counts["kept"] += 1

@@ -14,7 +14,7 @@ from volgrid.errors import InputError
 from volgrid.formats.tables import read_table
 from volgrid.harness.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame
 from volgrid.harness.ids import as_in_references
-from volgrid.harness.marking import with_visible_text
+from volgrid.harness.marking import open_status, with_visible_text
 from volgrid.harness.showing import Inquiry
 from volgrid.harness.suite import CORRECTED, PUBLISHED, Batch, Grading, Request, Suite
 from volgrid.metrics.scores import Score
@@ -111,4 +111,8 @@ def _joined(items: pl.DataFrame, answers: pl.DataFrame, request: Request, counts
 
 
 def _finished(items: pl.DataFrame) -> pl.DataFrame:
+    if "text" in items:
+        # "I cannot tell" may be the right answer.
+        is_right = pl.col("correct").cast(pl.Boolean).fill_null(False) if "correct" in items else pl.lit(False)
+        items = items.with_columns(open_status(~is_right))
     return items.with_columns(pl.col("status").fill_null("read")).drop("text", "reported", "answered", strict=False)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from volgrid.answers import Status, read_letter
+from volgrid.answers.refusals import only_declines
 from volgrid.answers.status import MAX_ANSWER_BYTES, REFUSAL, THINKING, visible
 
 if TYPE_CHECKING:
@@ -32,12 +33,19 @@ def with_visible_text(items: pl.DataFrame) -> pl.DataFrame:
     return items.with_columns(text=text, status=pl.coalesce("reported", status))
 
 
-def unread_status(unread: pl.Expr, *, only_refusals: bool = False) -> pl.Expr:
+def unread_status(unread: pl.Expr) -> pl.Expr:
     """The `status`, with the reason where `unread` holds and none was known."""
     suspect = pl.when(unread & pl.col("text").str.contains(_MAY_REFUSE)).then("text")
     refused = suspect.map_elements(lambda text: bool(REFUSAL.search(text)), pl.Boolean)
-    unreadable = pl.when(unread & (not only_refusals)).then(pl.lit(str(Status.UNREADABLE)))
+    unreadable = pl.when(unread).then(pl.lit(str(Status.UNREADABLE)))
     return pl.coalesce("status", pl.when(refused).then(pl.lit(str(Status.REFUSED))), unreadable).alias("status")
+
+
+def open_status(doubted: pl.Expr) -> pl.Expr:
+    """The `status` of answers in free text. Of those that are `doubted`, one that only declines is refused."""
+    suspect = pl.when(doubted & pl.col("text").str.contains(_MAY_REFUSE)).then("text")
+    refused = suspect.map_elements(only_declines, pl.Boolean)
+    return pl.coalesce("status", pl.when(refused).then(pl.lit(str(Status.REFUSED)))).alias("status")
 
 
 def chosen_letters(texts: pl.Series, options: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from volgrid.answers import Dialect
-from volgrid.answers.syntaxes import LOC_UNDERSCORE
+from volgrid.answers.convention import writes_special_tokens
 from volgrid.chat import Prompt
 from volgrid.errors import InputError
 from volgrid.files import written_whole
@@ -63,7 +63,7 @@ def inert(text: str) -> str:
 
 
 def check_export(trainer: str, dialect: Dialect) -> None:
-    if trainer in REWARDED and LOC_UNDERSCORE in dialect.syntaxes:
+    if trainer in REWARDED and writes_special_tokens(dialect):
         raise InputError(
             f"{dialect.name} writes coordinates as special tokens, which trainers strip before they reward an answer, "
             "so every reward would be 0. Give a supervised --format, or another --dialect."

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import BadParameter, Exit, Option
 
 from volgrid.cli import options
-from volgrid.cli.screen import progress, say, show_failures_by_reason
+from volgrid.cli.screen import progress, say, show_failures_by_reason, warn
 
 _RESUME = "The answers so far are saved, and another run sends only what is left."
 
@@ -68,6 +68,8 @@ def ask(
         say(_RESUME)
         raise
     show_counts("Requests", asked.counts)
+    for note in asked.notes:
+        warn(f"note: {note}")
     show_failures_by_reason(asked.failures)
     if asked.failures:
         say(_RESUME)

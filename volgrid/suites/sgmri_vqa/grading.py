@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from volgrid.answers import Dialect, Status
 from volgrid.formats.tables import column_name, from_records
 from volgrid.harness.framing import frame_items
-from volgrid.harness.marking import unread_status, with_visible_text
+from volgrid.harness.marking import open_status, unread_status, with_visible_text
 from volgrid.harness.questions.records import CLOSED_TYPES, PRESET, TASKS, as_text
 from volgrid.harness.suite import PUBLISHED, Batch, Request
 from volgrid.metrics.scores import THRESHOLDS, box_scores
@@ -106,7 +106,7 @@ def _with_a_scores(items: pl.DataFrame, published: bool, compared: bool, counts:
         is_closed = pl.col("qa_type").is_in(CLOSED_TYPES) & (pl.col("item_id").str.contains("_qa_") | (not published))
         chosen = worded.filter(is_closed)
         counts["free_text_items_not_scored"] += len(worded) - len(chosen)
-        statuses.scatter(rows, worded["status"])
+        statuses.scatter(rows, worded.select(open_status(~is_closed.fill_null(False))).to_series())
         if len(chosen):
             found = _as_published(chosen, compared, counts) if published else closed.corrected(chosen)
             counts["items_whose_reference_is_unreadable"] += found["score"].null_count()

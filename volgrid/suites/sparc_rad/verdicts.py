@@ -8,7 +8,7 @@ import polars as pl
 
 from volgrid.chat.judge import Case
 from volgrid.errors import InputError
-from volgrid.harness.marking import spread, unread_status, with_judgements
+from volgrid.harness.marking import open_status, spread, with_judgements
 from volgrid.harness.suite import Request
 from volgrid.runs.reviews import count_changes
 from volgrid.suites.sparc_rad.normalising import normalised, opposed
@@ -111,6 +111,6 @@ def _decided(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.
     )
     items = items.with_columns(
         error_type=pl.when(~pl.col("correct")).then(pl.coalesce(typed, by_contrast, "error_type")),
-        status=unread_status(~matched, only_refusals=True),
+        status=open_status(~matched),
     )
     return items.drop("accepted", "contrast")
