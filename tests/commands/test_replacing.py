@@ -72,7 +72,7 @@ def test_the_record_is_passed_over_by_what_reads_the_folder(here):
     assert not ingest("masks", "second", kind="mask").failed and len(volgrid.open("second")) == 4
     volgrid.open("store").export("*/mask", "truth/{subject}.nii.gz")
     run = volgrid.score("masks", "scored", truth="truth", suite="masks")
-    assert set(run.items["case"]) == {"p0", "p1", "p2", "p3"} and not any(run.summary["counts"].values())
+    assert set(run.items["case"]) == {"p0", "p1", "p2", "p3"} and set(run.items["status"]) == {"read"}
 
 
 def test_unfinished_questions_are_not_read_with_their_folder(here, cli):
