@@ -1,5 +1,8 @@
 """A run of masks with many labels, in the report and the review, and from there to the viewer."""
 
+import re
+
+import h5py
 import nibabel
 import numpy as np
 import pytest
@@ -7,7 +10,9 @@ from playwright.sync_api import expect
 
 import volgrid
 from tests.report.browser import PHONE, choose, exported, serving
+from tests.report.runs import page_data
 from tests.viewer.page import readout
+from volgrid.formats.scans.volume import ReadOptions
 from volgrid.report import write_report
 from volgrid.report.mask_cases import mask_case
 from volgrid.report.server import review_server
@@ -133,5 +138,29 @@ def test_a_region_is_drawn_by_its_labels_without_what_is_ignored(tmp_path):
     for name, voxels in {"truth": truth, "net": net}.items():
         nibabel.Nifti1Image(voxels, np.eye(4)).to_filename(tmp_path / f"{name}.nii")
     item = {"reference_volume": str(tmp_path / "truth.nii"), "predicted_volume": str(tmp_path / "net.nii")}
-    case = mask_case(item | {"status": "read", "value": None, "values": [1, 2], "ignored": 9}, None)
+    case = mask_case(item | {"status": "read", "value": None, "values": [1, 2], "ignored": 9}, None, ReadOptions())
     assert (case.view.slices, case.start) == ((1, 2), 2)
+
+
+@pytest.mark.parametrize(("spacing", "unit", "distance"), [(None, "voxels", "voxels"), ((4, 1, 2), "ml", "mm")])
+def test_masks_from_hdf5_are_drawn_as_they_were_scored(tmp_path, visit, spacing, unit, distance):
+    """Each file holds the image too. The prediction misses slice 2."""
+    truth = np.zeros((4, 16, 16), np.uint8)
+    truth[1:3, 4:10, 4:10] = 1
+    net = truth.copy()
+    net[2] = 0
+    for name, label in {"truth": truth, "net": net}.items():
+        (tmp_path / name).mkdir()
+        with h5py.File(tmp_path / name / "a.h5", "w") as file:
+            file["image"], file["label"] = np.random.default_rng(0).uniform(1, 9, truth.shape), label
+    run = volgrid.score(tmp_path / "net", tmp_path / "run", truth=tmp_path / "truth", suite="masks", spacing=spacing)
+    assert write_report(run, tmp_path / "report.html", images=tmp_path / "truth") == {}
+    (panel,) = page_data(tmp_path / "report.html")["details"]["0/0"]["panels"]
+    assert (panel["captions"], panel["start"]) == (["Slice 1", "Slice 2"], 2)
+    assert panel["size"][0] / panel["size"][1] == (2 if spacing else 1)
+    page = visit(tmp_path / "report.html")
+    expect(page.locator("#reason")).to_contain_text(f"{unit} of label 1")
+    expect(page.locator("#facts div", has_text="HD95")).to_contain_text(distance)
+    assert bool(re.search(r"\b(mm|ml)\b", page.inner_text("main"))) == bool(spacing)
+    (row,) = exported(page)
+    assert (row["truth_voxels"], bool(row["truth_ml"])) == ("72", bool(spacing))

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from volgrid.errors import InputError
+from volgrid.formats.scans.volume import ReadOptions
 from volgrid.metrics.scores import Score
 from volgrid.runs import Run, open_run
 from volgrid.runs.reviews import Review, answer_mark
@@ -117,6 +118,12 @@ class Items:
     def store(self) -> str | None:
         """For a run of masks, the store that holds them, if they were not scored from files."""
         return self.summary["settings"].get("store") if self.suite.shows_masks else None
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """For a run of masks, how its files were read."""
+        settings = self.summary["settings"]
+        return ReadOptions.of(settings.get("spacing"), settings.get("trust"))
 
     def worst_by_label(self) -> list[int]:
         """In a run of masks, each label's worst row, with the lowest first. One that both masks lack has no score."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.formats.scans.volume import ReadOptions
 from volgrid.geometry import Grid, View
 from volgrid.harness.volume_pairs import Pair, load_volume
 from volgrid.render.masks import Pairing, covered, mask_overlay
@@ -37,10 +38,11 @@ def pairing_of(item: dict[str, Any]) -> Pairing:
     return Pairing(item.get("ignored"), label_values(item) if item.get("binary") else None)
 
 
-def mask_case(item: dict[str, Any], store: str | None) -> MaskCase:
-    """Of the item's labels, without what the reference ignores. `store` is the one that was scored."""
+def mask_case(item: dict[str, Any], store: str | None, options: ReadOptions) -> MaskCase:
+    """Of the item's labels, without what the reference ignores. `store` and `options` are the scoring's."""
     predicted = item["predicted_volume"] if item["status"] == "read" else None
-    grid, *volumes = _read_pair(Pair("", item["reference_volume"], predicted, store))
+    pair = Pair("", item["reference_volume"], predicted, store, options)
+    grid, *volumes = _read_pair(pair, predicts_labels="dice" in item)  # a detection map holds confidences
     wanted, given = (covered(one, label_values(item)) for one in pairing_of(item).labels(*volumes))
     wrong = np.count_nonzero(wanted != given, axis=(1, 2))
     marked = np.flatnonzero(wanted.any(axis=(1, 2)) | given.any(axis=(1, 2))).tolist() or [len(wanted) // 2]
@@ -55,7 +57,9 @@ def mask_case(item: dict[str, Any], store: str | None) -> MaskCase:
     return MaskCase(view, Stack(len(codes), codes.__getitem__, overlay=True), view.slices.index(worst) + 1, around)
 
 
-def image_under(item: dict[str, Any], view: View, sources: Sources) -> tuple[str, Volume, View] | None:
+def image_under(
+    item: dict[str, Any], view: View, sources: Sources, options: ReadOptions
+) -> tuple[str, Volume, View] | None:
     """The name of the image that the reference was drawn on, with its voxels and its window, if the user gave it."""
     if (finder := sources.finder) and (key := finder.key(item.get("key") or item.get("case") or item["item_id"])):
         session, drawn_on = finder.store[key.rpartition("/")[0]], finder.store[key].mask_of
@@ -65,18 +69,18 @@ def image_under(item: dict[str, Any], view: View, sources: Sources) -> tuple[str
     case = item.get("case") or item["item_id"]
     for ending in ("_0000.*", ".*"):
         for path in sorted(sources.images.glob(escape(case) + ending)) if sources.images else ():
-            voxels, grid, *_ = load_volume(str(path), None, mask=False)
+            voxels, grid, *_ = load_volume(str(path), None, mask=False, options=options)
             low, high = percentile_ends(voxels, 0.5, 99.5)
             return path.name, Volume(voxels, grid=grid), view.replace(windows=[(low, high) if low < high else "volume"])
     return None
 
 
-def _read_pair(pair: Pair) -> tuple[Grid, NDArray[Any], NDArray[Any]]:
+def _read_pair(pair: Pair, *, predicts_labels: bool) -> tuple[Grid, NDArray[Any], NDArray[Any]]:
     truth = pair.load(pair.truth)
     if truth.voxels.size != np.prod(truth.grid.shape):
         raise InputError(f"{pair.truth} has changed since it was scored. Run `volgrid score` again.")
     wanted = truth.voxels.reshape(truth.grid.shape)
     if pair.predicted is None:
         return truth.grid, wanted, np.zeros_like(wanted)
-    given = pair.onto_reference(pair.load(pair.predicted, mask=False), truth, may_resample=True)
+    given = pair.onto_reference(pair.load(pair.predicted, mask=predicts_labels), truth, may_resample=True)
     return truth.grid, wanted, given.reshape(wanted.shape)

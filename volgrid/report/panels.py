@@ -11,6 +11,7 @@ import polars as pl
 
 from volgrid.chat import Picture
 from volgrid.errors import InputError, VolgridError
+from volgrid.formats.scans.volume import ReadOptions
 from volgrid.geometry import Boxes, View
 from volgrid.harness.showing import Inquiry
 from volgrid.harness.suite import Suite
@@ -39,7 +40,7 @@ class SceneBuilder:
         scene, suite, item, boxes = Scene(), items.suite, items.table.row(row, named=True), items.boxes_of(row)
         try:
             if suite.shows_masks:
-                self._add_masks(scene, item, items.store)
+                self._add_masks(scene, item, items.store, items.read_options)
             elif suite.shows_scan or len(boxes):
                 self._add_shown(scene, suite, item, boxes)
             else:
@@ -67,15 +68,16 @@ class SceneBuilder:
                 f"{apart} more of this subject's scans can be shown beside this one after `volgrid ingest --register`."
             )
 
-    def _add_masks(self, scene: Scene, item: dict[str, Any], store: str | None) -> None:
+    def _add_masks(self, scene: Scene, item: dict[str, Any], store: str | None, options: ReadOptions) -> None:
         store = self._finder.store.url if self._finder and store else store
-        view, overlays, start, marked = mask_case(item, store)
-        named = (store, item["reference_volume"], item["predicted_volume"], label_values(item), pairing_of(item))
+        view, overlays, start, marked = mask_case(item, store, options)
+        volumes = item["reference_volume"], item["predicted_volume"]
+        named = (store, options, *volumes, label_values(item), pairing_of(item))
         captions = [f"Slice {at}" for at in view.slices]
         panel = Panel.of(item.get("case") or item["item_id"], view, captions=captions, start=start, marked=marked)
         panel.overlays = self._names(scene, named, overlays)
         scene.panels.append(panel)
-        if (found := image_under(item, view, self._sources)) is None:
+        if (found := image_under(item, view, self._sources, options)) is None:
             scene.notes.append("No image was found for the masks. Give the scans with --store, or --images DIR.")
             return
         name, image, view = found
