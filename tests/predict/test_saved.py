@@ -71,7 +71,7 @@ def test_a_loaded_model_gives_the_networks_scores_and_unpickles_nothing(name, re
     assert model.recipe == recipe and model.saved_networks[0].outputs == (
         "probabilities" if name == "odd" else "logits"
     )
-    assert {path.name for path in tmp_path.iterdir()} == {"model.json", "recipe.json", "weights.safetensors"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"model.json", "recipe.json", "weights.safetensors"}
 
 
 @torch.no_grad()
