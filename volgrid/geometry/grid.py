@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from volgrid.errors import InputError
 
 PLANES = ("sagittal", "coronal", "axial")  # by the RAS axis that crosses them
-_SAME_GRID_VOXELS = 0.1  # programs round the positions that they write; a real shift is larger
+_SAME_GRID_VOXELS = 0.01  # headers round their affines to float32; a real shift is far larger
+_ROUNDING_VOXELS = 0.1  # some programs write positions and directions with few digits
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -97,11 +98,20 @@ class Grid:
         return float(np.linalg.norm(self.to_mm(corners) - other.to_mm(corners), axis=1).max())
 
     def matches(self, other: "Grid") -> bool:
-        """Whether both describe the same voxels, to a tenth of a voxel along each axis."""
+        """Whether both describe the same voxels, to a hundredth of the smallest spacing."""
+        return (
+            self.shape == other.shape
+            and self.oriented == other.oriented
+            and self.offset_mm(other) <= _SAME_GRID_VOXELS * float(self.spacing_mm.min())
+        )
+
+    def matches_for_labels(self, other: "Grid") -> bool:
+        """Whether they differ by under a tenth of a voxel's longest side, and no label would move to another voxel."""
         if self.shape != other.shape or self.oriented != other.oriented:
             return False
         corners = self._corners()
-        return bool(np.abs(self.to_indices(other.to_mm(corners)) - corners).max() < _SAME_GRID_VOXELS)
+        stays = np.abs(self.to_indices(other.to_mm(corners)) - corners).max() < 0.5
+        return bool(stays and self.offset_mm(other) < _ROUNDING_VOXELS * self.spacing_mm.max())
 
     def _corners(self) -> NDArray[np.float64]:
         return np.array(list(product(*((-0.5, length - 0.5) for length in self.shape))))

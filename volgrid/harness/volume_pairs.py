@@ -117,7 +117,7 @@ class Pair:
         from volgrid.metrics.masks.scores import on_grid, seen_from
 
         grid = predicted.grid
-        if self.store and self.predicted and not grid.matches(truth.grid):
+        if self.store and self.predicted and not truth.grid.matches_for_labels(grid):
             grid = seen_from(*(volgrid.open(self.store)[key] for key in (self.truth, self.predicted)))
         try:
             return on_grid(predicted.voxels, grid, truth.grid, may_resample)
@@ -222,12 +222,14 @@ def without_failures(rows: pl.DataFrame, counts: Counter[str], notes: list[str])
         named = cases.filter(pl.col("status").eq_missing(status))[column].to_list()
         counts[count] += len(named)
         notes += naming(what, named)
-    notes += grouped_notes(note for own in cases["file_notes"].drop_nulls() for note in own.split("\n"))
+    if "file_notes" in rows:
+        notes += grouped_notes(note for own in cases["file_notes"].drop_nulls() for note in own.split("\n"))
+        rows = rows.drop("file_notes")
     if not len(rows := rows.drop_nulls("status")):
         raise InputError(f"No reference could be read. {cases['error'][0]}" if len(cases) else "No case is selected.")
     if len(errors := rows["error"].drop_nulls()) and Status.READ not in rows["status"]:
         raise InputError(f"No prediction could be used. {errors[0]}")
-    return rows.drop("file_notes")
+    return rows
 
 
 def _in_store(request: Request, sequence: str) -> dict[str, str]:

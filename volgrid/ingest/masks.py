@@ -79,7 +79,7 @@ def annotate_from_masks(
             images = [mask.mask_of] if mask.mask_of in store else []
         else:
             beside = [one for one in store[session_of(mask.key)].values() if one.kind == "image"]
-            images = [one.key for one in beside if one.grid.matches(mask.grid)]
+            images = [one.key for one in beside if one.grid.matches_for_labels(mask.grid)]
         if not images:
             report.failed.append(f"{mask.key}: its scan is not known, so it gave no boxes. Name it with --mask-of.")
         for image in images:
@@ -124,7 +124,7 @@ def _lender(mask: Scan, images: Sequence[Scan]) -> Scan | None:
 
 
 def _fault(image: Scan, mask: Scan) -> str | None:
-    if mask.grid.matches(image.grid):
+    if image.grid.matches_for_labels(mask.grid):
         return None
     try:
         require_placed(image, mask)
@@ -133,6 +133,6 @@ def _fault(image: Scan, mask: Scan) -> str | None:
     if mask.grid.shape == image.grid.shape and not mask.registration:
         apart = f"{mask.grid.offset_mm(image.grid):.3g} mm"
         return (
-            f"It has the shape of {image.key}, but lies up to {apart} off it. It is placed by its header; check that."
+            f"It has the shape of {image.key}, but lies up to {apart} off it. It is placed by its header."
         )
     return None

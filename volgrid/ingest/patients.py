@@ -20,10 +20,13 @@ _OF_MANIFESTS = ("sequence", "path", "file", "filename", "file_path", "filepath"
 
 
 class Row(NamedTuple):
+    """`study` is taken for the `session` where the subject has one of that name, and is otherwise only a field."""
+
     place: str
     subject: str
     session: str | None
     fields: Fields
+    study: str | None
 
 
 def read_patients(path: Path, columns: Columns) -> list[Row] | None:
@@ -35,7 +38,8 @@ def read_patients(path: Path, columns: Columns) -> list[Row] | None:
     if not len(table):
         raise InputError(f"{path}: the table has no rows. Add one for each subject.")
     places, fields = map(table.place, range(len(table))), columns.read(table, ())
-    return list(map(Row, places, table.text("subject"), table.text("session", optional=True), fields))
+    sessions, studies = (table.text(name, optional=True) for name in ("session", "study_id"))
+    return list(map(Row, places, table.text("subject"), sessions, fields, studies))
 
 
 def describe_from_table_beside(store: Store, path: Path, columns: Columns, report: Report, *, dry_run: bool) -> None:
@@ -62,6 +66,8 @@ def describe_patients(store: Store, path: Path, rows: list[Row], report: Report,
             name = next(
                 (one for one in (f"{name}/{at}" for at in _spellings(row.session, "ses-")) if one in keys), None
             )
+        elif row.study and f"{name}/{row.study}" in keys:
+            name = f"{name}/{row.study}"
         if name is None:
             absent.append("/".join(filter(None, (row.subject, row.session))))
         elif (first := by_name.setdefault(name, row)).fields != row.fields:

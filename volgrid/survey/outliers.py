@@ -65,7 +65,7 @@ def _off(mask: ScanRecord, image: ScanRecord) -> str | None:
     to_image = np.linalg.solve(theirs.affine, ours.affine)
     if ours.shape == theirs.shape:
         grid, other = ours.build(), theirs.build()
-        if grid.matches(other):
+        if other.matches_for_labels(grid):
             return None
         if lost_header(grid, other):
             return "its header was lost, and `ingest --copy-grid` gives it that of"

@@ -143,7 +143,7 @@ def region_pairs(truth: NDArray[Any], predicted: NDArray[Any], labels: Labels) -
 
 def seen_from(truth: Scan, predicted: Scan) -> Grid:
     """The prediction's grid in the millimetres of the reference's header. A registration relates them, if any does."""
-    if predicted.grid.matches(truth.grid):
+    if truth.grid.matches_for_labels(predicted.grid):
         return predicted.grid
     require_placed(truth, predicted)
     affine = truth.grid.affine @ np.linalg.solve(truth.placed.affine, predicted.placed.affine)
@@ -181,7 +181,7 @@ def label_array(mask: Any, name: str) -> NDArray[Any]:
 
 
 def on_grid(predicted: NDArray[Any], grid: Grid, onto: Grid, may_resample: bool) -> NDArray[Any]:
-    if grid.matches(onto):
+    if onto.matches_for_labels(grid):
         return predicted
     if (grid.has_spacing, grid.oriented) != (onto.has_spacing, onto.oriented):
         remedy = "Give both one --spacing" if grid.oriented == onto.oriented else "Save it in the reference's format"
