@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import volgrid
 from tests.ingest.files import assert_same_forms, noise, write_nifti, write_series, write_two_forms
+from volgrid.formats.scans import nifti
+from volgrid.formats.scans.nifti_placement import nifti_placement
 from volgrid.ingest import ingest
 from volgrid.store import Finding, MaskLabel, SliceBoxes, layout, require_placed
 from volgrid.store.check import check
@@ -158,10 +161,19 @@ def test_format_4_is_read_whole():
     assert (store["a/1/T1"][...] == RAMP).all() and not check(store).problems
 
 
+def test_a_picture_of_an_earlier_format_has_no_spacing(tmp_path, monkeypatch):
+    Image.fromarray(noise(dtype=np.uint8)[0]).save(tmp_path / "x.png")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(layout, "FORMAT", 3)
+        ingest(tmp_path / "x.png", tmp_path / "store", key="a/1/x", spacing=(1, 1, 1))
+    store = volgrid.open(tmp_path / "store")
+    assert not store["a/1/x"].grid.has_spacing and not check(store).problems
+
+
 def test_a_record_without_nifti_forms_gains_them_from_its_unchanged_file(tmp_path, monkeypatch):
     source = write_two_forms(tmp_path / "x.nii", RAMP)
     with monkeypatch.context() as earlier:
-        earlier.setattr("volgrid.geometry.nifti_forms.NiftiForms.of", lambda header: None)
+        earlier.setattr(nifti, "nifti_placement", lambda *given: nifti_placement(*given)._replace(forms=None))
         ingest(source, tmp_path / "store", key="a/1/x")
     assert ingest(source, tmp_path / "store", key="a/1/x").unchanged == ["a/1/x"]
     assert_same_forms(volgrid.open(tmp_path / "store").export("a/1/x", tmp_path / "out.nii")[0], source)

@@ -165,7 +165,7 @@ def test_an_interrupted_removal_finishes_when_it_is_run_again(store, monkeypatch
     assert "its removal has not ended" in " ".join(check(store).warnings)
     assert cli("rm", store.url, "a/1/mask", "b/1/T1").status == 0
     assert len(shards(store)) == len(volgrid.open(store.url)) == 1 and not check(store).warnings
-    assert cli("rm", store.url, "a/1/mask").status == 2
+    assert cli("rm", store.url, "a/1/mask", "a/1/T1").status == 2
 
 
 @pytest.mark.parametrize("moment", ["before the commit", "between its check and its swap"])

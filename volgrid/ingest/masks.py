@@ -132,7 +132,5 @@ def _fault(image: Scan, mask: Scan) -> str | None:
         return str(error)
     if mask.grid.shape == image.grid.shape and not mask.registration:
         apart = f"{mask.grid.offset_mm(image.grid):.3g} mm"
-        return (
-            f"It has the shape of {image.key}, but lies up to {apart} off it. It is placed by its header."
-        )
+        return f"It has the shape of {image.key}, but lies up to {apart} off it. It is placed by its header."
     return None

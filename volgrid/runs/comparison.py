@@ -70,6 +70,12 @@ def compare(runs: Sequence[Run | Path | str], scores: Sequence[str] = ()) -> Com
         raise InputError(f"No run has the score {unknown[0]!r}. Choose from: {', '.join(known)}.")
     if not scores:
         raise InputError("These runs have no scores to compare. Score files that have references.")
+    for name in scores:
+        units = {own[name].unit for own in (labels_of(run.summary) for run in opened) if name in own}
+        if len(units) > 1:
+            raise InputError(
+                f"These runs have {name} in {' and in '.join(sorted(units))}. Score all with one --spacing."
+            )
     named = dict(zip(run_names(opened), opened, strict=True))
     board = pl.DataFrame([_entry(name, run, scores) for name, run in named.items()], infer_schema_length=None)
     labels = labels_of(*(run.summary for run in opened))

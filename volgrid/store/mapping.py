@@ -148,20 +148,16 @@ class Store(Mapping[str, Any]):
         """Remove scans and their voxels, or box sets, as KEY:NAME. Returns a note on each scan that depended on them.
 
         Without `force`, nothing is removed if another scan is drawn on or registered to one of them, or if a key
-        names a whole session or subject. If one of several keys is not found, the others are removed, and a
-        `FailedCasesError` then names it.
+        names a whole session or subject. Nor is anything if a key is not found, as others may be mistyped too.
         """
         from volgrid.store.edits import box_sets, removal
 
         failures, sets, keys = Failures(), [], {}
         for name in (key, *more):
-            with failures.case(name):
-                if SET_MARK in name:
-                    sets += self.matching_box_sets(name, failures=failures)
-                else:
-                    keys[name] = self._scans_under(name, removal.traces)
-        if not (sets or keys):
-            failures.raise_first()
+            if SET_MARK in name:
+                sets += self.matching_box_sets(name, failures=failures)
+            else:
+                keys[name] = self._scans_under(name, removal.traces)
         if not force and (whole := next((name for name in keys if not is_key(name)), None)):
             raise InputError(
                 f"Nothing was removed: {whole} holds {', '.join(keys[whole])}. Name the scans, or use --force "

@@ -17,7 +17,7 @@ from volgrid.survey.rarity import RARE, are_few, commonest, far, rare
 from volgrid.survey.topics import FAULTS, UNUSUAL, Outlier
 
 # The least factor that counts as far.
-_TIMES = {"fixed spacing": 1.4, "spacing": 1.9, "resolution": 3.0, "intensity": 8.0, "volume": 10.0}
+_TIMES = {"fixed spacing": 1.4, "spacing": 2.5, "resolution": 3.0, "intensity": 8.0, "volume": 10.0}
 _MOSTLY = 0.1  # of a mask may lie outside its image
 _BONE_HU = 700  # a quarter of a CT is seldom above it, and soft tissue is where the intercept of -1024 was left out
 
@@ -175,7 +175,7 @@ def _scaled(spacings: NDArray[np.float64], sizes: NDArray[np.float64]) -> set[in
     for steps, lengths in zip(spacings.T, sizes.T, strict=True):
         # Where the spacing varies anyway, a field of view that was fitted to the patient changes both too.
         differing = int(np.count_nonzero(~np.isclose(steps, np.median(steps), rtol=0.01)))
-        times = _TIMES["fixed spacing" if are_few(differing, len(steps)) else "spacing"]
+        times = _TIMES["fixed spacing" if 4 * differing <= len(steps) else "spacing"]
         if both := set(far(steps, times)) & set(far(lengths, times)):
             same_way = (steps > np.median(steps)) == (lengths > np.median(lengths))
             found |= {row for row in both if same_way[row]}

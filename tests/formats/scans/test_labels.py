@@ -340,6 +340,19 @@ def test_no_segment_is_lost_to_odd_numbering(kind, series, tmp_path):
     assert mask.names == {1: "liver", 2: "tumour"}
 
 
+@pytest.mark.parametrize("name", ["Background", "Hintergrund"])
+def test_a_segment_of_the_type_background_is_no_label_whatever_the_padding(name, series, tmp_path):
+    seg = pydicom.dcmread(write_seg(tmp_path / "in/seg.dcm", series, labels(), "LABELMAP", omit_empty_frames=False))
+    padded = seg.pixel_array.copy()
+    padded[:, 0][padded[:, 0] == 0] = 5
+    seg.PixelData, seg.PixelPaddingValue, seg.SegmentSequence[0].SegmentLabel = padded.tobytes(), 5, name
+    seg.save_as(tmp_path / "in/seg.dcm")
+    assert not ingest(tmp_path / "in", tmp_path / "store").notes
+    (mask,) = masks_of(tmp_path / "store")
+    np.testing.assert_array_equal(mask[...], labels())
+    assert mask.names == {1: "liver", 2: "tumour"}
+
+
 @pytest.mark.filterwarnings("ignore:Invalid value")
 @pytest.mark.parametrize(
     ("name", "value", "written"),

@@ -55,7 +55,7 @@ def mask_tracks(mask: Any, view: View | None = None) -> tuple[Boxes, Any]:
     Without a `view`, frame f is slice f - 1 and a pixel is a voxel.
     """
     parts = _parts(mask)
-    view = view or View.stored(Grid.unoriented(parts.runs.shape))  # type: ignore[arg-type]
+    view = view or View.stored(Grid.unoriented(parts.runs.shape))
     if view.grid.shape != parts.runs.shape:
         raise InputError(f"The mask has the shape {parts.runs.shape}, but the view is of a scan of {view.grid.shape}.")
     if view.resliced is not None:

@@ -1,0 +1,142 @@
+"""Small files that are laid out as public cohorts are distributed."""
+
+import h5py
+import numpy as np
+import pytest
+
+import volgrid
+from tests.ingest.files import noise, write_nifti, write_table
+from volgrid.formats.tables import read_names
+from volgrid.ingest import ingest
+
+LABELS = np.zeros((6, 10, 12), np.uint8)
+LABELS[1:4, 2:6, 3:9] = 1
+
+
+def write_arrays(path, **arrays):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".npz":
+        np.savez(path, **arrays)
+    else:
+        with h5py.File(path, "w") as file:
+            file.update(arrays)
+    return path
+
+
+def ingested(folder, *sources):
+    """The store, and each key with what its mask was drawn on."""
+    report = ingest(sources or folder / "in", folder / "store")
+    assert not report.failed
+    store = volgrid.open(folder / "store")
+    return store, {key: (store[key].mask_of or "mask") if store[key].kind == "mask" else "image" for key in store}
+
+
+def test_acdcs_frames_are_one_patients_and_its_slices_are_not_stored_twice(tmp_path):
+    for seed, name in enumerate(("patient001_frame01", "patient001_frame12")):
+        arrays = {"image": noise(seed, dtype="f4"), "label": LABELS, "scribble": LABELS.astype("u2") * 4}
+        write_arrays(tmp_path / f"in/ACDC_training_volumes/{name}.h5", **arrays)
+        for at in range(6):
+            slices = {key: array[at] for key, array in arrays.items()}
+            write_arrays(tmp_path / f"in/ACDC_training_slices/{name}_slice_{at}.h5", **slices)
+    store, kinds = ingested(tmp_path)
+    assert len(store) == 6 and store.subjects == ["patient001"]
+    assert kinds["patient001/frame12/scribble"] == kinds["patient001/frame12/label"] == "patient001/frame12/image"
+    np.testing.assert_array_equal(store["patient001/frame12/image"][...], noise(1))
+    assert len(ingest(tmp_path / "in", tmp_path / "store").unchanged) == 6
+
+
+def test_files_of_single_slices_are_stacked_and_a_missing_one_fails_its_case_alone(tmp_path):
+    voxels = noise(shape=(12, 10, 12))
+    for case, at in np.ndindex(2, 12):
+        if (case, at) != (1, 4):
+            write_arrays(tmp_path / f"in/train_npz/case{case}_slice{at}.npz", image=voxels[at], label=LABELS[at // 2])
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    assert report.added == ["case0/1/image", "case0/1/label"] and "slice 4 is missing" in report.failed[0]
+    np.testing.assert_array_equal(volgrid.open(tmp_path / "store")["case0/1/image"][...], voxels)
+
+
+def test_the_left_atriums_patients_are_their_folders_and_a_cut_off_file_fails_alone(tmp_path, cli):
+    for name in ("06SR5", "ABCDE", "CUT"):
+        path = write_arrays(tmp_path / f"in/2018LA_Seg_Training Set/{name}/mri_norm2.h5", image=noise(), label=LABELS)
+    path.write_bytes(path.read_bytes()[:-99])
+    outcome = cli("ingest", tmp_path / "in", "--store", tmp_path / "store")
+    assert outcome.status == 1 and "CUT" in outcome.err and outcome.err.count("no spacing") == 1
+    assert volgrid.open(tmp_path / "store").subjects == ["06SR5", "ABCDE"]
+
+
+def test_a_key_or_a_manifest_chooses_an_array_by_its_name(tmp_path):
+    path = write_arrays(tmp_path / "a.h5", image=noise(), label=LABELS)
+    manifest = write_table(tmp_path / "m.csv", "subject,session,sequence,path,kind", "p,1,label,a.h5,mask")
+    np.testing.assert_array_equal(ingested(tmp_path, manifest)[0]["p/1/label"][...], LABELS)
+    with pytest.raises(volgrid.InputError, match="holds image, label"):
+        ingest(path, tmp_path / "store", key="p/1/T1")
+
+
+def test_numbered_groups_of_one_file_are_patients(tmp_path):
+    write_arrays(tmp_path / "in/all.h5", **{"p1/T1": noise(), "p1/mask": LABELS, "p2/T1": noise(1)})
+    assert ingested(tmp_path)[1] == {"p1/1/T1": "image", "p1/1/mask": "p1/1/T1", "p2/1/T1": "image"}
+
+
+COHORTS = {
+    "DeepMedic's BraTS": {
+        "brats2015TrainingData/train/pat5_1/Flair_subtrMeanDivStd": ("pat5_1/1/Flair_subtrMeanDivStd", "image"),
+        "brats2015TrainingData/train/pat5_1/OTMultiClass": ("pat5_1/1/OTMultiClass", "pat5_1/1/Flair_subtrMeanDivStd"),
+        "brats2015TrainingData/test/pat1_1/brainmask": ("pat1_1/1/brainmask", "mask"),
+    },
+    "PI-CAI": {
+        "images/10000/10000_1000000_t2w": ("10000/1000000/t2w", "image"),
+        "labels/AI/Bosma22a/10000_1000000": ("10000/1000000/Bosma22a", "10000/1000000/t2w"),
+        "labels/AI/Bosma22a/10000_1000007": ("10000/1000007/Bosma22a", "mask"),
+    },
+    "KiTS23": {
+        "dataset/case_00000/segmentation": ("case_00000/1/segmentation", "mask"),
+        "dataset/case_00000/instances/tumor_instance-1": ("case_00000/1/tumor_instance-1", "mask"),
+        "dataset/case_00001/imaging": ("case_00001/1/imaging", "image"),
+    },
+    "a folder for each kind": {
+        "images/case7": ("case7/1/image", "image"),
+        "labels/case7_seg": ("case7/1/seg", "case7/1/image"),
+        "labels/case8": ("case8/1/label", "mask"),
+    },
+    "splits that number their patients apart": {
+        "train/1/T1": ("train_1/1/T1", "image"),
+        "test/1/T1": ("test_1/1/T1", "image"),
+        "test/2/T1": ("2/1/T1", "image"),
+    },
+    "patients that are called like splits": {
+        "train_7/a/T1": ("train_7/a/T1", "image"),
+        "test_patient/a/T1": ("test_patient/a/T1", "image"),
+        "test/T1": ("test/1/T1", "image"),
+    },
+    "masks that are named after their scans": {
+        "sub-1/anat/sub-1_T2w": ("sub-1/1/T2w", "image"),
+        "derivatives/labels/sub-1/anat/sub-1_T2w_csfseg-manual": ("sub-1/1/labels_T2w_csfseg-manual", "sub-1/1/T2w"),
+        "derivatives/labels/sub-1/anat/sub-1_T2w_lesion-manual": ("sub-1/1/labels_T2w_lesion-manual", "sub-1/1/T2w"),
+        "derivatives/fit/sub-1/anat/sub-1_T2w_denoised": ("sub-1/1/fit_T2w_denoised", "image"),
+        "p2/FLAIR": ("p2/1/FLAIR", "image"),
+        "p2/FLAIR_lesion": ("p2/1/FLAIR_lesion", "p2/1/FLAIR"),
+    },
+}
+
+
+@pytest.mark.parametrize("cohort", COHORTS)
+def test_each_file_gets_its_patient_and_its_kind(cohort, tmp_path):
+    for name, (_, kind) in COHORTS[cohort].items():
+        write_nifti(tmp_path / f"in/{name}.nii.gz", noise() if kind == "image" else LABELS)
+    assert ingested(tmp_path)[1] == dict(COHORTS[cohort].values())
+
+
+def test_a_table_by_study_describes_each_of_a_patients_sessions(tmp_path):
+    for study in (1000000, 1000007):
+        write_nifti(tmp_path / f"in/AI/10000_{study}.nii.gz", LABELS)
+    table = write_table(tmp_path / "marks.csv", "patient_id,study_id,psa", "10000,1000000,7.5", "10000,1000007,9.5")
+    store, _ = ingested(tmp_path, tmp_path / "in", table)
+    assert [store[key].meta["psa"] for key in store] == [7.5, 9.5]
+
+
+@pytest.mark.parametrize("name", ["total", "Total", "TOTALS"])
+def test_a_last_case_that_is_called_total_is_kept(name, tmp_path):
+    write_nifti(tmp_path / "a.nii")
+    manifest = write_table(tmp_path / "m.csv", "subject,session,sequence,path", "p,1,T1,a.nii", f"{name},1,T1,a.nii")
+    assert set(ingested(tmp_path, manifest)[0].subjects) == {"p", name}
+    assert read_names(write_table(tmp_path / "names.txt", "p", "total")) == ["p", "total"]
