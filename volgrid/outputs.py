@@ -1,21 +1,24 @@
 """Puts a command's files in place. It replaces only those that the same command wrote, and that are unchanged since.
 
-The record of a folder is `.volgrid/written`. It has one hash for each file, of the command, the file's name and its
-bytes together. So it names no patient, and it stays true when the folder is moved or copied.
+The record of a folder is in `.volgrid`. It has one hash for each file, of the command, the file's name and its bytes
+together. So it names no patient, and it stays true when the folder is moved or copied. It is split into pages by the
+files' names, so that writing one file stays quick in a folder of many.
 """
 
 import hashlib
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from volgrid.errors import InputError
-from volgrid.files import PARTIAL_SUFFIX, written_whole
+from volgrid.files import PARTIAL_SUFFIX
 
 HIDDEN_FOLDER = ".volgrid"
 _RECORD, _LOCK = "written", "lock"
+_PAGES = 64
 
 
 class KeptFileError(InputError):
@@ -58,29 +61,41 @@ class Draft:
         """Refuses now what would be refused at the end."""
         new_hashes = self._new_hashes()
         with _locked(self.folder):
-            self._replaceable_hashes(new_hashes, _read_record(self.folder))
+            self._replaceable_hashes(new_hashes, self._read_record())
 
     def commit(self) -> None:
         new_hashes = self._new_hashes()
         with _locked(self.folder):
-            recorded = _read_record(self.folder)
+            recorded = self._read_record()
             old_hashes = self._replaceable_hashes(new_hashes, recorded)
             # The record comes first, and has the old files and the new ones, whichever a kill leaves.
             both = recorded | set(new_hashes.values())
             if both != recorded:
-                self._write_record(both)
+                self._write_record(both, recorded)
             for name in self._removed:
                 (self.folder / name).unlink(missing_ok=True)
             for name, path in self._new.items():
                 path.replace(self.folder / name)
             if outdated := old_hashes - set(new_hashes.values()):
-                self._write_record(both - outdated)
+                self._write_record(both - outdated, both)
 
-    def _write_record(self, hashes: set[str]) -> None:
+    def _read_record(self) -> set[str]:
+        """The pages that this draft's files are on."""
+        hashes = set[str]()
+        for page in {_page_of(name) for name in (*self._new, *self._removed)}:
+            with suppress(FileNotFoundError, PermissionError):
+                hashes.update(self._page_file(page).read_text("ascii", "ignore").split())
+        return hashes
+
+    def _write_record(self, hashes: set[str], before: set[str]) -> None:
+        """The pages that change. One that a power cut loses costs only a --force, so they are not synced."""
         drafted = self._scratch.with_name(_RECORD)  # where the next run clears what a kill leaves
-        with written_whole(drafted) as file:
-            file.write("\n".join(sorted(hashes)).encode())
-        drafted.replace(self.folder / HIDDEN_FOLDER / _RECORD)
+        for page in {one.partition("-")[0] for one in hashes ^ before}:
+            drafted.write_text("\n".join(one for one in hashes if one.startswith(f"{page}-")))
+            drafted.replace(self._page_file(page))
+
+    def _page_file(self, page: str) -> Path:
+        return self.folder / HIDDEN_FOLDER / f"{_RECORD}-{page}"
 
     def _new_hashes(self) -> dict[str, str]:
         return {name: _hash_of(path, self._command) for name, path in self._new.items()}
@@ -122,14 +137,11 @@ def replacing_file(path: Path, command: str, *, force: bool) -> Iterator[Path]:
 def _hash_of(path: Path, command: str) -> str:
     digest = hashlib.sha256(os.fsencode(f"{command}/{path.name}/"))
     with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: digest).hexdigest()[:32]
+        return f"{_page_of(path.name)}-{hashlib.file_digest(file, lambda: digest).hexdigest()[:32]}"
 
 
-def _read_record(folder: Path) -> set[str]:
-    try:
-        return set((folder / HIDDEN_FOLDER / _RECORD).read_text("ascii", "ignore").split())
-    except (FileNotFoundError, PermissionError):
-        return set()
+def _page_of(name: str) -> str:
+    return f"{zlib.crc32(os.fsencode(name)) % _PAGES:02}"
 
 
 def _locked(folder: Path) -> AbstractContextManager[object]:

@@ -56,7 +56,9 @@ def test_a_level_is_ome_zarr_and_follows_its_scan(store, cli):
     store.rename("p", "r")
     yaozarrs.validate_zarr_store(f"{store.url}/r/1/ramp")
     scale, shift = levels("r/1/ramp")[1]["coordinateTransformations"]
-    assert scale["scale"] == [3, 1.4, 1.4] and shift["translation"] == [0, 0, 0.35]
+    native = levels("r/1/ramp")[0]["coordinateTransformations"][1]["translation"]
+    assert scale["scale"] == [3, 1.4, 1.4]
+    np.testing.assert_allclose(np.subtract(shift["translation"], native), [0, 0, 0.35], atol=1e-5)
     assert cli("check", store.url).status == 0
     store.write("r/1/mask", store["r/1/mask"][...] * 2, like="r/1/ramp", kind="mask")
     assert len(levels("r/1/mask")) == 2

@@ -98,6 +98,44 @@ COHORTS = {
         "labels/case7_seg": ("case7/1/seg", "case7/1/image"),
         "labels/case8": ("case8/1/label", "mask"),
     },
+    "LiTS": {
+        f"Training Batch {number // 5}/{word}-{number}": (f"{number}/1/{word}", kind)
+        for number in range(10)
+        for word, kind in (("volume", "image"), ("segmentation", f"{number}/1/volume"))
+    },
+    "PROMISE12": {
+        "TrainingData_Part1/Case00": ("Case00/1/image", "image"),
+        "TrainingData_Part1/Case00_segmentation": ("Case00/1/segmentation", "Case00/1/image"),
+        "TrainingData_Part1/Case01": ("Case01/1/image", "image"),
+    },
+    "BTCV": {
+        "RawData/Training/img/img0001": ("0001/1/img", "image"),
+        "RawData/Training/label/label0001": ("0001/1/label", "0001/1/img"),
+    },
+    "FLARE22": {
+        "images/Tr_0001_0000": ("Tr_0001/1/image", "image"),
+        "images/Tr_0002_0000": ("Tr_0002/1/image", "image"),
+        "labels/Tr_0001": ("Tr_0001/1/label", "Tr_0001/1/image"),
+    },
+    "IXI": {
+        f"IXI-{name}/IXI00{number}-Guys-{name}": (f"IXI00{number}-Guys/1/{name}", "image")
+        for number in range(5)
+        for name in ("T1", "T2")
+    },
+    "HECKTOR": {
+        "imagesTr/CHUM-001__CT": ("CHUM-001/1/CT", "image"),
+        "imagesTr/CHUM-001__PT": ("CHUM-001/1/PT", "image"),
+        "labelsTr/CHUM-001": ("CHUM-001/1/label", "CHUM-001/1/CT"),
+    },
+    "ACDC": {
+        "training/patient001/patient001_frame01": ("patient001/frame01/image", "image"),
+        "training/patient001/patient001_frame01_gt": ("patient001/frame01/gt", "patient001/frame01/image"),
+    },
+    "a patient's own numbered files": {
+        f"{patient}/{name}{number}": (f"{patient}/1/{name}{number}", "image")
+        for patient, name in (("p1", "scan_"), ("p2", "scan_"), ("p3", "echo"), ("p4", "p4_ep2d_"))
+        for number in range(5)
+    },
     "splits that number their patients apart": {
         "train/1/T1": ("train_1/1/T1", "image"),
         "test/1/T1": ("test_1/1/T1", "image"),
@@ -124,6 +162,29 @@ def test_each_file_gets_its_patient_and_its_kind(cohort, tmp_path):
     for name, (_, kind) in COHORTS[cohort].items():
         write_nifti(tmp_path / f"in/{name}.nii.gz", noise() if kind == "image" else LABELS)
     assert ingested(tmp_path)[1] == dict(COHORTS[cohort].values())
+
+
+def test_a_file_keeps_its_key_when_a_namesake_comes_later(tmp_path):
+    write_nifti(tmp_path / "in/train/p1/T1.nii")
+    ingested(tmp_path)
+    write_nifti(tmp_path / "in/test/p1/T1.nii", noise(1))
+    assert list(ingested(tmp_path)[0]) == ["p1/1/T1", "test_p1/1/T1"]
+
+
+def test_an_array_of_many_patients_is_refused(tmp_path):
+    write_arrays(tmp_path / "in/organs.npz", train_images=noise(shape=(20, 9, 9, 9)))
+    assert "a whole split" in ingest(tmp_path / "in", tmp_path / "store").failed[0]
+
+
+def test_masks_that_were_made_in_the_store_take_a_spacing_that_comes_later(tmp_path):
+    write_arrays(tmp_path / "in/case1.h5", image=noise(), label=LABELS)
+    store, _ = ingested(tmp_path)
+    store.write("case1/1/net", LABELS, like=store["case1/1/image"], maker="prediction")
+    store.write("case1/1/label", LABELS * 2)
+    ingest(tmp_path / "in", store.url, spacing=(5, 1, 1))
+    assert {scan.grid for scan in volgrid.open(store.url).values()} == {
+        volgrid.Grid.unoriented(LABELS.shape, (5, 1, 1))
+    }
 
 
 def test_a_table_by_study_describes_each_of_a_patients_sessions(tmp_path):

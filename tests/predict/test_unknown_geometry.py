@@ -63,6 +63,14 @@ def test_a_recipe_of_format_1_that_was_fitted_on_pictures_still_takes_them(store
     assert len(predict(network(), store, recipe=Recipe.load(path))) == 2
 
 
+def test_a_label_whose_side_has_no_twin_is_not_averaged_with_its_mirror(tmp_path):
+    ingest(write_nifti(tmp_path / "T1.nii"), tmp_path / "store", key="p/1/T1")
+    patches = PatchDataset(tmp_path / "store", ["T1"], 4)
+    assert predict(network(), patches, names={1: "kidney_left"}, flip=[0, 1])
+    with pytest.raises(PredictionError, match="no mirror can swap"):
+        predict(network(), patches, names={1: "kidney_left"}, flip=True)
+
+
 def test_acdcs_header_gives_the_mask_that_a_true_one_gives(tmp_path, cli):
     true = write_nifti(tmp_path / "in/true.nii.gz", noise(), ACDC @ np.diag([1.5, 1.5, 10, 1]))
     odd = write_forms(tmp_path / "in/odd.nii.gz", ACDC, (1.5, 1.5, 10))

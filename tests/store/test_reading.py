@@ -86,7 +86,8 @@ def test_every_kind_of_scan_is_valid_ome_zarr(tmp_path):
         with warnings.catch_warnings(action="error"):
             yaozarrs.validate_zarr_store(tmp_path / "store" / key)
     level = zarr.open_group(tmp_path / "store", mode="r")["a/1/volume"].attrs["ome"]["multiscales"][0]["datasets"][0]
-    assert level["coordinateTransformations"] == [{"type": "scale", "scale": [3, 1, 0.5]}]
+    scale, translation = level["coordinateTransformations"]
+    assert scale == {"type": "scale", "scale": [3, 1, 0.5]} and translation["translation"] == [0, 0, 0]
 
 
 def test_scaled_voxels_are_float32_and_their_array_is_unscaled(stored):

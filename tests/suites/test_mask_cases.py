@@ -3,12 +3,15 @@
 import h5py
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import volgrid
+from tests.formats.scans.test_geometry import write_ome
 from tests.suites.test_masks import AFFINE, organs, save, scored
 from volgrid import Grid, InputError
+from volgrid.ingest import ingest
 from volgrid.metrics import lesion_changes, mask_scores
 
 
@@ -62,6 +65,58 @@ def test_references_may_stay_in_their_hdf5_files_and_probabilities_beside_the_ma
             file.update({"image": organs() * 0.5, "label": organs()})
         np.save(folders[0] / f"{case}.npy", organs(2))
     assert scored(folders).items.select("case", "dice").rows() == [("A7", 0.75)] * 2 + [("B8", 0.75)] * 2
+
+
+def test_a_predictions_file_may_hold_the_reference_too(folders):
+    np.savez(folders[1] / "a.npz", imgs=organs() * 9, gts=organs())
+    np.savez(folders[0] / "a.npz", imgs=organs() * 9, gts=organs(), segs=organs(2))
+    assert scored(folders).items["dice"].to_list() == [0.75, 0.75]
+    np.savez(folders[0] / "a.npz", label=organs(), net=organs(2))
+    with pytest.raises(InputError, match="exactly one prediction"):
+        scored(folders)
+
+
+@pytest.mark.parametrize(
+    ("image", "reference", "prediction"),
+    [
+        ("Case{}", "Case{}_segmentation", "Case{}"),
+        ("volume-{}", "segmentation-{}", "volume-{}"),
+        ("p{}/p{}_4d", "p{}/p{}_frame01_gt", "p{}_frame01"),
+        ("s{}/ct", "s{}/segmentations/liver", "s{}/segmentations/liver"),
+        ("images/c{}", "labels/c{}", "c{}"),
+    ],
+)
+def test_a_cohorts_own_folder_gives_its_references_and_not_its_images(image, reference, prediction, folders):
+    for case in "12":
+        save(folders[1] / f"{image.replace('{}', case)}.nii", organs(5) * 40)
+        save(folders[1] / f"{reference.replace('{}', case)}.nii", organs())
+        save(folders[0] / f"{prediction.replace('{}', case)}.nii", organs(2))
+    assert scored(folders).items["dice"].to_list() == [0.75] * 4
+
+
+def test_an_array_that_simpleitk_saved_is_on_the_voxels_of_a_bare_reference(folders):
+    np.save(folders[1] / "a.npy", organs())
+    sitk.WriteImage(sitk.GetImageFromArray(organs(2)), folders[0] / "a.nii")
+    assert scored(folders).items["dice"].to_list() == [0.75, 0.75]
+    assert scored(folders, spacing=(3, 2, 2)).items["hd95"].to_list() == [4, 4]
+
+
+def test_an_export_loses_a_translation_and_is_still_its_own_mask(folders):
+    axes = [{"name": name, "type": "space", "unit": "millimeter"} for name in "zyx"]
+    source = write_ome(folders[1] / "a.zarr", organs(), axes, [2, 1, 1], [4, 5, 6])
+    ingest(source, folders[0].parent / "store", key="p/1/mask")
+    with pytest.warns(UserWarning, match="no orientation"):
+        volgrid.open(folders[0].parent / "store").export("p/1/mask", folders[0] / "a.nii")
+    assert scored(folders).items["dice"].to_list() == [1, 1]
+
+
+def test_a_picture_without_a_thickness_has_millimetres_but_no_millilitres(folders):
+    for folder, shift in zip(folders, (3, 0), strict=True):
+        image = sitk.GetImageFromArray(organs(shift, [1])[3])
+        image.SetSpacing((0.5, 0.5))
+        sitk.WriteImage(image, folder / "a.mha")
+    run = scored(folders)
+    assert run.items.select("hd95", "truth_ml").row(0) == (1.5, None) and run.summary["labels"]["hd95"]["unit"] == "mm"
 
 
 def test_probabilities_beside_a_mask_are_no_second_prediction(folders):

@@ -73,6 +73,17 @@ class Grid:
         return float(abs(np.linalg.det(self.affine[:3, :3])))
 
     @property
+    def has_volume(self) -> bool:
+        """False without a spacing, and for a picture whose file states no thickness, which is then 1."""
+        is_flat = not self.oriented and self.shape[0] == 1 and self.spacing_mm[0] == 1
+        return self.has_spacing and not is_flat
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it has steps of 1 from the origin, which is what a program writes for an array that it is given."""
+        return bool((np.abs(self.affine[:3]) == np.eye(3, 4)[::-1]).all())
+
+    @property
     def axis_codes(self) -> str | None:
         """Where (slice, row, column) run as the index grows, such as "SPL"; None without an orientation."""
         return axis_codes(self.affine[:3, :3] / self.spacing_mm) if self.oriented else None

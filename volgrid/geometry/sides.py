@@ -13,10 +13,11 @@ _OTHER_SIDE = _RIGHT_OF | {right: left for left, right in _RIGHT_OF.items()}
 _TOKEN = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Za-z][a-z]*\d*|[,;:.()]")
 
 # These are matched against tokens in lower case, with one space between them.
-_NO_TWIN = re.compile(r"atri(um|al|a\b|o)|heart|cardi|coronar|\bliver|hepat")
+_OWN_VESSEL = r"anterior descending|circumflex|portal"
+_NO_TWIN = re.compile(r"atri(um|al|a\b|o)|heart|cardi|coronar|\bliver|hepat|" + _OWN_VESSEL)
 _VENTRICLE = re.compile(r"\b(inter|bi)?ventric")
-_OF_THE_BRAIN = re.compile(r"\blat(eral)? ventric|ventricle lat(eral)?( \w+)?$|cerebr|brain|\bhorn")
-_OWN_PART = r"(atri(um|al)|heart|cardiac|coronary|liver|hepatic|ventric(le|ular))\b"
+_OF_THE_BRAIN = re.compile(r"\blat(eral)? ventric|ventricle lat(eral)?( \w+)?$|cerebr|brain|\bhorn|gliom|gliobl")
+_OWN_PART = rf"(atri(um|al)|heart|cardiac|coronary|liver|hepatic|ventric(le|ular)|{_OWN_VESSEL})\b"
 _QUALIFIER = r"(anterior|posterior|descending|circumflex|main|lateral|medial|lobes?|segments?|side|of|the)"
 _OWN_PART_FOLLOWS = re.compile(rf"(?!of )({_QUALIFIER} )*{_OWN_PART}")
 _PAIRED_ORGAN = re.compile(

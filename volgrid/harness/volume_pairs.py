@@ -1,8 +1,7 @@
 """Each case's reference and predicted volume, from two folders of files or two sequences of a store."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,6 @@ from numpy.typing import NDArray
 import volgrid
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
-from volgrid.formats import prediction_records as records
 from volgrid.formats.scans.volume import ReadOptions, Trust
 from volgrid.geometry import Grid
 from volgrid.geometry.labels import Labels
@@ -24,12 +22,7 @@ from volgrid.harness.suite import Request
 from volgrid.harness.summary import naming
 from volgrid.harness.training_subjects import training_cases
 from volgrid.notes import grouped_notes
-from volgrid.outputs import HIDDEN_FOLDER
 
-_TRUE, _PREDICTED = "seg|labels?|mask|gt", "pred|prediction|detection_map"
-_ROLE, *_SIDES = (
-    re.compile(rf"[_-]({words})$", re.IGNORECASE) for words in (f"{_TRUE}|{_PREDICTED}", _TRUE, _PREDICTED)
-)
 ABOUT: dict[str, Any] = dict.fromkeys(
     ("case", "subject", "key", "reference_volume", "predicted_volume", "status", "error", "file_notes"), pl.String
 )
@@ -72,7 +65,8 @@ class Pair:
         return dict(zip(ABOUT, (*values, "\n".join(notes) or None), strict=True))
 
     def load(self, source: str, *, mask: bool = True) -> Loaded:
-        return load_volume(source, self.store, mask=mask, options=self.options)
+        is_prediction = source == self.predicted
+        return load_volume(source, self.store, mask=mask, options=self.options._replace(is_prediction=is_prediction))
 
     def labelled(self, source: str, only: Sequence[int] = ()) -> Loaded:
         """With whole numbers for voxels, which may have to be among `only`."""
@@ -159,19 +153,15 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case
     if request.store:
         truth, predicted = (_in_store(request, str(name)) for name in (request.truth, request.answers))
     else:
-        together = request.truth.is_dir() and request.truth.resolve() == request.answers.resolve()
-        sides = zip((request.truth, request.answers), _SIDES if together else (None, None), strict=True)
-        truth, predicted = (_in_folder(folder, role, case_folders) for folder, role in sides)
-        if len(truth) == 1 and request.truth.is_file() and request.answers.is_file():
-            predicted = dict(zip(truth, predicted.values(), strict=True))
-        if truth.keys().isdisjoint(predicted):
-            truth, predicted = _by_own_folders(truth), _by_own_folders(predicted)
+        from volgrid.harness.mask_files import files_by_case
+
+        truth, predicted = files_by_case(request.truth, request.answers, case_folders=case_folders)
     cases = as_in_references(pl.Series(list(predicted)), pl.Series(list(truth)), request, counts)
     predicted = dict(zip(cases, predicted.values(), strict=True))
     if not truth.keys() & predicted.keys():
         raise InputError(
             f"{request.answers} and {request.truth} have no case in common: one has {next(iter(predicted))!r} and the "
-            f"other {next(iter(truth))!r}. Give a prediction its reference's name."
+            f"other {next(iter(truth))!r}. Give a prediction its reference's name, or ingest both and give --store."
         )
     chosen = chosen_cases(truth, request)
     predictions = {case: [source] for case, source in predicted.items()}
@@ -238,47 +228,3 @@ def _in_store(request: Request, sequence: str) -> dict[str, str]:
         known = ", ".join(sorted({key.rpartition("/")[2] for key in store})[:20])
         raise InputError(f"{store.url} has no sequence {sequence!r}. With --store, give two of: {known}.")
     return {key.rpartition("/")[0]: key for key in keys}
-
-
-def _in_folder(folder: Path, role: re.Pattern[str] | None = None, case_folders: bool = False) -> dict[str, str]:
-    """By the path within the folder, without the file's suffix and an ending such as `_seg`. Names must have `role`.
-
-    With `case_folders`, a file called "segmentation", or its folder's name and "-seg", has that folder as its case.
-    """
-    from volgrid.formats.scans.suffixes import split_name, without_companions
-
-    if not folder.exists():
-        raise InputError(f"{folder}: no such folder. For a sequence of a store, give --store.")
-    stems = {path: split_name(path)[0] for path in without_companions(list(_scan_files(folder)))}
-    own = {path: stem for path, stem in stems.items() if stem in ("segmentation", f"{path.parent.name}-seg")}
-    found: dict[str, str] = {}
-    for path, stem in (own if case_folders and own else stems).items():
-        if role and not role.search(stem):
-            continue
-        case = (path.parent.relative_to(folder) if path != folder else Path()) / (_ROLE.sub("", stem) or stem)
-        name = path.parent.name if case_folders and own else case.as_posix()
-        if (other := found.setdefault(name, str(path))) != str(path):
-            raise InputError(f"{other} and {path} are both the case {name!r}. Keep one in the folder.")
-    if not found and role:
-        raise InputError(f"{folder} is given for both sides. End references' names in _label, and others in _pred.")
-    if not found:
-        raise InputError(f"{folder} holds no mask in a file of its own. Ingest DICOM or slices into a store.")
-    return found
-
-
-def _by_own_folders(files: dict[str, str]) -> dict[str, str]:
-    """Where every file has the same name, as in `CASE/mri.h5`, its folder's name is the case."""
-    by_folder = {Path(file).parent.name: file for file in files.values()}
-    are_namesakes = len({Path(case).name for case in files}) == 1 and all("/" in case for case in files)
-    return by_folder if are_namesakes and len(by_folder) == len(files) else files
-
-
-def _scan_files(path: Path) -> Iterable[Path]:
-    from volgrid.formats.scans import split_name
-
-    if split_name(path)[1] and ".img" not in path.suffixes:
-        yield path
-    elif path.is_dir():
-        for inside in sorted(path.glob("[!.]*")):
-            if not (inside.name == records.PROBABILITIES and (inside / HIDDEN_FOLDER).is_dir()):  # predict's own
-                yield from _scan_files(inside)

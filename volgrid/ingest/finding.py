@@ -3,23 +3,26 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from volgrid.errors import InputError
+from volgrid.errors import DamageError, InputError
 from volgrid.formats.scans import LABEL_FORMATS
 from volgrid.formats.scans.suffixes import READ_FORMATS
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import Columns
 from volgrid.ingest.layouts import name_files
+from volgrid.ingest.layouts.plain import CASE_FILES
 from volgrid.ingest.layouts.slices import LAYOUT as SLICES
 from volgrid.ingest.options import Reading
 from volgrid.ingest.plan import Found, Report, key_part
 from volgrid.ingest.walking import Tree, walk
-from volgrid.store import catalog, commits, salts
+from volgrid.store import catalog, commits, layout, salts
 from volgrid.store.keys import checked_key, sequence_of, subject_of
+from volgrid.store.records import ScanRecord
 from volgrid.store.storage import Storage
 
 if TYPE_CHECKING:
@@ -31,7 +34,10 @@ _SHEETS = (".csv", ".tsv", ".xlsx", ".xls", ".ods")
 
 @dataclass
 class Finder:
-    """Inputs that cannot be named go to the report's `failed`. `tables` gets those beside folders of slices."""
+    """Inputs that cannot be named go to the report's `failed`. `tables` gets those beside folders of slices.
+
+    `find_cases` is off for a caller that tells the cases of a plain folder itself.
+    """
 
     storage: Storage
     report: Report
@@ -39,6 +45,7 @@ class Finder:
     columns: Columns
     dry_run: bool
     reading: Reading
+    find_cases: bool = True
     tables: list[Path] = field(default_factory=list)
 
     def find(self, sources: Sequence[Path], key: str | None) -> list[Found]:
@@ -60,20 +67,31 @@ class Finder:
         return _distinct(found, self.report)
 
     def identify(self, found: Sequence[Found]) -> list[Found]:
-        """Each with its source. One that its layout named, and that the user has renamed since, keeps its new key."""
+        """Each with its source. One that its layout named keeps any other key that it has in the store."""
         if not found:
             return []
         if not self.dry_run:
             commits.create_store(self.storage)
         secret = salts.source_salt(self.storage, create=not self.dry_run)
-        moves, identified = dict[str, str](), []
-        renamed = catalog.renamed_sources(self.storage) if any(map(_is_named_by_layout, found)) else {}
-        for scan in found:
-            source = scan.source or self.scratch.path_hash(secret, _source_path(scan))
-            if source in renamed and _is_named_by_layout(scan):
-                moves[scan.key] = renamed[source]
-            identified.append(replace(scan, source=source))
-        return _distinct([moved(scan, moves) for scan in identified], self.report) if moves else identified
+        found = [replace(one, source=one.source or self.scratch.path_hash(secret, _source_path(one))) for one in found]
+        by_layout = [scan for scan in found if _is_named_by_layout(scan)]
+        renamed = catalog.renamed_sources(self.storage) if by_layout else {}
+        moves = self._earlier_keys(by_layout)
+        moves |= {scan.key: renamed[scan.source] for scan in by_layout if scan.source in renamed}
+        return _distinct([moved(scan, moves) for scan in found], self.report) if moves else found
+
+    def _earlier_keys(self, found: Sequence[Found]) -> dict[str, str]:
+        """By a new key, the one that its file is stored under. Some keys depend on what other files there are."""
+        unsteady = [scan for scan in found if "folder" in scan.meta or scan.layout in (CASE_FILES, "PI-CAI")]
+        stored = set(catalog.listed_keys(self.storage)) if unsteady and layout.is_store(self.storage) else set()
+        new_keys = {scan.source: scan.key for scan in unsteady if scan.key not in stored}
+        moves = dict[str, str]()
+        for key in sorted(stored - {scan.key for scan in found}) if new_keys else ():
+            with suppress(DamageError):
+                record = layout.read(self.storage, key, ScanRecord)
+                if record and record.origin.source in new_keys:
+                    moves.setdefault(new_keys[record.origin.source], key)  # a file of labels has further layers
+        return moves
 
     @cached_property
     def _dicom(self) -> "DicomNames":
@@ -98,7 +116,9 @@ class Finder:
                     raise InputError(f"{source}: no scan found. {advice[0]}")
                 self.report.notes.append(f"{source}: no scan found, so it was passed over.")
             for tree in trees:
-                named = name_files(tree.root, tree.files, self.report, self.columns, self.reading)
+                named = name_files(
+                    tree.root, tree.files, self.report, self.columns, self.reading, find_cases=self.find_cases
+                )
                 if any(scan.layout == SLICES for scan in named):
                     self.tables += [path for path in sorted(tree.root.glob("[!.~]*")) if path.suffix.lower() in _SHEETS]
                 found += named
@@ -111,7 +131,9 @@ class Finder:
         trees = [tree for source in sources for tree in self._walk(source)]
         naming = Report()  # its notes are about keys, which these files do not get from their names
         root = Path(os.path.commonpath([tree.root for tree in trees]))
-        scans = name_files(root, [file for tree in trees for file in tree.files], naming, None, self.reading)
+        scans = name_files(
+            root, [file for tree in trees for file in tree.files], naming, None, self.reading, find_cases=False
+        )
         self.report.failed += naming.failed
         arrays = [scan.options.array for scan in scans if scan.options.array]
         if len(scans) > 1 and len(arrays) == len(set(arrays)) == len(scans):

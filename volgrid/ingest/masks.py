@@ -23,6 +23,10 @@ def tie_masks(storage: Storage, subject: str, stored: Mapping[str, str | None], 
     scans = {key: Scan(storage, key, record) for key, record in catalog.subject_records(storage, [subject]).items()}
     notes, changed = [], set(stored)
     for key, mask in scans.items():
+        if mask.mask_of and mask.mask_of in stored and _awaits_spacing(mask, scans[mask.mask_of]):
+            transforms.copy_grid(mask, scans[mask.mask_of])
+            changed.add(key)
+            continue
         if mask.kind != "mask" or not (key in stored or copy_grid):
             continue
         images = {
@@ -44,6 +48,13 @@ def tie_masks(storage: Storage, subject: str, stored: Mapping[str, str | None], 
     if any(scan._record.annotations and scan._record.annotations.masks for scan in scans.values()):
         notes += annotations.refresh_links(storage, changed)
     return notes
+
+
+def _awaits_spacing(mask: Scan, image: Scan) -> bool:
+    """Whether it was made on the voxels of an image that has been given a spacing since."""
+    is_bare = not mask.grid.oriented and (mask.maker != "file" or not mask.grid.has_spacing)
+    is_left_behind = mask.grid.shape == image.grid.shape and mask.grid != image.grid
+    return image._record.origin.spacing_given and is_bare and is_left_behind
 
 
 def are_tied(records: Mapping[str, ScanRecord]) -> bool:

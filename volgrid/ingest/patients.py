@@ -77,7 +77,7 @@ def describe_patients(store: Store, path: Path, rows: list[Row], report: Report,
     if not by_name:
         raise InputError(
             f"{path}: none of its subjects, such as {rows[0].subject!r}, is in the store. Ingest the scans with it or "
-            "before it, and name the subjects as `volgrid ls` does."
+            f"before it, and name the subjects as `volgrid ls` does.{subjects.salt_fault}"
         )
     if absent:
         report.notes.append(
@@ -103,7 +103,11 @@ class _Subjects:
 
     def __init__(self, store: Store, names: Iterable[str]) -> None:
         self._storage, self.names = store._storage, set(names)
-        self._salt = salts.source_salt(self._storage, create=False)
+        self._salt, self.salt_fault = b"", ""
+        try:
+            self._salt = salts.store_salt(self._storage, create=False)
+        except InputError as error:
+            self.salt_fault = f" No PatientID can be looked up: {error}"
         self._alike = defaultdict[str | None, list[str]](list)
         for name in sorted(self.names):
             self._alike[_loose(name)].append(name)

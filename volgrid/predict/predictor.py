@@ -110,6 +110,10 @@ class Predictor:
         is_mirrored = any(volume.side in axes for axes in model.ensemble.mirrors)
         if is_mirrored and task.sentence is not None and not can_be_mirrored(task.sentence):
             raise InputError(f"It is unclear how {task.sentence!r} reads in a mirror. Leave out flip.")
+        # nnU-Net trains on mirrors whatever its labels are called, so its own models are run as it runs them.
+        is_sure = (model.results or model.ensemble.targets_can_be_mirrored) and can_be_mirrored(task.sentence or "")
+        if not is_sure and any(axes and volume.side in (None, *axes) for axes in model.ensemble.mirrors):
+            raise InputError("Its label or sentence has a side that no mirror can swap. Leave that axis out of flip.")
         training_subject = bool(model.training_scans) and case.has_any(model.training_scans, scans)
         save = self._writer.saver(task, scans, stamp, training_subject)
         return Work(volume, self._collecting.collector, save, self._collecting.host_bytes(volume), task.sentence)

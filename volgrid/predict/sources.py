@@ -112,7 +112,9 @@ class CaseFinder:
         if any(out.resolve() == (path if path.is_dir() else path.parent).resolve() for path in paths):
             raise InputError(f"{out} holds the input, so masks would be taken for scans. Give another --out.")
         report = Report()
-        finder = Finder(storage_at(out), report, scratch, Columns([], report.notes), True, self.reading)
+        finder = Finder(
+            storage_at(out), report, scratch, Columns([], report.notes), True, self.reading, find_cases=False
+        )
         matches, failures = self._matched(finder, paths)
         root, cases = _root(paths), []
         place = root.parent if root.is_file() and archive_stem(root) is None else root
@@ -125,7 +127,7 @@ class CaseFinder:
     def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, resample: bool) -> Cases:
         """The scans that the model reads are stored first, so that their masks have them to lie on."""
         storage, report = storage_of(store), Report()
-        finder = Finder(storage, report, scratch, Columns([], report.notes), False, self.reading)
+        finder = Finder(storage, report, scratch, Columns([], report.notes), False, self.reading, find_cases=False)
         matches, failures = self._matched(finder, paths)
         identified = finder.identify([scan for match in matches for scan in self._in_own_session(match)])
         refused = store_found(storage, identified, report.notes, resample=resample)

@@ -60,6 +60,7 @@ class VolumePreset:
         """A `Grid` has no voxels, and so no foreground to be cut to."""
         grid, window = source if isinstance(source, Grid) else source.grid, Window.of(self.window)
         assert grid is not None
+        axes = self._axes(grid)
         if self.spacing_mm is not None:
             grid.require_spacing("The scan", "this model's resampling")
         low, high = np.zeros(3, int), np.array(grid.shape)
@@ -67,7 +68,7 @@ class VolumePreset:
             source.require(grid, volume)
             low, high = _foreground(source, volume, source.ends(window)[0])
         matrix, shape, covered = np.diag([0.0, 0, 0, 1]), [], []
-        for at, (axis, flipped) in enumerate(self._axes(grid)):
+        for at, (axis, flipped) in enumerate(axes):
             length, wanted = int(high[axis] - low[axis]), self.shape[at]
             size = min(wanted, key=lambda one: abs(one - length)) if isinstance(wanted, range) else wanted
             first, step, count = self._lattice(length, size, at, float(grid.spacing_mm[axis]))

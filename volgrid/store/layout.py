@@ -99,14 +99,12 @@ def _ome(record: ScanRecord) -> dict[str, Any]:
     """
     layout, origin = record.native.layout, record.origin
     space = {"type": "space", "unit": "millimeter"} if record.native.grid.has_spacing else {"type": "space"}
-    names = axis_names(layout.shape, origin)
-    fourth_step = origin.time_step_s if "t" in names and origin.time_step_s else 1.0
-    described = {
-        "c": {"type": "channel"},
-        "t": {"type": "time", "unit": "second"} if origin.time_step_s else {"type": "time"},
-        **dict.fromkeys("zyx", space),
-    }
-    axes = [{"name": name, **described[name]} for name in names]
+    fourth, fourth_step = {"type": "channel"}, 1.0
+    if origin.fourth_axis == "time":
+        fourth = {"type": "time", "unit": "second"} if origin.time_step_s else {"type": "time"}
+        fourth_step = origin.time_step_s or 1.0
+    names = layout.axes or ("czyx" if origin.rgb else "tzyx")[-len(layout.shape) :]  # they must be the array's own
+    axes = [{"name": name, **(space if name in "zyx" else fourth)} for name in names]
     datasets = []
     for voxels in filter(None, (record.native, record.coarse)):
         affine = np.array(voxels.grid.affine)

@@ -19,7 +19,8 @@ def require_placed(one: Scan, other: Scan) -> None:
         _require_headers(one, other)
         raise InputError(
             f"{one.key} and {other.key} are on different grids, {one.grid} and {other.grid}, and without an "
-            "orientation nothing says how they lie to each other. Ingest them on one grid."
+            "orientation nothing says how they lie to each other. Ingest them on one grid, or give a mask that has "
+            "its image's shape that grid with `volgrid ingest --copy-grid`."
         )
     _require_headers(one, other)
     (first, ours), (second, theirs) = one._placing, other._placing

@@ -20,6 +20,7 @@ FourthAxis = Literal["time", "channel"]
 Value = str | bool | int | float  # of metadata
 When = datetime.date | int | None  # a date, or days from the subject's first stored visit
 THROUGH = "it is aligned through"  # how a doubt begins that a scan has only from the one that it is aligned to
+_ONCE_ASSUMED_1_MM = ("PNG", "JPEG", "fastMRI", "DICOM", "array")
 _UNIT_STEPS = Grid.unoriented((1, 1, 1)).affine.tolist()
 _Lengths = Annotated[tuple[Annotated[int, Meta(gt=0)], ...], Meta(min_length=3, max_length=4)]
 
@@ -57,7 +58,10 @@ class Stats(Struct, frozen=True):
 
 
 class Layout(Struct, frozen=True):
-    """An array's folder and as much of its own zarr.json as a read needs, which saves opening that file."""
+    """An array's folder and as much of its own zarr.json as a read needs, which saves opening that file.
+
+    `axes` has a letter for each. It is empty in formats 1 to 3, where a fourth axis is `c` for colour and else `t`.
+    """
 
     path: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
     shape: _Lengths
@@ -65,6 +69,7 @@ class Layout(Struct, frozen=True):
     chunks: _Lengths
     shards: _Lengths
     metadata_crc32c: int
+    axes: Annotated[str, Meta(pattern="^([ct]?zyx)?$")] = ""
 
     def files(self) -> list[str]:
         counts = [range(-(-length // shard)) for length, shard in zip(self.shape, self.shards, strict=True)]
@@ -249,8 +254,9 @@ def upgraded(record: ScanRecord, format_: int) -> ScanRecord:
     """A record of an earlier format, with what that left unsaid."""
     if format_ < 3:
         record = _in_format_3(record)
-    if record.origin.format in ("PNG", "JPEG") and record.native.grid.affine == _UNIT_STEPS:
-        record = replace(record, native=replace(record.native, grid=replace(record.native.grid, has_spacing=False)))
+    grid = record.native.grid
+    if not grid.oriented and grid.affine == _UNIT_STEPS and record.origin.format in _ONCE_ASSUMED_1_MM:
+        record = replace(record, native=replace(record.native, grid=replace(grid, has_spacing=False)))
     return record
 
 

@@ -14,6 +14,7 @@ from volgrid.store.storage import Storage
 
 _FINGERPRINT_FILE = "_volgrid/salt-fingerprint"
 _SALT_FILE = "_volgrid/salt"  # where formats 1 to 3 kept the salt itself
+_PATHS = "paths"
 
 
 def salted(secret: bytes, text: str) -> str:
@@ -48,15 +49,15 @@ def store_salt(storage: Storage, *, create: bool) -> bytes:
 
 
 def source_salt(storage: Storage, *, create: bool) -> bytes:
-    """For the hashes of files' paths. Someone without the store's salt may add files too, under a salt of their own."""
-    with suppress(InputError):
-        return store_salt(storage, create=create)
-    name = f"{_recorded_fingerprint(storage) or 'any'}-paths"
-    salt = _kept_salt(name) or _random_salt()
-    with suppress(OSError):  # then a file that changes counts as another source, which only asks for --force
-        if create:
-            _keep(name, salt)
-    return salt
+    """For the hashes of files' paths. It is the user's own, so anyone may add files. Older stores used their own."""
+    given = os.environ.get("VOLGRID_SALT", "").encode()
+    known = given or storage.get(_SALT_FILE) or _kept_salt(f"{_recorded_fingerprint(storage)}-{_PATHS}")
+    if known:
+        return known
+    if create and not _kept_salt(_PATHS):
+        with suppress(OSError):  # then a file that changes counts as another source, which only asks for --force
+            _keep(_PATHS, _random_salt())
+    return _kept_salt(_PATHS) or _random_salt()
 
 
 def salt_file(storage: Storage) -> Path | None:
@@ -71,6 +72,7 @@ def move_salt_out(storage: Storage) -> None:
         return
     try:
         file = _keep(_fingerprint(salt), salt)
+        _keep(f"{_fingerprint(salt)}-{_PATHS}", salt)
     except OSError as error:
         message = f"{storage.url} still holds its salt, since that could not be moved ({error}). Set XDG_CONFIG_HOME."
     else:

@@ -85,7 +85,10 @@ class Group:
     @cached_property
     def voxels_ml(self) -> NDArray[np.float64]:
         """NaN for a scan without a spacing."""
-        return np.where(self.has_spacing, np.abs(np.linalg.det(self._axes)) / 1000, np.nan)
+        has_volume = self.column(
+            lambda record: record.native.layout.shape[-3] > 1 or record.native.grid.build().has_volume
+        )
+        return np.where(has_volume & self.has_spacing, np.abs(np.linalg.det(self._axes)) / 1000, np.nan)
 
     @cached_property
     def orientations(self) -> list[str]:

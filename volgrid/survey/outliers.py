@@ -71,7 +71,7 @@ def _off(mask: ScanRecord, image: ScanRecord) -> str | None:
             return "its header was lost, and `ingest --copy-grid` gives it that of"
         if grid.axis_codes == other.axis_codes:
             return f"it has the shape of its image, but lies up to {grid.offset_mm(other):.3g} mm off"
-    if ours.oriented != theirs.oriented:
+    if not (ours.oriented and theirs.oriented):
         return "nothing says how it lies to"
     if not len(parts := np.array(mask.native.components, np.float64)):
         return None

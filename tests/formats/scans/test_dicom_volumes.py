@@ -38,6 +38,8 @@ def numbered(first):
         ("AcquisitionTime", ["0959", "100000.5", "100001"], "acquisition time"),
         ("AcquisitionDateTime", ["20191231235959", "20200101000001", "20200101000002"], "acquisition time"),
         ("ContentTime", ["0959", "100000.5", "100001"], "content time"),
+        ("ContentTime", ["235958", "000001", "000004"], "content time"),
+        ("AcquisitionTime", ["235950", "235959", "000004"], "acquisition time"),
         ("ScanOptions", [[f"TP{phase}PC0965", "PULSTART_P0020PC"] for phase in (0, 40, 100)], "cardiac phase"),
     ],
 )
@@ -98,6 +100,15 @@ def test_a_scanners_own_numbering_orders_a_fourth_axis(order, tmp_path):
     np.testing.assert_array_equal(stored(tmp_path)[0]["MR_1"][...], voxels)
 
 
+def test_content_times_that_say_only_when_files_were_written_order_nothing(tmp_path):
+    voxels, stamps = noise(shape=(3, 4, 6, 8)), np.random.default_rng(0).permutation(12)
+    for at, path in enumerate(np.ravel(write_numbered(tmp_path / "in", voxels, np.arange(1, 13).reshape(3, 4)))):
+        dataset = pydicom.dcmread(path)
+        dataset.ContentTime = f"1000{stamps[at]:02}"
+        dataset.save_as(path)
+    np.testing.assert_array_equal(stored(tmp_path)[0]["MR_1"][...], voxels)
+
+
 @pytest.mark.parametrize("numbers", [np.ones(12), *(np.random.default_rng(seed).permutation(12) for seed in range(4))])
 def test_an_order_that_nothing_gives_is_refused(numbers, tmp_path):
     write_numbered(tmp_path / "in", noise(shape=(3, 4, 6, 8)), numbers.reshape(3, 4))
@@ -106,7 +117,7 @@ def test_an_order_that_nothing_gives_is_refused(numbers, tmp_path):
 
 
 @pytest.mark.parametrize("tag", [None, "TemporalPositionIdentifier", "AcquisitionTime"])
-@pytest.mark.parametrize(("time", "lost"), [(2, [3]), (2, [1, 2, 3]), (1, [0]), (1, [2]), (1, [3]), (0, [2])])
+@pytest.mark.parametrize(("time", "lost"), [(2, [3]), (2, [1, 2, 3]), *((time, [at]) for time, at in np.ndindex(2, 4))])
 def test_only_a_last_volume_that_is_cut_short_is_left_out(tag, time, lost, tmp_path):
     voxels = noise(shape=(3, 4, 6, 8))
     paths = write_numbered(tmp_path / "in", voxels, np.arange(1, 13).reshape(3, 4))

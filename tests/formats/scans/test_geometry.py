@@ -145,9 +145,10 @@ def test_a_file_without_a_spacing_has_none_until_it_is_given(name, tmp_path, cli
         assert grid == Grid.unoriented(grid.shape, spacing)
 
 
-def test_a_spacing_does_not_overrule_an_affine(tmp_path):
+def test_a_spacing_overrules_only_an_affine_that_is_a_placeholder(tmp_path):
+    assert read(write_nifti(tmp_path / "a.nii"), spacing=(5, 1, 1)).grid == Grid.unoriented((6, 10, 12), (5, 1, 1))
     with pytest.raises(InputError, match="--spacing contradicts"):
-        read(write_nifti(tmp_path / "a.nii"), spacing=(5, 1, 1))
+        read(write_nifti(tmp_path / "a.nii", affine=np.diag([1, 1, 2, 1])), spacing=(5, 1, 1))
 
 
 @pytest.mark.parametrize("tail", [b"x", b"stray bytes", b"\x1f", bytes(9)])

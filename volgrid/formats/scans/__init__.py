@@ -55,11 +55,12 @@ def read_scan(
 
 
 def _with_spacing(path: Path, volume: Volume, spacing: tuple[float, ...]) -> Volume:
-    """A scan with an orientation has an affine, of which its spacing is only a part."""
-    if not volume.grid.oriented:
+    """A scan with an orientation has an affine, of which its spacing is only a part. A placeholder is none."""
+    agrees = np.allclose(volume.grid.spacing_mm, spacing, rtol=0.01)
+    if not volume.grid.oriented or (volume.grid.is_placeholder and not agrees):
         grid = Grid.unoriented(volume.grid.shape, spacing)
-        return replace(volume, grid=grid, unit_mm=1.0, spacing_given=True)
-    if not np.allclose(volume.grid.spacing_mm, spacing, rtol=0.01):
+        return replace(volume, grid=grid, unit_mm=1.0, space=None, spacing_given=True)
+    if not agrees:
         raise InputError(
             f"{path}: it is {volume.grid}, which --spacing contradicts. That is for scans without an orientation, so "
             "leave it out for this one."
@@ -116,7 +117,7 @@ def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, optio
         case "arrays":
             from volgrid.formats.scans.arrays import read_arrays
 
-            return read_arrays(paths, options.array, mask=mask)
+            return read_arrays(paths, options, mask=mask)
         case "ome-zarr":
             from volgrid.formats.scans.ome_zarr import read_ome_zarr
 

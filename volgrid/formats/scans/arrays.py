@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.formats.scans.fastmri import is_fastmri, read_fastmri
-from volgrid.formats.scans.volume import Volume, check_size, reading
+from volgrid.formats.scans.volume import ReadOptions, Volume, check_size, reading
 from volgrid.geometry import Grid
 
 _LEAST_SIDE = 8  # a smaller matrix is an affine or a list of boxes
 _MOST_TRAILING_CHANNELS = 8
-_MASK_NAMES = ("label", "labels", "mask", "seg", "segmentation", "gt", "gts")
-_IMAGE_NAMES = ("image", "img", "imgs", "data", "volume", "raw")
+_USUAL_NAMES = {
+    "image": ("image", "img", "imgs", "data", "volume", "raw"),
+    "mask": ("label", "labels", "mask", "seg", "segmentation", "gt", "gts"),
+    "prediction": ("pred", "preds", "prediction", "output", "seg", "segs", "segmentation", "probabilities"),
+}
 _FORMATS = {".npy": "NumPy", ".npz": "NumPy"}
 
 
@@ -42,13 +45,13 @@ def array_headers(path: Path) -> dict[str, ArrayHeader]:
         return _hdf5_headers(path)
 
 
-def read_arrays(paths: Sequence[Path], name: str | None, *, mask: bool) -> Volume:
-    """The array of that name, or else the file's own scan. Several files hold one slice each, in order."""
-    if name is None:
+def read_arrays(paths: Sequence[Path], options: ReadOptions, *, mask: bool) -> Volume:
+    """The array that the options name, or else the file's own scan. Several files hold one slice each, in order."""
+    if (name := options.array) is None:
         headers = array_headers(paths[0])
         if is_fastmri(headers):
             return read_fastmri(paths[0])
-        name = _own_scan(paths[0], headers, mask)
+        name = _own_scan(paths[0], headers, "prediction" if options.is_prediction else "mask" if mask else "image")
     first = _array(paths[0], name, copies=len(paths))
     slices = [first]
     for path in paths[1:]:
@@ -66,14 +69,13 @@ def read_arrays(paths: Sequence[Path], name: str | None, *, mask: bool) -> Volum
     return Volume(voxels, Grid.unoriented(voxels.shape[-3:]), _FORMATS.get(paths[0].suffix.lower(), "HDF5"))
 
 
-def _own_scan(path: Path, headers: Mapping[str, ArrayHeader], mask: bool) -> str:
-    """The name of the file's one scan, or else of the one that has the usual name of a `mask` or of an image."""
+def _own_scan(path: Path, headers: Mapping[str, ArrayHeader], role: str) -> str:
+    """The name of the file's one scan, or else of the one that has a usual name for that role."""
     names = [name for name, header in headers.items() if header.is_a_scan]
-    usual = _MASK_NAMES if mask else _IMAGE_NAMES
-    chosen = names if len(names) == 1 else [name for name in names if name.lower() in usual]
+    chosen = names if len(names) == 1 else [name for name in names if name.lower() in _USUAL_NAMES[role]]
     if len(chosen) != 1:
         raise InputError(
-            f"{path}: it does not hold exactly one {'mask' if mask else 'image'}, among {', '.join(names) or 'none'}. "
+            f"{path}: it does not hold exactly one {role}, among {', '.join(names) or 'none'}. "
             "Ingest it, which makes a scan of each array."
         )
     return chosen[0]

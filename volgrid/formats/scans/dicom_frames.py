@@ -30,6 +30,8 @@ MEASURES = {  # what a fourth axis may measure, by priority: a functional group 
     "content time": ("", "ContentTime"),
 }
 CONTRASTS = ("echo time", "inversion time", "b-value", "flip angle")  # a fourth axis of these is not time
+CLOCK_TIMES = ("acquisition time", "content time")  # each is its date times `DAY`, plus HHMMSS
+DAY = 1e6
 _GATED_PHASE = re.compile(r"\bTP(-?\d+)(?:PC|MS)")  # Siemens' CT, in per cent of the heartbeat or in milliseconds
 _MOSAIC_COUNT = 0x0019100A
 
@@ -175,7 +177,7 @@ def _seconds(moment: str) -> float | None:
     """A number that grows with a DICOM date and time, YYYYMMDDHHMMSS.FFFFFF. Only its order means anything."""
     if not (match := re.match(r"(\d{8})(\d{0,6})(\.\d+)?", moment.replace(":", ""))):
         return None
-    return (int(match[1]) - 20_000_000) * 1e6 + float(match[2].ljust(6, "0") + (match[3] or ""))
+    return (int(match[1]) - 20_000_000) * DAY + float(match[2].ljust(6, "0") + (match[3] or ""))
 
 
 def _mosaic_count(dataset: Any) -> int:

@@ -1,16 +1,28 @@
 """Which frames of a DICOM series belong to one volume, and the order of the volumes."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from itertools import chain, combinations
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain, combinations, pairwise
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from volgrid.formats.scans.dicom_files import read_pixels
-from volgrid.formats.scans.dicom_frames import MEASURES, Frame
+from volgrid.formats.scans.dicom_frames import CLOCK_TIMES, DAY, MEASURES, Frame
 
 Slices = list[list[Frame]]  # the frames at each position
+_NOON = 120_000  # as HHMMSS
+
+
+class _Turn(NamedTuple):
+    """A frame's place in the order of acquisition."""
+
+    value: float
+    order: tuple[float, ...]
+    position: int
+    instance: float
 
 
 def are_separate_passes(depths: Iterable[tuple[Hashable, float]], modality: str | None, thickness_mm: float) -> bool:
@@ -47,14 +59,42 @@ def without_copies(slices: Slices) -> Slices:
 
 def in_order(slices: Slices) -> tuple[Slices, str | None]:
     """Sorted by the first measure, or else pair of them, that tells each position's frames apart; and its name."""
-    names = list(MEASURES)
+    slices, names = _across_midnight(slices), list(MEASURES)
     stated = [at for at in range(len(names)) if all(one.measures[at] is not None for same in slices for one in same)]
     for chosen in chain(combinations(stated, 1), combinations(stated, 2)):
         pick = itemgetter(*chosen)
         if all(len({pick(frame.measures) for frame in same}) == len(same) for same in slices):
             ordered = [sorted(same, key=lambda frame: pick(frame.measures)) for same in slices]
-            return ordered, " and then ".join(names[at] for at in chosen)
+            if names[chosen[-1]] != "content time" or _is_stamped_in_order(ordered, chosen[-1]):
+                return ordered, " and then ".join(names[at] for at in chosen)
     return [sorted(same, key=lambda frame: frame.order) for same in slices], None
+
+
+def _across_midnight(slices: Slices) -> Slices:
+    """Files that have no date, or all the same one, and times over twelve hours apart, run through midnight."""
+    for at in (list(MEASURES).index(name) for name in CLOCK_TIMES):
+        times = [time for same in slices for frame in same if (time := frame.measures[at]) is not None]
+        if len({time // DAY for time in times}) == 1 and max(times) - min(times) > _NOON:
+            slices = [[_a_day_later_if_before_noon(frame, at) for frame in same] for same in slices]
+    return slices
+
+
+def _a_day_later_if_before_noon(frame: Frame, at: int) -> Frame:
+    measures = list(frame.measures)
+    if (time := measures[at]) is not None and time % DAY < _NOON:
+        measures[at] = time + DAY
+    return replace(frame, measures=tuple(measures))
+
+
+def _is_stamped_in_order(slices: Slices, at: int) -> bool:
+    """ContentTime may be only when a file was written. It counts if it runs volume by volume, or slice by slice."""
+    by_position = [[frame.measures[at] or 0.0 for frame in same] for same in slices]
+    by_volume = list(zip(*by_position, strict=False))
+    return _follow_each_other(by_volume) or _follow_each_other(sorted(by_position))
+
+
+def _follow_each_other(groups: Sequence[Sequence[float]]) -> bool:
+    return all(max(earlier) <= min(later) for earlier, later in pairwise(groups))
 
 
 def whole_volumes(slices: Slices) -> tuple[Slices, list[Frame]] | None:
@@ -66,17 +106,20 @@ def whole_volumes(slices: Slices) -> tuple[Slices, list[Frame]] | None:
     slices, measure = in_order(slices)
     at = next((at for at, name in enumerate(MEASURES) if name == measure), None)
     acquired = sorted(
-        (0.0 if at is None else frame.measures[at] or 0.0, frame.order, position)
+        _Turn(0.0 if at is None else frame.measures[at] or 0.0, frame.order, position, frame.instance or 0.0)
         for position, same in enumerate(slices)
         for frame in same
     )
     volumes = [acquired[start : start + len(slices)] for start in range(0, len(acquired), len(slices))]
-    turns = [[position for _, _, position in volume] for volume in volumes]
-    if len(volumes) != count + 1 or any(len(set(turn)) < len(turn) for turn in turns):
+    positions = [[turn.position for turn in volume] for volume in volumes]
+    if len(volumes) != count + 1 or any(len(set(own)) < len(own) for own in positions):
         return None
-    values = [{value for value, _, _ in volume} for volume in volumes]
-    is_labelled = at is not None and all(len(own) == 1 for own in values)
-    if not is_labelled and any(turn != turns[0][: len(turn)] for turn in turns):
+    is_labelled = at is not None and all(len({turn.value for turn in volume}) == 1 for volume in volumes)
+    is_periodic = all(own == positions[0][: len(own)] for own in positions)
+    # Without its first file a series looks periodic too, so its numbers must show that none is lacking.
+    is_numbered_from_1 = sorted(turn.instance for turn in acquired) == list(range(1, len(acquired) + 1))
+    runs_on = at is None or measure in (*CLOCK_TIMES, "trigger time")  # other measures are one for a volume
+    if not (is_labelled or (runs_on and is_periodic and is_numbered_from_1)):
         return None
     return [same[:count] for same in slices], [frame for same in slices for frame in same[count:]]
 
@@ -94,8 +137,7 @@ def is_numbered_in_order(slices: Slices) -> bool:
     if any(len({frame.order for frame in same}) < len(same) for same in slices):
         return False
     steps = np.diff(numbers, axis=1)
-    one_after_another = (numbers.max(axis=0)[:-1] < numbers.min(axis=0)[1:]).all()
-    return bool((steps == steps[0]).all() or one_after_another)
+    return bool((steps == steps[0]).all()) or _follow_each_other(numbers.T.tolist())
 
 
 def _distinct(same: list[Frame], numbered: bool) -> list[Frame]:

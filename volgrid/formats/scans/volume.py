@@ -84,12 +84,14 @@ class ReadOptions(NamedTuple):
 
     `spacing` is in mm, as (slice, row, column). `trust` is what to follow in a header that contradicts itself.
     `channel` is the colour to take of pictures, and `array` the one to take of a file that holds several.
+    Such a file that `is_prediction` may hold the reference too.
     """
 
     spacing: tuple[float, ...] | None = None
     trust: Trust | None = None
     channel: Channel | None = None
     array: str | None = None
+    is_prediction: bool = False
 
     @classmethod
     def of(cls, spacing: object, trust: Trust | None) -> "ReadOptions":

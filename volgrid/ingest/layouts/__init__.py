@@ -9,6 +9,7 @@ from volgrid.ingest.layouts import plain, slices
 from volgrid.ingest.layouts.arrays import name_arrays
 from volgrid.ingest.layouts.bids import Bids
 from volgrid.ingest.layouts.brats import name_brats
+from volgrid.ingest.layouts.case_names import cases_by_name
 from volgrid.ingest.layouts.decathlon import Decathlon
 from volgrid.ingest.layouts.mr_rate import MrRate
 from volgrid.ingest.layouts.picai import name_picai
@@ -20,9 +21,12 @@ Layout = Callable[[Path, str, str], Found | None]  # a file's path, its name wit
 
 
 def name_files(
-    root: Path, files: Sequence[Path], report: Report, columns: Columns | None, reading: Reading
+    root: Path, files: Sequence[Path], report: Report, columns: Columns | None, reading: Reading, *, find_cases: bool
 ) -> list[Found]:
-    """Without `columns` for its tables, only a file's own name is looked at, for a caller that has the key already."""
+    """Without `columns` for its tables, only a file's own name is looked at, for a caller that has the key already.
+
+    With `find_cases`, a plain folder of numbered files may be taken for many patients.
+    """
     layouts: list[Layout] = []
     if columns:
         layouts = [Bids(columns), Decathlon(), RexGrounding(), MrRate(), name_brats, name_picai]
@@ -40,8 +44,9 @@ def name_files(
         report.notes.append(f"{root}: {len(strays)} pictures outside the {known[0].layout} layout were passed over.")
         unnamed = [path for path in unnamed if path not in strays]
     stacks, unnamed = slices.name_slices(root, unnamed, reading, report)
-    others, unnamed = name_arrays(root, unnamed, report)
-    others += [plain.name_plain(root, path, split_name(path)[0]) for path in unnamed]
+    named = cases_by_name(root, unnamed) if find_cases else {}
+    others, unnamed = name_arrays(root, unnamed, named, report)
+    others += [plain.name_plain(root, path, split_name(path)[0], named.get(path)) for path in unnamed]
     others = plain.beside_their_images(plain.with_splits_apart(root, others))
 
     def linked(found: list[Found]) -> list[Found]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,19 +11,21 @@ from volgrid.formats.scans import split_name
 from volgrid.formats.scans.arrays import array_headers
 from volgrid.formats.scans.fastmri import is_fastmri
 from volgrid.formats.scans.volume import ReadOptions
-from volgrid.ingest.layouts.owners import folders_of, subject_and_session
+from volgrid.ingest.layouts.case_names import CaseName, is_called_a_patient, subject_and_session
 from volgrid.ingest.layouts.plain import fastmri_key, name_plain
 from volgrid.ingest.layouts.slices import numbering_fault
+from volgrid.ingest.layouts.splits import folders_of, split_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_an_image
 from volgrid.ingest.plan import ONLY_SESSION, Found, Report, make_key
 
 LAYOUT = "arrays"
 
 _SLICE = re.compile(r"(.+?)[_-]?slice[_-]?([0-9]+)", re.IGNORECASE)
-_PATIENT = re.compile(r"(patient|case|sub|subject)[_-]?[0-9]", re.IGNORECASE)
 
 
-def name_arrays(root: Path, files: Sequence[Path], report: Report) -> tuple[list[Found], list[Path]]:
+def name_arrays(
+    root: Path, files: Sequence[Path], named: Mapping[Path, CaseName], report: Report
+) -> tuple[list[Found], list[Path]]:
     """The scans in such files, and the other files. A file of one array is named as a NIfTI file would be."""
     others = [path for path in files if split_name(path)[1] != "arrays"]
     cases = _cases(root, [path for path in files if split_name(path)[1] == "arrays"], report)
@@ -40,8 +42,14 @@ def name_arrays(root: Path, files: Sequence[Path], report: Report) -> tuple[list
             scans.append(Found(fastmri_key(case), "arrays", paths, "fastMRI"))
         elif not names:
             report.notes.append(f"{paths[0]}: passed over, since it holds no array of numbers with 2 to 4 axes.")
+        elif batches := [name for name in names if "/" not in name and split_of([name])]:
+            report.failed.append(
+                f"{paths[0]}: not stored, since {batches[0]} seems to hold a whole split. A scan is of one patient, so "
+                "save each case in a file of its own."
+            )
         elif len(names) == 1 and not names_an_image(names[0]):
-            scans.append(replace(name_plain(root, paths[0], case), paths=paths))
+            own = named.get(paths[0]) if len(paths) == 1 else None
+            scans.append(replace(name_plain(root, paths[0], case, own), paths=paths))
         else:
             owner = _owner(root, paths[0], case, is_alone=per_folder[paths[0].parent] == 1)
             scans += [_found(root, paths, owner, name) for name in names]
@@ -54,8 +62,8 @@ def _cases(root: Path, files: Sequence[Path], report: Report) -> list[tuple[str,
     stacks = defaultdict[tuple[Path, str], list[tuple[int, Path]]](list)
     for path in files:
         stem = split_name(path)[0]
-        if named := _SLICE.fullmatch(stem):
-            stacks[path.parent, named[1]].append((int(named[2]), path))
+        if match := _SLICE.fullmatch(stem):
+            stacks[path.parent, match[1]].append((int(match[2]), path))
         else:
             cases.append((stem, (path,)))
 
@@ -76,7 +84,7 @@ def _cases(root: Path, files: Sequence[Path], report: Report) -> list[tuple[str,
 def _owner(root: Path, path: Path, case: str, *, is_alone: bool) -> tuple[str, str]:
     """The subject and the session. A file `is_alone` in a patient's folder, and is one of many in a cohort's."""
     folders = folders_of(root, path).own
-    if _PATIENT.match(case):
+    if is_called_a_patient(case):
         return subject_and_session(case)
     if folders and is_alone:
         return folders[0], "_".join(folders[1:]) or ONLY_SESSION

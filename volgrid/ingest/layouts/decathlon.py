@@ -14,6 +14,7 @@ from volgrid.store.records import regions_of
 
 _FOLDER = re.compile(r"(images|labels)(Tr|Ts|Val?)")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
+_WITH_MODALITY = re.compile(r"(.+)__(CT|PT)")  # as in HECKTOR
 
 
 class Decathlon:
@@ -35,6 +36,8 @@ def _namer(folder: Path) -> Callable[[Path, str, str], Found] | None:
         if split and (match := _CHANNEL.fullmatch(stem)):
             case, name = match[1], channels.get(str(int(match[2])), match[2])
             sequence = f"{name}_{match[2]}" if list(channels.values()).count(name) > 1 else name
+        elif match := _WITH_MODALITY.fullmatch(stem):
+            case, name, sequence = match[1], match[2], match[2]
         else:  # the Decathlon keeps a case's channels in one 4D file
             case, name, sequence = stem, channels.get("0", ""), "image"
         key = make_key(case, ONLY_SESSION, sequence)

@@ -5,51 +5,34 @@ from dataclasses import replace
 from pathlib import Path
 
 from volgrid.formats.scans import split_name
-from volgrid.ingest.layouts.owners import (
-    case_and_sequence,
-    folders_of,
-    names_only_a_kind,
-    split_of,
-    subject_and_session,
-)
+from volgrid.ingest.layouts.case_names import CaseName, subject_and_session
+from volgrid.ingest.layouts.splits import folders_of, split_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, namesake
 from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
 from volgrid.store.keys import subject_of
+
+CASE_FILES = "case files"
 
 
 def fastmri_key(stem: str) -> str:
     return make_key(stem, ONLY_SESSION, "rss")
 
 
-def name_plain(root: Path, path: Path, stem: str) -> Found:
-    """The first folder below the root is the subject, and the rest are the session.
-
-    Folders such as `train` and `images` hold many subjects, so the next folder or else the file's name tells those.
-    """
+def name_plain(root: Path, path: Path, stem: str, named: CaseName | None) -> Found:
+    """Unless the file is `named` after its case, its first own folder is the subject, and the rest are the session."""
     format_, folders = split_name(path)[1], folders_of(root, path)
     assert format_ is not None
-    layout, (case, sequence) = "folders", case_and_sequence(stem)
-    by_kind = len(folders.own) == 1 and names_only_a_kind(folders.own[0])
-    if case and (by_kind or (folders.groups and not folders.own)):
-        sequence = _with_kind(sequence, folders.own[0] if by_kind else "image")
-        layout, key = "case files", make_key(*subject_and_session(case), sequence)
+    if named:
+        layout, sequence = CASE_FILES, named.sequence
+        key = make_key(*subject_and_session(named.case), sequence)
     else:
-        sequence = stem
+        layout, sequence = "folders", stem
         subject, *session = folders.own or folders.groups[-1:] or [root.name]
         key = make_key(subject, "_".join(session) or ONLY_SESSION, sequence)
     found = Found(key, format_, (path,), layout, kind_by_name(sequence), meta=folders.meta)
     if _in_mask_folder(path):
         return replace(found, kind="mask")
     return found if format_ == "picture" else replace(found, modality=modality_of(sequence), guessed=True)
-
-
-def _with_kind(sequence: str, folder: str) -> str:
-    """The name of a sequence whose file lies in a folder such as `images`, `FLAIR` or `labels`."""
-    kind = folder if modality_of(folder) else folder.lower().removesuffix("s")
-    if not sequence:
-        return kind
-    adds_something = modality_of(folder) or kind_by_name(folder) == "mask" != kind_by_name(sequence)
-    return f"{sequence}_{kind}" if adds_something else sequence
 
 
 def with_splits_apart(root: Path, found: list[Found]) -> list[Found]:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from volgrid.store.records import Kind
 
 _MASK_WORD = re.compile(
-    r"(?<![a-z])(segmentations?|labels?|labelmap|gt|roi|truth|scribbles?)(?![a-z])|(masks?|(?<!prob)seg)(?![a-z])"
+    r"(?<![a-z])(segmentations?|labels?|labelmap|gts?|roi|(ground)?truth|msk|segs|scribbles?)(?![a-z])|(masks?|(?<!prob)seg)(?![a-z])"
 )
-_IMAGE_WORDS = {"image", "images", "imaging", "img", "im", "scan", "vol", "volume", "raw"}
+_IMAGE_WORDS = {"image", "images", "imaging", "img", "imgs", "im", "scan", "vol", "volume", "raw"}
 _MODALITIES = {"CT": r"(ce|nc|ld)?ct[a\d]?|ctres", "PT": r"pet\d?|suv(bw)?", "MR": r"mri?\d?|flair|dwi|adc"}
 _WEIGHTED = r"t[12](w|c|ce|n|f|gd|star|fs)?"  # which may be a time point too, so any other word prevails
 

@@ -110,12 +110,16 @@ def label_scores(
 
 def volumes(true: int, predicted: int, grid: Grid) -> Scores:
     """Of so many voxels. A grid without a spacing has no millilitres, and says that its distances are in voxels."""
-    millilitres = grid.voxel_volume_mm3 / 1000 if grid.has_spacing else math.nan
+    millilitres = grid.voxel_volume_mm3 / 1000 if grid.has_volume else math.nan
     error = abs(predicted - true) if true or predicted else math.nan
     scores: Scores = {"truth_voxels": true, "predicted_voxels": predicted}
     scores |= {"truth_ml": true * millilitres, "predicted_ml": predicted * millilitres}
     scores["volume_error_ml"] = error * millilitres
-    return scores if grid.has_spacing else scores | {"volume_error_voxels": error, "distance_unit": "voxels"}
+    if not grid.has_volume:
+        scores["volume_error_voxels"] = error
+    if not grid.has_spacing:
+        scores["distance_unit"] = "voxels"
+    return scores
 
 
 def worst_scores(grid: Grid) -> Scores:
@@ -181,7 +185,7 @@ def label_array(mask: Any, name: str) -> NDArray[Any]:
 
 
 def on_grid(predicted: NDArray[Any], grid: Grid, onto: Grid, may_resample: bool) -> NDArray[Any]:
-    if onto.matches_for_labels(grid):
+    if onto.matches_for_labels(grid) or _is_a_bare_copy(grid, onto):
         return predicted
     if (grid.has_spacing, grid.oriented) != (onto.has_spacing, onto.oriented):
         remedy = "Give both one --spacing" if grid.oriented == onto.oriented else "Save it in the reference's format"
@@ -194,6 +198,15 @@ def on_grid(predicted: NDArray[Any], grid: Grid, onto: Grid, may_resample: bool)
             "move it onto the reference's grid by the two headers, ask for --resample (resample=True)."
         )
     return np.asarray(resample(predicted, grid, onto, "nearest"))
+
+
+def _is_a_bare_copy(grid: Grid, reference: Grid) -> bool:
+    """Whether a prediction has the voxels of a reference without an orientation, and states nothing against that."""
+    if reference.oriented or grid.shape != reference.shape:
+        return False
+    if grid.oriented:  # nibabel and SimpleITK order an array's axes in opposite ways, and only the shape tells which
+        return grid.is_placeholder and grid.shape != grid.shape[::-1]
+    return not grid.affine[:3, 3].any() and np.allclose(grid.affine[:, :3], reference.affine[:, :3])
 
 
 def _grid(truth: Any, predicted: Any, shape: Any, spacing: Any) -> Grid:

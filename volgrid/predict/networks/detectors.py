@@ -1,6 +1,6 @@
 """Detectors as the runner calls them: every model, on every mirror of a window."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
-from volgrid.geometry.sides import has_side, other_side
+from volgrid.geometry.sides import can_be_mirrored, has_side, other_side
 from volgrid.predict.networks.detections import Detections, OutputReader, is_torchvision_detector
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.network import Function, Network
@@ -28,8 +28,15 @@ class Detectors(Ensemble):
 
     @property
     def has_sides(self) -> bool:
-        names = self.recipe.box_labels if self.names is None else self.names.values()
-        return any(map(has_side, names))
+        return any(map(has_side, self._label_names))
+
+    @property
+    def targets_can_be_mirrored(self) -> bool:
+        return all(map(can_be_mirrored, self._label_names))
+
+    @property
+    def _label_names(self) -> Iterable[str]:
+        return self.recipe.box_labels if self.names is None else self.names.values()
 
     def __call__(self, windows: Tensor, sides: Sequence[int | None], sentences: list[str] | None = None) -> Any:
         passes = [

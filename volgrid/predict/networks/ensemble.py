@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from volgrid.data.augment.settings import checked_flips
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
+from volgrid.geometry.labels import has_lone_side
 from volgrid.geometry.sides import other_side
 from volgrid.predict.networks.callables import EvalMode
 from volgrid.predict.networks.graphs import Graph, Outputs
@@ -45,6 +46,11 @@ class Ensemble:
     def has_sides(self) -> bool:
         """Whether a mirror swaps some of its labels."""
         return bool(self.recipe.labels.pairs)
+
+    @property
+    def targets_can_be_mirrored(self) -> bool:
+        """Whether each of its labels is still right, or has a twin that is, in a mirror from left to right."""
+        return not has_lone_side(self.recipe.labels)
 
     @contextmanager
     def evaluating(self, device: torch.device | None = None) -> Iterator[None]:

@@ -25,7 +25,7 @@ _THREAD_CHUNKS = 32
 def write_array(storage: Storage, folder: str, voxels: NDArray[Any], axis_names: list[str]) -> Layout:
     """Shards are encoded in memory one at a time and handed to `storage`, which makes them durable."""
     chunks, shards = _partition(voxels.shape)
-    layout = Layout(os.urandom(8).hex(), voxels.shape, voxels.dtype.name, chunks, shards, 0)
+    layout = Layout(os.urandom(8).hex(), voxels.shape, voxels.dtype.name, chunks, shards, 0, "".join(axis_names))
     metadata = _metadata(layout, axis_names)
     try:
         for region in shard_regions(layout):

@@ -27,9 +27,9 @@ _MEASURES = "dice iou nsd hd95 asd assd truth_ml predicted_ml volume_error_ml vo
 _MEASURES += " lesion_f1 lesion_dice pq"
 _COLUMNS = ABOUT | LABEL | dict.fromkeys(_MEASURES.split(), pl.Float64) | COUNTS
 _COLUMNS |= dict.fromkeys(BY_SIZE, pl.List(pl.Float64))
-_COLUMNS |= dict.fromkeys(("truth_voxels", "predicted_voxels", CROSSED), pl.Int64)
+_COLUMNS |= dict.fromkeys(("truth_voxels", "predicted_voxels", CROSSED), pl.Int64) | {"distance_unit": pl.String}
 _BY_DISTANCE = ("nsd", "hd95", "asd", "assd")
-_HAS_SPACING = pl.col("truth_ml").is_not_null()
+_HAS_SPACING, _HAS_VOLUME = pl.col("distance_unit").is_null(), pl.col("truth_ml").is_not_null()
 _ANY_OTHER = 0
 
 
@@ -103,8 +103,10 @@ def _in_one_unit(rows: pl.DataFrame, counts: Counter[str], notes: list[str]) -> 
             "and lesions are not sorted by size. --spacing gives one."
         )
         return rows
-    notes += naming("Cases without a spacing, which are left out of the distances, volumes and sizes", without)
-    return rows.drop("volume_error_voxels").with_columns(pl.when(_HAS_SPACING).then(pl.col(_BY_DISTANCE)))
+    notes += naming("Cases without a spacing, which are left out of the distances, ml and sizes", without)
+    flat = rows.filter(_HAS_SPACING & ~_HAS_VOLUME)["case"].unique(maintain_order=True).to_list()
+    notes += naming("Pictures without a thickness, whose volumes are in voxels and not sorted by size", flat)
+    return rows.with_columns(pl.when(_HAS_SPACING).then(pl.col(_BY_DISTANCE)))
 
 
 def say_units(summary: dict[str, Any], items: pl.LazyFrame) -> None:
@@ -120,7 +122,7 @@ def with_ids(items: pl.DataFrame) -> pl.DataFrame:
 
 def add_sizes(summary: dict[str, Any], items: pl.LazyFrame) -> None:
     """Pooled over all lesions of all labels."""
-    table, rows, summary["lesion_sizes"] = items.filter(_HAS_SPACING).select(BY_SIZE).collect(), [], {}
+    table, rows, summary["lesion_sizes"] = items.filter(_HAS_VOLUME).select(BY_SIZE).collect(), [], {}
     if not len(table):
         return
     sums = np.transpose([np.sum(table[name].to_list(), axis=0) for name in BY_SIZE]).tolist()
