@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 import volgrid
 from tests.formats.scans.test_geometry import write_ome
+from tests.ingest.files import noise
 from tests.suites.test_masks import AFFINE, organs, save, scored
 from volgrid import Grid, InputError
 from volgrid.ingest import ingest
@@ -88,10 +89,19 @@ def test_a_predictions_file_may_hold_the_reference_too(folders):
 )
 def test_a_cohorts_own_folder_gives_its_references_and_not_its_images(image, reference, prediction, folders):
     for case in "12":
-        save(folders[1] / f"{image.replace('{}', case)}.nii", organs(5) * 40)
+        save(folders[1] / f"{image.replace('{}', case)}.nii", noise(shape=organs().shape))
         save(folders[1] / f"{reference.replace('{}', case)}.nii", organs())
         save(folders[0] / f"{prediction.replace('{}', case)}.nii", organs(2))
     assert scored(folders).items["dice"].to_list() == [0.75] * 4
+
+
+def test_of_two_masks_in_a_cases_folder_none_is_taken_for_its_name_alone(folders):
+    for case in ("p1", "p2"):
+        save(folders[1] / case / "brainmask.nii", organs(labels=[1]))
+        save(folders[1] / case / "OTMultiClass.nii", organs(labels=[2]))
+        save(folders[0] / f"{case}.nii", organs(labels=[1]))
+    with pytest.raises(InputError, match=r"no case in common.*--store"):
+        scored(folders)
 
 
 def test_an_array_that_simpleitk_saved_is_on_the_voxels_of_a_bare_reference(folders):

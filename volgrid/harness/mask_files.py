@@ -1,15 +1,18 @@
 """Which file is whose reference and whose prediction, among two folders of masks."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from volgrid.errors import InputError
 from volgrid.formats import prediction_records as records
+from volgrid.formats.scans import read_scan
 from volgrid.formats.scans.suffixes import split_name, without_companions
 from volgrid.ingest.layouts.case_names import case_name
 from volgrid.ingest.layouts.words import kind_by_name, names_an_image
 from volgrid.outputs import HIDDEN_FOLDER
+from volgrid.store.values import is_label_map
 
 _TRUE, _PREDICTED = "seg|segmentation|labels?|mask|msk|gt|groundtruth", "pred|prediction|detection_map"
 _ROLE, _TRUE_ROLE, _PREDICTED_ROLE = (
@@ -62,7 +65,7 @@ def _scan_files(path: Path) -> Iterator[Path]:
 
 
 def _without_images(root: Path, files: Sequence[Path]) -> list[Path]:
-    """A cohort's folder has its images too. They are told by the files beside them that are called masks."""
+    """A cohort's folder has its images too. They lie beside files that are called masks, and hold no labels."""
 
     def folder_name(path: Path) -> str:
         return "" if root in (path, path.parent) else path.parent.name
@@ -71,11 +74,23 @@ def _without_images(root: Path, files: Sequence[Path]) -> list[Path]:
     cases = {_case_of(path) for path in masks}
     case_folders = {path.parent for path in masks if folder_name(path)}
 
-    def is_an_image(path: Path) -> bool:
+    def may_be_an_image(path: Path) -> bool:
         is_called_so = names_an_image(folder_name(path)) or not case_name(_stem(path)).case
         return path.parent in case_folders or _case_of(path) in cases or (is_called_so and bool(folder_name(path)))
 
-    return [path for path in files if path in masks or not (masks and is_an_image(path))]
+    by_sequence = defaultdict[str, list[Path]](list)
+    for path in files:
+        if masks and path not in masks and may_be_an_image(path):
+            by_sequence[case_name(_stem(path)).sequence].append(path)
+    images = {path for alike in by_sequence.values() if not _holds_labels(alike[0]) for path in alike}
+    return [path for path in files if path not in images]
+
+
+def _holds_labels(path: Path) -> bool:
+    try:
+        return is_label_map(read_scan(split_name(path)[1] or "", [path]).voxels)
+    except InputError:  # then only its name tells
+        return False
 
 
 def _by_path(root: Path, files: Sequence[Path], case_folders: bool) -> Files:
