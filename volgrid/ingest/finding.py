@@ -63,7 +63,8 @@ class Finder:
         if self.reading.channels and not self.report.failed and not any(scan.format == "picture" for scan in found):
             raise InputError("--channels is for PNG, JPEG and TIFF files, and none was found. Leave it out.")
         spacing, trust = self.reading.spacing, self.reading.trust
-        found = [replace(scan, options=scan.options._replace(spacing=spacing, trust=trust)) for scan in found]
+        if spacing or trust:
+            found = [replace(scan, options=scan.options._replace(spacing=spacing, trust=trust)) for scan in found]
         return _distinct(found, self.report)
 
     def identify(self, found: Sequence[Found]) -> list[Found]:

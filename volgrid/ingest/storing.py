@@ -76,9 +76,11 @@ def _is_from(old: ScanRecord, found: Found, stamp: str) -> bool:
 
 def _is_told_otherwise(old: ScanRecord, found: Found) -> bool:
     """Whether the options could give the same file another grid than it has."""
-    grid, spacing = old.native.grid.build(), found.options.spacing
-    other_spacing = spacing is not None and not (grid.has_spacing and spacing == tuple(grid.spacing_mm))
-    return other_spacing or found.options.trust is not None
+    spacing, trust = found.options.spacing, found.options.trust
+    if spacing is None or trust is not None:
+        return trust is not None
+    grid = old.native.grid.build()
+    return not (grid.has_spacing and spacing == tuple(grid.spacing_mm))
 
 
 def read_found(found: Found, *, resample: bool) -> Volume:
@@ -175,8 +177,8 @@ def _store(
     found = dataclasses.replace(found, meta={**volume.meta, **found.meta})
     told = fields_from_file(volume, found, stamp, digest)
     same_voxels = old is not None and digest == (old.origin.source_digest or old.origin.digest)
-    gains_spacing = old is not None and old.maker == "file" and volume.grid.has_spacing != old.native.grid.has_spacing
-    if old and _same_kind(old, found) and same_voxels and not (gains_spacing or force):
+    spacing_differs = old is not None and old.maker == "file" and volume.grid.has_spacing != old.native.grid.has_spacing
+    if old and _same_kind(old, found) and same_voxels and not (spacing_differs or force):
         if old.maker != "file":
             return _keep(storage, found, old, {"origin": replace(old.origin, stamp=stamp, source=found.source)})
         told["origin"] = replace(told["origin"], renamed=old.origin.renamed, copy_of=old.origin.copy_of)

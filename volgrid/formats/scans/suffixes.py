@@ -44,6 +44,8 @@ def split_name(path: Path) -> tuple[str, str | None]:
 def without_companions(files: Sequence[Path]) -> list[Path]:
     """An array beside a scan of its name is no further scan: nnU-Net writes a mask's probabilities so, as .npz."""
     names = {path: split_name(path) for path in files}
+    if all(format_ != "arrays" for _, format_ in names.values()):
+        return list(files)
     scans = {(path.parent, stem) for path, (stem, format_) in names.items() if format_ != "arrays"}
     return [path for path, (stem, format_) in names.items() if format_ != "arrays" or (path.parent, stem) not in scans]
 
