@@ -73,6 +73,8 @@ def _own_scan(path: Path, headers: Mapping[str, ArrayHeader], role: str) -> str:
     """The name of the file's one scan, or else of the one that has a usual name for that role."""
     names = [name for name, header in headers.items() if header.is_a_scan]
     chosen = names if len(names) == 1 else [name for name in names if name.lower() in _USUAL_NAMES[role]]
+    if not chosen and role == "prediction":  # it may be called anything, if only the image is beside it
+        chosen = [name for name in names if name.lower() not in _USUAL_NAMES["image"]]
     if len(chosen) != 1:
         raise InputError(
             f"{path}: it does not hold exactly one {role}, among {', '.join(names) or 'none'}. "
