@@ -1,11 +1,25 @@
 """Reading and using the viewer's page."""
 
 import re
+from functools import partial
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
-from tests.report.browser import pixels, settle
+from tests.report.browser import LAPTOP, pixels, settle
+
+
+def open_place(visit, server, address, size=LAPTOP):
+    page = visit(f"{server.url}#{address}", size)
+    expect(page.locator("#count")).to_contain_text("scans")
+    return page
+
+
+@pytest.fixture
+def show(served, visit):
+    """Opens an address of the store that the test's module has `served`."""
+    return partial(open_place, visit, served)
 
 
 def plane(page, name):

@@ -11,7 +11,7 @@ import volgrid
 from tests.ingest.files import head, noise, write_nifti
 from tests.report.browser import LAPTOP, PHONE, browser, pixels, serving, settle, visit  # noqa: F401
 from tests.store.test_s3 import bucket  # noqa: F401
-from tests.viewer.page import click, place, plane, position, readout, under_crosshair
+from tests.viewer.page import click, place, plane, position, readout, show, under_crosshair  # noqa: F401
 from volgrid.geometry.labels import Labels
 from volgrid.ingest import ingest
 from volgrid.store import Finding, SliceBoxes, VolumeBox
@@ -57,16 +57,6 @@ def fill(store):
 def served(tmp_path_factory):
     with serving(view_server(fill(volgrid.create(tmp_path_factory.mktemp("cohort") / "store")).url)) as server:
         yield server
-
-
-@pytest.fixture
-def show(served, visit):
-    def open_place(address, size=LAPTOP):
-        page = visit(f"{served.url}#{address}", size)
-        expect(page.locator("#count")).to_contain_text("scans")
-        return page
-
-    return open_place
 
 
 def at(page, voxel):

@@ -16,7 +16,7 @@ from tests.report.browser import (  # noqa: F401
     settle,
     visit,
 )
-from tests.viewer.page import place, plane, readout
+from tests.viewer.page import place, plane, readout, show  # noqa: F401
 from volgrid.viewer.viewing import view_server
 
 pytestmark = pytest.mark.slow
@@ -52,16 +52,6 @@ def served(tmp_path_factory):
     store.write("plain/1/label", lesions, like=plain, names=names)
     with serving(view_server(store.url)) as server:
         yield server
-
-
-@pytest.fixture
-def show(served, visit):
-    def open_place(address, size=LAPTOP):
-        page = visit(f"{served.url}#{address}", size)
-        expect(page.locator("#count")).to_contain_text("scans")
-        return page
-
-    return open_place
 
 
 def go_to(page, key):

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 import volgrid
 from tests.report.browser import LAPTOP, PHONE, browser, pixels, serving, settle, visit  # noqa: F401
 from tests.report.runs import MARKUP
-from tests.viewer.page import click, place, plane, position, readout, under_crosshair
+from tests.viewer.page import click, open_place, place, plane, position, readout, under_crosshair
 from volgrid.ingest import ingest
 from volgrid.store import scan as stored_scans
 from volgrid.viewer.viewing import view_server
@@ -67,9 +67,7 @@ def served(store):
 @pytest.fixture
 def show(served, visit):
     def open_scan(key, more="", size=LAPTOP):
-        page = visit(f"{served.url}#key={key}{more}", size)
-        expect(page.locator("#count")).to_contain_text("scans")
-        return page
+        return open_place(visit, served, f"key={key}{more}", size)
 
     return open_scan
 

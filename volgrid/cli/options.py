@@ -11,6 +11,7 @@ from typer import Argument, Option
 from volgrid.errors import InputError
 
 Items = Annotated[Path, Argument(help="A benchmark's questions, item table or cases.")]
+Force = Annotated[bool, Option("--force", help="Replace files that this command did not write, or that have changed.")]
 Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="On 127.0.0.1; 0 takes any free one.")]
 ShownImages = Annotated[
     Path | None, Option("--images", metavar="DIR", help="Show the image files in this folder that the items name.")

@@ -1,14 +1,13 @@
 """Radiological display: which way rows, columns and frames run in each plane."""
 
 from contextlib import suppress
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from volgrid.errors import InputError
-from volgrid.geometry.grid import PLANES, Grid
+from volgrid.geometry.grid import PLANES, Grid, outer_corners
 
 _RUNS = {"axial": "SPL", "coronal": "AIL", "sagittal": "RIP"}  # of frames, rows and columns
 _CODES = "RASLPI"  # a code's opposite is three places on
@@ -72,7 +71,7 @@ def oblique_grid(grid: Grid, normal: ArrayLike) -> Grid:
     basis, triangle = np.linalg.qr(np.stack([across * np.sign(across @ upright[0]), upright[1], upright[2]], axis=1))
     basis *= np.sign(np.diag(triangle))
     step = float(grid.spacing_mm.min())
-    corners = grid.to_mm(list(product(*((-0.5, length - 0.5) for length in grid.shape)))) @ basis
+    corners = grid.to_mm(outer_corners(grid.shape)) @ basis
     shape = np.ceil(np.ptp(corners, axis=0) / step - 1e-6).astype(int)
     affine = np.eye(4)
     affine[:3, :3] = basis * step

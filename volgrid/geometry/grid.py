@@ -105,7 +105,7 @@ class Grid:
 
     def offset_mm(self, other: "Grid") -> float:
         """The farthest apart that the two affines put any corner of this grid."""
-        corners = self._corners()
+        corners = outer_corners(self.shape)
         return float(np.linalg.norm(self.to_mm(corners) - other.to_mm(corners), axis=1).max())
 
     def matches(self, other: "Grid") -> bool:
@@ -120,12 +120,9 @@ class Grid:
         """Whether they differ by under a tenth of a voxel's longest side, and no label would move to another voxel."""
         if self.shape != other.shape or self.oriented != other.oriented:
             return False
-        corners = self._corners()
+        corners = outer_corners(self.shape)
         stays = np.abs(self.to_indices(other.to_mm(corners)) - corners).max() < 0.5
         return bool(stays and self.offset_mm(other) < _ROUNDING_VOXELS * self.spacing_mm.max())
-
-    def _corners(self) -> NDArray[np.float64]:
-        return np.array(list(product(*((-0.5, length - 0.5) for length in self.shape))))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that `Grid(**values)` takes back."""
@@ -161,3 +158,8 @@ def _axis_codes(cosines: bytes) -> str:
     from nibabel import affines, orientations
 
     return "".join(orientations.aff2axcodes(affines.from_matvec(np.frombuffer(cosines).reshape(3, 3))))
+
+
+def outer_corners(shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """Of a grid of that shape, as voxel indices."""
+    return np.array(list(product(*((-0.5, length - 0.5) for length in shape))))

@@ -1,6 +1,6 @@
 """Steps of marking that suites share, on whole columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from string import ascii_uppercase
 from typing import TYPE_CHECKING
 
@@ -35,17 +35,20 @@ def with_visible_text(items: pl.DataFrame) -> pl.DataFrame:
 
 def unread_status(unread: pl.Expr) -> pl.Expr:
     """The `status`, with the reason where `unread` holds and none was known."""
-    suspect = pl.when(unread & pl.col("text").str.contains(_MAY_REFUSE)).then("text")
-    refused = suspect.map_elements(lambda text: bool(REFUSAL.search(text)), pl.Boolean)
+    refused = _refused(unread, lambda text: bool(REFUSAL.search(text)))
     unreadable = pl.when(unread).then(pl.lit(str(Status.UNREADABLE)))
-    return pl.coalesce("status", pl.when(refused).then(pl.lit(str(Status.REFUSED))), unreadable).alias("status")
+    return pl.coalesce("status", refused, unreadable).alias("status")
 
 
 def open_status(doubted: pl.Expr) -> pl.Expr:
     """The `status` of answers in free text. Of those that are `doubted`, one that only declines is refused."""
-    suspect = pl.when(doubted & pl.col("text").str.contains(_MAY_REFUSE)).then("text")
-    refused = suspect.map_elements(only_declines, pl.Boolean)
-    return pl.coalesce("status", pl.when(refused).then(pl.lit(str(Status.REFUSED)))).alias("status")
+    return pl.coalesce("status", _refused(doubted, only_declines)).alias("status")
+
+
+def _refused(among: pl.Expr, refuses: Callable[[str], bool]) -> pl.Expr:
+    """That status for each text that `refuses`, and null for the others."""
+    suspect = pl.when(among & pl.col("text").str.contains(_MAY_REFUSE)).then("text")
+    return pl.when(suspect.map_elements(refuses, pl.Boolean)).then(pl.lit(str(Status.REFUSED)))
 
 
 def chosen_letters(texts: pl.Series, options: pl.Series) -> pl.Series:

@@ -40,8 +40,9 @@ def files_by_case(truth: Path, answers: Path, *, case_folders: bool) -> tuple[Fi
         return true, dict(zip(true, given.values(), strict=True))
 
     # Folders of cases seldom lie alike, so other names for the cases are tried until some agree.
+    predictions_named = (given, _by_folder(predictions), _by_name(predictions))
     for one in (true, _by_folder(references), _by_name(references)):
-        for other in (given, _by_folder(predictions), _by_name(predictions)):
+        for other in predictions_named:
             if not one.keys().isdisjoint(other):
                 return one, other
     return true, given

@@ -77,8 +77,10 @@ def _is_from(old: ScanRecord, found: Found, stamp: str) -> bool:
 def _is_told_otherwise(old: ScanRecord, found: Found) -> bool:
     """Whether the options could give the same file another grid than it has."""
     spacing, trust = found.options.spacing, found.options.trust
-    if spacing is None or trust is not None:
-        return trust is not None
+    if trust is not None:
+        return True
+    if spacing is None:
+        return False
     grid = old.native.grid.build()
     return not (grid.has_spacing and spacing == tuple(grid.spacing_mm))
 
@@ -232,9 +234,9 @@ def _store(
 
 def _with_boxes_on(record: ScanRecord, grid: GridRecord) -> ScanRecord:
     """Boxes are in voxels, so a new spacing for a scan without an orientation does not move them."""
-    own, drawn = record.native.grid.build(), record.annotations
-    if own.oriented or grid.oriented or own.shape != tuple(grid.shape):
+    if record.native.grid.oriented or grid.oriented or tuple(record.native.grid.shape) != tuple(grid.shape):
         return record
+    own, drawn = record.native.grid.build(), record.annotations
     sets = {
         name: replace(one, grid=grid) if own.matches(one.grid.build()) else one for name, one in record.box_sets.items()
     }

@@ -105,18 +105,27 @@ class Predictor:
         scans = case.read()
         notes[self._writer.name_of(task)] = scans.notes
         volume = model.preprocessing.volume(scans, device)
-        if volume.side is None and model.ensemble.has_sides and len(model.ensemble.mirrors) > 1:
-            raise InputError("It has no orientation, so its left and right cannot be swapped. Leave out flip.")
-        is_mirrored = any(volume.side in axes for axes in model.ensemble.mirrors)
-        if is_mirrored and task.sentence is not None and not can_be_mirrored(task.sentence):
-            raise InputError(f"It is unclear how {task.sentence!r} reads in a mirror. Leave out flip.")
-        # nnU-Net trains on mirrors whatever its labels are called, so its own models are run as it runs them.
-        is_sure = (model.results or model.ensemble.targets_can_be_mirrored) and can_be_mirrored(task.sentence or "")
-        if not is_sure and any(axes and volume.side in (None, *axes) for axes in model.ensemble.mirrors):
-            raise InputError("Its label or sentence has a side that no mirror can swap. Leave that axis out of flip.")
+        _require_true_mirrors(model, volume.side, task.sentence)
         training_subject = bool(model.training_scans) and case.has_any(model.training_scans, scans)
         save = self._writer.saver(task, scans, stamp, training_subject)
         return Work(volume, self._collecting.collector, save, self._collecting.host_bytes(volume), task.sentence)
+
+
+def _require_true_mirrors(model: Model, side: int | None, sentence: str | None) -> None:
+    """Refuses flips after which a label or the sentence could name the wrong side. `side` is the left-right axis."""
+    ensemble = model.ensemble
+    if side is None and ensemble.has_sides and len(ensemble.mirrors) > 1:
+        raise InputError("It has no orientation, so its left and right cannot be swapped. Leave out flip.")
+    may_swap_sides = any(axes and (side is None or side in axes) for axes in ensemble.mirrors)
+    if not may_swap_sides:
+        return
+    sentence_is_sure = sentence is None or can_be_mirrored(sentence)
+    if side is not None and not sentence_is_sure:
+        raise InputError(f"It is unclear how {sentence!r} reads in a mirror. Leave out flip.")
+    # nnU-Net trains on mirrors whatever its labels are called, so its own models are run as it runs them.
+    labels_are_sure = model.results or ensemble.targets_can_be_mirrored
+    if not (labels_are_sure and sentence_is_sure):
+        raise InputError("Its label or sentence has a side that no mirror can swap. Leave that axis out of flip.")
 
 
 def _collecting(model: Model, options: RunOptions) -> MaskOptions | BoxOptions:

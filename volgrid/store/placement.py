@@ -1,11 +1,9 @@
 """Whether anything trustworthy says how two scans lie to each other."""
 
-from itertools import product
-
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.geometry.grid import Grid
+from volgrid.geometry.grid import Grid, outer_corners
 from volgrid.store.keys import session_of, subject_of
 from volgrid.store.misplacement import DECIDE, REGISTER, lost_header, lost_header_message
 from volgrid.store.scan import Scan
@@ -49,5 +47,5 @@ def _require_headers(one: Scan, other: Scan) -> None:
 
 def _reaches(grid: Grid, other: Grid) -> bool:
     """False if `grid` lies wholly beyond a face of `other`."""
-    corners = other.to_indices(grid.to_mm(list(product(*((-0.5, length - 0.5) for length in grid.shape)))))
+    corners = other.to_indices(grid.to_mm(outer_corners(grid.shape)))
     return bool(((corners.max(axis=0) > -0.5) & (corners.min(axis=0) < np.array(other.shape) - 0.5)).all())

@@ -149,9 +149,10 @@ def _odd_spacings(group: Group) -> Iterator[Outlier]:
     """A wrong spacing makes the scan too large or too small as well. Another resolution leaves its size alone."""
     spacings = group.spacings_mm
     sizes = spacings * group.shapes
+    orientations = np.array(group.orientations)
     wrong = set[int]()
     for orientation in set(group.orientations):  # only then is an axis the same direction in each scan
-        rows = np.flatnonzero((np.array(group.orientations) == orientation) & group.has_spacing)
+        rows = np.flatnonzero((orientations == orientation) & group.has_spacing)
         if not len(rows):
             continue
         for at in _scaled(spacings[rows], sizes[rows]):

@@ -4,7 +4,6 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from volgrid.cli import options
-from volgrid.cli.force import Force
 from volgrid.cli.screen import progress, say, show_table, warn
 from volgrid.failures import finishing
 
@@ -22,7 +21,7 @@ def audit(
     timeout: options.Timeout = 600,
     retries: options.Retries = 2,
     prompts: options.Prompts = None,
-    force: Force = False,
+    force: options.Force = False,
 ) -> None:
     """Flag multiple-choice cases that leak their diagnosis, need no image, or favour the longest option."""
     from volgrid.runs.display import p_value, score_rows

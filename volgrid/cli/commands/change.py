@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from volgrid.cli.force import Force
+from volgrid.cli.options import Force
 
 _ORDER = ("new", "grown", "shrunk", "resolved", "stable", "too_small")
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from volgrid.cli.force import Force
+from volgrid.cli.options import Force
 from volgrid.cli.screen import say, show_table
 from volgrid.failures import Failures
 

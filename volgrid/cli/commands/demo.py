@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from volgrid.cli.force import Force
+from volgrid.cli.options import Force
 from volgrid.cli.screen import say, show_table
 
 _NEXT = """

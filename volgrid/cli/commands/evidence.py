@@ -5,7 +5,6 @@ from typing import Annotated
 from typer import Exit, Option
 
 from volgrid.cli import options
-from volgrid.cli.force import Force
 from volgrid.cli.screen import progress, show_failures_by_reason
 
 
@@ -19,7 +18,7 @@ def evidence(
     ablation: options.Ablations = None,
     prompts: options.Prompts = None,
     limit: options.Limit = None,
-    force: Force = False,
+    force: options.Force = False,
 ) -> None:
     """Write the images and prompts that `ask` would send. For BrainTRACE: its image folders and native volumes."""
     from volgrid.cli.summaries import show_counts

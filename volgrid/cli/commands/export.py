@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from volgrid.cli import options
-from volgrid.cli.force import Force
 from volgrid.cli.screen import say, show_table, warn
 from volgrid.errors import InputError
 from volgrid.failures import Failures
@@ -48,7 +47,7 @@ def export(
         str | None, typer.Option(metavar="FIELD", help="The metadata that has each patient's split. By default split.")
     ] = None,
     rgb: Annotated[str | None, typer.Option(metavar="A,B,C", help="Three sequences as the frames' colours.")] = None,
-    force: Force = False,
+    force: options.Force = False,
 ) -> None:
     """Write scans as NIfTI, a mask as DICOM SEG, or boxes as a table or as COCO."""
     import volgrid

@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 import volgrid
 from volgrid.cli import options
-from volgrid.cli.force import Force
 from volgrid.cli.screen import say, show_failures
 from volgrid.errors import InputError, require
 
@@ -61,7 +60,7 @@ def predict(
     rank: Annotated[int | None, Option(metavar="N", help="Take this process's share of the cases, from 0.")] = None,
     ranks: Annotated[int | None, Option(metavar="N", help="How many processes share the cases.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
-    force: Force = False,
+    force: options.Force = False,
 ) -> None:
     """Run a saved model on scan files, or on the sessions of a store. Running it again resumes."""
     if (inputs and bool(out) == bool(store)) or not (inputs or store):

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from volgrid.cli.force import Force
+from volgrid.cli.options import Force
 from volgrid.cli.screen import say, warn
 
 

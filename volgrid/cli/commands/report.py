@@ -4,7 +4,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from volgrid.cli import options
-from volgrid.cli.force import Force
 from volgrid.cli.screen import say, warn
 from volgrid.failures import Failures
 
@@ -23,7 +22,7 @@ def report(
     picture_mb: Annotated[float, Option(min=0, metavar="MB", help="The most that the pictures may take.")] = 12,
     title: Annotated[str | None, Option(metavar="TEXT", help="The page's heading.")] = None,
     images: options.ShownImages = None,
-    force: Force = False,
+    force: options.Force = False,
 ) -> None:
     """Write one HTML file with the scores, the failures and a viewer of where each model looked."""
     from volgrid.report import write_report

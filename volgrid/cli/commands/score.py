@@ -5,7 +5,6 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from volgrid.cli import options
-from volgrid.cli.force import Force
 
 
 def score(
@@ -91,7 +90,7 @@ def score(
         float | None,
         Option(metavar="P", help="Box sets: the confidence from which a box counts. By default the set's."),
     ] = None,
-    force: Force = False,
+    force: options.Force = False,
 ) -> None:
     """Score a model's answers, boxes, masks or detections, and write a run folder."""
     from volgrid.cli.screen import progress

@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from volgrid.cli.force import Force
-from volgrid.cli.options import Prompts, image_size
+from volgrid.cli.options import Force, Prompts, image_size
 from volgrid.cli.screen import say, warn
 from volgrid.failures import finishing
 

@@ -54,12 +54,12 @@ def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
         slices, left_out = by_position(frames, place, header.get("Modality"))
         slices, measure = in_order(slices)
         volume = _stacked(slices, measure, len(frames) - len(left_out), header, place, mask, resample)
-        volume = replace(volume, notes=(*volume.notes, *_left_out_notes(left_out, len(slices))))
+        volume = _noted(volume, *_left_out_notes(left_out, len(slices)))
         volume = _with_suv(volume, slices, pet) if pet else volume
     if not mask:
         volume = bright_where_high(replace(volume, units=volume.units if pet else stated_units(header)), header)
-    notes = (*volume.notes, *value_notes(header))
-    return replace(volume, modality=header.get("Modality") or None, meta=acquisition_meta(header), notes=notes)
+    volume = _noted(volume, *value_notes(header))
+    return replace(volume, modality=header.get("Modality") or None, meta=acquisition_meta(header))
 
 
 def by_position(frames: list[Frame], place: Path, modality: str | None) -> tuple[Slices, list[Frame]]:
@@ -108,7 +108,7 @@ def _with_suv(volume: Volume, slices: Slices, headers: Mapping[Path, Any]) -> Vo
     try:
         by_path = dict(zip(headers, dicom_suv.factors(list(headers.values())), strict=True))
     except dicom_suv.UnknownError as error:
-        return replace(volume, suv_missing=str(error), notes=(*volume.notes, f"it has no SUV, since {error}"))
+        return _noted(replace(volume, suv_missing=str(error)), f"it has no SUV, since {error}")
     factors = np.array([[by_path[frame.path] for frame in same] for same in slices]).T
     if np.ptp(factors) <= 1e-6 * factors.max():
         return replace(volume, suv=(float(factors.max()),))
@@ -202,8 +202,8 @@ def _with_voxels_of(theirs: Volume, ours: Volume, note: str) -> Volume:
     return _noted(replace(ours, voxels=theirs.voxels, slope=theirs.slope, intercept=theirs.intercept), note)
 
 
-def _noted(volume: Volume, note: str) -> Volume:
-    return replace(volume, notes=(*volume.notes, note))
+def _noted(volume: Volume, *notes: str) -> Volume:
+    return replace(volume, notes=(*volume.notes, *notes))
 
 
 def _unpacked(paths: Sequence[Path], header: Any) -> Volume | None:

@@ -63,11 +63,12 @@ def _chosen_form(
     if sform is None:
         return "qform", ()
     other: Form = "pixdim" if qform is None else "qform"
-    sizes = f"its sform has voxels of {_joined(_steps(sform))} and its pixdim of {_joined(forms.pixdim[1:])}"
     if qform is not None and np.linalg.det(sform) * np.linalg.det(qform) < 0:
         contradiction, is_placeholder = "its sform and its qform are mirror images", False
     elif not _same_sizes(sform, np.array(forms.pixdim[1:]), lengths):
-        contradiction, is_placeholder = sizes, _lacks_only_the_spacing(forms)
+        steps, stated = _joined(_steps(sform)), _joined(forms.pixdim[1:])
+        contradiction = f"its sform has voxels of {steps} and its pixdim of {stated}"
+        is_placeholder = _lacks_only_the_spacing(forms)
     else:
         return "sform", ()
 

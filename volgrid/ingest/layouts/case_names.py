@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from volgrid.formats.scans import split_name
 from volgrid.ingest.layouts.splits import folders_of
-from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_an_image
+from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_a_sequence
 from volgrid.ingest.plan import ONLY_SESSION
 
 _LEAST_CASES = 5  # fewer numbered files could as well be one patient's
@@ -35,13 +35,13 @@ def case_name(stem: str) -> CaseName:
     """`case7_T2_mask` is "case7" and "T2_mask", and `label0001` is "0001" and "label"."""
     words = re.split(r"([_\s-]+)", stem)  # with their separators
     count = len(words)
-    while count > 0 and _names_a_sequence(words[count - 1]) and not _NUMBERED_WORD.fullmatch(words[count - 1]):
+    while count > 0 and names_a_sequence(words[count - 1]) and not _NUMBERED_WORD.fullmatch(words[count - 1]):
         count -= 2
     case, sequence = "".join(words[: max(count, 0)]), "".join(words[count + 1 :])
     if not _NUMBER.search(case):
         return CaseName("", stem)
     leading = re.fullmatch(r"([A-Za-z]+)[_-]?([0-9]+)", case)
-    if leading and not sequence and _names_a_sequence(leading[1]):
+    if leading and not sequence and names_a_sequence(leading[1]):
         return CaseName(leading[2], leading[1])
     return CaseName(case, sequence)
 
@@ -126,8 +126,4 @@ def _with_kind(sequence: str, folder: str) -> str:
 
 
 def _names_only_a_kind(folder: str) -> bool:
-    return folder.isalpha() and _names_a_sequence(folder)
-
-
-def _names_a_sequence(word: str) -> bool:
-    return kind_by_name(word) == "mask" or names_an_image(word)
+    return folder.isalpha() and names_a_sequence(folder)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from volgrid.formats.scans import split_name
 from volgrid.formats.scans.volume import Channel, ReadOptions
-from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_an_image
+from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_a_sequence, names_an_image
 from volgrid.ingest.options import Reading
 from volgrid.ingest.plan import ONLY_SESSION, Found, Report, make_key
 from volgrid.store.keys import sequence_of, session_of
@@ -162,7 +162,7 @@ def _named(root: Path, stack: _Stack) -> Found:
     for folder in stack.paths[0].relative_to(root).parts[:-1]:
         words = [word for word in _words(_GROUND_TRUTH.sub("mask", folder)) if word.lower() not in _FILLERS]
         is_numbered_mask = len(words) == 2 and kind_by_name(words[0]) == "mask" and words[1].isdecimal()  # a reader's
-        if is_numbered_mask or all(map(_names_a_sequence, words)):
+        if is_numbered_mask or all(map(names_a_sequence, words)):
             sequence += words
         else:
             owners.append(folder)
@@ -170,11 +170,11 @@ def _named(root: Path, stack: _Stack) -> Found:
     for folder in owners or [root.name]:  # files often begin with their folder's name
         name = re.sub(rf"^[\W_]*{re.escape(folder)}(?![^\W_])", "", name, flags=re.IGNORECASE)
     own = [word for word in _words(name) if word.lower() not in _FILLERS]
-    ids = [at for at, word in enumerate(own) if _NUMBER.search(word) and not _names_a_sequence(word)]
+    ids = [at for at, word in enumerate(own) if _NUMBER.search(word) and not names_a_sequence(word)]
     if ids:
         id_words, own = own[: ids[-1] + 1], own[ids[-1] + 1 :]
-        owners.append("_".join(word for word in id_words if not _names_a_sequence(word)))
-        own = [word for word in id_words if _names_a_sequence(word)] + own
+        owners.append("_".join(word for word in id_words if not names_a_sequence(word)))
+        own = [word for word in id_words if names_a_sequence(word)] + own
     name = _sequence_name(sequence + own)
 
     subject, *session = owners or [root.name]
@@ -200,10 +200,6 @@ def _without_date(name: str) -> tuple[str, datetime.date | None]:
         with suppress(ValueError):  # the digits are no date
             return dated[1], datetime.date.fromisoformat(dated[2])
     return name, None
-
-
-def _names_a_sequence(word: str) -> bool:
-    return kind_by_name(word) == "mask" or names_an_image(word)
 
 
 def _words(name: str) -> list[str]:

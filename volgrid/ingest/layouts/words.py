@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from volgrid.store.records import Kind
 
 _MASK_WORD = re.compile(
-    r"(?<![a-z])(segmentations?|labels?|labelmap|gts?|roi|(ground)?truth|msk|segs|scribbles?)(?![a-z])|(masks?|(?<!prob)seg)(?![a-z])"
+    r"(?<![a-z])(segmentations?|labels?|labelmap|gts?|roi|(ground)?truth|msk|segs|scribbles?)(?![a-z])"
+    r"|(masks?|(?<!prob)seg)(?![a-z])"
 )
 _IMAGE_WORDS = {"image", "images", "imaging", "img", "imgs", "im", "scan", "vol", "volume", "raw"}
 _MODALITIES = {"CT": r"(ce|nc|ld)?ct[a\d]?|ctres", "PT": r"pet\d?|suv(bw)?", "MR": r"mri?\d?|flair|dwi|adc"}
@@ -28,6 +29,10 @@ def modality_of(name: str) -> str | None:
 
 def names_an_image(name: str) -> bool:
     return bool(_words(name) & _IMAGE_WORDS or modality_of(name))
+
+
+def names_a_sequence(word: str) -> bool:
+    return kind_by_name(word) == "mask" or names_an_image(word)
 
 
 def ends_in_an_image(name: str) -> bool:
