@@ -168,6 +168,20 @@ def test_write_remove_and_rename_with_other_writers_at_work(bucket, tmp_path):
     race(store, 1)
 
 
+@pytest.mark.parametrize("name", ["here/gone", "gone/gone"])
+def test_a_file_that_another_writer_removed_is_not_found_by_any_request(bucket, tmp_path, name):
+    storage = storage_at(f"{bucket}/{tmp_path.name}")
+    storage.put("here/kept", b"x")
+    storage.put(name, b"x")
+    storage.delete(name)
+    with pytest.raises(FileNotFoundError):
+        storage.copy(name, "copy")
+    with pytest.raises(FileNotFoundError), storage.ranges(name) as file:
+        list(file.read([0], [1]))
+    storage.delete(name)
+    assert storage.get(name) is None and storage.get("copy") is None
+
+
 @pytest.mark.parametrize("drops", [2, 99])
 def test_a_download_that_breaks_off_is_tried_again(drops, monkeypatch):
     class Dropping(BaseHTTPRequestHandler):

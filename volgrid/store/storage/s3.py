@@ -23,6 +23,7 @@ _DROPPED = (
     botocore.exceptions.IncompleteReadError,
     require("urllib3", "s3").exceptions.HTTPError,
 )
+_NOT_FOUND = ("NoSuchKey", "404")  # the answer to a HEAD request has no body, and so only a number
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
@@ -77,7 +78,12 @@ class S3Storage:
 
     def copy(self, name: str, new_name: str) -> None:
         with self._connection() as client:
-            client.copy_object(**self._place(new_name), CopySource=self._place(name))
+            try:
+                client.copy_object(**self._place(new_name), CopySource=self._place(name))
+            except botocore.exceptions.ClientError:
+                # Servers differ in their code for a missing source (SeaweedFS says InvalidArgument), so ask for it.
+                client.head_object(**self._place(name))
+                raise
 
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
         """A conditional write, tried again whenever another writer got there first."""
@@ -144,7 +150,7 @@ class S3Storage:
             yield _client(os.getpid(), settings)
         except (botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError) as error:
             code = (getattr(error, "response", None) or {}).get("Error", {}).get("Code")
-            if code == "NoSuchKey":
+            if code in _NOT_FOUND:
                 raise FileNotFoundError(self.url) from error
             if code in _LOST_RACE:
                 raise FileExistsError(self.url) from error
