@@ -16,7 +16,7 @@ import volgrid
 import volgrid_kernels
 from benchmarks.answers import drawn_items, is_located, read_tags, write_inference, write_tags
 from benchmarks.processes import JSON_LOAD, VOLGRID, Process
-from volgrid.harness import running
+from volgrid.scoring import running
 
 ITEMS = 100_000
 SIZES = (100_000, 1_000_000, 10_000_000)  # of the Parquet tables

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import typer
 
+from volgrid.ask_and_score import score
 from volgrid.cli import build_app
 from volgrid.data.cohort import Selection
 from volgrid.data.datasets import VoxelDataset
 from volgrid.data.recipe import Recipe
 from volgrid.ingest import ingest
-from volgrid.ingest.options import Labelling, Placing, Reading
-from volgrid.suites.registry import SUITES
-from volgrid.suites.scoring import score
+from volgrid.ingest.options import Labelling, Placing, ReadingKeywords
+from volgrid.suite_registry import SUITES
 
 MODULES = ["", ".store", ".ingest", ".geometry", ".render", ".answers", ".metrics", ".data", ".rewards"]
 MODULES += [".supervision", ".runs", ".suites", ".report"]
@@ -35,7 +35,7 @@ ONLY = {
 }
 """Classes of which only these members are public."""
 FORWARDED = {
-    ingest: (Labelling, Placing, Reading),
+    ingest: (Labelling, Placing, ReadingKeywords),
     score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options),
 }
 OPENING = """\

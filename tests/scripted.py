@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from volgrid.chat import Server
+from volgrid.asking import Server
 
 
 class Raw(NamedTuple):

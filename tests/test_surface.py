@@ -36,7 +36,11 @@ def test_help_loads_nothing_heavy():
     ("module", "call", "extra"),
     [
         ("torch", "volgrid.data.PatchDataset", "torch"),
-        ("openai", "import volgrid.chat.client as c; c.Client(volgrid.Server('http://127.0.0.1:1/v1', 'm'))", "chat"),
+        (
+            "openai",
+            "import volgrid.asking.clients.server_client as c; c.Client(volgrid.Server('http://127.0.0.1:1/v1', 'm'))",
+            "chat",
+        ),
         ("rouge_score", "import volgrid.metrics.text as t; t.rouge_l([], [])", "text"),
         ("distributed", "import volgrid.cluster as c; c.executor('tcp://127.0.0.1:1').__enter__()", "cluster"),
     ],

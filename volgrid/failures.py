@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar, cast
 
+from volgrid.disk import is_out_of_room
 from volgrid.errors import MissingExtraError, VolgridError
-from volgrid.files import is_out_of_room
 
 _MOST_LISTED = 10
 _Result = TypeVar("_Result")

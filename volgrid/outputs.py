@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from volgrid.disk import PARTIAL_SUFFIX
 from volgrid.errors import InputError
-from volgrid.files import PARTIAL_SUFFIX
 
 HIDDEN_FOLDER = ".volgrid"
 _RECORD, _LOCK = "written", "lock"

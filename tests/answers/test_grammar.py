@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from volgrid import parse_boxes
 from volgrid.answers import DIALECTS, reading
-from volgrid.answers.writing import Written, as_columns
+from volgrid.answers.writing import WrittenBox, as_columns
 
 SIZE = (320, 256)
 
@@ -153,7 +153,7 @@ LABELS = st.lists(
     max_size=3,
 ).map("".join)
 NUMBERS = st.lists(st.integers(0, 400) | st.sampled_from([0.5, 12.25, -3]), min_size=4, max_size=4)
-BOXES = st.lists(st.builds(Written, NUMBERS, st.integers(0, 3), LABELS | st.just("cyst")), max_size=3)
+BOXES = st.lists(st.builds(WrittenBox, NUMBERS, st.integers(0, 3), LABELS | st.just("cyst")), max_size=3)
 EDITS = st.tuples(st.integers(0, 200), st.sampled_from(["", "", "", " ", "\n", "0", "\r", "]", "Final answer "]))
 
 
@@ -174,7 +174,7 @@ def test_the_fast_lane_reads_what_the_grammar_does(name, answers):
 
 @pytest.mark.parametrize("name", DIALECTS)
 def test_the_fast_lane_takes_what_its_dialect_writes(name, monkeypatch):
-    text = DIALECTS[name].writer([Written([1, 2, 3, 4], 7, "cyst"), Written([5, 6, 7, 8], 9, "")])
+    text = DIALECTS[name].writer([WrittenBox([1, 2, 3, 4], 7, "cyst"), WrittenBox([5, 6, 7, 8], 9, "")])
     assert reading._reads_back(DIALECTS[name], "cyst")
     monkeypatch.setattr(reading, "parse", None)
     assert reading.read_rows(DIALECTS[name], [text]).frames.tolist() == [7, 9]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from volgrid.answers import DIALECTS, reading
-from volgrid.answers.writing import Written
+from volgrid.answers.writing import WrittenBox
 
 WORDS = [
     "The", "margin", "is", "sharp.", "slices", "Frame", "frame 3", "slices 2-4", "T2", "12 mm", "\n", "\n", "\r\n", "İ",
@@ -20,7 +20,7 @@ MARKERS = [": ", ", ", " - ", " ", " -", ",", "; "]
 def answer(rng, dialect):
     framed, labels = rng.random() < 0.7, rng.choice([[""], ["", "cyst", "bbox", "mm", "slices", "- 4", "2 cysts"]])
     boxes = [
-        Written(rng.sample(range(400), 4), framed * rng.randint(1, 30), rng.choice(labels))
+        WrittenBox(rng.sample(range(400), 4), framed * rng.randint(1, 30), rng.choice(labels))
         for _ in range(rng.randint(0, 3))
     ]
     lines = dialect.writer(boxes).split("\n")

@@ -5,8 +5,8 @@ import pytest
 
 from tests.scripted import Raw, Scripted, completion
 from volgrid import InputError
-from volgrid.chat import Server
-from volgrid.chat.client import Client
+from volgrid.asking import Server
+from volgrid.asking.clients.server_client import Client
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "?"}]}
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.scripted import Raw, read_lines
 from volgrid import InputError
-from volgrid.chat.judge import Case, Judge
+from volgrid.asking.judge import Judge, JudgeCase
 from volgrid.formats.journal import open_journal, read_journal
 
 
@@ -13,7 +13,7 @@ class Verdict(msgspec.Struct):
 
 def judged(scripted, tmp_path, answer="x", instructions="Grade.", **settings):
     judge = Judge(scripted.server(retries=0, **settings), tmp_path / "judge.jsonl")
-    return judge.grade([Case("i", instructions, {"answer": answer}, Verdict)])[0], judge
+    return judge.grade([JudgeCase("i", instructions, {"answer": answer}, Verdict)])[0], judge
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from transformers import AutoModelForImageTextToText
 import volgrid
 from tests.scripted import read_lines
 from tests.suites.invented import medthink_cases, sparc_items
-from volgrid.chat.batching import Batcher
+from volgrid.asking.clients.batcher import Batcher
 
 pytestmark = pytest.mark.torch
 

@@ -14,8 +14,8 @@ from tests.data.plain import sampled
 from tests.ingest.files import noise, write_nifti, write_table
 from volgrid import Grid, InputError
 from volgrid.data import Augment, PatchDataset, VolumeDataset
-from volgrid.data.augment.intensity import Step, apply_steps, draw_steps
-from volgrid.geometry.sampling import sample_linear, sample_nearest
+from volgrid.data.augment.intensity import DrawnStep, apply_steps, draw_steps
+from volgrid.geometry.resampling import sample_linear, sample_nearest
 from volgrid.geometry.warp import Elastic, Warp
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
@@ -27,7 +27,7 @@ BENDS = Augment(rotate=45, zoom=(0.7, 1.4), flip=True, elastic=(2, 4))
 
 def changed(volume, name, amount, as_tensor=False):
     image = np.array(volume[None], np.float32)
-    apply_steps(torch.from_numpy(image) if as_tensor else image, [Step(name, 0, amount, 5)])
+    apply_steps(torch.from_numpy(image) if as_tensor else image, [DrawnStep(name, 0, amount, 5)])
     return image[0]
 
 

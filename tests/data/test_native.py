@@ -35,7 +35,7 @@ def real(shared_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
     assert not ingest(write_manifest(shared_data, folder), folder / "store", register=True).failed
     for subject, path in REAL.items():
-        assert not ingest(shared_data / "scans" / path, folder / "store", key=f"{subject}/1/x", resample=True).failed
+        assert not ingest(shared_data / "scans" / path, folder / "store", key=f"{subject}/1/x", even_slices=True).failed
     return volgrid.open(folder / "store")
 
 

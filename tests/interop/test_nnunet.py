@@ -39,7 +39,7 @@ from volgrid.predict.cases import FileCase, StoredCase
 from volgrid.predict.nnunet.plan import Plan
 from volgrid.predict.nnunet.preprocessing import Stored, nonzero_box, preprocessed
 from volgrid.predict.nnunet.volumes import PlanPreprocessing
-from volgrid.store.nifti_arrays import Header
+from volgrid.store.nifti_arrays import NiftiHeader
 
 pytestmark = pytest.mark.torch
 
@@ -115,7 +115,9 @@ def test_a_case_is_preprocessed_as_nnunet_does_it(own, target, transpose, scheme
         voxels[None], None, properties, manager, manager.get_configuration("only"), described()
     )[0]
     plan, channels = Plan.of(plans, "only", described()), [Stored("x", voxels)]
-    got = preprocessed(plan, plan.frame(Header(Grid.unoriented(voxels.shape, own)), nonzero_box(channels)), channels)
+    got = preprocessed(
+        plan, plan.frame(NiftiHeader(Grid.unoriented(voxels.shape, own)), nonzero_box(channels)), channels
+    )
     np.testing.assert_allclose(got, want, atol=2e-5 * np.abs(want).max())
 
 
@@ -124,12 +126,12 @@ def test_the_spacing_is_what_the_plans_reader_takes_from_the_header():
     for seed in range(300):  # 3 is not more than three times 1, however a tilt rounds them
         affine = np.eye(4, dtype=np.float32)
         affine[:3, :3] = Rotation.from_rotvec(np.random.default_rng(seed).normal(0, 0.15, 3)).as_matrix() * [3, 1, 1]
-        assert plan.frame(Header(Grid((10,) * 3, affine)), box).across is None
-    in_microns = Header(Grid((10,) * 3, np.diag([0.002] * 3 + [1])), unit_mm=0.001)
+        assert plan.frame(NiftiHeader(Grid((10,) * 3, affine)), box).across is None
+    in_microns = NiftiHeader(Grid((10,) * 3, np.diag([0.002] * 3 + [1])), unit_mm=0.001)
     assert Plan.of(plans_of(reader="NibabelIO"), "only", described()).frame(in_microns, box).shape == (20,) * 3
     with pytest.raises(InputError, match="cannot be turned"):
         Plan.of(plans_of(reader="NibabelIOWithReorient"), "only", described()).frame(
-            Header(Grid.unoriented((10,) * 3)), box
+            NiftiHeader(Grid.unoriented((10,) * 3)), box
         )
 
 

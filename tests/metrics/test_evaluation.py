@@ -34,7 +34,7 @@ def test_volume_scores_agree_with_painted_voxels(by_label):
     for seed in range(40):
         rng = np.random.default_rng(seed)
         truth, predicted = (random_boxes(rng, rng.integers(1, 40), 3, (1, 8), side=12) for _ in "ab")
-        result = evaluate(truth, predicted, by_label=by_label, volume=True)
+        result = evaluate(truth, predicted, by_label=by_label, track_scores=True)
         for at, item in enumerate(result.items):
             sides = of_item(truth, item), of_item(predicted, item)
             wanted, given = (painted(boxes, by_label) for boxes in sides)

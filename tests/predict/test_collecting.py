@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from volgrid import Labels, VolgridError
 from volgrid.data.samplers import GridSampler
 from volgrid.predict.masks.blend import Blend
-from volgrid.predict.masks.collector import MaskOptions
+from volgrid.predict.masks.collector import MaskCollectorOptions
 from volgrid.predict.tiling import Placement, Tiling, gaussian_weights
 
 pytestmark = pytest.mark.torch
@@ -75,7 +75,7 @@ def test_sums_beyond_the_limit_wait_in_a_file_and_a_full_disk_is_named(monkeypat
 
 def collected(scores, tiling, placement, labels, device=CPU):
     volume = SimpleNamespace(tiling=tiling, placement=placement, nbytes=0)
-    collector = MaskOptions(labels).collector(volume, device)
+    collector = MaskCollectorOptions(labels).collector(volume, device)
     for start in tiling.windows:
         collector.add(start, cut(scores, start, tiling.size), True)
     return collector

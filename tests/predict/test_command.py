@@ -16,7 +16,7 @@ from volgrid.cluster import place_on_host
 from volgrid.data import PatchDataset, PredictionError, Recipe, predict, save_model
 from volgrid.data.preparation import Seen
 from volgrid.ingest import ingest
-from volgrid.ingest.plan import Found
+from volgrid.ingest.plan import FoundScan
 from volgrid.predict.matching import Matcher
 
 pytestmark = pytest.mark.torch
@@ -140,7 +140,7 @@ def test_mistakes_are_named(trained, cli, options, message):
 )
 def test_a_folder_of_files_is_divided_into_cases(sequences, files, cases, tmp_path):
     (root := tmp_path / "in").mkdir()
-    found = [Found(f"in/1/{name}", "nifti", (root / f"{name}.nii",), "folders") for name in files.split()]
+    found = [FoundScan(f"in/1/{name}", "nifti", (root / f"{name}.nii",), "folders") for name in files.split()]
     for scan in found:
         scan.paths[0].touch()
     names = sequences.split()

@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import ndimage
 
 from volgrid.geometry import Grid
-from volgrid.render.volumes import Volume
+from volgrid.render.volumes import Renderable
 
 GRID = Grid((7, 19, 23), [[0, 0, -1.0, 5], [0, 1.3, 0, -9], [-2.5, 0, 0, 2], [0, 0, 0, 1]])
 VIEWS = [
@@ -24,7 +24,7 @@ def noise(dtype="int16", slope=1.0, intercept=0.0, seed=0):
     voxels = np.random.default_rng(seed).uniform(0, 250, GRID.shape).astype(dtype)
     if voxels.dtype.kind == "f":
         voxels[3, 4, 5:8] = np.nan
-    return Volume(voxels, slope, intercept)
+    return Renderable(voxels, slope, intercept)
 
 
 def plain_frames(scan, view):

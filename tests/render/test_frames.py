@@ -9,7 +9,7 @@ from tests.render.scenes import GRID, VIEWS, noise, plain_frames, worst_differen
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
 from volgrid.render import draw_boxes, frames
-from volgrid.render.volumes import Volume
+from volgrid.render.volumes import Renderable
 
 
 @pytest.mark.parametrize("options", VIEWS)
@@ -90,7 +90,7 @@ def test_a_scan_that_the_view_is_not_of_is_refused():
     view, moved = View.of(GRID), Grid(GRID.shape, GRID.affine + np.eye(4, k=3))
     for scan, options, message in [
         (noise().stored.T, {}, "The view is of"),
-        (Volume(noise().stored, grid=moved), {}, r"\.aligned"),
+        (Renderable(noise().stored, grid=moved), {}, r"\.aligned"),
         ([noise()] * 2, {}, "or three"),
         (noise(), {"volume": 1}, "volumes 0 to 0"),
         (noise(), {"device": "abacus"}, "cannot use the device"),

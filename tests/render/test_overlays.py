@@ -14,7 +14,7 @@ from volgrid.render.masks import PALETTE, label_colour, mask_overlay
 from volgrid.render.placing import placed
 from volgrid.render.slabs import SlabCache
 from volgrid.render.stills import only_frame
-from volgrid.render.volumes import Volume
+from volgrid.render.volumes import Renderable
 
 YELLOW, BLUE, WHITE = [240, 228, 66], [86, 180, 233], [255, 255, 255]
 
@@ -58,7 +58,7 @@ def test_a_placed_scan_agrees_with_resampling_it_whole(labels):
     rng = np.random.default_rng(0)
     grid, onto = random_grid(rng, (9, 12, 10)), random_grid(rng, (11, 8, 13))
     voxels = rng.integers(1, 99, (2, *grid.shape)).astype(np.float32)
-    moved = placed(Volume(voxels), np.linalg.solve(grid.affine, onto.affine), onto, labels=labels).stored
+    moved = placed(Renderable(voxels), np.linalg.solve(grid.affine, onto.affine), onto, labels=labels).stored
     wanted = volgrid.resample(voxels, grid, onto, "nearest" if labels else "linear")
     for index in [np.s_[1, ...], np.s_[1:2, :, [2, 5], :], np.s_[0:1, :, :, 4:5]]:
         np.testing.assert_allclose(np.nan_to_num(moved[index]), wanted[index], atol=1e-3)

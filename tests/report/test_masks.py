@@ -14,9 +14,9 @@ from tests.report.runs import page_data
 from tests.viewer.page import readout
 from volgrid.formats.scans.volume import ReadOptions
 from volgrid.report import write_report
-from volgrid.report.mask_cases import mask_case
-from volgrid.report.server import review_server
-from volgrid.viewer.viewing import ViewSession, view_server
+from volgrid.report.review.serving import review_server
+from volgrid.report.runs.mask_cases import mask_case
+from volgrid.report.viewer.viewing import ViewSession, view_server
 
 pytestmark = pytest.mark.slow
 

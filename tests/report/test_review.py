@@ -12,7 +12,7 @@ from tests.report.browser import choose, find, serving
 from tests.report.runs import lesion_run
 from tests.scripted import read_lines, write_lines
 from tests.suites.invented import sparc_items
-from volgrid.report.server import review_server
+from volgrid.report.review.serving import review_server
 
 pytestmark = pytest.mark.slow
 

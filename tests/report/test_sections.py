@@ -12,10 +12,10 @@ from tests.report.browser import PHONE, pixels
 from tests.report.runs import box, box_run, page_data
 from tests.scripted import write_lines
 from tests.suites.invented import sparc_items
-from volgrid.metrics.detection import COLUMNS, FROC_RATES, Detections
+from volgrid.metrics.detection import COLUMNS, FROC_RATES, PooledDetections
 from volgrid.report import write_report
-from volgrid.report.curves import curves
-from volgrid.report.items import Items
+from volgrid.report.runs.curves import curves
+from volgrid.report.runs.items import RunItems
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ def test_a_detection_curve_has_scikit_learns_point_at_every_hit(seed):
     hits, false = ([(rng.integers(1, 12, count) / 12).tolist() for count in rng.integers(1, 4, 9)] for _ in range(2))
     findings = [len(one) + int(rng.integers(2)) for one in hits]
     scans = pl.DataFrame(dict(zip(COLUMNS, (findings, hits, false, [None] * 9), strict=True)), COLUMNS)
-    rate, recall, precision = Detections(scans).curve()
+    rate, recall, precision = PooledDetections(scans).curve()
     hits, false = np.concatenate(hits), np.concatenate(false)
     theirs = precision_recall_curve(np.arange(len(hits) + len(false)) < len(hits), np.r_[hits, false])
     for wanted, found, threshold in zip(*theirs, strict=False):
@@ -56,7 +56,7 @@ def test_a_box_runs_curves_pass_through_its_scores(tmp_path, visit, by_label):
         ]
 
     run = box_run(tmp_path, boxes(40, False), boxes(200, True), by_label=by_label)
-    for least, points in zip((0.1, 0.25, 0.5), curves(Items(run, "")).values(), strict=True):
+    for least, points in zip((0.1, 0.25, 0.5), curves(RunItems(run, "")).values(), strict=True):
         np.testing.assert_allclose(at_rates(points), list(run.summary["ranking"][f"sensitivity@{least}"].values()))
     write_report(run, tmp_path / "report.html")
     page = visit(tmp_path / "report.html", PHONE)
@@ -69,7 +69,7 @@ def test_detections_have_curves_and_a_miss_is_explained(tmp_path):
     truth = [{"item_id": item, "x": 9, "y": 9, "z": 9, "diameter": 4} for item in "abc"]
     marks = [{"item_id": item, "x": x, "y": 9, "z": 9, "score": x / 50} for item, x in [("a", 9), ("b", 30), ("c", 10)]]
     run = box_run(tmp_path, truth, marks, suite="centres")
-    assert at_rates(curves(Items(run, ""))[""]).mean() == pytest.approx(run.summary["scores"]["cpm"]["mean"])
+    assert at_rates(curves(RunItems(run, ""))[""]).mean() == pytest.approx(run.summary["scores"]["cpm"]["mean"])
     write_report(run, tmp_path / "report.html", examples=1)
     assert page_data(tmp_path / "report.html")["runs"][0]["reasons"] == {
         "1": "0 of 1 findings found; false positives: 1."

@@ -17,9 +17,10 @@ from tests.report.browser import PHONE, choose, exported, find, pixels, serving,
 from tests.report.runs import KEY, box, box_run
 from tests.scripted import read_lines, write_lines
 from tests.suites.invented import image_file, sparc_items
-from volgrid.report import pictures, write_report
-from volgrid.report.reviewing import ReviewRequest
-from volgrid.report.server import review_server
+from volgrid.report import write_report
+from volgrid.report.review.serving import review_server
+from volgrid.report.review.session import ReviewRequest
+from volgrid.report.runs import pictures
 from volgrid.runs.reviews import answer_mark, read_reviews
 
 pytestmark = pytest.mark.slow
@@ -377,8 +378,10 @@ def test_41000_items_are_searched_and_exported_whole(tmp_path, visit):
 def test_an_item_of_320_frames_draws_only_the_one_shown(tmp_path, visit, monkeypatch):
     voxels = np.broadcast_to(np.arange(320, dtype=np.int16)[:, None, None], (320, 48, 64))
     volgrid.create(tmp_path / "store").write(KEY, voxels, grid=volgrid.Grid.unoriented(voxels.shape))
-    run, drawn, encoded = box_run(tmp_path, [box("a", 160)], [box("a", 160)]), [], pictures.Stack.encoded
-    monkeypatch.setattr(pictures.Stack, "encoded", lambda stack, at, *how: drawn.append(at) or encoded(stack, at, *how))
+    run, drawn, encoded = box_run(tmp_path, [box("a", 160)], [box("a", 160)]), [], pictures.FrameStack.encoded
+    monkeypatch.setattr(
+        pictures.FrameStack, "encoded", lambda stack, at, *how: drawn.append(at) or encoded(stack, at, *how)
+    )
     with serving(review_server(run.path, tmp_path / "store")) as server:
         page = visit(server.url)
         assert abs(pixels(page.locator("#panels .picture")).max() - 127) <= 2 and drawn == [159]

@@ -10,8 +10,9 @@ import volgrid
 from tests.report.runs import KEY, LESION, MARKUP, box, box_run, page_data, picture
 from tests.scripted import write_lines
 from volgrid.ingest import ingest
-from volgrid.report import listing, write_report
-from volgrid.report.items import Items
+from volgrid.report import write_report
+from volgrid.report.runs import listing
+from volgrid.report.runs.items import RunItems
 from volgrid.runs.run import CHECKSUM, summary_checksum
 
 
@@ -35,7 +36,7 @@ def test_worst_best_and_random_are_what_they_say(tmp_path):
     widths = np.random.default_rng(0).permutation(30) + 1
     truth = [box(f"i{at}", 1, (0, 0, 30, 1)) for at in range(30)]
     run = box_run(tmp_path, truth, [box(f"i{at}", 1, (0, 0, int(width), 1)) for at, width in enumerate(widths)])
-    items = Items(run, "model")
+    items = RunItems(run, "model")
     for count in (0, 1, 4, 12, 100):
         chosen = items.examples(count)
         of = {kind: [widths[row] for row in chosen if chosen[row] == kind] for kind in ("worst", "best", "random")}
@@ -46,7 +47,7 @@ def test_worst_best_and_random_are_what_they_say(tmp_path):
 @pytest.mark.parametrize("right", [1, 9])
 def test_no_right_answer_is_among_the_worst_and_no_wrong_one_among_the_best(tmp_path, right):
     truth = [box(f"i{at}", 1) for at in range(10)]
-    chosen = Items(box_run(tmp_path, truth, truth[:right]), "model").examples(10)
+    chosen = RunItems(box_run(tmp_path, truth, truth[:right]), "model").examples(10)
     assert chosen == {row: "best" if row < right else "worst" for row in range(10)}
 
 
@@ -57,7 +58,7 @@ def test_each_item_is_listed_with_its_own_boxes_and_under_their_causes(tmp_path)
         for count in (60, 30)
     )
     run = box_run(tmp_path, truth, answers)
-    items, every = Items(run, "model"), run.read("boxes.parquet")
+    items, every = RunItems(run, "model"), run.read("boxes.parquet")
     for row in range(len(items)):
         assert items.boxes_of(row).equals(every.filter(row=row))
     causes = {cause: sorted(set(every.filter(cause=cause)["row"])) for cause in every["cause"]}
@@ -101,7 +102,7 @@ def test_long_answers_give_way_before_short_ones(tmp_path, monkeypatch):
     outputs = ["short", "é" * 5000, "x" * 5000]
     answers = [{"item_id": str(at), "output": output} for at, output in enumerate(outputs)]
     run = box_run(tmp_path, [box(str(at), 1) for at in range(3)], answers)
-    assert listing.listings([Items(run, "")])[0]["texts"]["output"] == ["short", "é" * 331 + "…", "x" * 331 + "…"]
+    assert listing.listings([RunItems(run, "")])[0]["texts"]["output"] == ["short", "é" * 331 + "…", "x" * 331 + "…"]
 
 
 @pytest.mark.parametrize(

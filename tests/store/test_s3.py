@@ -24,9 +24,9 @@ from tests.store.model import Machine
 from tests.store.test_workspace import fill, race
 from volgrid import DamageError
 from volgrid.ingest import ingest
+from volgrid.report.viewer.viewing import ViewSession
 from volgrid.store.check import check
 from volgrid.store.storage import s3, storage_at
-from volgrid.viewer.viewing import ViewSession
 
 pytestmark = pytest.mark.slow
 
@@ -121,8 +121,8 @@ def test_the_viewer_lists_and_draws(url):
 
 
 def test_a_read_fetches_only_its_chunks(url, monkeypatch):
-    scan, fetched, read = volgrid.open(url)["a/1/x"], [], s3._Object.read
-    monkeypatch.setattr(s3._Object, "read", lambda file, at, sizes: fetched.extend(sizes) or read(file, at, sizes))
+    scan, fetched, read = volgrid.open(url)["a/1/x"], [], s3._S3Object.read
+    monkeypatch.setattr(s3._S3Object, "read", lambda file, at, sizes: fetched.extend(sizes) or read(file, at, sizes))
     monkeypatch.setattr(s3.S3Storage, "get", None)
     np.testing.assert_array_equal(scan[9, 70:90, :60], VOXELS[9, 70:90, :60])
     assert len(fetched) == 2 and sum(fetched) < VOXELS.nbytes / 32

@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 
 import volgrid
 from tests.scripted import by_id
-from volgrid.harness import partitions
+from volgrid.scoring.box_tables import partitions
 
 CORNERS = ["x1", "y1", "x2", "y2"]
 
@@ -47,9 +47,9 @@ def assert_same(run, other):
 
 @pytest.mark.parametrize("by_label", [False, True])
 def test_a_run_equals_the_python_functions(tmp_path, tables, by_label):
-    run = score(tmp_path, volume=True, by_label=by_label)
+    run = score(tmp_path, track_scores=True, by_label=by_label)
     expected = volgrid.metrics.evaluate(
-        *map(as_boxes, tables), run.items["item_id"].to_numpy(), volume=True, by_label=by_label
+        *map(as_boxes, tables), run.items["item_id"].to_numpy(), track_scores=True, by_label=by_label
     )
     for name, values in expected.scores.items():
         np.testing.assert_allclose(run.items[name].to_numpy(), values, err_msg=name)

@@ -8,8 +8,8 @@ import volgrid
 from tests.scripted import write_lines
 from tests.suites.braintrace.items import closed, table
 from volgrid import Boxes
-from volgrid.harness import controls
-from volgrid.metrics.controls import Task, commonest
+from volgrid.metrics.controls import TaskBoxes, commonest
+from volgrid.scoring import controls
 
 CORNERS = ["x1", "y1", "x2", "y2"]
 
@@ -52,7 +52,7 @@ def test_answers_go_to_other_patients_within_their_task(tmp_path):
 
 def test_a_blind_answer_keeps_its_share_of_the_image_and_of_the_frames():
     truth = Boxes([[10, 10, 20, 20], [20, 30, 40, 60], [20, 30, 40, 60]], item=[0, 1, 1], frame=[3, 5, 6])
-    task = Task(truth, np.array([[100.0, 100, 4], [200, 300, 8]]))
+    task = TaskBoxes(truth, np.array([[100.0, 100, 4], [200, 300, 8]]))
     np.testing.assert_allclose([task.constant(), task.shuffled(truth, np.arange(2))], 1)
     assert task.shuffled(Boxes([], item=np.zeros(0, int)), np.arange(2)).tolist() == [0, 0]
 

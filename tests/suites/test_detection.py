@@ -6,7 +6,7 @@ import pytest
 import volgrid
 from volgrid import Grid
 from volgrid.errors import InputError
-from volgrid.metrics.detection import COLUMNS, FROC_RATES, Detections
+from volgrid.metrics.detection import COLUMNS, FROC_RATES, PooledDetections
 
 
 def means(run):
@@ -173,8 +173,8 @@ def test_a_weight_counts_as_that_many_copies():
         for count in rng.integers(0, 4, 20).tolist()
     ]
     scans, weights = pl.DataFrame(rows, COLUMNS, orient="row"), rng.integers(0, 3, (5, 20))
-    weighted = Detections(scans).scores(names, weights.astype(float), np.arange(20))
+    weighted = PooledDetections(scans).scores(names, weights.astype(float), np.arange(20))
     for at, counts in enumerate(weights):
         copies = scans[np.repeat(np.arange(20), counts)]
-        plain = Detections(copies).scores(names, np.ones((1, 1)), np.zeros(len(copies), int))
+        plain = PooledDetections(copies).scores(names, np.ones((1, 1)), np.zeros(len(copies), int))
         assert [weighted[name][at] for name in names] == pytest.approx([plain[name][0] for name in names])

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from volgrid.harness.ids import first_rows
+from volgrid.scoring.item_ids import first_rows
 
 
 @pytest.mark.parametrize("collide", [False, True])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from volgrid.answers.closed import read_letter
 from volgrid.answers.status import visible
-from volgrid.harness.marking import chosen_letters, with_visible_text
+from volgrid.scoring.marking import chosen_letters, with_visible_text
 
 OPTIONS = ["Smaller", "Larger", "B", "(a)", "It is not seen", "Left or right", "larger", "2.", "A) x"]
 PIECES = [*"ABCEb", "(B)", ") ", ". ", ".", "**", "Answer: ", "The final answer is ", " or ", " ", *OPTIONS]

@@ -6,7 +6,7 @@ import pytest
 
 import volgrid
 from tests.scripted import by_id, write_lines
-from volgrid.harness import partitions
+from volgrid.scoring.box_tables import partitions
 
 HEAD = "item_id,x1,y1,x2,y2"
 

@@ -167,7 +167,7 @@ def test_a_3d_box_is_asked_and_scored_only_as_a_3d_box(balls, scripted, tmp_path
     assert ["bbox_3d" in sent.text for sent in scripted.sent] == [
         q["task"] == "localization" and len(q["image_size"]) == 3 for q in questions
     ]
-    run = volgrid.score(tmp_path / "a.jsonl", tmp_path / "run", truth=path, volume=True)
+    run = volgrid.score(tmp_path / "a.jsonl", tmp_path / "run", truth=path, track_scores=True)
     assert run.items["v_f1"].drop_nulls().to_list() == [1] * sum(q["task"] == "localization" for q in questions)
     assert write_report([run], tmp_path / "report.html", store=store.url, examples=3) == {}
     made = write_sft(path, store.url, tmp_path / "sft", dialect="qwen3-vl", size=128, slices=15)
@@ -215,15 +215,15 @@ def test_a_callable_locates_sentences_in_whole_volumes(balls, cli, tmp_path, dia
 
 
 def test_the_report_draws_a_volumes_boxes_on_the_scans_own_slices(balls, tmp_path):
-    from volgrid.report.items import Items
-    from volgrid.report.panels import SceneBuilder
-    from volgrid.report.pictures import PictureCache
-    from volgrid.report.scenes import Sources
+    from volgrid.report.runs.items import RunItems
+    from volgrid.report.runs.panels import SceneBuilder
+    from volgrid.report.runs.pictures import PictureCache
+    from volgrid.report.runs.scenes import Sources
 
     write_questions(balls, tmp_path / "q.json", only_sentences=True, view=lambda scan: render.preset(SMALL, scan))
     volgrid.ask(tmp_path / "q.json", tmp_path / "a.jsonl", lambda _: "None.", store=balls)
     run = volgrid.score(tmp_path / "a.jsonl", tmp_path / "run", truth=tmp_path / "q.json")
-    scene = SceneBuilder(Sources(balls, None), PictureCache(1e6)).build(Items(run, "run"), 0)
+    scene = SceneBuilder(Sources(balls, None), PictureCache(1e6)).build(RunItems(run, "run"), 0)
     (key, view), value = scene.source, 1 if "dim" in run.items["question"][0] else 2
     shown = render.frames(volgrid.open(balls)[key], view.replace(windows=[(0, 255)]))
     z, y, x = ndimage.find_objects(1 * (shown == 100 * value))[0]
@@ -232,7 +232,7 @@ def test_the_report_draws_a_volumes_boxes_on_the_scans_own_slices(balls, tmp_pat
 
 
 def test_a_callable_is_asked_again_unless_it_says_to_resume_and_a_server_gets_no_volume(balls, scripted, tmp_path):
-    from volgrid.chat import PythonModel
+    from volgrid.asking import PythonModel
 
     questions, answers = tmp_path / "q.json", tmp_path / "a.jsonl"
     write_questions(balls, questions, keys="p0", only_sentences=True, view=lambda scan: render.preset(SMALL, scan))

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import volgrid
 from tests.supervision.conftest import read
+from volgrid.asking.questions.records import TASKS
 from volgrid.demo.cohort import make_store
 from volgrid.geometry import View
-from volgrid.harness.questions.records import TASKS
 from volgrid.render import frames
 from volgrid.supervision import check_questions, write_questions
 from volgrid.supervision.options import OptionSampler

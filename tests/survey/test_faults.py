@@ -12,7 +12,7 @@ import volgrid
 from tests.report.browser import LAPTOP, PHONE, browser, in_sight, overflowing  # noqa: F401
 from volgrid import Grid
 from volgrid.ingest import ingest
-from volgrid.survey import description as descriptions
+from volgrid.report.cohort import description as descriptions
 
 # ruff: noqa: F811
 

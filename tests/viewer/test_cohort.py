@@ -14,9 +14,9 @@ from tests.store.test_s3 import bucket  # noqa: F401
 from tests.viewer.page import click, place, plane, position, readout, show, under_crosshair  # noqa: F401
 from volgrid.geometry.labels import Labels
 from volgrid.ingest import ingest
+from volgrid.report.viewer.labels import MaskComparison
+from volgrid.report.viewer.viewing import view_server
 from volgrid.store import Finding, SliceBoxes, VolumeBox
-from volgrid.viewer.labels import Comparison
-from volgrid.viewer.viewing import view_server
 
 pytestmark = pytest.mark.slow
 
@@ -149,7 +149,7 @@ def test_a_comparison_counts_as_numpy_does_on_any_grid(tmp_path, seed):
     reference = store.write("a/1/truth", wanted, grid=RAS, names=Labels({1: "one"}, ignore=ignored))
     grid, voxels = (MIRRORED, given[..., ::-1]) if seed % 2 else (RAS, given)
     compared, counted = (
-        Comparison(reference, store.write("a/1/net", voxels, grid=grid, kind="mask"), 0),
+        MaskComparison(reference, store.write("a/1/net", voxels, grid=grid, kind="mask"), 0),
         wanted != ignored,
     )
     assert [list(one.values()) for one in compared.labels()] == [

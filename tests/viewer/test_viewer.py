@@ -16,8 +16,8 @@ from tests.report.browser import LAPTOP, PHONE, browser, pixels, serving, settle
 from tests.report.runs import MARKUP
 from tests.viewer.page import click, open_place, place, plane, position, readout, under_crosshair
 from volgrid.ingest import ingest
+from volgrid.report.viewer.viewing import view_server
 from volgrid.store import scan as stored_scans
-from volgrid.viewer.viewing import view_server
 
 pytestmark = pytest.mark.slow
 

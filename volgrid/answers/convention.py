@@ -7,7 +7,7 @@ from typing import Literal
 from volgrid.answers.grammar import Order
 from volgrid.answers.scales import Scale
 from volgrid.answers.syntaxes import LOC_UNDERSCORE, Syntax
-from volgrid.answers.writing import Written
+from volgrid.answers.writing import WrittenBox
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Convention:
     order: Order | Literal["xyzxyz", "zyxzyx"]
     scale: Scale
     syntaxes: tuple[Syntax, ...]
-    writer: Callable[[Sequence[Written]], str]
+    writer: Callable[[Sequence[WrittenBox]], str]
     label_side: Literal["before", "after"] | None = None
 
     @property

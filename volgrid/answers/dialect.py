@@ -16,7 +16,7 @@ from volgrid.answers.scales import Floats
 from volgrid.answers.solids import read_solids
 from volgrid.answers.status import MAX_ANSWER_BOXES, MAX_ANSWER_BYTES, Status
 from volgrid.answers.syntaxes import BBOX_3D
-from volgrid.answers.writing import Written
+from volgrid.answers.writing import WrittenBox
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes, fit_to_images
 
@@ -103,7 +103,7 @@ class Dialect(Convention):
             entries.append({key: box.values, **about, **confidence})
         return json.dumps({"bboxes": entries}, ensure_ascii=False)
 
-    def _written(self, boxes: Boxes, size: ArrayLike | None) -> list[Written]:
+    def _written(self, boxes: Boxes, size: ArrayLike | None) -> list[WrittenBox]:
         if len(boxes) and boxes.ndim != self.ndim:
             raise InputError(
                 f"The dialect {self.name!r} writes {self.ndim}D boxes, and these are {boxes.ndim}D. From a scan's "
@@ -118,7 +118,7 @@ class Dialect(Convention):
             values[:, 2:] = np.round(values[:, 2:] - values[:, :2], self.scale.decimals)
         rows = [[int(value) if value.is_integer() else value for value in row] for row in values.tolist()]
         labels = [""] * len(boxes) if boxes.label is None else [str(label) for label in boxes.label]
-        return [Written(*box) for box in zip(rows, boxes.frame.tolist(), labels, strict=True)]
+        return [WrittenBox(*box) for box in zip(rows, boxes.frame.tolist(), labels, strict=True)]
 
     def __repr__(self) -> str:
         return f"Dialect({self.name!r})"

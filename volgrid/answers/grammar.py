@@ -62,7 +62,7 @@ _UNFINISHED = re.compile(
 
 
 @dataclass(slots=True)
-class Box:
+class ParsedBox:
     """Four numbers as written. `order` is set where the text itself tells it, and otherwise is the dialect's."""
 
     values: list[float]
@@ -77,7 +77,7 @@ class Box:
 
 
 @dataclass(slots=True)
-class _Object:
+class _OpenObject:
     """An open JSON object."""
 
     first_box: int
@@ -93,7 +93,7 @@ class Parse:
 
     text: str
     lower: str
-    boxes: list[Box] = field(default_factory=list)
+    boxes: list[ParsedBox] = field(default_factory=list)
     cut: bool = False
     broken: bool = False
     final: int = 0  # the first box after "final answer"
@@ -103,11 +103,11 @@ class Parse:
     label_end: int = 0
     listed: bool = False
     open_lists: int = 0
-    objects: list[_Object] = field(default_factory=list)
+    objects: list[_OpenObject] = field(default_factory=list)
     sides: dict[str, float] = field(default_factory=dict)
 
     def add(self, values: list[float], match: re.Match[str], order: Order | Literal["points"] | None = None) -> None:
-        self.boxes.append(Box(values, self.marker or PLAIN, *match.span(), self.frames, order))
+        self.boxes.append(ParsedBox(values, self.marker or PLAIN, *match.span(), self.frames, order))
 
     def four_numbers(self, match: re.Match[str]) -> None:
         self.add(list(map(float, _NUMBERS(match[0]))), match)
@@ -180,7 +180,7 @@ class Parse:
         self.open_lists = max(0, self.open_lists + (1 if match[0] == "[" else -1))
 
     def open_object(self, _: re.Match[str]) -> None:
-        self.objects.append(_Object(len(self.boxes), self.frames))
+        self.objects.append(_OpenObject(len(self.boxes), self.frames))
         self.sides = {}
 
     def close_object(self, _: re.Match[str] | None = None) -> None:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from volgrid.answers.absence import says_nothing_is_there
 from volgrid.answers.convention import Convention
-from volgrid.answers.grammar import Box, parse, past_prose
+from volgrid.answers.grammar import ParsedBox, parse, past_prose
 from volgrid.answers.labels import label_after, label_before
 from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
 from volgrid.answers.syntaxes import BBOXES, PLAIN
-from volgrid.answers.writing import JsonList, Lane, Lines, Row, Written, as_columns
+from volgrid.answers.writing import JsonList, Lane, Lines, Row, WrittenBox, as_columns
 
 
-class Found(NamedTuple):
+class ParsedAnswers(NamedTuple):
     """`statuses` and `counts` are per answer, and the rest per box. Corners are x1, y1, x2, y2."""
 
     statuses: list[Status]
@@ -34,7 +34,7 @@ def confidence_column(confidences: Sequence[float | None]) -> NDArray[np.float64
     return np.array([1.0 if one is None else one for one in confidences])
 
 
-def read_rows(dialect: Convention, texts: Sequence[str | None]) -> Found:
+def read_rows(dialect: Convention, texts: Sequence[str | None]) -> ParsedAnswers:
     """The fast lane takes what follows an answer's prose, if the grammar would read each of its labels back."""
     shown = list(map(visible, texts))
     quick = _lane(dialect)(["" if status else past_prose(text) for text, status in shown])
@@ -43,7 +43,7 @@ def read_rows(dialect: Convention, texts: Sequence[str | None]) -> Found:
         counts[quick.answer[[label in odd for label in quick.labels]]] = 0
     taken = (counts > 0) & (counts <= MAX_ANSWER_BOXES)
     quick, rest = quick.where(taken[quick.answer]), np.flatnonzero(~taken)
-    statuses, rows, written = [Status.READ] * len(texts), list[list[Row]](), list[Box]()
+    statuses, rows, written = [Status.READ] * len(texts), list[list[Row]](), list[ParsedBox]()
     for at in rest.tolist():
         found, sources, read = _by_grammar(dialect, shown[at][0])
         statuses[at], counts[at] = shown[at][1] or read, len(found)
@@ -57,7 +57,7 @@ def read_rows(dialect: Convention, texts: Sequence[str | None]) -> Found:
     confidences = confidence_column([box.confidence for box in written])
     if confidences is not None:  # the fast lane takes no answer that has one
         confidences = np.r_[np.ones(len(quick.answer)), confidences][order]
-    return Found(statuses, counts, corners, frames, labels if any(labels) else None, confidences)
+    return ParsedAnswers(statuses, counts, corners, frames, labels if any(labels) else None, confidences)
 
 
 @cache
@@ -67,17 +67,17 @@ def _lane(dialect: Convention) -> Lane:
 
 @lru_cache(maxsize=4096)
 def _reads_back(dialect: Convention, label: str) -> bool:
-    rows, _, status = _by_grammar(dialect, dialect.writer([Written([1, 2, 3, 4], 0, label)] * 2))
+    rows, _, status = _by_grammar(dialect, dialect.writer([WrittenBox([1, 2, 3, 4], 0, label)] * 2))
     return status is Status.READ and rows == [(0, [1, 2, 3, 4], label)] * 2
 
 
-def _by_grammar(dialect: Convention, text: str) -> tuple[list[Row], list[Box], Status]:
+def _by_grammar(dialect: Convention, text: str) -> tuple[list[Row], list[ParsedBox], Status]:
     """A row for each box on each of its frames, and the box that each row is of."""
     found = parse(text)
     if len(found.boxes) > MAX_ANSWER_BOXES:
         return [], [], Status.OVER_LIMIT
     own = dialect.syntaxes if any(box.syntax in dialect.syntaxes for box in found.boxes) else (PLAIN, BBOXES)
-    rows, sources, label, floor = list[Row](), list[Box](), "", 0
+    rows, sources, label, floor = list[Row](), list[ParsedBox](), "", 0
     for box in found.boxes:
         if box.syntax in own:
             label = _label(dialect, text, box, floor, label)
@@ -94,7 +94,7 @@ def _by_grammar(dialect: Convention, text: str) -> tuple[list[Row], list[Box], S
     return [], [], Status.READ if says_nothing_is_there(text) else why_unread(text)
 
 
-def _label(dialect: Convention, text: str, box: Box, floor: int, previous: str) -> str:
+def _label(dialect: Convention, text: str, box: ParsedBox, floor: int, previous: str) -> str:
     if box.label is not None or not dialect.label_side:
         return box.label or ""
     if dialect.label_side == "after":

@@ -10,7 +10,7 @@ from volgrid.answers.absence import says_nothing_is_there
 from volgrid.answers.convention import Convention
 from volgrid.answers.grammar import CONFIDENCE, FINAL_ANSWER, NUMBER, confidence_of
 from volgrid.answers.labels import LONGEST_LABEL, label_after, unescaped
-from volgrid.answers.reading import Found, confidence_column
+from volgrid.answers.reading import ParsedAnswers, confidence_column
 from volgrid.answers.status import MAX_ANSWER_BOXES, Status, visible, why_unread
 from volgrid.answers.syntaxes import BBOX_3D, BX_START, PLAIN, Syntax
 
@@ -52,13 +52,13 @@ def find_solids(text: str) -> Iterator[Solid]:
                 yield Solid(list(map(float, _NUMBERS(box["numbers"]))), syntax, label, confidence)
 
 
-def read_solids(dialect: Convention, texts: Sequence[str | None]) -> Found:
+def read_solids(dialect: Convention, texts: Sequence[str | None]) -> ParsedAnswers:
     """As `read_rows`, with corners x1, y1, z1, x2, y2, z2 and no frames."""
     answers = [_read(dialect, *visible(text)) for text in texts]
     boxes = [box for found, _ in answers for box in found]
     numbers = np.array([box.values for box in boxes], np.float64).reshape(-1, 6)
     labels = np.array([box.label for box in boxes], object)
-    return Found(
+    return ParsedAnswers(
         [status for _, status in answers],
         np.array([len(found) for found, _ in answers], np.int64),
         numbers[:, [2, 1, 0, 5, 4, 3]] if dialect.order == "zyxzyx" else numbers,

@@ -18,7 +18,7 @@ _DIGITS_ONLY = bytes(byte if byte in b"0123456789." else ord(" ") for byte in ra
 NOTHING = "No findings."
 
 
-class Columns(NamedTuple):
+class BoxColumns(NamedTuple):
     """For each box: the position of its answer, its frame, its four numbers and its label."""
 
     answer: NDArray[np.int64]
@@ -26,18 +26,18 @@ class Columns(NamedTuple):
     numbers: NDArray[np.float64]
     labels: NDArray[Any]
 
-    def where(self, kept: NDArray[np.bool_]) -> "Columns":
-        return Columns(self.answer[kept], self.frames[kept], self.numbers[kept], self.labels[kept])
+    def where(self, kept: NDArray[np.bool_]) -> "BoxColumns":
+        return BoxColumns(self.answer[kept], self.frames[kept], self.numbers[kept], self.labels[kept])
 
 
 Row = tuple[int, Sequence[float], str]
-Lane = Callable[[Sequence[str]], Columns]
+Lane = Callable[[Sequence[str]], BoxColumns]
 """Gives the boxes of those answers that are exactly in a syntax."""
 
 
-def as_columns(answers: Sequence[Sequence[Row]]) -> Columns:
+def as_columns(answers: Sequence[Sequence[Row]]) -> BoxColumns:
     frames, numbers, labels = zip(*chain.from_iterable(answers), strict=True) if any(answers) else ((), (), ())
-    return Columns(
+    return BoxColumns(
         np.repeat(np.arange(len(answers)), list(map(len, answers))),
         np.array(frames, np.int64),
         np.fromiter(chain.from_iterable(numbers), np.float64, 4 * len(numbers)).reshape(-1, 4),
@@ -45,7 +45,7 @@ def as_columns(answers: Sequence[Sequence[Row]]) -> Columns:
     )
 
 
-class Written(NamedTuple):
+class WrittenBox(NamedTuple):
     """A box in the dialect's own numbers and order. Frame 0 and an empty label are left out."""
 
     values: list[float]
@@ -60,10 +60,10 @@ class Lines:
     box: str
     label: str = "{box} {label}"
 
-    def __call__(self, boxes: Sequence[Written]) -> str:
+    def __call__(self, boxes: Sequence[WrittenBox]) -> str:
         return "\n".join(map(self._line, boxes)) or NOTHING
 
-    def _line(self, written: Written) -> str:
+    def _line(self, written: WrittenBox) -> str:
         line = self.box.format(*written.values)
         if written.label:
             line = self.label.format(box=line, label=" ".join(written.label.split()))
@@ -79,7 +79,7 @@ class Lines:
             rf"(?:Frame (\d{{1,9}}+)(?:: |(?:,| -|) (?=[<\[]))|(?!Frame )){line}\n|.*+\n", re.ASCII
         ).split
 
-        def read(texts: Sequence[str]) -> Columns:
+        def read(texts: Sequence[str]) -> BoxColumns:
             parts = split("\n".join([*texts, ""]))  # four to a line, so no object is made for a box
             frames, values, labels = (parts[at::4] for at in ((1, 2, 3) if after else (1, 3, 2)))
             answer = np.repeat(np.arange(len(texts)), [text.count("\n") + 1 for text in texts])
@@ -91,7 +91,7 @@ class Lines:
             numbers = np.fromstring(text, np.float64 if b"." in text else np.int64, sep=" ").reshape(-1, 4)
             shared: dict[Any, str] = {None: ""}
             named = np.array(list(map(shared.setdefault, labels, labels)), object)
-            return Columns(answer[exact], numbered[exact].clip(0), numbers.astype(np.float64), named[exact])
+            return BoxColumns(answer[exact], numbered[exact].clip(0), numbers.astype(np.float64), named[exact])
 
         return read
 
@@ -103,7 +103,7 @@ class JsonList:
     key: str
     template: str = "{}"
 
-    def __call__(self, boxes: Sequence[Written]) -> str:
+    def __call__(self, boxes: Sequence[WrittenBox]) -> str:
         entries = [{"frame": box.frame, self.key: box.values, "label": box.label} for box in boxes]
         filled = [{key: value for key, value in entry.items() if value} for entry in entries]
         return self.template.format(json.dumps(filled, ensure_ascii=False))

@@ -17,9 +17,9 @@ import typer
 
 import volgrid
 from volgrid.cli import commands
+from volgrid.disk import is_out_of_room
 from volgrid.errors import DamageError, VolgridError
 from volgrid.failures import FailedCasesError
-from volgrid.files import is_out_of_room
 from volgrid.notes import Note
 
 

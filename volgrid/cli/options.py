@@ -104,7 +104,7 @@ def judge_server(url: str | None, model: str | None, settings: list[str] | None,
         return None
     if not model:
         raise InputError("Name the judge's model with --judge-model.")
-    from volgrid.chat import Server
+    from volgrid.asking import Server
 
     return Server(url, model, options=request_options(settings), **more)
 

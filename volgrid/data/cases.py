@@ -13,7 +13,7 @@ from volgrid.data.normalise import Levels, levels_of
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid
-from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.warp import Floats
 from volgrid.lesions.sources import DrawnSource
 from volgrid.store import Scan
@@ -22,7 +22,7 @@ from volgrid.store.snapshot import coarse_level, component_rows, layout_of
 from volgrid.store.summaries import MAX_COMPONENTS
 
 
-class Source(Struct, frozen=True, array_like=True):
+class CaseVolume(Struct, frozen=True, array_like=True):
     """One volume of a stored array. `from_grid` leads to its indices from those of the case's grid, with the
     registration composed in; None if they are the same. `coarse` is the same volume in a coarser level."""
 
@@ -31,10 +31,10 @@ class Source(Struct, frozen=True, array_like=True):
     channel: int
     levels: Levels
     from_grid: Matrix | None
-    coarse: "Source | None" = None
+    coarse: "CaseVolume | None" = None
 
     @classmethod
-    def of(cls, scan: Scan, grid: Grid, levels: Levels | None = None, channel: int = 0) -> "Source":
+    def of(cls, scan: Scan, grid: Grid, levels: Levels | None = None, channel: int = 0) -> "CaseVolume":
         """Without `levels`, a mask."""
         placed, level = scan.placed, coarse_level(scan)
         source = cls(
@@ -73,20 +73,20 @@ class DrawnBoxes(Struct, frozen=True, array_like=True):
         return Boxes(np.array(self.corners).reshape(-1, 6), label=np.array(self.labels, object))
 
 
-class Lesions(Struct, frozen=True):
+class CaseLesions(Struct, frozen=True):
     """What patches are placed around: boxes on the case's grid, or the rows of a `mask`'s parts that lie on it.
 
     `names` are those of the labels that give boxes. A record `lists_all` parts unless there are very many.
     """
 
     rows: Matrix
-    mask: Source | None = None
+    mask: CaseVolume | None = None
     names: dict[int, str] = {}
     lists_all: bool = True
 
     @classmethod
-    def of(cls, mask: Scan, grid: Grid, names: dict[int, str] | None = None) -> "Lesions":
-        source, rows = Source.of(mask, grid), component_rows(mask)
+    def of(cls, mask: Scan, grid: Grid, names: dict[int, str] | None = None) -> "CaseLesions":
+        source, rows = CaseVolume.of(mask, grid), component_rows(mask)
         lists_all = len(rows) < MAX_COMPONENTS
         if names is not None:
             rows = rows[np.isin(rows[:, 6], list(names))]
@@ -105,14 +105,14 @@ class Case(Struct, frozen=True, array_like=True):
     key: str
     date: When
     grid: GridRecord
-    images: list[Source | None]
+    images: list[CaseVolume | None]
     present: list[bool]
-    mask: Source | None
+    mask: CaseVolume | None
     drawn: list[DrawnBoxes]
     on_slices: bool
-    outlined: list[Lesions]
+    outlined: list[CaseLesions]
     reviewed: bool
-    lesions: Lesions
+    lesions: CaseLesions
     fields: dict[str, Value]
     fault: str | None
 
@@ -122,10 +122,10 @@ class Case(Struct, frozen=True, array_like=True):
         grid, scans = recipe.grid_for(visit.key, visit.grid_to_cut(recipe)), visit.scans
         sources = selection.box_sources(visit)
         drawn = _annotations(sources.drawn, grid)
-        outlined = [Lesions.of(source.mask, grid, source.names) for source in sources.masks]
+        outlined = [CaseLesions.of(source.mask, grid, source.names) for source in sources.masks]
         lesions = _to_sample(drawn, outlined, grid)
         if selection.mask and (by_class or not lesions.rows):
-            lesions = Lesions.of(scans[selection.mask], grid)
+            lesions = CaseLesions.of(scans[selection.mask], grid)
         fault = why_unreadable(scans.values())
         if fault and selection.mask:
             raise InputError(fault)
@@ -135,7 +135,7 @@ class Case(Struct, frozen=True, array_like=True):
             GridRecord.of(grid),
             list(_images(scans, recipe, grid)),
             [name in scans for name in recipe.sequences],
-            Source.of(scans[selection.mask], grid) if selection.mask else None,
+            CaseVolume.of(scans[selection.mask], grid) if selection.mask else None,
             drawn,
             any(source.on_slices.any() for source in sources.drawn),
             outlined,
@@ -145,15 +145,15 @@ class Case(Struct, frozen=True, array_like=True):
             fault,
         )
 
-    def sources(self) -> Iterator[Source]:
+    def sources(self) -> Iterator[CaseVolume]:
         return filter(None, (*self.images, self.mask, *(lesions.mask for lesions in self.outlined)))
 
 
-def _images(scans: dict[str, Scan], recipe: Recipe, grid: Grid) -> Iterator[Source | None]:
+def _images(scans: dict[str, Scan], recipe: Recipe, grid: Grid) -> Iterator[CaseVolume | None]:
     for name in recipe.sequences:
         if name in scans:
             for at, levels in enumerate(channel_levels(scans[name], name, recipe)):
-                yield Source.of(scans[name], grid, levels, at)
+                yield CaseVolume.of(scans[name], grid, levels, at)
         else:
             yield from [None] * recipe.channels_of(name)
 
@@ -182,7 +182,7 @@ def _annotations(sources: list[DrawnSource], grid: Grid) -> list[DrawnBoxes]:
     return [DrawnBoxes.of(boxes, between_grids(grid, own)) for own, boxes in by_grid.items()]
 
 
-def _to_sample(drawn: list[DrawnBoxes], outlined: list[Lesions], grid: Grid) -> Lesions:
+def _to_sample(drawn: list[DrawnBoxes], outlined: list[CaseLesions], grid: Grid) -> CaseLesions:
     """The parts of the only mask, in which a patch can be put on a voxel; or else all the boxes."""
     if len(outlined) == 1 and not drawn:
         return outlined[0]
@@ -190,7 +190,7 @@ def _to_sample(drawn: list[DrawnBoxes], outlined: list[Lesions], grid: Grid) -> 
     for lesions in outlined:
         assert lesions.mask is not None
         boxes.append(moved_boxes(Boxes(np.reshape(lesions.rows, (-1, 8))[:, :6]), lesions.mask.to_grid, grid.shape))
-    return Lesions([row for one in boxes for row in one.corners.tolist()])
+    return CaseLesions([row for one in boxes for row in one.corners.tolist()])
 
 
 def between_grids(grid: Grid, other: Grid) -> Matrix | None:

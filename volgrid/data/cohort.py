@@ -10,9 +10,9 @@ from volgrid.data.preparation import Preparation, Seen, same_spacing
 from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
+from volgrid.geometry.grid import spacing_along
 from volgrid.geometry.ids import same_label
 from volgrid.geometry.labels import Labels, shared_labels
-from volgrid.geometry.respacing import spacing_along
 from volgrid.geometry.sides import other_side
 from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.store import Scan, Session

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from volgrid.data import targets
 from volgrid.data.augment import Augment
-from volgrid.data.augment.intensity import Step, apply_steps, draw_steps
-from volgrid.data.augment.spatial import Place
+from volgrid.data.augment.intensity import DrawnStep, apply_steps, draw_steps
+from volgrid.data.augment.spatial import ItemPlace
 from volgrid.data.base import Item, StoreDataset, Transform
-from volgrid.data.cases import Case, Source
+from volgrid.data.cases import Case, CaseVolume
 from volgrid.data.cohort import Selection, Visit, completed
 from volgrid.data.item_boxes import NO_BOXES, drawn_boxes, may_show, mirrored_boxes, outline_boxes
 from volgrid.data.read import Reader
@@ -102,7 +102,7 @@ class VoxelDataset(StoreDataset):
         """Divides the cases into items, and gives their number."""
         return len(self.cases)
 
-    def _read(self, case: Case, place: Place, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
+    def _read(self, case: Case, place: ItemPlace, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         """The image is written `into` a tensor, if one is given. One without a slice axis makes the item 2D."""
         into = torch.from_numpy(np.empty((len(case.images), *place.size), np.float32)) if into is None else into
         warp = place.warp.with_neighbours(self.recipe.neighbours)
@@ -120,7 +120,7 @@ class VoxelDataset(StoreDataset):
             return as_meta_tensors(item)
         return item
 
-    def _steps(self, case: Case, place: Place, rng: np.random.Generator) -> list[Step]:
+    def _steps(self, case: Case, place: ItemPlace, rng: np.random.Generator) -> list[DrawnStep]:
         """The intensity steps. Labels and absent sequences get none."""
         channels = [at for at, source in enumerate(case.images) if source and not source.levels.labels]
         steps = draw_steps(self._augment, channels, place.across, rng)
@@ -128,12 +128,12 @@ class VoxelDataset(StoreDataset):
             return [step._replace(amount=[0, *step.amount[1:]]) if step.name == "blur" else step for step in steps]
         return steps
 
-    def _labels(self, mask: Source, place: Place, dtype: type) -> NDArray[Any]:
+    def _labels(self, mask: CaseVolume, place: ItemPlace, dtype: type) -> NDArray[Any]:
         labels: NDArray[Any] = np.zeros(place.size, dtype)
         self._reader.block(mask, place.warp).fill(labels)
         return labels
 
-    def _described(self, case: Case, place: Place, mask: NDArray[Any] | None) -> Item:
+    def _described(self, case: Case, place: ItemPlace, mask: NDArray[Any] | None) -> Item:
         """All of an item but its voxels. `mask` is the item's, if that has been read."""
         boxes, labels = self._boxes(case, place, mask), self.recipe.box_labels
         numbering = {targets.KEY: targets.described_labels(labels, case.on_slices)} if labels else {}
@@ -152,7 +152,7 @@ class VoxelDataset(StoreDataset):
             }
         )
 
-    def _boxes(self, case: Case, place: Place, mask: NDArray[Any] | None) -> Boxes:
+    def _boxes(self, case: Case, place: ItemPlace, mask: NDArray[Any] | None) -> Boxes:
         found = [drawn_boxes(drawn, place.warp) for drawn in case.drawn]
         for lesions in case.outlined:
             assert lesions.mask is not None
@@ -183,5 +183,5 @@ class VoxelDataset(StoreDataset):
         return dataclasses.replace(augment, thick_slice_rotate=30) if half_turns else augment
 
 
-def _is_read(level: Source, source: Source) -> bool:
+def _is_read(level: CaseVolume, source: CaseVolume) -> bool:
     return level is source.coarse or source.coarse is None or source.levels.labels

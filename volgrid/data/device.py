@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from volgrid.data.augment.intensity import Step, apply_steps
+from volgrid.data.augment.intensity import DrawnStep, apply_steps
 from volgrid.data.normalise import Levels
-from volgrid.data.read import Block
+from volgrid.data.read import VoxelBlock
 from volgrid.data.workers.batching import collate_as_list
 from volgrid.errors import InputError
 from volgrid.geometry.warp import Floats, Warp, crop_matrix
@@ -26,7 +26,7 @@ class StoredBlock(NamedTuple):
     levels: Levels
 
     @classmethod
-    def of(cls, block: Block | None) -> "StoredBlock":
+    def of(cls, block: VoxelBlock | None) -> "StoredBlock":
         if block is None:
             return cls(torch.zeros((1, 1, 1, 1), dtype=torch.uint8), np.eye(4), Levels())
         matrix = crop_matrix(-block.origin) @ block.warp.matrix
@@ -41,7 +41,7 @@ class Blocks:
     warp: Warp
     images: list[StoredBlock]
     mask: StoredBlock | None
-    steps: list[Step]
+    steps: list[DrawnStep]
     neighbours: int = 0
     """The slices on each side of a 2D patch, which `warp` covers and which become channels."""
 

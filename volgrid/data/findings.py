@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volgrid.data.base import Item
-from volgrid.data.cases import Case, Lesions
+from volgrid.data.cases import Case, CaseLesions
 from volgrid.data.cohort import Visit
 from volgrid.data.patches import PatchDataset
 from volgrid.data.stores import StoreLike
@@ -20,18 +20,18 @@ from volgrid.store import Finding
 from volgrid.store.findings import described_masks
 
 
-class _Marked(Struct, frozen=True, array_like=True):
+class _MaskedFinding(Struct, frozen=True, array_like=True):
     """A finding that has a mask, in which it is the labels `values`."""
 
     sentence: str
     values: list[int]
-    lesions: Lesions
+    lesions: CaseLesions
 
 
-class _Findings(Struct, frozen=True, array_like=True):
+class _CaseFindings(Struct, frozen=True, array_like=True):
     """`known` has the labels and the sentences of all of a case's findings, with a mask or without."""
 
-    marked: list[_Marked]
+    marked: list[_MaskedFinding]
     known: set[str]
 
 
@@ -56,7 +56,7 @@ class FindingDataset(PatchDataset):
             raise InputError(f"absent_share is 0 to below 1, not {absent_share}.")
         if options.get("deferred") or "sampling" in options:
             raise InputError("A FindingDataset places its patches on findings, and takes no sampling or deferred.")
-        self._absent_share, self._found, self._asked = absent_share, list[_Findings](), dict[str, str]()
+        self._absent_share, self._found, self._asked = absent_share, list[_CaseFindings](), dict[str, str]()
         super().__init__(store, sequences, size, sampling="lesions", lesion_share=lesion_share, **options)
         self._mask_dtype = np.int32
 
@@ -74,18 +74,18 @@ class FindingDataset(PatchDataset):
     def _case(self, visit: Visit) -> Case:
         case, findings, marked = super()._case(visit), self._findings_of(visit), []
         for one in described_masks(findings):
-            parts = Lesions.of(self.store[one.key], case.grid.build())
+            parts = CaseLesions.of(self.store[one.key], case.grid.build())
             rows = [row for row in parts.rows if row[6] in one.values]
-            marked += [_Marked(one.text, one.values, replace(parts, rows=rows))] * bool(rows)
+            marked += [_MaskedFinding(one.text, one.values, replace(parts, rows=rows))] * bool(rows)
             self._asked[one.text] = one.label or one.text
-        self._found.append(_Findings(marked, {text for one in findings for text in (one.label, _text(one))}))
+        self._found.append(_CaseFindings(marked, {text for one in findings for text in (one.label, _text(one))}))
         rows = [row for one in marked for row in one.lesions.rows]
-        return replace(case, lesions=Lesions(rows[:1]))
+        return replace(case, lesions=CaseLesions(rows[:1]))
 
     def _arranged(self, skipped: list[str]) -> int:
         if not self._asked:
             raise InputError("No session has a finding with a mask and a sentence or a name. Name a mask= that has.")
-        self._findings, self._others = Packed(self._found, _Findings), Packed(self._asked.items(), tuple[str, str])
+        self._findings, self._others = Packed(self._found, _CaseFindings), Packed(self._asked.items(), tuple[str, str])
         self._numbers = {case.key: at for at, case in enumerate(self.cases)}
         del self._found, self._asked
         return super()._arranged(skipped)
@@ -93,7 +93,7 @@ class FindingDataset(PatchDataset):
     def _item(self, index: int, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         at, number = self._located(index)
         marked, known = (findings := self._findings[at]).marked, findings.known
-        finding = marked[rng.integers(len(marked))] if marked else _Marked("", [], Lesions([]))
+        finding = marked[rng.integers(len(marked))] if marked else _MaskedFinding("", [], CaseLesions([]))
         absent = self._absent(known, rng) if not marked or rng.random() < self._absent_share else None
         if not marked and absent is None:
             raise InputError(f"{self.cases[at].key} has findings without masks, so nothing can be asked. Leave it out.")

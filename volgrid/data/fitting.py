@@ -14,9 +14,9 @@ from volgrid.data.preparation import unet_strides
 from volgrid.data.stores import StoreLike
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
-from volgrid.geometry.moving import moved_boxes
-from volgrid.geometry.respacing import spacing_along
-from volgrid.geometry.sampling import sample_nearest
+from volgrid.geometry.box_mapping import moved_boxes
+from volgrid.geometry.grid import spacing_along
+from volgrid.geometry.resampling import sample_nearest
 from volgrid.geometry.warp import Warp, crop_matrix
 from volgrid.store import Scan
 from volgrid.store.summaries import MAX_COMPONENTS

@@ -23,7 +23,7 @@ from volgrid.store.records import Value
 from volgrid.store.snapshot import Snapshot
 
 
-class _Stack(msgspec.Struct, frozen=True, array_like=True):
+class _SessionFrames(msgspec.Struct, frozen=True, array_like=True):
     """`drawn` has the frame, the corners and the label of each drawn box. The `masks` are outlined later."""
 
     key: str
@@ -65,12 +65,14 @@ class FrameDataset(StoreDataset):
             )
         self._store, self._tv_tensors = opened(store), tv_tensors
         visits, skipped = Selection(subjects, where, boxes=boxes, missing=missing).visits(self._store, sequences)
-        self._stacks = Packed((self._planned(visit, sequences, boxes, preset, view) for visit in visits), _Stack)
+        self._stacks = Packed(
+            (self._planned(visit, sequences, boxes, preset, view) for visit in visits), _SessionFrames
+        )
         super().__init__(len(self._stacks), skipped, seed, transform)
 
     def _planned(
         self, visit: Visit, names: Sequence[str], boxes: str | None, preset: str | None, options: Any
-    ) -> _Stack:
+    ) -> _SessionFrames:
         scans = self._store[visit.key].aligned(
             [sequence_of(visit.scans[name].key) for name in (*names, *filter(None, [boxes]))]
         )
@@ -89,9 +91,11 @@ class FrameDataset(StoreDataset):
         drawn = list(zip(shown.frame.tolist(), shown.corners.tolist(), np.asarray(shown.label).tolist(), strict=True))
         masks = [(Snapshot.of(source.mask), source.names) for source in sources.masks]
         snapshots = list(map(Snapshot.of, scans[: len(names)]))
-        return _Stack(visit.key, snapshots, view.to_dict(), DrawnBoxes.of(in_voxels), drawn, masks, sources.reviewed)
+        return _SessionFrames(
+            visit.key, snapshots, view.to_dict(), DrawnBoxes.of(in_voxels), drawn, masks, sources.reviewed
+        )
 
-    def _frame_boxes(self, stack: _Stack, scan: Scan, view: View) -> Boxes:
+    def _frame_boxes(self, stack: _SessionFrames, scan: Scan, view: View) -> Boxes:
         frames, corners, labels = zip(*stack.drawn, strict=True) if stack.drawn else ((), (), ())
         drawn = Boxes(np.reshape(corners, (-1, 4)), frame=np.array(frames, np.int64), label=np.array(labels, object))
         masks = [MaskSource(snapshot.scan_in(self._store), names) for snapshot, names in stack.masks]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.data.cases import DrawnBoxes, Lesions
+from volgrid.data.cases import CaseLesions, DrawnBoxes
 from volgrid.geometry import Boxes
-from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.parts import parts_of
 from volgrid.geometry.sides import other_side
 from volgrid.geometry.warp import Warp
@@ -22,7 +22,7 @@ def drawn_boxes(drawn: DrawnBoxes, warp: Warp) -> Boxes:
     return _warped(drawn.boxes, warp.then(drawn.from_grid))
 
 
-def may_show(lesions: Lesions, warp: Warp) -> bool:
+def may_show(lesions: CaseLesions, warp: Warp) -> bool:
     """False if no part of the mask can be in the item, which saves reading it."""
     assert lesions.mask is not None
     if lesions.mask.coarse or not lesions.lists_all:

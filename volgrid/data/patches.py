@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from volgrid.data.augment.spatial import Place, draw_place
+from volgrid.data.augment.spatial import ItemPlace, draw_place
 from volgrid.data.base import Item
 from volgrid.data.cases import Case
 from volgrid.data.cohort import Visit
@@ -14,7 +14,7 @@ from volgrid.data.datasets import VoxelDataset
 from volgrid.data.device import Blocks, StoredBlock
 from volgrid.data.samplers import GridSampler, RandomSampler
 from volgrid.data.stores import StoreLike
-from volgrid.data.workers.batching import Row, labelled
+from volgrid.data.workers.batching import BatchRow, labelled
 from volgrid.data.workers.buffers import new_batch
 from volgrid.errors import InputError
 
@@ -79,7 +79,9 @@ class PatchDataset(VoxelDataset):
         if changed or self._deferred:
             return [self[index] for index in indices]
         images = new_batch((len(indices), self.recipe.channels, *self.recipe.size))
-        return [Row(labelled(self._item(*self._draw(index), images[at])), images) for at, index in enumerate(indices)]
+        return [
+            BatchRow(labelled(self._item(*self._draw(index), images[at])), images) for at, index in enumerate(indices)
+        ]
 
     def _item(self, index: int, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         at, number = self._located(index)
@@ -92,7 +94,7 @@ class PatchDataset(VoxelDataset):
 
     def _patch(
         self, case: Case, number: int, rng: np.random.Generator, into: torch.Tensor | None, *, may_mirror: bool
-    ) -> tuple[Item, Place]:
+    ) -> tuple[Item, ItemPlace]:
         spot = self._sampler.spot(case, self.recipe.window, number, self._reader, rng)
         place = draw_place(self._augment, case, spot, rng, may_mirror=may_mirror)
         if self._deferred:
@@ -102,7 +104,7 @@ class PatchDataset(VoxelDataset):
             case, place, rng, torch.from_numpy(np.empty(shape, np.float32)) if into is None else into
         ), place
 
-    def _blocks(self, case: Case, place: Place, rng: np.random.Generator) -> Blocks:
+    def _blocks(self, case: Case, place: ItemPlace, rng: np.random.Generator) -> Blocks:
         if case.fault:
             raise InputError(case.fault)
         neighbours = self.recipe.neighbours

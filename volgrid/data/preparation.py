@@ -10,9 +10,9 @@ import numpy as np
 from volgrid.data.normalise import checked_rule, is_absolute
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
+from volgrid.geometry.grid import checked_orientation, respaced, spacing_along
 from volgrid.geometry.ids import same_label
 from volgrid.geometry.labels import Labels
-from volgrid.geometry.respacing import checked_orientation, respaced, spacing_along
 from volgrid.store.records import FourthAxis
 
 MAX_PATCH_VOXELS, MAX_GRID_VOXELS = 1 << 30, 1 << 34

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
-from volgrid.data.cases import Case, Source
+from volgrid.data.cases import Case, CaseVolume
 from volgrid.data.normalise import Levels
 from volgrid.data.workers.cache import VoxelCache
 from volgrid.errors import InputError
-from volgrid.geometry.sampling import sample_linear, sample_nearest
+from volgrid.geometry.resampling import sample_linear, sample_nearest
 from volgrid.geometry.warp import Ints, Warp
 from volgrid.store import Store
 from volgrid.store.arrays.shards import read_block, read_chunks
@@ -20,7 +20,7 @@ from volgrid.store.storage import Storage
 from volgrid_kernels.scaling import paste, scale
 
 
-class Block(NamedTuple):
+class VoxelBlock(NamedTuple):
     """(slice, row, column) `voxels`, whose first is at `origin` in their scan, and which `levels` normalise.
 
     `warp` leads from the patch to the scan. Voxels that it does not draw on may hold anything.
@@ -31,12 +31,12 @@ class Block(NamedTuple):
     warp: Warp
     levels: Levels
 
-    def trimmed(self) -> "Block":
+    def trimmed(self) -> "VoxelBlock":
         """A view of the least part that has what the patch draws on."""
         start, end = self.warp.bounds(self.origin + self.voxels.shape)
         return self._replace(voxels=self.voxels[*map(slice, start - self.origin, end - self.origin)], origin=start)
 
-    def ready(self) -> "Block":
+    def ready(self) -> "VoxelBlock":
         """With voxels that can be sampled as they are. Labels become whole numbers. NaN would spread, and wide numbers
         need double precision until their mean is taken off, so those are normalised first."""
         dtype, levels = self.voxels.dtype, self.levels
@@ -54,7 +54,7 @@ class Block(NamedTuple):
             real = np.rint(real).astype(np.int32) if levels.labels else real.astype(np.float32)
         if levels.keeps_zero:
             real *= voxels != 0
-        return Block(
+        return VoxelBlock(
             real, origin, self.warp, Levels(1.0, 0.0, levels.low, levels.high, levels.outside, labels=levels.labels)
         )
 
@@ -100,7 +100,7 @@ class Reader:
             if source:
                 self.block(source, warp).fill(channel)
 
-    def block(self, source: Source, warp: Warp, *, zeroed: bool = False) -> Block:
+    def block(self, source: CaseVolume, warp: Warp, *, zeroed: bool = False) -> VoxelBlock:
         """With `zeroed`, voxels that are not read are 0. Coarse labels serve only where they are the patch's own."""
         if source.coarse and (not source.levels.labels or warp.then(source.coarse.from_grid).is_crop):
             source = source.coarse
@@ -108,14 +108,14 @@ class Reader:
         origin, end = warp.bounds(layout.shape[-3:])
         cached = self.cache and self.cache.find(layout)
         if not cached and end[0] - origin[0] < layout.chunks[-3]:
-            return Block(*self._slab(source, origin.tolist(), end.tolist()), warp, source.levels)
+            return VoxelBlock(*self._slab(source, origin.tolist(), end.tolist()), warp, source.levels)
         chunk = np.array(layout.chunks[-3:])
         first, last = origin // chunk, (end - 1) // chunk
         if cached:
             voxels, filled = (array.reshape(-1, *array.shape[-3:])[source.channel] for array in cached)
             wanted, origin = ~filled[*map(slice, first, last + 1)], np.zeros(3, np.int64)
             if not wanted.any():
-                return Block(voxels, origin, warp, source.levels)
+                return VoxelBlock(voxels, origin, warp, source.levels)
         else:
             voxels, wanted = (np.zeros if zeroed else np.empty)(end - origin, layout.dtype), np.ones(last + 1 - first)
         places = np.argwhere(wanted) + first
@@ -124,9 +124,9 @@ class Reader:
         self._decode(source, places, voxels, origin)
         if cached:
             filled[*places.T] = True
-        return Block(voxels, origin, warp, source.levels)
+        return VoxelBlock(voxels, origin, warp, source.levels)
 
-    def _slab(self, source: Source, start: list[int], end: list[int]) -> tuple[NDArray[Any], Ints]:
+    def _slab(self, source: CaseVolume, start: list[int], end: list[int]) -> tuple[NDArray[Any], Ints]:
         """A few slices, and their origin. They are read out to the edges of their chunks, which takes fewer copies."""
         layout = source.layout
         positions = [range(start[0], end[0])]
@@ -136,7 +136,7 @@ class Reader:
         voxels = read_block(self.storage, source.key, layout, volume + positions)  # type: ignore[arg-type]
         return voxels.reshape(voxels.shape[-3:]), np.array([along.start for along in positions])
 
-    def _decode(self, source: Source, places: Ints, voxels: NDArray[Any], origin: Ints) -> None:
+    def _decode(self, source: CaseVolume, places: Ints, voxels: NDArray[Any], origin: Ints) -> None:
         """`places` are counted in chunks."""
         if not len(places):
             return

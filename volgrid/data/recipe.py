@@ -13,8 +13,8 @@ from volgrid.data.fitting import fitted
 from volgrid.data.normalise import Rule
 from volgrid.data.preparation import Preparation, Seen, joined
 from volgrid.data.stores import StoreLike
+from volgrid.disk import written_whole
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.geometry.labels import Labels
 from volgrid.outputs import replacing_file
 

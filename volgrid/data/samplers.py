@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from volgrid.data.cases import Case, Lesions, Source
+from volgrid.data.cases import Case, CaseLesions, CaseVolume
 from volgrid.data.read import Reader
 from volgrid.errors import InputError
 from volgrid.geometry.warp import Floats, Ints, Warp, crop_matrix, moved
@@ -18,7 +18,7 @@ MAX_TILES = 1_000_000
 _VERTICES = np.array(list(product((2, 5), (1, 4), (0, 3))))  # of a box's corners, as (slice, row, column)
 
 
-class Lesion(NamedTuple):
+class LesionPlace(NamedTuple):
     """Its box's eight `vertices` and one of its own points, as indices of the grid. That is a voxel's centre if the
     lesion is a part of a mask."""
 
@@ -27,7 +27,7 @@ class Lesion(NamedTuple):
     in_mask: bool
 
     @classmethod
-    def of(cls, corners: Sequence[float], to_grid: Floats, voxel: Ints | None = None) -> "Lesion":
+    def of(cls, corners: Sequence[float], to_grid: Floats, voxel: Ints | None = None) -> "LesionPlace":
         vertices = moved(to_grid, np.take(corners, _VERTICES) - 0.5)
         return cls(vertices, vertices.mean(axis=0) if voxel is None else moved(to_grid, voxel), voxel is not None)
 
@@ -37,7 +37,7 @@ class Spot(NamedTuple):
 
     start: Sequence[int]
     size: Sequence[int]
-    lesion: Lesion | None = None
+    lesion: LesionPlace | None = None
     overhangs: bool = False
 
 
@@ -105,7 +105,7 @@ class GridSampler:
         return Spot([along[place] for along, place in zip(starts, places, strict=True)], size)
 
 
-def draw_lesion(lesions: Lesions, by_class: bool, reader: Reader, rng: np.random.Generator) -> Lesion:
+def draw_lesion(lesions: CaseLesions, by_class: bool, reader: Reader, rng: np.random.Generator) -> LesionPlace:
     if by_class:
         labels, sizes = np.array(lesions.rows)[:, 6:].T
         weights = sizes * (labels == rng.choice(np.unique(labels)))
@@ -113,11 +113,11 @@ def draw_lesion(lesions: Lesions, by_class: bool, reader: Reader, rng: np.random
     else:
         row = lesions.rows[rng.integers(len(lesions.rows))]
     if lesions.mask is None:
-        return Lesion.of(row, np.eye(4))
-    return Lesion.of(row[:6], lesions.mask.to_grid, _voxel(lesions.mask, np.array(row, np.int64), reader, rng))
+        return LesionPlace.of(row, np.eye(4))
+    return LesionPlace.of(row[:6], lesions.mask.to_grid, _voxel(lesions.mask, np.array(row, np.int64), reader, rng))
 
 
-def _voxel(mask: Source, part: Ints, reader: Reader, rng: np.random.Generator) -> Ints:
+def _voxel(mask: CaseVolume, part: Ints, reader: Reader, rng: np.random.Generator) -> Ints:
     """A voxel with the part's label. A connected part has some on every slice of its box, so one slice is read."""
     x1, y1, z1, x2, y2, z2, label, _ = part.tolist()
     start, shape = np.array([rng.integers(z1, z2), y1, x1]), (1, y2 - y1, x2 - x1)

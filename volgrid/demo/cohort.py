@@ -8,7 +8,7 @@ import nibabel
 import numpy as np
 import polars as pl
 
-from volgrid.demo.phantom import GRID, LABELS, Head, Lesion
+from volgrid.demo.phantom import GRID, LABELS, Head, PhantomLesion
 from volgrid.errors import VolgridError
 from volgrid.geometry import Grid
 from volgrid.ingest import ingest
@@ -29,7 +29,7 @@ def write_cohort(
     for number in range(1, subjects + 1):
         grid = grids[number % len(grids)]
         head, subject = Head(np.random.default_rng([seed, number]), grid), f"sub-{number:02}"
-        lesions: list[Lesion] = []
+        lesions: list[PhantomLesion] = []
         for _ in range(0 if number % _HEALTHY_EVERY == 0 else 1 + number % 3):
             lesions.append(head.new_lesion(lesions))
         for (session, date), present in zip(_VISITS.items(), (lesions, head.follow_up(lesions)), strict=True):

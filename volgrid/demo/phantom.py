@@ -29,7 +29,7 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, slots=True)
-class Lesion:
+class PhantomLesion:
     centre_mm: Floats
     radii_mm: Floats
     value: int
@@ -54,19 +54,19 @@ class Head:
             bend = side * (7 + self._mm[..., 1] ** 2 / 110)
             self._tissues[self._inside(np.stack([bend, 0 * bend, 0 * bend + 4], -1), [4.5, 28, 14])] = _FLUID
 
-    def new_lesion(self, others: list[Lesion]) -> Lesion:
+    def new_lesion(self, others: list[PhantomLesion]) -> PhantomLesion:
         """Somewhere in the white matter, clear of the others even after all have grown."""
         while True:
             centre = self._rng.uniform([19, -42, -24], [36, 42, 24]) * [self._rng.choice([-1, 1]), 1, 1]
             if all(np.linalg.norm(centre - other.centre_mm) > 32 for other in others):
-                return Lesion(centre, self._rng.uniform(6, 10, 3), 2 if self._rng.random() < 0.3 else 1)
+                return PhantomLesion(centre, self._rng.uniform(6, 10, 3), 2 if self._rng.random() < 0.3 else 1)
 
-    def follow_up(self, lesions: list[Lesion]) -> list[Lesion]:
+    def follow_up(self, lesions: list[PhantomLesion]) -> list[PhantomLesion]:
         """The first lesion grows, a third resolves, and a new one appears."""
         kept = [replace(one, radii_mm=one.radii_mm * scale) for one, scale in zip(lesions, (1.3, 1), strict=False)]
         return [*kept, self.new_lesion(lesions)] if lesions else []
 
-    def scan(self, lesions: list[Lesion]) -> dict[str, NDArray[np.integer]]:
+    def scan(self, lesions: list[PhantomLesion]) -> dict[str, NDArray[np.integer]]:
         """Each sequence, and the mask `lesions`."""
         mask = np.zeros(self._shape, np.uint8)
         for lesion in lesions:

@@ -9,7 +9,7 @@ import numpy as np
 from volgrid.answers import DIALECTS
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.tracking import track
-from volgrid.supervision.records import Entry, read_entries, save_records
+from volgrid.supervision.records import QuestionEntry, read_entries, save_records
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ def write_answers(questions: Path, out: Path, habits: Habits, seed: int = 0, *, 
     save_records(out, rows(), "demo", force=force)
 
 
-def _worded(entry: Entry, habits: Habits, rng: np.random.Generator) -> str:
+def _worded(entry: QuestionEntry, habits: Habits, rng: np.random.Generator) -> str:
     right = entry.answer
     if rng.random() >= habits.wrong_words:
         return right
@@ -62,7 +62,7 @@ def _worded(entry: Entry, habits: Habits, rng: np.random.Generator) -> str:
     return {"Yes": "No", "No": "Yes"}.get(right, "There may be a small abnormality.")
 
 
-def _located(entry: Entry, habits: Habits, rng: np.random.Generator) -> str:
+def _located(entry: QuestionEntry, habits: Habits, rng: np.random.Generator) -> str:
     """A fault befalls a whole lesion, on all its frames."""
     view, truth = View.from_dict(entry.record.view or {}), entry.listed_boxes()
     (width, height), last = view.size, len(view) * (entry.record.slice_num is None)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import volgrid
+from volgrid.ask_and_score import score
 from volgrid.demo.cohort import make_store
 from volgrid.demo.simulation import MODELS, write_answers
 from volgrid.errors import InputError
@@ -11,7 +12,6 @@ from volgrid.geometry import View
 from volgrid.render import write
 from volgrid.report import write_report
 from volgrid.runs import Run
-from volgrid.suites.scoring import score
 from volgrid.supervision import write_questions
 
 REPORT = "report.html"
@@ -48,7 +48,7 @@ def tour(out: Path, tell: Callable[[str], None], *, force: bool = False) -> list
             truth=questions,
             dialect=model.dialect,
             store=folder,
-            volume=True,
+            track_scores=True,
             force=force,
         )
         for model, path in zip(MODELS, answers, strict=True)

@@ -9,7 +9,7 @@ from volgrid.errors import InputError
 from volgrid.formats import coco
 from volgrid.formats.box_tables import BOX_ALIASES, CENTRE_ALIASES, has_corners, read_corners, read_labels_and_scores
 from volgrid.formats.cells import Table
-from volgrid.formats.findings import TO_RAS, Findings, Mark
+from volgrid.formats.findings import TO_RAS, AnnotationFile, Mark
 from volgrid.formats.markups import read_markups
 from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.formats.tables import read_names, read_table
@@ -19,7 +19,7 @@ _FILE_LIST = "_file_list"
 _ALIASES = {"file": "key", "seriesuid": "key", "sentence": "text", **BOX_ALIASES, **CENTRE_ALIASES}
 
 
-def read_findings(path: Path, coordinates: str | None = None, data_set: Path | None = None) -> list[Findings]:
+def read_findings(path: Path, coordinates: str | None = None, data_set: Path | None = None) -> list[AnnotationFile]:
     """A fastMRI+ table comes with the file list beside it, if there is one: `knee.csv`, `knee_file_list.csv`.
 
     `coordinates` is "LPS" or "RAS", for a table in millimetres. `data_set` is the folder that COCO results are about.
@@ -41,7 +41,7 @@ def read_findings(path: Path, coordinates: str | None = None, data_set: Path | N
     return [findings, _file_list(listed)] if findings.public and listed.is_file() else [findings]
 
 
-def _in_millimetres(table: Table, coordinates: str | None) -> Findings:
+def _in_millimetres(table: Table, coordinates: str | None) -> AnnotationFile:
     """Centres and diameters. Scans are named by key or, as in LUNA16, all by their files' names."""
     if (to_ras := TO_RAS.get((coordinates or "").upper())) is None:
         raise InputError(
@@ -64,17 +64,19 @@ def _in_millimetres(table: Table, coordinates: str | None) -> Findings:
         )
         for row, name in enumerate(table.text("key"))
     ]
-    return Findings(table.path, reviewed, marks=marks, public=None if any("/" in name for name in names) else "LUNA16")
+    return AnnotationFile(
+        table.path, reviewed, marks=marks, public=None if any("/" in name for name in names) else "LUNA16"
+    )
 
 
-def _table(table: Table) -> Findings:
+def _table(table: Table) -> AnnotationFile:
     if fastmri := table.has("study_level"):
         whole_scan = table.flags("study_level").to_numpy()
     else:
         whole_scan = np.zeros(len(table), bool)
     if not has_corners(table) and (table.has("label") or table.has("text")) and not table.has("slice"):
         reviewed, labels = _scans(table, fastmri, np.ones(len(table), bool))
-        return Findings(table.path, reviewed, labels=labels)
+        return AnnotationFile(table.path, reviewed, labels=labels)
     if not (table.has("slice") or table.has("z1") or table.has("z2")):
         raise InputError(
             f"{table.path}: no column 'slice' (found: {', '.join(table.frame.columns)}). "
@@ -88,7 +90,7 @@ def _table(table: Table) -> Findings:
     reviewed, labels = _scans(table, fastmri, ~np.isin(table.lines, boxed.lines))
     places = [boxed.place(row) for row in range(len(boxed))]
     marks = zip(_names(table, fastmri), _texts(table, TRAINING_SUBJECT), strict=False)
-    return Findings(
+    return AnnotationFile(
         table.path,
         reviewed,
         boxes,
@@ -121,5 +123,5 @@ def _names(table: Table, fastmri: bool) -> list[str]:
     return [name.removesuffix(".h5") if fastmri else name for name in table.text("key")]
 
 
-def _file_list(path: Path) -> Findings:
-    return Findings(path, {name.removesuffix(".h5"): str(path) for name in read_names(path)}, public="fastMRI+")
+def _file_list(path: Path) -> AnnotationFile:
+    return AnnotationFile(path, {name.removesuffix(".h5"): str(path) for name in read_names(path)}, public="fastMRI+")

@@ -12,17 +12,17 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from volgrid.disk import written_whole
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.formats import records
-from volgrid.formats.findings import Findings
+from volgrid.formats.findings import AnnotationFile
 from volgrid.geometry import Boxes, View
 
 Id = int | str
 SPLITS = "annotations"  # the folder of a data set that has a file for each split
 
 
-class _Image(Struct, omit_defaults=True):
+class _CocoImage(Struct, omit_defaults=True):
     id: Id
     file_name: str
     width: int | None = None
@@ -42,8 +42,8 @@ class _Category(Struct):
     name: str
 
 
-class _File(Struct):
-    images: list[_Image]
+class _CocoFile(Struct):
+    images: list[_CocoImage]
     annotations: list[_Annotation] = []
     categories: list[_Category] = []
 
@@ -74,16 +74,16 @@ def _only_view(path: Path) -> View:
     return read_view(path)
 
 
-def read_coco(path: Path) -> Findings:
+def read_coco(path: Path) -> AnnotationFile:
     """Each box is as thick as its frame. A scan is named by its images' `key`, or else by their folder."""
-    content = records.decode(records.read_bytes(path), _File, path)
+    content = records.decode(records.read_bytes(path), _CocoFile, path)
     in_data_set = (
         path.parent.name == SPLITS and content.images and not (path.parent / content.images[0].file_name).exists()
     )
     return _findings(path, content, path.parent.parent if in_data_set else path.parent)
 
 
-def _findings(path: Path, content: _File, root: Path) -> Findings:
+def _findings(path: Path, content: _CocoFile, root: Path) -> AnnotationFile:
     """The images' files count from `root`."""
     views = cache(_only_view)
     frames, reviewed, grids = {}, dict[str, str](), {}
@@ -127,8 +127,8 @@ def _findings(path: Path, content: _File, root: Path) -> Findings:
         boxes.append(views(saved).to_voxels(flat))
     places = [f"{path}, annotation {at + 1}" for rows in by_view.values() for at in rows]
     if not boxes:
-        return Findings(path, reviewed, grids=grids)
-    return Findings(path, reviewed, Boxes.concatenate(boxes), places, grids=grids, on_frames=True)
+        return AnnotationFile(path, reviewed, grids=grids)
+    return AnnotationFile(path, reviewed, Boxes.concatenate(boxes), places, grids=grids, on_frames=True)
 
 
 def is_results(path: Path) -> bool:
@@ -142,7 +142,7 @@ def is_results(path: Path) -> bool:
     return listed is not None and all({"image_id", "bbox"} <= one.keys() for one in listed[:1])
 
 
-def read_results(path: Path, data_set: Path) -> Findings:
+def read_results(path: Path, data_set: Path) -> AnnotationFile:
     """They are taken to cover each split of the exported data set that they have a box in."""
     results = records.decode(records.read_bytes(path), list[_Annotation], path)
     files = [file for file in sorted((data_set / SPLITS).glob("*.json")) if is_coco(file)]
@@ -151,7 +151,7 @@ def read_results(path: Path, data_set: Path) -> Findings:
             f"{path}: COCO results do not say which images they are about, and {data_set} is no data set that "
             "`volgrid export --coco` wrote. Name that one's folder with --coco."
         )
-    splits = {file.stem: records.decode(records.read_bytes(file), _File, file) for file in files}
+    splits = {file.stem: records.decode(records.read_bytes(file), _CocoFile, file) for file in files}
     # Some tools call an image by its file's name.
     ids = {
         name: image.id
@@ -184,7 +184,7 @@ def read_results(path: Path, data_set: Path) -> Findings:
         return frozenset(image.key or "" for name in names for image in splits[name].images)
 
     images = [image for name in sorted(covered) for image in splits[name].images]
-    findings = _findings(path, _File(images, results, categories), data_set)
+    findings = _findings(path, _CocoFile(images, results, categories), data_set)
     trained_on = [name for name in splits if name.lower().startswith("train")]
     return replace(
         findings, is_box_set=True, training_scans=keys(trained_on), other_scans=keys(splits.keys() - covered)
@@ -204,9 +204,9 @@ class Frames(NamedTuple):
 def write_coco(path: Path, scans: Sequence[Frames], labels: Sequence[str]) -> int:
     """The `labels` are the categories, numbered from 1. Returns the number of boxes."""
     categories = {label: number for number, label in enumerate(labels, 1)}
-    images, annotations = list[_Image](), list[dict[str, Any]]()
+    images, annotations = list[_CocoImage](), list[dict[str, Any]]()
     for key, view, names, ids, boxes in scans:
-        images += [_Image(number, name, *view.size, key) for number, name in zip(ids, names, strict=True)]
+        images += [_CocoImage(number, name, *view.size, key) for number, name in zip(ids, names, strict=True)]
         for at, (x1, y1, x2, y2) in enumerate(boxes.corners.tolist()):
             annotation = {
                 "id": len(annotations) + 1,

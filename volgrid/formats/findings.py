@@ -35,7 +35,7 @@ class Mark:
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
+class AnnotationFile:
     """What one file says. Scans are named by key, by their file's name, or by "" where the file does not say.
 
     `reviewed` gives each scan that the file names, with the place where it first does. `boxes` has six corners in

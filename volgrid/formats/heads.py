@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from volgrid.disk import visible_files
 from volgrid.errors import InputError
-from volgrid.files import visible_files
 from volgrid.formats import records
 from volgrid.formats.tables import column_name, headings
 

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from filelock import FileLock, Timeout
 
+from volgrid.disk import written_whole
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.formats import records
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from volgrid.errors import InputError
 from volgrid.formats import records
-from volgrid.formats.findings import TO_RAS, Findings, Mark
+from volgrid.formats.findings import TO_RAS, AnnotationFile, Mark
 
 Point = tuple[float, float, float]
 _UNIT_MM = {"mm": 1.0, "um": 1e-3}
@@ -32,14 +32,14 @@ class _Markup(Struct, rename="camel"):
     orientation: tuple[float, float, float, float, float, float, float, float, float] = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 
 
-class _File(Struct):
+class _MarkupsFile(Struct):
     markups: list[_Markup]
 
 
-def read_markups(path: Path) -> Findings:
+def read_markups(path: Path) -> AnnotationFile:
     """Each point of a list is a mark, as is an ROI, and all the points of a line or a curve. No scan is named."""
     marks = []
-    for at, markup in enumerate(records.decode(records.read_bytes(path), _File, path).markups, 1):
+    for at, markup in enumerate(records.decode(records.read_bytes(path), _MarkupsFile, path).markups, 1):
         place, label = f"{path}, markup {at}", markup.name or path.name[: -len(".mrk.json")]
         unit = str(np.ravel(markup.coordinate_units)[0])
         if unit not in _UNIT_MM:
@@ -55,4 +55,4 @@ def read_markups(path: Path) -> Findings:
                 marks.append(Mark("", place, one.label or label, to_ras * np.array([one.position]), whole_voxels=True))
         elif points:
             marks.append(Mark("", place, label, to_ras * np.array([one.position for one in points]), whole_voxels=True))
-    return Findings(path, {"": str(path)}, marks=marks)
+    return AnnotationFile(path, {"": str(path)}, marks=marks)

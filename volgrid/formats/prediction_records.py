@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from volgrid.files import written_whole
+from volgrid.disk import written_whole
 from volgrid.outputs import HIDDEN_FOLDER
 
 PROBABILITIES = "probabilities"  # the folder of those files, within that of the masks

@@ -50,7 +50,7 @@ def stream_table(
 ) -> Iterator[Table]:
     """Like `read_table`, in at least one piece. Parquet and JSON Lines are never held in memory whole."""
     path, aliases = Path(path), aliases or {}
-    for table in _pieces(path, _Header(required, aliases)):
+    for table in _pieces(path, _HeaderRank(required, aliases)):
         names = _names(table.frame.columns, aliases)
         if repeated := [name for name in names if name and names.count(name) > 1]:
             raise InputError(f"{path}: two columns are named {repeated[0]!r}. Rename or remove one.")
@@ -105,7 +105,7 @@ def _names(headings: Iterable[str | None], aliases: Mapping[str, str]) -> list[s
     return names
 
 
-class _Header:
+class _HeaderRank:
     """Ranks the rows that might be the header."""
 
     def __init__(self, required: Sequence[str], aliases: Mapping[str, str]) -> None:
@@ -117,7 +117,7 @@ class _Header:
         return len(names & self.required), len(names)
 
 
-def _pieces(path: Path, header: _Header) -> Iterator[Table]:
+def _pieces(path: Path, header: _HeaderRank) -> Iterator[Table]:
     match records.suffix(path):
         case ".parquet" | ".pq":
             yield from _parquet(path)
@@ -181,7 +181,7 @@ def _json_column(name: str, values: list[Any]) -> pl.Series:
     return pl.Series(name, as_text, pl.String)
 
 
-def _spreadsheet(path: Path, header: _Header) -> Table:
+def _spreadsheet(path: Path, header: _HeaderRank) -> Table:
     """The first sheet that has the required columns, or else the one that has most of them."""
     tried = []
     for sheet in _sheets(path):
@@ -223,7 +223,7 @@ def _text_lines(path: Path) -> list[str]:
     return lines
 
 
-def _delimited(path: Path, header: _Header) -> Table:
+def _delimited(path: Path, header: _HeaderRank) -> Table:
     lines = _text_lines(path)
     at, separator, headings = max(_header_rows(lines), key=lambda split: header.fit(split[2]))
     rows, frames, starts = _rows(path, lines, at + 1, separator, len(headings)), [], list[int]()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError
-from volgrid.geometry import sections
+from volgrid.geometry import box_mapping
 from volgrid.geometry.boxes import LINK, Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.ids import factorize
@@ -133,8 +133,8 @@ def frame_boxes(boxes: Boxes) -> Boxes:
     """
     _require(boxes, 3, "frame_boxes")
     corners = boxes.corners.reshape(-1, 6)
-    first, stop = sections.slice_spans(corners)
-    rows, slices = sections.expand(np.maximum(first, 0), stop)
+    first, stop = box_mapping.slice_spans(corners)
+    rows, slices = box_mapping.expand(np.maximum(first, 0), stop)
     return boxes[rows].replace(corners=corners[:, [0, 1, 3, 4]][rows], frame=slices + 1)
 
 

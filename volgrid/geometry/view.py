@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.geometry import display, sections
+from volgrid.geometry import box_mapping, display
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid, plane_across
 from volgrid.geometry.window import Window
@@ -200,19 +200,19 @@ class View:
         if self.resliced is None:
             upright = self._flipped(corners[:, self._columns])
         else:
-            vertices = sections.vertices_on(self.resliced, corners, self.grid)
-            upright = sections.enclose(vertices)
-        first, stop = sections.slice_spans(upright)
+            vertices = box_mapping.vertices_on(self.resliced, corners, self.grid)
+            upright = box_mapping.enclose(vertices)
+        first, stop = box_mapping.slice_spans(upright)
         first[(upright[:, [2, 5]] == self.shape[0]).all(axis=1)] -= 1  # a flat box on the far face is inside
         order = np.argsort(self.slices)
         near, far = self.spans[order].T
-        rows, at = sections.expand(np.searchsorted(far, first, "right"), np.searchsorted(near, stop, "left"))
+        rows, at = box_mapping.expand(np.searchsorted(far, first, "right"), np.searchsorted(near, stop, "left"))
         by_frame = np.argsort(rows * len(self) + order[at], kind="stable")
         rows, at = rows[by_frame], at[by_frame]
         if self.resliced is None:
             flat = upright[:, [0, 1, 3, 4]][rows]
         else:
-            flat = sections.cross_sections(vertices[rows], near[at], far[at])
+            flat = box_mapping.cross_sections(vertices[rows], near[at], far[at])
         inside = Boxes(flat - np.tile(self.crop[:2], 2))
         shown = ~inside.outside(self._cropped)
         pixels = inside.clip(self._cropped).corners[shown] * np.tile(self.resized, 2) / np.tile(self._cropped, 2)
@@ -225,7 +225,7 @@ class View:
         """
         corners = _corners(boxes, 3, "to_volume takes 3D boxes in voxels")
         if self.resliced is not None:
-            corners = sections.enclose(sections.vertices_on(self.resliced, corners, self.grid))
+            corners = box_mapping.enclose(box_mapping.vertices_on(self.resliced, corners, self.grid))
         upright = self._flipped(corners[:, self._columns])
         flat = (upright[:, [0, 1, 3, 4]] - np.tile(self.crop[:2], 2)) * np.tile(self.resized / self._cropped, 2)
         depths = np.sort(_along(upright[:, [2, 5]], self._frame_edges, np.arange(len(self) + 1.0)), axis=1)
@@ -242,7 +242,7 @@ class View:
         """
         corners = self._unrendered(boxes)
         if self.resliced is not None:
-            corners = sections.enclose(sections.vertices_on(self.grid, corners, self.resliced))
+            corners = box_mapping.enclose(box_mapping.vertices_on(self.grid, corners, self.resliced))
         return boxes.replace(corners=corners, frame=None)
 
     def to_mm(self, boxes: Boxes) -> Boxes:
@@ -250,8 +250,8 @@ class View:
 
         Without an orientation the millimetres run along the columns, rows and slices instead.
         """
-        vertices = sections.vertices_mm(self._unrendered(boxes), self.resliced or self.grid)
-        return boxes.replace(corners=sections.enclose(vertices), frame=None)
+        vertices = box_mapping.vertices_mm(self._unrendered(boxes), self.resliced or self.grid)
+        return boxes.replace(corners=box_mapping.enclose(vertices), frame=None)
 
     def to(self, *_: Any, **__: Any) -> "View":
         """The same view. Lightning calls this when it moves a batch."""

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.scans.itk import read_transform
 from volgrid.formats.scans.volume import check_size
-from volgrid.ingest import rigid, targets
-from volgrid.ingest.plan import Found, Report
+from volgrid.ingest import reference_choice as targets
+from volgrid.ingest import rigid
+from volgrid.ingest.plan import FoundScan, Report
 from volgrid.store import Scan, Store, commits
 from volgrid.store.edits import transforms
 from volgrid.store.edits.transforms import STILL, after
@@ -29,7 +30,7 @@ class Given(NamedTuple):
     fixed: str | None
 
 
-def given_transforms(found: Sequence[Found], files: Mapping[str, Any]) -> dict[str, Given]:
+def given_transforms(found: Sequence[FoundScan], files: Mapping[str, Any]) -> dict[str, Given]:
     given = {scan.key: Given(read_transform(scan.transform), scan.fixed) for scan in found if scan.transform}
     return given | {checked_key(key, "--transform"): Given(read_transform(Path(files[key])), None) for key in files}
 
@@ -138,7 +139,7 @@ class _Subject:
     def _found(self, scan: Scan, target: Scan) -> Registration:
         """The headers stand unless a transform is shown to be better. Between visits, nothing vouches for headers."""
         shared, together = scan.grid.matches(target.grid), session_of(scan.key) == session_of(target.key)
-        fixed, moving = rigid.Picture.of(target), rigid.Picture.of(scan)
+        fixed, moving = rigid.ComparedVolume.of(target), rigid.ComparedVolume.of(scan)
         as_placed = rigid.judge(fixed, moving, np.eye(4))
         if shared and together:
             return Registration("shared-grid", target.key, STILL, as_placed.quality)
@@ -162,7 +163,9 @@ class _Subject:
             return after(target, old)
         quality = doubt = None
         if scan.kind == target.kind == "image":
-            quality, *_, doubt = rigid.judge(rigid.Picture.of(target), rigid.Picture.of(scan), given.transform)
+            quality, *_, doubt = rigid.judge(
+                rigid.ComparedVolume.of(target), rigid.ComparedVolume.of(scan), given.transform
+            )
         return after(target, Registration("given", target.key, STILL, quality, doubt, given.transform.tolist()))
 
     def _store(self, scan: Scan, registration: Registration) -> Scan:

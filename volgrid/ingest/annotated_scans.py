@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from volgrid.errors import InputError
-from volgrid.formats.findings import Findings
+from volgrid.formats.findings import AnnotationFile
 from volgrid.formats.scans import split_name
 from volgrid.ingest.layouts.plain import fastmri_key
 from volgrid.ingest.plan import Report
@@ -12,7 +12,7 @@ from volgrid.store import Scan, Store
 from volgrid.store.keys import MissingKeyError, checked_key
 
 
-def annotated_scans(store: Store, findings: Findings, key: str | None, report: Report) -> dict[str, Scan]:
+def annotated_scans(store: Store, findings: AnnotationFile, key: str | None, report: Report) -> dict[str, Scan]:
     """By the file's name for each. A public table's other scans are counted, and any other wrong name is an error."""
     failed, scans = {found.key for found in report.found} - set(report.stored), dict[str, Scan]()
     keys = _public_keys(store, findings, report) if findings.public else {}
@@ -35,7 +35,7 @@ def annotated_scans(store: Store, findings: Findings, key: str | None, report: R
     return scans
 
 
-def _public_keys(store: Store, findings: Findings, report: Report) -> dict[str, str]:
+def _public_keys(store: Store, findings: AnnotationFile, report: Report) -> dict[str, str]:
     """By the name of the scan's file, in this ingest or as a part of a stored key."""
     by_file = {split_name(found.paths[0])[0]: found.key for found in report.found if found.kind == "image"}
     if findings.public == "fastMRI+":
@@ -49,14 +49,14 @@ def _public_keys(store: Store, findings: Findings, report: Report) -> dict[str, 
     } | by_file
 
 
-def _key_beside(findings: Findings, report: Report) -> str:
+def _key_beside(findings: AnnotationFile, report: Report) -> str:
     """This ingest's only image in the file's folder, or its only image."""
     images = [found for found in report.found if found.kind == "image"]
     beside = [found for found in images if findings.path.parent in found.paths[0].parents]
     return _only((found.key for found in beside or images), str(findings.path))
 
 
-def _rendered_key(store: Store, findings: Findings, name: str, key: str | None, report: Report) -> str:
+def _rendered_key(store: Store, findings: AnnotationFile, name: str, key: str | None, report: Report) -> str:
     """The scan that frames show, which must have the grid of their view."""
     grid, place = findings.grids[name], findings.reviewed[name]
     if name in store or key:

@@ -9,7 +9,7 @@ import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.formats.annotations import read_findings
-from volgrid.formats.findings import Findings, Mark
+from volgrid.formats.findings import AnnotationFile, Mark
 from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.geometry import Boxes
 from volgrid.ingest.annotated_scans import annotated_scans
@@ -17,7 +17,7 @@ from volgrid.ingest.options import Labelling
 from volgrid.ingest.plan import Report, key_part
 from volgrid.store import Scan, Store, training_scans
 from volgrid.store.edits import box_sets
-from volgrid.store.edits.annotations import Box, set_drawn
+from volgrid.store.edits.annotations import FindingBox, set_drawn
 from volgrid.store.records import BoxSetRecord, Value
 from volgrid.store.snapshot import box_set_record
 
@@ -30,7 +30,7 @@ class _Gathered:
 
     scan: Scan
     stated: bool = False
-    boxes: list[Box] = field(default_factory=list)
+    boxes: list[FindingBox] = field(default_factory=list)
     labels: list[tuple[str, str]] = field(default_factory=list)
     # The rest are for a box set.
     scored: bool = False
@@ -39,7 +39,7 @@ class _Gathered:
     training_list: str | None = None
 
 
-def read_files(paths: Sequence[Path], labelling: Labelling) -> list[Findings]:
+def read_files(paths: Sequence[Path], labelling: Labelling) -> list[AnnotationFile]:
     if labelling.box_set is not None:
         box_sets.checked_name(labelling.box_set, "--box-set")
     data_set = None if labelling.coco is None else Path(labelling.coco).expanduser()
@@ -48,13 +48,13 @@ def read_files(paths: Sequence[Path], labelling: Labelling) -> list[Findings]:
 
 
 def annotate(
-    store: Store, files: Sequence[Findings], key: str | None, report: Report, box_set: str | None, *, force: bool
+    store: Store, files: Sequence[AnnotationFile], key: str | None, report: Report, box_set: str | None, *, force: bool
 ) -> None:
     """The files replace what was drawn on the scans that they name, or else their `box_set`.
 
     `key` is the scan of a file that names none.
     """
-    by_set = defaultdict[str | None, list[Findings]](list)
+    by_set = defaultdict[str | None, list[AnnotationFile]](list)
     for findings in files:
         by_set[box_set or _own_set(findings, report)].append(findings)
     gathered = {name: _gather(store, own, key, report) for name, own in by_set.items()}
@@ -71,7 +71,7 @@ def annotate(
     report.annotated += dict.fromkeys(entry.scan.key for entries in gathered.values() for entry in entries)
 
 
-def _own_set(findings: Findings, report: Report) -> str | None:
+def _own_set(findings: AnnotationFile, report: Report) -> str | None:
     """A model's boxes go beside the reference, under their file's name. Low whole scores are a reader's grades."""
     scores = [mark.score for mark in findings.marks if mark.score is not None]
     scores += [] if findings.boxes.score is None else findings.boxes.score.tolist()
@@ -114,7 +114,7 @@ def _has_same_boxes(one: BoxSetRecord, other: BoxSetRecord) -> bool:
     return all(getattr(one, name) == getattr(other, name) for name in ("grid", "maker", "corners", "labels", "scores"))
 
 
-def _gather(store: Store, files: Sequence[Findings], key: str | None, report: Report) -> list[_Gathered]:
+def _gather(store: Store, files: Sequence[AnnotationFile], key: str | None, report: Report) -> list[_Gathered]:
     gathered: dict[str, _Gathered] = {}
     for findings in files:
         rows, marks, odd = defaultdict(list), defaultdict(list), Counter[str]()
@@ -146,13 +146,13 @@ def _gather(store: Store, files: Sequence[Findings], key: str | None, report: Re
     return list(gathered.values())
 
 
-def _listed(boxes: Boxes, on_slices: Iterable[bool], sentences: Sequence[str]) -> list[Box]:
+def _listed(boxes: Boxes, on_slices: Iterable[bool], sentences: Sequence[str]) -> list[FindingBox]:
     scores = [None] * len(boxes) if boxes.score is None else boxes.score.tolist()
     sources = ["slice" if flat else "volume" for flat in on_slices]
-    return list(map(Box, boxes.corners.tolist(), np.asarray(boxes.label).tolist(), sources, sentences, scores))
+    return list(map(FindingBox, boxes.corners.tolist(), np.asarray(boxes.label).tolist(), sources, sentences, scores))
 
 
-def _from_voxels(findings: Findings, rows: list[int], scan: Scan) -> Boxes:
+def _from_voxels(findings: AnnotationFile, rows: list[int], scan: Scan) -> Boxes:
     boxes, size = findings.boxes[rows], scan.grid.shape[::-1]
     if len(outside := np.flatnonzero(boxes.outside(size))):
         x1, y1, z1, x2, y2, z2 = boxes.corners[outside[0]]

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from volgrid.errors import InputError
-from volgrid.ingest.plan import Found
+from volgrid.ingest.plan import FoundScan
 from volgrid.store.salts import salted
 from volgrid.temporary import cleaning_up_on_sigterm, remove_abandoned_folders, temporary_folder
 
@@ -85,7 +85,7 @@ class Scratch:
                 text = text.replace(str(folder), str(archive))
         return text
 
-    def with_restored_paths(self, found: Found) -> Found:
+    def with_restored_paths(self, found: FoundScan) -> FoundScan:
         if self._folder is None:
             return found
         return replace(found, paths=tuple(Path(self.restore_names(str(path))) for path in found.paths))

@@ -27,7 +27,7 @@ _CODE = re.compile(r"0\d+(\.\d+)?|\d{16,}|\d+[eE]\d+")  # 007 and 12E5 are no nu
 _MISSING = ("n/a", "na", "#n/a", "null", "nan")
 
 
-class Columns:
+class MetadataColumns:
     """Reads metadata from the tables of one ingest, and says which columns it kept. `keep` overrides the filter."""
 
     def __init__(self, keep: Sequence[str], notes: list[str]) -> None:

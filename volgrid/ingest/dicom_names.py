@@ -14,20 +14,20 @@ from volgrid.errors import DamageError
 from volgrid.formats.scans.dicom_series import Series, group_series
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.patients import patient_hash
-from volgrid.ingest.plan import Found, Report, make_key
+from volgrid.ingest.plan import FoundScan, Report, make_key
 from volgrid.store import catalog, commits, layout, salts
 from volgrid.store.records import ScanRecord, SubjectRecord
 from volgrid.store.salts import salted
 from volgrid.store.storage import Storage
 
-Named = tuple[Series, Found]
+Named = tuple[Series, FoundScan]
 
 
 class DicomNames:
     def __init__(self, storage: Storage, report: Report, scratch: Scratch, *, dry_run: bool) -> None:
         self._storage, self._report, self._scratch, self._dry_run = storage, report, scratch, dry_run
 
-    def name_all(self, paths: Sequence[Path]) -> list[Found]:
+    def name_all(self, paths: Sequence[Path]) -> list[FoundScan]:
         """`<hash of the patient>/day<offset>-<hash of the study>/<description>_<series number>`.
 
         Labels go in the session of their image, which may have been stored earlier.
@@ -58,7 +58,7 @@ class DicomNames:
                 )
         return [found for _, found in (*named, *self._told_apart(masks, named))]
 
-    def name_one(self, paths: Sequence[Path], key: str) -> tuple[list[Found], list[Found]]:
+    def name_one(self, paths: Sequence[Path], key: str) -> tuple[list[FoundScan], list[FoundScan]]:
         """The scans that could have a given key, and the labels that are drawn on them."""
         images, labels = self._series(paths)
         named = [(series, self._found(key, series)) for series in images or labels]
@@ -105,13 +105,15 @@ class DicomNames:
         uids = [series.header.SeriesInstanceUID] if series.format == "dicom" else series.references("SeriesInstanceUID")
         return salted(self._salt, uids[0])[:32] if uids else None
 
-    def _found(self, key: str, series: Series) -> Found:
+    def _found(self, key: str, series: Series) -> FoundScan:
         modality = series.header.get("Modality") or None if series.format == "dicom" else None
-        found = Found(key, series.format, series.paths, "DICOM", modality=modality, series=self._series_hash(series))
+        found = FoundScan(
+            key, series.format, series.paths, "DICOM", modality=modality, series=self._series_hash(series)
+        )
         path = None if series.format == "dicom" else self._scratch.path_hash(self._salt, series.paths[0])
         return changed(found, source=salted(self._salt, series.identity)[:32], path=path)
 
-    def _mask(self, series: Series, image: str) -> Found:
+    def _mask(self, series: Series, image: str) -> FoundScan:
         key = make_key(*image.split("/")[:2], _sequence(series, self._salt))
         return changed(self._found(key, series), mask_of=image)
 
@@ -127,7 +129,7 @@ class DicomNames:
             result.append((series, found if free or mine else changed(found, key=longer)))
         return result
 
-    def _holds(self, key: str, found: Found) -> str | None:
+    def _holds(self, key: str, found: FoundScan) -> str | None:
         """None if the key is free, "" if another source has it, and otherwise how sure it is that this one does."""
         try:
             record = layout.read(self._storage, key, ScanRecord)
@@ -171,7 +173,7 @@ class DicomNames:
         return (record.masked_first_day or 0) ^ mask
 
 
-def _drawn_on(labels: Series, images: list[tuple[Series, Found]]) -> str | None:
+def _drawn_on(labels: Series, images: list[tuple[Series, FoundScan]]) -> str | None:
     """The key of the scan with most of the images that labels refer to, or of the only one in their space."""
     uids, instances = labels.references("SeriesInstanceUID"), set(labels.references("ReferencedSOPInstanceUID"))
     referred = [pair for pair in images if pair[0].header.SeriesInstanceUID in uids or pair[0].instances & instances]

@@ -11,8 +11,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from volgrid.geometry import Grid
+from volgrid.geometry.grid import respaced
 from volgrid.geometry.resampling import resample_indices
-from volgrid.geometry.respacing import respaced
 
 Transform = NDArray[np.float64]
 

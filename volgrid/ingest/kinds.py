@@ -8,13 +8,13 @@ from volgrid.formats.scans import Volume
 from volgrid.geometry.labels import looks_like_labels
 from volgrid.geometry.scaling import real_values
 from volgrid.ingest.layouts.words import ends_in_an_image, names_an_image
-from volgrid.ingest.plan import Found
+from volgrid.ingest.plan import FoundScan
 from volgrid.store.keys import sequence_of
 from volgrid.store.records import Kind, ScanRecord
 from volgrid.store.values import is_label_map
 
 
-def told_by_voxels(volume: Volume, found: Found, old: ScanRecord | None, notes: list[str]) -> Found:
+def told_by_voxels(volume: Volume, found: FoundScan, old: ScanRecord | None, notes: list[str]) -> FoundScan:
     """Adds a note if the name was wrong. The kind that the same file has in the store stays."""
     kind: Kind = found.kind
     if old and old.origin.source in (None, found.source) and old.maker == "file":
@@ -28,7 +28,7 @@ def told_by_voxels(volume: Volume, found: Found, old: ScanRecord | None, notes: 
     return dataclasses.replace(found, kind=kind)
 
 
-def _is_surely_a_mask(volume: Volume, found: Found) -> bool:
+def _is_surely_a_mask(volume: Volume, found: FoundScan) -> bool:
     """A name such as `T1_lesion` tells only what it was drawn on, so it then takes 0 and 1 alone to make a mask."""
     name = sequence_of(found.key)
     if (volume.slope, volume.intercept) != (1, 0) or volume.rgb or ends_in_an_image(name):

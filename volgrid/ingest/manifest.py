@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from volgrid.errors import InputError
 from volgrid.formats.tables import read_table
-from volgrid.ingest.columns import Columns
-from volgrid.ingest.plan import Found, completed_key
+from volgrid.ingest.columns import MetadataColumns
+from volgrid.ingest.plan import FoundScan, completed_key
 from volgrid.store.keys import checked_key
 from volgrid.store.records import checked_kind
 from volgrid.store.values import parsed_names
@@ -19,14 +19,14 @@ _ALIASES = {
 _OPTIONAL = ("kind", "modality", "mask_of", "transform", "fixed", "label_names")
 
 
-class Row(NamedTuple):
+class ManifestRow(NamedTuple):
     """The scan's format is left empty, and its one path may be a folder."""
 
     place: str
-    found: Found
+    found: FoundScan
 
 
-def read_manifest(path: Path, columns: Columns) -> list[Row]:
+def read_manifest(path: Path, columns: MetadataColumns) -> list[ManifestRow]:
     table = read_table(path, ["subject", "session", "sequence", "path"], _ALIASES)
     names = zip(*(table.text(column) for column in ("subject", "session", "sequence")), strict=True)
     files, dates = table.text("path"), table.dates("date")
@@ -40,7 +40,7 @@ def read_manifest(path: Path, columns: Columns) -> list[Row]:
             raise InputError(
                 f"{place}: {key} repeats {table.unit} {table.lines[seen[key]]}. Give each scan its own key."
             )
-        found = Found(
+        found = FoundScan(
             key,
             "",
             (_beside(path, files[at]),),
@@ -55,7 +55,7 @@ def read_manifest(path: Path, columns: Columns) -> list[Row]:
             parsed_names(labels, place) if labels else {},
             units=units[at],
         )
-        rows.append(Row(place, found))
+        rows.append(ManifestRow(place, found))
     if not rows:
         raise InputError(f"{path}: the manifest has no rows. Add one for each scan.")
     return rows

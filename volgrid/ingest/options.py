@@ -31,12 +31,12 @@ class Placing:
     register: bool = False
     reference: str | None = None
     transforms: Mapping[str, Location] | None = None
-    resample: bool = False
+    even_slices: bool = False
     copy_grid: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadingKeywords:
     """What files cannot say themselves. `spacing` is in mm, as (slice, row, column)."""
 
     spacing: tuple[float, ...] | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from volgrid.errors import DamageError, InputError
-from volgrid.ingest.columns import Columns
+from volgrid.ingest.columns import MetadataColumns
 from volgrid.ingest.plan import Report, key_part
 from volgrid.store import Store, layout, salts
 from volgrid.store.edits.meta import Fields, set_meta
@@ -19,7 +19,7 @@ _ALIASES = {**dict.fromkeys(_SUBJECT_HEADINGS, "subject"), **dict.fromkeys(("ses
 _OF_MANIFESTS = ("sequence", "path", "file", "filename", "file_path", "filepath")
 
 
-class Row(NamedTuple):
+class PatientRow(NamedTuple):
     """`study` is taken for the `session` where the subject has one of that name, and is otherwise only a field."""
 
     place: str
@@ -29,7 +29,7 @@ class Row(NamedTuple):
     study: str | None
 
 
-def read_patients(path: Path, columns: Columns) -> list[Row] | None:
+def read_patients(path: Path, columns: MetadataColumns) -> list[PatientRow] | None:
     """None if the table is a manifest, or is meant as one."""
     from volgrid.formats.tables import read_table
 
@@ -39,10 +39,12 @@ def read_patients(path: Path, columns: Columns) -> list[Row] | None:
         raise InputError(f"{path}: the table has no rows. Add one for each subject.")
     places, fields = map(table.place, range(len(table))), columns.read(table, ())
     sessions, studies = (table.text(name, optional=True) for name in ("session", "study_id"))
-    return list(map(Row, places, table.text("subject"), sessions, fields, studies))
+    return list(map(PatientRow, places, table.text("subject"), sessions, fields, studies))
 
 
-def describe_from_table_beside(store: Store, path: Path, columns: Columns, report: Report, *, dry_run: bool) -> None:
+def describe_from_table_beside(
+    store: Store, path: Path, columns: MetadataColumns, report: Report, *, dry_run: bool
+) -> None:
     """Nobody named this table, so it may be about something else. Then it is passed over, with a note."""
     try:
         if (rows := read_patients(path, columns)) is None:
@@ -52,14 +54,14 @@ def describe_from_table_beside(store: Store, path: Path, columns: Columns, repor
         report.notes.append(f"{error} This table was passed over.")
 
 
-def describe_patients(store: Store, path: Path, rows: list[Row], report: Report, *, dry_run: bool) -> None:
+def describe_patients(store: Store, path: Path, rows: list[PatientRow], report: Report, *, dry_run: bool) -> None:
     """Gives each row's fields to the scans of its subject, or of its session. Nothing is stored if rows conflict."""
     keys = defaultdict[str, list[str]](list)
     for key in sorted({*store, *(found.key for found in report.found if dry_run)}):
         keys[subject_of(key)].append(key)
         keys[session_of(key)].append(key)
     subjects = _Subjects(store, [name for name in keys if "/" not in name])
-    by_name, absent = dict[str, Row](), []
+    by_name, absent = dict[str, PatientRow](), []
     for row in rows:
         name = subjects.find(row)
         if name and row.session:
@@ -115,7 +117,7 @@ class _Subjects:
                 if (record := layout.read(self._storage, name, SubjectRecord)) and record.patient:
                     self._alike[record.patient].append(name)
 
-    def find(self, row: Row) -> str | None:
+    def find(self, row: PatientRow) -> str | None:
         if exact := [name for name in _spellings(row.subject, "sub-") if name in self.names]:
             return exact[0]
         found = self._alike.get(patient_hash(self._salt, row.subject)) or self._alike.get(_loose(row.subject), [])

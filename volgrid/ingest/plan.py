@@ -16,7 +16,7 @@ ONLY_SESSION = "1"  # for layouts that know of no visits
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class FoundScan:
     """One scan, and the key that it gets. `transform` is an ITK file that takes points of the scan `fixed` to it.
 
     None in `meta` removes a field. `organ` names label 1 if the mask has no other. `series` is the hash of its DICOM
@@ -58,7 +58,7 @@ class Report:
     a table about patients has given metadata. `new_salt` is the file of a salt that was made to name DICOM patients.
     """
 
-    found: list[Found] = field(default_factory=list)
+    found: list[FoundScan] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)

@@ -24,14 +24,14 @@ _CLEAR_EDGE_GAIN, _CLEAR_GAIN, _MIN_EDGES = 1.55, 1.1, 0.025  # aligned PET, CT 
 _STILL_VOXELS = 0.5
 
 
-class Picture(NamedTuple):
+class ComparedVolume(NamedTuple):
     """What is compared of a scan: its first 3D volume, finite, without outliers, and with fine voxels merged."""
 
     voxels: NDArray[np.float32]
     grid: Grid
 
     @classmethod
-    def of(cls, scan: Scan) -> "Picture":
+    def of(cls, scan: Scan) -> "ComparedVolume":
         voxels = scan[0] if scan.ndim == 4 else scan[...]
         voxels = np.nan_to_num((np.abs(voxels) if voxels.dtype.kind == "c" else voxels).astype(np.float32))
         grid = scan.grid
@@ -43,14 +43,14 @@ class Picture(NamedTuple):
         return cls(np.clip(voxels, *np.percentile(voxels, [0.1, 99.9]).astype(np.float32)), Grid(voxels.shape, affine))
 
 
-class Judgement(NamedTuple):
+class TransformQuality(NamedTuple):
     quality: float
     overlap: float
     sharpness: float
     doubt: str | None
 
 
-class Verdict(NamedTuple):
+class FoundTransform(NamedTuple):
     """The transform that was found. `objection` says why it is not to be used, and `agrees` that it is all but none."""
 
     transform: Transform
@@ -59,7 +59,9 @@ class Verdict(NamedTuple):
     agrees: bool = False
 
 
-def improve(fixed: Picture, moving: Picture, headers: Judgement, *, same_visit: bool, same_modality: bool) -> Verdict:
+def improve(
+    fixed: ComparedVolume, moving: ComparedVolume, headers: TransformQuality, *, same_visit: bool, same_modality: bool
+) -> FoundTransform:
     """Looks for a transform, and says whether it is shown to be better than the `headers`.
 
     Scans that look alike have a narrow peak of mutual information, which is trusted. Between others, such as PET and
@@ -68,7 +70,7 @@ def improve(fixed: Picture, moving: Picture, headers: Judgement, *, same_visit: 
     try:
         transform = register(fixed, moving)
     except RuntimeError as error:
-        return Verdict(np.eye(4), 0.0, f"ITK could not register it ({str(error).split(': ')[-1][:120].strip()})")
+        return FoundTransform(np.eye(4), 0.0, f"ITK could not register it ({str(error).split(': ')[-1][:120].strip()})")
     found, edges = judge(fixed, moving, transform), Edges(*fixed, *moving)
     as_placed = edges(np.eye(4))
     alike = same_modality and found.quality >= _ALIKE_QUALITY and found.sharpness >= _ALIKE_SHARPNESS
@@ -76,28 +78,28 @@ def improve(fixed: Picture, moving: Picture, headers: Judgement, *, same_visit: 
         moved_mm = Grid(fixed.grid.shape, transform @ fixed.grid.affine).offset_mm(fixed.grid)
         still = fixed.grid.matches(moving.grid) and moved_mm < _STILL_VOXELS * fixed.grid.spacing_mm.min()
         if still or found.quality <= headers.quality or edges(transform) < 0.98 * as_placed:
-            return Verdict(transform, found.quality, "the transform that was found fits no better", agrees=True)
-        return Verdict(transform, found.quality, None)
+            return FoundTransform(transform, found.quality, "the transform that was found fits no better", agrees=True)
+        return FoundTransform(transform, found.quality, None)
     if found.doubt:
         centred = _shift(_middle_mm(moving) - _middle_mm(fixed))
         transform = edges.climb(max(np.eye(4), transform, centred, key=edges))
         found = judge(fixed, moving, transform)
     fit = edges(transform)
     if found.doubt and not (same_visit and headers.quality and found.overlap >= MIN_OVERLAP and fit >= _MIN_EDGES):
-        return Verdict(transform, found.quality, f"with the transform that was found, {found.doubt}")
+        return FoundTransform(transform, found.quality, f"with the transform that was found, {found.doubt}")
     if fit < _CLEAR_EDGE_GAIN * as_placed or found.quality < _CLEAR_GAIN * headers.quality:
-        return Verdict(transform, found.quality, "the transform that was found is not clearly better")
-    return Verdict(transform, found.quality, None)
+        return FoundTransform(transform, found.quality, "the transform that was found is not clearly better")
+    return FoundTransform(transform, found.quality, None)
 
 
-def register(fixed: Picture, moving: Picture) -> Transform:
+def register(fixed: ComparedVolume, moving: ComparedVolume) -> Transform:
     """Starts from the headers' own placement or from matched centres of mass, whichever is better.
 
     One work unit and a seed make it repeat exactly. Raises RuntimeError where ITK cannot compare the two.
     """
     centre = _centre_mm(fixed)
     starts = [np.eye(4), _shift(_centre_mm(moving) - centre)]
-    compare = _Comparison(fixed, moving)
+    compare = _MutualInformation(fixed, moving)
     start = max(starts, key=lambda transform: np.prod(compare(transform)))
     transform: Any = sitk.Euler3DTransform()
     transform.SetCenter(centre.tolist())
@@ -122,9 +124,9 @@ def register(fixed: Picture, moving: Picture) -> Transform:
     return transform_matrix(transform)
 
 
-def judge(fixed: Picture, moving: Picture, transform: Transform) -> Judgement:
+def judge(fixed: ComparedVolume, moving: ComparedVolume, transform: Transform) -> TransformQuality:
     """An optimiser always stops somewhere. A true alignment also stands on a peak: a small shift any way spoils it."""
-    compare = _Comparison(fixed, moving)
+    compare = _MutualInformation(fixed, moving)
     quality, overlap = compare(transform)
     shifts = _PROBE_MM * np.vstack([np.eye(3), -np.eye(3)])
     nearby = [compare(transform @ _shift(shift))[0] for shift in shifts]
@@ -135,13 +137,13 @@ def judge(fixed: Picture, moving: Picture, transform: Transform) -> Judgement:
         doubt = f"the scans have little in common (quality {quality:.2f})"
     elif max(nearby) >= quality or sharpness < _MIN_SHARPNESS:
         doubt = f"it fits about as well when moved by {_PROBE_MM:g} mm, so the scans may not show the same anatomy"
-    return Judgement(round(quality, 4), overlap, sharpness, doubt)
+    return TransformQuality(round(quality, 4), overlap, sharpness, doubt)
 
 
-class _Comparison:
+class _MutualInformation:
     """Gives a transform's normalised mutual information, and the share of the smaller scan that lies in the other."""
 
-    def __init__(self, fixed: Picture, moving: Picture) -> None:
+    def __init__(self, fixed: ComparedVolume, moving: ComparedVolume) -> None:
         indices = np.random.default_rng(_SEED).uniform(-0.5, np.array(fixed.grid.shape) - 0.5, (_SAMPLES, 3))
         self._moving, self._points_mm = moving, fixed.grid.to_mm(indices)
         self._values = ndimage.map_coordinates(fixed.voxels, indices.T, order=1, mode="nearest")
@@ -170,15 +172,15 @@ def _shift(offset_mm: NDArray[np.float64]) -> Transform:
     return transform
 
 
-def _middle_mm(picture: Picture) -> NDArray[np.float64]:
+def _middle_mm(picture: ComparedVolume) -> NDArray[np.float64]:
     return picture.grid.to_mm((np.array(picture.grid.shape) - 1) / 2)
 
 
-def _centre_mm(picture: Picture) -> NDArray[np.float64]:
+def _centre_mm(picture: ComparedVolume) -> NDArray[np.float64]:
     return picture.grid.to_mm(ndimage.center_of_mass(picture.voxels - picture.voxels.min() + np.float32(1e-12)))
 
 
-def _image(picture: Picture) -> Any:
+def _image(picture: ComparedVolume) -> Any:
     """RAS serves as ITK's physical space. In memory ITK takes a direction with shear, which its file readers drop."""
     image: Any = sitk.GetImageFromArray(picture.voxels)
     spacing = picture.grid.spacing_mm[::-1]

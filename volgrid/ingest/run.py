@@ -13,12 +13,12 @@ from volgrid import cluster as clusters
 from volgrid.errors import InputError
 from volgrid.formats.scans import LABEL_FORMATS
 from volgrid.ingest.archives import Scratch
-from volgrid.ingest.columns import Columns
-from volgrid.ingest.finding import Finder, is_table, moved
+from volgrid.ingest.columns import MetadataColumns
+from volgrid.ingest.discovery import Finder, is_table, moved
 from volgrid.ingest.masks import annotate_from_masks, tie_masks
-from volgrid.ingest.options import Labelling, Location, Placing, Reading
+from volgrid.ingest.options import Labelling, Location, Placing, ReadingKeywords
 from volgrid.ingest.patients import describe_from_table_beside, describe_patients, read_patients
-from volgrid.ingest.plan import Found, Report, completed_key
+from volgrid.ingest.plan import FoundScan, Report, completed_key
 from volgrid.ingest.storing import Outcome, store_scan
 from volgrid.ingest.unchanged import find_unchanged
 from volgrid.store import catalog, commits, naming
@@ -57,7 +57,9 @@ def ingest(
     """
     storage, report = storage_at(store), Report()
     placing = Placing(**{one.name: options.pop(one.name) for one in fields(Placing) if one.name in options})
-    reading = Reading(**{one.name: options.pop(one.name) for one in fields(Reading) if one.name in options})
+    reading = ReadingKeywords(
+        **{one.name: options.pop(one.name) for one in fields(ReadingKeywords) if one.name in options}
+    )
     labelling, transforms, copy_grid = Labelling(**options), placing.transforms or {}, placing.copy_grid
     paths, tables, patterns = (
         absolute_paths(sources),
@@ -65,7 +67,7 @@ def ingest(
         _texts(labelling.boxes_from),
     )
     register = placing.register or bool(placing.reference or transforms)
-    columns = Columns(_texts(keep_columns), report.notes)
+    columns = MetadataColumns(_texts(keep_columns), report.notes)
     patients = {path: rows for path in paths if is_table(path) and (rows := read_patients(path, columns))}
     amending = bool(tables or patterns or register or copy_grid or patients or sequences)
     if not (paths := [path for path in paths if path not in patients]) and not (amending and is_store(storage)):
@@ -104,7 +106,7 @@ def ingest(
                 commits.create_store(storage)
             unchanged = find_unchanged(pool, storage, [] if force else report.found)
             report.unchanged += sorted(unchanged.keys)
-            _store_scans(pool, storage, report, placing.resample, force, progress)
+            _store_scans(pool, storage, report, placing.even_slices, force, progress)
             subjects = sorted(set(map(subject_of, report.stored))) if paths else opened.subjects
             untied = [subject for subject in subjects if subject not in unchanged.subjects]
             _tie_masks(pool, storage, report, untied if paths or copy_grid else [], copy_grid)
@@ -130,18 +132,23 @@ def ingest(
     return report
 
 
-def store_found(storage: Storage, found: Sequence[Found], notes: list[str], *, resample: bool) -> dict[str, str]:
+def store_found(storage: Storage, found: Sequence[FoundScan], notes: list[str], *, even_slices: bool) -> dict[str, str]:
     """Stores scans that a `Finder` has identified, and nothing else. Gives the reason by key for each that failed."""
     with _executor(None, None) as pool:
-        outcomes = _store_batch(pool, storage, found, resample, False, None)
+        outcomes = _store_batch(pool, storage, found, even_slices, False, None)
     notes += [note for outcome in outcomes if outcome.status != "failed" for note in outcome.messages]
     return {outcome.key: outcome.messages[0] for outcome in outcomes if outcome.status == "failed"}
 
 
 def _store_batch(
-    pool: Executor, storage: Storage, batch: Sequence[Found], resample: bool, force: bool, progress: Progress | None
+    pool: Executor,
+    storage: Storage,
+    batch: Sequence[FoundScan],
+    even_slices: bool,
+    force: bool,
+    progress: Progress | None,
 ) -> list[Outcome]:
-    jobs = {found.key: partial(store_scan, storage, found, resample=resample, force=force) for found in batch}
+    jobs = {found.key: partial(store_scan, storage, found, even_slices=even_slices, force=force) for found in batch}
     with catalog.changing(storage, jobs):
         results = _run(pool, jobs, progress)
     outcomes = list[Outcome]()
@@ -153,7 +160,7 @@ def _store_batch(
     return outcomes
 
 
-def _as_told(found: Found, labelling: Labelling) -> Found:
+def _as_told(found: FoundScan, labelling: Labelling) -> FoundScan:
     """The arguments prevail over a layout. `mask_of` and `names` speak only of masks, and make one of a single scan."""
     mask_of, names = labelling.mask_of, labelling.names
     kind = labelling.kind or ("mask" if (mask_of or names) and found.layout == "--key" else None)
@@ -168,7 +175,7 @@ def _as_told(found: Found, labelling: Labelling) -> Found:
 
 
 def _store_scans(
-    pool: Executor, storage: Storage, report: Report, resample: bool, force: bool, progress: Progress | None
+    pool: Executor, storage: Storage, report: Report, even_slices: bool, force: bool, progress: Progress | None
 ) -> None:
     """Masks come after their images, and files of labels last, since they take their image's grid."""
     skipped = set(report.unchanged)
@@ -176,7 +183,7 @@ def _store_scans(
     for turn in ((False, "image"), (False, "mask"), (True, "mask")):
         batch = [found for found in wanted if (found.format in LABEL_FORMATS, found.kind) == turn]
         advance = progress and (lambda count, _: progress(done + count, total))  # noqa: B023
-        for outcome in _store_batch(pool, storage, batch, resample, force, advance):
+        for outcome in _store_batch(pool, storage, batch, even_slices, force, advance):
             if outcome.status == "failed":
                 report.failed += outcome.messages
                 continue

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from volgrid.errors import DamageError, InputError, VolgridError
 from volgrid.formats.scans import LABEL_FORMATS, Volume, read_labels, read_scan, scan_files
 from volgrid.ingest.kinds import told_by_voxels
-from volgrid.ingest.plan import Found, layer_key
+from volgrid.ingest.plan import FoundScan, layer_key
 from volgrid.store import catalog, commits, layout
 from volgrid.store.commits import sweep_scan
 from volgrid.store.edits import removal
@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     messages: tuple[str, ...] = ()
 
 
-def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -> list[Outcome]:
+def store_scan(storage: Storage, found: FoundScan, *, even_slices: bool, force: bool) -> list[Outcome]:
     """An outcome for each key: a file of labels gives a mask for each layer."""
     try:
         stamp = source_stamp(found)  # first, so a change meanwhile is seen later
@@ -42,7 +42,7 @@ def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -
         old, notes = _old_record(storage, found.key)
         if old and _is_from(old, found, stamp) and not force:
             return [_keep(storage, found, old, {"origin": replace(old.origin, source=found.source)})]
-        volume = read_found(_with_known_spacing(found, old), resample=resample)
+        volume = read_found(_with_known_spacing(found, old), even_slices=even_slices)
         found = told_by_voxels(volume, found, old, notes) if found.guessed else found
         volume = prepared(volume, found)  # under the same name, so that the file's own array is freed
         return [_store(storage, found, volume, stamp, force, old, notes)]
@@ -55,7 +55,7 @@ def store_scan(storage: Storage, found: Found, *, resample: bool, force: bool) -
     return [Outcome(found.key, "failed", (fault,))]
 
 
-def is_current(storage: Storage, found: Found, old: ScanRecord) -> bool:
+def is_current(storage: Storage, found: FoundScan, old: ScanRecord) -> bool:
     """Whether `store_scan` would leave this record as it is, without reading a voxel."""
     if found.format in LABEL_FORMATS or old.origin.source != found.source:
         return False
@@ -65,7 +65,7 @@ def is_current(storage: Storage, found: Found, old: ScanRecord) -> bool:
         return False
 
 
-def _is_from(old: ScanRecord, found: Found, stamp: str) -> bool:
+def _is_from(old: ScanRecord, found: FoundScan, stamp: str) -> bool:
     """A record that an earlier release wrote may lack its source or its NIfTI forms. Its file is then read again."""
     origin = old.origin
     lacks_forms = origin.format.startswith("NIfTI") and origin.forms is None and old.maker == "file"
@@ -74,7 +74,7 @@ def _is_from(old: ScanRecord, found: Found, stamp: str) -> bool:
     return bool(origin.source) and not lacks_forms and origin.stamp == stamp and _same_kind(old, found)
 
 
-def _is_told_otherwise(old: ScanRecord, found: Found) -> bool:
+def _is_told_otherwise(old: ScanRecord, found: FoundScan) -> bool:
     """Whether the options could give the same file another grid than it has."""
     spacing, trust = found.options.spacing, found.options.trust
     if trust is not None:
@@ -85,11 +85,13 @@ def _is_told_otherwise(old: ScanRecord, found: Found) -> bool:
     return not (grid.has_spacing and spacing == tuple(grid.spacing_mm))
 
 
-def read_found(found: Found, *, resample: bool) -> Volume:
-    return read_scan(found.format, found.paths, mask=found.kind == "mask", resample=resample, options=found.options)
+def read_found(found: FoundScan, *, even_slices: bool) -> Volume:
+    return read_scan(
+        found.format, found.paths, mask=found.kind == "mask", even_slices=even_slices, options=found.options
+    )
 
 
-def _with_known_spacing(found: Found, old: ScanRecord | None) -> Found:
+def _with_known_spacing(found: FoundScan, old: ScanRecord | None) -> FoundScan:
     """A file that is read again keeps the spacing that it was given before."""
     if found.options.spacing or old is None or not old.origin.spacing_given:
         return found
@@ -97,7 +99,7 @@ def _with_known_spacing(found: Found, old: ScanRecord | None) -> Found:
     return dataclasses.replace(found, options=found.options._replace(spacing=spacing))
 
 
-def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> list[Outcome]:
+def _store_layers(storage: Storage, found: FoundScan, stamp: str, force: bool) -> list[Outcome]:
     """These files are read every time, since their masks depend on the image's grid too."""
     image_key, image = _image_of(storage, found)
     grid, outcomes, format_ = image.native.grid.build() if image else None, [], ""
@@ -127,7 +129,7 @@ def _store_layers(storage: Storage, found: Found, stamp: str, force: bool) -> li
     return [outcomes[0]._replace(messages=(*outcomes[0].messages, *notes)), *outcomes[1:]]
 
 
-def _image_of(storage: Storage, found: Found) -> tuple[str | None, ScanRecord | None]:
+def _image_of(storage: Storage, found: FoundScan) -> tuple[str | None, ScanRecord | None]:
     """The scan that is named, else the DICOM series that the labels refer to, else their session's only image."""
     keys = [found.mask_of] if found.mask_of else catalog.scan_folders(storage, [subject_of(found.key)])
     images = {key: record for key in keys if (record := layout.read(storage, key, ScanRecord))}
@@ -154,11 +156,11 @@ def _old_record(storage: Storage, key: str) -> tuple[ScanRecord | None, list[str
         return old, [] if old else ["its record was damaged and had no copy, so any annotations must be ingested again"]
 
 
-def _same_kind(old: ScanRecord, found: Found) -> bool:
+def _same_kind(old: ScanRecord, found: FoundScan) -> bool:
     return old.kind == found.kind or found.guessed or old.maker != "file"
 
 
-def prepared(volume: Volume, found: Found) -> Volume:
+def prepared(volume: Volume, found: FoundScan) -> Volume:
     """With voxels that can be stored, and a mask's labels made whole where rounding errors have spoilt them."""
     voxels = storable(volume.voxels, found.paths[0])
     labels = whole_labels(voxels, volume.slope, volume.intercept) if found.kind == "mask" else voxels
@@ -172,7 +174,13 @@ def prepared(volume: Volume, found: Found) -> Volume:
 
 
 def _store(
-    storage: Storage, found: Found, volume: Volume, stamp: str, force: bool, old: ScanRecord | None, notes: list[str]
+    storage: Storage,
+    found: FoundScan,
+    volume: Volume,
+    stamp: str,
+    force: bool,
+    old: ScanRecord | None,
+    notes: list[str],
 ) -> Outcome:
     scale = (volume.slope, volume.intercept)
     digest = commits.digest(volume.voxels, volume.grid, scale, volume.time_step_s, volume.rgb)
@@ -245,7 +253,7 @@ def _with_boxes_on(record: ScanRecord, grid: GridRecord) -> ScanRecord:
     return replace(record, box_sets=sets, annotations=drawn)
 
 
-def fields_from_file(volume: Volume, found: Found, stamp: str, digest: str) -> dict[str, Any]:
+def fields_from_file(volume: Volume, found: FoundScan, stamp: str, digest: str) -> dict[str, Any]:
     """The fields of a record that the file's header gives."""
     shape = volume.file_shape or volume.voxels.shape[::-1][: 3 if volume.rgb else 4]
     fourth_axis: FourthAxis = "time" if volume.timed and not found.channels else "channel"
@@ -278,20 +286,20 @@ def _why_kept(present: ScanRecord, new: Origin, volume: Volume) -> str | None:
     return None
 
 
-def _keep(storage: Storage, found: Found, old: ScanRecord, told: Mapping[str, Any]) -> Outcome:
+def _keep(storage: Storage, found: FoundScan, old: ScanRecord, told: Mapping[str, Any]) -> Outcome:
     if (refreshed := partial(_refreshed, storage, found, told))(old) != old:
         commits.amend(storage, found.key, old.origin.digest, refreshed)
     return Outcome(found.key, "unchanged")
 
 
-def _refreshed(storage: Storage, found: Found, told: Mapping[str, Any], record: ScanRecord) -> ScanRecord:
+def _refreshed(storage: Storage, found: FoundScan, told: Mapping[str, Any], record: ScanRecord) -> ScanRecord:
     """A scan that a person has changed takes only the metadata."""
     if record.maker != "file":
         return replace(record, **told, meta=merged(record.meta, found.meta))
     return _described(storage, replace(record, **told), found)
 
 
-def _described(storage: Storage, record: ScanRecord, found: Found) -> ScanRecord:
+def _described(storage: Storage, record: ScanRecord, found: FoundScan) -> ScanRecord:
     """With what the layout knows and the file does not. A mask is linked only to a scan that is there."""
     stats, modality, mask_of = record.native.stats, found.modality, found.mask_of
     names = dict(found.names) or ({1: found.organ} if found.organ and stats.max <= 1 else {})
@@ -307,7 +315,7 @@ def _described(storage: Storage, record: ScanRecord, found: Found) -> ScanRecord
     return replace(record, meta=merged(record.meta, found.meta))
 
 
-def _can_link(storage: Storage, key: str, found: Found) -> bool:
+def _can_link(storage: Storage, key: str, found: FoundScan) -> bool:
     """What was taken for an image by its name may have turned out to be a mask."""
     try:
         record = layout.read(storage, key, ScanRecord)
@@ -316,7 +324,7 @@ def _can_link(storage: Storage, key: str, found: Found) -> bool:
     return record is not None and (record.kind == "image" or not found.guessed)
 
 
-def source_stamp(found: Found) -> str:
+def source_stamp(found: FoundScan) -> str:
     """Of its files, and of the channel or the array that it takes from them."""
     stamp, channel = files_stamp(scan_files(found.format, found.paths)), found.options.channel
     if found.options.array:

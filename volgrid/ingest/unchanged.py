@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from volgrid.ingest.masks import are_tied
-from volgrid.ingest.plan import Found
+from volgrid.ingest.plan import FoundScan
 from volgrid.ingest.storing import is_current
 from volgrid.store import catalog
 from volgrid.store.keys import subject_of
@@ -21,9 +21,9 @@ class Unchanged(NamedTuple):
     subjects: set[str]
 
 
-def find_unchanged(pool: Executor, storage: Storage, found: Sequence[Found]) -> Unchanged:
+def find_unchanged(pool: Executor, storage: Storage, found: Sequence[FoundScan]) -> Unchanged:
     """Threads pay only where the store is remote."""
-    by_subject, unchanged = defaultdict[str, list[Found]](list), Unchanged(set(), set())
+    by_subject, unchanged = defaultdict[str, list[FoundScan]](list), Unchanged(set(), set())
     for scan in found:
         by_subject[subject_of(scan.key)].append(scan)
     each: Any = pool.map if "://" in storage.url else map
@@ -33,7 +33,7 @@ def find_unchanged(pool: Executor, storage: Storage, found: Sequence[Found]) -> 
     return unchanged
 
 
-def _of_subject(storage: Storage, subject: str, found: list[Found]) -> Unchanged:
+def _of_subject(storage: Storage, subject: str, found: list[FoundScan]) -> Unchanged:
     """A mask that is not linked to the scan that it names is not current: that scan may be stored by this ingest."""
     records = catalog.subject_records(storage, [subject])
     keys = {

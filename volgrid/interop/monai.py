@@ -14,7 +14,7 @@ from volgrid.data.stores import StoreLike, opened
 from volgrid.data.workers import batching, meta_tensors  # noqa: F401 - importing them teaches torch to collate items
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.geometry.moving import moved_boxes
+from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.orders import to_monai
 from volgrid.store.keys import checked_key
 from volgrid.store.nifti import to_nifti

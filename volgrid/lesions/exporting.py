@@ -26,14 +26,14 @@ from volgrid.store.snapshot import box_set_record
 _IMAGES = "images"
 
 
-class Marked(NamedTuple):
+class ScanToExport(NamedTuple):
     """A scan to export, and where its boxes come from."""
 
     scan: Scan
     sources: BoxSources
 
 
-def marked_scan(store: Store, scan: Scan, name: str | None) -> Marked:
+def marked_scan(store: Store, scan: Scan, name: str | None) -> ScanToExport:
     """`name` is a mask, an annotated scan or a box set of the scan's session. Without it, the scan's own findings."""
     if name is None:
         sources = BoxSources.of_findings([scan])
@@ -46,7 +46,7 @@ def marked_scan(store: Store, scan: Scan, name: str | None) -> Marked:
             f"{scan.key} has no annotations. Name a mask or a box set with --boxes, or add annotations with `volgrid "
             "ingest --annotations` or --boxes-from."
         )
-    return Marked(scan, sources)
+    return ScanToExport(scan, sources)
 
 
 def table_of(store: Store, scan: Scan, name: str | None) -> pl.DataFrame:
@@ -57,7 +57,7 @@ def table_of(store: Store, scan: Scan, name: str | None) -> pl.DataFrame:
     return box_table(scan.key, outlines(marked_scan(store, scan, name).sources, scan).boxes, scan.grid, None)
 
 
-def write_scan(marked: Marked, out: Path, *, force: bool) -> tuple[int, int]:
+def write_scan(marked: ScanToExport, out: Path, *, force: bool) -> tuple[int, int]:
     """On the frames of a render in the same folder, or else on new ones. Gives the numbers of boxes and of frames."""
     scan = marked.scan
     if (saved := out.parent / "view.json").exists():
@@ -76,7 +76,7 @@ def write_scan(marked: Marked, out: Path, *, force: bool) -> tuple[int, int]:
 
 def write_data_set(
     store: Store,
-    scans: Sequence[Marked],
+    scans: Sequence[ScanToExport],
     out: Path,
     splits: Mapping[str, str],
     colours: Sequence[str],
@@ -122,7 +122,7 @@ def _colour_scans(store: Store, scan: Scan, colours: Sequence[str]) -> Scan | li
     return layers
 
 
-def _rendered(marked: Marked, layers: Scan | list[Scan], out: Path, force: bool) -> coco.Frames:
+def _rendered(marked: ScanToExport, layers: Scan | list[Scan], out: Path, force: bool) -> coco.Frames:
     key, view = marked.scan.key, View.of(marked.scan.grid)
     files = render.write(layers, view, out / _IMAGES / key, stem=key.replace("/", "_"), force=force)
     boxes = frame_outlines(marked.sources, marked.scan, view)

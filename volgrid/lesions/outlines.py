@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.geometry import Boxes, Grid, View
-from volgrid.geometry.moving import moved_boxes, on_slices, parallel_axis
+from volgrid.geometry.box_mapping import moved_boxes, on_slices, parallel_axis
 from volgrid.geometry.parts import Parts, Runs, pieces_along
 from volgrid.geometry.resampling import resample
 from volgrid.geometry.tracking import lesion_boxes, slice_lesions

@@ -15,7 +15,7 @@ _BANDS, _MOST_FRAMES = 16, 2_000
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class TaskBoxes:
     """Items of one task. A box's `item` is its item's position.
 
     `sizes` has each item's width, height and number of frames, or NaN. Along an axis whose size every item gives,

@@ -42,7 +42,7 @@ def froc(rates: Floats, recalls: Floats) -> Floats:
     return np.interp(FROC_RATES, np.r_[0, rates], np.r_[0, recalls])
 
 
-class Detections:
+class PooledDetections:
     """Falling confidence is cut into steps: one for each confidence that a hit has, and one between each two."""
 
     def __init__(self, scans: "pl.DataFrame") -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from volgrid.metrics.detection import COLUMNS, Detections
+from volgrid.metrics.detection import COLUMNS, PooledDetections
 from volgrid.metrics.statistics import wilson
 
 RESAMPLES = 1_000
@@ -123,7 +123,7 @@ def summarise(
 def resampled_pools(items: pl.DataFrame, clusters: int, scores: Sequence[str]) -> dict[str, NDArray[np.float64]]:
     """Each pooled score that these items from `clustered` have: its value, and then its value in each resample."""
     weights = np.vstack([np.ones(clusters), resample_weights(clusters)])
-    values = Detections(items).scores(scores, weights, items[CLUSTER].to_numpy())
+    values = PooledDetections(items).scores(scores, weights, items[CLUSTER].to_numpy())
     return {name: one for name, one in values.items() if not np.isnan(one[0])}
 
 

@@ -30,11 +30,11 @@ class Score(NamedTuple):
 THRESHOLDS = (0.1, 0.25, 0.5)
 COCO_RANGE = "0.5:0.95"
 FROC_RATES = (0.125, 0.25, 0.5, 1, 2, 4, 8)  # false positives per scan, as in LUNA16
-VOLUME_SCORES = ("v_score_track", "v_score_3d", "frame_range_iou")
+TRACK_SCORES = ("v_score_track", "v_score_3d", "frame_range_iou")
 BOX_SCORES = {
     "v_score": Score("V-Score"),
     "v_f1": Score("V-F1"),
-    **dict(zip(VOLUME_SCORES, map(Score, ("V-Score by track", "V-Score by 3D box", "Frame-range IoU")), strict=True)),
+    **dict(zip(TRACK_SCORES, map(Score, ("V-Score by track", "V-Score by 3D box", "Frame-range IoU")), strict=True)),
     **{
         f"{name.lower()}@{level}": Score(f"{name}@{level}", minor=True)
         for level in THRESHOLDS
@@ -51,8 +51,8 @@ LESION_SCORES = {"v_f1_3d": Score("V-F1 by 3D box")} | {
 COMMON_SCORES = BOX_SCORES | {"correct": Score("Accuracy")}
 
 
-def box_scores(volume: bool) -> list[str]:
-    return [name for name in BOX_SCORES if volume or name not in VOLUME_SCORES]
+def box_scores(track_scores: bool) -> list[str]:
+    return [name for name in BOX_SCORES if track_scores or name not in TRACK_SCORES]
 
 
 def ranking_scores(*, by_lesion: bool) -> dict[str, Score]:

@@ -12,8 +12,8 @@ import numpy as np
 from volgrid.errors import InputError
 from volgrid.formats.scans import scan_files, split_name
 from volgrid.geometry import Grid
-from volgrid.ingest.holding import hold_scan
-from volgrid.ingest.plan import Found
+from volgrid.ingest.held_scans import hold_scan
+from volgrid.ingest.plan import FoundScan
 from volgrid.ingest.storing import files_stamp
 from volgrid.predict.matching import case_name
 from volgrid.store import Scan, Session, Store
@@ -102,9 +102,9 @@ class FileCase:
     """
 
     name: str
-    files: Mapping[str, Found]
+    files: Mapping[str, FoundScan]
     input: Path = Path()
-    resample: bool = False
+    even_slices: bool = False
     archives: Mapping[str, Path] = field(default_factory=dict)
 
     @property
@@ -112,15 +112,19 @@ class FileCase:
         return self.name
 
     @property
-    def first(self) -> Found:
+    def first(self) -> FoundScan:
         return next(iter(self.files.values()))
 
     def fingerprint(self) -> Any:
         """Changes whenever what `read` gives may have. It reads no voxel."""
         options = [one.options for one in self.files.values()]
         if self.archives:
-            return self.resample, [(member, files_stamp([path])) for member, path in self.archives.items()], options
-        return self.resample, [files_stamp(scan_files(one.format, one.paths)) for one in self.files.values()], options
+            return self.even_slices, [(member, files_stamp([path])) for member, path in self.archives.items()], options
+        return (
+            self.even_slices,
+            [files_stamp(scan_files(one.format, one.paths)) for one in self.files.values()],
+            options,
+        )
 
     def marks(self) -> list[str]:
         """Two cases that share one of these are the same: by their place, or by their file if that has moved."""
@@ -130,7 +134,7 @@ class FileCase:
     def read(self) -> CaseScans:
         notes = list[str]()
         scans: dict[str, Scan] = {
-            sequence: hold_scan(found, _label(sequence, found), notes, resample=self.resample)
+            sequence: hold_scan(found, _label(sequence, found), notes, even_slices=self.even_slices)
             for sequence, found in self.files.items()
         }
         in_file_order = all(found.format != "dicom" for found in self.files.values())
@@ -142,7 +146,7 @@ class FileCase:
         return any(scan.checksum in checksums for scan in scans.by_sequence.values())
 
 
-def _label(sequence: str, found: Found) -> str:
+def _label(sequence: str, found: FoundScan) -> str:
     """What messages call a file's scan. It has no slash, since it stands where a key would."""
     path = found.paths[0]
     return f"{sequence} ({path.parent.name if found.format == 'dicom' else path.name})"
@@ -154,7 +158,7 @@ def _facts(scan: Scan) -> list[Any]:
     return [layout_of(scan), scan.placed.to_dict(), scan.fourth_axis, scale]
 
 
-class Task(NamedTuple):
+class CaseTask(NamedTuple):
     """One result to make: of a case or, for a model that takes sentences, of the case's sentence of that `number`."""
 
     case: StoredCase | FileCase

@@ -10,7 +10,7 @@ from volgrid.formats.scans import split_name
 from volgrid.ingest.options import Location
 from volgrid.outputs import KeptFileError
 from volgrid.predict.boxes.writers import BoxSetWriter, TableWriter, join_tables
-from volgrid.predict.cases import Task
+from volgrid.predict.cases import CaseTask
 from volgrid.predict.folder_writer import COMMAND, FolderWriter, own_stamp
 from volgrid.predict.model import Model
 from volgrid.predict.predictor import RunOptions, Writer
@@ -46,11 +46,11 @@ class Destination:
         takes_pictures = model.results is not None and model.results.plan.takes_pictures
         return FolderWriter(self.place, ".png" if takes_pictures else ".nii.gz", self.force, options.probabilities)
 
-    def finish(self, writer: Writer, tasks: Sequence[Task]) -> None:
+    def finish(self, writer: Writer, tasks: Sequence[CaseTask]) -> None:
         if self.table:
             join_tables([Path(writer.place_of(task)) for task in tasks], self.table, force=self.force)
 
-    def places(self, writer: Writer, tasks: Sequence[Task]) -> list[str | Path]:
+    def places(self, writer: Writer, tasks: Sequence[CaseTask]) -> list[str | Path]:
         return [self.table] if self.table else [writer.place_of(task) for task in tasks]
 
 

@@ -10,14 +10,14 @@ from typing import Literal
 
 import numpy as np
 
+from volgrid.disk import written_whole
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.formats import prediction_records as records
 from volgrid.outputs import Draft, KeptFileError, replacing_files
-from volgrid.predict.cases import CaseScans, FileCase, Task
+from volgrid.predict.cases import CaseScans, CaseTask, FileCase
 from volgrid.predict.masks.collector import Segmentation
 from volgrid.predict.outcomes import CaseStatus
-from volgrid.store.nifti_arrays import Header, export_array
+from volgrid.store.nifti_arrays import NiftiHeader, export_array
 
 Suffix = Literal[".nii.gz", ".dcm", ".png", ".csv"]
 COMMAND = "predict"
@@ -31,13 +31,13 @@ class CaseFiles:
     suffix: Suffix
     force: bool
 
-    def name_of(self, task: Task) -> str:
+    def name_of(self, task: CaseTask) -> str:
         return task.numbered(task.case.file_name)
 
-    def place_of(self, task: Task) -> Path:
+    def place_of(self, task: CaseTask) -> Path:
         return self.folder / f"{self.name_of(task)}{self.suffix}"
 
-    def check(self, tasks: Sequence[Task]) -> None:
+    def check(self, tasks: Sequence[CaseTask]) -> None:
         counts = Counter(self.name_of(task).lower() for task in tasks)
         if rivals := [task for task in tasks if counts[self.name_of(task).lower()] > 1]:
             raise InputError(
@@ -45,7 +45,7 @@ class CaseFiles:
                 "one, or predict them into different folders."
             )
 
-    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+    def status(self, task: CaseTask, stamp: str) -> CaseStatus | None:
         paths = self._files_of(task)
         if {own_stamp(path) for path in paths} == {stamp}:
             return CaseStatus.UNCHANGED
@@ -58,7 +58,7 @@ class CaseFiles:
             raise InputError(f"{paths[0]} is the {what} of a scan from another place. Move it, or give another --out.")
         return None
 
-    def _files_of(self, task: Task) -> list[Path]:
+    def _files_of(self, task: CaseTask) -> list[Path]:
         return [self.place_of(task)]
 
 
@@ -68,22 +68,24 @@ class FolderWriter(CaseFiles):
 
     probabilities: bool
 
-    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+    def status(self, task: CaseTask, stamp: str) -> CaseStatus | None:
         if self.suffix == ".dcm" and not (isinstance(task.case, FileCase) and task.case.first.format == "dicom"):
             raise InputError("a DICOM SEG refers to DICOM images, and these are not. Write NIfTI.")
         return super().status(task, stamp)
 
-    def _files_of(self, task: Task) -> list[Path]:
+    def _files_of(self, task: CaseTask) -> list[Path]:
         return [self.place_of(task), self._probabilities_of(task)] if self.probabilities else [self.place_of(task)]
 
-    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Segmentation], None]:
+    def saver(
+        self, task: CaseTask, scans: CaseScans, stamp: str, training_subject: bool
+    ) -> Callable[[Segmentation], None]:
         about = records.Provenance(stamp, task.case.marks(), training_subject)
-        return partial(self._save, task, Header.of(scans.first), about)
+        return partial(self._save, task, NiftiHeader.of(scans.first), about)
 
-    def _probabilities_of(self, task: Task) -> Path:
+    def _probabilities_of(self, task: CaseTask) -> Path:
         return self.folder / records.PROBABILITIES / f"{self.name_of(task)}.nii.gz"
 
-    def _save(self, task: Task, header: Header, about: records.Provenance, result: Segmentation) -> None:
+    def _save(self, task: CaseTask, header: NiftiHeader, about: records.Provenance, result: Segmentation) -> None:
         """The mask comes last, and never stands beside another run's probabilities."""
         mask, probabilities = self.place_of(task), self._probabilities_of(task)
         with replacing(mask, about, force=self.force) as mask_draft:
@@ -96,7 +98,7 @@ class FolderWriter(CaseFiles):
                 check_replaceable(mask_draft, mask)
                 probabilities.unlink()
 
-    def _write_mask(self, task: Task, header: Header, result: Segmentation, path: Path) -> None:
+    def _write_mask(self, task: CaseTask, header: NiftiHeader, result: Segmentation, path: Path) -> None:
         if self.suffix == ".dcm":
             from volgrid.formats.scans.dicom_seg_export import write_seg
 

@@ -16,7 +16,7 @@ from volgrid.predict.networks.detections import is_detector
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.graphs import Outputs
 from volgrid.predict.networks.network import Function, GivesBoxesError
-from volgrid.predict.nnunet.results import Results, holds_results, read_results
+from volgrid.predict.nnunet.results import NnunetResults, holds_results, read_results
 
 OneModel = Function | str | os.PathLike[str]
 ModelLike = OneModel | Sequence[OneModel]
@@ -33,7 +33,9 @@ class LoadedModel(nn.Module):
     `results` are nnU-Net's, if it came from those. Unless it was `placed` on a device, `predict` chooses one.
     """
 
-    def __init__(self, networks: Sequence[nn.Module], recipe: Recipe, results: Results | None, placed: bool) -> None:
+    def __init__(
+        self, networks: Sequence[nn.Module], recipe: Recipe, results: NnunetResults | None, placed: bool
+    ) -> None:
         super().__init__()
         self.saved_networks, self.recipe = nn.ModuleList(networks), recipe
         self.results, self.placed = results, placed

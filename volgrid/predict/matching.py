@@ -12,7 +12,7 @@ from volgrid.data.recipe import Recipe
 from volgrid.formats.scans import split_name
 from volgrid.ingest.archives import archive_stem
 from volgrid.ingest.layouts.slices import LAYOUT as SLICES
-from volgrid.ingest.plan import ONLY_SESSION, Found, key_part
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, key_part
 from volgrid.store.keys import session_of
 
 _CONTRASTS = re.compile(r"(?<![a-z0-9])(t1(?=w?\b)|t1[cg]|t2(?=w?\b)|t2f|flair|dwi|adc|pd\b|swi|stir)")
@@ -25,7 +25,7 @@ class Match(NamedTuple):
     """
 
     name: str
-    scans: list[Found]
+    scans: list[FoundScan]
     fault: str | None = None
     is_a_session: bool = False
 
@@ -38,7 +38,7 @@ class Matcher:
         known = recipe.seen.modalities if recipe.seen else [None] * len(recipe.sequences)
         self._modalities = dict(zip(recipe.sequences, known, strict=True))
 
-    def cases(self, found: Sequence[Found]) -> list[Match]:
+    def cases(self, found: Sequence[FoundScan]) -> list[Match]:
         if not self._patterns and (numbered := self._numbered(found)):
             return numbered
         takes_masks, sessions = "labels" in self._recipe.normalise.values(), defaultdict(list)
@@ -53,9 +53,9 @@ class Matcher:
             matches.append(self._matched(name, group.scans)._replace(is_a_session=group.is_a_session))
         return matches
 
-    def _numbered(self, found: Sequence[Found]) -> list[Match]:
+    def _numbered(self, found: Sequence[FoundScan]) -> list[Match]:
         """A folder in nnU-Net's form, CASE_0000 and on, whatever else the cases' names suggest. Empty for any other."""
-        cases, sequences = defaultdict[str, dict[int, Found]](dict), self._recipe.sequences
+        cases, sequences = defaultdict[str, dict[int, FoundScan]](dict), self._recipe.sequences
         for scan in found:
             named, path = re.fullmatch(r"(.+)_(\d{4})", _stem(scan.paths[0])), scan.paths[0]
             if not named or int(named[2]) >= len(sequences) or self._root not in (path, path.parent):
@@ -75,7 +75,7 @@ class Matcher:
             for case, scans in cases.items()
         ]
 
-    def _groups(self, scans: list[Found], only: bool) -> Iterator[Match]:
+    def _groups(self, scans: list[FoundScan], only: bool) -> Iterator[Match]:
         """A session is one case, unless it is a plain folder whose files' names begin with those of several."""
         subject, session, _ = (_as_spelt(part, scans[0].paths[0]) for part in scans[0].key.split("/"))
         own = case_name(subject, session)
@@ -96,7 +96,7 @@ class Matcher:
                 else:
                     yield Match(own, members, is_a_session=True)
 
-    def _by_prefix(self, scans: list[Found]) -> dict[str, list[Found]]:
+    def _by_prefix(self, scans: list[FoundScan]) -> dict[str, list[FoundScan]]:
         """What stands before a sequence's name, or before nnU-Net's channel number, names the case."""
         stems, groups = [_stem(scan.paths[0]) for scan in scans], defaultdict(list)
         names = [_name_pattern(name) for name in self._recipe.sequences]
@@ -123,8 +123,8 @@ class Matcher:
                 groups |= {_stem(scan.paths[0]): [scan] for scan in named}
         return {"": scans} if self._patterns and not any(hits) and not alone else groups
 
-    def _matched(self, case: str, scans: list[Found]) -> Match:
-        chosen, has = dict[str, Found](), ", ".join(self._label(scan) for scan in scans[:12])
+    def _matched(self, case: str, scans: list[FoundScan]) -> Match:
+        chosen, has = dict[str, FoundScan](), ", ".join(self._label(scan) for scan in scans[:12])
         for name in sorted(self._recipe.sequences, key=len, reverse=True):  # T1_post takes its scan before T1 does
             if len(rivals := self._rivals(name, [scan for scan in scans if scan not in chosen.values()])) != 1:
                 cause = f"{len(rivals)} scans could be" if rivals else "no scan is"
@@ -135,7 +135,7 @@ class Matcher:
             chosen[name] = rivals[0]
         return Match(case, [chosen[name] for name in self._recipe.sequences])
 
-    def _rivals(self, name: str, scans: list[Found]) -> list[Found]:
+    def _rivals(self, name: str, scans: list[FoundScan]) -> list[FoundScan]:
         if pattern := self._patterns.get(name, "").lower():
             return [one for one in scans if any(fnmatch(text.lower(), pattern) for text in self._texts(one))]
         modality = self._modalities[name]
@@ -150,7 +150,7 @@ class Matcher:
         unique = modality is not None and list(self._modalities.values()).count(modality) == 1
         return [scan for scan in scans if unique and scan.modality == modality]
 
-    def _closeness(self, name: str, scan: Found) -> int:
+    def _closeness(self, name: str, scan: FoundScan) -> int:
         """3 for the sequence's own name, 2 for that at the end of a longer one, 1 for it elsewhere, and else 0."""
         own, *others = self._texts(scan)
         number = f"{self._recipe.sequences.index(name):04}"
@@ -162,13 +162,13 @@ class Matcher:
         contrasts = set(_CONTRASTS.findall(_words(own))) - set(_CONTRASTS.findall(_words(name)))
         return int(anywhere and not (contrasts and _CONTRASTS.search(_words(name))))
 
-    def _texts(self, scan: Found) -> list[str]:
+    def _texts(self, scan: FoundScan) -> list[str]:
         """Its name as a sequence, and its path within the input."""
         path = scan.paths[0].parent if scan.layout in ("DICOM", SLICES) else scan.paths[0]
         inside = path != self._root and path.is_relative_to(self._root)
         return [scan.key.rpartition("/")[2], *([path.relative_to(self._root).as_posix()] if inside else [])]
 
-    def _label(self, scan: Found) -> str:
+    def _label(self, scan: FoundScan) -> str:
         return self._texts(scan)[0] + (f" ({scan.modality})" if scan.modality else "")
 
 

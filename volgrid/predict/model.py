@@ -17,7 +17,7 @@ from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.graphs import Outputs
 from volgrid.predict.networks.network import Function
 from volgrid.predict.nnunet.orientation import stated_orientation
-from volgrid.predict.nnunet.results import Results
+from volgrid.predict.nnunet.results import NnunetResults
 from volgrid.predict.nnunet.volumes import PlanPreprocessing
 from volgrid.predict.volumes import Preprocessing, RecipePreprocessing
 from volgrid.store.box_sets import Thresholds, checked_thresholds
@@ -63,7 +63,7 @@ class Model:
     ensemble: Ensemble
     preprocessing: Preprocessing
     training_scans: frozenset[str]
-    results: Results | None
+    results: NnunetResults | None
     is_loaded: bool
     is_placed: bool
 
@@ -174,14 +174,14 @@ def _difference(one: Recipe, other: Recipe, ignored: Sequence[str]) -> str | Non
     return None
 
 
-def _labels(recipe: Recipe, results: Results | None, options: ModelOptions) -> Labels:
+def _labels(recipe: Recipe, results: NnunetResults | None, options: ModelOptions) -> Labels:
     labels = Labels.of(options.labels or recipe.labels)
     if options.names is not None:
         labels = replace(labels, names=options.names, pairs=None)
     return replace(labels, pairs=()) if results else labels  # nnU-Net trains on mirrors without swapping any
 
 
-def _preprocessing(recipe: Recipe, results: Results | None, options: ModelOptions) -> Preprocessing:
+def _preprocessing(recipe: Recipe, results: NnunetResults | None, options: ModelOptions) -> Preprocessing:
     if options.orientation is not None and (results is None or results.plan.reorients):
         raise InputError("This model knows the orientation that it was trained in. Leave out --orientation.")
     if results is None:

@@ -14,10 +14,10 @@ import torch
 from volgrid.errors import InputError
 from volgrid.geometry.sides import can_be_mirrored
 from volgrid.predict import hardware
-from volgrid.predict.boxes.collector import BoxOptions
-from volgrid.predict.cases import CaseScans, Task
+from volgrid.predict.boxes.collector import BoxCollectorOptions
+from volgrid.predict.cases import CaseScans, CaseTask
 from volgrid.predict.jobs import Job, Work
-from volgrid.predict.masks.collector import MaskOptions
+from volgrid.predict.masks.collector import MaskCollectorOptions
 from volgrid.predict.model import Model
 from volgrid.predict.networks.detectors import Detectors
 from volgrid.predict.networks.identity import identity_of
@@ -29,18 +29,18 @@ from volgrid.store.box_sets import Thresholds
 class Writer(Protocol):
     """Where results go. A `stamp` stands for the model, the settings and the scans that a result is made from."""
 
-    def name_of(self, task: Task) -> str:
+    def name_of(self, task: CaseTask) -> str:
         """What messages call its result."""
 
-    def place_of(self, task: Task) -> str | Path: ...
+    def place_of(self, task: CaseTask) -> str | Path: ...
 
-    def check(self, tasks: Sequence[Task]) -> None:
+    def check(self, tasks: Sequence[CaseTask]) -> None:
         """Refuses the whole run, before any work is done."""
 
-    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+    def status(self, task: CaseTask, stamp: str) -> CaseStatus | None:
         """UNCHANGED if a result with that stamp is there, KEPT if one is there that must stay, and else None."""
 
-    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Any], None]:
+    def saver(self, task: CaseTask, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Any], None]:
         """What takes the result. It does not keep the scans' voxels alive."""
 
 
@@ -84,7 +84,7 @@ class Predictor:
         settings = (model.ensemble.mirrors, outputs, model.preprocessing, self._collecting, options.precision)
         self._method = hashlib.sha256(repr((identity, settings, sorted(model.training_scans))).encode()).hexdigest()
 
-    def run(self, tasks: Sequence[Task], report: ReportOutcome) -> None:
+    def run(self, tasks: Sequence[CaseTask], report: ReportOutcome) -> None:
         notes = dict[str, tuple[str, ...]]()
 
         def noted(outcome: CaseOutcome) -> None:
@@ -94,7 +94,7 @@ class Predictor:
         precision, batch_size = self._options.precision, self._options.batch_size
         run_jobs(self._model.ensemble, jobs, noted, device=self._device, precision=precision, batch_size=batch_size)
 
-    def _read(self, task: Task, notes: dict[str, tuple[str, ...]], device: torch.device) -> Work | CaseStatus:
+    def _read(self, task: CaseTask, notes: dict[str, tuple[str, ...]], device: torch.device) -> Work | CaseStatus:
         model, case = self._model, task.case
         facts = msgspec.msgpack.encode((self._method, case.fingerprint(), task.sentence))
         stamp = hashlib.sha256(facts).hexdigest()[:16]
@@ -128,8 +128,8 @@ def _require_true_mirrors(model: Model, side: int | None, sentence: str | None) 
         raise InputError("Its label or sentence has a side that no mirror can swap. Leave that axis out of flip.")
 
 
-def _collecting(model: Model, options: RunOptions) -> MaskOptions | BoxOptions:
+def _collecting(model: Model, options: RunOptions) -> MaskCollectorOptions | BoxCollectorOptions:
     if isinstance(model.ensemble, Detectors):
-        return BoxOptions(model.ensemble.names, options.thresholds)
+        return BoxCollectorOptions(model.ensemble.names, options.thresholds)
     groups = model.results.largest_groups if model.results else ()
-    return MaskOptions(model.recipe.labels, options.probabilities, options.largest, groups)
+    return MaskCollectorOptions(model.recipe.labels, options.probabilities, options.largest, groups)

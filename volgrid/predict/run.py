@@ -16,9 +16,9 @@ from volgrid.errors import InputError
 from volgrid.formats.scans.volume import Trust
 from volgrid.geometry.labels import Labels
 from volgrid.ingest.archives import Scratch
-from volgrid.ingest.options import Location, Reading
+from volgrid.ingest.options import Location, ReadingKeywords
 from volgrid.notes import warn_of
-from volgrid.predict.cases import FileCase, StoredCase, Task
+from volgrid.predict.cases import CaseTask, FileCase, StoredCase
 from volgrid.predict.destinations import Destination, destination, names_a_table
 from volgrid.predict.folders import ModelLike
 from volgrid.predict.hardware import DeviceLike
@@ -31,11 +31,11 @@ from volgrid.predict.predictor import Predictor, RunOptions, Writer
 from volgrid.predict.runner import Precision
 from volgrid.predict.sources import CaseFinder, Cases, Source, checked_source
 from volgrid.predict.spreading import ClusterRun
-from volgrid.progress import progress as progress_bar
+from volgrid.progress import Progress, reporting
 from volgrid.store import Store
 from volgrid.store.box_sets import Thresholds
 
-Run = Callable[[Sequence[Task], ReportOutcome], None]
+Run = Callable[[Sequence[CaseTask], ReportOutcome], None]
 
 
 def predict(
@@ -47,7 +47,7 @@ def predict(
     subjects: Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
     sequences: Mapping[str, str] | None = None,
-    resample: bool = False,
+    even_slices: bool = False,
     spacing: tuple[float, float, float] | None = None,
     trust: Trust | None = None,
     channels: Sequence[str] = (),
@@ -71,7 +71,7 @@ def predict(
     rank: int | None = None,
     ranks: int | None = None,
     cluster: str | None = None,
-    progress: bool = True,
+    progress: Progress = True,
     on_outcome: ReportOutcome | None = None,
 ) -> list[Any]:
     """Give each case a mask or a box set on the voxels of its first sequence, and list their keys or their files.
@@ -88,7 +88,7 @@ def predict(
     model_options = ModelOptions(dataset, recipe, overlap, orientation, flip, outputs, labels, names, thresholds)
     options = RunOptions(probabilities, checked_largest(largest), device, precision, batch_size, resume, thresholds)
     # Without a spacing, numbered pictures have no geometry as slices, so each is a case of its own.
-    reading = Reading(spacing=spacing, trust=trust, channels=channels, separate_pictures=spacing is None)
+    reading = ReadingKeywords(spacing=spacing, trust=trust, channels=channels, separate_pictures=spacing is None)
     own_rank, all_ranks = rank_of(rank, ranks)
 
     with (
@@ -109,7 +109,9 @@ def predict(
 
         own_model, writer, run = prepared(model_options)
         finder = CaseFinder(own_model.recipe, sequences or {}, slice(own_rank, None, all_ranks), reading)
-        cases, failures, others, notes = _cases(source, target, finder, Selection(subjects, where), scratch, resample)
+        cases, failures, others, notes = _cases(
+            source, target, finder, Selection(subjects, where), scratch, even_slices
+        )
         tasks = [task for case in cases for task in _tasks(case, source, sentences)]
         all_tasks = tasks + [task for case in others for task in _tasks(case, source, sentences)]
         writer.check(all_tasks)
@@ -131,7 +133,7 @@ def predict(
 
 
 def _cases(
-    source: Source, target: Destination, finder: CaseFinder, selection: Selection, scratch: Scratch, resample: bool
+    source: Source, target: Destination, finder: CaseFinder, selection: Selection, scratch: Scratch, even_slices: bool
 ) -> Cases:
     if not isinstance(source, list):
         if finder.reading.spacing or finder.reading.trust or finder.reading.channels:
@@ -140,26 +142,26 @@ def _cases(
     if selection != Selection():
         raise InputError("Subjects and conditions choose among a store's sessions. Of files, give those that you want.")
     if isinstance(target.place, Store):
-        return finder.into_store(source, target.place, scratch, resample=resample)
-    return finder.in_files(source, target.place, scratch, resample=resample)
+        return finder.into_store(source, target.place, scratch, even_slices=even_slices)
+    return finder.in_files(source, target.place, scratch, even_slices=even_slices)
 
 
-def _tasks(case: StoredCase | FileCase, source: Source, sentences: Sequence[str] | None) -> list[Task]:
+def _tasks(case: StoredCase | FileCase, source: Source, sentences: Sequence[str] | None) -> list[CaseTask]:
     if isinstance(sentences, str):
         raise InputError(f"sentences is a list, such as [{sentences!r}].")
     if sentences is None and isinstance(source, PatchDataset):
         sentences = source.sentences(case.name)
     if sentences is None:
-        return [Task(case)]
-    return [Task(case, sentence, number) for number, sentence in enumerate(sentences, 1)]
+        return [CaseTask(case)]
+    return [CaseTask(case, sentence, number) for number, sentence in enumerate(sentences, 1)]
 
 
 @contextmanager
 def _reporting(
-    outcomes: list[CaseOutcome], total: int, scratch: Scratch, progress: bool, on_outcome: ReportOutcome | None
+    outcomes: list[CaseOutcome], total: int, scratch: Scratch, progress: Progress, on_outcome: ReportOutcome | None
 ) -> Iterator[ReportOutcome]:
     """Passes each outcome on, and adds it to `outcomes`."""
-    with progress_bar("Predicting", shown=progress) as advance:
+    with reporting(progress, "Predicting") as advance:
 
         def report(outcome: CaseOutcome) -> None:
             outcome = outcome._replace(message=scratch.restore_names(outcome.message), total=total)

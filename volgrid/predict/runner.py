@@ -55,7 +55,7 @@ class _OpenJob:
         return self._collector
 
 
-class _Window(NamedTuple):
+class _QueuedWindow(NamedTuple):
     job: _OpenJob
     start: tuple[int, ...]
 
@@ -106,12 +106,12 @@ class _Runner:
     def _report(self, name: str, status: CaseStatus, message: str) -> None:
         self._report_outcome(CaseOutcome(name, status, message, self._stopwatch.lap()))
 
-    def _next_batch(self) -> list[_Window]:
-        batch, size = list[_Window](), self._batch_size or self._default_batch_size()
+    def _next_batch(self) -> list[_QueuedWindow]:
+        batch, size = list[_QueuedWindow](), self._batch_size or self._default_batch_size()
         while len(batch) < size:
             job = next((one for one in self._open if one.taken < len(one.starts)), None)
             if job:
-                batch.append(_Window(job, job.starts[job.taken]))
+                batch.append(_QueuedWindow(job, job.starts[job.taken]))
                 job.taken += 1
             elif batch and not self._queue.most_waiting:  # two large cases are never held at once
                 break
@@ -130,7 +130,7 @@ class _Runner:
             size = min(size, max(_CPU_BATCH_SCORES // (self._classes * voxels), 1))
         return min(size, _MOST_WINDOWS)
 
-    def _predict_or_step_down(self, batch: list[_Window]) -> bool:
+    def _predict_or_step_down(self, batch: list[_QueuedWindow]) -> bool:
         """False if there was nothing left to do."""
         if not batch:
             return False
@@ -149,7 +149,7 @@ class _Runner:
             job.restart()
         return True
 
-    def _use_less_memory(self, batch: list[_Window], error: Exception) -> None:
+    def _use_less_memory(self, batch: list[_QueuedWindow], error: Exception) -> None:
         if len(batch) > 1:
             self._batch_size = len(batch) // 2
             _LOG.warning("%s is out of memory, so a batch now has %d windows.", self._device, self._batch_size)
@@ -163,7 +163,7 @@ class _Runner:
                 f"{self._device} has too little memory for the model and one window. Free some, or give --device cpu."
             ) from error
 
-    def _predict(self, batch: list[_Window]) -> None:
+    def _predict(self, batch: list[_QueuedWindow]) -> None:
         windows = torch.stack([job.volume.window(start).to(self._device) for job, start in batch])
         sides = [job.work.volume.side for job, _ in batch]
         sentences = [job.work.sentence for job, _ in batch if job.work.sentence is not None]
@@ -179,7 +179,7 @@ class _Runner:
             if window.job in self._open:
                 self._collect(window, own)
 
-    def _collect(self, window: _Window, output: Any) -> None:
+    def _collect(self, window: _QueuedWindow, output: Any) -> None:
         job, is_last = window.job, window.start == window.job.starts[-1]
         try:
             job.collector.add(window.start, output, self._ensemble.outputs == "logits")

@@ -13,10 +13,10 @@ from volgrid.data.patches import PatchDataset
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
 from volgrid.ingest.archives import Scratch, archive_stem
-from volgrid.ingest.columns import Columns
-from volgrid.ingest.finding import Finder
-from volgrid.ingest.options import Location, Reading
-from volgrid.ingest.plan import ONLY_SESSION, Found, Report, key_part
+from volgrid.ingest.columns import MetadataColumns
+from volgrid.ingest.discovery import Finder
+from volgrid.ingest.options import Location, ReadingKeywords
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, key_part
 from volgrid.ingest.run import absolute_paths, store_found
 from volgrid.predict.cases import FileCase, StoredCase
 from volgrid.predict.matching import Match, Matcher
@@ -81,7 +81,7 @@ class CaseFinder:
     recipe: Recipe
     patterns: Mapping[str, str]
     share: slice
-    reading: Reading
+    reading: ReadingKeywords
 
     def __post_init__(self) -> None:
         if not isinstance(self.patterns, Mapping):
@@ -107,13 +107,13 @@ class CaseFinder:
         own = set(keys[self.share])
         return Cases(cases[self.share], {}, [case for case in cases if case.name not in own])
 
-    def in_files(self, paths: Sequence[Path], out: Path, scratch: Scratch, *, resample: bool) -> Cases:
+    def in_files(self, paths: Sequence[Path], out: Path, scratch: Scratch, *, even_slices: bool) -> Cases:
         """What lies in `out` is passed over."""
         if any(out.resolve() == (path if path.is_dir() else path.parent).resolve() for path in paths):
             raise InputError(f"{out} holds the input, so masks would be taken for scans. Give another --out.")
         report = Report()
         finder = Finder(
-            storage_at(out), report, scratch, Columns([], report.notes), True, self.reading, find_cases=False
+            storage_at(out), report, scratch, MetadataColumns([], report.notes), True, self.reading, find_cases=False
         )
         matches, failures = self._matched(finder, paths)
         root, cases = _root(paths), []
@@ -121,16 +121,18 @@ class CaseFinder:
         for match in matches:
             files = dict(zip(self.recipe.sequences, match.scans, strict=True))
             files = {sequence: self._as_the_model_takes(found, sequence) for sequence, found in files.items()}
-            cases.append(FileCase(match.name, files, place, resample, _archives(match.scans, scratch)))
+            cases.append(FileCase(match.name, files, place, even_slices, _archives(match.scans, scratch)))
         return Cases(cases, failures, notes=report.notes)
 
-    def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, resample: bool) -> Cases:
+    def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, even_slices: bool) -> Cases:
         """The scans that the model reads are stored first, so that their masks have them to lie on."""
         storage, report = storage_of(store), Report()
-        finder = Finder(storage, report, scratch, Columns([], report.notes), False, self.reading, find_cases=False)
+        finder = Finder(
+            storage, report, scratch, MetadataColumns([], report.notes), False, self.reading, find_cases=False
+        )
         matches, failures = self._matched(finder, paths)
         identified = finder.identify([scan for match in matches for scan in self._in_own_session(match)])
-        refused = store_found(storage, identified, report.notes, resample=resample)
+        refused = store_found(storage, identified, report.notes, even_slices=even_slices)
         keys = {
             (one.paths, one.options): one.key for one in identified
         }  # a scan that the user has renamed keeps its new key
@@ -161,7 +163,7 @@ class CaseFinder:
         own = matches[self.share]
         return [one for one in own if not one.fault], {one.name: one.fault for one in own if one.fault}
 
-    def _as_the_model_takes(self, found: Found, sequence: str) -> Found:
+    def _as_the_model_takes(self, found: FoundScan, sequence: str) -> FoundScan:
         """A file without a modality has that of the training scans, which decides what lies outside it."""
         seen = self.recipe.seen
         trained = seen.modalities[self.recipe.sequences.index(sequence)] if seen else None
@@ -169,7 +171,7 @@ class CaseFinder:
         modality = found.modality if found.format == "dicom" else trained or found.modality
         return replace(found, kind="mask" if is_mask else "image", guessed=False, modality=modality)
 
-    def _in_own_session(self, match: Match) -> list[Found]:
+    def _in_own_session(self, match: Match) -> list[FoundScan]:
         """Each scan keeps the key that ingest would give it, unless that session is a folder of several cases."""
         scans = []
         for sequence, found in zip(self.recipe.sequences, match.scans, strict=True):
@@ -182,7 +184,7 @@ def _root(paths: Sequence[Path]) -> Path:
     return paths[0] if len(paths) == 1 else Path(os.path.commonpath([path.parent for path in paths]))
 
 
-def _archives(scans: Sequence[Found], scratch: Scratch) -> dict[str, Path]:
+def _archives(scans: Sequence[FoundScan], scratch: Scratch) -> dict[str, Path]:
     """Each file's name with the user's own file that it comes from; empty if none came out of an archive."""
     origins = {path: scratch.origin_of(path) for scan in scans for path in scan.paths}
     if all(path == origin for path, origin in origins.items()):

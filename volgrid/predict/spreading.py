@@ -7,7 +7,7 @@ from concurrent.futures import as_completed
 from dataclasses import dataclass, field
 
 from volgrid import cluster as clusters
-from volgrid.predict.cases import Task
+from volgrid.predict.cases import CaseTask
 from volgrid.predict.folders import ModelLike
 from volgrid.predict.model import Model, ModelOptions
 from volgrid.predict.outcomes import CaseOutcome, ReportOutcome
@@ -29,7 +29,7 @@ class ClusterRun:
     options: RunOptions
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def run(self, tasks: Sequence[Task], report: ReportOutcome) -> None:
+    def run(self, tasks: Sequence[CaseTask], report: ReportOutcome) -> None:
         with clusters.executor(self.address) as pool:
             futures = [
                 pool.submit(self._on_worker, tasks[at : at + _TASKS_A_JOB]) for at in range(0, len(tasks), _TASKS_A_JOB)
@@ -42,7 +42,7 @@ class ClusterRun:
                 for future in futures:
                     future.cancel()
 
-    def _on_worker(self, tasks: Sequence[Task]) -> list[CaseOutcome]:
+    def _on_worker(self, tasks: Sequence[CaseTask]) -> list[CaseOutcome]:
         outcomes = list[CaseOutcome]()
         with _ONE_AT_A_TIME:
             if self.token not in _LATEST:

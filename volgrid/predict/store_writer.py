@@ -7,7 +7,7 @@ from typing import Any
 
 from volgrid.errors import InputError
 from volgrid.formats.prediction_records import TRAINING_SUBJECT
-from volgrid.predict.cases import CaseScans, Task
+from volgrid.predict.cases import CaseScans, CaseTask
 from volgrid.predict.masks.collector import Segmentation
 from volgrid.predict.outcomes import CaseStatus
 from volgrid.store import Scan, Store
@@ -27,19 +27,19 @@ class StoreWriter:
     probabilities: bool
     training_scans: frozenset[str]
 
-    def name_of(self, task: Task) -> str:
+    def name_of(self, task: CaseTask) -> str:
         return f"{task.case.name}/{task.numbered(self.name)}"
 
-    def place_of(self, task: Task) -> str:
+    def place_of(self, task: CaseTask) -> str:
         return self.name_of(task)
 
-    def check(self, tasks: Sequence[Task]) -> None:
+    def check(self, tasks: Sequence[CaseTask]) -> None:
         for task in tasks:
             key = checked_key(self.name_of(task), self.store.url)
             if key in self.store and STAMP not in self.store[key].meta:
                 raise InputError(f"{key} exists, and is not a prediction. Choose another name, or remove it first.")
 
-    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+    def status(self, task: CaseTask, stamp: str) -> CaseStatus | None:
         key = self.name_of(task)
         if self._maker(key) not in (None, "prediction"):
             return CaseStatus.KEPT
@@ -48,7 +48,9 @@ class StoreWriter:
             return CaseStatus.UNCHANGED
         return None
 
-    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[Segmentation], None]:
+    def saver(
+        self, task: CaseTask, scans: CaseScans, stamp: str, training_subject: bool
+    ) -> Callable[[Segmentation], None]:
         meta = {STAMP: stamp, TRAINING_SUBJECT: training_subject or None, FIELD: self._training_list}
         return partial(self._save, task, scans.first, meta)
 
@@ -59,7 +61,7 @@ class StoreWriter:
     def _maker(self, key: str) -> str | None:
         return self.store[key].maker if key in self.store else None
 
-    def _save(self, task: Task, scan: Scan, meta: dict[str, Any], result: Segmentation) -> None:
+    def _save(self, task: CaseTask, scan: Scan, meta: dict[str, Any], result: Segmentation) -> None:
         """The mask comes last, and never stands beside another run's probabilities."""
         key = self.name_of(task)
         write = partial(self.store.write, like=scan, maker="prediction", meta=meta)

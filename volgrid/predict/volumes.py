@@ -15,7 +15,7 @@ from torch import Tensor
 from volgrid.data.augment.spatial import left_right_axis
 from volgrid.data.cases import between_grids, channel_levels, why_unreadable
 from volgrid.data.device import Blocks, StoredBlock, warp_batch
-from volgrid.data.read import Block
+from volgrid.data.read import VoxelBlock
 from volgrid.data.recipe import Recipe
 from volgrid.data.samplers import GridSampler
 from volgrid.errors import InputError
@@ -129,11 +129,11 @@ def _part_under(whole: StoredBlock, window: Warp) -> StoredBlock:
     return StoredBlock(whole.voxels[:, *map(slice, near, far)], crop_matrix(-near) @ warp.matrix, whole.levels)
 
 
-def _channels(recipe: Recipe, scans: CaseScans, grid: Grid, covered: Warp) -> list[Block | None]:
+def _channels(recipe: Recipe, scans: CaseScans, grid: Grid, covered: Warp) -> list[VoxelBlock | None]:
     """Each channel's native voxels, with the warp to them from the `covered` part of the grid; None if it is absent."""
     if fault := why_unreadable(scans.by_sequence.values()):
         raise InputError(fault)
-    channels = list[Block | None]()
+    channels = list[VoxelBlock | None]()
     for sequence in recipe.sequences:
         if sequence not in scans.by_sequence:
             channels += [None] * recipe.channels_of(sequence)
@@ -145,7 +145,7 @@ def _channels(recipe: Recipe, scans: CaseScans, grid: Grid, covered: Warp) -> li
         levels = channel_levels(scan, sequence, recipe)
         voxels: NDArray[Any] = np.require(scan.stored[...], requirements=["C", "A", "W"])  # as the kernels take them
         for volume, own_levels in zip(voxels.reshape(-1, *scan.grid.shape), levels, strict=True):
-            channels.append(Block(volume, np.zeros(3, np.int64), warp, own_levels))
+            channels.append(VoxelBlock(volume, np.zeros(3, np.int64), warp, own_levels))
     return channels
 
 
@@ -157,7 +157,7 @@ def _as_in_training(scan: Scan, sequence: str, recipe: Recipe) -> Scan:
     return scan
 
 
-def _as_tensor(channel: Block | None, device: torch.device) -> StoredBlock:
+def _as_tensor(channel: VoxelBlock | None, device: torch.device) -> StoredBlock:
     if channel is None:
         return StoredBlock.of(None)
     voxels, origin, warp, levels = channel.ready()

@@ -2,7 +2,7 @@
 
 from volgrid.render.arrays import volume
 from volgrid.render.batches import resident, stream, tensors
-from volgrid.render.files import png, write
+from volgrid.render.frame_files import png, write
 from volgrid.render.overlay import draw_boxes
 from volgrid.render.pictures import frames
 from volgrid.render.presets import PRESETS, preset

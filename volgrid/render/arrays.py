@@ -11,7 +11,7 @@ from volgrid.errors import InputError, require
 from volgrid.geometry import View
 from volgrid.geometry.view import ArrayRule
 from volgrid.geometry.warp import Warp
-from volgrid.render.volumes import Volume, renderable
+from volgrid.render.volumes import Renderable, renderable
 from volgrid_kernels.arrays import is_tensor, to_numpy
 from volgrid_kernels.threads import run_blocks
 
@@ -19,7 +19,7 @@ _SPARSE_STEP = 4  # from here, the slices that are needed are read one by one
 _DEVICE_VOXELS = 1 << 22  # sampled at once, each with three coordinates
 
 
-class _Run(NamedTuple):
+class _AxisRun(NamedTuple):
     """Voxels of the result along one stored axis: which, the stored index of the first, and the step."""
 
     where: slice
@@ -30,14 +30,14 @@ class _Run(NamedTuple):
     def points(self) -> NDArray[np.float64]:
         return self.first + self.step * np.arange(self.where.stop - self.where.start)
 
-    def pieces(self, low: int, high: int) -> Iterator["_Run"]:
+    def pieces(self, low: int, high: int) -> Iterator["_AxisRun"]:
         """Points beyond the outer centres of the stored voxels from `low` to `high` stay on those."""
         points = self.points
         held = np.clip(points, low, high - 1)
         edges = [0, *np.flatnonzero(np.diff(np.sign(points - held))) + 1, len(points)]
         for start, stop in pairwise(edges):
             where = slice(self.where.start + start, self.where.start + stop)
-            yield _Run(where, held[start], self.step * (held[start] == points[start]))
+            yield _AxisRun(where, held[start], self.step * (held[start] == points[start]))
 
     def reach(self, low: int, high: int) -> slice:
         """The stored voxels that its points lie between."""
@@ -53,15 +53,15 @@ def volume(scan: Any, view: View, *, device: Any = None, volume: int = 0) -> Any
     """
     if (rule := view.array) is None or view.resliced is None:
         raise InputError(f'{view} is of frames. Give the view of a volume preset, such as render.preset("m3d", scan).')
-    source = Volume.of(scan)
+    source = Renderable.of(scan)
     source.require(view.grid, volume)
     matrix = np.linalg.solve(view.grid.affine, view.resliced.affine)
     order = np.abs(matrix[:3, :3]).argmax(axis=1)  # the array's axis along each stored one
     runs = [
-        _Run(slice(*rule.covered[at]), matrix[axis, 3] + matrix[axis, at] * rule.covered[at][0], matrix[axis, at])
+        _AxisRun(slice(*rule.covered[at]), matrix[axis, 3] + matrix[axis, at] * rule.covered[at][0], matrix[axis, at])
         for axis, at in enumerate(order)
     ]
-    job = _Job(source, (volume,) * (len(source.stored.shape) - 3), rule, source.ends(view.windows[0]))
+    job = _ArrayJob(source, (volume,) * (len(source.stored.shape) - 3), rule, source.ends(view.windows[0]))
     shape, back = (rule.channels, *(view.shape[at] for at in order)), (0, *np.argsort(order) + 1)
     if device is None:
         return job.on_host(runs, shape).transpose(back)
@@ -71,17 +71,17 @@ def volume(scan: Any, view: View, *, device: Any = None, volume: int = 0) -> Any
     return job.on_device(runs, shape, device).permute(back)
 
 
-class _Job:
+class _ArrayJob:
     """The result is made in the stored order of axes, in which neighbours are near in memory."""
 
-    def __init__(self, source: Volume, lead: tuple[int, ...], rule: ArrayRule, ends: Any) -> None:
+    def __init__(self, source: Renderable, lead: tuple[int, ...], rule: ArrayRule, ends: Any) -> None:
         self._source, self._lead, self._rule = source, lead, rule
         self._black, white = ((float(end) - source.intercept) / source.slope for end in ends)
         self._kept = sorted((self._black, white))
         self._gain = (rule.high - rule.low) / (white - self._black) if white != self._black else 0.0
         self._offset = rule.low - self._black * self._gain
 
-    def on_host(self, runs: list[_Run], shape: tuple[int, ...]) -> NDArray[np.float32]:
+    def on_host(self, runs: list[_AxisRun], shape: tuple[int, ...]) -> NDArray[np.float32]:
         slices = np.empty((shape[0] * shape[1] + 1, *shape[2:]), np.float32)  # `_from_corner` needs one to spare
         out, (first, *rest) = slices[:-1].reshape(shape), runs
         for axis, run in enumerate(runs):
@@ -90,7 +90,7 @@ class _Job:
         if abs(first.step) < _SPARSE_STEP:
             self._sample(runs, slices, threads=True)
         else:
-            singles = [_Run(slice(at, at + 1), z, 0) for at, z in enumerate(first.points, first.where.start)]
+            singles = [_AxisRun(slice(at, at + 1), z, 0) for at, z in enumerate(first.points, first.where.start)]
 
             def work(start: int, stop: int) -> None:
                 for single in singles[start:stop]:
@@ -100,7 +100,7 @@ class _Job:
         out[1:] = out[0]
         return out
 
-    def on_device(self, runs: list[_Run], shape: tuple[int, ...], device: Any) -> Any:
+    def on_device(self, runs: list[_AxisRun], shape: tuple[int, ...], device: Any) -> Any:
         import torch
 
         from volgrid.render.torch_backend import checked_device, upload
@@ -123,11 +123,11 @@ class _Job:
             part.copy_(values.clamp_(rule.low, rule.high))
         return out
 
-    def _reach(self, runs: list[_Run]) -> list[slice]:
+    def _reach(self, runs: list[_AxisRun]) -> list[slice]:
         return [run.reach(*kept) for run, kept in zip(runs, self._rule.region, strict=True)]
 
-    def _sample(self, runs: list[_Run], out: NDArray[np.float32], *, threads: bool = False) -> None:
-        from volgrid.geometry.sampling import sample_linear, sample_nearest
+    def _sample(self, runs: list[_AxisRun], out: NDArray[np.float32], *, threads: bool = False) -> None:
+        from volgrid.geometry.resampling import sample_linear, sample_nearest
 
         rule, reach = self._rule, self._reach(runs)
         block, origin = self._read(reach), [part.start for part in reach]
@@ -161,7 +161,7 @@ class _Job:
         return np.clip(block, *limits, out=np.empty(block.shape, block.dtype) if borrowed else block)
 
 
-def _from_corner(out: NDArray[np.float32], pieces: tuple[_Run, ...]) -> NDArray[np.float32]:
+def _from_corner(out: NDArray[np.float32], pieces: tuple[_AxisRun, ...]) -> NDArray[np.float32]:
     """The memory of `out` from a piece's first voxel on, with the same strides. The resampler fills its near corner."""
     start = int(np.ravel_multi_index([one.where.start for one in pieces], out.shape))
     return out.reshape(-1)[start:][: out[pieces[0].where].size].reshape(-1, *out.shape[1:])

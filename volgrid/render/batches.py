@@ -9,21 +9,21 @@ from volgrid.errors import InputError, require
 from volgrid.geometry import Boxes, View
 from volgrid.render.layers import Layer, read_layers
 from volgrid.render.overlay import outlines
-from volgrid.render.volumes import Volume, renderable
+from volgrid.render.volumes import Renderable, renderable
 
 Batch = Sequence[tuple[Any, ...]]
 Norm = float | Sequence[float]
 
 
-class _Job(NamedTuple):
+class _FrameJob(NamedTuple):
     layers: list[Layer]
     view: View
     boxes: Boxes | None
 
 
-def resident(scan: Any, device: Any) -> Volume:
+def resident(scan: Any, device: Any) -> Renderable:
     """The scan on a device in its stored dtype, with its scaling and statistics, to render from again and again."""
-    backend, source = _backend(), Volume.of(scan)
+    backend, source = _backend(), Renderable.of(scan)
     return replace(source, stored=backend.upload(renderable(source.stored[...]), backend.checked_device(device)))
 
 
@@ -44,13 +44,13 @@ def stream(
     cuda, target = require("torch", "torch").cuda, _backend().checked_device(device)
     side = cuda.Stream(target) if target.type == "cuda" else None
 
-    def load(batch: Batch) -> tuple[list[_Job], Any]:
+    def load(batch: Batch) -> tuple[list[_FrameJob], Any]:
         if side is None:  # even `cuda.stream(None)` starts CUDA, which a forked worker cannot do
             return _load(batch, target, volume), None
         with cuda.stream(side):
             return _load(batch, target, volume), side.record_event()
 
-    def draw(jobs: list[_Job], uploaded: Any) -> Any:
+    def draw(jobs: list[_FrameJob], uploaded: Any) -> Any:
         if side is not None:
             main = cuda.current_stream(target)
             main.wait_event(uploaded)
@@ -78,19 +78,19 @@ def _backend() -> Any:
     return torch_backend
 
 
-def _load(batch: Batch, target: Any, volume: int) -> list[_Job]:
+def _load(batch: Batch, target: Any, volume: int) -> list[_FrameJob]:
     if not batch or not all(isinstance(entry, tuple | list) and len(entry) in (2, 3) for entry in batch):
         raise InputError("A batch is a list of at least one (scan, view) or (scan, view, boxes).")
     if len(sizes := {entry[1].size for entry in batch}) > 1:
         raise InputError(f"The frames of a batch have the sizes {sorted(sizes)}. Give every view the same size.")
     upload = _backend().upload_layers
     return [
-        _Job(upload(read_layers(scan, view, volume), target), view, boxes[0] if boxes else None)
+        _FrameJob(upload(read_layers(scan, view, volume), target), view, boxes[0] if boxes else None)
         for scan, view, *boxes in batch
     ]
 
 
-def _draw(jobs: list[_Job], target: Any, dtype: Any, mean: Norm, std: Norm) -> Any:
+def _draw(jobs: list[_FrameJob], target: Any, dtype: Any, mean: Norm, std: Norm) -> Any:
     torch, backend = require("torch", "torch"), _backend()
     colour = any(len(job.layers) == 3 or job.boxes is not None for job in jobs)
     dtype = dtype or torch.uint8

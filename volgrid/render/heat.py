@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from volgrid.geometry import View
 from volgrid.render.layers import read_voxels
-from volgrid.render.volumes import Volume
+from volgrid.render.volumes import Renderable
 
 
 def _ramp(*stops: tuple[int, int, int, int]) -> NDArray[np.uint8]:
@@ -20,7 +20,7 @@ HOT = _ramp((80, 0, 0, 0), (255, 0, 0, 255), (255, 255, 0, 255), (255, 255, 255,
 LIKELY = _ramp((60, 60, 255, 255), (255, 60, 200, 255))
 
 
-def probability_codes(source: Volume, view: View, channel: int, threshold: float) -> NDArray[np.uint8]:
+def probability_codes(source: Renderable, view: View, channel: int, threshold: float) -> NDArray[np.uint8]:
     """One slice with a pixel for each voxel: 0 below `threshold`, and from there 1 to 255 for 0 to 1.
 
     The channel -1 is that of any label: one less the background's, which is the first.

@@ -8,7 +8,7 @@ import numpy as np
 
 from volgrid.errors import InputError
 from volgrid.geometry import View, Window
-from volgrid.render.volumes import Volume, renderable
+from volgrid.render.volumes import Renderable, renderable
 from volgrid_kernels.arrays import is_tensor
 from volgrid_kernels.taps import Axis
 
@@ -36,7 +36,7 @@ def read_layers(scan: Any, view: View, volume: int = 0) -> list[Layer]:
     if len(view) * max(math.prod(view.size), math.prod(view.shape[1:])) > MAX_PIXELS:
         raise InputError(f"{view} passes the limit of {MAX_PIXELS:,} pixels. Render fewer slices at a time.")
     layers = []
-    for at, source in enumerate(map(Volume.of, scans)):
+    for at, source in enumerate(map(Renderable.of, scans)):
         source.require(view.grid, volume)
         voxels, index = read_voxels(source, view, volume)
         for window in view.windows if len(scans) == 1 else [view.windows[at % len(view.windows)]]:
@@ -72,7 +72,7 @@ def stored_levels(ends: tuple[float, float], slope: float, intercept: float) -> 
     return ((black - intercept) / slope, 255 * slope / (white - black)) if black < white else (0.0, 0.0)
 
 
-def read_voxels(source: Volume, view: View, volume: int) -> tuple[Any, tuple[int, ...]]:
+def read_voxels(source: Renderable, view: View, volume: int) -> tuple[Any, tuple[int, ...]]:
     stored = source.stored
     lead = (volume,) * (len(stored.shape) - 3)
     axes = view.axes if view.resliced is None else (0, 1, 2)

@@ -16,7 +16,7 @@ from volgrid.geometry.scaling import real_values
 from volgrid.render.layers import image_axes, read_voxels
 from volgrid.render.overlay import COLOURS
 from volgrid.render.placing import upright
-from volgrid.render.volumes import Volume
+from volgrid.render.volumes import Renderable
 from volgrid.store.values import whole_labels
 from volgrid_kernels.taps import Axis
 
@@ -33,7 +33,7 @@ def label_colour(label: int) -> str:
     return f"#{_RGB[(label - 1) % _HUES].tobytes().hex()}"
 
 
-class Pairing(NamedTuple):
+class ComparedLabels(NamedTuple):
     """What is compared of a reference and its prediction. The reference's label `ignored` counts for neither.
 
     The prediction of a `finding` is all that is not 0, and stands for those labels of the reference, as one.
@@ -52,7 +52,7 @@ class Pairing(NamedTuple):
 
 
 def mask_overlay(
-    view: View, mask: Any, predicted: Any = None, volume: int = 0, pairing: Pairing | None = None
+    view: View, mask: Any, predicted: Any = None, volume: int = 0, pairing: ComparedLabels | None = None
 ) -> NDArray[np.uint8]:
     """The codes of (frames, height, width), for masks on the view's grid. A 3D mask serves every `volume`."""
     sides = [_label_slices(one, view, volume) for one in (mask, predicted) if one is not None]
@@ -61,7 +61,9 @@ def mask_overlay(
     codes = np.zeros((len(view), *view.size[::-1]), np.uint8)
     for picture, *slices in zip(codes[:, top : top + height, left : left + width], *sides, strict=True):
         labels = [one.take(columns, axis=1).take(rows, axis=0) for one in slices]
-        picture[:] = _by_label(*labels) if len(labels) == 1 else _compared(*(pairing or Pairing()).labels(*labels))
+        picture[:] = (
+            _by_label(*labels) if len(labels) == 1 else _compared(*(pairing or ComparedLabels()).labels(*labels))
+        )
     return codes
 
 
@@ -82,7 +84,7 @@ def draw_overlay(frames: NDArray[np.uint8], codes: NDArray[np.uint8]) -> NDArray
 
 def _label_slices(mask: Any, view: View, volume: int) -> list[NDArray[Any]]:
     """Over a slab, the highest label."""
-    source = Volume.of(mask)
+    source = Renderable.of(mask)
     source.require(view.grid, volume := volume if len(source.stored.shape) == 4 else 0)
     if view.resliced is not None:
         source, view = upright(source, view, labels=True)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.geometry import Boxes, sections
+from volgrid.geometry import Boxes, box_mapping
 from volgrid.geometry.ids import factorize
 
 Colour = tuple[int, int, int]
@@ -48,8 +48,8 @@ def outlines(boxes: Boxes, count: int, size: tuple[int, int]) -> tuple[NDArray[n
         [(x1, y1, x2, y1 + stroke), (x1, y2 - stroke, x2, y2), (x1, y1, x1 + stroke, y2), (x2 - stroke, y1, x2, y2)]
     )
     bars = np.clip(bars.transpose(2, 0, 1).reshape(-1, 4), 0, np.tile(size, 2))
-    bar, y = sections.expand(bars[:, 1], bars[:, 3])
-    row, x = sections.expand(bars[bar, 0], bars[bar, 2])
+    bar, y = box_mapping.expand(bars[:, 1], bars[:, 3])
+    row, x = box_mapping.expand(bars[bar, 0], bars[bar, 2])
     owner = bar[row] // 4
     pixels = np.stack([boxes.frame[owner] - 1, y[row], x])
     _, first = np.unique(np.ravel_multi_index(tuple(pixels), (count, *size[::-1])), return_index=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View
-from volgrid.render.volumes import Volume, renderable
+from volgrid.render.volumes import Renderable, renderable
 from volgrid.store import Scan, require_placed
 
 _SAME_PLACE_VOXELS = 0.01
@@ -47,17 +47,17 @@ def placement(shown: Scan, other: Scan, *, aligned: bool = False) -> NDArray[np.
     return np.linalg.solve(other.placed.affine, (shown.aligned if aligned else shown).placed.affine).astype(np.float64)
 
 
-def placed(source: Volume, matrix: NDArray[np.float64], grid: Grid, *, labels: bool = False) -> Volume:
+def placed(source: Renderable, matrix: NDArray[np.float64], grid: Grid, *, labels: bool = False) -> Renderable:
     """`source` on `grid`, whose indices `matrix` takes to its own. Outside it an image is NaN, and `labels` are 0."""
     same_shape = source.stored.shape[-3:] == grid.shape
     if same_shape and (np.abs(matrix - np.eye(4)) @ [*grid.shape, 1]).max() <= _SAME_PLACE_VOXELS:
         return replace(source, grid=grid)
-    return Volume(_Interpolated(source, matrix, grid.shape, labels), grid=grid, stats=source.stats)
+    return Renderable(_Interpolated(source, matrix, grid.shape, labels), grid=grid, stats=source.stats)
 
 
 def upright(
-    source: Volume, view: View, matrix: NDArray[np.float64] | None = None, *, labels: bool = False
-) -> tuple[Volume, View]:
+    source: Renderable, view: View, matrix: NDArray[np.float64] | None = None, *, labels: bool = False
+) -> tuple[Renderable, View]:
     """The same frames from a view that is not oblique. `matrix` places `source`, if it is not on the view's grid."""
     grid = view.upright.grid
     onto = (np.eye(4) if matrix is None else matrix) @ np.linalg.solve(view.grid.affine, grid.affine)
@@ -67,7 +67,7 @@ def upright(
 class _Interpolated:
     """Real values. It takes an index for each axis, as the renderer gives them: slices, and one array at most."""
 
-    def __init__(self, source: Volume, matrix: NDArray[np.float64], shape: tuple[int, ...], labels: bool) -> None:
+    def __init__(self, source: Renderable, matrix: NDArray[np.float64], shape: tuple[int, ...], labels: bool) -> None:
         self._source, self._matrix, self._labels = source, matrix, labels
         self.shape = (*source.stored.shape[:-3], *shape)
 

@@ -8,7 +8,7 @@ from volgrid.answers.scales import Resize
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View, Window
 from volgrid.render.volume_presets import VOLUME_PRESETS, VolumePreset
-from volgrid.render.volumes import Volume
+from volgrid.render.volumes import Renderable
 
 
 class _Sizes(NamedTuple):
@@ -93,7 +93,7 @@ def _volume_view(chosen: VolumePreset, scan: Any, voxels: Any = None, volume: in
         raise InputError(f"A volume preset has no {min(unknown)}. Leave it out.")
     if isinstance(scan, Grid) and voxels is None:
         return replace(chosen, **changes).view(scan)
-    source = replace(Volume.of(voxels), grid=scan) if isinstance(scan, Grid) else Volume.of(scan)
+    source = replace(Renderable.of(voxels), grid=scan) if isinstance(scan, Grid) else Renderable.of(scan)
     return replace(chosen, **changes).view(source, volume)
 
 

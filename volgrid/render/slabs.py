@@ -10,7 +10,7 @@ import numpy as np
 from cachetools import LRUCache, cachedmethod
 from numpy.typing import NDArray
 
-from volgrid.render.volumes import Volume
+from volgrid.render.volumes import Renderable
 from volgrid.store import Scan
 
 _CACHE_BYTES = 640 << 20
@@ -23,9 +23,9 @@ class SlabCache:
         self._slabs: Any = LRUCache(most_bytes, attrgetter("nbytes"))
         self._lock = threading.Lock()
 
-    def volume(self, scan: Scan) -> Volume:
+    def volume(self, scan: Scan) -> Renderable:
         """The scan for the renderer, read through this cache."""
-        return replace(Volume.of(scan), stored=_Cached(self, scan))
+        return replace(Renderable.of(scan), stored=_Cached(self, scan))
 
     def read(self, scan: Scan, index: tuple[Any, ...]) -> NDArray[Any]:
         """`scan.stored[index]`. Only a box of slices goes through the cache, and only if it takes a quarter at most."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, View, Window
 from volgrid.geometry.view import ArrayRule, WindowLike
-from volgrid.render.volumes import Volume, renderable
+from volgrid.render.volumes import Renderable, renderable
 
 MAX_VOXELS = 2**30
 _STORED, _CODES = "kji", "RASLPI"
@@ -56,7 +56,7 @@ class VolumePreset:
         if Window.of(self.window).kind not in ("values", "volume"):
             raise InputError(f"A volume has one window, of values or of its own percentiles, not {self.window!r}.")
 
-    def view(self, source: Volume | Grid, volume: int = 0) -> View:
+    def view(self, source: Renderable | Grid, volume: int = 0) -> View:
         """A `Grid` has no voxels, and so no foreground to be cut to."""
         grid, window = source if isinstance(source, Grid) else source.grid, Window.of(self.window)
         assert grid is not None
@@ -64,7 +64,7 @@ class VolumePreset:
         if self.spacing_mm is not None:
             grid.require_spacing("The scan", "this model's resampling")
         low, high = np.zeros(3, int), np.array(grid.shape)
-        if self.crop_foreground and isinstance(source, Volume):
+        if self.crop_foreground and isinstance(source, Renderable):
             source.require(grid, volume)
             low, high = _foreground(source, volume, source.ends(window)[0])
         matrix, shape, covered = np.diag([0.0, 0, 0, 1]), [], []
@@ -122,7 +122,7 @@ VOLUME_PRESETS = {
 }
 
 
-def _foreground(source: Volume, volume: int, least: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _foreground(source: Renderable, volume: int, least: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The box round the values above `least`, or the whole scan if there are none.
 
     Slabs are read from each face inwards, and only while they could still widen the box.

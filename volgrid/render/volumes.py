@@ -12,7 +12,7 @@ from volgrid_kernels.arrays import is_tensor, to_numpy
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Volume:
+class Renderable:
     """Stored numbers, with what a scan knows about them. A real value is `stored * slope + intercept`."""
 
     stored: Any
@@ -22,7 +22,7 @@ class Volume:
     stats: Any = None
 
     @classmethod
-    def of(cls, scan: Any) -> "Volume":
+    def of(cls, scan: Any) -> "Renderable":
         if hasattr(scan, "stored"):
             return cls(scan.stored, scan.slope, scan.intercept, scan.grid, scan.stats)
         return cls(scan.detach() if is_tensor(scan) else np.asarray(scan))

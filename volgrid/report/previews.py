@@ -5,9 +5,9 @@ from itertools import islice
 import numpy as np
 
 from volgrid.geometry import View
-from volgrid.pages.captions import spacing_text
-from volgrid.pages.templating import data_url, fill
 from volgrid.render import frames, png
+from volgrid.report.shared.captions import spacing_text
+from volgrid.report.shared.templating import data_url, fill
 from volgrid.runs import Run
 from volgrid.runs.display import score_rows
 from volgrid.store import Scan, Store
@@ -22,7 +22,7 @@ def store_html(store: Store) -> str:
         len(store) > len(rows)
     )
     headings = ["Key", "Kind", "Date", "Shape", "Type", "Spacing, mm", "Orientation"]
-    return fill("report/preview.html", caption=caption, headings=headings, rows=rows, pictures=[], notes=notes)
+    return fill("shared/preview.html", caption=caption, headings=headings, rows=rows, pictures=[], notes=notes)
 
 
 def _scan_row(scan: Scan) -> list[object]:
@@ -48,7 +48,7 @@ def scan_html(scan: Scan) -> str:
             f"{str(view.plane).capitalize()}. The left edge is the patient's {sides.left}, and the top is {sides.top}."
         ]
     notes += [f"This is volume 0 of 0 to {len(scan) - 1}."] * (scan.ndim == 4)
-    return fill("report/preview.html", caption=repr(scan), headings=[], rows=[], pictures=pictures, notes=notes)
+    return fill("shared/preview.html", caption=repr(scan), headings=[], rows=[], pictures=pictures, notes=notes)
 
 
 def run_html(run: Run) -> str:
@@ -56,4 +56,4 @@ def run_html(run: Run) -> str:
     headings, rows = score_rows(summary)
     statuses = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["statuses"].items() if count)
     notes = [f"Answers: {statuses}.", *summary["notes"]]
-    return fill("report/preview.html", caption=repr(run), headings=headings, rows=rows, pictures=[], notes=notes)
+    return fill("shared/preview.html", caption=repr(run), headings=headings, rows=rows, pictures=[], notes=notes)

@@ -9,8 +9,8 @@ from volgrid.answers import Dialect
 from volgrid.answers.dialect import checked_size
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.grading import Items, grade, read_answers
 from volgrid.rewards.columns import completion_text, reference_boxes
+from volgrid.scoring.box_grading import BoxItems, grade, read_answers
 
 
 class GroundingReward:
@@ -62,7 +62,7 @@ class GroundingReward:
         return rewards.tolist()
 
     def _rewards(self, texts: list[str], truth: Boxes, rows: list[int], sizes: list[Any], family: Dialect) -> Any:
-        items = Items(
+        items = BoxItems(
             rows,
             truth,
             lambda box: f"Row {rows[np.asarray(truth.item)[box]]} of the reference boxes",

@@ -10,6 +10,7 @@ from typing import Any
 import google_crc32c
 import polars as pl
 
+from volgrid import page_makers
 from volgrid.errors import InputError
 from volgrid.failures import Failures
 from volgrid.formats import records
@@ -49,9 +50,7 @@ class Run:
         return pl.read_parquet(self.path / name, columns=columns, glob=False)
 
     def _repr_html_(self) -> str:
-        from volgrid.report.previews import run_html
-
-        return run_html(self)
+        return page_makers.make("run", self)
 
     def __repr__(self) -> str:
         about = self.summary

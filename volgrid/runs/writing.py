@@ -17,8 +17,8 @@ from typing import Any
 import polars as pl
 from filelock import FileLock, Timeout
 
+from volgrid.disk import visible_files
 from volgrid.errors import InputError
-from volgrid.files import visible_files
 from volgrid.outputs import KeptFileError
 from volgrid.runs.display import write_csv
 from volgrid.runs.run import (

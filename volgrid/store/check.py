@@ -29,14 +29,14 @@ from volgrid.store.storage import Storage
 from volgrid_kernels.threads import thread_count
 
 
-class _Group(msgspec.Struct):
+class _ZarrGroup(msgspec.Struct):
     zarr_format: Literal[3]
     node_type: Literal["group"]
     attributes: dict[str, Any]
 
 
 @dataclass(slots=True)
-class Checkup:
+class StoreCheckup:
     """`problems` make data wrong or unreadable. `warnings` deserve a look."""
 
     scans: int = 0
@@ -51,9 +51,9 @@ def check(
     repair: bool = False,
     grace_hours: float = GRACE_HOURS,
     progress: Callable[[int, int], None] | None = None,
-) -> Checkup:
+) -> StoreCheckup:
     """With `repair`, first mend records and the catalog, and remove the unused arrays of scans not changed lately."""
-    storage, checkup = store._storage, Checkup()
+    storage, checkup = store._storage, StoreCheckup()
     leaving = removal.leaving(storage)
     if repair:
         commits.create_store(storage)
@@ -117,8 +117,8 @@ def _catalog_problems(storage: Storage) -> list[str]:
     ]
 
 
-def _check_subject(storage: Storage, leaving: Moves, grace_hours: float | None, subject: str) -> Checkup:
-    checkup, scans, reference = Checkup(), {}, None
+def _check_subject(storage: Storage, leaving: Moves, grace_hours: float | None, subject: str) -> StoreCheckup:
+    checkup, scans, reference = StoreCheckup(), {}, None
     if grace_hours is not None:
         checkup.files_removed += sweep_partials(storage, subject, grace_hours)
     for key in catalog.scan_folders(storage, [subject]):
@@ -171,7 +171,7 @@ def _group_problems(storage: Storage, name: str) -> Iterator[str]:
     """In the part of a group's zarr.json that only other Zarr readers need."""
     content = storage.get(file := layout.group_file(name))
     try:
-        msgspec.json.decode(content or b"", type=_Group)
+        msgspec.json.decode(content or b"", type=_ZarrGroup)
     except (msgspec.DecodeError, UnicodeError):
         yield f"{storage.url}/{file} is missing or damaged. {layout.REPAIR}"
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from volgrid.disk import PARTIAL_SUFFIX
 from volgrid.errors import DamageError, InputError
-from volgrid.files import PARTIAL_SUFFIX
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, layout, salts
 from volgrid.store.keys import checked_key

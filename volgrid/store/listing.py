@@ -16,7 +16,7 @@ from volgrid.store.scan import Scan
 from volgrid.store.session import date_order
 
 
-class Description(Struct, frozen=True):
+class ScanListing(Struct, frozen=True):
     key: str
     kind: Kind
     maker: Maker
@@ -40,9 +40,9 @@ class Description(Struct, frozen=True):
     box_sets: Mapping[str, BoxSetSummary]
 
 
-def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> list[Description]:
+def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> list[ScanListing]:
     """With each subject's sessions in date order. A record that cannot be read adds its message to `damaged`."""
-    sessions = defaultdict[str, list[Description]](list)
+    sessions = defaultdict[str, list[ScanListing]](list)
     for key in keys:
         try:
             sessions[key.rpartition("/")[0]].append(_describe(store[key]))
@@ -73,9 +73,9 @@ def subject_values(store: Store, names: Sequence[str]) -> dict[str, list[set[Val
     return values
 
 
-def _describe(scan: Scan) -> Description:
+def _describe(scan: Scan) -> ScanListing:
     annotations, registration = scan._record.annotations, scan.registration
-    return Description(
+    return ScanListing(
         key=scan.key,
         kind=scan.kind,
         maker=scan.maker,

@@ -7,8 +7,9 @@ from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
+from volgrid import page_makers
 from volgrid.errors import InputError
 from volgrid.failures import Failures
 from volgrid.geometry.boxes import Boxes
@@ -21,9 +22,6 @@ from volgrid.store.records import FourthAxis, Maker, ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.session import Session, session_order
 from volgrid.store.storage import Storage, storage_at
-
-if TYPE_CHECKING:
-    from volgrid.survey import Description
 
 _NEAR_CANDIDATES = 2000
 
@@ -61,11 +59,9 @@ class Store(Mapping[str, Any]):
         """
         return metadata.select(catalog.listed_fields(self._storage), where, self.url)
 
-    def describe(self, /, **where: Any) -> "Description":
+    def describe(self, /, **where: Any) -> Any:
         """What it holds, who lacks which sequence, and which scans are odd; of all scans, or as in `select`."""
-        from volgrid.survey import describe
-
-        return describe(self, **where)
+        return page_makers.make("cohort", self, **where)
 
     def write(
         self,
@@ -305,9 +301,7 @@ class Store(Mapping[str, Any]):
         return Store, (self._storage,)
 
     def _repr_html_(self) -> str:
-        from volgrid.report.previews import store_html
-
-        return store_html(self)
+        return page_makers.make("store", self)
 
     def __repr__(self) -> str:
         return f"Store({self.url!r})"

@@ -15,7 +15,7 @@ from volgrid.geometry.grid import Grid
 from volgrid.geometry.scaling import real_values
 from volgrid.outputs import replacing_file
 from volgrid.store.metadata import KEY_PARTS
-from volgrid.store.nifti_arrays import Header, is_sheared, nifti_image, write_image
+from volgrid.store.nifti_arrays import NiftiHeader, is_sheared, nifti_image, write_image
 from volgrid.store.scan import Scan
 from volgrid_kernels.threads import thread_count
 
@@ -41,7 +41,7 @@ def to_nifti(scan: Scan, *, real: bool = False, straighten: bool = False) -> nib
         voxels = voxels.astype(np.float32)  # NIfTI has no half precision
     spatial = voxels.shape[:3] if scan._resampled or grid is not scan.grid else origin.shape[:3]
     voxels = voxels.reshape(spatial + (voxels.shape[3:] if origin.rgb else origin.shape[3:]), order="F")
-    header = Header.of(scan)._replace(grid=grid)
+    header = NiftiHeader.of(scan)._replace(grid=grid)
     image = nifti_image(voxels, header, step=origin.time_step_s, wide=origin.format == "NIfTI-2")
     if origin.time_step_s and scan.fourth_axis != "channel":
         image.header.set_xyzt_units(image.header.get_xyzt_units()[0], "sec")

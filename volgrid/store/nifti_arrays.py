@@ -10,7 +10,7 @@ import numpy as np
 from isal.igzip import GzipFile
 from numpy.typing import NDArray
 
-from volgrid.files import written_whole
+from volgrid.disk import written_whole
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.nifti_forms import NiftiForms
 from volgrid.store.scan import Scan
@@ -19,7 +19,7 @@ _UNITS = {1.0: "mm", 1000.0: "meter", 0.001: "micron"}
 _NIFTI1_MAX_LENGTH = 32767
 
 
-class Header(NamedTuple):
+class NiftiHeader(NamedTuple):
     """Where a file says that its voxels lie: in a length unit of `unit_mm`, and in the space with that NIfTI code.
 
     `forms` and `shape`, as (i, j, k, …), are those of the file that the voxels came from.
@@ -32,7 +32,7 @@ class Header(NamedTuple):
     shape: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, scan: Scan) -> "Header":
+    def of(cls, scan: Scan) -> "NiftiHeader":
         origin = scan._record.origin
         if scan._resampled:
             return cls(scan.grid, origin.unit_mm)
@@ -44,7 +44,7 @@ def is_sheared(grid: Grid) -> bool:
     return not np.allclose(cosines.T @ cosines, np.eye(3), rtol=0, atol=1e-4)
 
 
-def nifti_image(voxels: NDArray[Any], header: Header, *, step: float | None = None, wide: bool = False) -> Any:
+def nifti_image(voxels: NDArray[Any], header: NiftiHeader, *, step: float | None = None, wide: bool = False) -> Any:
     """Of (i, j, k, …) voxels, whose fourth axis has that `step`. Without an orientation it gets only the spacing."""
     affine = header.grid.affine[:, [2, 1, 0, 3]] / np.array([[header.unit_mm]] * 3 + [[1.0]])
     wide = wide or max(voxels.shape) > _NIFTI1_MAX_LENGTH
@@ -69,7 +69,7 @@ def write_image(image: Any, path: Path) -> None:
             image.to_stream(stream)
 
 
-def export_array(voxels: NDArray[Any], header: Header, path: Path) -> None:
+def export_array(voxels: NDArray[Any], header: NiftiHeader, path: Path) -> None:
     """Of (slice, row, column), with any fourth axis in front. One volume gets the shape of the header's file, which
     may have two axes, or further ones of length 1."""
     in_file_order = voxels.T

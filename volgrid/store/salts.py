@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from volgrid.disk import written_whole
 from volgrid.errors import DamageError, InputError
-from volgrid.files import written_whole
 from volgrid.notes import warn_of
 from volgrid.store import layout
 from volgrid.store.records import SubjectRecord

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from volgrid import page_makers
 from volgrid.errors import InputError
+from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
-from volgrid.geometry.moving import moved_boxes
 from volgrid.geometry.scaling import real_dtype, real_values
 from volgrid.store import catalog, layout
 from volgrid.store.arrays.indexing import split_index
@@ -358,9 +359,7 @@ class Scan:
         return self.shape[0]
 
     def _repr_html_(self) -> str:
-        from volgrid.report.previews import scan_html
-
-        return scan_html(self)
+        return page_makers.make("scan", self)
 
     def __repr__(self) -> str:
         return f"Scan({self.key!r}, {'aligned ' * self._resampled}{self.kind}, {self.dtype}, {self.grid})"

@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 
 from volgrid.answers import DIALECTS
 from volgrid.geometry import Boxes
-from volgrid.supervision.cases import Case
+from volgrid.supervision.cases import ShownFindings
 from volgrid.supervision.claims import BOX_TAG, ClaimReader
 from volgrid.supervision.names import is_within, name_of
-from volgrid.supervision.records import Entry
-from volgrid.supervision.text_checks import Check
+from volgrid.supervision.records import QuestionEntry
+from volgrid.supervision.text_checks import ClaimCheck
 
 _EDGE_PIXELS = 1.0  # generated questions copy their boxes, so only rounding is allowed for
 
 
-def box_checks(entry: Entry, whole: Case, frame: int, reader: ClaimReader) -> Iterator[Check]:
+def box_checks(entry: QuestionEntry, whole: ShownFindings, frame: int, reader: ClaimReader) -> Iterator[ClaimCheck]:
     """`whole` is the volume's case. `frame` is the one shown of it at image level, and otherwise 0."""
     if entry.record.sentence is not None:
         whole = whole.where(whole.sentences(or_labels=True) == entry.record.sentence)
@@ -49,7 +49,7 @@ def box_checks(entry: Entry, whole: Case, frame: int, reader: ClaimReader) -> It
                 yield _complete(where, boxes, whole.where(rows), labels, frame)
 
 
-def _solid_checks(entry: Entry, annotated: Boxes) -> Iterator[Check]:
+def _solid_checks(entry: QuestionEntry, annotated: Boxes) -> Iterator[ClaimCheck]:
     listed, names = entry.listed_boxes(), np.asarray(annotated.label)
     fits = np.abs(listed.corners[:, None] - annotated.corners).max(axis=2) <= _EDGE_PIXELS
     for corners, label, row in zip(listed.corners.tolist(), np.asarray(listed.label), fits, strict=True):
@@ -60,34 +60,34 @@ def _solid_checks(entry: Entry, annotated: Boxes) -> Iterator[Check]:
             f"ground_truth leaves out {names[at]} at {annotated.corners[at].tolist()}."
             for at in np.flatnonzero(left_out)
         ]
-        yield Check("box", "".join(faults[:1]))
+        yield ClaimCheck("box", "".join(faults[:1]))
 
 
 def _tagged(text: str) -> Boxes:
     return DIALECTS["tags"].read(text).boxes if BOX_TAG.search(text) else Boxes([])
 
 
-def _fits(boxes: Boxes, case: Case) -> NDArray[np.bool_]:
+def _fits(boxes: Boxes, case: ShownFindings) -> NDArray[np.bool_]:
     """Which of the case's boxes, on whatever frame, each box repeats."""
     clipped = boxes.clip(case.view.size).corners
     fits = [np.abs(case.boxes.corners - corners).max(axis=1) <= _EDGE_PIXELS for corners in clipped]
     return np.array(fits, bool).reshape(len(boxes), len(case.boxes))
 
 
-def _placed(box: str, frame: int, label: str, annotated: Boxes, fits: NDArray[np.bool_]) -> Check:
+def _placed(box: str, frame: int, label: str, annotated: Boxes, fits: NDArray[np.bool_]) -> ClaimCheck:
     frames = annotated.frame[fits]
     if not len(frames):
-        return Check("box", f"{box} is not an annotated one.")
+        return ClaimCheck("box", f"{box} is not an annotated one.")
     names = np.asarray(annotated.label)[fits][(frames == frame) | (frame == 0)].tolist()
     if not names:
         nearest = int(frames[np.abs(frames - frame).argmin()])
-        return Check("frame", f"{box} is on frame {frame}, but is annotated on frame {nearest}.", nearest - frame)
+        return ClaimCheck("frame", f"{box} is on frame {frame}, but is annotated on frame {nearest}.", nearest - frame)
     if label and not is_within(name_of(label), names):
-        return Check("label", f"{box} is called {label}, but is annotated as {names[0]}.")
-    return Check("box")
+        return ClaimCheck("label", f"{box} is called {label}, but is annotated as {names[0]}.")
+    return ClaimCheck("box")
 
 
-def _complete(where: str, boxes: Boxes, case: Case, labels: list[str], frame: int) -> Check:
+def _complete(where: str, boxes: Boxes, case: ShownFindings, labels: list[str], frame: int) -> ClaimCheck:
     """An answer that marks a kind of finding at all must mark all of it."""
     on_frame = (boxes.frame[:, None] == case.boxes.frame) | (boxes.frame[:, None] == 0) | (frame > 0)
     given = (_fits(boxes, case) & on_frame).any(axis=0)
@@ -96,8 +96,8 @@ def _complete(where: str, boxes: Boxes, case: Case, labels: list[str], frame: in
     for row in np.flatnonzero(~given):
         if names[row] in due:
             box = f"{names[row]} at {_xywh(case.boxes.corners[row])} on frame {case.boxes.frame[row]}"
-            return Check("box", f"{where} leaves out {box}.")
-    return Check("box")
+            return ClaimCheck("box", f"{where} leaves out {box}.")
+    return ClaimCheck("box")
 
 
 def _xywh(corners: NDArray[np.float64]) -> str:

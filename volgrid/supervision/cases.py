@@ -21,7 +21,7 @@ _ABOUT = np.dtype([("sentence", object), ("outlined", bool), ("reach", bool, 2)]
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class ShownFindings:
     """`boxes` are 2D on the view's frames, distinct and with an area. Their `item` says which lesion each is of."""
 
     view: View
@@ -38,7 +38,7 @@ class Case:
     """Every label of the scan, shown or not."""
 
     @classmethod
-    def of(cls, store: Store, scan: Scan, view: View, midline: Midline = None) -> "Case":
+    def of(cls, store: Store, scan: Scan, view: View, midline: Midline = None) -> "ShownFindings":
         """A `midline` goes before the one in the scan's metadata."""
         place, findings = placer(store, scan, view), _spelled_alike(scan.findings)
         flat, solids, rows, lesions = [Boxes([], [], label=[])], [Boxes(np.empty((0, 6)), [], label=[])], [], 0
@@ -102,16 +102,16 @@ class Case:
         reached = self.reach.any(axis=0)
         return "both" if reached.all() else SIDES[reached.argmax()]
 
-    def where(self, rows: Any) -> "Case":
+    def where(self, rows: Any) -> "ShownFindings":
         return replace(self, boxes=self.boxes[rows], about=self.about[rows])
 
-    def image(self, frame: int) -> "Case":
+    def image(self, frame: int) -> "ShownFindings":
         """One frame alone, where each box is a lesion of its own and has no frame."""
         case = self.where(self.boxes.frame == frame)
         boxes = case.boxes.replace(frame=None, item=np.arange(len(case.boxes)))
         return replace(case, view=self.view.replace(slices=[self.view.slices[frame - 1]]), boxes=boxes)
 
-    def lesions(self) -> Iterator["Case"]:
+    def lesions(self) -> Iterator["ShownFindings"]:
         """Largest first, by the summed area of their boxes."""
         ids = np.asarray(self.boxes.item)
         areas = np.bincount(ids, self.boxes.extents.prod(axis=1))

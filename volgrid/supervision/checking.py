@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
+from volgrid.asking.scan_finder import ScanFinder
 from volgrid.errors import DamageError, InputError
-from volgrid.harness.scans import ScanFinder
 from volgrid.supervision.box_checks import box_checks
-from volgrid.supervision.cases import Case
+from volgrid.supervision.cases import ShownFindings
 from volgrid.supervision.claims import ClaimReader
 from volgrid.supervision.names import name_of
-from volgrid.supervision.records import Entry, read_entries, scan_lookup
-from volgrid.supervision.text_checks import Check, word_checks
+from volgrid.supervision.records import QuestionEntry, read_entries, scan_lookup
+from volgrid.supervision.text_checks import ClaimCheck, word_checks
 
 KINDS = ("side", "count", "label", "frame", "box")
 
@@ -31,7 +31,7 @@ class Problem:
 
 
 @dataclass(slots=True)
-class Checkup:
+class QuestionCheckup:
     """Claims are counted by kind: those that `hold`, and those that the annotations leave `undecided`."""
 
     questions: int = 0
@@ -41,9 +41,9 @@ class Checkup:
     notes: list[str] = field(default_factory=list)
 
 
-def check_questions(store: str | Path, questions: str | Path) -> Checkup:
+def check_questions(store: str | Path, questions: str | Path) -> QuestionCheckup:
     """Test the sides, counts, labels, frames and boxes in a question file, or in a folder of them."""
-    checker, checkup, shifts = _Checker(ScanFinder(str(store))), Checkup(), Counter[int]()
+    checker, checkup, shifts = _Checker(ScanFinder(str(store))), QuestionCheckup(), Counter[int]()
     for entry in read_entries(Path(questions)):
         checkup.questions += 1
         for kind, fault, shift in checker.checks(entry):
@@ -72,29 +72,29 @@ class _Checker:
             with suppress(DamageError):  # each question about that scan says so
                 names.update(finding.label for finding in finder.store[key].findings)
         self._reader = ClaimReader(map(name_of, sorted(names)))
-        self._scan, self._case = scan_lookup(finder), lru_cache(256)(partial(Case.of, finder.store))
+        self._scan, self._case = scan_lookup(finder), lru_cache(256)(partial(ShownFindings.of, finder.store))
 
-    def checks(self, entry: Entry) -> list[Check]:
+    def checks(self, entry: QuestionEntry) -> list[ClaimCheck]:
         try:
             return list(self._checks(entry))
         except DamageError as error:
-            return [Check("scan", str(error))]
+            return [ClaimCheck("scan", str(error))]
         except InputError as error:
-            return [Check("box", str(error).removeprefix(f"{entry.place}: "))]
+            return [ClaimCheck("box", str(error).removeprefix(f"{entry.place}: "))]
 
-    def _checks(self, entry: Entry) -> Iterator[Check]:
+    def _checks(self, entry: QuestionEntry) -> Iterator[ClaimCheck]:
         name, number = entry.record.key or entry.record.volume_id, entry.record.slice_num
         if (scan := self._scan(name)) is None or not scan.reviewed:
-            yield Check("scan", f"{name} is not in the store." if scan is None else f"{name} has no annotations.")
+            yield ClaimCheck("scan", f"{name} is not in the store." if scan is None else f"{name} has no annotations.")
             return
         try:
             view = entry.view(scan)
         except InputError as error:
-            yield Check("frame", str(error).removeprefix(f"{entry.place}: "))
+            yield ClaimCheck("frame", str(error).removeprefix(f"{entry.place}: "))
             return
         frame = 0 if number is None else view.slices[0] + 1
         if number is not None and number != frame:
-            yield Check("frame", f"slice_num is {number}, but the view shows number {frame}.")
+            yield ClaimCheck("frame", f"slice_num is {number}, but the view shows number {frame}.")
         whole = self._case(scan, view.replace(slices=range(view.shape[0])) if frame else view, entry.record.midline)
         yield from box_checks(entry, whole, frame, self._reader)
         yield from word_checks(entry, whole.image(frame) if frame else whole, self._reader)

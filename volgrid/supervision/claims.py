@@ -38,7 +38,7 @@ _COUNTED = re.compile(
 )
 
 
-class Claim(NamedTuple):
+class TextClaim(NamedTuple):
     """`spans` are the first and last of each range of frames named."""
 
     text: str
@@ -58,13 +58,13 @@ class ClaimReader:
         spellings = [r"[\W_]{1,5}".join(name.split()) for name in sorted(self._names, key=len, reverse=True)]
         self._label = re.compile(rf"(?<![^\W_])({'|'.join(spellings) or '(?!)'})(?:e?s)?(?![^\W_])", re.IGNORECASE)
 
-    def asserted(self, text: str) -> list[Claim]:
+    def asserted(self, text: str) -> list[TextClaim]:
         """One for each sentence, up to any "and no …", that neither denies, compares nor supposes."""
         masked, names = self._masked(text)
         claims = [(self._claim(sentence, names), sentence) for sentence in _CLAUSE_END.split(masked)]
         return [claim for claim, sentence in claims if not _NO_ASSERTION.search(sentence)]
 
-    def subject(self, text: str) -> Claim:
+    def subject(self, text: str) -> TextClaim:
         """What a question or an option is about."""
         return self._claim(*self._masked(text))
 
@@ -79,12 +79,12 @@ class ClaimReader:
         return self._label.sub(mark, BOX_TAG.sub("", text.replace(_MARK, ""))), names[::-1]
 
     @staticmethod
-    def _claim(sentence: str, names: list[str]) -> Claim:
+    def _claim(sentence: str, names: list[str]) -> TextClaim:
         own = [names.pop() for _ in range(sentence.count(_MARK))]
         spans = [span for found in FRAMES.finditer(sentence) for span in frame_spans(found[2])]
         sides = [side.lower() or "both" for side, _ in _PATIENT_SIDE.findall(_IMAGE_SIDE.sub("", sentence))]
         counted = _COUNTED.search(FRAMES.sub("", sentence))
-        return Claim(
+        return TextClaim(
             "".join(part + name for part, name in zip(sentence.split(_MARK), [*own, ""], strict=True)).strip(),
             own,
             spans,

@@ -11,7 +11,7 @@ from volgrid.lesions.outlines import drawn_lesions, mask_pieces
 from volgrid.store import Finding, MaskLabel, Scan, SliceBoxes, Store
 
 
-class Place(NamedTuple):
+class FindingOnFrames(NamedTuple):
     """One finding. Each box's `item` says which of its lesions it is of, and `solids` has a row for each lesion."""
 
     boxes: Boxes
@@ -22,12 +22,12 @@ class Place(NamedTuple):
     """If not, `boxes` are only cuts through the solids, and do not fit what a frame shows."""
 
 
-def placer(store: Store, scan: Scan, view: View) -> Callable[[Finding], Place]:
+def placer(store: Store, scan: Scan, view: View) -> Callable[[Finding], FindingOnFrames]:
     """Places the scan's findings, and reads each mask once."""
     pieces: dict[str, Boxes] = {}
     grid = view.grid if view.array else view.upright.grid  # a model's array is not cut into frames
 
-    def place(finding: Finding) -> Place:
+    def place(finding: Finding) -> FindingOnFrames:
         if isinstance(where := finding.place, MaskLabel):
             if where.key not in pieces:
                 pieces[where.key] = mask_pieces(store[where.key], scan, grid, view.axes[0])
@@ -50,10 +50,10 @@ def _renumbered(pieces: Boxes) -> Boxes:
     return Boxes(pieces.corners, np.unique(np.asarray(pieces.item), return_inverse=True)[1])
 
 
-def _of_pieces(pieces: Boxes, view: View) -> Place:
-    return Place(view.to_frames(pieces), view.to_volume(lesion_boxes(pieces)), True)
+def _of_pieces(pieces: Boxes, view: View) -> FindingOnFrames:
+    return FindingOnFrames(view.to_frames(pieces), view.to_volume(lesion_boxes(pieces)), True)
 
 
-def _of_solids(solids: Boxes, view: View) -> Place:
+def _of_solids(solids: Boxes, view: View) -> FindingOnFrames:
     solids = Boxes(solids.corners.reshape(-1, 6), np.arange(len(solids)))
-    return Place(view.to_frames(solids), view.to_volume(solids), False)
+    return FindingOnFrames(view.to_frames(solids), view.to_volume(solids), False)

@@ -14,19 +14,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from volgrid.asking.questions.records import PRESET, TASKS, ReferenceBox
 from volgrid.errors import InputError
 from volgrid.failures import Failures
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.display import Midline
-from volgrid.harness.questions.records import PRESET, TASKS, Box
-from volgrid.metrics.controls import Task
+from volgrid.metrics.controls import TaskBoxes
 from volgrid.render import preset
 from volgrid.store import Scan, Store
 from volgrid.store import open as open_store
-from volgrid.supervision.cases import Case
+from volgrid.supervision.cases import ShownFindings
 from volgrid.supervision.options import OptionSampler
 from volgrid.supervision.records import Record, Truth, TruthBox, save_records
-from volgrid.supervision.tasks import Asker, Draft, Locating
+from volgrid.supervision.tasks import Asker, Locating, QuestionDraft
 from volgrid.supervision.tissue import shows_tissue
 
 LEVELS = ("volume", "image")
@@ -36,7 +36,7 @@ _FASTMRI_NAME = re.compile(r"file(?:(_brain_\w+)|\d+)")
 
 
 @dataclass(slots=True)
-class Written:
+class QuestionsWritten:
     """`questions` are counted by (level, task), and `passed_over` are the scans left out, by the reason.
 
     `constant` is the V-Score of the references' typical box, if there are any boxes. `obvious` questions were left
@@ -51,23 +51,23 @@ class Written:
     obvious: int = 0
 
 
-class _Source(NamedTuple):
+class _AnnotatedScan(NamedTuple):
     key: str
     volume_id: str
     domain: str | None
     modality: str | None
-    case: Case
+    case: ShownFindings
     midline: Midline
     tissue: NDArray[np.bool_] | None
     """Whether each frame shows tissue, if frames without a finding may be asked about."""
 
 
-class _Asked(NamedTuple):
-    source: _Source
+class _DealtQuestion(NamedTuple):
+    source: _AnnotatedScan
     asker: Asker
     is_image: bool
     task: str
-    draft: Draft
+    draft: QuestionDraft
 
 
 def write_questions(
@@ -85,7 +85,7 @@ def write_questions(
     only_sentences: bool = False,
     midline: Midline = None,
     force: bool = False,
-) -> Written:
+) -> QuestionsWritten:
     """Write questions about the annotated scans whose key matches one of the glob patterns `keys`, or about all.
 
     `view` gives each scan's frames. By default they are those of `View.of`, or for a fastMRI file SGMRI-VQA's.
@@ -100,8 +100,8 @@ def write_questions(
     templates = [templates] if isinstance(templates, str) else templates
     _check_templates(templates)
     tasks = [task for task in tasks if task == "localization" or not only_sentences]
-    opened, written, rng = open_store(store), Written(), np.random.default_rng(seed)
-    by_domain = defaultdict[str | None, list[_Source]](list)
+    opened, written, rng = open_store(store), QuestionsWritten(), np.random.default_rng(seed)
+    by_domain = defaultdict[str | None, list[_AnnotatedScan]](list)
     failures = Failures()
     for scan in _annotated(opened, [keys] if isinstance(keys, str) else keys, where, written, failures):
         with failures.case(scan.key):
@@ -119,7 +119,7 @@ def write_questions(
             f"{store} has no annotated scan to ask about.{reasons} Check any --keys and --where, or add findings with "
             "`volgrid ingest --annotations` or `--boxes-from`."
         )
-    asked, constants = list[_Asked](), list[NDArray[np.float64]]()
+    asked, constants = list[_DealtQuestion](), list[NDArray[np.float64]]()
     for sources in by_domain.values():
         drafted = list(_drafted(sources, levels, tasks, Locating(_ndims(sources), templates, only_sentences), rng))
         asked += (kept := _needing_images(drafted))
@@ -147,7 +147,11 @@ def _check_templates(templates: Sequence[str]) -> None:
 
 
 def _annotated(
-    store: Store, patterns: Sequence[str], where: Mapping[str, Any] | None, written: Written, failures: Failures
+    store: Store,
+    patterns: Sequence[str],
+    where: Mapping[str, Any] | None,
+    written: QuestionsWritten,
+    failures: Failures,
 ) -> Iterator[Scan]:
     for key in store.select(**where) if where else store:
         wanted = not patterns or any(fnmatchcase(f"{key}/", f"{pattern.rstrip('/')}/*") for pattern in patterns)
@@ -166,7 +170,7 @@ def _source(
     domain: str | None,
     midline: Midline,
     levels: Sequence[str],
-) -> _Source:
+) -> _AnnotatedScan:
     """A fastMRI file is stored upside down, and is shown and named as in the benchmark."""
     subject, fastmri = scan.key.partition("/")[0], scan.format == "fastMRI"
     try:
@@ -175,25 +179,27 @@ def _source(
         raise InputError(f"{scan.key}: {error}") from None
     named = _FASTMRI_NAME.fullmatch(subject) if fastmri else None
     domain = domain or (None if named is None else "brain" if named[1] else "knee")
-    case = Case.of(store, scan, shown.replace(flips=(True, False)) if fastmri and not shown.array else shown, midline)
+    case = ShownFindings.of(
+        store, scan, shown.replace(flips=(True, False)) if fastmri and not shown.array else shown, midline
+    )
     may_ask_of_clear_frames = "image" in levels and not (case.unplaced or case.view.array)
     tissue = shows_tissue(scan, case.view) if may_ask_of_clear_frames else None
-    return _Source(scan.key, subject if named else scan.key, domain, scan.modality, case, midline, tissue)
+    return _AnnotatedScan(scan.key, subject if named else scan.key, domain, scan.modality, case, midline, tissue)
 
 
-def _ndims(sources: list[_Source]) -> tuple[int, ...]:
+def _ndims(sources: list[_AnnotatedScan]) -> tuple[int, ...]:
     """Healthy scans are asked as the others are, or the wording would tell them apart."""
     outlined = [source.case.outlined for source in sources if len(source.case.boxes) or source.case.view.array]
     return (2,) * (any(outlined) or not outlined) + (3,) * (not all(outlined))
 
 
 def _drafted(
-    sources: list[_Source],
+    sources: list[_AnnotatedScan],
     levels: Sequence[str],
     tasks: Sequence[str],
     locating: Locating,
     rng: np.random.Generator,
-) -> Iterator[_Asked]:
+) -> Iterator[_DealtQuestion]:
     frequency = Counter(name for one in sources for name in (*one.case.box_names, *one.case.unplaced))
     sampler = OptionSampler(frequency, rng, len(sources))
     images = _images(sources, rng) if "image" in levels else [{}] * len(sources)
@@ -203,10 +209,10 @@ def _drafted(
             asked = [task for task in TASKS if task in tasks and (all_tasks or task == "detection")]
             drafts = [(task, draft) for task in asked for draft in getattr(asker, task)()]
             for at in rng.permutation(len(drafts)):
-                yield _Asked(source, asker, frame > 0, *drafts[at])
+                yield _DealtQuestion(source, asker, frame > 0, *drafts[at])
 
 
-def _needing_images(drafted: list[_Asked]) -> list[_Asked]:
+def _needing_images(drafted: list[_DealtQuestion]) -> list[_DealtQuestion]:
     """Without the kinds of question that come more than once and nearly always have one answer."""
     kinds = defaultdict(list)
     for one in drafted:
@@ -219,7 +225,7 @@ def _needing_images(drafted: list[_Asked]) -> list[_Asked]:
     return [one for one in drafted if (one.is_image, one.draft.kind) not in obvious]
 
 
-def _constants(asked: list[_Asked]) -> Iterator[NDArray[np.float64]]:
+def _constants(asked: list[_DealtQuestion]) -> Iterator[NDArray[np.float64]]:
     """For each level and kind of box, each question's V-Score for the typical one."""
     tasks = defaultdict(list)
     for *_, is_image, _, draft in asked:
@@ -227,10 +233,10 @@ def _constants(asked: list[_Asked]) -> Iterator[NDArray[np.float64]]:
             tasks[is_image, draft.ndim].append(draft.case)
     for (_, ndim), cases in tasks.items():
         boxes = [(case.boxes if ndim == 2 else case.solids).replace(item=at) for at, case in enumerate(cases)]
-        yield Task(Boxes.concatenate(boxes), np.array([case.view.volume_size for case in cases], float)).constant()
+        yield TaskBoxes(Boxes.concatenate(boxes), np.array([case.view.volume_size for case in cases], float)).constant()
 
 
-def _images(sources: list[_Source], rng: np.random.Generator) -> list[dict[int, bool]]:
+def _images(sources: list[_AnnotatedScan], rng: np.random.Generator) -> list[dict[int, bool]]:
     """Every frame with outlines and as many of tissue with no box, and whether each gets more than detection."""
     frames = [(source.case.boxes.frame, source.case.about["outlined"]) for source in sources]
     chosen = [dict.fromkeys(np.setdiff1d(boxed, boxed[~outlined]).tolist(), True) for boxed, outlined in frames]
@@ -247,7 +253,7 @@ def _images(sources: list[_Source], rng: np.random.Generator) -> list[dict[int, 
     return [dict(sorted(frames.items())) for frames in chosen]
 
 
-def _record(source: _Source, asker: Asker, is_image: bool, task: str, draft: Draft) -> Record:
+def _record(source: _AnnotatedScan, asker: Asker, is_image: bool, task: str, draft: QuestionDraft) -> Record:
     view, ndim = draft.case.view, draft.ndim or (2 if draft.case.outlined else 3)
     slice_num = view.slices[0] + 1 if is_image else None
     wording = [draft.question, *([draft.sentence, ndim] if draft.sentence else [])]
@@ -277,7 +283,7 @@ def _record(source: _Source, asker: Asker, is_image: bool, task: str, draft: Dra
     )
 
 
-def _listed(case: Case, ndim: int) -> list[Box]:
+def _listed(case: ShownFindings, ndim: int) -> list[ReferenceBox]:
     boxes = case.boxes if ndim == 2 else case.solids
     low, high = np.split(boxes.corners.reshape(-1, 2 * ndim).round(2), 2, axis=1)
     rows = zip(low.tolist(), (high - low).round(2).tolist(), boxes.frame.tolist(), np.asarray(boxes.label), strict=True)

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from volgrid.errors import InputError
-from volgrid.files import visible_files, written_whole
-from volgrid.geometry import Boxes, View
-from volgrid.harness.questions.records import (
+from volgrid.asking.questions.records import (
     PRESET,
-    Box,
     GroundTruth,
     Question,
+    ReferenceBox,
     as_text,
     option_texts,
     read_questions,
     solid_boxes,
 )
-from volgrid.harness.scans import ScanFinder
+from volgrid.asking.scan_finder import ScanFinder
+from volgrid.disk import visible_files, written_whole
+from volgrid.errors import InputError
+from volgrid.geometry import Boxes, View
 from volgrid.outputs import replacing_file
 from volgrid.render import preset
 from volgrid.store import Scan
@@ -32,7 +32,7 @@ LETTERS = "ABCDEFGH"
 _LINES = (".jsonl", ".ndjson")
 
 
-class TruthBox(Box, omit_defaults=True):
+class TruthBox(ReferenceBox, omit_defaults=True):
     """Written without the fields that it does not have."""
 
 
@@ -51,7 +51,7 @@ class Record(Question, omit_defaults=True):
     midline: float | str | None = None
 
 
-class Entry(NamedTuple):
+class QuestionEntry(NamedTuple):
     record: Record
     place: str
 
@@ -121,10 +121,10 @@ def scan_lookup(finder: ScanFinder) -> Callable[[str], Scan | None]:
     return find
 
 
-def read_entries(path: Path) -> Iterator[Entry]:
+def read_entries(path: Path) -> Iterator[QuestionEntry]:
     """Of a JSON or JSON Lines file, or of a folder of JSON files."""
     for file in _files(path):
-        yield from starmap(Entry, read_questions(file, Record))
+        yield from starmap(QuestionEntry, read_questions(file, Record))
 
 
 def read_whole(path: Path) -> Iterator[dict[str, Any]]:

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from volgrid.answers import DIALECTS, Dialect
+from volgrid.asking.questions.records import PRESET
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
-from volgrid.harness.questions.records import PRESET
 from volgrid.render import VOLUME_PRESETS, preset
 from volgrid.supervision.claims import BOX_TAG, FRAMES, SENTENCE_END, frame_spans
 

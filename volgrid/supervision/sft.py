@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from volgrid.answers import Dialect
-from volgrid.chat import Picture
+from volgrid.asking import Picture
+from volgrid.asking.protocols import checked_protocol
+from volgrid.asking.questions.prompting import PROMPTS
+from volgrid.asking.scan_finder import ScanFinder
+from volgrid.asking.turns import Inquiry
+from volgrid.asking.wording import Wording
 from volgrid.data.splits import split_subjects
 from volgrid.errors import InputError
 from volgrid.failures import Failures
 from volgrid.geometry import View
-from volgrid.harness.questions.prompting import PROMPTS
-from volgrid.harness.scans import ScanFinder
-from volgrid.harness.showing import Inquiry
-from volgrid.harness.suite import checked_protocol
-from volgrid.harness.wording import Wording
 from volgrid.outputs import replacing_files
 from volgrid.render import frames
-from volgrid.render.files import write_volume
+from volgrid.render.frame_files import write_volume
 from volgrid.store import Scan
-from volgrid.supervision.records import Entry, read_entries, read_whole, scan_lookup, write_records
+from volgrid.supervision.records import QuestionEntry, read_entries, read_whole, scan_lookup, write_records
 from volgrid.supervision.reframing import Reframing
 from volgrid.supervision.targets import example
 from volgrid.supervision.tokens import TokenCounter
@@ -46,7 +46,7 @@ HELD_OUT_QUESTIONS = "test-questions.jsonl"
 
 
 @dataclass(slots=True)
-class Prepared:
+class SftWritten:
     """`unsupported` questions rest on frames that are not shown. `unproved` lists those whose target did not read
     back as its answer. Neither kind is written, and each with boxes has a 0 among its level's `v_scores`.
 
@@ -86,7 +86,7 @@ def write_sft(
     protocol: str | None = None,
     prompts: str | Path | None = None,
     force: bool = False,
-) -> Prepared:
+) -> SftWritten:
     """Write `train.jsonl`, `frames/` and `summary.json`. A volume shows at most `slices` frames, spread evenly.
 
     `trainer` is by default "llama-factory", or "plain" for questions about whole volumes, which go to `volumes/`.
@@ -100,7 +100,7 @@ def write_sft(
     _check(questions, folder, trainer, holdout)
     check_export(trainer, family)
     most_pixels = pixel_limit(trainer, family)
-    finder, prepared = ScanFinder(str(store)), Prepared()
+    finder, prepared = ScanFinder(str(store)), SftWritten()
     inquiry = Inquiry(questions, Wording.load(PROMPTS, prompts), protocol=checked_protocol(protocol), dialect=family)
     counter = None if processor is None else TokenCounter(str(processor), folder)
     pictures, scan_named = _Pictures(folder, squared=family.scale.padded, force=force), scan_lookup(finder)
@@ -109,17 +109,17 @@ def write_sft(
     notes: dict[str, None] = {}
     failures = Failures()
 
-    def scan_of(entry: Entry) -> Scan:
+    def scan_of(entry: QuestionEntry) -> Scan:
         if (scan := scan_named(name := entry.record.key or entry.record.volume_id)) is None:
             raise InputError(
                 f"{entry.place}: {store} has no scan {name!r:.200}. Ingest it, or leave its questions out."
             )
         return scan
 
-    def split_of(entry: Entry) -> str:
+    def split_of(entry: QuestionEntry) -> str:
         return "test" if scan_of(entry).key.partition("/")[0] in tested else "train"
 
-    def lesson_of(entry: Entry) -> Lesson | None:
+    def lesson_of(entry: QuestionEntry) -> Lesson | None:
         scan, is_volume = scan_of(entry), entry.record.slice_num is None
         framing = reframing(entry.view(scan), scan.modality)
         if framing.shown.array and (trainer not in TAKE_VOLUMES or counter):
@@ -145,12 +145,12 @@ def write_sft(
             return Lesson(item_id, prompt, images, target, boxes, sides, family.name)
         return None
 
-    def lesson_for(split: str, entry: Entry) -> Lesson | None:
+    def lesson_for(split: str, entry: QuestionEntry) -> Lesson | None:
         with failures.case(entry.place):
             return lesson_of(entry) if split_of(entry) == split else None
         return None
 
-    def is_held_out(entry: Entry) -> bool:
+    def is_held_out(entry: QuestionEntry) -> bool:
         with failures.case(entry.place):
             return entry.place not in failures.errors and split_of(entry) == "test"
         return False

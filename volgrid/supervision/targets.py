@@ -6,19 +6,19 @@ import numpy as np
 
 from volgrid.answers import DIALECTS, Dialect, Status
 from volgrid.answers.status import visible
-from volgrid.chat import Picture, Prompt
-from volgrid.chat.prompt import Array
+from volgrid.asking import Picture, Prompt
+from volgrid.asking.prompt import Array
+from volgrid.asking.questions.prompting import VisibleQuestion, question_turn
+from volgrid.asking.questions.records import CLOSED_TYPES
+from volgrid.asking.turns import Evidence, Inquiry
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.tracking import track
-from volgrid.harness.questions.marking import mark_closed
-from volgrid.harness.questions.prompting import VisibleItem, question_turn
-from volgrid.harness.questions.records import CLOSED_TYPES
-from volgrid.harness.showing import Evidence, Inquiry
 from volgrid.metrics.boxes.vscore import v_score
+from volgrid.scoring.questions.closed import mark_closed
 from volgrid.supervision.claims import BOX_TAG
 from volgrid.supervision.names import name_of
-from volgrid.supervision.records import Entry
+from volgrid.supervision.records import QuestionEntry
 from volgrid.supervision.reframing import Reframing
 from volgrid.supervision.trainers import inert
 
@@ -37,7 +37,7 @@ class Example(NamedTuple):
     proved: bool = True
 
 
-def example(entry: Entry, frames: Reframing, dialect: Dialect, inquiry: Inquiry, *, reasoning: bool) -> Example:
+def example(entry: QuestionEntry, frames: Reframing, dialect: Dialect, inquiry: Inquiry, *, reasoning: bool) -> Example:
     truth = _truth(entry, len(frames.asked))
     kept, located = frames.forth(truth), entry.record.task == "localization"
     question, whole_prompt = (
@@ -67,7 +67,7 @@ def example(entry: Entry, frames: Reframing, dialect: Dialect, inquiry: Inquiry,
     return Example(prompt, kept, target, score if len(truth) else None, proved)
 
 
-def _truth(entry: Entry, count: int) -> Boxes:
+def _truth(entry: QuestionEntry, count: int) -> Boxes:
     boxes, is_image = entry.listed_boxes(), entry.record.slice_num is not None
     if boxes.ndim == 2 and not len(boxes) and BOX_TAG.search(entry.answer):
         boxes = DIALECTS["tags"].read(entry.answer).boxes
@@ -81,10 +81,10 @@ def _truth(entry: Entry, count: int) -> Boxes:
     return boxes.replace(label=np.array([label and name_of(label) for label in labels], object))
 
 
-def _prompt(entry: Entry, question: str, view: View, inquiry: Inquiry) -> Prompt:
+def _prompt(entry: QuestionEntry, question: str, view: View, inquiry: Inquiry) -> Prompt:
     """What `volgrid ask` sends, so that training matches it. Its pictures only mark the frames' places."""
     record, level = entry.record, "volume" if entry.record.slice_num is None else "image"
-    item = VisibleItem(
+    item = VisibleQuestion(
         "", record.task, question, record.type, level, record.choices, image_size=view.volume_size[: record.ndim]
     )
     shown = Evidence([], view=view, array=_ANY_VOLUME) if view.array else Evidence([_ANY_FRAME] * len(view), view=view)
@@ -102,7 +102,7 @@ def _same(read: Boxes, written: Boxes, tolerance: float) -> bool:
     return np.array_equal(read.frame, written.frame) and bool((abs(read.corners - written.corners) <= tolerance).all())
 
 
-def _reads_as_answer(entry: Entry, target: str) -> bool:
+def _reads_as_answer(entry: QuestionEntry, target: str) -> bool:
     text, fault = visible(target)
     if fault or entry.record.type not in CLOSED_TYPES:
         return not fault

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from volgrid.answers import DIALECTS
-from volgrid.harness.questions.records import CLOSED_TYPES
-from volgrid.supervision.cases import Case
+from volgrid.asking.questions.records import CLOSED_TYPES
+from volgrid.supervision.cases import ShownFindings
 from volgrid.supervision.options import OptionSampler
 from volgrid.supervision.records import LETTERS
 from volgrid.supervision.traces import NOTHING, describe
@@ -18,7 +18,7 @@ _OPTIONS = 4
 _SIDE_OPTIONS = {"left": "The patient's left", "right": "The patient's right", "both": "Both sides"}
 
 
-class Draft(NamedTuple):
+class QuestionDraft(NamedTuple):
     """`case` holds the boxes that the answer rests on, and `kind` is the question without what it names."""
 
     kind: str
@@ -26,7 +26,7 @@ class Draft(NamedTuple):
     question: str
     answer: str
     reasoning: str
-    case: Case
+    case: ShownFindings
     choices: list[str] | None = None
     ndim: int | None = None
     """Of the boxes that it asks for."""
@@ -53,7 +53,7 @@ class Locating(NamedTuple):
 class Asker:
     """Has a method for each task."""
 
-    def __init__(self, whole: Case, frame: int, sampler: OptionSampler, locating: Locating) -> None:
+    def __init__(self, whole: ShownFindings, frame: int, sampler: OptionSampler, locating: Locating) -> None:
         """`frame` is the one shown of the volume, or 0 for all."""
         case, is_image = whole.image(frame) if frame else whole, frame > 0
         self._whole, self._case, self._sampler, self._is_image, self._locating = (
@@ -70,7 +70,7 @@ class Asker:
         self._telling = [name for name in self.names if not sampler.is_everywhere(name)]
         self.principal = next((lesion.box_names[0] for lesion in case.lesions()), [*self._unplaced, NOTHING][0])
 
-    def detection(self) -> Iterator[Draft]:
+    def detection(self) -> Iterator[QuestionDraft]:
         yield self._closed("any", f"Is there any abnormal finding in this {self._noun}?", "Yes" if self.names else "No")
         for yes, names in ((True, self._telling), (False, self._absent(1))):
             if names and self._sampler.may_answer(self._noun, yes):
@@ -78,7 +78,7 @@ class Asker:
                 denial = "" if yes else f" There is no {name}."
                 yield self._closed("named", f"Does this {self._noun} show {name}?", "Yes" if yes else "No", denial)
 
-    def localization(self) -> Iterator[Draft]:
+    def localization(self) -> Iterator[QuestionDraft]:
         boxed, plain = self._case.box_names, not self._locating.only_sentences
         if plain and (boxed or not self._case.unplaced):
             yield from self._marked("every abnormal finding", self._case)
@@ -87,7 +87,7 @@ class Asker:
             yield from self._marked(f"the {name}", self._only(name))
         yield from self._from_sentences()
 
-    def classification(self) -> Iterator[Draft]:
+    def classification(self) -> Iterator[QuestionDraft]:
         if self._telling or not self.names:
             question = f"Which of these does this {self._noun} show?"
             yield from self._one_of(question, self._any(self._telling or [NOTHING]))
@@ -101,31 +101,33 @@ class Asker:
             wrong = [text for text in _SIDE_OPTIONS.values() if text not in right]
             yield self._choice("single_choice", f"On which side of the patient is the {name}?", right, wrong, case)
 
-    def counting(self) -> Iterator[Draft]:
+    def counting(self) -> Iterator[QuestionDraft]:
         if not self._case.unplaced:
             rule = "" if self._is_image else " One that spans several frames counts once."
             question = f"How many separate findings does this {self._noun} show?{rule}"
             yield self._closed("count", question, str(self._case.lesion_count))
 
-    def diagnosis(self) -> Iterator[Draft]:
+    def diagnosis(self) -> Iterator[QuestionDraft]:
         if self.principal in (*self._telling, NOTHING):
             yield from self._one_of(f"Which diagnosis best fits this {self._noun}?", self.principal)
 
-    def captioning(self) -> Iterator[Draft]:
+    def captioning(self) -> Iterator[QuestionDraft]:
         kinds = f"The findings are: {'; '.join(self.names)}." if self.names else f"{NOTHING} is seen."
-        yield Draft(
+        yield QuestionDraft(
             "caption", "open_ended", f"Describe the findings in this {self._noun}.", self._account, kinds, self._case
         )
 
-    def _closed(self, kind: str, question: str, answer: str, remark: str = "") -> Draft:
-        return Draft(kind, "closed_ended", question, answer, _concluded(self._account + remark, answer), self._case)
+    def _closed(self, kind: str, question: str, answer: str, remark: str = "") -> QuestionDraft:
+        return QuestionDraft(
+            kind, "closed_ended", question, answer, _concluded(self._account + remark, answer), self._case
+        )
 
-    def _marked(self, what: str, case: Case) -> Iterator[Draft]:
+    def _marked(self, what: str, case: ShownFindings) -> Iterator[QuestionDraft]:
         for ndim in self._ndims(case):
             how = "a 3D box" if ndim == 3 else "a box" if self._is_image else "a box on each frame"
             yield self._boxes(f"Mark {what} in this {self._noun} with {how}.", case, ndim)
 
-    def _from_sentences(self) -> Iterator[Draft]:
+    def _from_sentences(self) -> Iterator[QuestionDraft]:
         """Each sentence shown. An image without findings is asked for one of its scan's, which it does not show."""
         or_labels = bool(self._locating.templates or self._locating.only_sentences)
         told, shown = (case.sentences(or_labels=or_labels) for case in (self._whole, self._case))
@@ -140,25 +142,27 @@ class Asker:
             for ndim in self._ndims(case):
                 yield self._boxes(question, case, ndim)._replace(sentence=sentence)
 
-    def _ndims(self, case: Case) -> list[int]:
+    def _ndims(self, case: ShownFindings) -> list[int]:
         return [2] if self._is_image else [ndim for ndim in self._locating.ndims if ndim == 3 or case.outlined]
 
-    def _boxes(self, question: str, case: Case, ndim: int) -> Draft:
+    def _boxes(self, question: str, case: ShownFindings, ndim: int) -> QuestionDraft:
         answer = DIALECTS["tags"].for_boxes(ndim).write(case.boxes if ndim == 2 else case.solids)
-        return Draft(f"{ndim}D boxes", "chain_of_thought", question, answer, describe(case), case, ndim=ndim)
+        return QuestionDraft(f"{ndim}D boxes", "chain_of_thought", question, answer, describe(case), case, ndim=ndim)
 
-    def _one_of(self, question: str, right: str) -> Iterator[Draft]:
+    def _one_of(self, question: str, right: str) -> Iterator[QuestionDraft]:
         """Having no finding is always an option, so that its presence says nothing."""
         wrong = self._absent(_OPTIONS - 1) if right == NOTHING else [NOTHING, *self._absent(_OPTIONS - 2)]
         if set(wrong) - {NOTHING} and self._sampler.labels > 1:
             yield self._choice("single_choice", question, [right], wrong, self._case)
 
-    def _choice(self, kind: str, question: str, right: Sequence[str], wrong: Sequence[str], case: Case) -> Draft:
+    def _choice(
+        self, kind: str, question: str, right: Sequence[str], wrong: Sequence[str], case: ShownFindings
+    ) -> QuestionDraft:
         options, places = self._sampler.arrange((self._noun, question.split()[1]), right, wrong)
         choices = [f"({letter}) {option}" for letter, option in zip(LETTERS, options, strict=False)]
         answer = ", ".join(choices[at] if len(places) == 1 else choices[at][:3] for at in places)
         account = self._account if case is self._case else describe(case)
-        return Draft(
+        return QuestionDraft(
             f"{kind} {question.split()[1]}",
             kind,
             "\n".join([question, *choices]),
@@ -168,7 +172,7 @@ class Asker:
             choices,
         )
 
-    def _only(self, name: str) -> Case:
+    def _only(self, name: str) -> ShownFindings:
         return self._case.where(np.asarray(self._case.boxes.label) == name)
 
     def _absent(self, count: int) -> list[str]:

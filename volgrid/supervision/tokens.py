@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from volgrid.chat.processors import encode, load_processor
+from volgrid.asking.clients.processors import encode, load_processor
 from volgrid.supervision.trainers import Lesson, messages
 
 

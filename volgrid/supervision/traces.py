@@ -5,13 +5,13 @@ from itertools import islice
 import numpy as np
 
 from volgrid.geometry import View
-from volgrid.supervision.cases import SIDES, Case
+from volgrid.supervision.cases import SIDES, ShownFindings
 
 NOTHING = "No abnormal finding"
 _MOST_DESCRIBED = 12
 
 
-def describe(case: Case, unplaced: tuple[str, ...] = ()) -> str:
+def describe(case: ShownFindings, unplaced: tuple[str, ...] = ()) -> str:
     """One sentence for each lesion, largest first, and one for each finding that has no box."""
     lesions = case.lesions()
     sentences = [_lesion(lesion) for lesion in islice(lesions, _MOST_DESCRIBED)]
@@ -21,7 +21,7 @@ def describe(case: Case, unplaced: tuple[str, ...] = ()) -> str:
     return " ".join(sentences) or f"{NOTHING} is seen."
 
 
-def _lesion(lesion: Case) -> str:
+def _lesion(lesion: ShownFindings) -> str:
     frames, view, parts = lesion.boxes.frame, lesion.view, []
     if (first := frames.min()) and not view.array:
         parts.append(f"on frame {first}" if first == frames.max() else f"on frames {first} to {frames.max()}")
@@ -36,7 +36,7 @@ def _lesion(lesion: Case) -> str:
     return f"A finding ({lesion.box_names[0]}) lies {', '.join(parts)}."
 
 
-def _region(lesion: Case) -> str:
+def _region(lesion: ShownFindings) -> str:
     """A half of the image is named only if all the boxes lie in it."""
     (x1, y1), (x2, y2) = lesion.boxes.corners[:, :2].min(axis=0), lesion.boxes.corners[:, 2:].max(axis=0)
     x, y = np.divide(lesion.view.size, 2)

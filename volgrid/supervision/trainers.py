@@ -10,9 +10,9 @@ import numpy as np
 
 from volgrid.answers import Dialect
 from volgrid.answers.convention import writes_special_tokens
-from volgrid.chat import Prompt
+from volgrid.asking import Prompt
+from volgrid.disk import written_whole
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.geometry import Boxes
 from volgrid.outputs import Draft
 from volgrid.supervision.names import INERT_TAG

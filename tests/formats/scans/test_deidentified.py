@@ -8,13 +8,13 @@ from volgrid.formats.scans import read_scan
 from volgrid.formats.scans.dicom_files import read_header
 from volgrid.formats.scans.dicom_series import group_series
 from volgrid.geometry.scaling import real_values
-from volgrid.ingest.walking import dicom_files
+from volgrid.ingest.file_tree import dicom_files
 
 
 def read(paths):
     """None if the series is refused."""
     try:
-        return read_scan("dicom", paths, resample=True)
+        return read_scan("dicom", paths, even_slices=True)
     except InputError:
         return None
 

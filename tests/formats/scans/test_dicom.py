@@ -62,10 +62,10 @@ def test_lossless_jpeg_that_ends_early_is_refused(tmp_path):
 def test_a_missing_slice_is_named_and_a_resampled_mask_keeps_its_labels(tmp_path):
     voxels = np.repeat(np.array([0, 10, 20, 40], np.int16), 6).reshape(4, 2, 3)
     paths = write_series(tmp_path, voxels, [(0, 0, z) for z in (0, 2, 4, 8)])
-    with pytest.raises(InputError, match=r"gaps of 2\.00, 4\.00 mm.*--resample"):
+    with pytest.raises(InputError, match=r"gaps of 2\.00, 4\.00 mm.*--even-slices"):
         read_scan("dicom", paths)
-    assert read_scan("dicom", paths, resample=True).voxels[:, 0, 0].tolist() == [0, 10, 20, 30, 40]
-    assert set(read_scan("dicom", paths, resample=True, mask=True).voxels.flat) == {0, 10, 20, 40}
+    assert read_scan("dicom", paths, even_slices=True).voxels[:, 0, 0].tolist() == [0, 10, 20, 30, 40]
+    assert set(read_scan("dicom", paths, even_slices=True, mask=True).voxels.flat) == {0, 10, 20, 40}
 
 
 @pytest.mark.parametrize("tag", ["ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"])

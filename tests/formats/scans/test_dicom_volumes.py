@@ -200,7 +200,7 @@ def test_overlapping_acquisitions_given_as_one_scan_are_refused_by_name(tmp_path
     passes = [[(0, 0, z + at) for z in (0, 2, 4)] for at in (0, 1)]
     paths = [write_series(tmp_path / str(at), noise()[:3], passes[at], AcquisitionNumber=at + 3) for at in (0, 1)]
     with pytest.raises(InputError, match="acquisitions 3, 4 overlap"):
-        read_scan("dicom", paths[0] + paths[1], resample=True)
+        read_scan("dicom", paths[0] + paths[1], even_slices=True)
 
 
 def test_a_second_copy_of_a_series_is_passed_over_but_equal_volumes_are_not(tmp_path):

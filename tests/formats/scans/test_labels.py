@@ -317,7 +317,7 @@ def test_a_mask_has_no_holes_where_its_image_was_resampled(format_, tmp_path):
         write_seg(tmp_path / "in/seg.dcm", series, drawn, "BINARY")
     else:
         write_contours(tmp_path / "in/rs.dcm", series, [("CLOSED_PLANAR", z, square(1, 6)) for z in heights[1:4]])
-    assert len(ingest(tmp_path / "in", tmp_path / "store", resample=True).notes) == 1
+    assert len(ingest(tmp_path / "in", tmp_path / "store", even_slices=True).notes) == 1
     nearest = np.abs(np.arange(0, 21, 2)[:, None] - heights).argmin(axis=1)
     np.testing.assert_array_equal(masks_of(tmp_path / "store")[0][...], drawn[nearest])
 

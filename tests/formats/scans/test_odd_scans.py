@@ -53,7 +53,7 @@ def test_one_scan(case, name, note):
     assert "differently" not in messages
 
 
-@pytest.mark.parametrize("options", [(), ("--resample",)])
+@pytest.mark.parametrize("options", [(), ("--even-slices",)])
 def test_two_passes_are_never_blended(case, options):
     scans, messages = case("ct-two-passes", *options)
     assert len(scans) == 4 and "2 acquisitions" in messages

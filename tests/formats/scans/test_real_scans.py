@@ -63,9 +63,9 @@ def test_dicom_equals_its_converted_reference_voxel_by_voxel(real, shared_data, 
 def test_the_uneven_ct_is_refused_until_resampled(shared_data, tmp_path, cli):
     command = ("ingest", shared_data / "scans" / UNEVEN, "--store", tmp_path / "store", "--key", "a/1/CT")
     refused = cli(*command)
-    assert refused.status == 1 and "1.08, 7.00 mm" in refused.err and "--resample" in refused.err
+    assert refused.status == 1 and "1.08, 7.00 mm" in refused.err and "--even-slices" in refused.err
     assert len(volgrid.open(tmp_path / "store")) == 0
-    assert cli(*command, "--resample").status == 0
+    assert cli(*command, "--even-slices").status == 0
     grid = volgrid.open(tmp_path / "store")["a/1/CT"].grid
     normal = np.cross(*grid.affine[:3, 1:3].T) / np.prod(grid.spacing_mm[1:])
     assert abs(grid.affine[:3, 0] @ normal) * (grid.shape[0] - 1) == pytest.approx(1.0811 + 6.9986, abs=1e-3)

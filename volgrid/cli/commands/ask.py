@@ -4,7 +4,8 @@ from typing import Annotated
 from typer import BadParameter, Exit, Option
 
 from volgrid.cli import options
-from volgrid.cli.screen import progress, say, show_failures_by_reason, warn
+from volgrid.cli.screen import say, show_failures_by_reason, warn
+from volgrid.progress import reporting
 
 _RESUME = "The answers so far are saved, and another run sends only what is left."
 
@@ -44,9 +45,9 @@ def ask(
     retries: options.Retries = 2,
 ) -> None:
     """Send a benchmark's items, with their images, to a model. They go only to the server that you name, if any."""
-    from volgrid.chat import LocalModel, Server
+    from volgrid import ask_and_score
+    from volgrid.asking import LocalModel, Server
     from volgrid.cli.summaries import show_counts
-    from volgrid.suites import asking
 
     fields = options.request_options(option)
     if local == (server is not None):
@@ -59,8 +60,8 @@ def ask(
         else Server(server, model, temperature, max_tokens, fields, key_env, concurrency, timeout, retries)
     )
     try:
-        with progress("Asking") as advance:
-            asked = asking.ask(
+        with reporting(True, "Asking") as advance:
+            asked = ask_and_score.ask(
                 items, out, where, suite=suite, store=store, images=images, protocol=protocol, dialect=dialect,
                 ablations=ablation or (), prompts=prompts, max_images=max_images, limit=limit, progress=advance,
             )  # fmt: skip

@@ -4,8 +4,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from volgrid.cli import options
-from volgrid.cli.screen import progress, say, show_table, warn
+from volgrid.cli.screen import say, show_table, warn
 from volgrid.failures import finishing
+from volgrid.progress import reporting
 
 
 def audit(
@@ -29,7 +30,7 @@ def audit(
 
     how = {"key_env": key_env, "concurrency": concurrency, "timeout_s": timeout, "retries": retries}
     server = options.judge_server(judge, judge_model, judge_option, **how)
-    with progress("Judging") as advance:
+    with reporting(True, "Judging") as advance:
         found, failed = finishing(
             lambda: write_audit(cases, out, probe or (), every_probe, server, prompts, advance, force=force)
         )

@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from volgrid.cli.screen import progress, say, warn
+from volgrid.cli.screen import say, warn
+from volgrid.progress import reporting
 
 
 def check(
@@ -25,7 +26,7 @@ def check(
         if not repair:
             raise
         commits.create_store(storage_at(store))
-    with progress("Checking") as advance:
+    with reporting(True, "Checking") as advance:
         checkup = check_store(volgrid.open(store), repair=repair, grace_hours=grace_hours, progress=advance)
     for warning in checkup.warnings:
         warn(f"warning: {warning}")

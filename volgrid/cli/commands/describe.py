@@ -19,7 +19,7 @@ def describe(
     """Say what a cohort holds, who lacks which sequence, and which scans are odd. No voxel is read."""
     import msgspec
 
-    from volgrid import survey
+    from volgrid.report import cohort as survey
     from volgrid.store.metadata import conditions
 
     description = survey.describe(store, **conditions(where))

@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Exit, Option
 
 from volgrid.cli import options
-from volgrid.cli.screen import progress, show_failures_by_reason
+from volgrid.cli.screen import show_failures_by_reason
+from volgrid.progress import reporting
 
 
 def evidence(
@@ -21,13 +22,13 @@ def evidence(
     force: options.Force = False,
 ) -> None:
     """Write the images and prompts that `ask` would send. For BrainTRACE: its image folders and native volumes."""
+    from volgrid.ask_and_score import inquire
+    from volgrid.asking.sending import export_all
     from volgrid.cli.summaries import show_counts
-    from volgrid.harness.asking import export_all
-    from volgrid.suites.asking import inquire
 
     chosen, inquiry = inquire(items, suite, store, images, None, dialect, ablation or (), prompts, None)
     inquiry = replace(inquiry, force=force)
-    with progress("Rendering") as advance:
+    with reporting(True, "Rendering") as advance:
         counts, failures = export_all(chosen, inquiry, chosen.questions(inquiry)[:limit], out, advance)
     show_counts(f"In {out}", counts)
     show_failures_by_reason(failures)

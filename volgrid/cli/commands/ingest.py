@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from volgrid.cli import options
-from volgrid.cli.screen import progress, say, show_table, warn
+from volgrid.cli.screen import say, show_table, warn
+from volgrid.progress import reporting
 
 
 def ingest(
@@ -61,7 +62,9 @@ def ingest(
         list[str] | None,
         typer.Option(metavar="KEY=FILE", help="An ITK transform from the reference to a scan. May be repeated."),
     ] = None,
-    resample: Annotated[bool, typer.Option("--resample", help="Interpolate unevenly spaced DICOM slices.")] = False,
+    even_slices: Annotated[
+        bool, typer.Option("--even-slices", help="Interpolate unevenly spaced DICOM slices.")
+    ] = False,
     copy_grid: Annotated[
         bool, typer.Option("--copy-grid", help="Give masks whose header was lost the grid of their scan.")
     ] = False,
@@ -80,7 +83,7 @@ def ingest(
 
     if not all("=" in given for given in transform or ()):
         raise typer.BadParameter("write it as KEY=FILE", param_hint="--transform")
-    with progress("Ingesting") as advance:
+    with reporting(True, "Ingesting") as advance:
         report = run(
             sources or [],
             store,
@@ -102,7 +105,7 @@ def ingest(
             register=register,
             reference=reference,
             transforms=dict(given.split("=", 1) for given in transform or ()),
-            resample=resample,
+            even_slices=even_slices,
             copy_grid=copy_grid,
             force=force,
             dry_run=dry_run,

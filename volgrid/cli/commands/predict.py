@@ -33,7 +33,7 @@ def predict(
     sequences: Annotated[
         list[str] | None, Option("--sequence", metavar="NAME=PATTERN", help="Which scan is the model's NAME.")
     ] = None,
-    resample: Annotated[bool, Option("--resample", help="Take DICOM slices that are unevenly spaced.")] = False,
+    even_slices: Annotated[bool, Option("--even-slices", help="Take DICOM slices that are unevenly spaced.")] = False,
     spacing: options.Spacing = None,
     trust: options.Trust = None,
     channels: options.Channels = None,
@@ -75,11 +75,11 @@ def predict(
     source = inputs or volgrid.open(str(store))
     target = volgrid.create(store) if inputs and store else out
     label_names = parsed_names(names, "--names") if names else None
-    tally = _Tally()
+    tally = _OutcomePrinter()
     with suppress(PredictionError):  # the tally has the failures
         run.predict(
             [model, *(average_with or [])], source, name, out=target,
-            subjects=subjects or None, where=conditions(where) or None, sequences=patterns, resample=resample,
+            subjects=subjects or None, where=conditions(where) or None, sequences=patterns, even_slices=even_slices,
             spacing=options.spacing(spacing), trust=trust, channels=options.channels(channels),
             orientation=orientation, overlap=overlap, flip=axes, names=label_names,
             probabilities=probabilities, largest=largest or largest_of or False, seg=seg, device=device,
@@ -106,7 +106,7 @@ def _axes(flip: str | None) -> list[int] | None:
     return [int(axis) for axis in flip if axis.isdigit()]
 
 
-class _Tally:
+class _OutcomePrinter:
     """Prints each case's outcome as it comes, and their sum at the end."""
 
     def __init__(self) -> None:

@@ -41,7 +41,7 @@ def render(
 ) -> None:
     """Write a scan's slices as numbered PNG frames, with the view that maps them back to voxels."""
     import volgrid
-    from volgrid.render.files import write, write_volume
+    from volgrid.render.frame_files import write, write_volume
     from volgrid.render.options import view_from_text
     from volgrid.render.presets import file_stem
     from volgrid.store.keys import checked_key
@@ -81,11 +81,11 @@ def _outlines(scan: Any, view: Any) -> Any:
 
 def _mask(store: Any, scan: Any, name: str, option: str, aligned: bool) -> Any:
     from volgrid.render.placing import are_aligned, placed, placement
-    from volgrid.render.volumes import Volume
+    from volgrid.render.volumes import Renderable
     from volgrid.store.keys import checked_key
 
     mask = store[checked_key(name if "/" in name else f"{scan.key.rpartition('/')[0]}/{name}", f"--{option}")]
     matrix = placement(scan, mask, aligned=aligned)
     if not are_aligned(scan, mask):
         warn(f"note: {mask.key} is on another grid than {scan.key} and not registered, so their headers place it.")
-    return placed(Volume.of(mask), matrix, (scan.aligned if aligned else scan).grid, labels=True)
+    return placed(Renderable.of(mask), matrix, (scan.aligned if aligned else scan).grid, labels=True)

@@ -16,9 +16,9 @@ def review(
     images: options.ShownImages = None,
 ) -> None:
     """Serve a page on this machine, to look at every item of a run and give verdicts by keyboard."""
-    from volgrid.report.server import last_port, review_server
+    from volgrid.report.review.serving import last_port, review_server
+    from volgrid.report.viewer.viewing import ViewSession
     from volgrid.runs.reviews import REVIEWS
-    from volgrid.viewer.viewing import ViewSession
 
     last = last_port(run)
     with review_server(run, store, port, images, ViewSession) as server:

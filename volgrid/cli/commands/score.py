@@ -37,8 +37,8 @@ def score(
     store: Annotated[str | None, Option(metavar="STORE", help="Take image sizes and sides from these scans.")] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="The model's name. By default the file's.")] = None,
     by_label: Annotated[bool, Option("--by-label", help="Match only boxes with the same label.")] = False,
-    volume: Annotated[
-        bool, Option("--volume", help="Add V-Score by track and by 3D box, and frame-range IoU.")
+    track_scores: Annotated[
+        bool, Option("--track-scores", help="Add V-Score by track and by 3D box, and frame-range IoU.")
     ] = False,
     gap: Annotated[int, Option(min=0, metavar="N", help="Frames that a track may skip.")] = 0,
     by: Annotated[
@@ -93,9 +93,9 @@ def score(
     force: options.Force = False,
 ) -> None:
     """Score a model's answers, boxes, masks or detections, and write a run folder."""
-    from volgrid.cli.screen import progress
+    from volgrid import ask_and_score
     from volgrid.cli.summaries import show_run
-    from volgrid.suites import scoring
+    from volgrid.progress import reporting
 
     wanted = None
     if where:
@@ -104,11 +104,12 @@ def score(
         wanted = conditions(where)
     how = {"key_env": key_env, "concurrency": concurrency, "timeout_s": timeout, "retries": retries}
     server = options.judge_server(judge, judge_model, judge_option, **how)
-    with progress("Judging") if server else nullcontext() as advance:
-        run = scoring.score(
+    with reporting(True, "Judging") if server else nullcontext() as advance:
+        run = ask_and_score.score(
             answers, out, suite=suite, truth=truth, protocol=protocol, dialect=dialect,
             image_size=options.image_size(image_size, depth=True), store=store, model=model, by_label=by_label,
-            volume=volume, gap=gap, by=by or (), resample_by=resample_by, judge=server, prompts=prompts, text=text,
+            track_scores=track_scores, gap=gap, by=by or (), resample_by=resample_by, judge=server,
+            prompts=prompts, text=text,
             bert_model=bert_model, review=review, step_labels=step_labels, cluster=cluster, progress=advance,
             tolerance_mm=tolerance_mm, resample=resample, where=wanted, within=within,
             subjects=options.names(subjects), surfaces=surfaces, threshold=threshold, merge_labels=merge_labels,

@@ -12,7 +12,7 @@ def view(
     port: options.Port = 0,
 ) -> None:
     """Serve a page on this machine, to look at a store's scans with their masks and boxes."""
-    from volgrid.viewer.viewing import view_server
+    from volgrid.report.viewer.viewing import view_server
 
     with view_server(store, key, port) as server:
         serve(server, "The page only reads the store.")

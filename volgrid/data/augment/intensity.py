@@ -18,7 +18,7 @@ from volgrid.geometry.warp import Floats
 _TINY = 1e-12
 
 
-class Step(NamedTuple):
+class DrawnStep(NamedTuple):
     """One change to one channel. `amount` has a number for each axis where the step works along axes."""
 
     name: str
@@ -27,7 +27,9 @@ class Step(NamedTuple):
     seed: int
 
 
-def draw_steps(augment: Augment, channels: Iterable[int], across: int | None, rng: np.random.Generator) -> list[Step]:
+def draw_steps(
+    augment: Augment, channels: Iterable[int], across: int | None, rng: np.random.Generator
+) -> list[DrawnStep]:
     steps, channels = [], list(channels)
     for name in INTENSITY_STEPS:
         if (ends := getattr(augment, name)) is None or not happens(name, augment.probability, rng):
@@ -36,11 +38,11 @@ def draw_steps(augment: Augment, channels: Iterable[int], across: int | None, rn
         for channel in channels:
             if happens(name, augment.channel_probability, rng):
                 amount = for_all if name == "noise" else _amount(name, ends, across, rng)
-                steps.append(Step(name, channel, amount, int(rng.integers(2**63))))
+                steps.append(DrawnStep(name, channel, amount, int(rng.integers(2**63))))
     return steps
 
 
-def apply_steps(image: Any, steps: Iterable[Step]) -> None:
+def apply_steps(image: Any, steps: Iterable[DrawnStep]) -> None:
     """Changes a float32 (channel, slice, row, column) array or tensor in place."""
     for step in steps:
         _APPLY[step.name](image[step.channel], step)
@@ -57,7 +59,7 @@ def _amount(name: str, ends: Range, across: int | None, rng: np.random.Generator
     return rng.uniform(low, high)
 
 
-def _noise(volume: Any, step: Step) -> None:
+def _noise(volume: Any, step: DrawnStep) -> None:
     noise: Any
     if isinstance(volume, torch.Tensor):
         noise = torch.empty_like(volume).normal_(generator=torch.Generator(volume.device).manual_seed(step.seed))
@@ -76,18 +78,18 @@ def _normal(count: int, rng: np.random.Generator) -> NDArray[np.float32]:
     return draws.reshape(-1)[:count]
 
 
-def _brightness(volume: Any, step: Step) -> None:
+def _brightness(volume: Any, step: DrawnStep) -> None:
     volume *= step.amount
 
 
-def _contrast(volume: Any, step: Step) -> None:
+def _contrast(volume: Any, step: DrawnStep) -> None:
     mean, low, high = volume.mean(), volume.min(), volume.max()
     volume *= step.amount
     volume += mean * (1 - step.amount)
     _library(volume).clip(volume, low, high, out=volume)
 
 
-def _gamma(volume: Any, step: Step) -> None:
+def _gamma(volume: Any, step: DrawnStep) -> None:
     mean, deviation = _centre(volume)
     volume -= volume.min()
     volume /= volume.max() + _TINY
@@ -99,20 +101,20 @@ def _gamma(volume: Any, step: Step) -> None:
     volume += mean
 
 
-def _inverted_gamma(volume: Any, step: Step) -> None:
+def _inverted_gamma(volume: Any, step: DrawnStep) -> None:
     volume *= -1
     _gamma(volume, step)
     volume *= -1
 
 
-def _blur(volume: Any, step: Step) -> None:
+def _blur(volume: Any, step: DrawnStep) -> None:
     def gaussian(length: int, sigma: float) -> Floats:
         return ndimage.gaussian_filter(np.eye(length), (sigma, 0), mode="mirror", truncate=3)
 
     _filter(volume, map(gaussian, volume.shape, step.amount))
 
 
-def _low_resolution(volume: Any, step: Step) -> None:
+def _low_resolution(volume: Any, step: DrawnStep) -> None:
     def down_and_up(length: int, share: float) -> Floats:
         kept = max(1, round(length * share))
         nearest = np.eye(length)[(2 * np.arange(kept) + 1) * length // (2 * kept)]
@@ -146,6 +148,6 @@ def _library(volume: Any) -> Any:
     return torch if isinstance(volume, torch.Tensor) else np
 
 
-_APPLY: dict[str, Callable[[Any, Step], None]] = dict(
+_APPLY: dict[str, Callable[[Any, DrawnStep], None]] = dict(
     zip(INTENSITY_STEPS, (_noise, _blur, _brightness, _contrast, _low_resolution, _inverted_gamma, _gamma), strict=True)
 )

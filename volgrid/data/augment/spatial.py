@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from volgrid.data.augment.settings import Augment, angle_ranges, checked_flips, happens
 from volgrid.data.cases import Case
-from volgrid.data.samplers import Lesion, Spot
+from volgrid.data.samplers import LesionPlace, Spot
 from volgrid.geometry.warp import Elastic, Floats, Warp, crop_matrix, moved
 
 _THICK = 3 - 1e-3  # slices count as thick from this many times the finest spacing
@@ -20,7 +20,7 @@ _ELASTIC_CELLS = 4  # along the patch's longest side
 _NO_FOLD = 0.4  # a cubic B-spline cannot fold while its controls move less than this share of their distance
 
 
-class Place(NamedTuple):
+class ItemPlace(NamedTuple):
     """`warp` leads to the case's grid, from the near corner of an item of `size`. The rest of that is padding.
 
     No step crosses the axis `across`. A `mirrored` patch has the patient's left on its right.
@@ -33,14 +33,16 @@ class Place(NamedTuple):
     mirrored: bool
 
 
-def draw_place(augment: Augment, case: Case, spot: Spot, rng: np.random.Generator, *, may_mirror: bool = True) -> Place:
+def draw_place(
+    augment: Augment, case: Case, spot: Spot, rng: np.random.Generator, *, may_mirror: bool = True
+) -> ItemPlace:
     """Unless it `may_mirror`, the patch is not flipped from left to right."""
     return draw_place_across(augment, case, spot, _across(augment, case, spot.size), rng, may_mirror=may_mirror)
 
 
 def draw_place_across(
     augment: Augment, case: Case, spot: Spot, across: int | None, rng: np.random.Generator, *, may_mirror: bool = True
-) -> Place:
+) -> ItemPlace:
     (start, size, lesion, overhangs), affine = spot, np.array(case.grid.affine)
     shape = np.array(size) if overhangs else np.minimum(size, np.subtract(case.grid.shape, start))
     allowed = (shape > 1) & checked_flips(augment.flip) & happens("flip", augment.probability, rng)
@@ -55,7 +57,7 @@ def draw_place_across(
     if elastic or (linear != np.eye(3)).any():
         warp = _distorted(warp, size, linear, elastic, lesion)
     mirrored = flips.any() and case.grid.oriented and flips[left_right_axis(case.grid.affine)]
-    return Place(start, size, warp, across, bool(mirrored))
+    return ItemPlace(start, size, warp, across, bool(mirrored))
 
 
 def left_right_axis(affine: ArrayLike) -> int:
@@ -112,7 +114,9 @@ def _axes_mm(steps: bytes, across: int) -> tuple[Floats, Floats]:
     return to_mm, np.linalg.inv(to_mm)
 
 
-def _distorted(crop: Warp, size: Sequence[int], linear: Floats, elastic: Elastic | None, lesion: Lesion | None) -> Warp:
+def _distorted(
+    crop: Warp, size: Sequence[int], linear: Floats, elastic: Elastic | None, lesion: LesionPlace | None
+) -> Warp:
     """The map of a patch of `size` that is distorted about the middle of `crop`, or about the lesion in it.
 
     The lesion's point falls on a voxel's centre, and the patch moves as far as it must to hold the lesion's box.

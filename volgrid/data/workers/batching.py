@@ -14,7 +14,7 @@ from volgrid.geometry import Boxes, View
 _PER_BOX = ("frame_boxes", "frames", "labels", "box")
 
 
-class Row(dict[str, Any]):
+class BatchRow(dict[str, Any]):
     """An item whose "image" lies in a row of `images` already, so that collating need not copy it."""
 
     def __init__(self, item: Mapping[str, Any], images: torch.Tensor | None = None) -> None:
@@ -41,7 +41,7 @@ def collate(items: Sequence[Any]) -> dict[str, Any]:
 
 def _columns(items: Sequence[Any], join: Callable[[str, list[Any]], Any]) -> dict[str, Any]:
     images = getattr(items[0], "images", None)
-    in_place = (isinstance(item, Row) and item.is_row(images, at) for at, item in enumerate(items))
+    in_place = (isinstance(item, BatchRow) and item.is_row(images, at) for at, item in enumerate(items))
     ready = images is not None and len(images) == len(items) and all(in_place)
     batch = {"image": images} if ready else {}
     for name in items[0]:
@@ -112,5 +112,5 @@ def collate_as_list(kind: type) -> None:
 
 
 default_collate_fn_map[Boxes] = _joined
-default_collate_fn_map[Row] = lambda batch, **_: _columns(batch, lambda _, values: default_collate(values))
+default_collate_fn_map[BatchRow] = lambda batch, **_: _columns(batch, lambda _, values: default_collate(values))
 collate_as_list(View)

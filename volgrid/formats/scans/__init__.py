@@ -38,13 +38,13 @@ def read_scan(
     paths: Sequence[Path],
     *,
     mask: bool = False,
-    resample: bool = False,
+    even_slices: bool = False,
     options: ReadOptions | None = None,
 ) -> Volume:
     """A file, a Zarr folder, the files of a DICOM series, or pictures or arrays that are slices."""
     options = options or ReadOptions()
     with reading(paths[0]):
-        volume = _read(format_, paths, mask, resample, options)
+        volume = _read(format_, paths, mask, even_slices, options)
     if not np.isfinite([volume.slope, volume.intercept]).all():
         raise InputError(f"{paths[0]}: the scaling {volume.slope}, {volume.intercept} is not finite. Correct it.")
     if options.spacing is not None:
@@ -92,7 +92,7 @@ def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[
             yield from read_seg(path, grid, acquired)
 
 
-def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, options: ReadOptions) -> Volume:
+def _read(format_: str, paths: Sequence[Path], mask: bool, even_slices: bool, options: ReadOptions) -> Volume:
     match format_:
         case "nifti":
             from volgrid.formats.scans.nifti import read_nifti
@@ -124,4 +124,4 @@ def _read(format_: str, paths: Sequence[Path], mask: bool, resample: bool, optio
             return read_ome_zarr(paths[0], options.trust)
     from volgrid.formats.scans.dicom_stack import read_series
 
-    return read_series(paths, mask=mask, resample=resample)
+    return read_series(paths, mask=mask, even_slices=even_slices)

@@ -14,35 +14,35 @@ _NUDGES = 1e-6 * np.array([[1, 0.41], [-0.41, 1], [-1, -0.41], [0.41, -1]])  # a
 _ROUNDING = 0.05  # of a pixel, in coordinates that were written with two decimals
 
 
-class Block(NamedTuple):
+class PixelBlock(NamedTuple):
     """Pixels from the row `top` and the column `left` on."""
 
     top: int
     left: int
     inside: Pixels
 
-    def within(self, other: "Block") -> Pixels:
+    def within(self, other: "PixelBlock") -> Pixels:
         """The view of another block's pixels where this one lies."""
         top, left = self.top - other.top, self.left - other.left
         return other.inside[top : top + self.inside.shape[0], left : left + self.inside.shape[1]]
 
 
-def blank(polygons: Sequence[Polygon], shape: Sequence[int]) -> Block:
+def blank(polygons: Sequence[Polygon], shape: Sequence[int]) -> PixelBlock:
     """Round the polygons, but at most a slice's `shape` beyond the slice, which is enough to tell what is lost."""
     vertices, size = np.vstack(polygons), np.array(shape)
     low, high = (
         np.clip(np.floor(at), -size, 2 * size).astype(int) for at in (vertices.min(0) - 1, vertices.max(0) + 3)
     )
-    return Block(int(low[0]), int(low[1]), np.zeros(high - low, bool))
+    return PixelBlock(int(low[0]), int(low[1]), np.zeros(high - low, bool))
 
 
-def enclosed(polygons: Sequence[Polygon], shape: Sequence[int], *, exclusive: bool) -> Block:
+def enclosed(polygons: Sequence[Polygon], shape: Sequence[int], *, exclusive: bool) -> PixelBlock:
     """Their union, where one that lies wholly inside another is a hole; or if `exclusive`, what an odd number cover."""
     whole, polygons = blank(polygons, shape), list(map(_snapped, polygons))
     if exclusive:
         _fill_closed(polygons, whole)
         return whole
-    regions = list[tuple[Polygon, Block, int]]()  # with how deep each lies in others
+    regions = list[tuple[Polygon, PixelBlock, int]]()  # with how deep each lies in others
     for polygon in sorted(polygons, key=_area, reverse=True):
         around = [(outer, block, depth) for outer, block, depth in regions if _contains(outer, polygon)]
         if any(_area(polygon) >= 0.99 * _area(outer) for outer, _, _ in around):  # the same contour again
@@ -61,7 +61,7 @@ def enclosed(polygons: Sequence[Polygon], shape: Sequence[int], *, exclusive: bo
     return whole
 
 
-def fill(polygons: Sequence[Polygon], block: Block) -> Pixels:
+def fill(polygons: Sequence[Polygon], block: PixelBlock) -> Pixels:
     """Which of a block's pixel centres are inside by the even-odd rule.
 
     Each edge toggles the rest of every row that it crosses, so the time does not grow with vertices × pixels.
@@ -79,7 +79,7 @@ def fill(polygons: Sequence[Polygon], block: Block) -> Pixels:
     return np.logical_xor.accumulate(toggles, axis=1)[:, :-1]
 
 
-def _fill_closed(polygons: Sequence[Polygon], block: Block) -> None:
+def _fill_closed(polygons: Sequence[Polygon], block: PixelBlock) -> None:
     for nudge in _NUDGES:
         block.inside[fill([polygon + nudge for polygon in polygons], block)] = True
     if len(polygons) == 1:  # a sharp tip or a spur is narrower than the nudges can find

@@ -41,7 +41,7 @@ class UnplacedError(InputError):
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
+class DicomFrame:
     """One slice. `axes` holds the step to the next column and to the next row; it and `position` are in LPS mm.
 
     `pixels` indexes the file's (frame, row, column) array. `measures` has a value or None for each of `MEASURES`.
@@ -71,7 +71,7 @@ class Frame:
         return normal / np.linalg.norm(normal)
 
 
-def frames_of(path: Path, dataset: Any) -> list[Frame]:
+def frames_of(path: Path, dataset: Any) -> list[DicomFrame]:
     count, per_frame = int(dataset.get("NumberOfFrames") or 1), dataset.get("PerFrameFunctionalGroupsSequence")
     if count > 1 and len(per_frame or ()) != count:
         raise InputError(
@@ -82,7 +82,7 @@ def frames_of(path: Path, dataset: Any) -> list[Frame]:
     return _tiles(dataset, frames[0]) if "MOSAIC" in (dataset.get("ImageType") or ()) and count == 1 else frames
 
 
-def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
+def _frame(path: Path, dataset: Any, at: int, own: Any) -> DicomFrame:
     shared = (dataset.get("SharedFunctionalGroupsSequence") or [{}])[0]
 
     def attribute(group: str, name: str) -> Any:
@@ -130,7 +130,7 @@ def _frame(path: Path, dataset: Any, at: int, own: Any) -> Frame:
     has_spacing = bool(spacing)
     spacing = spacing or [1.0, 1.0]
     depths = [numbers("PixelMeasuresSequence", name) for name in ("SpacingBetweenSlices", "SliceThickness")]
-    return Frame(
+    return DicomFrame(
         path,
         (at, slice(None), slice(None)),
         (int(dataset.Rows), int(dataset.Columns)),
@@ -185,7 +185,7 @@ def _mosaic_count(dataset: Any) -> int:
     return int.from_bytes(value, "little") if isinstance(value, bytes) else int(value or 0)
 
 
-def _tiles(dataset: Any, whole: Frame) -> list[Frame]:
+def _tiles(dataset: Any, whole: DicomFrame) -> list[DicomFrame]:
     """A mosaic's position is that of a picture of its full size, centred on the first slice."""
     header = csareader.get_csa_header(dataset)
     count, normal = (csareader.get_n_mosaic(header), csareader.get_slice_normal(header)) if header else (None, None)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from volgrid.formats.scans.dicom_files import read_pixels
-from volgrid.formats.scans.dicom_frames import CLOCK_TIMES, DAY, MEASURES, Frame
+from volgrid.formats.scans.dicom_frames import CLOCK_TIMES, DAY, MEASURES, DicomFrame
 
-Slices = list[list[Frame]]  # the frames at each position
+Slices = list[list[DicomFrame]]  # the frames at each position
 _NOON = 120_000  # as HHMMSS
 
 
-class _Turn(NamedTuple):
+class _AcquisitionOrder(NamedTuple):
     """A frame's place in the order of acquisition."""
 
     value: float
@@ -79,7 +79,7 @@ def _across_midnight(slices: Slices) -> Slices:
     return slices
 
 
-def _a_day_later_if_before_noon(frame: Frame, at: int) -> Frame:
+def _a_day_later_if_before_noon(frame: DicomFrame, at: int) -> DicomFrame:
     measures = list(frame.measures)
     if (time := measures[at]) is not None and time % DAY < _NOON:
         measures[at] = time + DAY
@@ -97,7 +97,7 @@ def _follow_each_other(groups: Sequence[Sequence[float]]) -> bool:
     return all(max(earlier) <= min(later) for earlier, later in pairwise(groups))
 
 
-def whole_volumes(slices: Slices) -> tuple[Slices, list[Frame]] | None:
+def whole_volumes(slices: Slices) -> tuple[Slices, list[DicomFrame]] | None:
     """Of a series that ends within its last volume: the volumes before that one, and the frames that it has.
 
     None if the frames that are lacking could be any others.
@@ -106,7 +106,9 @@ def whole_volumes(slices: Slices) -> tuple[Slices, list[Frame]] | None:
     slices, measure = in_order(slices)
     at = next((at for at, name in enumerate(MEASURES) if name == measure), None)
     acquired = sorted(
-        _Turn(0.0 if at is None else frame.measures[at] or 0.0, frame.order, position, frame.instance or 0.0)
+        _AcquisitionOrder(
+            0.0 if at is None else frame.measures[at] or 0.0, frame.order, position, frame.instance or 0.0
+        )
         for position, same in enumerate(slices)
         for frame in same
     )
@@ -140,13 +142,13 @@ def is_numbered_in_order(slices: Slices) -> bool:
     return bool((steps == steps[0]).all()) or _follow_each_other(numbers.T.tolist())
 
 
-def _distinct(same: list[Frame], numbered: bool) -> list[Frame]:
-    alike = defaultdict[Hashable, list[Frame]](list)
+def _distinct(same: list[DicomFrame], numbered: bool) -> list[DicomFrame]:
+    alike = defaultdict[Hashable, list[DicomFrame]](list)
     for frame in same:
         number = frame.order if numbered else frame.pixels[0]
         alike[frame.measures, frame.contrast, frame.slope, frame.intercept, number].append(frame)
     return [frame for frames in alike.values() for frame in (frames if len(frames) == 1 else _by_pixels(frames))]
 
 
-def _by_pixels(frames: list[Frame]) -> Iterable[Frame]:
+def _by_pixels(frames: list[DicomFrame]) -> Iterable[DicomFrame]:
     return {read_pixels(frame.path)[frame.pixels].tobytes(): frame for frame in reversed(frames)}.values()

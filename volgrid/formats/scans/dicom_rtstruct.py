@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from volgrid.errors import InputError
-from volgrid.formats.scans.contours import Block, blank, enclosed
+from volgrid.formats.scans.contours import PixelBlock, blank, enclosed
 from volgrid.formats.scans.dicom_files import read_header
 from volgrid.formats.scans.segments import ON_GRID_VOXELS, Segments
 from volgrid.formats.scans.volume import Volume
@@ -72,7 +72,7 @@ def _points(contour: Any) -> NDArray[np.float64] | None:
     return points if np.isfinite(points).all() else None
 
 
-def _slices(contours: list[_Contour], segments: Segments, notes: set[str]) -> Iterator[tuple[int, Block]]:
+def _slices(contours: list[_Contour], segments: Segments, notes: set[str]) -> Iterator[tuple[int, PixelBlock]]:
     """Where contours of several planes fall on one slice, those of the nearest count, and others that lie apart."""
     by_slice = defaultdict[int, dict[int, list[_Contour]]](lambda: defaultdict(list))
     distances = dict[tuple[int, int], float]()

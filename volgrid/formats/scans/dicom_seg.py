@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from volgrid.formats.scans.dicom_files import read_header
-from volgrid.formats.scans.dicom_frames import Frame, frames_of
+from volgrid.formats.scans.dicom_frames import DicomFrame, frames_of
 from volgrid.formats.scans.segments import ON_GRID_VOXELS, Segments
 from volgrid.formats.scans.volume import Volume, check_size
 from volgrid.geometry import Grid
@@ -83,7 +83,7 @@ def _segment_of(dataset: Any, at: int) -> int:
     return int(holder.SegmentIdentificationSequence[0].ReferencedSegmentNumber)
 
 
-def _add_frame(segments: Segments, frame: Frame, labels: NDArray[Any], number: int | None) -> bool:
+def _add_frame(segments: Segments, frame: DicomFrame, labels: NDArray[Any], number: int | None) -> bool:
     """Returns whether the frame's pixels are voxels of the grid. Without a `number`, its values are the segments'."""
     size = np.array(frame.shape)
     origin, *ends = segments.indices(frame.position + np.vstack([np.zeros(3), frame.axes[::-1] * size[:, None]]))

@@ -15,10 +15,10 @@ from pydicom.sr.codedict import codes
 from pydicom.valuerep import DA, TM
 
 from volgrid import __version__
+from volgrid.disk import written_whole
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.formats.scans.dicom_files import read_header
-from volgrid.formats.scans.dicom_frames import Frame, frames_of
+from volgrid.formats.scans.dicom_frames import DicomFrame, frames_of
 from volgrid.formats.scans.dicom_series import group_series
 from volgrid.formats.scans.dicom_stack import by_position
 from volgrid.formats.scans.segments import ON_GRID_VOXELS
@@ -77,7 +77,7 @@ def write_seg(
     return {value: number for number, value in enumerate(values, 1)}
 
 
-def _source(paths: Sequence[Path]) -> tuple[list[Any], list[Frame]]:
+def _source(paths: Sequence[Path]) -> tuple[list[Any], list[DicomFrame]]:
     """The headers that the SEG refers to, and a frame for each slice. Of several volumes, those are the first one's."""
     failed: list[str] = []
     series = [one for one in group_series(paths, failed, []) if one.format == "dicom"]
@@ -99,7 +99,7 @@ def _source(paths: Sequence[Path]) -> tuple[list[Any], list[Frame]]:
     return headers, frames
 
 
-def _first_volume(frames: list[Frame], modality: str | None) -> list[Frame]:
+def _first_volume(frames: list[DicomFrame], modality: str | None) -> list[DicomFrame]:
     """The earliest frame at each position, in the order given."""
     slices, _ = by_position(frames, frames[0].path.parent, modality)
     chosen = {id(min(same_place, key=lambda frame: frame.order)) for same_place in slices}
@@ -132,7 +132,7 @@ def _lawful(name: str, value: str) -> str:
     return value
 
 
-def _plane(labels: NDArray[Any], grid: Grid, frame: Frame) -> NDArray[Any]:
+def _plane(labels: NDArray[Any], grid: Grid, frame: DicomFrame) -> NDArray[Any]:
     """The mask at a frame's pixels. Its axes may run in any direction, as after a conversion to NIfTI."""
     size = np.array(frame.shape)[:, None]
     points = grid.to_indices((frame.position + np.vstack([np.zeros(3), frame.axes[::-1] * size])) * [-1, -1, 1])

@@ -66,7 +66,7 @@ class Series:
         return [str(element.value) for item in items for element in item.iterall() if element.keyword == keyword]
 
 
-class _Image(NamedTuple):
+class _DicomImage(NamedTuple):
     """`depth` is the distance along the normal, and None where the file's top level does not place it."""
 
     path: Path
@@ -77,7 +77,7 @@ class _Image(NamedTuple):
 
 def group_series(paths: Sequence[Path], failed: list[str], notes: list[str]) -> list[Series]:
     """Files that cannot be read are added to `failed`, and those that hold no scan are counted in `notes`."""
-    images, labels, broken, passed_over = defaultdict[str, list[_Image]](list), [], set(), Counter[str]()
+    images, labels, broken, passed_over = defaultdict[str, list[_DicomImage]](list), [], set(), Counter[str]()
     for path in paths:
         series_id = None
         try:
@@ -110,17 +110,17 @@ def _is_scan(sop_class: UID, header: Any, has_pixels: bool) -> bool:
     return "Image" in sop_class.name and not (unplaced and "Secondary Capture" in sop_class.name)
 
 
-def _image(path: Path, header: Any) -> _Image:
+def _image(path: Path, header: Any) -> _DicomImage:
     if not (header.Rows and header.Columns):
         raise ValueError("it has no rows or no columns")
     cosines = [float(cosine) for cosine in header.get("ImageOrientationPatient") or ()]
     position = [float(along) for along in header.get("ImagePositionPatient") or ()]
     placed = len(cosines) == 6 and len(position) == 3
     depth = float(np.cross(cosines[:3], cosines[3:]) @ position) if placed else None
-    return _Image(path, header, cosines if len(cosines) == 6 else [], depth)
+    return _DicomImage(path, header, cosines if len(cosines) == 6 else [], depth)
 
 
-def _grouped(images: Iterable[_Image], trait: Callable[[Any], Hashable]) -> dict[Any, list[_Image]]:
+def _grouped(images: Iterable[_DicomImage], trait: Callable[[Any], Hashable]) -> dict[Any, list[_DicomImage]]:
     groups = defaultdict(list)
     for image in images:
         groups[trait(image.header)].append(image)
@@ -131,16 +131,16 @@ def _texts(header: Any, *names: str) -> tuple[str, ...]:
     return tuple(str(header.get(name) or "") for name in names)
 
 
-def _untangled(images: list[_Image]) -> list[list[_Image]]:
+def _untangled(images: list[_DicomImage]) -> list[list[_DicomImage]]:
     """An anonymiser may leave several series with one UID. A description that only changes along a stack tells none."""
-    series = list[list[_Image]]()
+    series = list[list[_DicomImage]]()
     for members in _grouped(images, lambda header: _texts(header, *_OWNERS)).values():
         described = _grouped(members, lambda header: _texts(header, "SeriesDescription"))
         series += described.values() if _overlap(described) else [members]
     return series
 
 
-def _joined(all_series: list[list[_Image]], notes: list[str]) -> list[list[_Image]]:
+def _joined(all_series: list[list[_DicomImage]], notes: list[str]) -> list[list[_DicomImage]]:
     """Some scanners give each slice position a SeriesInstanceUID of its own."""
     alike, result = defaultdict(list), []
     for images in all_series:
@@ -159,7 +159,7 @@ def _joined(all_series: list[list[_Image]], notes: list[str]) -> list[list[_Imag
     return result
 
 
-def _scans(images: list[_Image], notes: list[str]) -> list[Series]:
+def _scans(images: list[_DicomImage], notes: list[str]) -> list[Series]:
     """One DICOM series as scans, largest first."""
     stacks = [
         (echo, [part, *words], members)
@@ -176,7 +176,7 @@ def _scans(images: list[_Image], notes: list[str]) -> list[Series]:
     return series
 
 
-def _rank(image: _Image) -> tuple[int, Path]:
+def _rank(image: _DicomImage) -> tuple[int, Path]:
     number = image.header.get("InstanceNumber")
     return number if isinstance(number, int) else 0, image.path
 
@@ -193,8 +193,8 @@ def _image_type(header: Any) -> tuple[str, ...]:
     return tuple(map(str, np.ravel(header.get("ImageType") or ())))
 
 
-def _by_orientation(images: list[_Image]) -> list[list[_Image]]:
-    stacks: list[list[_Image]] = []
+def _by_orientation(images: list[_DicomImage]) -> list[list[_DicomImage]]:
+    stacks: list[list[_DicomImage]] = []
     for image in images:
         for stack in stacks:
             unplaced = not image.cosines or not stack[0].cosines  # stays with its series, which is refused by name
@@ -206,7 +206,7 @@ def _by_orientation(images: list[_Image]) -> list[list[_Image]]:
     return stacks
 
 
-def _by_acquisition(images: list[_Image], notes: list[str]) -> list[tuple[list[str], list[_Image]]]:
+def _by_acquisition(images: list[_DicomImage], notes: list[str]) -> list[tuple[list[str], list[_DicomImage]]]:
     """Splits what one stack would blend: kinds of image, such as Dixon's water and fat, and passes of the table."""
     if any(image.depth is None for image in images):
         return [([], images)]
@@ -221,7 +221,7 @@ def _by_acquisition(images: list[_Image], notes: list[str]) -> list[tuple[list[s
     return [([f"pass{at}"], members) for at, members in enumerate(passes, 1)]
 
 
-def _passes(images: list[_Image]) -> list[list[_Image]]:
+def _passes(images: list[_DicomImage]) -> list[list[_DicomImage]]:
     """In the order of acquisition."""
     first = images[0].header
     modality, thickness_mm = first.get("Modality"), first.get("SliceThickness")
@@ -238,7 +238,7 @@ def _passes(images: list[_Image]) -> list[list[_Image]]:
     return [members for group in ordered for members in _passes(group)]
 
 
-def _overlap(groups: dict[Any, list[_Image]]) -> bool:
+def _overlap(groups: dict[Any, list[_DicomImage]]) -> bool:
     """Whether any two groups cover some of the same stretch. A lone odd slice within a stack does not count."""
     depths = [[round(image.depth or 0.0, 1) for image in images] for images in groups.values()]
     if sum(len(set(along)) for along in depths) > len({depth for along in depths for depth in along}):

@@ -21,7 +21,7 @@ from volgrid.formats.scans.dicom_files import (
     stated_units,
     value_notes,
 )
-from volgrid.formats.scans.dicom_frames import CONTRASTS, Frame, UnplacedError, frames_of
+from volgrid.formats.scans.dicom_frames import CONTRASTS, DicomFrame, UnplacedError, frames_of
 from volgrid.formats.scans.dicom_order import (
     Slices,
     are_separate_passes,
@@ -39,10 +39,10 @@ _MOST_UPSAMPLING = 8
 Positions = NDArray[np.float64]
 
 
-def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
+def read_series(paths: Sequence[Path], *, mask: bool, even_slices: bool) -> Volume:
     """Slices run along the normal of their rows and columns. Frames at one position make a fourth axis."""
     header, place = read_header(paths[0], stop_before_pixels=True), paths[0].parent if len(paths) > 1 else paths[0]
-    frames, pet = list[Frame](), dict[Path, Any]()
+    frames, pet = list[DicomFrame](), dict[Path, Any]()
     try:
         for path in paths:
             frames += frames_of(path, own := read_header(path, stop_before_pixels=True))
@@ -53,7 +53,7 @@ def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
     else:
         slices, left_out = by_position(frames, place, header.get("Modality"))
         slices, measure = in_order(slices)
-        volume = _stacked(slices, measure, len(frames) - len(left_out), header, place, mask, resample)
+        volume = _stacked(slices, measure, len(frames) - len(left_out), header, place, mask, even_slices)
         volume = _noted(volume, *_left_out_notes(left_out, len(slices)))
         volume = _with_suv(volume, slices, pet) if pet else volume
     if not mask:
@@ -62,7 +62,7 @@ def read_series(paths: Sequence[Path], *, mask: bool, resample: bool) -> Volume:
     return replace(volume, modality=header.get("Modality") or None, meta=acquisition_meta(header))
 
 
-def by_position(frames: list[Frame], place: Path, modality: str | None) -> tuple[Slices, list[Frame]]:
+def by_position(frames: list[DicomFrame], place: Path, modality: str | None) -> tuple[Slices, list[DicomFrame]]:
     """The frames at each position, along the normal, without copies; and those of a last volume that is cut short.
 
     Frames that make no one grid are refused.
@@ -95,7 +95,7 @@ def by_position(frames: list[Frame], place: Path, modality: str | None) -> tuple
     return parted
 
 
-def _left_out_notes(frames: list[Frame], slice_count: int) -> list[str]:
+def _left_out_notes(frames: list[DicomFrame], slice_count: int) -> list[str]:
     if not frames:
         return []
     names = sorted({frame.path.name for frame in frames})
@@ -118,10 +118,10 @@ def _with_suv(volume: Volume, slices: Slices, headers: Mapping[Path, Any]) -> Vo
 
 
 def _stacked(
-    slices: Slices, measure: str | None, frame_count: int, header: Any, place: Path, mask: bool, resample: bool
+    slices: Slices, measure: str | None, frame_count: int, header: Any, place: Path, mask: bool, even_slices: bool
 ) -> Volume:
     first, times, positions = slices[0][0], len(slices[0]), np.array([same[0].position for same in slices])
-    even = _lie_evenly(positions, first, place, resample)
+    even = _lie_evenly(positions, first, place, even_slices)
     coloured = has_palette(header) and not mask  # a mask's indices are its labels
     if (rgb := coloured or header.get("SamplesPerPixel", 1) > 1) and times > 1:
         raise InputError(f"{place}: colour with several frames at a position is not supported. Convert it to NIfTI.")
@@ -214,12 +214,12 @@ def _unpacked(paths: Sequence[Path], header: Any) -> Volume | None:
     return replace(volume, format="DICOM", notes=("its mosaics were unpacked by dcm2niix",))
 
 
-def _gaps(positions: Positions, frame: Frame) -> str:
+def _gaps(positions: Positions, frame: DicomFrame) -> str:
     gaps = dict.fromkeys(f"{gap:.2f}" for gap in np.diff(positions @ frame.normal))
     return ", ".join(list(gaps)[:12])
 
 
-def _lie_evenly(positions: Positions, frame: Frame, place: Path, resample: bool) -> bool:
+def _lie_evenly(positions: Positions, frame: DicomFrame, place: Path, even_slices: bool) -> bool:
     """Whether one affine fits. If none does, this raises unless resampling is allowed and can help."""
     if len(positions) < 3:
         return True
@@ -234,17 +234,17 @@ def _lie_evenly(positions: Positions, frame: Frame, place: Path, resample: bool)
             f"{place}: its slices lie up to {aside:.2f} mm to the side of one line, so they are not one volume. "
             "Separate the stacks."
         )
-    if not resample:
+    if not even_slices:
         raise InputError(
             f"{place}: its slices are unevenly spaced, with gaps of {_gaps(positions, frame)} mm, so no grid fits "
-            "them. Look for missing files, or pass --resample to interpolate them to even spacing."
+            "them. Look for missing files, or pass --even-slices to interpolate them to even spacing."
         )
     return False
 
 
 def _pixels(slices: Slices, shape: tuple[int, ...], *, rescale: bool, coloured: bool) -> NDArray[Any]:
     """Each file is decoded once. Where frames differ in scaling, as in PET, it is applied and the result is float32."""
-    by_file = defaultdict[Path, list[tuple[int, int, Frame]]](list)
+    by_file = defaultdict[Path, list[tuple[int, int, DicomFrame]]](list)
     for at, same in enumerate(slices):
         for time, frame in enumerate(same):
             by_file[frame.path].append((time, at, frame))

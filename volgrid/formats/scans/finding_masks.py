@@ -17,7 +17,7 @@ from volgrid.geometry.scaling import real_values
 FORMAT = "ReXGroundingCT"
 
 
-class Entry(NamedTuple):
+class FindingCase(NamedTuple):
     """`path` is that of the case's masks, and `split` the name of its list."""
 
     case: str
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     categories: list[str | None]
 
 
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(path: Path) -> list[FindingCase]:
     """Empty if there is no such file, or it is another kind of `dataset.json`."""
     described = records.read_object(path)
     entries = []
@@ -40,7 +40,7 @@ def read_entries(path: Path) -> list[Entry]:
                 masks = next(filter(Path.is_file, _places(path.parent, Path(name))), path.parent / name)
                 categories = [(one.get("categories") or {}).get(number) for number in numbers]
                 entries.append(
-                    Entry(split_name(masks)[0], split, masks, [str(findings[at]) for at in numbers], categories)
+                    FindingCase(split_name(masks)[0], split, masks, [str(findings[at]) for at in numbers], categories)
                 )
     return entries
 

@@ -17,14 +17,14 @@ _UNIT_MM = {1: 1000.0, 2: 1.0, 3: 0.001}  # by NIfTI's codes
 _SAME_SIZE = 0.01  # some programs round pixdim
 
 
-class Placement(NamedTuple):
+class NiftiPlacement(NamedTuple):
     grid: Grid
     forms: NiftiForms
     unit_mm: float
     notes: tuple[str, ...] = ()
 
 
-def nifti_placement(path: Path, header: Any, trust: Trust | None) -> Placement:
+def nifti_placement(path: Path, header: Any, trust: Trust | None) -> NiftiPlacement:
     """`header` is nibabel's, made with `check=False`: its repairs would put 1 in place of a spacing of 0."""
     lengths = (*header.get_data_shape(), 1, 1)[:3]
     stated = np.abs(np.nan_to_num(header["pixdim"][1:4])).astype(np.float64)
@@ -37,14 +37,14 @@ def nifti_placement(path: Path, header: Any, trust: Trust | None) -> Placement:
         lacks_a_step = any(step == 0 and length > 1 for step, length in zip(stated, lengths, strict=True))
         spacing = None if is_blank or lacks_a_step else np.array(forms.pixdim[:0:-1]) * unit_mm
         note = "its sform and qform codes are both 0, so it has no orientation"
-        return Placement(Grid.unoriented(lengths[::-1], spacing), forms, unit_mm, (note,))
+        return NiftiPlacement(Grid.unoriented(lengths[::-1], spacing), forms, unit_mm, (note,))
 
     form, notes = _chosen_form(path, forms, lengths, trust)
     affine = forms.affine(form)
     if affine is None or (form == "qform" and not stated[np.array(lengths) > 1].all()):
         raise InputError(f"{path}: its {form} is not in use, or is damaged. Write the file again with a true affine.")
     grid = checked_grid(path, lengths[::-1], np.diag([unit_mm] * 3 + [1.0]) @ affine)
-    return Placement(grid, forms, unit_mm, notes)
+    return NiftiPlacement(grid, forms, unit_mm, notes)
 
 
 def _completed(forms: NiftiForms, stated: NDArray[np.float64]) -> NiftiForms:

@@ -11,13 +11,13 @@ from PIL import Image
 
 from volgrid.errors import InputError
 from volgrid.formats.scans.units import millimetres_per
-from volgrid.formats.scans.volume import Channel, Volume, check_size, reading
+from volgrid.formats.scans.volume import ColourChannel, Volume, check_size, reading
 from volgrid.geometry import Grid
 
 _EXIF_ORIENTATION = 0x0112
 
 
-class _Picture(NamedTuple):
+class _PictureFile(NamedTuple):
     """`pixels` are (channel, page, row, column). A `turned` picture asks viewers to turn it.
 
     `fourth_axis` is tifffile's letter for the first axis of `pixels`: S for colour, C for channels and T for time.
@@ -30,9 +30,9 @@ class _Picture(NamedTuple):
     spacing_mm: tuple[float, ...] | None = None
 
 
-def read_pictures(paths: Sequence[Path], channel: Channel | None, *, mask: bool) -> Volume:
+def read_pictures(paths: Sequence[Path], channel: ColourChannel | None, *, mask: bool) -> Volume:
     """The slices are in the order of `paths`. Grey that was saved as colour becomes one channel."""
-    pictures = list[_Picture]()
+    pictures = list[_PictureFile]()
     for path in paths:
         with reading(path):
             picture = _read_tiff(path, mask) if path.suffix.lower().startswith(".tif") else _read_plain(path, mask)
@@ -55,7 +55,7 @@ def read_pictures(paths: Sequence[Path], channel: Channel | None, *, mask: bool)
     return Volume(voxels[0] if channels == 1 else voxels, grid, first.format, rgb=rgb, timed=timed, notes=tuple(notes))
 
 
-def _read_plain(path: Path, mask: bool) -> _Picture:
+def _read_plain(path: Path, mask: bool) -> _PictureFile:
     """A mask with a palette keeps its indices, which are its labels."""
     with Image.open(path, formats=["PNG", "JPEG"]) as picture:
         check_size(path, picture.size, 4)
@@ -64,10 +64,10 @@ def _read_plain(path: Path, mask: bool) -> _Picture:
         turned = picture.getexif().get(_EXIF_ORIENTATION, 1) != 1
         format_ = picture.format or "PNG"
     channels = pixels[None] if pixels.ndim == 2 else np.moveaxis(pixels, -1, 0)
-    return _Picture(channels[:, None], format_, turned)
+    return _PictureFile(channels[:, None], format_, turned)
 
 
-def _read_tiff(path: Path, mask: bool) -> _Picture:
+def _read_tiff(path: Path, mask: bool) -> _PictureFile:
     import imagecodecs
     import tifffile
 
@@ -87,7 +87,7 @@ def _read_tiff(path: Path, mask: bool) -> _Picture:
     if fourth_axis:
         pixels = np.moveaxis(pixels, axes.index(fourth_axis), 0)[:colours]
     pixels = pixels.reshape(len(pixels) if fourth_axis else 1, -1, *pixels.shape[-2:])
-    return _Picture(pixels, "TIFF", turned, fourth_axis or "S", spacing_mm)
+    return _PictureFile(pixels, "TIFF", turned, fourth_axis or "S", spacing_mm)
 
 
 def _tiff_pages(path: Path, series: Sequence[Any]) -> tuple[NDArray[Any], str]:
@@ -128,7 +128,7 @@ def _tiff_spacing(path: Path, file: Any) -> tuple[float, ...] | None:
     return tuple(np.multiply(np.array(steps, np.float64), np.array(factors, np.float64)).tolist())
 
 
-def _chosen_channels(path: Path, pixels: NDArray[Any], channel: Channel | None) -> NDArray[Any]:
+def _chosen_channels(path: Path, pixels: NDArray[Any], channel: ColourChannel | None) -> NDArray[Any]:
     if channel and len(pixels) == channel.of:
         return pixels[channel.number, None].copy()  # a view would keep the other channels in memory
     if len(pixels) > 1 and (pixels == pixels[:1]).all():
@@ -139,7 +139,7 @@ def _chosen_channels(path: Path, pixels: NDArray[Any], channel: Channel | None) 
     return pixels
 
 
-def _require_alike(first_path: Path, first: _Picture, path: Path, picture: _Picture) -> None:
+def _require_alike(first_path: Path, first: _PictureFile, path: Path, picture: _PictureFile) -> None:
     def described(pixels: NDArray[Any]) -> str:
         return f"{pixels.shape[3]}×{pixels.shape[2]} {pixels.dtype}" + (
             " in several pages" if pixels.shape[1] > 1 else ""

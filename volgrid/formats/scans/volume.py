@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError, VolgridError
 from volgrid.geometry import Grid
+from volgrid.geometry.grid import checked_steps
 from volgrid.geometry.nifti_forms import Form, NiftiForms
-from volgrid.geometry.respacing import checked_steps
 
 MAX_SCAN_BYTES = 16 << 30
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -72,7 +72,7 @@ class Volume:
     spacing_given: bool = False
 
 
-class Channel(NamedTuple):
+class ColourChannel(NamedTuple):
     """One colour channel, counted from 0, of pictures that have `of` channels."""
 
     number: int
@@ -89,7 +89,7 @@ class ReadOptions(NamedTuple):
 
     spacing: tuple[float, ...] | None = None
     trust: Trust | None = None
-    channel: Channel | None = None
+    channel: ColourChannel | None = None
     array: str | None = None
     is_prediction: bool = False
 

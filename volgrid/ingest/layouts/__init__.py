@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from volgrid.formats.scans.suffixes import split_name, without_companions
-from volgrid.ingest.columns import Columns
+from volgrid.ingest.columns import MetadataColumns
 from volgrid.ingest.layouts import plain, slices
 from volgrid.ingest.layouts.arrays import name_arrays
 from volgrid.ingest.layouts.bids import Bids
@@ -14,15 +14,21 @@ from volgrid.ingest.layouts.decathlon import Decathlon
 from volgrid.ingest.layouts.mr_rate import MrRate
 from volgrid.ingest.layouts.picai import name_picai
 from volgrid.ingest.layouts.rexgrounding import RexGrounding
-from volgrid.ingest.options import Reading
-from volgrid.ingest.plan import Found, Report
+from volgrid.ingest.options import ReadingKeywords
+from volgrid.ingest.plan import FoundScan, Report
 
-Layout = Callable[[Path, str, str], Found | None]  # a file's path, its name without the suffix, and its format
+Layout = Callable[[Path, str, str], FoundScan | None]  # a file's path, its name without the suffix, and its format
 
 
 def name_files(
-    root: Path, files: Sequence[Path], report: Report, columns: Columns | None, reading: Reading, *, find_cases: bool
-) -> list[Found]:
+    root: Path,
+    files: Sequence[Path],
+    report: Report,
+    columns: MetadataColumns | None,
+    reading: ReadingKeywords,
+    *,
+    find_cases: bool,
+) -> list[FoundScan]:
     """Without `columns` for its tables, only a file's own name is looked at, for a caller that has the key already.
 
     With `find_cases`, a plain folder of numbered files may be taken for many patients.
@@ -49,7 +55,7 @@ def name_files(
     others += [plain.name_plain(root, path, split_name(path)[0], named.get(path)) for path in unnamed]
     others = plain.beside_their_images(plain.with_splits_apart(root, others))
 
-    def linked(found: list[Found]) -> list[Found]:
+    def linked(found: list[FoundScan]) -> list[FoundScan]:
         return plain.link_masks([one for scan in found for one in slices.by_channel(scan, reading.channels)])
 
     return linked(known) + linked(stacks + others)

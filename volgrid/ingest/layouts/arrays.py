@@ -16,7 +16,7 @@ from volgrid.ingest.layouts.plain import fastmri_key, name_plain
 from volgrid.ingest.layouts.slices import numbering_fault
 from volgrid.ingest.layouts.splits import folders_of, split_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_an_image
-from volgrid.ingest.plan import ONLY_SESSION, Found, Report, make_key
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, make_key
 
 LAYOUT = "arrays"
 
@@ -25,12 +25,12 @@ _SLICE = re.compile(r"(.+?)[_-]?slice[_-]?([0-9]+)", re.IGNORECASE)
 
 def name_arrays(
     root: Path, files: Sequence[Path], named: Mapping[Path, CaseName], report: Report
-) -> tuple[list[Found], list[Path]]:
+) -> tuple[list[FoundScan], list[Path]]:
     """The scans in such files, and the other files. A file of one array is named as a NIfTI file would be."""
     others = [path for path in files if split_name(path)[1] != "arrays"]
     cases = _cases(root, [path for path in files if split_name(path)[1] == "arrays"], report)
     per_folder = Counter(paths[0].parent for _, paths in cases)
-    scans = list[Found]()
+    scans = list[FoundScan]()
     for case, paths in cases:
         try:
             headers = array_headers(paths[0])
@@ -39,7 +39,7 @@ def name_arrays(
             continue
         names = [name for name, header in headers.items() if header.is_a_scan]
         if is_fastmri(headers):
-            scans.append(Found(fastmri_key(case), "arrays", paths, "fastMRI"))
+            scans.append(FoundScan(fastmri_key(case), "arrays", paths, "fastMRI"))
         elif not names:
             report.notes.append(f"{paths[0]}: passed over, since it holds no array of numbers with 2 to 4 axes.")
         elif batches := [name for name in names if "/" not in name and split_of([name])]:
@@ -95,13 +95,13 @@ def _owner(root: Path, path: Path, case: str, *, is_alone: bool) -> tuple[str, s
     return subject_and_session(case)
 
 
-def _found(root: Path, paths: tuple[Path, ...], owner: tuple[str, str], name: str) -> Found:
+def _found(root: Path, paths: tuple[Path, ...], owner: tuple[str, str], name: str) -> FoundScan:
     """A numbered group of an HDF5 file, as in `p7/image`, is a patient."""
     group, _, inside = name.partition("/")
     sequence = name
     if inside and re.search(r"[0-9]", group) and not names_an_image(group):
         owner, sequence = subject_and_session(group), inside
-    return Found(
+    return FoundScan(
         make_key(*owner, sequence),
         "arrays",
         paths,

@@ -5,10 +5,10 @@ from datetime import date
 from functools import cache
 from pathlib import Path
 
-from volgrid.ingest.columns import Columns
+from volgrid.ingest.columns import MetadataColumns
 from volgrid.ingest.layouts.sidecars import acquisition_meta, stated_units
 from volgrid.ingest.layouts.words import kind_by_name
-from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, make_key
 from volgrid.store.records import Value
 
 _NAME = re.compile(r"(sub-[A-Za-z0-9+]+)(?:_(ses-[A-Za-z0-9+]+))?_(.+)")
@@ -17,11 +17,11 @@ _MODALITIES = {"pet": "PT", "ct": "CT", **dict.fromkeys(("anat", "func", "dwi", 
 
 
 class Bids:
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: MetadataColumns) -> None:
         self._columns, self._dates = columns, cache(_dates)
         self._participants = cache(self._read_participants)
 
-    def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
+    def __call__(self, path: Path, stem: str, format_: str) -> FoundScan | None:
         if format_ == "picture" or not (match := _NAME.fullmatch(stem)):
             return None
         subject, session, sequence = match.groups()
@@ -34,7 +34,7 @@ class Bids:
         source = sequence.partition("_")[0] if kind == "mask" else ""  # as in sub-01_T1w_seg
         drawn_on = "_".join(filter(None, (subject, session, source)))
         linked = source != sequence and any((raw / (session or "")).glob(f"*/{drawn_on}.nii*"))
-        return Found(
+        return FoundScan(
             make_key(subject, session or ONLY_SESSION, f"{pipeline}_{sequence}" if pipeline else sequence),
             format_,
             (path,),

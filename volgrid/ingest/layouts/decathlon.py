@@ -9,7 +9,7 @@ from volgrid.errors import InputError
 from volgrid.formats.records import read_object
 from volgrid.geometry.labels import Labels
 from volgrid.ingest.layouts.words import modality_of
-from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, make_key
 from volgrid.store.records import regions_of
 
 _FOLDER = re.compile(r"(images|labels)(Tr|Ts|Val?)")
@@ -21,18 +21,18 @@ class Decathlon:
     def __init__(self) -> None:
         self._namer = cache(_namer)
 
-    def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
+    def __call__(self, path: Path, stem: str, format_: str) -> FoundScan | None:
         return name(path, stem, format_) if (name := self._namer(path.parent)) else None
 
 
-def _namer(folder: Path) -> Callable[[Path, str, str], Found] | None:
+def _namer(folder: Path) -> Callable[[Path, str, str], FoundScan] | None:
     """What names the files of one folder."""
     if not (part := _FOLDER.fullmatch(folder.name)):
         return None
     channels, split = _channels(folder.parent), _has_channel_files(folder.with_name(f"images{part[2]}"))
     layout, modality = "nnU-Net" if split else "Decathlon", cache(modality_of)
 
-    def name_image(path: Path, stem: str, format_: str) -> Found:
+    def name_image(path: Path, stem: str, format_: str) -> FoundScan:
         if split and (match := _CHANNEL.fullmatch(stem)):
             case, name = match[1], channels.get(str(int(match[2])), match[2])
             sequence = f"{name}_{match[2]}" if list(channels.values()).count(name) > 1 else name
@@ -41,14 +41,14 @@ def _namer(folder: Path) -> Callable[[Path, str, str], Found] | None:
         else:  # the Decathlon keeps a case's channels in one 4D file
             case, name, sequence = stem, channels.get("0", ""), "image"
         key = make_key(case, ONLY_SESSION, sequence)
-        return Found(key, format_, (path,), layout, modality=modality(name), channels=True)
+        return FoundScan(key, format_, (path,), layout, modality=modality(name), channels=True)
 
     if part[1] == "images":
         return name_image
     labels = described_labels(folder.parent)
     names = {value: name.strip() for value, name in labels.names.items() if name.strip()}
     names |= {} if labels.ignore is None else {labels.ignore: "ignore"}
-    mask = partial(Found, layout=layout, kind="mask", names=names, regions=regions_of(labels))
+    mask = partial(FoundScan, layout=layout, kind="mask", names=names, regions=regions_of(labels))
     return lambda path, stem, format_: mask(make_key(stem, ONLY_SESSION, "label"), format_, (path,))
 
 

@@ -5,7 +5,7 @@ from datetime import date
 from functools import cache
 from pathlib import Path
 
-from volgrid.ingest.plan import Found, make_key
+from volgrid.ingest.plan import FoundScan, make_key
 
 _SERIES = re.compile(
     r"(?P<study>.+?)_(?P<copy>coreg_)?(?P<series>[A-Za-z0-9]+-raw-(axi|sag|cor|obl)(-\d+)?)(?P<mask>_.+)?"
@@ -19,7 +19,7 @@ class MrRate:
     def __init__(self) -> None:
         self._studies = cache(_studies)
 
-    def __call__(self, path: Path, stem: str, format_: str) -> Found | None:
+    def __call__(self, path: Path, stem: str, format_: str) -> FoundScan | None:
         """Of co-registered series, the fixed one is named `center_<series>` and a copy `coreg_<series>`.
 
         Without a table or a patient folder, a study is a subject.
@@ -35,8 +35,8 @@ class MrRate:
         series = ("center_" if is_centre else "coreg_" if folder.startswith("coreg_") else "") + match["series"]
         if match["mask"]:
             key, drawn_on = make_key(patient, study, series + match["mask"]), make_key(patient, study, series)
-            return Found(key, format_, (path,), "MR-RATE", "mask", when, mask_of=drawn_on)
-        return Found(make_key(patient, study, series), format_, (path,), "MR-RATE", date=when, modality="MR")
+            return FoundScan(key, format_, (path,), "MR-RATE", "mask", when, mask_of=drawn_on)
+        return FoundScan(make_key(patient, study, series), format_, (path,), "MR-RATE", date=when, modality="MR")
 
 
 def _studies(root: Path) -> dict[str, tuple[str, date | None]]:

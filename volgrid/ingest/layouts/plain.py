@@ -8,7 +8,7 @@ from volgrid.formats.scans import split_name
 from volgrid.ingest.layouts.case_names import CaseName, subject_and_session
 from volgrid.ingest.layouts.splits import folders_of, split_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, namesake
-from volgrid.ingest.plan import ONLY_SESSION, Found, make_key
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, make_key
 from volgrid.store.keys import subject_of
 
 CASE_FILES = "case files"
@@ -18,7 +18,7 @@ def fastmri_key(stem: str) -> str:
     return make_key(stem, ONLY_SESSION, "rss")
 
 
-def name_plain(root: Path, path: Path, stem: str, named: CaseName | None) -> Found:
+def name_plain(root: Path, path: Path, stem: str, named: CaseName | None) -> FoundScan:
     """Unless the file is `named` after its case, its first own folder is the subject, and the rest are the session."""
     format_, folders = split_name(path)[1], folders_of(root, path)
     assert format_ is not None
@@ -29,13 +29,13 @@ def name_plain(root: Path, path: Path, stem: str, named: CaseName | None) -> Fou
         layout, sequence = "folders", stem
         subject, *session = folders.own or folders.groups[-1:] or [root.name]
         key = make_key(subject, "_".join(session) or ONLY_SESSION, sequence)
-    found = Found(key, format_, (path,), layout, kind_by_name(sequence), meta=folders.meta)
+    found = FoundScan(key, format_, (path,), layout, kind_by_name(sequence), meta=folders.meta)
     if _in_mask_folder(path):
         return replace(found, kind="mask")
     return found if format_ == "picture" else replace(found, modality=modality_of(sequence), guessed=True)
 
 
-def with_splits_apart(root: Path, found: list[Found]) -> list[Found]:
+def with_splits_apart(root: Path, found: list[FoundScan]) -> list[FoundScan]:
     """Where several splits use one name for a subject, each gets its split in front, as `train_1` and `test_1` do."""
     splits = [split_of(folders_of(root, scan.paths[0]).groups) for scan in found]
     by_subject = defaultdict[str, set[str]](set)
@@ -47,7 +47,7 @@ def with_splits_apart(root: Path, found: list[Found]) -> list[Found]:
     ]
 
 
-def beside_their_images(found: list[Found]) -> list[Found]:
+def beside_their_images(found: list[FoundScan]) -> list[FoundScan]:
     """A folder of masks beside an image, as TotalSegmentator writes it, joins that session. Each file is an organ."""
     sessions = {scan.paths[0].parent: scan.key.rpartition("/")[0] for scan in found if _is_in_a_session(scan)}
     taken, moved = {scan.key for scan in found}, []
@@ -61,7 +61,7 @@ def beside_their_images(found: list[Found]) -> list[Found]:
     return moved
 
 
-def _is_in_a_session(scan: Found) -> bool:
+def _is_in_a_session(scan: FoundScan) -> bool:
     """Whether its folder is one session's."""
     return scan.layout == "folders" and not _in_mask_folder(scan.paths[0])
 
@@ -70,7 +70,7 @@ def _in_mask_folder(path: Path) -> bool:
     return path.parent.name.lower() in ("masks", "labels", "segmentations", "instances")
 
 
-def link_masks(found: list[Found]) -> list[Found]:
+def link_masks(found: list[FoundScan]) -> list[FoundScan]:
     """Links a mask to its session's only image, to the one that it is named after, or to the first if it is of all."""
     images = defaultdict[str, list[str]](list)
     for scan in found:

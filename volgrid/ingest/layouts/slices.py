@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from volgrid.formats.scans import split_name
-from volgrid.formats.scans.volume import Channel, ReadOptions
+from volgrid.formats.scans.volume import ColourChannel, ReadOptions
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_a_sequence, names_an_image
-from volgrid.ingest.options import Reading
-from volgrid.ingest.plan import ONLY_SESSION, Found, Report, make_key
+from volgrid.ingest.options import ReadingKeywords
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, make_key
 from volgrid.store.keys import sequence_of, session_of
 
 LAYOUT = "slices"
@@ -33,7 +33,7 @@ _DATED = re.compile(r"(.*[0-9].*)[_-]((?:19|20)[0-9]{6})")  # a subject's id, an
 _SEPARATE = "If each picture is a scan of its own, give --separate-pictures."
 
 
-class _Stack(NamedTuple):
+class _NumberedSlices(NamedTuple):
     """`name` is what its files are called without their number. They are in the order of those `numbers`."""
 
     name: str
@@ -48,7 +48,9 @@ class _Stack(NamedTuple):
         return first.suffix.lower() != ".png" or "slice" in self.name.lower() or of_a_patient
 
 
-def name_slices(root: Path, files: Sequence[Path], reading: Reading, report: Report) -> tuple[list[Found], list[Path]]:
+def name_slices(
+    root: Path, files: Sequence[Path], reading: ReadingKeywords, report: Report
+) -> tuple[list[FoundScan], list[Path]]:
     """The scans that are made of numbered pictures, and the other files."""
     if reading.separate_pictures:
         return [], list(files)
@@ -79,7 +81,7 @@ def name_slices(root: Path, files: Sequence[Path], reading: Reading, report: Rep
     return scans, [path for path in files if path not in taken]
 
 
-def by_channel(found: Found, channels: Sequence[str]) -> list[Found]:
+def by_channel(found: FoundScan, channels: Sequence[str]) -> list[FoundScan]:
     """A picture's scan as one scan for each channel that was named."""
     if found.format != "picture" or found.kind == "mask" or not channels:
         return [found]
@@ -90,13 +92,13 @@ def by_channel(found: Found, channels: Sequence[str]) -> list[Found]:
             found,
             key=make_key(*session_of(found.key).split("/"), prefix + name),
             modality=modality_of(name),
-            options=ReadOptions(channel=Channel(number, len(channels))),
+            options=ReadOptions(channel=ColourChannel(number, len(channels))),
         )
         for number, name in enumerate(channels)
     ]
 
 
-def _stacks(files: Sequence[Path], suffixes: Sequence[str]) -> Iterator[_Stack]:
+def _stacks(files: Sequence[Path], suffixes: Sequence[str]) -> Iterator[_NumberedSlices]:
     alike = defaultdict[tuple[Path, str], list[Path]](list)
     for path in files:
         if path.suffix.lower() in suffixes:
@@ -112,7 +114,7 @@ def _stacks(files: Sequence[Path], suffixes: Sequence[str]) -> Iterator[_Stack]:
             slices[f"{stem[: number.start()]} {stem[number.end() :]}"].append((int(number[0]), path))
         for name, numbered in slices.items():
             numbered.sort()
-            yield _Stack(name, [number for number, _ in numbered], tuple(path for _, path in numbered))
+            yield _NumberedSlices(name, [number for number, _ in numbered], tuple(path for _, path in numbered))
 
 
 def _slice_field(stems: Sequence[str]) -> int | None:
@@ -144,7 +146,7 @@ def numbering_fault(numbers: Sequence[int], paths: Sequence[Path]) -> str | None
     return None
 
 
-def _why_incomplete(stack: _Stack, image_numbers: list[list[int]]) -> str | None:
+def _why_incomplete(stack: _NumberedSlices, image_numbers: list[list[int]]) -> str | None:
     if fault := numbering_fault(stack.numbers, stack.paths):
         return f"{fault} {_SEPARATE}"
     if image_numbers and stack.numbers not in image_numbers:
@@ -156,7 +158,7 @@ def _why_incomplete(stack: _Stack, image_numbers: list[list[int]]) -> str | None
     return None
 
 
-def _named(root: Path, stack: _Stack) -> Found:
+def _named(root: Path, stack: _NumberedSlices) -> FoundScan:
     """Folders, and words with digits in the files' name, say whose scan it is. Other words say which sequence."""
     owners, sequence = list[str](), list[str]()
     for folder in stack.paths[0].relative_to(root).parts[:-1]:
@@ -182,7 +184,7 @@ def _named(root: Path, stack: _Stack) -> Found:
     if date:
         session.insert(0, f"{date:%Y%m%d}")
     key, kind = make_key(subject, "_".join(session) or ONLY_SESSION, name), kind_by_name(name)
-    return Found(key, "picture", stack.paths, LAYOUT, kind, date, modality_of(name) if kind == "image" else None)
+    return FoundScan(key, "picture", stack.paths, LAYOUT, kind, date, modality_of(name) if kind == "image" else None)
 
 
 def _sequence_name(words: list[str]) -> str:

@@ -10,10 +10,10 @@ import numpy as np
 from filelock import FileLock
 from msgspec import Struct
 
-from volgrid.data.cases import Case, Lesions, Source
+from volgrid.data.cases import Case, CaseLesions, CaseVolume
 from volgrid.data.normalise import Levels, levels_of
+from volgrid.disk import written_whole
 from volgrid.errors import InputError
-from volgrid.files import written_whole
 from volgrid.geometry import Grid
 from volgrid.geometry.warp import moved
 from volgrid.ingest import ingest
@@ -21,7 +21,7 @@ from volgrid.ingest.plan import key_part
 from volgrid.predict.nnunet.plan import Plan
 from volgrid.predict.nnunet.preprocessing import Stored, nonzero_box, normalising
 from volgrid.store import Scan, Store, open
-from volgrid.store.nifti_arrays import Header
+from volgrid.store.nifti_arrays import NiftiHeader
 from volgrid.store.records import GridRecord, Matrix
 from volgrid.store.snapshot import component_rows, layout_of
 
@@ -83,22 +83,22 @@ class RawCohort:
         ignore = self._plan.recipe.labels.ignore
         identity = repr(([layout_of(scan).path for scan in (*scans, mask)], self._plan.channels, ignore))
         survey = known[identity] = known.get(identity) or self._surveyed(scans, mask)
-        frame = self._plan.frame(Header.of(scans[0]), survey.box)
+        frame = self._plan.frame(NiftiHeader.of(scans[0]), survey.box)
         matrix = frame.to_native.round(12).tolist()
         images = zip(scans, survey.levels, strict=True)
-        labels = Source(mask.key, layout_of(mask), 0, levels_of(mask, "labels"), matrix)
+        labels = CaseVolume(mask.key, layout_of(mask), 0, levels_of(mask, "labels"), matrix)
         case = Case(
             key=str(name),  # nnU-Net gives NumPy strings
             date=None,
             grid=GridRecord.of(Grid.unoriented(cast(Any, frame.shape))),
-            images=[Source(scan.key, layout_of(scan), 0, levels, matrix) for scan, levels in images],
+            images=[CaseVolume(scan.key, layout_of(scan), 0, levels, matrix) for scan, levels in images],
             present=[True] * len(scans),
             mask=labels,
             drawn=[],
             on_slices=False,
             outlined=[],
             reviewed=True,
-            lesions=Lesions([row for row in component_rows(mask).tolist() if row[6] != ignore], labels),
+            lesions=CaseLesions([row for row in component_rows(mask).tolist() if row[6] != ignore], labels),
             fields={},
             fault=None,
         )
@@ -110,4 +110,6 @@ class RawCohort:
         if (ignore := self._plan.recipe.labels.ignore) is not None and len(kept := np.flatnonzero(mask[...] != ignore)):
             drawn = np.random.default_rng(0).choice(kept, _ANNOTATED_POINTS)
             annotated = np.transpose(np.unravel_index(drawn, mask.shape)).tolist()
-        return _Survey(box, normalising(self._plan, self._plan.frame(Header.of(scans[0]), box), channels)[0], annotated)
+        return _Survey(
+            box, normalising(self._plan, self._plan.frame(NiftiHeader.of(scans[0]), box), channels)[0], annotated
+        )

@@ -32,13 +32,13 @@ from volgrid.interop.nnunet.batches import Batches
 from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
 from volgrid.predict.cases import CaseScans
 from volgrid.predict.jobs import Job, Work
-from volgrid.predict.masks.collector import MaskOptions, Segmentation
+from volgrid.predict.masks.collector import MaskCollectorOptions, Segmentation
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.nnunet.plan import Plan
 from volgrid.predict.nnunet.volumes import PlanPreprocessing
 from volgrid.predict.outcomes import CaseOutcome, require_no_failure
 from volgrid.predict.runner import run_jobs
-from volgrid.store.nifti_arrays import Header
+from volgrid.store.nifti_arrays import NiftiHeader
 from volgrid_kernels.threads import thread_count
 
 _CASES_BETWEEN_BARRIERS = 20
@@ -123,7 +123,7 @@ class VolgridTrainer(nnUNetTrainer):
         folder.mkdir(exist_ok=True)
         flip = self._plan.volume_axes(self.inference_allowed_mirroring_axes)
         ensemble = Ensemble([self.network], self._plan.recipe, flip=flip, outputs="logits")
-        masks = MaskOptions(self._plan.recipe.labels, save_probabilities)
+        masks = MaskCollectorOptions(self._plan.recipe.labels, save_probabilities)
         names = [str(name) for name in self.do_split()[1]]
         jobs = [Job(name, partial(self._validation_work, folder, name, masks)) for name in names[rank::ranks]]
         outcomes = list[CaseOutcome]()
@@ -142,15 +142,15 @@ class VolgridTrainer(nnUNetTrainer):
         if rank == 0:
             self._evaluate(folder)
 
-    def _validation_work(self, folder: Path, name: str, masks: MaskOptions, device: torch.device) -> Work:
+    def _validation_work(self, folder: Path, name: str, masks: MaskCollectorOptions, device: torch.device) -> Work:
         scans = dict(zip(self._plan.recipe.sequences, self._cohort.scans(name), strict=True))
         first = next(iter(scans.values()))
         as_in_its_files = CaseScans(name, scans, first.grid, in_file_order=True, numbered=True)
         volume = PlanPreprocessing(self._plan).volume(as_in_its_files, device)
-        save = partial(self._export, folder, name, Header.of(first))
+        save = partial(self._export, folder, name, NiftiHeader.of(first))
         return Work(volume, masks.collector, save, masks.host_bytes(volume))
 
-    def _export(self, folder: Path, name: str, header: Header, result: Segmentation) -> None:
+    def _export(self, folder: Path, name: str, header: NiftiHeader, result: Segmentation) -> None:
         """With nnU-Net's own writer, which wants the axes that its reader gives."""
         files, ending = self.plans_manager.image_reader_writer_class(), self.dataset_json["file_ending"]
         properties = files.read_seg(self._cohort.files[name]["label"])[1]
@@ -182,6 +182,6 @@ class VolgridTrainer(nnUNetTrainer):
         self.print_to_log_file("Mean Validation Dice: ", dice)
 
 
-def _as_read(native: NDArray[Any], header: Header, plan: Plan) -> NDArray[Any]:
+def _as_read(native: NDArray[Any], header: NiftiHeader, plan: Plan) -> NDArray[Any]:
     turned = plan.frame(header, [(0, length) for length in header.grid.shape]).cut(native)
     return np.moveaxis(turned, (-3, -2, -1), np.subtract(plan.transpose, 3))

@@ -19,8 +19,10 @@ class Accumulator:
     `DistributedSampler`'s padding needs; the boxes are then kept until `compute`.
     """
 
-    def __init__(self, *, by_label: bool = False, volume: bool = False, gap: int = 0, distinct: bool = False) -> None:
-        self._options: dict[str, Any] = {"by_label": by_label, "volume": volume, "gap": gap}
+    def __init__(
+        self, *, by_label: bool = False, track_scores: bool = False, gap: int = 0, distinct: bool = False
+    ) -> None:
+        self._options: dict[str, Any] = {"by_label": by_label, "track_scores": track_scores, "gap": gap}
         self._distinct = distinct
         self.reset()
 

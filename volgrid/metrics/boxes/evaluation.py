@@ -16,7 +16,7 @@ from volgrid.metrics.boxes.causes import UNKNOWN_MIRROR, find_causes, mirror_of
 from volgrid.metrics.boxes.curves import Curve
 from volgrid.metrics.boxes.failures import Failures, count_causes, summarise_failures
 from volgrid.metrics.boxes.matching import best_pairs
-from volgrid.metrics.boxes.pairing import Pairing, Side, label_numbers, pair_up
+from volgrid.metrics.boxes.pairing import PairedSide, Pairing, label_numbers, pair_up
 from volgrid.metrics.boxes.vscore import share
 from volgrid.metrics.scores import FROC_RATES, THRESHOLDS
 
@@ -97,22 +97,23 @@ def evaluate(
     items: ArrayLike | None = None,
     *,
     by_label: bool = False,
-    volume: bool = False,
+    track_scores: bool = False,
     gap: int = 0,
     views: View | Sequence[View | None] | None = None,
 ) -> Evaluation:
     """V-Score, V-F1, precision, recall and F1 of each item, and why each box failed.
 
-    `volume` adds V-Score by track and by 3D box, and frame-range IoU; tracks bridge `gap` frames. `by_label` makes
-    every score label-aware. With `views` (one, or one per item) a box on the wrong side of the patient is named so.
+    `track_scores` adds V-Score by track and by 3D box, and frame-range IoU; tracks bridge `gap` frames. `by_label`
+    makes every score label-aware. With `views` (one, or one per item) a box on the wrong side of the patient is
+    named so.
     """
-    return evaluate_pairing(pair_up(truth, predicted, items, by_label), by_label, volume, gap, views)
+    return evaluate_pairing(pair_up(truth, predicted, items, by_label), by_label, track_scores, gap, views)
 
 
 def evaluate_pairing(
     given: Pairing,
     by_label: bool,
-    volume: bool,
+    track_scores: bool,
     gap: int,
     views: View | Sequence[View | None] | None,
     *,
@@ -130,7 +131,7 @@ def evaluate_pairing(
     totals = np.bincount(np.asarray(truth.item), iou, count)
     wanted, offered = pairing.truth.counts, pairing.predicted.counts
     scores = {"v_score": share(totals, wanted), "v_f1": share(2 * totals, wanted + offered, answered)}
-    if volume and max(truth.ndim, predicted.ndim) == 2:
+    if track_scores and max(truth.ndim, predicted.ndim) == 2:
         from volgrid.metrics.boxes.volumes import volume_scores
 
         scores |= volume_scores(pairing, by_label, gap)
@@ -154,7 +155,7 @@ def evaluate_pairing(
     return Evaluation(given.items, scores, *outcomes, tally)
 
 
-def _numbered(side: Side) -> Boxes:
+def _numbered(side: PairedSide) -> Boxes:
     counts, boxes = side.counts, side.boxes
     in_place = counts.sum() == len(boxes) and (np.diff(side.ragged.starts[counts > 0]) > 0).all()
     boxes = boxes if in_place else boxes[side.rows()]

@@ -26,7 +26,7 @@ class Windows(NamedTuple):
     shape: Sequence[int]
 
 
-class _Found(NamedTuple):
+class _WindowBoxes(NamedTuple):
     """`windows` has the row of each box's window."""
 
     corners: Floats
@@ -34,8 +34,8 @@ class _Found(NamedTuple):
     labels: Indices
     windows: Indices
 
-    def take(self, rows: NDArray[np.integer]) -> "_Found":
-        return _Found(self.corners[rows], self.scores[rows], self.labels[rows], self.windows[rows])
+    def take(self, rows: NDArray[np.integer]) -> "_WindowBoxes":
+        return _WindowBoxes(self.corners[rows], self.scores[rows], self.labels[rows], self.windows[rows])
 
 
 def merge_windows(candidates: Boxes, passes: Indices, pass_count: int, windows: Windows) -> Boxes:
@@ -52,7 +52,7 @@ def merge_windows(candidates: Boxes, passes: Indices, pass_count: int, windows: 
     corners = candidates.corners.reshape(-1, 6) + np.tile(near[rows], 2)
     corners = corners.clip(np.tile(bounds[rows, :3], 2), np.tile(bounds[rows, 3:], 2))
     inside = np.flatnonzero((corners[:, 3:] > corners[:, :3]).all(axis=1))
-    found = _Found(corners, np.asarray(candidates.score), labels, rows).take(inside)
+    found = _WindowBoxes(corners, np.asarray(candidates.score), labels, rows).take(inside)
 
     planar = windows.size[0] == 1
     least_iou = _SAME_BOX_IOU[2 if planar else 3]
@@ -66,7 +66,7 @@ def merge_windows(candidates: Boxes, passes: Indices, pass_count: int, windows: 
     return Boxes(found.corners, label=names[found.labels], score=found.scores)
 
 
-def _fused(found: _Found, groups: Indices, least_iou: float, voters: Indices, voter_count: int) -> _Found:
+def _fused(found: _WindowBoxes, groups: Indices, least_iou: float, voters: Indices, voter_count: int) -> _WindowBoxes:
     """Boxes of a group that overlap a better one become their mean, weighted by confidence.
 
     Its confidence is the mean of each voter's best, which is 0 for a voter that did not find it.
@@ -83,7 +83,7 @@ def _fused(found: _Found, groups: Indices, least_iou: float, voters: Indices, vo
     return found.take(leaders)._replace(corners=corners, scores=votes.reshape(-1, voter_count).mean(axis=1))
 
 
-def _stitched(found: _Found, bounds: Floats, windows: Windows) -> _Found:
+def _stitched(found: _WindowBoxes, bounds: Floats, windows: Windows) -> _WindowBoxes:
     """A box that its window has cut off gives way to one that is whole, or else joins the rest of its lesion."""
     found = found.take(np.lexsort((found.windows, bounds[found.windows, 2])))
     faces, sides = bounds[found.windows], np.array(windows.size[::-1])

@@ -18,7 +18,7 @@ _BLOCK_ITEMS = 2_000
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class PairedSide:
     """Boxes with each item's together. A key is frame × `Pairing.labels` + the label's number."""
 
     boxes: Boxes
@@ -40,8 +40,8 @@ class Side:
 @dataclass(frozen=True, slots=True)
 class Pairing:
     items: NDArray[Any]
-    truth: Side
-    predicted: Side
+    truth: PairedSide
+    predicted: PairedSide
     labels: int
     device: Any
 
@@ -80,7 +80,7 @@ def pair_up(truth: Boxes, predicted: Boxes, items: ArrayLike | None, by_label: b
     chosen = slice(None) if items is None else wanted
     width = 2 * max((boxes.ndim for boxes in sides if len(boxes)), default=2)
     first, second = (
-        Side(boxes, Ragged(boxes.corners.reshape(-1, width), key, starts[chosen], stops[chosen]))
+        PairedSide(boxes, Ragged(boxes.corners.reshape(-1, width), key, starts[chosen], stops[chosen]))
         for (boxes, starts, stops), key in zip(grouped, keys, strict=True)
     )
     pairing = Pairing(ids[chosen], first, second, labels, truth.device or predicted.device)

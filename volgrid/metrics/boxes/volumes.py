@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.tracking import track, track_boxes
-from volgrid.metrics.boxes.pairing import Pairing, Side, label_numbers
+from volgrid.metrics.boxes.pairing import PairedSide, Pairing, label_numbers
 from volgrid.metrics.boxes.vscore import v_score
-from volgrid.metrics.scores import VOLUME_SCORES
+from volgrid.metrics.scores import TRACK_SCORES
 from volgrid_kernels.arrays import Ragged
 from volgrid_kernels.tubes import match_tracks
 
@@ -34,9 +34,9 @@ def volume_scores(pairing: Pairing, by_label: bool, gap: int) -> dict[str, NDArr
     by_box = v_score(truth_3d, predicted_3d, np.arange(len(pairing.items)), by_label=by_label)
     framed = np.bincount(np.asarray(flat[0].item), flat[0].frame > 0, len(pairing.items)) > 0
     columns = scores[:, 0], by_box, scores[:, 1]
-    return {name: np.where(framed, column, np.nan) for name, column in zip(VOLUME_SCORES, columns, strict=True)}
+    return {name: np.where(framed, column, np.nan) for name, column in zip(TRACK_SCORES, columns, strict=True)}
 
 
-def _sorted(side: Side, tracks: NDArray[np.int64]) -> tuple[Ragged, NDArray[np.int64]]:
+def _sorted(side: PairedSide, tracks: NDArray[np.int64]) -> tuple[Ragged, NDArray[np.int64]]:
     order = np.lexsort((tracks, side.ragged.key, np.asarray(side.boxes.item)))
     return side.ragged._replace(corners=side.ragged.corners[order], key=side.ragged.key[order]), tracks[order]

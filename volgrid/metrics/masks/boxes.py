@@ -19,7 +19,7 @@ from volgrid.store.values import named
 from volgrid_kernels.arrays import is_tensor, to_device, to_numpy
 
 
-class Lesions(NamedTuple):
+class NumberedLesions(NamedTuple):
     """`numbered` has each voxel's lesion, counted from 1. The others have a row for each lesion."""
 
     numbered: NDArray[Any]
@@ -28,12 +28,12 @@ class Lesions(NamedTuple):
     voxels: Ints
 
     @classmethod
-    def of(cls, mask: Any) -> "Lesions":
+    def of(cls, mask: Any) -> "NumberedLesions":
         rows = (parts := _parts(mask)).table()
         numbered = parts.painted(np.arange(1, len(rows) + 1, dtype=np.int32))
         return cls(numbered, rows[:, :6], rows[:, 6], rows[:, 7])
 
-    def overlaps(self, other: "Lesions") -> tuple[Ints, Ints, Ints]:
+    def overlaps(self, other: "NumberedLesions") -> tuple[Ints, Ints, Ints]:
         """The pairs of one label that share voxels: their rows here, their rows in `other`, and how many."""
         both = np.flatnonzero((self.numbered != 0) & (other.numbered != 0))
         pairs = (self.numbered.take(both) - np.int64(1)) * len(other.labels) + other.numbered.take(both) - 1

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.warp import Ints
-from volgrid.metrics.masks.boxes import Lesions
+from volgrid.metrics.masks.boxes import NumberedLesions
 
 _LEAST_VOXELS = 3  # resampling can make or lose a lesion of fewer
 
@@ -52,7 +52,7 @@ def lesion_changes(
             raise InputError(f"{name} is 0 or more (0.2, 1 and 14 by default; error_mm under 100), not {value!r}.")
     grid = _shared_grid(before, after, grid)
     grid.require_spacing(getattr(before, "key", "The grid"), "measuring change")
-    old, new = Lesions.of(before), Lesions.of(after)
+    old, new = NumberedLesions.of(before), NumberedLesions.of(after)
     if not old.numbered.shape == new.numbered.shape == grid.shape:
         raise InputError(
             f"Masks of {old.numbered.shape} and {new.numbered.shape} are not both on the grid of {grid.shape}. "
@@ -86,7 +86,7 @@ def lesion_changes(
     return changes
 
 
-def _near(lesions: Lesions, matched: Ints, others: Lesions, grid: Grid, reach_mm: Any) -> Ints:
+def _near(lesions: NumberedLesions, matched: Ints, others: NumberedLesions, grid: Grid, reach_mm: Any) -> Ints:
     """(2, n) rows: each lesion that is not yet `matched`, and the nearest of its label in `others` within reach."""
     margin, pairs = np.ceil(reach_mm / grid.spacing_mm).astype(int), []
     for row in np.delete(np.arange(len(lesions.labels)), matched):
@@ -109,7 +109,7 @@ class _Outline(NamedTuple):
     rim: int
 
 
-def _outline(lesions: Lesions, rows: Ints, grid: Grid) -> _Outline:
+def _outline(lesions: NumberedLesions, rows: Ints, grid: Grid) -> _Outline:
     shadows, rim, thick = np.zeros(3, int), 0, int(grid.spacing_mm.argmax())
     for row in rows:
         inside = lesions.numbered[*map(slice, *lesions.corners[row].reshape(2, 3)[:, ::-1])] == row + 1

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
+from volgrid.geometry.grid import checked_steps
 from volgrid.geometry.labels import Labels
 from volgrid.geometry.resampling import resample
-from volgrid.geometry.respacing import checked_steps
 from volgrid.metrics.masks.lesions import BY_SIZE, NO_LESIONS, lesion_scores
 from volgrid.metrics.masks.surfaces import area_distances, surface_scores, voxel_distances
 from volgrid.store import Scan, require_placed

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from volgrid.geometry import Boxes
-from volgrid.geometry.moving import moved_boxes, on_slices
+from volgrid.geometry.box_mapping import moved_boxes, on_slices
 from volgrid.metrics.boxes.merging import Windows, merge_windows
-from volgrid.predict.networks.detections import Detections
+from volgrid.predict.networks.detections import WindowDetections
 from volgrid.predict.volumes import InputVolume
 from volgrid.store.box_sets import Thresholds
 from volgrid.store.edits.box_sets import Axis
@@ -24,7 +24,7 @@ class FoundBoxes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BoxOptions:
+class BoxCollectorOptions:
     """The counterpart of `MaskOptions`. Its fields are what a run's stamp must tell apart, beside the model."""
 
     names: Mapping[int, str] | None
@@ -40,9 +40,9 @@ class BoxOptions:
 class BoxCollector:
     def __init__(self, volume: InputVolume) -> None:
         self._tiling, self._placement = volume.tiling, volume.placement
-        self._starts, self._passes = list[Sequence[int]](), list[Detections]()
+        self._starts, self._passes = list[Sequence[int]](), list[WindowDetections]()
 
-    def add(self, start: Sequence[int], output: Sequence[Detections], logits: bool) -> None:
+    def add(self, start: Sequence[int], output: Sequence[WindowDetections], logits: bool) -> None:
         self._starts.append(start)
         self._passes += output
 

@@ -9,7 +9,7 @@ from volgrid.errors import InputError
 from volgrid.formats import prediction_records as records
 from volgrid.geometry import Grid
 from volgrid.predict.boxes.collector import FoundBoxes
-from volgrid.predict.cases import CaseScans, StoredCase, Task
+from volgrid.predict.cases import CaseScans, CaseTask, StoredCase
 from volgrid.predict.folder_writer import CaseFiles, replacing
 from volgrid.predict.outcomes import CaseStatus
 from volgrid.predict.store_writer import STAMP
@@ -30,18 +30,18 @@ class BoxSetWriter:
     thresholds: Thresholds | None
     training_scans: frozenset[str]
 
-    def name_of(self, task: Task) -> str:
+    def name_of(self, task: CaseTask) -> str:
         return f"{task.case.name}/{task.numbered(self.name)}"
 
-    def place_of(self, task: Task) -> str:
+    def place_of(self, task: CaseTask) -> str:
         return f"{_first_scan(task).key}{SET_MARK}{task.numbered(self.name)}"
 
-    def check(self, tasks: Sequence[Task]) -> None:
+    def check(self, tasks: Sequence[CaseTask]) -> None:
         for task in tasks:
             box_sets.checked_name(task.numbered(self.name), self.store.url)
             box_sets.require_free_name(self.store._storage, task.case.name, task.numbered(self.name))
 
-    def status(self, task: Task, stamp: str) -> CaseStatus | None:
+    def status(self, task: CaseTask, stamp: str) -> CaseStatus | None:
         scan, name = _first_scan(task), task.numbered(self.name)
         if name not in scan.box_sets:
             return None
@@ -51,7 +51,9 @@ class BoxSetWriter:
         box_sets.require_room(scan, name, "prediction")
         return CaseStatus.UNCHANGED if present.meta.get(STAMP) == stamp else None
 
-    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[FoundBoxes], None]:
+    def saver(
+        self, task: CaseTask, scans: CaseScans, stamp: str, training_subject: bool
+    ) -> Callable[[FoundBoxes], None]:
         meta: dict[str, Value] = {STAMP: stamp}
         if training_subject:
             meta[records.TRAINING_SUBJECT] = True
@@ -63,7 +65,7 @@ class BoxSetWriter:
     def _training_list(self) -> str:
         return training_scans.keep_checksums(self.store, self.training_scans)
 
-    def _save(self, task: Task, scan: Scan, meta: dict[str, Value], found: FoundBoxes) -> None:
+    def _save(self, task: CaseTask, scan: Scan, meta: dict[str, Value], found: FoundBoxes) -> None:
         boxes = found.boxes if task.sentence is None else found.boxes.replace(label=[task.sentence] * len(found.boxes))
         record = box_sets.record_of(scan.key, scan.grid, boxes, "prediction", found.slice_axis, self.thresholds, meta)
         name = task.numbered(self.name)
@@ -79,12 +81,14 @@ class TableWriter(CaseFiles):
 
     thresholds: Thresholds | None
 
-    def saver(self, task: Task, scans: CaseScans, stamp: str, training_subject: bool) -> Callable[[FoundBoxes], None]:
+    def saver(
+        self, task: CaseTask, scans: CaseScans, stamp: str, training_subject: bool
+    ) -> Callable[[FoundBoxes], None]:
         about = records.Provenance(stamp, task.case.marks(), training_subject)
         key = scans.first.key if isinstance(task.case, StoredCase) else self.name_of(task)
         return partial(self._save, task, key, scans.first.grid, about)
 
-    def _save(self, task: Task, key: str, grid: Grid, about: records.Provenance, found: FoundBoxes) -> None:
+    def _save(self, task: CaseTask, key: str, grid: Grid, about: records.Provenance, found: FoundBoxes) -> None:
         from volgrid.lesions.tables import box_set_table  # only now is polars needed
         from volgrid.runs.display import write_csv
 
@@ -105,7 +109,7 @@ def join_tables(tables: Sequence[Path], out: Path, *, force: bool) -> None:
             draft.file(out.name).write_bytes(b"".join([contents[0], *rows]))
 
 
-def _first_scan(task: Task) -> Scan:
+def _first_scan(task: CaseTask) -> Scan:
     if not isinstance(task.case, StoredCase):
         raise InputError("A box set lies on a stored scan, and this is a file.")
     return task.case.read().first

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from volgrid.geometry.sampling import best_classes, label_dtype, require_classes, require_finite, sample_argmax
+from volgrid.geometry.resampling import best_classes, label_dtype, require_classes, require_finite, sample_argmax
 from volgrid.geometry.warp import Floats, Warp, crop_matrix
 from volgrid.predict.tiling import Part, Placement
 from volgrid_kernels import warp_torch

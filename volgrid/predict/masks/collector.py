@@ -32,7 +32,7 @@ class Segmentation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MaskOptions:
+class MaskCollectorOptions:
     """Only the largest part is kept: of the labels of each of the `groups` together, and then of each of `largest`."""
 
     labels: Labels
@@ -52,7 +52,7 @@ class MaskOptions:
 class MaskCollector:
     """Scores are kept whole, on the host, only where probabilities are wanted."""
 
-    def __init__(self, options: MaskOptions, volume: InputVolume, device: torch.device) -> None:
+    def __init__(self, options: MaskCollectorOptions, volume: InputVolume, device: torch.device) -> None:
         self._options, self._placement, self._device = options, volume.placement, device
         self._tiling, self._room = volume.tiling, CASE_BYTES - volume.nbytes - math.prod(volume.placement.shape)
         self._blend: Blend | None = None

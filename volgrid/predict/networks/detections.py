@@ -24,7 +24,7 @@ _FORMS = (
 )
 
 
-class Detections(NamedTuple):
+class WindowDetections(NamedTuple):
     """One pass over one window. `corners` are x1 y1 z1 x2 y2 z2 in its voxels, and `labels` are text."""
 
     corners: NDArray[np.float64]
@@ -57,7 +57,7 @@ class OutputReader:
         self._forms: list[DetectorForm] = ["monai"] if keys else ["torchvision", "monai"]
         self._box_labels, self._names = box_labels, names
 
-    def read(self, output: Any, count: int, ndim: int) -> list[Detections]:
+    def read(self, output: Any, count: int, ndim: int) -> list[WindowDetections]:
         """For a batch of `count` windows with that many axes."""
         if isinstance(output, Boxes) and (output.item is not None or count == 1 or not len(output)):
             items = np.zeros(len(output)) if output.item is None else output.item
@@ -68,7 +68,7 @@ class OutputReader:
             )
         return [self._of_window(one, ndim) for one in output]
 
-    def _of_window(self, given: Any, ndim: int) -> Detections:
+    def _of_window(self, given: Any, ndim: int) -> WindowDetections:
         form: DetectorForm = "torchvision"  # whose numbers count from 1, as those of `Boxes` do
         if isinstance(given, Boxes):
             corners, labels = given.corners, given.label
@@ -81,7 +81,7 @@ class OutputReader:
                     f"The model gave 3D boxes under torchvision's keys, whose order is not known. {_FORMS}"
                 )
         if not len(corners):
-            return Detections(np.empty((0, 6)), np.empty(0), np.empty(0, object))
+            return WindowDetections(np.empty((0, 6)), np.empty(0), np.empty(0, object))
         if corners.shape[1:] != (2 * ndim,) and not (isinstance(given, Boxes) and corners.shape[1] == 6):
             raise InputError(
                 f"The model gave boxes of the shape {corners.shape} for {ndim}D windows. Check the recipe's size."
@@ -97,7 +97,7 @@ class OutputReader:
         corners = from_monai(corners[kept], axes="zyx"[-axes:]).corners if form == "monai" else corners[kept]
         solid = np.tile([0.0, 0, 0, 0, 0, 1], (len(corners), 1))
         solid[:, [0, 1, 3, 4] if axes == 2 else slice(None)] = corners
-        return Detections(solid, scores[kept].astype(np.float64), names[kept])
+        return WindowDetections(solid, scores[kept].astype(np.float64), names[kept])
 
     def _form_of(self, given: Any) -> DetectorForm:
         keys = set(given) if isinstance(given, Mapping) else set()

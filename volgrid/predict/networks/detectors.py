@@ -9,13 +9,13 @@ from torch import Tensor
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
 from volgrid.geometry.sides import can_be_mirrored, has_side, other_side
-from volgrid.predict.networks.detections import Detections, OutputReader, is_torchvision_detector
+from volgrid.predict.networks.detections import OutputReader, WindowDetections, is_torchvision_detector
 from volgrid.predict.networks.ensemble import Ensemble
 from volgrid.predict.networks.network import Function, Network
 
 
 class Detectors(Ensemble):
-    """For each window they give a list of `Detections`, with one for each pass. Those are merged later."""
+    """For each window they give a list of `WindowDetections`, with one for each pass. Those are merged later."""
 
     def __init__(
         self, functions: Sequence[Function], recipe: Recipe, flip: bool | Sequence[int], names: Mapping[int, str] | None
@@ -54,7 +54,7 @@ class Detectors(Ensemble):
         axes: Sequence[int],
         sides: Sequence[int | None],
         sentences: list[str] | None,
-    ) -> list[Detections]:
+    ) -> list[WindowDetections]:
         ndim, swapped = len(self.recipe.size), [side in axes for side in sides]
         batch = windows.flip([axis + 2 for axis in axes]).to(network.input_like)  # a copy, which the model may change
         arguments: list[Any] = [batch[:, :, 0] if ndim == 2 else batch]
@@ -67,7 +67,9 @@ class Detectors(Ensemble):
         return [_mirrored_back(one, axes, windows.shape[2:], swaps) for one, swaps in zip(found, swapped, strict=True)]
 
 
-def _mirrored_back(found: Detections, axes: Sequence[int], size: Sequence[int], swaps_sides: bool) -> Detections:
+def _mirrored_back(
+    found: WindowDetections, axes: Sequence[int], size: Sequence[int], swaps_sides: bool
+) -> WindowDetections:
     for axis in axes:
         low, high = 2 - axis, 5 - axis
         found.corners[:, [low, high]] = size[axis] - found.corners[:, [high, low]]

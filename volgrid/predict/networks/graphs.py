@@ -29,7 +29,7 @@ class Autocast(Struct, frozen=True):
     enabled: bool
 
 
-class Step(Struct, frozen=True, omit_defaults=True):
+class GraphStep(Struct, frozen=True, omit_defaults=True):
     """Among the arguments, {"value": name} is an earlier result, {"torch": name} a constant, {"float": text} a number
     that JSON lacks, and {"device": ""} the input's device. `autocast` has the blocks round it, outermost first."""
 
@@ -54,7 +54,7 @@ class GraphRecord(Struct, frozen=True):
     outputs: Outputs
     planar: bool
     batch: int | None
-    steps: list[Step]
+    steps: list[GraphStep]
     input_dtype: str | None = None
 
 
@@ -104,7 +104,7 @@ def constant(name: str) -> Any:
     return found
 
 
-def _needed(steps: Sequence[Step]) -> list[Step]:
+def _needed(steps: Sequence[GraphStep]) -> list[GraphStep]:
     """Without those that only lead to further outputs, such as deep supervision's or an autoencoder's."""
     if not steps:
         raise InputError("it has no step")
@@ -116,7 +116,7 @@ def _needed(steps: Sequence[Step]) -> list[Step]:
     return needed[::-1]
 
 
-def _first_dtype(steps: Sequence[Step], weights: Mapping[str, Tensor]) -> torch.dtype:
+def _first_dtype(steps: Sequence[GraphStep], weights: Mapping[str, Tensor]) -> torch.dtype:
     """That of the first parameter in use, or else of the first buffer. Their names tell which they were."""
     used = [name for step in steps for name in step.uses if name in weights and weights[name].is_floating_point()]
     for prefix in ("_p_", "_b_"):

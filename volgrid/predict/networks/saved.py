@@ -9,8 +9,8 @@ import safetensors.torch
 from torch import nn
 
 from volgrid.data.recipe import SAVING, Recipe, recipe_json
+from volgrid.disk import written_whole
 from volgrid.errors import DamageError, InputError
-from volgrid.files import written_whole
 from volgrid.outputs import replacing_files
 from volgrid.predict.networks.graphs import Graph, GraphRecord
 

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from volgrid.errors import InputError
 from volgrid.predict.networks.ensemble import Ensemble
-from volgrid.predict.networks.graphs import CONSTANTS, INPUT, Autocast, Graph, GraphRecord, Step
+from volgrid.predict.networks.graphs import CONSTANTS, INPUT, Autocast, Graph, GraphRecord, GraphStep
 from volgrid.predict.networks.network import Network, first_output
 
 _COMPARED_SCORES = 1 << 22
@@ -74,7 +74,7 @@ def _traced(network: Network, example: Tensor) -> Graph:
     given = {name: f"_{name}" for name in held} | {str(signature.user_inputs[0]): INPUT}
     inputs = [{"value": given[node.name]} for node in program.graph.find_nodes(op="placeholder")]
     *steps, outputs = _steps(program.graph_module, inputs, "", [])
-    steps.append(Step("output", "aten.alias.default", outputs.arguments[:1], {}))
+    steps.append(GraphStep("output", "aten.alias.default", outputs.arguments[:1], {}))
 
     used, tensors = {name for step in steps for name in step.uses}, program.state_dict | program.constants
     weights = {
@@ -94,26 +94,26 @@ def _exported(module: nn.Module, example: Tensor) -> tuple[ExportedProgram, int 
         return torch.export.export(module, (example[:1],)), 1
 
 
-def _steps(module: fx.GraphModule, inputs: list[Any], name: str, autocast: list[Autocast]) -> Iterator[Step]:
+def _steps(module: fx.GraphModule, inputs: list[Any], name: str, autocast: list[Autocast]) -> Iterator[GraphStep]:
     """The last step is the tuple of the module's outputs, under that `name`. The others' names begin with it."""
     values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
     for node in module.graph.nodes:
         result = f"{name}.{node.name}"
         if node.op == "output":
-            yield Step(name, "tuple", _encoded(node.args[0], values), {})
+            yield GraphStep(name, "tuple", _encoded(node.args[0], values), {})
         if node.op != "call_function" or "_assert" in str(node.target):
             continue
         if str(node.target) in ("wrap_with_autocast", "wrap_with_set_grad_enabled"):
             yield from _block_steps(module, node, values, result, autocast)
         else:
             arguments, options = _encoded(node.args, values), _encoded(dict(node.kwargs), values)
-            yield Step(result, _operation_name(node), arguments, options, autocast)
+            yield GraphStep(result, _operation_name(node), arguments, options, autocast)
         values[node] = {"value": result}
 
 
 def _block_steps(
     module: fx.GraphModule, node: fx.Node, values: Mapping[fx.Node, Any], name: str, autocast: list[Autocast]
-) -> Iterator[Step]:
+) -> Iterator[GraphStep]:
     """torch.export makes a graph of its own from a block of `torch.autocast` or of `torch.no_grad`."""
     arguments: Any = node.args
     if str(node.target) == "wrap_with_autocast":

@@ -9,7 +9,7 @@ import numpy as np
 from volgrid.errors import InputError
 from volgrid.formats.scans import read_scan, split_name
 from volgrid.formats.scans.volume import checked_grid, reading
-from volgrid.geometry.respacing import checked_orientation
+from volgrid.geometry.grid import checked_orientation
 
 NATIVE = "native"  # each scan's axes stay as they are
 

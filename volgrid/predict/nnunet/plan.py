@@ -15,7 +15,7 @@ from volgrid.geometry.labels import Labels
 from volgrid.geometry.warp import Floats, crop_matrix
 from volgrid.ingest.layouts.words import modality_of
 from volgrid.ingest.plan import key_part
-from volgrid.store.nifti_arrays import Header
+from volgrid.store.nifti_arrays import NiftiHeader
 
 _THICK = 3
 _NO_SLICES = 999  # the spacing that nnU-Net gives to the axis that a 2D image lacks
@@ -32,7 +32,7 @@ _COLOURS = (["r", "g", "b"], ["red", "green", "blue"], ["rgb_to_0_1"] * 3)
 _ONE_WAY = str.maketrans("IPL", "SAR")
 
 
-class Channel(NamedTuple):
+class PlanChannel(NamedTuple):
     """How one is normalised. `masked` leaves what is 0 in all channels at 0, and out of the statistics."""
 
     scheme: str
@@ -40,7 +40,7 @@ class Channel(NamedTuple):
     cohort: Mapping[str, float]
 
 
-class Frame(NamedTuple):
+class PlanFrame(NamedTuple):
     """How a scan's array becomes nnU-Net's: its `axes` are taken in this order and `flipped`, then cut to `box`, and
     resampled to `shape`, edge to edge. That takes the nearest slice along `across`, and the scores' way back does along
     `back_across`."""
@@ -114,7 +114,7 @@ class Plan:
     spacing: Sequence[float]
     transpose: Sequence[int]
     reader: str
-    channels: Sequence[Channel]
+    channels: Sequence[PlanChannel]
     forth: Resampling
     back: Resampling
 
@@ -138,7 +138,7 @@ class Plan:
             raise _not_followed(f"a spline of order {back.order} for the scores")
         cohort = plans["foreground_intensity_properties_per_channel"]
         channels = [
-            Channel(scheme, masked and scheme == "ZScoreNormalization", cohort[str(at)])
+            PlanChannel(scheme, masked and scheme == "ZScoreNormalization", cohort[str(at)])
             for at, (scheme, masked) in enumerate(zip(schemes, own["use_mask_for_norm"], strict=True))
         ]
         recipe = _recipe(described, own["patch_size"], pictures=reader == _PICTURES)
@@ -157,7 +157,7 @@ class Plan:
         """nnU-Net counts a 2D network's axes from its rows. These count from the slices."""
         return [axis + 3 - len(self.recipe.size) for axis in axes or ()]
 
-    def frame(self, header: Header, box: Sequence[Sequence[int]], orientation: str | None = None) -> Frame:
+    def frame(self, header: NiftiHeader, box: Sequence[Sequence[int]], orientation: str | None = None) -> PlanFrame:
         """`box` has the start and the end of the voxels that are not 0, along each native axis.
 
         The scan is first turned to the `orientation` of the training files, if it has one of its own.
@@ -178,11 +178,11 @@ class Plan:
         target = [own[0], *self.spacing][-3:]
         shape = tuple(np.rint(np.divide(own, target) * np.diff(ends)[:, 0]).clip(1).astype(int).tolist())
         cut = tuple(slice(*pair) for pair in ends.tolist())
-        return Frame(
+        return PlanFrame(
             grid.shape, axes, flipped, cut, shape, self.forth.across(own, target), self.back.across(target, own)
         )
 
-    def _spacing(self, header: Header) -> NDArray[np.float32]:
+    def _spacing(self, header: NiftiHeader) -> NDArray[np.float32]:
         """As the plans' reader takes it from a header. Rounding can decide whether slices count as thick."""
         if self.takes_pictures:
             return np.array([_NO_SLICES, 1, 1], np.float32)

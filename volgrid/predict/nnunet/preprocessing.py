@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from volgrid.data.normalise import Levels
 from volgrid.errors import InputError
-from volgrid.predict.nnunet.plan import Channel, Frame, Plan
+from volgrid.predict.nnunet.plan import Plan, PlanChannel, PlanFrame
 from volgrid.store.summaries import intensity_stats
 
 _SLAB, _BAND = 8, 32
@@ -43,7 +43,9 @@ def nonzero_box(channels: Sequence[Stored]) -> list[tuple[int, int]]:
     return [(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in lines]
 
 
-def normalising(plan: Plan, frame: Frame, channels: Sequence[Stored]) -> tuple[list[Levels], NDArray[np.bool_] | None]:
+def normalising(
+    plan: Plan, frame: PlanFrame, channels: Sequence[Stored]
+) -> tuple[list[Levels], NDArray[np.bool_] | None]:
     """Each channel's levels, and where the masked ones are normalised: what is not 0, with its holes filled."""
     inside = None
     if any(rule.masked for rule in plan.channels):
@@ -53,7 +55,7 @@ def normalising(plan: Plan, frame: Frame, channels: Sequence[Stored]) -> tuple[l
     return [_levels(rule, one, frame, inside) for rule, one in zip(plan.channels, channels, strict=True)], inside
 
 
-def preprocessed(plan: Plan, frame: Frame, channels: Sequence[Stored]) -> NDArray[np.float32]:
+def preprocessed(plan: Plan, frame: PlanFrame, channels: Sequence[Stored]) -> NDArray[np.float32]:
     """(channel, *frame.shape): the array that nnU-Net's windows slide over."""
     out = np.empty((len(channels), *frame.shape), np.float32)
     levels, inside = normalising(plan, frame, channels)
@@ -69,7 +71,7 @@ def nearest_places(length: int, count: int) -> NDArray[np.int64]:
     return np.floor(places + 0.5).clip(0, length - 1).astype(np.int64)
 
 
-def _levels(rule: Channel, stored: Stored, frame: Frame, inside: NDArray[np.bool_] | None) -> Levels:
+def _levels(rule: PlanChannel, stored: Stored, frame: PlanFrame, inside: NDArray[np.bool_] | None) -> Levels:
     if stored.voxels.dtype.kind == "f" and not math.isfinite(stored.voxels.sum(dtype=np.float64)):
         raise InputError(f"{stored.name} has NaN or infinite voxels, which nnU-Net's steps would spread. Replace them.")
     zero, unit, low, high = 0.0, 1.0, -math.inf, math.inf

@@ -30,7 +30,7 @@ _NUMPY_TYPES: list[Any] = [
 ]
 
 
-class Results(NamedTuple):
+class NnunetResults(NamedTuple):
     """What a folder says beside the weights: the axes to mirror, the `orientation` of the training files if it tells
     that, and the groups of labels of which post-processing keeps the largest part."""
 
@@ -44,7 +44,7 @@ def holds_results(folder: Path) -> bool:
     return (_top(folder) / "plans.json").exists()
 
 
-def read_results(given: Path) -> tuple[list[nn.Module], Results]:
+def read_results(given: Path) -> tuple[list[nn.Module], NnunetResults]:
     """All its numbered folds, or else the fold "all". A fold's own folder stands for that fold alone."""
     folder = _top(given)
     if given != folder:
@@ -64,7 +64,7 @@ def read_results(given: Path) -> tuple[list[nn.Module], Results]:
         raise InputError(f"{folder} does not hold nnU-Net 2 results that fit together: {error!r:.300}") from error
     flip = plan.volume_axes(checkpoints[0].get("inference_allowed_mirroring_axes"))
     orientation = None if plan.reorients else validation_orientation(folder)
-    return networks, Results(plan, flip, orientation, largest_groups)
+    return networks, NnunetResults(plan, flip, orientation, largest_groups)
 
 
 def _top(folder: Path) -> Path:

@@ -18,11 +18,11 @@ from volgrid.geometry.resampling import resample
 from volgrid.predict.cases import CaseScans
 from volgrid.predict.hardware import staged
 from volgrid.predict.nnunet.orientation import NATIVE
-from volgrid.predict.nnunet.plan import Frame, Plan
+from volgrid.predict.nnunet.plan import Plan, PlanFrame
 from volgrid.predict.nnunet.preprocessing import Stored, nearest_places, nonzero_box, preprocessed
 from volgrid.predict.tiling import Part, Placement, Tiling, gaussian_weights
 from volgrid.store import Scan
-from volgrid.store.nifti_arrays import Header
+from volgrid.store.nifti_arrays import NiftiHeader
 from volgrid.store.placement import require_placed
 
 _LEAST_WEIGHT = 1e-8
@@ -41,7 +41,7 @@ class PlanPreprocessing:
         return self.plan.recipe
 
     def volume(self, scans: CaseScans, device: torch.device) -> "PlanVolume":
-        header = Header.of(scans.first)
+        header = NiftiHeader.of(scans.first)
         if not self.plan.takes_pictures:
             header.grid.require_spacing(scans.first.key, "resampling by nnU-Net's plans")
         known = self.plan.reorients or self.orientation is not None
@@ -79,7 +79,7 @@ class PlanVolume:
 
     side: int | None = None  # nnU-Net swaps no labels in a mirror
 
-    def __init__(self, image: Tensor, frame: Frame, size: Sequence[int], overlap: float) -> None:
+    def __init__(self, image: Tensor, frame: PlanFrame, size: Sequence[int], overlap: float) -> None:
         self._image, self.nbytes = image, image.nbytes
         starts = [_starts(length, side, overlap) for length, side in zip(frame.shape, size, strict=True)]
         centre = tuple(side // 2 for side in size)
@@ -104,7 +104,7 @@ class PlanVolume:
 class FramePlacement(Placement):
     """Scores are interpolated at the voxels that the crop left, but across thick slices the nearest one is taken."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: PlanFrame) -> None:
         shape = tuple(frame.cut_shape[axis] if axis == frame.back_across else frame.shape[axis] for axis in range(3))
         super().__init__(shape, frame._replace(shape=shape).to_cut, frame.cut_shape)
         self._frame = frame

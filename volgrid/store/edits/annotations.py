@@ -9,8 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from volgrid.errors import InputError
+from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.boxes import Boxes
-from volgrid.geometry.moving import moved_boxes
 from volgrid.store import catalog, commits, layout
 from volgrid.store.findings import Finding, MaskLabel, SliceBoxes, VolumeBox, label_name, mask_findings
 from volgrid.store.keys import is_key, subject_of
@@ -24,7 +24,7 @@ Links = Mapping[str, list[int] | None]
 Labelled = tuple[str, str]  # a label and its sentence
 
 
-class Box(NamedTuple):
+class FindingBox(NamedTuple):
     """In the native voxels. `source` is as in `Annotations.box_sources`."""
 
     corners: list[float]
@@ -34,7 +34,9 @@ class Box(NamedTuple):
     score: float | None = None
 
 
-def set_drawn(scan: Scan, boxes: Sequence[Box], labels: Sequence[Labelled], *, keep_existing: bool = False) -> None:
+def set_drawn(
+    scan: Scan, boxes: Sequence[FindingBox], labels: Sequence[Labelled], *, keep_existing: bool = False
+) -> None:
     """Replaces what was drawn on a scan and said of the whole of it. Its linked masks stay."""
     old = scan._record.annotations
     links = old.masks if old else {}
@@ -79,7 +81,7 @@ def refresh_links(storage: Storage, changed: Iterable[str]) -> list[str]:
 
 def set_findings(scan: Scan, findings: Iterable[Finding]) -> None:
     """Replaces them all. A label and a sentence whose place is in a mask are kept by that mask."""
-    boxes, labels, by_mask = list[Box](), list[Labelled](), defaultdict[str, dict[int, Finding]](dict)
+    boxes, labels, by_mask = list[FindingBox](), list[Labelled](), defaultdict[str, dict[int, Finding]](dict)
     for finding in findings:
         if not (
             isinstance(finding, Finding) and isinstance(finding.label, str) and isinstance(finding.sentence, str | None)
@@ -92,7 +94,7 @@ def set_findings(scan: Scan, findings: Iterable[Finding]) -> None:
             by_mask[place.key][int(place.value)] = Finding(label, sentence)
         elif isinstance(place, SliceBoxes | VolumeBox):
             source = "slice" if isinstance(place, SliceBoxes) else "volume"
-            boxes += [Box(corners, label, source, sentence) for corners in _inside(scan, place)]
+            boxes += [FindingBox(corners, label, source, sentence) for corners in _inside(scan, place)]
         elif place is None:
             labels.append((label, sentence))
         else:
@@ -141,7 +143,7 @@ def _present(storage: Storage, links: Links) -> Links:
     return {key: links[key] for key, record in records.items() if record and record.kind == "mask"}
 
 
-def _mask_boxes(image: Scan, links: Links) -> list[Box]:
+def _mask_boxes(image: Scan, links: Links) -> list[FindingBox]:
     boxes = []
     for key, values in links.items():
         if (record := layout.read(image._storage, key, ScanRecord)) is None:
@@ -156,7 +158,7 @@ def _mask_boxes(image: Scan, links: Links) -> list[Box]:
         if not mask.placed.matches(image.placed):
             parts = moved_boxes(parts, np.linalg.solve(image.placed.affine, mask.placed.affine), image.grid.shape)
         for corners, value in zip(parts.corners.tolist(), np.asarray(parts.label).tolist(), strict=True):
-            boxes.append(Box(corners, found[value].label, key))
+            boxes.append(FindingBox(corners, found[value].label, key))
     return boxes
 
 
@@ -166,12 +168,12 @@ def _all_parts(mask: Scan, at: tuple[int, ...]) -> Any:
     return Runs.read(lambda slices: as_labels(mask[(*at, slices)]), mask.grid.shape).connected().table()
 
 
-def _boxes(drawn: Annotations) -> list[Box]:
+def _boxes(drawn: Annotations) -> list[FindingBox]:
     scores: Any = drawn.scores or [None] * len(drawn.corners)
-    return list(map(Box, drawn.corners, drawn.box_labels, drawn.box_sources, drawn.box_sentences, scores))
+    return list(map(FindingBox, drawn.corners, drawn.box_labels, drawn.box_sources, drawn.box_sentences, scores))
 
 
-def _annotations(scan: Scan, boxes: Sequence[Box], labels: Iterable[Labelled], links: Links) -> Annotations:
+def _annotations(scan: Scan, boxes: Sequence[FindingBox], labels: Iterable[Labelled], links: Links) -> Annotations:
     """Beside boxes that have a score, one without counts as certain."""
     scored, labels = any(box.score is not None for box in boxes), list(dict.fromkeys(labels))
     return Annotations(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from volgrid.geometry import Grid
-from volgrid.geometry.respacing import checked_steps, respaced
+from volgrid.geometry.grid import checked_steps, respaced
 from volgrid.store import commits
 from volgrid.store.commits import sweep_scan
 from volgrid.store.records import Voxels

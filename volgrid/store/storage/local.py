@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 
-from volgrid.files import written_whole
+from volgrid.disk import written_whole
 
 _ATTEMPTS = 3
 

@@ -39,7 +39,7 @@ def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
     return boto3.Session().client("s3", config=config)
 
 
-class _Object:
+class _S3Object:
     def __init__(self, fetch: Callable[[int, int], bytes]) -> None:
         self._fetch = fetch
 
@@ -66,11 +66,11 @@ class S3Storage:
     def get(self, name: str) -> bytes | None:
         return self._versioned(name)[0]
 
-    def ranges(self, name: str) -> AbstractContextManager[_Object]:
+    def ranges(self, name: str) -> AbstractContextManager[_S3Object]:
         def fetch(start: int, end: int) -> bytes:
             return self._download(name, Range=f"bytes={start}-{end - 1}")[0]
 
-        return nullcontext(_Object(fetch))
+        return nullcontext(_S3Object(fetch))
 
     def put(self, name: str, *parts: bytes) -> None:
         with self._connection() as client:

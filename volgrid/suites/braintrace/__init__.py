@@ -7,21 +7,23 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.asking.protocols import CORRECTED, PUBLISHED
+from volgrid.asking.turns import Inquiry, Turn
 from volgrid.errors import InputError
 from volgrid.formats.heads import field_names
-from volgrid.harness.item_suite import ItemSuite
-from volgrid.harness.marking import LETTERS
-from volgrid.harness.showing import Inquiry, Turn
-from volgrid.harness.suite import CORRECTED, PUBLISHED, Request
 from volgrid.metrics.scores import Score
-from volgrid.suites.braintrace import aggregates, closed, files, judged, showing
+from volgrid.scoring.item_suite import ItemSuite
+from volgrid.scoring.marking import LETTERS
+from volgrid.scoring.suite import Request
+from volgrid.suites.braintrace import aggregates, closed, judged, showing
+from volgrid.suites.braintrace import input_tables as files
 from volgrid.suites.braintrace.prompts import PROMPTS
-from volgrid.suites.braintrace.visible import VisibleItem
+from volgrid.suites.braintrace.visible import BrainTraceItem
 
 
 class BrainTrace(ItemSuite):
     name = "braintrace"
-    shown = VisibleItem
+    shown = BrainTraceItem
     prompts = PROMPTS
     ablations = ("latest-visit", "t2-only", "no-images")
     headline = ("correct", "item_pass", "step_pass", "case_success")
@@ -70,10 +72,10 @@ class BrainTrace(ItemSuite):
         items = self.as_shown(files.asked_rows(inquiry.items), inquiry.items)
         return [item for item in items if item.has_volume] if inquiry.volumes else items
 
-    def show(self, item: VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: BrainTraceItem, inquiry: Inquiry) -> Iterable[Turn]:
         return (showing.volume_turns if inquiry.volumes else showing.turns)(item, inquiry)
 
-    def export(self, item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
+    def export(self, item: BrainTraceItem, inquiry: Inquiry, out: Path) -> Counter[str]:
         from volgrid.suites.braintrace.exporting import export_item
 
         return export_item(item, inquiry, out)

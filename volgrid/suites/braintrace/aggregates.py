@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from volgrid.harness.suite import PUBLISHED
-from volgrid.harness.summary import add_disagreement, add_table
+from volgrid.asking.protocols import PUBLISHED
+from volgrid.scoring.summary import add_disagreement, add_table
 from volgrid.suites.braintrace import bootstrap
 
 _CASES, _STEPS = 70, 6

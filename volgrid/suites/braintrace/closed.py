@@ -5,9 +5,9 @@ from collections import Counter
 import polars as pl
 
 from volgrid.answers import Status
-from volgrid.harness.marking import LETTERS, chosen_letters, unread_status
 from volgrid.runs.reviews import count_changes
-from volgrid.suites.braintrace.files import CLOSED
+from volgrid.scoring.marking import LETTERS, chosen_letters, unread_status
+from volgrid.suites.braintrace.input_tables import CLOSED
 
 _SAMPLE = 1_000  # of a published run's items, matched by the corrected rules too
 _WRAPPED = r"\(?\[?[A-Ea-e]\]?"

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.harness.showing import Inquiry
+from volgrid.asking.turns import Inquiry
 from volgrid.ingest.plan import key_part
 from volgrid.outputs import replacing_files
 from volgrid.suites.braintrace.pixels import real_voxels, windowed
 from volgrid.suites.braintrace.series import find_scan
 from volgrid.suites.braintrace.shots import find_shots
-from volgrid.suites.braintrace.visible import VisibleItem
+from volgrid.suites.braintrace.visible import BrainTraceItem
 
 _CANONICAL, _STORED = (128, 128, 64), (64, 128, 128)
 
 
-def export_item(item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
+def export_item(item: BrainTraceItem, inquiry: Inquiry, out: Path) -> Counter[str]:
     counts = Counter[str]()
     template = "case_reasoning" if item.chain_steps else (item.template or "none").replace(".", "_")
     shots = find_shots(item, inquiry, counts)
@@ -38,7 +38,7 @@ def export_item(item: VisibleItem, inquiry: Inquiry, out: Path) -> Counter[str]:
     return counts
 
 
-def volume_scans(item: VisibleItem, inquiry: Inquiry) -> dict[str, list[Any]]:
+def volume_scans(item: BrainTraceItem, inquiry: Inquiry) -> dict[str, list[Any]]:
     """By modality, each timepoint's scan or None."""
     plane = "axial" if item.chain_steps or not item.input_planes else item.input_planes[0]
     return {
@@ -47,7 +47,7 @@ def volume_scans(item: VisibleItem, inquiry: Inquiry) -> dict[str, list[Any]]:
     }
 
 
-def native_volume(item: VisibleItem, inquiry: Inquiry) -> tuple[NDArray[np.float16], dict[str, Any]]:
+def native_volume(item: BrainTraceItem, inquiry: Inquiry) -> tuple[NDArray[np.float16], dict[str, Any]]:
     """(modalities, timepoints, …) in 0 to 1, with zeros for a missing scan, and what its axes are."""
     chained, scans = bool(item.chain_steps), volume_scans(item, inquiry)
     if chained:

@@ -7,11 +7,12 @@ import msgspec
 import polars as pl
 
 from volgrid.answers import Status
-from volgrid.chat.judge import Case
-from volgrid.harness.marking import spread, with_judgements
-from volgrid.harness.suite import PUBLISHED, Request
+from volgrid.asking.judge import JudgeCase
+from volgrid.asking.protocols import PUBLISHED
 from volgrid.runs.reviews import count_changes
-from volgrid.suites.braintrace.files import CHAIN, CLOSED, OPEN
+from volgrid.scoring.marking import spread, with_judgements
+from volgrid.scoring.suite import Request
+from volgrid.suites.braintrace.input_tables import CHAIN, CLOSED, OPEN
 from volgrid.suites.braintrace.rubric import UNANSWERED, Audit, Rubric, Verdict, audit
 
 _LONGEST = 24_000
@@ -23,7 +24,7 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
     rows = (items["answer_type"] != CLOSED).arg_true()
     counts["items_that_need_a_judge"] = 0 if judge else len(rows)
     audits: dict[int, Audit] = {}
-    cases: dict[int, tuple[Case, Rubric]] = {}
+    cases: dict[int, tuple[JudgeCase, Rubric]] = {}
     for row, item in zip(rows, items[rows].iter_rows(named=True), strict=True) if judge else ():
         if published and not item["answered"] and item["answer_type"] == OPEN:
             continue
@@ -34,7 +35,7 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
             audits[row] = UNANSWERED
         else:
             material = _material(item, rubric, published)
-            cases[row] = Case(item["item_id"], request.wording("judge"), material, Verdict), rubric
+            cases[row] = JudgeCase(item["item_id"], request.wording("judge"), material, Verdict), rubric
     judgements = judge.grade([case for case, _ in cases.values()]) if judge else []
     for (row, (_, rubric)), judgement in zip(cases.items(), judgements, strict=True):
         if judgement.verdict is not None:

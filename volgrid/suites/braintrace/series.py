@@ -3,14 +3,14 @@
 import re
 from typing import Any
 
-from volgrid.harness.scans import ScanFinder
-from volgrid.suites.braintrace.visible import VisibleItem
+from volgrid.asking.scan_finder import ScanFinder
+from volgrid.suites.braintrace.visible import BrainTraceItem
 
 PLANE_TAGS = {"axial": "-axi", "sagittal": "-sag", "coronal": "-cor", "oblique": "-obl"}
 _COPIES = ("center_", "coreg_", "")  # the centre series, then those registered to it, then unregistered ones
 
 
-def find_scan(scans: ScanFinder, item: VisibleItem, study: str, modality: str, plane: str) -> Any:
+def find_scan(scans: ScanFinder, item: BrainTraceItem, study: str, modality: str, plane: str) -> Any:
     """The first series, by the name of its MR-RATE file, that was acquired in `plane`; None if there is none."""
     from volgrid.ingest.plan import key_part
 

@@ -8,12 +8,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from volgrid.chat import Picture
+from volgrid.asking import Picture
+from volgrid.asking.turns import Evidence, Inquiry
 from volgrid.errors import InputError
-from volgrid.harness.showing import Evidence, Inquiry
 from volgrid.suites.braintrace.pixels import picture, plane_axes
 from volgrid.suites.braintrace.series import file_base, find_scan
-from volgrid.suites.braintrace.visible import VisibleItem
+from volgrid.suites.braintrace.visible import BrainTraceItem
 
 CHAIN_RULE, STACK_RULE, PROJECTION_RULE = "multi_tp_key_slices", "multi_slice_contiguous", "full_3d_volume"
 CHAIN_DEPTHS = {"top": 0.25, "mid": 0.5, "btm": 0.75}
@@ -42,7 +42,7 @@ def chain_slices(depth: int) -> dict[str, int]:
     return {tag: round(share * (depth - 1)) for tag, share in CHAIN_DEPTHS.items()}
 
 
-def find_shots(item: VisibleItem, inquiry: Inquiry, counts: Counter[str]) -> list[Shot]:
+def find_shots(item: BrainTraceItem, inquiry: Inquiry, counts: Counter[str]) -> list[Shot]:
     """By timepoint, modality and plane."""
     shots = list(_from_store(item, inquiry, counts) if inquiry.store else _from_folder(item, inquiry))
     if not shots:
@@ -55,7 +55,7 @@ def find_shots(item: VisibleItem, inquiry: Inquiry, counts: Counter[str]) -> lis
     return shots
 
 
-def _from_store(item: VisibleItem, inquiry: Inquiry, counts: Counter[str]) -> Iterator[Shot]:
+def _from_store(item: BrainTraceItem, inquiry: Inquiry, counts: Counter[str]) -> Iterator[Shot]:
     rule = item.slice_selection_rule
     if rule == "tri_plane_structure_centric":
         raise InputError(f"The rule {rule} needs a structure that the item does not name. Give --images instead.")
@@ -101,7 +101,7 @@ def _draw(scan: Any, plane: str, index: int | None, label: str) -> Evidence:
     return Evidence([Picture(pixels)], label, scan.key, view)
 
 
-def _from_folder(item: VisibleItem, inquiry: Inquiry) -> list[Shot]:
+def _from_folder(item: BrainTraceItem, inquiry: Inquiry) -> list[Shot]:
     shots = []
     for path in sorted(inquiry.locate(item.image_relpaths[0]).glob("*.png")) if item.image_relpaths else ():
         chained = re.match(r"TP(\d+)_([a-z0-9]+)_", path.name)
@@ -127,7 +127,7 @@ def _from_folder(item: VisibleItem, inquiry: Inquiry) -> list[Shot]:
     )
 
 
-def _plane_place(shot: Shot, item: VisibleItem) -> int:
+def _plane_place(shot: Shot, item: BrainTraceItem) -> int:
     plane = Path(shot.name).stem.rpartition("_")[2]
     return _place(plane.removeprefix("MIP-"), _PLANES if plane.startswith("MIP-") else item.input_planes)
 

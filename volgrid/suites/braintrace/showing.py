@@ -4,25 +4,25 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from volgrid.chat import Prompt
-from volgrid.chat.prompt import Part
+from volgrid.asking import Prompt
+from volgrid.asking.prompt import Part
+from volgrid.asking.protocols import CORRECTED
+from volgrid.asking.turns import Inquiry, Turn, lettered
 from volgrid.errors import InputError
-from volgrid.harness.showing import Inquiry, Turn, lettered
-from volgrid.harness.suite import CORRECTED
 from volgrid.suites.braintrace.packing import packed_step, thinned
 from volgrid.suites.braintrace.shots import STACK_RULE, Shot, find_shots
-from volgrid.suites.braintrace.visible import Step, VisibleItem
+from volgrid.suites.braintrace.visible import BrainTraceItem, ChainStep
 
 _MOST_IMAGES = 16
 
 
-def turns(item: VisibleItem, inquiry: Inquiry) -> Iterator[Turn]:
+def turns(item: BrainTraceItem, inquiry: Inquiry) -> Iterator[Turn]:
     """A chain's step is a request of its own, with only its timepoints and no earlier answer."""
     counts, most, corrected = Counter[str](), inquiry.max_images or _MOST_IMAGES, inquiry.protocol == CORRECTED
     everything = [] if "no-images" in inquiry.ablations else find_shots(item, inquiry, counts)
     if "t2-only" in inquiry.ablations:
         everything = [shot for shot in everything if shot.modality == "t2w"]
-    steps: Sequence[Step | None] = item.chain_steps
+    steps: Sequence[ChainStep | None] = item.chain_steps
     for step in steps or [None]:
         visits = _visits(item, step)
         shots = [shot for shot in everything if shot.visit in visits]
@@ -40,11 +40,11 @@ def turns(item: VisibleItem, inquiry: Inquiry) -> Iterator[Turn]:
         counts = Counter()
 
 
-def volume_turns(item: VisibleItem, inquiry: Inquiry) -> Iterator[Turn]:
+def volume_turns(item: BrainTraceItem, inquiry: Inquiry) -> Iterator[Turn]:
     """The same requests with arrays in place of pictures, each after a line that names it."""
     from volgrid.suites.braintrace.volumes import volume_evidence
 
-    steps: Sequence[Step | None] = item.chain_steps
+    steps: Sequence[ChainStep | None] = item.chain_steps
     for step in steps or [None]:
         counts, visits = Counter[str](), _visits(item, step)[-1 if "latest-visit" in inquiry.ablations else 0 :]
         evidence = [] if "no-images" in inquiry.ablations else volume_evidence(item, visits, inquiry, counts)
@@ -56,7 +56,7 @@ def volume_turns(item: VisibleItem, inquiry: Inquiry) -> Iterator[Turn]:
         yield Turn(prompt, evidence, step.step_id if step else None, counts=counts)
 
 
-def _visits(item: VisibleItem, step: Step | None) -> list[int]:
+def _visits(item: BrainTraceItem, step: ChainStep | None) -> list[int]:
     """The positions of the timepoints to show, in time order."""
     labels, days = item.visits, item.shown_relative_days_from_first_tp
     used = step.timepoints_used if step and step.timepoints_used else labels
@@ -66,7 +66,7 @@ def _visits(item: VisibleItem, step: Step | None) -> list[int]:
     return sorted(visits, key=lambda at: days[at] or 0) if len(days) == len(labels) and None not in days else visits
 
 
-def _question(item: VisibleItem, step: Step | None, visits: list[int], inquiry: Inquiry) -> str:
+def _question(item: BrainTraceItem, step: ChainStep | None, visits: list[int], inquiry: Inquiry) -> str:
     days = item.shown_relative_days_from_first_tp
     details = {
         "Timepoints": ", ".join(item.visits[at] for at in visits) if item.shown_tp_labels else "",
@@ -85,8 +85,8 @@ def _question(item: VisibleItem, step: Step | None, visits: list[int], inquiry: 
 
 
 def _turn(
-    item: VisibleItem,
-    step: Step | None,
+    item: BrainTraceItem,
+    step: ChainStep | None,
     visits: list[int],
     shots: Sequence[Shot],
     inquiry: Inquiry,

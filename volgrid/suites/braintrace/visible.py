@@ -3,20 +3,20 @@
 import msgspec
 
 
-class Step(msgspec.Struct, frozen=True):
+class ChainStep(msgspec.Struct, frozen=True):
     step_id: str
     question: str
     timepoints_used: list[str | int] | None = None
 
 
-class VisibleItem(msgspec.Struct, frozen=True):
+class BrainTraceItem(msgspec.Struct, frozen=True):
     item_id: str
     answer_type: str
     track: str = "broadQA"
     template: str | None = None
     question: str = ""
     options: list[str] = []
-    chain_steps: list[Step] = []
+    chain_steps: list[ChainStep] = []
     shown_tp_labels: list[str] = []
     shown_relative_days_from_first_tp: list[float | None] = []
     chain_anchor_tp_indices: list[int] = []

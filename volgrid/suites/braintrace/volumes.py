@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from volgrid.chat.prompt import Array
+from volgrid.asking.prompt import Array
+from volgrid.asking.turns import NATIVE, Evidence, Inquiry
 from volgrid.errors import InputError
-from volgrid.harness.showing import NATIVE, Evidence, Inquiry
 from volgrid.store import Scan
 from volgrid.suites.braintrace.exporting import native_volume, volume_scans
-from volgrid.suites.braintrace.visible import VisibleItem
+from volgrid.suites.braintrace.visible import BrainTraceItem
 
 
-def volume_evidence(item: VisibleItem, visits: Sequence[int], inquiry: Inquiry, counts: Counter[str]) -> list[Evidence]:
+def volume_evidence(
+    item: BrainTraceItem, visits: Sequence[int], inquiry: Inquiry, counts: Counter[str]
+) -> list[Evidence]:
     """One array for each of the `visits` and modality, in that order; or the benchmark's own one of them all."""
     from volgrid.render import preset
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from volgrid.harness.suite import CORRECTED, PUBLISHED, Batch, Grading, Request, Suite, refuse_other_protocol
-from volgrid.harness.volume_pairs import PairOptions, find_pairs, without_failures
+from volgrid.asking.protocols import CORRECTED, PUBLISHED
 from volgrid.metrics.detection import INTERPOLATED_FROC, POOLED_SCORES, STEPPED_FROC
+from volgrid.scoring.suite import Batch, Grading, Request, Suite, refuse_other_protocol
+from volgrid.scoring.volume_pairs import PairOptions, find_pairs, without_failures
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import polars as pl
 
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
-from volgrid.harness.suite import Batch
-from volgrid.harness.volume_pairs import ABOUT, Loaded, Pair
 from volgrid.metrics.detection import COLUMNS
 from volgrid.metrics.masks.lesions import lesion_candidates, match_candidates
 from volgrid.metrics.masks.scores import label_array
+from volgrid.scoring.suite import Batch
+from volgrid.scoring.volume_pairs import ABOUT, Loaded, Pair
 
 MAP_COLUMNS: dict[str, Any] = ABOUT | COLUMNS
 

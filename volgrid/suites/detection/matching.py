@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from volgrid.answers import Status
-from volgrid.harness.suite import Batch
 from volgrid.metrics.detection import COLUMNS
+from volgrid.scoring.suite import Batch
 
 AXES = ["x", "y", "z"]
 

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from volgrid.asking.scan_finder import ScanFinder
 from volgrid.errors import InputError
 from volgrid.formats.box_tables import BOX_ALIASES, CENTRE_ALIASES, read_corners
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import read_names, read_table
-from volgrid.harness.answer_tables import ID_ALIASES
-from volgrid.harness.ids import as_in_references
-from volgrid.harness.scans import ScanFinder
-from volgrid.harness.suite import Request
-from volgrid.harness.summary import naming
+from volgrid.scoring.answer_tables import ID_ALIASES
+from volgrid.scoring.item_ids import as_in_references
+from volgrid.scoring.suite import Request
+from volgrid.scoring.summary import naming
 from volgrid.suites.detection.matching import AXES, Points
 
 _ALIASES = ID_ALIASES | dict.fromkeys(("seriesuid", "key", "case", "scan"), "item_id") | BOX_ALIASES | CENTRE_ALIASES

@@ -9,15 +9,16 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from volgrid.harness.item_suite import ItemSuite
-from volgrid.harness.marking import unread_status
-from volgrid.harness.showing import Inquiry, Turn
-from volgrid.harness.suite import CORRECTED, PUBLISHED, Request
-from volgrid.harness.summary import add_agreement, add_disagreement, add_table
+from volgrid.asking.protocols import CORRECTED, PUBLISHED
+from volgrid.asking.turns import Inquiry, Turn
 from volgrid.metrics.intervals import summarise
 from volgrid.metrics.scores import Score
 from volgrid.runs.display import number, percent
 from volgrid.runs.reviews import count_changes
+from volgrid.scoring.item_suite import ItemSuite
+from volgrid.scoring.marking import unread_status
+from volgrid.scoring.suite import Request
+from volgrid.scoring.summary import add_agreement, add_disagreement, add_table
 from volgrid.suites.medthinkvqa import cases, discussion, overlap, people, replies, showing, steps
 from volgrid.suites.medthinkvqa.prompts import PROMPTS
 
@@ -26,16 +27,16 @@ _SAMPLE = 1_000  # of a published run's cases, read by the corrected rules too
 
 
 @dataclass(frozen=True)
-class Options:
+class MedThinkVqaOptions:
     step_labels: Path | None = None
 
 
 class MedThinkVqa(ItemSuite):
     name = "medthinkvqa"
-    shown = showing.VisibleItem
+    shown = showing.MedThinkVqaItem
     prompts = PROMPTS
     ablations = showing.ABLATIONS
-    options = Options
+    options = MedThinkVqaOptions
     takes = ("judge",)
     scores = {  # noqa: RUF012
         "correct": Score("Accuracy"),
@@ -122,7 +123,7 @@ class MedThinkVqa(ItemSuite):
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
         return self.as_shown(showing.shown_rows(inquiry), inquiry.items)
 
-    def show(self, item: showing.VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: showing.MedThinkVqaItem, inquiry: Inquiry) -> Iterable[Turn]:
         return [showing.turn(item, inquiry)]
 
 

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 import polars as pl
 
-from volgrid.chat import Server
-from volgrid.chat.client import Progress
-from volgrid.chat.judge import Case, Judge
+from volgrid.asking import Server
+from volgrid.asking.clients.server_client import Progress
+from volgrid.asking.judge import Judge, JudgeCase
+from volgrid.asking.wording import Wording
 from volgrid.errors import InputError
 from volgrid.failures import Failures
-from volgrid.harness.wording import Wording
 from volgrid.metrics.intervals import share
 from volgrid.outputs import replacing_files
 from volgrid.runs import Run, open_run
@@ -91,7 +91,7 @@ def _leaks(rows: list[tuple[Any, ...]], judge: Judge | None, wording: Wording) -
     material = [
         {"history": history, "options": dict(zip(LETTERS, options, strict=False))} for _, history, options, _ in rows
     ]
-    cases = [Case(row[0], wording("judge_leak"), shown, Leak) for row, shown in zip(rows, material, strict=True)]
+    cases = [JudgeCase(row[0], wording("judge_leak"), shown, Leak) for row, shown in zip(rows, material, strict=True)]
     verdicts = [judgement.verdict for judgement in judge.grade(cases)] if judge else [Leak([], 0)] * len(rows)
     found = []
     for (_, history, options, right), verdict in zip(rows, verdicts, strict=True):

@@ -10,7 +10,7 @@ import polars as pl
 from volgrid.errors import InputError
 from volgrid.formats.cells import Table
 from volgrid.formats.tables import read_table
-from volgrid.harness.answer_tables import reported_status
+from volgrid.scoring.answer_tables import reported_status
 
 LETTERS = "ABCDEFGH"
 OWN_HINTS = {"own-captions": "captions", "own-summary": "summary"}

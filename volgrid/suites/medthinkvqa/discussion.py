@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 import msgspec
 import polars as pl
 
-from volgrid.chat.judge import Case
-from volgrid.harness.marking import spread
-from volgrid.harness.suite import Request
+from volgrid.asking.judge import JudgeCase
+from volgrid.scoring.marking import spread
+from volgrid.scoring.suite import Request
 from volgrid.suites.medthinkvqa.steps import account
 
 _LONGEST = 24_000
@@ -53,7 +53,7 @@ def mark(items: pl.DataFrame, request: Request) -> pl.DataFrame:
         return items
     instructions = request.wording("judge_discussion")
     cases = [
-        Case(
+        JudgeCase(
             case["item_id"],
             instructions,
             account(case) | {"model_discussion": case["prediction_discussion"][:_LONGEST]},

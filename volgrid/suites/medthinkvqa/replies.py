@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from volgrid.answers.structured import json_object
-from volgrid.harness.marking import chosen_letters, spread
+from volgrid.scoring.marking import chosen_letters, spread
 from volgrid.suites.medthinkvqa.cases import LETTERS
 
 _STEPS = ("step1_per_image_findings", "step2_integrated_summary", "step3_differential_reasoning")

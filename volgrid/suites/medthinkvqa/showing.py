@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from volgrid.chat import Picture, Prompt
+from volgrid.asking import Picture, Prompt
+from volgrid.asking.turns import Evidence, Inquiry, Turn, lettered
 from volgrid.errors import InputError
-from volgrid.harness.showing import Evidence, Inquiry, Turn, lettered
 from volgrid.suites.medthinkvqa import cases
 from volgrid.suites.medthinkvqa.overlap import image_label
 
@@ -20,7 +20,7 @@ _SHARES = {"no-images": 0, "options-only": 0} | {f"images-{share}": share for sh
 ABLATIONS = (*_SHARES, "caption-hints", "summary-hint", *cases.OWN_HINTS, "with-discussion")
 
 
-class VisibleItem(msgspec.Struct, frozen=True):
+class MedThinkVqaItem(msgspec.Struct, frozen=True):
     """The two hints are the experts' hidden texts. They are filled only under the ablations that name them."""
 
     item_id: str
@@ -64,7 +64,7 @@ def shown_images(item_id: str, count: int, percent: int) -> list[int]:
     return sorted(drawn[: math.ceil(count * percent / 100)])
 
 
-def turn(case: VisibleItem, inquiry: Inquiry, written: Mapping[str, str] = {}) -> Turn:
+def turn(case: MedThinkVqaItem, inquiry: Inquiry, written: Mapping[str, str] = {}) -> Turn:
     """The question, once the model has `written` its own hints. It writes those from all the images and no options."""
     say, history = inquiry.wording, ("options-only" not in inquiry.ablations and case.history) or "not given"
     if due := [kind for step, kind in cases.OWN_HINTS.items() if step in inquiry.ablations and kind not in written]:

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 import polars as pl
 
-from volgrid.chat.judge import Case, Judge, Judgement
+from volgrid.asking.judge import Judge, JudgeCase, Judgement
 from volgrid.errors import InputError
 from volgrid.formats import records
-from volgrid.harness.marking import spread, with_judgements
-from volgrid.harness.suite import Request
+from volgrid.scoring.marking import spread, with_judgements
+from volgrid.scoring.suite import Request
 
 ErrorType = Literal["Image Understanding Err", "Reasoning Err", "Medical Knowledge Err", "Clinical Scenario Err"]
 ERROR_TYPES: tuple[str, ...] = get_args(ErrorType)
@@ -75,7 +75,7 @@ def _split(judge: Judge, instructions: str, cases: dict[int, Any], steps: dict[i
     for row, case in cases.items():
         if steps[row] is None and (text := (case["rationale"] or "").strip()[:_LONGEST]):
             context = {name: account(case)[name] for name in ("title", "history", "expert_findings")}
-            asked[row] = Case(case["item_id"], instructions, context | {"explanation": text}, Steps)
+            asked[row] = JudgeCase(case["item_id"], instructions, context | {"explanation": text}, Steps)
     for (row, case), judgement in zip(asked.items(), judge.grade(list(asked.values())), strict=True):
         if judgement.verdict:
             steps[row] = [" ".join(step.split()) for step in judgement.verdict.steps if step.strip()][:_MOST_STEPS]
@@ -87,13 +87,13 @@ def _split(judge: Judge, instructions: str, cases: dict[int, Any], steps: dict[i
     return failed
 
 
-def _to_check(case: dict[str, Any], steps: list[str], instructions: str) -> Case:
+def _to_check(case: dict[str, Any], steps: list[str], instructions: str) -> JudgeCase:
     def covers_all(reply: Checks) -> None:
         if len(reply.verdicts) < len(steps):
             raise ValueError(f"it has {len(reply.verdicts)} verdicts for {len(steps)} steps")
 
     material = account(case) | {"steps": dict(enumerate(steps, start=1))}
-    return Case(case["item_id"], instructions, material, Checks, covers_all)
+    return JudgeCase(case["item_id"], instructions, material, Checks, covers_all)
 
 
 def _tidied(check: Check) -> Check:

@@ -9,25 +9,26 @@ from typing import Any
 import polars as pl
 
 from volgrid.answers.inference import AmbiguousDialectError
+from volgrid.asking.protocols import CORRECTED, PUBLISHED
+from volgrid.asking.questions.prompting import PROMPTS, VisibleQuestion
+from volgrid.asking.questions.records import CLOSED_TYPES, PRESET
+from volgrid.asking.scan_finder import ScanFinder
+from volgrid.asking.turns import Inquiry, Turn
 from volgrid.errors import InputError
 from volgrid.formats.heads import field_names
 from volgrid.geometry import View
-from volgrid.harness.box_options import BoxOptions, choose_dialect
-from volgrid.harness.questions.prompting import PROMPTS, VisibleItem
-from volgrid.harness.questions.records import CLOSED_TYPES, PRESET
-from volgrid.harness.scans import ScanFinder
-from volgrid.harness.showing import Inquiry, Turn
-from volgrid.harness.suite import CORRECTED, PUBLISHED, Grading, Request, Suite
-from volgrid.harness.summary import add_disagreement
 from volgrid.metrics.scores import BOX_SCORES, Score
+from volgrid.scoring.box_options import BoxOptions, choose_dialect
+from volgrid.scoring.suite import Grading, Request, Suite
+from volgrid.scoring.summary import add_disagreement
 from volgrid.suites.sgmri_vqa import paper, showing
-from volgrid.suites.sgmri_vqa.files import open_results, refuse_repeated_ids
+from volgrid.suites.sgmri_vqa.inference_files import open_results, refuse_repeated_ids
 
 _COMPARED_EVERY = 5  # chunks of a published run, of which a sample is graded by the corrected rules too
 
 
 @dataclass(frozen=True)
-class Options(BoxOptions):
+class SgmriVqaOptions(BoxOptions):
     text: bool = False
     bert_model: str | None = None
 
@@ -36,7 +37,7 @@ class SgmriVqa(Suite):
     name = "sgmri-vqa"
     prompts = PROMPTS
     ablations = ("no-images",)
-    options = Options
+    options = SgmriVqaOptions
     takes = ("store", "judge")
     scores = {  # noqa: RUF012
         "a_score": Score("A-Score", right_or_wrong=True),
@@ -129,5 +130,5 @@ class SgmriVqa(Suite):
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
         return showing.questions(inquiry.items)
 
-    def show(self, item: VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: VisibleQuestion, inquiry: Inquiry) -> Iterable[Turn]:
         return [showing.turn(item, inquiry)]

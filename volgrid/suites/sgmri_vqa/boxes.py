@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from volgrid.answers import DIALECTS, Status
 from volgrid.answers.status import MAX_ANSWER_BOXES, MAX_ANSWER_BYTES
+from volgrid.asking.questions.records import as_text, solid_boxes
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.geometry.boxes import first_bad_box
-from volgrid.harness.questions.records import as_text, solid_boxes
 from volgrid.suites.sgmri_vqa import published_boxes
 from volgrid.suites.sgmri_vqa.records import Result
 

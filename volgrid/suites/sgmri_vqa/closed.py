@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from volgrid.harness.questions.marking import mark_closed
-from volgrid.harness.questions.records import option_texts
+from volgrid.asking.questions.records import option_texts
+from volgrid.scoring.questions.closed import mark_closed
 
 _MARK = {"score": pl.Float64, "readable": pl.Boolean}
 _STATED_YES_NO = re.compile(r"(?:my|the) answer is[:\s*]*(yes|no)")

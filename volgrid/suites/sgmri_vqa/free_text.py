@@ -8,11 +8,12 @@ import msgspec
 import polars as pl
 
 from volgrid.answers import Status
-from volgrid.chat.judge import Case
-from volgrid.harness.marking import spread, with_judgements, with_visible_text
-from volgrid.harness.suite import PUBLISHED, Request
+from volgrid.asking.judge import JudgeCase
+from volgrid.asking.protocols import PUBLISHED
 from volgrid.metrics import text as metrics
 from volgrid.runs.reviews import count_changes
+from volgrid.scoring.marking import spread, with_judgements, with_visible_text
+from volgrid.scoring.suite import Request
 from volgrid.suites.sgmri_vqa.closed import conclusion
 from volgrid.suites.sgmri_vqa.published_boxes import without_thinking
 
@@ -106,7 +107,7 @@ def _with_ar_score(items: pl.DataFrame, request: Request, counts: Counter[str]) 
         return items
     spoken = [at for at, answer in enumerate(answers) if answer]
     cases = [
-        Case(
+        JudgeCase(
             chosen["item_id"][at],
             request.wording("judge"),
             {"question": chosen["question"][at], "reference": references[at], "answer": texts[at][:_LONGEST]},

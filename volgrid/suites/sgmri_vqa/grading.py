@@ -9,14 +9,15 @@ import polars as pl
 from msgspec.structs import astuple
 
 from volgrid.answers import Dialect, Status
+from volgrid.asking.protocols import PUBLISHED
+from volgrid.asking.questions.records import CLOSED_TYPES, PRESET, TASKS, as_text
 from volgrid.formats.tables import column_name, from_records
-from volgrid.harness.framing import frame_items
-from volgrid.harness.marking import open_status, unread_status, with_visible_text
-from volgrid.harness.questions.records import CLOSED_TYPES, PRESET, TASKS, as_text
-from volgrid.harness.suite import PUBLISHED, Batch, Request
 from volgrid.metrics.scores import THRESHOLDS, box_scores
+from volgrid.scoring.framing import frame_items
+from volgrid.scoring.marking import open_status, unread_status, with_visible_text
+from volgrid.scoring.suite import Batch, Request
 from volgrid.suites.sgmri_vqa import closed
-from volgrid.suites.sgmri_vqa.files import Chunk
+from volgrid.suites.sgmri_vqa.inference_files import Chunk
 from volgrid.suites.sgmri_vqa.localization import grade_localization
 from volgrid.suites.sgmri_vqa.published_boxes import without_thinking
 from volgrid.suites.sgmri_vqa.records import REPEAT, SLICE_IN_ID, VOLUME_IN_ID, Result
@@ -48,7 +49,9 @@ def grade_chunk(request: Request, dialect: Dialect, fields: frozenset[str], chun
     )
     counts["items_of_an_unknown_task"] = int((~items["task"].is_in(TASKS)).sum())
     items = _with_a_scores(framing.items, request.protocol == PUBLISHED, compared, counts)
-    batch = Batch(items.with_columns(pl.lit(None, pl.Float64).alias(one) for one in box_scores(request.options.volume)))
+    batch = Batch(
+        items.with_columns(pl.lit(None, pl.Float64).alias(one) for one in box_scores(request.options.track_scores))
+    )
     for ndim, chosen in ((2, ~solid), (3, solid)):
         if len(rows := ((items["task"] == "localization") & chosen).arg_true().to_numpy().astype(np.int64)):
             family = dialect.for_boxes(ndim)

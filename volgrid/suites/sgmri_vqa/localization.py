@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 
 from volgrid.answers import Dialect
+from volgrid.asking.protocols import CORRECTED, PUBLISHED
+from volgrid.asking.questions.prompting import example_box
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.grading import Answers, Items, grade, grade_as_given, read_answers
-from volgrid.harness.framing import Framing
-from volgrid.harness.grounding import graded_batch
-from volgrid.harness.questions.prompting import example_box
-from volgrid.harness.suite import CORRECTED, PUBLISHED, Batch, Request
+from volgrid.scoring.box_batches import graded_batch
+from volgrid.scoring.box_grading import BoxAnswers, BoxItems, grade, grade_as_given, read_answers
+from volgrid.scoring.framing import Framing
+from volgrid.scoring.suite import Batch, Request
 from volgrid.suites.sgmri_vqa.boxes import assumed_sides, published_predictions, reference_boxes, reference_solids
-from volgrid.suites.sgmri_vqa.files import Chunk
+from volgrid.suites.sgmri_vqa.inference_files import Chunk
 from volgrid.suites.sgmri_vqa.records import Result
 
 _SAMPLE = 300  # items of a chunk, graded under the other protocol too
@@ -41,7 +42,7 @@ def grade_localization(
         raise InputError(f"{place(0)} has 3D boxes, and the published protocol has none. Use --protocol {CORRECTED}.")
     own = [results[row] for row in rows.tolist()]
     truth = reference_boxes(own, published, place) if dialect.ndim == 2 else reference_solids(own, place)
-    asked = Items(
+    asked = BoxItems(
         located["item_id"],
         truth,
         lambda box: place(np.asarray(truth.item)[box]),
@@ -54,14 +55,16 @@ def grade_localization(
         predicted, found = published_predictions(located["output"], located["dataset"])
         unframed = (predicted.frame == 0) & asked.kinds()[1][np.asarray(predicted.item)]
         counts["predicted_boxes_put_on_frame_1"] = int(unframed.sum())
-        answers = Answers(predicted.replace(frame=np.maximum(predicted.frame, 1)), found, Counter()).reported(reported)
+        answers = BoxAnswers(predicted.replace(frame=np.maximum(predicted.frame, 1)), found, Counter()).reported(
+            reported
+        )
         graded = grade_as_given(asked, truth, answers, **request.options.matching, wildcard=True)
     else:
         answers = read_answers(asked, located["output"].to_list(), dialect).reported(reported)
         graded = grade(asked, answers, **request.options.matching)
         if request.asked:
             counts["answers_that_copy_the_prompts_example_box"] = _copies(answers.boxes, asked.sizes, dialect)
-    batch = graded_batch(items, graded, request.options.volume, rows)
+    batch = graded_batch(items, graded, request.options.track_scores, rows)
     if published:  # it leaves an item out of these unless both sides have a box
         both = np.zeros(len(items), bool)
         both[rows[np.intersect1d(_present(truth), _present(predicted))]] = True
@@ -100,7 +103,7 @@ def _compare_boxes(located: pl.DataFrame, truth: Boxes, dialect: Dialect, sizes:
         wrong_size &= np.isnan(sizes[:, 0])
         sizes = np.where(np.isnan(sizes), sides[:, None], sizes)
     is_image = sample["level"].eq_missing("image").to_numpy()
-    asked = Items(sample["item_id"], truth.replace(item=item), str, np.full_like(sizes, np.nan), is_image)
+    asked = BoxItems(sample["item_id"], truth.replace(item=item), str, np.full_like(sizes, np.nan), is_image)
     answers = read_answers(replace(asked, sizes=sizes), sample["output"].to_list(), dialect)
     meant, given = grade(asked, answers).evaluation.scores["v_score"], sample["v_score"].to_numpy()
     differing = (np.abs(meant - given) > 1e-6) | wrong_size

@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from volgrid.harness.summary import add_table
 from volgrid.runs.display import percent
+from volgrid.scoring.summary import add_table
 
 _SHARED = [("localization", "v_score"), ("localization", "ar_score"), ("captioning", "ar_score")]
 _COLUMNS = {

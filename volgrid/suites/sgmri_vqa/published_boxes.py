@@ -77,7 +77,7 @@ def _integers(pattern: str, texts: pl.DataFrame, marker: str = _MARKER) -> pl.Da
     return found.select("item", "frame", **numbers).drop_nulls(_VALUES)
 
 
-class _Corners(msgspec.Struct, gc=False):
+class _MinMaxBox(msgspec.Struct, gc=False):
     min_x: float
     min_y: float
     max_x: float
@@ -129,7 +129,7 @@ def _whole_json(texts: pl.DataFrame) -> pl.DataFrame:
     for item, whole in zip(texts["item"], _decoded(texts["text"], _Whole), strict=True):
         for entry in whole.bboxes if whole else ():
             with suppress(ValueError, OverflowError):
-                rows.append(np.array(msgspec.structs.astuple(msgspec.convert(entry, _Corners, strict=False)), float))
+                rows.append(np.array(msgspec.structs.astuple(msgspec.convert(entry, _MinMaxBox, strict=False)), float))
                 items.append(item)
     return _frame(items, rows)  # type: ignore[arg-type]
 

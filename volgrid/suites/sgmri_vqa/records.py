@@ -6,8 +6,8 @@ from unicodedata import normalize
 
 import msgspec
 
+from volgrid.asking.questions.records import GroundTruth, Question, ReferenceBox
 from volgrid.formats.tables import column_name
-from volgrid.harness.questions.records import Box, GroundTruth, Question
 
 REPEAT = "Locate the bounding box"
 VOLUME_IN_ID = r"^.*?_qa_(.+?)(?:_(?:slice|s)_?\d+)?_q?\d+$"
@@ -26,7 +26,7 @@ class Result(msgspec.Struct, gc=False):
     question: str | None = None
     gt_answer: Any = None
     labels: list[str] | None = None
-    bboxes: list[Box] | None = None
+    bboxes: list[ReferenceBox] | None = None
     volume_id: str | None = None
     choices: list[str] | dict[str, str] | None = None
     key: str | None = None

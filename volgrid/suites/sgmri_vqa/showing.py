@@ -7,31 +7,31 @@ from pathlib import Path
 
 import msgspec
 
+from volgrid.asking.questions.prompting import VisibleQuestion, question_turn
+from volgrid.asking.questions.records import PRESET
+from volgrid.asking.turns import Evidence, Inquiry, Turn
+from volgrid.disk import visible_files
 from volgrid.errors import InputError
-from volgrid.files import visible_files
 from volgrid.geometry import View
-from volgrid.harness.questions.prompting import VisibleItem, question_turn
-from volgrid.harness.questions.records import PRESET
-from volgrid.harness.showing import Evidence, Inquiry, Turn
-from volgrid.suites.sgmri_vqa.files import read_items
+from volgrid.suites.sgmri_vqa.inference_files import read_items
 from volgrid.suites.sgmri_vqa.records import SLICE_IN_ID, VOLUME_IN_ID
 
 
-def questions(path: Path) -> list[VisibleItem]:
+def questions(path: Path) -> list[VisibleQuestion]:
     shown, seen = [], set()
     for item in read_items(path):
         if not item.question or item.sample_id in seen:
             raise InputError(f"{path}: the item {item.sample_id!r} has no question, or its id repeats. Correct it.")
         seen.add(item.sample_id)
-        shown += [] if item.is_repeat else [msgspec.convert(item, VisibleItem, from_attributes=True)]
+        shown += [] if item.is_repeat else [msgspec.convert(item, VisibleQuestion, from_attributes=True)]
     return shown
 
 
-def turn(item: VisibleItem, inquiry: Inquiry) -> Turn:
+def turn(item: VisibleQuestion, inquiry: Inquiry) -> Turn:
     return question_turn(item, [] if "no-images" in inquiry.ablations else _evidence(item, inquiry), inquiry)
 
 
-def _evidence(item: VisibleItem, inquiry: Inquiry) -> list[Evidence]:
+def _evidence(item: VisibleQuestion, inquiry: Inquiry) -> list[Evidence]:
     volume = item.volume_id or "".join(re.findall(VOLUME_IN_ID, item.item_id)) or item.item_id
     frame = (
         item.slice_num if item.slice_num is not None else next(map(int, re.findall(SLICE_IN_ID, item.item_id)), None)

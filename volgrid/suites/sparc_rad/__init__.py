@@ -10,21 +10,22 @@ from typing import Any
 
 import polars as pl
 
-from volgrid.chat import Prompt
+from volgrid.asking import Prompt
+from volgrid.asking.turns import Evidence, Inquiry, Turn
 from volgrid.errors import InputError
 from volgrid.geometry import View
-from volgrid.harness.item_suite import ItemSuite
-from volgrid.harness.showing import Evidence, Inquiry, Turn
-from volgrid.harness.suite import Request
 from volgrid.metrics.scores import Score
 from volgrid.runs.reviews import review_sheet
-from volgrid.suites.sparc_rad import aggregates, files, verdicts
-from volgrid.suites.sparc_rad.files import TAGS, VisibleItem
+from volgrid.scoring.item_suite import ItemSuite
+from volgrid.scoring.suite import Request
+from volgrid.suites.sparc_rad import aggregates, verdicts
+from volgrid.suites.sparc_rad import item_table as files
+from volgrid.suites.sparc_rad.item_table import TAGS, SparcRadItem
 
 
 class SparcRad(ItemSuite):
     name = "sparc-rad"
-    shown = VisibleItem
+    shown = SparcRadItem
     scores = {"correct": Score("Accuracy"), "matched": Score("Accuracy by match alone")}  # noqa: RUF012
     error_types = verdicts.ERROR_TYPES
     breakdowns = TAGS
@@ -65,7 +66,7 @@ class SparcRad(ItemSuite):
             return [Evidence((), key=shown.key, view=_view(shown.key, shown, inquiry))]
         return [Evidence((), path=inquiry.locate(shown.image))] if shown.image else []
 
-    def show(self, item: VisibleItem, inquiry: Inquiry) -> Iterable[Turn]:
+    def show(self, item: SparcRadItem, inquiry: Inquiry) -> Iterable[Turn]:
         if "no-images" in inquiry.ablations:
             evidence = []
         elif item.key and item.slice is not None:
@@ -78,5 +79,5 @@ class SparcRad(ItemSuite):
         return [Turn(Prompt("", (*pictures, inquiry.wording("question", question=item.question))), evidence)]
 
 
-def _view(key: str, item: VisibleItem, inquiry: Inquiry) -> View:
+def _view(key: str, item: SparcRadItem, inquiry: Inquiry) -> View:
     return View.of(inquiry.scans.store[key].grid, item.plane, slices=[item.slice or 0], window=item.window)

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from volgrid.harness.summary import add_table
 from volgrid.metrics.statistics import chi_square
 from volgrid.runs.display import p_value, percent
+from volgrid.scoring.summary import add_table
 from volgrid.suites.sparc_rad.verdicts import ERROR_TYPES
 
 

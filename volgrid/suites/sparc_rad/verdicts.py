@@ -6,11 +6,11 @@ from typing import Literal, get_args
 import msgspec
 import polars as pl
 
-from volgrid.chat.judge import Case
+from volgrid.asking.judge import JudgeCase
 from volgrid.errors import InputError
-from volgrid.harness.marking import open_status, spread, with_judgements
-from volgrid.harness.suite import Request
 from volgrid.runs.reviews import count_changes
+from volgrid.scoring.marking import open_status, spread, with_judgements
+from volgrid.scoring.suite import Request
 from volgrid.suites.sparc_rad.normalising import normalised, opposed
 
 ErrorType = Literal[
@@ -49,7 +49,7 @@ def mark(items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.Data
     )
     rows = pending if request.judge else pending.clear()
     cases = [
-        Case(
+        JudgeCase(
             item_id,
             request.wording("judge"),
             {"question": question, "reference": reference, "synonyms": synonyms, "answer": _ends(text)},

@@ -1,0 +1,1 @@
+"""The three kinds of model that can be asked: a server, a `transformers` model, and a Python callable."""

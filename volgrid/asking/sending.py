@@ -1,0 +1,203 @@
+"""Sending a suite's questions to a model, or writing their evidence to files."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from volgrid.answers.convention import writes_special_tokens
+from volgrid.answers.status import visible
+from volgrid.asking import LocalModel, PythonModel, Server
+from volgrid.asking.askable import Askable
+from volgrid.asking.clients.local_model import LocalClient
+from volgrid.asking.clients.python_model import PythonClient
+from volgrid.asking.clients.replies import Reply
+from volgrid.asking.clients.server import fingerprint
+from volgrid.asking.clients.server_client import Client
+from volgrid.asking.turns import Inquiry, Turn
+from volgrid.errors import InputError, VolgridError
+from volgrid.failures import Failures
+from volgrid.formats.journal import Journal, open_journal
+
+# vLLM strips special tokens from a reply unless it is asked not to, and then puts spaces between them.
+_KEEP_SPECIAL_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+_TOKENS_AT_RISK = (
+    "The server rejects skip_special_tokens=false, and this dialect's boxes are special tokens. If the answers have no "
+    "boxes, the server has stripped them: set it to keep special tokens, or use --local."
+)
+
+AnyClient = Client | LocalClient | PythonClient
+
+
+@dataclass(frozen=True, slots=True)
+class AskOutcome:
+    """What `ask` did. `counts` has the requests `answered` now, `kept` from before and `failed`, and the tokens."""
+
+    path: Path
+    counts: dict[str, int]
+    failures: list[str]
+    notes: list[str] = field(default_factory=list)
+
+
+class _AnswerRecord(Reply, kw_only=True):
+    item_id: str
+    step_id: str | None = None
+    model: str
+    request: str
+    time: str
+    settings: dict[str, Any]
+    view: dict[str, Any] | None = None
+    evidence: list[dict[str, Any]] = msgspec.field(default_factory=list)
+
+
+def ask_items(
+    suite: Askable,
+    inquiry: Inquiry,
+    questions: Sequence[Any],
+    out: Path,
+    server: Server | LocalModel | PythonModel,
+    progress: Callable[[int, int], None] | None,
+) -> AskOutcome:
+    settings = {
+        "suite": suite.name,
+        "protocol": inquiry.protocol,
+        "dialect": inquiry.dialect and inquiry.dialect.name,
+        "ablations": sorted(inquiry.ablations),
+        "max_images": inquiry.max_images,
+        "request": msgspec.json.decode(msgspec.json.encode(server.settings())),
+    }
+    if inquiry.volumes is not None:
+        settings["volumes"] = str(inquiry.volumes)
+    client = _client(server, inquiry)
+    with client, open_journal(out, _AnswerRecord) as journal:
+        asking = _Sender(suite, inquiry, settings, client, journal)
+        try:
+            outcomes = client.each(asking.ask, asking.failed_last(questions), progress)
+        finally:
+            asking.tidy([question.item_id for question in questions])
+    counts = sum((counts for counts, _ in outcomes), Counter[str]())
+    failures = [failure for _, failures in outcomes for failure in failures]
+    return AskOutcome(
+        out,
+        dict(counts),
+        [client.stopped, *(one for one in failures if client.server.url not in one)] if client.stopped else failures,
+        [_TOKENS_AT_RISK] if isinstance(client, Client) and client.rejects_extensions else [],
+    )
+
+
+def _client(server: Server | LocalModel | PythonModel, inquiry: Inquiry) -> AnyClient:
+    if isinstance(server, PythonModel):
+        return PythonClient(server)
+    if isinstance(server, LocalModel):
+        return LocalClient(server)
+    if inquiry.dialect is None or not writes_special_tokens(inquiry.dialect) or "skip_special_tokens" in server.options:
+        return Client(server)
+    return Client(server, {name: value for name, value in _KEEP_SPECIAL_TOKENS.items() if name not in server.options})
+
+
+def export_all(
+    suite: Askable, inquiry: Inquiry, items: Sequence[Any], out: Path, progress: Callable[[int, int], None]
+) -> tuple[Counter[str], list[str]]:
+    """What was written, and the items that failed."""
+    counts, failures = Counter[str](), Failures()
+    for done, item in enumerate(items, start=1):
+        with failures.case(item.item_id):
+            counts.update(suite.export(item, inquiry, out))
+        progress(done, len(items))
+    return counts, failures.messages
+
+
+class _Sender:
+    def __init__(
+        self, suite: Askable, inquiry: Inquiry, settings: dict[str, Any], client: AnyClient, journal: Journal
+    ) -> None:
+        self._suite, self._inquiry, self._settings, self._client, self._journal = (
+            suite,
+            inquiry,
+            settings,
+            client,
+            journal,
+        )
+        self._answers: dict[tuple[str, str | None], _AnswerRecord] = {
+            (one.item_id, one.step_id): one for one in journal.records
+        }
+        for answer in self._answers.values():
+            if not answer.error and (
+                differ := [name for name in settings if answer.settings.get(name) != settings[name]]
+            ):
+                raise InputError(
+                    f"{journal.path} holds answers with another {differ[0]} setting: "
+                    f"{answer.settings.get(differ[0])}. Give the same settings to resume, or another --out."
+                )
+
+    def failed_last(self, questions: Sequence[Any]) -> list[Any]:
+        """So that the items whose failures stopped one run do not stop the next before it gets further."""
+        failed = {answer.item_id for answer in self._answers.values() if answer.error}
+        return sorted(questions, key=lambda question: question.item_id in failed)
+
+    def ask(self, item: Any) -> tuple[Counter[str], list[str]]:
+        counts, failures = Counter[str](), list[str]()
+        if self._client.stopped:
+            return Counter(items_not_reached=1), []
+        try:
+            turns = list(self._suite.show(item, self._inquiry))
+            for turn in turns:
+                _check_count(turn, self._inquiry.max_images)
+                if turn.prompt.volumes and not isinstance(self._client, PythonClient):
+                    raise InputError("It shows a whole volume, which only a Python callable takes. Use volgrid.ask.")
+        except (VolgridError, OSError) as error:
+            return Counter(failed=1), [f"{item.item_id}: {error}"]
+        while turns:
+            counts.update((turn := turns.pop(0)).counts)
+            if error_text := self._send(item.item_id, turn, counts):
+                failures.append(f"{item.item_id}: {error_text}")
+            elif turn.then:
+                turns.insert(0, turn.then(visible(self._answers[item.item_id, turn.step_id].output)[0]))
+        return counts, failures
+
+    def _send(self, item_id: str, turn: Turn, counts: Counter[str]) -> str | None:
+        body = self._settings["request"] | {"messages": turn.prompt.messages()}
+        extensions = self._client.extensions if isinstance(self._client, Client) else {}
+        request, earlier = fingerprint({**body, **extensions}), self._answers.get((item_id, turn.step_id))
+        resume = not isinstance(self._client, PythonClient) or self._client.server.resume
+        if resume and earlier and earlier.request == request and not earlier.error:
+            counts["kept"] += 1
+            return None
+        if isinstance(self._client, PythonClient):
+            reply = self._client.call(turn.prompt, turn.write_boxes)
+        else:
+            reply = self._client.send(body)
+        answer = _AnswerRecord(
+            **msgspec.structs.asdict(reply),
+            item_id=item_id,
+            step_id=turn.step_id,
+            model=self._client.server.model,
+            request=request,
+            time=datetime.now(UTC).isoformat(timespec="seconds"),
+            settings=self._settings | {"server": self._client.server.url},
+            view=turn.view.to_dict() if turn.view else None,
+            evidence=[one.to_dict() for one in turn.evidence],
+        )
+        if not (reply.error and earlier and not earlier.error):  # an outage never costs an answer
+            self._journal.add(answer)
+            self._answers[item_id, turn.step_id] = answer
+        counts["failed" if reply.error else "answered"] += 1
+        counts["cut_off"] += reply.finish_reason == "length"
+        counts.update(prompt_tokens=reply.prompt_tokens or 0, completion_tokens=reply.completion_tokens or 0)
+        return reply.error
+
+    def tidy(self, order: list[str]) -> None:
+        """One record for each request, in the items' order."""
+        place = {item_id: at for at, item_id in enumerate(order)}
+        if self._answers:
+            self._journal.replace(sorted(self._answers.values(), key=lambda one: place.get(one.item_id, len(place))))
+
+
+def _check_count(turn: Turn, most: int | None) -> None:
+    count = len(turn.prompt.images)
+    if most is not None and count > most:
+        raise InputError(f"It has {count} images, more than --max-images {most}, and none is dropped. Raise the limit.")

@@ -1,1 +1,0 @@
-"""What every suite is built from and run by. It knows no benchmark; see docs/architecture.md."""

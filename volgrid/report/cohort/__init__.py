@@ -1,0 +1,5 @@
+"""What a cohort holds, what it lacks and which of its scans are odd; see docs/describe.md. No voxel is read."""
+
+from volgrid.report.cohort.description import Description, describe
+
+__all__ = ["Description", "describe"]

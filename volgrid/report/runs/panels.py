@@ -1,0 +1,191 @@
+"""The stacks of frames that the viewer shows for an item."""
+
+import json
+from collections.abc import Hashable
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from volgrid.asking import Picture
+from volgrid.asking.turns import Inquiry
+from volgrid.asking.wording import Wording
+from volgrid.errors import InputError, VolgridError
+from volgrid.formats.scans.volume import ReadOptions
+from volgrid.geometry import Boxes, View
+from volgrid.report.runs.companions import companion_stack, companions, known_placement
+from volgrid.report.runs.items import RunItems
+from volgrid.report.runs.mask_cases import image_under, label_values, mask_case, pairing_of
+from volgrid.report.runs.pictures import FrameStack, PictureCache, ServedPictures
+from volgrid.report.runs.scenes import Panel, Scene, Sources, scan_stack
+from volgrid.scoring.suite import Suite
+
+NO_STORE = "No store was given, so the frames are blank. Add --store to see the scans."
+NO_ROOM = "Some pictures are left out to keep the file small. Raise --picture-mb, or use `volgrid review`."
+NO_EVIDENCE = "The answers do not record any pictures for this item, as `volgrid ask` does."
+NO_IMAGES = "To see the image file that this item names, give its folder with --images."
+_MOST_BLANK_FRAMES = 1000
+_MOST_COMPANIONS = 5
+
+
+class SceneBuilder:
+    """What cannot be shown becomes a note on the item."""
+
+    def __init__(self, sources: Sources, pictures: PictureCache | ServedPictures) -> None:
+        self._sources, self._finder, self._pictures = sources, sources.finder, pictures
+
+    def build(self, items: RunItems, row: int) -> Scene:
+        scene, suite, item, boxes = Scene(), items.suite, items.table.row(row, named=True), items.boxes_of(row)
+        try:
+            if suite.shows_masks:
+                self._add_masks(scene, item, items.store, items.read_options)
+            elif suite.shows_scan or len(boxes):
+                self._add_shown(scene, suite, item, boxes)
+            else:
+                self._add_evidence(scene, self._evidence(scene, suite, item))
+        except (VolgridError, FileNotFoundError) as error:
+            scene.notes.append(str(error))
+        if len(boxes) and not scene.panels:
+            scene.panels.append(_blank(item, boxes))
+        return scene
+
+    def add_companions(self, scene: Scene) -> None:
+        if self._finder is None or scene.source is None:
+            return
+        (key, view), store = scene.source, self._finder.store
+        shown = store[key]
+        placed = [(other, known_placement(shown, view.grid, other)) for other in companions(store, shown)]
+        aligned = [(other, matrix) for other, matrix in placed if matrix is not None]
+        for other, matrix in aligned[:_MOST_COMPANIONS]:
+            stack = companion_stack(self._sources.slabs.volume(other), matrix, view)
+            if names := self._names(scene, (other.key, key, view), stack):
+                scene.panels.append(Panel.of(other.key.partition("/")[2], view, names, companion=True))
+        apart = sum(matrix is None and other.grid.oriented for other, matrix in placed)
+        if apart and shown.grid.oriented:  # nothing else can be registered
+            scene.notes.append(
+                f"{apart} more of this subject's scans can be shown beside this one after `volgrid ingest --register`."
+            )
+
+    def _add_masks(self, scene: Scene, item: dict[str, Any], store: str | None, options: ReadOptions) -> None:
+        store = self._finder.store.url if self._finder and store else store
+        view, overlays, start, marked = mask_case(item, store, options)
+        volumes = item["reference_volume"], item["predicted_volume"]
+        named = (store, options, *volumes, label_values(item), pairing_of(item))
+        captions = [f"Slice {at}" for at in view.slices]
+        panel = Panel.of(item.get("case") or item["item_id"], view, captions=captions, start=start, marked=marked)
+        panel.overlays = self._names(scene, named, overlays)
+        scene.panels.append(panel)
+        if (found := image_under(item, view, self._sources, options)) is None:
+            scene.notes.append("No image was found for the masks. Give the scans with --store, or --images DIR.")
+            return
+        name, image, view = found
+        panel.frames = self._names(scene, (name, view), scan_stack(image, view)) or panel.frames
+
+    def _add_shown(self, scene: Scene, suite: Suite, item: dict[str, Any], boxes: pl.DataFrame) -> None:
+        name = item.get("key") or item.get("volume_id") or item["item_id"]
+        key = self._finder.key(name) if self._finder else None
+        view = self._view(suite, item, key, boxes)
+        if key is None:
+            scene.notes.append(f"The store has no scan {name!r}. Check --store." if self._finder else NO_STORE)
+        if view is not None:
+            _require_fit(view, item, boxes)
+            if view.array:
+                scene.boxes, view = _carried(boxes, view, _for_reading(view)), _for_reading(view)
+            scene.panels.append(panel := Panel.of(key or name, view))
+            if key and (names := self._scan_frames(scene, key, view)):
+                panel.frames, scene.source = names, (key, view)
+
+    def _view(self, suite: Suite, item: dict[str, Any], key: str | None, boxes: pl.DataFrame) -> View | None:
+        solid = len(boxes) and boxes["z1"].count()
+        if item.get("view"):
+            return View.from_dict(json.loads(item["view"]))
+        if self._finder is None or key is None:
+            return None
+        if solid:
+            return View.stored(self._finder.store[key].grid)
+        return suite.view(item, key, self._finder)
+
+    def _evidence(self, scene: Scene, suite: Suite, item: dict[str, Any]) -> list[dict[str, Any]]:
+        """What `ask` recorded or, if that is nothing or has moved, what the item names in the user's sources."""
+        recorded, images = json.loads(item.get("evidence") or "null"), self._sources.images
+        if recorded is not None and all(Path(one["path"]).is_file() for one in recorded if "path" in one):
+            return recorded
+        store = self._finder.store.url if self._finder else None
+        named = suite.evidence(item, Inquiry(Path("The run"), Wording(), store, images))
+        found = [one.to_dict() for one in named if images or not one.path] or recorded or []
+        if not found and suite.reads_tables:
+            scene.notes.append(NO_IMAGES if named else NO_EVIDENCE)
+        return found
+
+    def _add_evidence(self, scene: Scene, evidence: list[dict[str, Any]]) -> None:
+        """Pictures of one scan under one label make one stack."""
+        for one in (one for one in evidence if "path" in one):
+            if not (path := Path(one["path"])).is_file():
+                scene.notes.append(f"The image {path.name} was not found. Give its folder with --images.")
+                continue
+            pixels = Picture.read(path).pixels
+            if names := self._names(scene, path, FrameStack(1, [pixels].__getitem__)):
+                scene.panels.append(Panel(one.get("label") or path.name, (pixels.shape[1], pixels.shape[0]), names))
+        cut = [
+            (one.get("label"), one["key"], _for_reading(View.from_dict(one["view"])))
+            for one in evidence
+            if {"key", "view"} <= set(one)
+        ]
+        for (label, key, size, sides), alike in groupby(cut, lambda one: (*one[:2], one[2].size, one[2].sides)):
+            parts = [Panel.of(key, view, self._scan_frames(scene, key, view)) for *_, view in alike]
+            names = [name for one in parts for name in one.frames]
+            places = [place for one in parts for place in one.places or ()]
+            scene.panels.append(Panel(label or key, size, names, sides, places=places or None))
+
+    def _scan_frames(self, scene: Scene, key: str, view: View) -> list[str | None] | None:
+        if self._finder is None or key not in self._finder.store:
+            scene.notes.append(f"The store has no scan {key!r}. Check --store." if self._finder else NO_STORE)
+            return None
+        if not (scan := self._finder.store[key]).grid.matches(view.grid):
+            scan = scan.aligned if scan.registration else scan
+        return self._names(scene, (key, view), scan_stack(self._sources.slabs.volume(scan), view))
+
+    def _names(self, scene: Scene, source: Hashable, stack: FrameStack) -> list[str | None] | None:
+        if (names := self._pictures.add(source, stack)) is None:
+            scene.notes.append(NO_ROOM)
+            return None
+        return list(names)
+
+
+def _for_reading(view: View) -> View:
+    """A model's array may be stretched or on its side, so the scan's own slices stand in for it."""
+    return View.of(view.grid, window=view.windows) if view.array else view
+
+
+def _carried(boxes: pl.DataFrame, source: View, target: View) -> pl.DataFrame:
+    """3D boxes from one view to another of the same scan, without those that lie outside it."""
+    if not len(boxes):
+        return boxes
+    names = ["x1", "y1", "z1", "x2", "y2", "z2"]
+    moved = target.to_volume(source.to_voxels(Boxes(boxes.select(names).to_numpy(), item=np.arange(len(boxes)))))
+    return boxes[np.asarray(moved.item)].with_columns(pl.DataFrame(moved.corners.round(3), names, orient="row"))
+
+
+def _require_fit(view: View, item: dict[str, Any], boxes: pl.DataFrame) -> None:
+    """Boxes on any picture but their own would point at the wrong anatomy."""
+    size = item.get("image_width"), item.get("image_height")
+    frame = f"the scan's frames are {view.size[0]}×{view.size[1]}, so the scan is not shown"
+    if size[0] is not None and size != view.size:
+        raise InputError(f"The item's image is {size[0]:g}×{size[1]:g} and {frame}. Give the item its view.")
+    wanted = boxes.filter(side="reference") if len(boxes) else boxes
+    if len(wanted) and ((wanted["x1"] > view.size[0]) | (wanted["y1"] > view.size[1])).any():
+        raise InputError(f"A reference box is outside the picture: {frame}. Give the item its view.")
+    unframed = len(wanted) and not wanted["z1"].count() and not wanted["frame"].max()
+    if len(view) > 1 and (unframed or (item.get("level") == "image" and "slice_num" in item)):
+        raise InputError("The item does not say which slice it is about, so the scan is not shown. Give it a frame.")
+
+
+def _blank(item: dict[str, Any], boxes: pl.DataFrame) -> Panel:
+    """Where the image's size is unknown, a square that holds the boxes stands in."""
+    reach = float(boxes.select(pl.max_horizontal("x2", "y2").clip(1, 16_384).max()).item()) * 1.15
+    last = int(boxes.select(pl.max_horizontal("frame", pl.col("z2").ceil()).clip(1, _MOST_BLANK_FRAMES).max()).item())
+    size = item.get("image_width") or reach, item.get("image_height") or reach
+    label = "Blank frames" if item.get("image_width") else "Blank frames, of unknown size"
+    return Panel(label, size, [None] * (1 if item.get("level") == "image" else last))

@@ -1,0 +1,80 @@
+"""Plain answers: a table of `item_id` and `output`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from volgrid.answers import Status
+from volgrid.errors import InputError
+from volgrid.formats import records
+from volgrid.formats.cells import Table
+from volgrid.formats.tables import stream_table
+
+ID_ALIASES = {"sample_id": "item_id", "item": "item_id", "id": "item_id"}
+ANSWER_ALIASES = ID_ALIASES | dict.fromkeys(("model_output", "raw_output", "response", "completion"), "output")
+_FINISHES = dict.fromkeys(("length", "max_tokens", "repetition"), Status.CUT_OFF.value) | dict.fromkeys(
+    ("content_filter", "refusal", "safety", "image_safety", "prohibited_content", "recitation", "blocklist", "spii"),
+    Status.REFUSED.value,
+)
+
+
+def stream_answers(path: Path) -> Iterator[Table]:
+    return stream_table(path, ["item_id", "output"], ANSWER_ALIASES)
+
+
+def asked_with(path: Path) -> dict[str, Any]:
+    """The settings that `volgrid ask` recorded in a file of answers; empty for any other file."""
+    if records.suffix(path) != ".jsonl" or path.is_dir():
+        return {}
+    with records.opened(path) as file, suppress(ValueError, RecursionError):
+        return msgspec.json.decode(file.readline(), type=_AskedWith).settings
+    return {}
+
+
+class _AskedWith(msgspec.Struct):
+    request: str
+    settings: dict[str, Any]
+
+
+def answer_frame(table: Table, *, whole: bool = False) -> pl.DataFrame:
+    """`item_id`, `output`, `line`, the `view` shown, and the status that the server `reported`, if any.
+
+    `whole` adds the `model` and the `evidence` that it was shown.
+    """
+    output = table.verbatim("output")
+    return pl.DataFrame(
+        {
+            "item_id": table.text("item_id"),
+            "output": output,
+            "line": table.lines,
+            "view": table.text("view", optional=True),
+            "reported": reported_status(table, output),
+        }
+        | {name: table.text(name, optional=True) for name in ("model", "evidence") if whole}
+    )
+
+
+def reported_status(table: Table, output: pl.Series, finish_column: str = "finish_reason") -> pl.Series:
+    finish = table.text(finish_column, optional=True).str.to_lowercase().str.replace(":.*", "")  # a cause may follow
+    failed = table.text("error", optional=True).is_not_null() & (output.fill_null("") == "")
+    return finish.replace_strict(_FINISHES, default=None, return_dtype=pl.String).set(
+        failed, str(Status.REQUEST_FAILED)
+    )
+
+
+def answering_model(table: Table) -> str | None:
+    return table.text("model", optional=True).drop_nulls().first() if len(table) else None  # type: ignore[return-value]
+
+
+def refuse_repeats(frame: pl.DataFrame, path: Path, unit: str) -> None:
+    """Raise if two rows of `item_id` and `line` have one id."""
+    if len(again := frame.filter(~pl.col("item_id").is_first_distinct())):
+        item, line = again["item_id"][0], again["line"][0]
+        raise InputError(
+            f"{path}, {unit} {line}: the id {item[:80]!r} repeats {unit} {frame.filter(item_id=item)['line'][0]}. "
+            f"Keep one answer for each item, or give each its own id ({len(again):,} repeated in all)."
+        )

@@ -1,0 +1,149 @@
+"""The one path from answers and references to box scores, for the reward, box tables and every corrected protocol.
+
+- References and predictions are cut to the image alike.
+- On an item that is one image, frames are ignored on both sides.
+- Only an answer that was read earns credit. A cut-off one earns what its whole boxes do, and cannot claim "nothing".
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volgrid.answers import Dialect, Status
+from volgrid.errors import InputError
+from volgrid.geometry import Boxes, View
+from volgrid.geometry.boxes import fit_to_images
+from volgrid.metrics.boxes.evaluation import Evaluation, evaluate_pairing
+from volgrid.metrics.boxes.pairing import MAX_PAIRS, pair_up, refuse_crowded
+
+Place = Callable[[int], str]
+"""Where a box, given by its row, stands in the user's input."""
+
+
+@dataclass(frozen=True, slots=True)
+class BoxItems:
+    """What is graded. A box's `item` is a position in `ids`, here and in the answers.
+
+    A size is (width, height) and for 3D boxes the depth, or NaN. An item is one image if `is_image` says so or its
+    references have no frames.
+    """
+
+    ids: Any
+    truth: Boxes
+    place: Place
+    sizes: NDArray[np.float64]
+    is_image: NDArray[np.bool_] | bool = False
+    views: Sequence[View | None] | None = None
+
+    def kinds(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which items are one image, and which have references on frames. A healthy one may be neither."""
+        item, count = np.asarray(self.truth.item), len(self.ids)
+        framed = np.bincount(item, self.truth.frame > 0, count) > 0
+        images = self.is_image | ((np.bincount(item, minlength=count) > 0) & ~framed)
+        return images, framed & ~images
+
+
+class BoxAnswers(NamedTuple):
+    """Predicted boxes that fit their images, each item's status, and counts of odd boxes."""
+
+    boxes: Boxes
+    statuses: list[Status]
+    counts: Counter[str]
+
+    def reported(self, statuses: Sequence[str | None]) -> "BoxAnswers":
+        """A status that the server reported goes before what the text shows."""
+        pairs = zip(statuses, self.statuses, strict=True)
+        return self._replace(statuses=[Status(told) if told else found for told, found in pairs])
+
+
+@dataclass(frozen=True, slots=True)
+class GradedBoxes:
+    evaluation: Evaluation
+    statuses: list[Status]
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+def read_answers(items: BoxItems, texts: Sequence[str | None], dialect: Dialect) -> BoxAnswers:
+    boxes, statuses, clipped, invalid = dialect.read_many(texts, items.sizes)
+    counts = Counter(
+        predicted_boxes_clipped=int(clipped.sum()),
+        predicted_boxes_reversed_or_outside=int(invalid.sum()),
+        predicted_boxes_without_area=int((_without_area(boxes) & ~invalid).sum()),
+    )
+    return BoxAnswers(boxes, statuses, counts)
+
+
+def given_boxes(items: BoxItems, boxes: Boxes, place: Place, answered: NDArray[np.bool_]) -> BoxAnswers:
+    """Predictions that came as numbers. One that lies wholly outside its image is an error, as a reference is."""
+    boxes, clipped = _fitted(boxes, items.sizes, place)
+    counts = Counter(predicted_boxes_clipped=clipped, predicted_boxes_without_area=int(_without_area(boxes).sum()))
+    return BoxAnswers(boxes, list(map((Status.NO_ANSWER, Status.READ).__getitem__, answered.tolist())), counts)
+
+
+def grade(
+    items: BoxItems, answers: BoxAnswers, *, by_label: bool = False, track_scores: bool = False, gap: int = 0
+) -> GradedBoxes:
+    """The options are those of `volgrid.metrics.evaluate`."""
+    truth, clipped = _fitted(items.truth, items.sizes, items.place)
+    predicted, (images, framed), at = answers.boxes, items.kinds(), np.asarray(answers.boxes.item)
+    counts = answers.counts + Counter(
+        reference_boxes_clipped=clipped,
+        predicted_boxes_without_a_frame=int(((predicted.frame == 0) & framed[at]).sum()),
+    )
+    if (void := ~_among(answers.statuses, Status.READ, Status.CUT_OFF)[at]).any():  # they count, and match nothing
+        predicted = predicted.replace(corners=np.where(void[:, None], 0, predicted.corners))
+    truth, predicted = (one.replace(frame=one.frame * ~images[np.asarray(one.item)]) for one in (truth, predicted))
+    return grade_as_given(items, truth, BoxAnswers(predicted, answers.statuses, counts), by_label, track_scores, gap)
+
+
+def grade_as_given(
+    items: BoxItems,
+    truth: Boxes,
+    answers: BoxAnswers,
+    by_label: bool,
+    track_scores: bool,
+    gap: int,
+    *,
+    wildcard: bool = False,
+) -> GradedBoxes:
+    """The last step of `grade`. A published protocol, which has its own rules for boxes and frames, joins here."""
+    sides = [one.replace(label="") if by_label and one.label is None else one for one in (truth, answers.boxes)]
+    wanted, given = (np.bincount(np.asarray(one.item), minlength=len(items.ids)) for one in sides)
+    if (wanted * given).max(initial=0) > MAX_PAIRS:
+        refuse_crowded(np.asarray(items.ids), wanted, given)
+    pairing = pair_up(sides[0], sides[1], np.arange(len(items.ids)))
+    read = _among(answers.statuses, Status.READ)
+    evaluation = evaluate_pairing(pairing, by_label, track_scores, gap, items.views, wildcard=wildcard, answered=read)
+    flat = Counter(reference_boxes_without_area=int(_without_area(truth).sum()))
+    return GradedBoxes(evaluation, answers.statuses, answers.counts + flat)
+
+
+def _among(statuses: Sequence[Status], *wanted: Status) -> NDArray[np.bool_]:
+    if statuses.count(wanted[0]) == len(statuses):
+        return np.ones(len(statuses), bool)
+    return np.fromiter(map(wanted.__contains__, statuses), bool, len(statuses))
+
+
+def _without_area(boxes: Boxes) -> NDArray[np.bool_]:
+    corners, axes = boxes.corners, boxes.ndim
+    return np.logical_or.reduce([corners[:, axis] == corners[:, axis + axes] for axis in range(axes)])
+
+
+def _fitted(boxes: Boxes, sizes: NDArray[np.float64], place: Place) -> tuple[Boxes, int]:
+    """The boxes cut to their images, and how many were cut."""
+    if np.isnan(sizes).all():
+        return boxes, 0
+    sizes = sizes[np.asarray(boxes.item)]
+    corners, clipped, outside = fit_to_images(boxes.corners, sizes)
+    if outside.any():
+        row = int(outside.argmax())
+        sides = "×".join(f"{side:g}" for side in sizes[row] if not np.isnan(side))
+        raise InputError(
+            f"{place(row)}: the box {boxes.corners[row].tolist()} lies wholly outside its image of "
+            f"{sides}. Check the image size (--image-size), and that the box is in pixels."
+        )
+    return boxes.replace(corners=corners), int(clipped.sum())

@@ -1,0 +1,86 @@
+"""Grades the items of one partition."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from volgrid.answers import Dialect
+from volgrid.geometry import Boxes
+from volgrid.scoring.answer_tables import refuse_repeats
+from volgrid.scoring.box_batches import graded_batch
+from volgrid.scoring.box_grading import BoxItems, Place, given_boxes, grade, read_answers
+from volgrid.scoring.box_tables.rows import corner_names
+from volgrid.scoring.framing import frame_items
+from volgrid.scoring.item_ids import as_in_references, first_rows
+from volgrid.scoring.suite import Batch, Request
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionPlan:
+    """`dialect` is None for a box table of predictions. A unit is what a file's places count: line, row or record."""
+
+    request: Request
+    dialect: Dialect | None
+    truth_unit: str
+    answers_unit: str
+    by_subject: bool
+    """Only their scans' keys say which items are one patient's."""
+
+
+def grade_partition(plan: PartitionPlan, truth: pl.DataFrame, answers: pl.DataFrame) -> Batch:
+    request = plan.request
+    about = [name for name in truth.columns if name not in ("line", "frame", "score", *corner_names(truth.columns))]
+    about = [name for name in about if name != "label" or name in request.by]
+    counts = Counter[str]()
+    first = first_rows(pl.concat([truth["item_id"], answers["item_id"]], rechunk=True))
+    if (first[len(truth) :] >= len(truth)).any():
+        answers = answers.with_columns(as_in_references(answers["item_id"], truth["item_id"], request, counts))
+        first = first_rows(pl.concat([truth["item_id"], answers["item_id"]], rechunk=True))
+    new = first == np.arange(len(first))
+    truth_items, answer_items = np.split((new.cumsum() - 1)[first], [len(truth)])
+    unknown = answers.select("item_id").filter(new[len(truth) :])
+    items = pl.concat([truth.select(about).filter(new[: len(truth)]), unknown], how="diagonal")
+    present = np.bincount(answer_items, minlength=len(items)) > 0
+    if plan.dialect:
+        refuse_repeats(answers, request.answers, plan.answers_unit)
+        items = items.join(answers.drop("line"), on="item_id", how="left", maintain_order="left")
+        if "view_right" in items:
+            items = items.with_columns(view=pl.coalesce("view_right", "view")).drop("view_right")
+    framing = frame_items(items, request)
+    items = framing.items
+    if plan.by_subject:
+        items = items.with_columns(subject=pl.coalesce(pl.col("key").str.extract(r"^([^/]+)/"), "item_id"))
+    counts.update(missing_ids=int((~present).sum()), unknown_ids=len(unknown))
+    is_image = items["level"].str.to_lowercase().eq_missing("image").to_numpy() if "level" in items else False
+    references = _boxes(truth, truth_items, f"{request.truth}, {plan.truth_unit}")
+    asked = BoxItems(items["item_id"], *references, framing.sizes[:, : references[0].ndim], is_image, framing.views)
+    if plan.dialect:
+        given = read_answers(asked, items["output"].to_list(), plan.dialect).reported(items["reported"].to_list())
+    else:
+        predictions = _boxes(answers, answer_items, f"{request.answers}, {plan.answers_unit}")
+        given = given_boxes(asked, *predictions, present)
+    graded = grade(asked, given, **request.options.matching)
+    batch = graded_batch(items.drop("reported", strict=False), graded, request.options.track_scores)
+    batch.counts.update(counts)
+    return batch
+
+
+def _boxes(rows: pl.DataFrame, positions: NDArray[np.int64], file: str) -> tuple[Boxes, Place]:
+    """The rows that hold a box, by the position of their item and then in their own order."""
+    boxed = np.flatnonzero(rows["x1"].is_not_nan().to_numpy())
+    keys = np.sort(positions[boxed] << 32 | boxed)
+    read = ["line", "frame", *corner_names(rows.columns), *(name for name in ("label", "score") if name in rows)]
+    item, rows = keys >> 32, rows.select(read).rechunk()[keys & 0xFFFFFFFF]
+    corners = rows.select(corner_names(rows.columns)).to_numpy(order="c")
+    label = score = None
+    if "label" in rows:
+        names = rows["label"].fill_null("")
+        distinct = names.unique()
+        label = distinct.to_numpy()[names.cast(pl.Enum(distinct)).to_physical().to_numpy()]
+    if "score" in rows and rows["score"].is_not_nan().all():
+        score = rows["score"].to_numpy()
+    boxes = Boxes(corners, item, rows["frame"].to_numpy(), label, score)
+    return boxes, lambda row: f"{file} {rows['line'][row]}"

@@ -1,0 +1,91 @@
+"""Predicted masks against reference masks. An item is one label or region of one case."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from volgrid.asking.protocols import CORRECTED
+from volgrid.errors import InputError
+from volgrid.metrics.scores import Score
+from volgrid.scoring.suite import Grading, Request, Suite, refuse_other_protocol
+from volgrid.scoring.volume_pairs import PairOptions, find_pairs
+
+
+@dataclass(frozen=True)
+class MaskOptions(PairOptions):
+    tolerance_mm: float = 1.0
+    surfaces: str = "voxels"
+    labels: Any = None
+    merge_labels: bool | None = None
+
+
+class MaskSuite(Suite):
+    takes = ("store",)
+    breakdowns = ("label",)
+    reads_tables = False
+    shows_masks = True
+
+    def explain(self, item: Mapping[str, Any]) -> str:
+        unit, digits = ("ml", 2) if item["truth_ml"] is not None else ("voxels", 0)
+        wanted, given, label = item[f"truth_{unit}"], item[f"predicted_{unit}"], item["label"]
+        name = f"label {label}" if label.isdecimal() else label or "the finding"
+        if not (wanted and given):
+            who = "Only the reference has" if wanted else "Only the prediction has" if given else "Neither mask has"
+            return f"{who} {name}" + (f", with {wanted + given:,.{digits}f} {unit}." if wanted or given else ".")
+        both = item["dice"] * (wanted + given) / 2
+        return (
+            f"The prediction misses {max(1 - both / wanted, 0):.0%} of the {wanted:,.{digits}f} {unit} of {name}, "
+            f"and adds {max(given - both, 0):,.{digits}f} {unit} outside it."
+        )
+
+
+class Masks(MaskSuite):
+    name = "masks"
+    options = MaskOptions
+    scores = {  # noqa: RUF012
+        "dice": Score("Dice"),
+        "iou": Score("IoU"),
+        "nsd": Score("Surface Dice"),
+        "hd95": Score("HD95", "mm", lower_is_better=True),
+        "asd": Score("Surface distance, one way", "mm", lower_is_better=True, minor=True),
+        "assd": Score("Mean surface distance", "mm", lower_is_better=True),
+        "volume_error_ml": Score("Volume error", "ml", lower_is_better=True),
+        "volume_error_voxels": Score("Volume error", "voxels", lower_is_better=True),
+        "lesion_f1": Score("Lesion F1"),
+        "lesion_dice": Score("Lesion Dice"),
+        "pq": Score("Panoptic quality"),
+    }
+    headline = ("dice", "nsd", "hd95")
+
+    def grade(self, request: Request, scratch: Path) -> Grading:
+        from volgrid.metrics.masks.scores import Method
+        from volgrid.scoring.masks.grading import every_label, score_case, stated_labels
+
+        refuse_other_protocol(request, CORRECTED)
+        counts, notes, options = Counter[str](), list[str](), request.options
+        method, labels = Method(options.tolerance_mm, options.surfaces, lesions=True), stated_labels(request)
+        if options.merge_labels and options.labels is not None:
+            raise InputError("merge_labels makes one label of all, and labels says which to score. Give one of them.")
+        return Grading(
+            CORRECTED,
+            request.file_model,
+            (
+                partial(score_case, pair, method, labels, options.resample, options.merge_labels)
+                for pair in find_pairs(request, counts, notes)
+            ),
+            resample_by="subject" if request.store else "case",
+            settings={"absent_labels": "left out"},
+            notes=notes,
+            gather=partial(every_label, counts=counts, notes=notes),
+        )
+
+    def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
+        from volgrid.scoring.masks.grading import add_sizes, say_units
+
+        say_units(summary, items)
+        add_sizes(summary, items)

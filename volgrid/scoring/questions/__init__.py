@@ -1,0 +1,1 @@
+"""Scores the questions that `volgrid questions` writes."""

@@ -1,0 +1,119 @@
+"""AP and FROC in a run's summary: with intervals that resample patients, and beside the controls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from volgrid.geometry import Boxes
+from volgrid.metrics.boxes.ranking import Ranking
+from volgrid.metrics.controls import TaskBoxes
+from volgrid.metrics.intervals import CLUSTER, Estimate, clustered, resample_weights
+from volgrid.metrics.scores import Score, ranking_scores
+from volgrid.scoring.controls import SOLID, about_items, ask_for_sizes, sampled, unclaimed
+from volgrid.scoring.framing import SIZE_COLUMNS
+
+MOST_BOXES = 5_000_000
+Drawn = Mapping[str, NDArray[np.float64]]
+"""Each score's value, and then its value in each resample."""
+
+
+def drawn_scores(ranking: Ranking, patients: int) -> Drawn:
+    return ranking.scores(resample_weights(patients))
+
+
+def estimate_of(drawn: NDArray[np.float64], items: int, patients: int) -> Estimate:
+    low, high = np.nanpercentile(drawn[1:], [2.5, 97.5]).tolist() if patients > 1 else (None, None)
+    return {"mean": float(drawn[0]), "count": items, "low": low, "high": high}
+
+
+def margins_of(own: Drawn, controls: Mapping[str, Drawn], items: int, patients: int) -> dict[str, dict[str, Any]]:
+    """Each score less its better control's, in the same resamples."""
+    margins = {}
+    for name in (name for name in own if not name.startswith("sensitivity")):
+        values = {control: float(drawn[name][0]) for control, drawn in controls.items()}
+        better = max(values, key=values.__getitem__)
+        margin = estimate_of(own[name] - controls[better][name], items, patients)
+        margins[name] = {"score": float(own[name][0]), "controls": values, "better": better, **margin}
+    return margins
+
+
+def add_scores(summary: dict[str, Any], estimates: Mapping[str, Estimate], labels: Mapping[str, Score]) -> None:
+    for name in (name for name in labels if name in estimates):
+        summary["scores"][name], summary["labels"][name] = estimates[name], labels[name]._asdict()
+
+
+def add_ranking(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFrame) -> None:
+    """For a run of answers or box tables whose predictions have confidences."""
+    by_label = bool(summary["settings"].get("by_label"))
+    if boxes.select(pl.len()).collect().item() > MOST_BOXES:
+        summary["notes"].append(f"AP and FROC have no intervals and no controls past {MOST_BOXES:,} boxes.")
+        return
+    table = boxes.select("row", "side", "frame", *SOLID, "label", "score").collect()
+    if (table.filter(side="predicted")["score"].fill_null(1) == 1).any():
+        summary["notes"].append("A box that was given without a confidence has the confidence 1 in AP and FROC.")
+    graded, patients = clustered(items.with_row_index("row").drop_nulls("v_f1"), summary["resampled_by"])
+    owners = graded.select("row", CLUSTER).collect()
+    truth, predicted = _sides(table, owners["row"])
+    if not len(truth):
+        return
+    ranking = Ranking(truth, predicted, owners[CLUSTER].to_numpy(), by_label=by_label, coco_range=False)
+    estimates = {name: estimate_of(one, len(owners), patients) for name, one in drawn_scores(ranking, patients).items()}
+    for name, exact in summary.get("ranking", {}).items():  # the run's own boxes are rounded to float32
+        if name in estimates:
+            estimates[name]["mean"] = exact
+    add_scores(summary, estimates, ranking_scores(by_lesion=False))
+    sample = sampled(items, "v_f1", [*about_items(summary, items), *SIZE_COLUMNS])
+    if margins := _margins(sample, table, by_label):
+        summary["margins"] = summary.get("margins", {}) | margins
+        if any(margin["mean"] is None for margin in margins.values()):
+            ask_for_sizes(summary)
+
+
+def _margins(sample: pl.DataFrame, table: pl.DataFrame, by_label: bool) -> dict[str, dict[str, Any]]:
+    truth, predicted = _sides(table, sample["row"])
+    if not len(truth):
+        return {}
+    sizes, patients = sample.select(SIZE_COLUMNS).to_numpy(), sample["patient"].to_numpy()
+    kinds, blind = sample["kind"].rank("dense").to_numpy(), {"shuffled": list[Boxes](), "constant": list[Boxes]()}
+    for kind in np.unique(kinds):
+        members = np.flatnonzero(kinds == kind)
+        task = TaskBoxes(_of_items(truth, members), sizes[members], by_label)
+        answers = {"shuffled": task.shuffled_boxes(_of_items(predicted, members), patients[members])}
+        if len(task.truth):
+            answers["constant"] = task.likely_boxes()
+        for control, boxes in answers.items():
+            blind[control].append(boxes.replace(item=members[np.asarray(boxes.item)]))
+
+    def drawn(boxes: Boxes) -> Drawn:
+        return drawn_scores(Ranking(truth, boxes, patients, by_label=by_label, coco_range=False), patients.max() + 1)
+
+    controls = {control: drawn(Boxes.concatenate(parts)) for control, parts in blind.items()}
+    margins = margins_of(drawn(predicted), controls, len(sample), patients.max() + 1)
+    needed = 3 if truth.ndim == 3 or truth.frame.any() else 2
+    return {name: unclaimed(one) for name, one in margins.items()} if np.isnan(sizes[:, :needed]).any() else margins
+
+
+def _sides(table: pl.DataFrame, rows: pl.Series) -> tuple[Boxes, Boxes]:
+    """The reference and the predicted boxes of those items, whose `item` is the place among them."""
+    table = table.join(rows.cast(pl.Int64).to_frame().with_row_index("item"), on="row", maintain_order="left")
+    names = SOLID if table["z1"].count() else ("x1", "y1", "x2", "y2")
+    table = table.with_columns(pl.col("z1").fill_null(0), pl.col("z2").fill_null(1), pl.col("score").fill_null(1))
+    truth, predicted = (
+        Boxes(
+            part.select(names).to_numpy(),
+            item=part["item"].cast(pl.Int64).to_numpy(),
+            frame=part["frame"].to_numpy(),
+            label=part["label"].fill_null("").to_numpy(),
+            score=part["score"].to_numpy(),
+        )
+        for part in (table.filter(side="reference"), table.filter(side="predicted"))
+    )
+    return truth.replace(score=None), predicted
+
+
+def _of_items(boxes: Boxes, items: NDArray[np.int64]) -> Boxes:
+    own = boxes[np.isin(np.asarray(boxes.item), items)]
+    return own.replace(item=np.searchsorted(items, np.asarray(own.item)))

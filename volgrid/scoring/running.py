@@ -1,0 +1,98 @@
+"""Running a suite: its jobs in order, then the summary, then the run folder."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from volgrid.asking.scan_finder import ScanFinder
+from volgrid.cluster import executor
+from volgrid.errors import InputError
+from volgrid.runs import Run
+from volgrid.runs.reviews import read_reviews, review_notes, with_reviews
+from volgrid.runs.writing import describe_input, writing_run
+from volgrid.scoring.controls import add_controls
+from volgrid.scoring.suite import Batch, Request, Suite
+from volgrid.scoring.summary import add_repeated_box, common_summary
+
+_SCAN_NAMES = ("key", "volume_id", "subject", "patient_id_anon", "patient_id", "item_id")
+_LOCAL_JOBS, _CLUSTER_JOBS = 2, 16  # in flight at once, which bounds memory
+
+
+def run_suite(
+    suite: Suite, request: Request, inputs: dict[str, Path], out: Path, cluster: str | None, *, force: bool = False
+) -> Run:
+    with (
+        writing_run(out, list(inputs.values()), force=force) as writer,
+        ThreadPoolExecutor(1) as hasher,
+        executor(cluster) if cluster else ThreadPoolExecutor(_LOCAL_JOBS) as pool,
+    ):
+        hashed = {role: path for role, path in inputs.items() if suite.reads_tables or path.is_file()}
+        hashes = {role: hasher.submit(describe_input, path) for role, path in hashed.items()}
+        reviews = read_reviews(out, inputs.get("review"))
+        grading = suite.grade(request, writer.scratch)
+        counts, tally = Counter(verdicts_on_other_answers=len(reviews)), None
+        scans = ScanFinder(request.store) if request.store and request.grouped_by else None
+        for batch in grading.gather(_in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS)):
+            items = batch.items
+            counts.update(batch.counts)
+            if reviews or grading.finish:
+                items = with_reviews(items, reviews)
+                counts["verdicts_on_other_answers"] -= items["person_correct"].count()
+            items = grading.finish(items, counts) if grading.finish else items
+            items = with_groups(items, request, scans)
+            writer.add(items, batch.boxes)
+            if tally and batch.tally:
+                tally.add(batch.tally)
+            tally = tally or batch.tally
+        if not writer.count:
+            raise InputError(f"{request.answers}: there is nothing to score. Check that this is the right file.")
+        written = writer.close_items()
+        grading.notes += review_notes(len(reviews), counts)
+        summary: dict[str, Any] = {"suite": suite.name, "items": writer.count} | common_summary(
+            suite, request, grading, written, tally, counts
+        )
+        for part, entries in grading.figures.items():
+            summary[part] = summary.get(part, {}) | entries
+        if (boxes := writer.boxes()) is not None:
+            add_repeated_box(summary, boxes)
+        add_controls(summary, suite, written, boxes)
+        if boxes is not None and tally and tally.has_scores:
+            from volgrid.scoring.ranking import add_ranking  # only now is SciPy needed
+
+            add_ranking(summary, written, boxes)
+        suite.summarise(request, written, summary)
+        summary["inputs"] = {
+            role: hashes[role].result() if role in hashes else {"path": str(path)} for role, path in inputs.items()
+        }
+        return writer.commit(summary, suite.worksheets(written))
+
+
+def _in_order(pool: Executor, jobs: Iterable[Callable[[], Batch]], most: int) -> Iterator[Batch]:
+    running: deque[Future[Batch]] = deque()
+    for job in jobs:
+        running.append(pool.submit(job))
+        if len(running) > most:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
+def with_groups(items: pl.DataFrame, request: Request, scans: ScanFinder | None) -> pl.DataFrame:
+    """A column to group by that the items lack is taken from their scans' metadata."""
+    for column in request.grouped_by:
+        if column in items.columns and not items[column].dtype.is_nested():
+            continue
+        if not scans or column not in scans.fields:
+            known = ", ".join([*items.select(pl.col(pl.String)).columns, *(scans.fields if scans else ())])
+            raise InputError(
+                f"The items have no column {column!r} to group by. Choose from: {known}."
+                + " With --store, a field of the scans' metadata will do too." * (not scans)
+            )
+        names = items.select(pl.coalesce(name for name in _SCAN_NAMES if name in items)).to_series()
+        values = {name: scans.field(name, column) for name in names.unique()}
+        items = items.with_columns(names.replace_strict(values, return_dtype=pl.String).alias(column))
+    return items
