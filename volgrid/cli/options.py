@@ -4,12 +4,26 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from volgrid.errors import InputError
 
+if TYPE_CHECKING:
+    from volgrid.store.subset import Subset
+
+Subjects = Annotated[
+    list[str] | None,
+    Option(
+        "--subjects",
+        metavar="A,B*|FILE",
+        help="Only these subjects: names or patterns with commas between, or a file of them. May be repeated.",
+    ),
+]
+Where = Annotated[
+    list[str] | None, Option("--where", metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
+]
 Items = Annotated[Path, Argument(help="A benchmark's questions, item table or cases.")]
 Force = Annotated[bool, Option("--force", help="Replace files that this command did not write, or that have changed.")]
 Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="On 127.0.0.1; 0 takes any free one.")]
@@ -63,6 +77,24 @@ Trust = Annotated[
 Channels = Annotated[
     str | None, Option("--channels", metavar="A,B,C", help="The sequence in each colour channel of the pictures.")
 ]
+
+
+def subset(subjects: list[str] | None, where: list[str] | None) -> "Subset":
+    """What --subjects and --where choose."""
+    from volgrid.store.metadata import conditions
+    from volgrid.store.subset import Subset
+
+    names = [name for text in subjects or () for name in _subject_names(text)]
+    return Subset(names if subjects else None, conditions(where) or None)
+
+
+def _subject_names(text: str) -> list[str]:
+    """Separated by commas, or in a file with one a line or a column headed "subject"."""
+    if os.path.isfile(text):  # noqa: PTH113 - `Path.is_file` raises for a long list of names
+        from volgrid.formats.tables import read_names
+
+        return read_names(Path(text), "subject")
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def spacing(text: str | None) -> Any:

@@ -2,6 +2,7 @@
 
 from volgrid.store.findings import Finding, MaskLabel, SliceBoxes, VolumeBox
 from volgrid.store.mapping import Store, create, open
+from volgrid.store.mapping import StoreLike as StoreLike
 from volgrid.store.placement import require_placed
 from volgrid.store.scan import Scan
 from volgrid.store.session import Session

@@ -343,16 +343,25 @@ class Store(Mapping[str, Any]):
         return MissingKeyError(f"{self.url} has no {what} {key!r}. {advice}")
 
 
-def open(path_or_url: str | os.PathLike[str]) -> Store:
+StoreLike = Store | str | os.PathLike[str]
+"""What may be given wherever a store is wanted."""
+
+
+def open(path_or_url: StoreLike) -> Store:
     """Open the store in a folder or at s3://bucket/prefix. This reads one small file, whatever the store's size."""
+    if isinstance(path_or_url, Store):
+        return path_or_url
     storage = storage_at(path_or_url)
     if not layout.is_store(storage):
         raise InputError(f"{storage.url} is not a volgrid store. Check the path, or make one with `volgrid ingest`.")
     return Store(storage)
 
 
-def create(path_or_url: str | os.PathLike[str]) -> Store:
+def create(path_or_url: StoreLike) -> Store:
     """Make an empty store in a new or empty folder, or at s3://bucket/prefix. One that is there is opened as it is."""
-    if not layout.is_store(storage := storage_at(path_or_url)):
+    if isinstance(path_or_url, Store):
+        return path_or_url
+    storage = storage_at(path_or_url)
+    if not layout.is_store(storage):
         commits.create_store(storage)
     return Store(storage)

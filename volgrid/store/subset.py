@@ -1,0 +1,72 @@
+"""What `subjects` and `where` choose, for every function and command that takes them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Any
+
+from volgrid.errors import InputError
+from volgrid.store.keys import subject_of
+from volgrid.store.mapping import Store
+
+_WILDCARDS = frozenset("*?[")
+
+
+@dataclass(frozen=True, slots=True)
+class Subset:
+    """The scans of `subjects`, given by names or patterns such as "p1*", that meet `where` as in `Store.select`.
+
+    None leaves every scan in. A subset is false if it has neither.
+    """
+
+    subjects: Sequence[str] | None = None
+    where: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.subjects, str):
+            raise InputError(f"subjects is a list of names, such as [{self.subjects!r}].")
+        if not isinstance(self.where, Mapping | None):
+            raise InputError(f'where is a dict of conditions, such as {{"site": "A"}}, not {self.where!r}.')
+
+    def __bool__(self) -> bool:
+        return self.subjects is not None or bool(self.where)
+
+    def keys(self, store: Store) -> list[str]:
+        """The chosen scans, which may be none. A name or a pattern that fits no subject is refused."""
+        keys = store.select(**self.where) if self.where else list(store)
+        if self.subjects is None:
+            return keys
+        chosen = set(matching_subjects(self.subjects, store.subjects, store.url))
+        return [key for key in keys if subject_of(key) in chosen]
+
+    def require_keys(self, store: Store) -> list[str]:
+        """As `keys`, for a job that would be a mistake if its conditions left it nothing to do."""
+        keys = self.keys(store)
+        if self and not keys:
+            raise InputError(f"{store.url}: no scan is selected. Check --subjects and --where against `volgrid ls`.")
+        return keys
+
+
+def is_pattern(name: str) -> bool:
+    return not _WILDCARDS.isdisjoint(name)
+
+
+def matching_subjects(wanted: Iterable[str], known: Collection[str], place: str) -> list[str]:
+    """The subjects that names and patterns stand for, once each and in the order asked. `place` holds the `known`."""
+    names = set(known)
+    subjects = []
+    for name in wanted:
+        if name in names:
+            subjects.append(name)
+            continue
+        fitting = sorted(subject for subject in names if fnmatchcase(subject, str(name)))
+        if not fitting:
+            raise InputError(f"{place} has no subject {name!r}. {_advice(str(name), names)}")
+        subjects += fitting
+    return list(dict.fromkeys(subjects))
+
+
+def _advice(name: str, known: Collection[str]) -> str:
+    close = get_close_matches(name, known)
+    return f"Did you mean {' or '.join(close)}?" if close else "Check --subjects."
