@@ -13,8 +13,6 @@ from volgrid.cli import build_app
 from volgrid.data.cohort import Selection
 from volgrid.data.datasets import VoxelDataset
 from volgrid.data.recipe import Recipe
-from volgrid.ingest import ingest
-from volgrid.ingest.options import Labelling, Placing, ReadingKeywords
 from volgrid.suite_registry import SUITES
 
 MODULES = ["", ".store", ".ingest", ".geometry", ".render", ".answers", ".metrics", ".data", ".rewards"]
@@ -35,7 +33,6 @@ ONLY = {
 }
 """Classes of which only these members are public."""
 FORWARDED = {
-    ingest: (Labelling, Placing, ReadingKeywords),
     score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options),
 }
 OPENING = """\

@@ -1,4 +1,4 @@
-"""Writes a file so that it is seen whole or not at all."""
+"""Files that are seen whole or not at all: how they are written, listed, and known to have filled the disk."""
 
 import errno
 import os
@@ -28,8 +28,11 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
 
 def visible_files(folder: Path, pattern: str) -> list[Path]:
     """At any depth and in order, without what is hidden, such as the unfinished files of a command."""
-    paths = sorted(folder.rglob(pattern))
-    return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
+    return [path for path in sorted(folder.rglob(pattern)) if not _is_hidden(path.relative_to(folder))]
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
 
 
 def is_out_of_room(error: Exception) -> bool:

@@ -13,7 +13,8 @@ import volgrid
 from tests.ingest.files import noise
 from volgrid import Grid
 from volgrid.report.cohort.sequences import SequenceScans
-from volgrid.store.records import GridRecord
+from volgrid.store import Scan
+from volgrid.store.fields import PlainGrid
 
 AFFINE = np.array([[0, 0, 1.0, 5], [0, 1, 0, 6], [2, 0, 0, 7], [0, 0, 0, 1]])
 ODD = {
@@ -96,8 +97,7 @@ def test_a_groups_geometry_is_that_of_its_grids(store, seed):
     record, affine = store["s0/1/T1"]._record, np.eye(4)
     affine[:3, :3] = Rotation.random(random_state=seed).as_matrix() * np.random.default_rng(seed).uniform(-3, 3, 3)
     grid = Grid((6, 10, 12), affine)
-    group = SequenceScans(
-        store, "T1", {"a/1/T1": replace(record, native=replace(record.native, grid=GridRecord.of(grid)))}
-    )
+    record = replace(record, native=replace(record.native, grid=PlainGrid.of(grid)))
+    group = SequenceScans("T1", [Scan(store._storage, "a/1/T1", record)])
     assert group.orientations == [grid.axis_codes] and group.voxels_ml[0] == pytest.approx(grid.voxel_volume_mm3 / 1000)
     np.testing.assert_allclose(group.spacings_mm[0], grid.spacing_mm)

@@ -13,6 +13,7 @@ from tests.report.browser import LAPTOP, PHONE, browser, in_sight, overflowing  
 from volgrid import Grid
 from volgrid.ingest import ingest
 from volgrid.report.cohort import description as descriptions
+from volgrid.store import Scan
 
 # ruff: noqa: F811
 
@@ -165,7 +166,8 @@ def test_thousands_of_one_fault_do_not_bury_another(tmp_path, monkeypatch, cli):
     image = store.write("a/1/CT", body(0), grid=grid(), kind="image", modality="CT")._record
     blank = replace(image, native=replace(image.native, stats=replace(image.native.stats, max=-1000.0, std=0.0)))
     records = {f"s{at}/1/CT": image if at else blank for at in range(5000)}
-    monkeypatch.setattr(descriptions, "read_records", lambda *_: (records, {}))
+    scans = {key: Scan(store._storage, key, record) for key, record in records.items()}
+    monkeypatch.setattr(descriptions, "read_scans", lambda *_: (scans, {}))
     lines = cli("describe", store.url).out.splitlines()
     assert "Faults: duplicate (4,998), values (1)." in lines[0]
     assert lines.index("Fault: values") < 30 and len(lines) < 60

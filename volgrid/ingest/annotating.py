@@ -13,13 +13,12 @@ from volgrid.formats.findings import AnnotationFile, Mark
 from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.geometry import Boxes
 from volgrid.ingest.annotated_scans import annotated_scans
-from volgrid.ingest.options import Labelling
+from volgrid.ingest.options import Location
 from volgrid.ingest.plan import Report, key_part
-from volgrid.store import Scan, Store, training_scans
-from volgrid.store.edits import box_sets
-from volgrid.store.edits.annotations import FindingBox, set_drawn
-from volgrid.store.records import BoxSetRecord, Value
-from volgrid.store.snapshot import box_set_record
+from volgrid.store import Scan, Store, annotations, training_scans
+from volgrid.store.box_sets import BoxSet
+from volgrid.store.fields import Value
+from volgrid.store.findings import FindingBox
 
 _HIGHEST_GRADE = 10
 
@@ -39,11 +38,13 @@ class _Gathered:
     training_list: str | None = None
 
 
-def read_files(paths: Sequence[Path], labelling: Labelling) -> list[AnnotationFile]:
-    if labelling.box_set is not None:
-        box_sets.checked_name(labelling.box_set, "--box-set")
-    data_set = None if labelling.coco is None else Path(labelling.coco).expanduser()
-    read = (findings for path in paths for findings in read_findings(path, labelling.coordinates, data_set))
+def read_files(
+    paths: Sequence[Path], *, coordinates: str | None, box_set: str | None, coco: Location | None
+) -> list[AnnotationFile]:
+    if box_set is not None:
+        annotations.check_box_set_name(box_set, "--box-set")
+    data_set = None if coco is None else Path(coco).expanduser()
+    read = (findings for path in paths for findings in read_findings(path, coordinates, data_set))
     return list({findings.path: findings for findings in read}.values())
 
 
@@ -65,9 +66,9 @@ def annotate(
         for entry in entries
     ]
     for entry in gathered.get(None, []):
-        set_drawn(entry.scan, entry.boxes, entry.labels, keep_existing=not entry.stated)
-    for scan, name, record in sets:
-        box_sets.put(scan, name, record, force=force)
+        annotations.set_drawn(entry.scan, entry.boxes, entry.labels, keep_existing=not entry.stated)
+    for scan, name, new_set in sets:
+        annotations.put_box_set(scan, name, new_set, force=force)
     report.annotated += dict.fromkeys(entry.scan.key for entries in gathered.values() for entry in entries)
 
 
@@ -90,9 +91,9 @@ def _own_set(findings: AnnotationFile, report: Report) -> str | None:
     return name
 
 
-def _box_set(entry: _Gathered, name: str, force: bool) -> BoxSetRecord:
+def _box_set(entry: _Gathered, name: str, force: bool) -> BoxSet:
     scan, drawn = entry.scan, entry.boxes
-    box_sets.require_room(scan, name, "file", force=force)
+    annotations.require_room(scan, name, "file", force=force)
     scored = entry.scored or any(box.score is not None for box in drawn)
     boxes = Boxes(
         np.reshape([box.corners for box in drawn], (-1, 6)),
@@ -103,15 +104,12 @@ def _box_set(entry: _Gathered, name: str, force: bool) -> BoxSetRecord:
     meta: dict[str, Value] = {TRAINING_SUBJECT: True} if entry.is_training_subject else {}
     if entry.training_list:
         meta[training_scans.FIELD] = entry.training_list
-    record = box_sets.record_of(scan.key, scan.grid, boxes, "file", box_sets.slice_axis_of(boxes), meta=meta)
-    present = box_set_record(scan, name) if name in scan.box_sets else None
-    if present and present.threshold is not None and _has_same_boxes(present, record):
-        return present  # with the thresholds that were picked for it
-    return record
-
-
-def _has_same_boxes(one: BoxSetRecord, other: BoxSetRecord) -> bool:
-    return all(getattr(one, name) == getattr(other, name) for name in ("grid", "maker", "corners", "labels", "scores"))
+    new_set = annotations.file_box_set(scan, boxes, meta)
+    if name in scan.box_sets:
+        present = annotations.box_set_of(scan, name)
+        if present.picked_threshold is not None and present.has_same_boxes(new_set):
+            return present  # with the thresholds that were picked for it
+    return new_set
 
 
 def _gather(store: Store, files: Sequence[AnnotationFile], key: str | None, report: Report) -> list[_Gathered]:

@@ -15,14 +15,14 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from volgrid.errors import InputError
+from volgrid.formats.scans.suffixes import ARCHIVE_SUFFIXES
 from volgrid.ingest.plan import FoundScan
-from volgrid.store.salts import salted
+from volgrid.store.keys import salted
 from volgrid.temporary import cleaning_up_on_sigterm, remove_abandoned_folders, temporary_folder
 
 MAX_UNPACKED_BYTES = 256 << 30
 MAX_MEMBERS = 2_000_000
 MAX_DEPTH = 3
-_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 
 Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # a regular file's name, its size, and how to open it
@@ -30,7 +30,7 @@ Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # a regular file's nam
 
 def archive_stem(path: Path) -> str | None:
     """The name without its suffix, if that is an archive's."""
-    return next((path.name[: -len(suffix)] for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), None)
+    return next((path.name[: -len(suffix)] for suffix in ARCHIVE_SUFFIXES if path.name.lower().endswith(suffix)), None)
 
 
 class Scratch:

@@ -8,8 +8,7 @@ from unicodedata import normalize
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.store.metadata import OWN_FIELDS, as_number
-from volgrid.store.records import Value
+from volgrid.store.fields import OWN_FIELDS, Value, as_number
 
 if TYPE_CHECKING:
     from volgrid.formats.cells import Table

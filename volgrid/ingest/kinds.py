@@ -9,16 +9,17 @@ from volgrid.geometry.labels import looks_like_labels
 from volgrid.geometry.scaling import real_values
 from volgrid.ingest.layouts.words import ends_in_an_image, names_an_image
 from volgrid.ingest.plan import FoundScan
+from volgrid.store import Scan, importing
+from volgrid.store.fields import Kind
 from volgrid.store.keys import sequence_of
-from volgrid.store.records import Kind, ScanRecord
 from volgrid.store.values import is_label_map
 
 
-def told_by_voxels(volume: Volume, found: FoundScan, old: ScanRecord | None, notes: list[str]) -> FoundScan:
+def with_kind_of_voxels(volume: Volume, found: FoundScan, present: Scan | None, notes: list[str]) -> FoundScan:
     """Adds a note if the name was wrong. The kind that the same file has in the store stays."""
     kind: Kind = found.kind
-    if old and old.origin.source in (None, found.source) and old.maker == "file":
-        kind = old.kind
+    if present is not None and present.maker == "file" and importing.source_of(present).source in (None, found.source):
+        kind = present.kind
     elif kind == "mask" and not _could_be_mask(volume):
         kind = "image"
         notes.append("its name suggests a mask, but its voxels are an image's; if it is a mask, give --kind mask")

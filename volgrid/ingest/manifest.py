@@ -7,8 +7,8 @@ from volgrid.errors import InputError
 from volgrid.formats.tables import read_table
 from volgrid.ingest.columns import MetadataColumns
 from volgrid.ingest.plan import FoundScan, completed_key
+from volgrid.store.fields import checked_kind
 from volgrid.store.keys import checked_key
-from volgrid.store.records import checked_kind
 from volgrid.store.values import parsed_names
 
 _ALIASES = {

@@ -3,28 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import partial
-
-from msgspec.structs import replace
 
 from volgrid.errors import DamageError, InputError
 from volgrid.ingest.layouts.words import namesake
 from volgrid.ingest.plan import Report, completed_key
-from volgrid.store import Scan, Store, catalog, commits, require_placed
-from volgrid.store.edits import annotations, transforms
+from volgrid.store import Scan, Store, alignment, annotations, importing, require_placed
 from volgrid.store.keys import sequence_of, session_of
-from volgrid.store.misplacement import lost_header
-from volgrid.store.records import ScanRecord
-from volgrid.store.storage import Storage
+from volgrid.store.listing import plain_grid, subject_scans
 
 
-def tie_masks(storage: Storage, subject: str, stored: Mapping[str, str | None], *, copy_grid: bool) -> list[str]:
+def tie_masks(store: Store, subject: str, stored: Mapping[str, str | None], *, copy_grid: bool) -> list[str]:
     """`stored` has the subject's keys of this ingest, each with the scan that it was said to be drawn on."""
-    scans = {key: Scan(storage, key, record) for key, record in catalog.subject_records(storage, [subject]).items()}
-    notes, changed = [], set(stored)
+    scans = subject_scans(store, subject)
+    notes = []
+    changed = set(stored)
     for key, mask in scans.items():
         if mask.mask_of and mask.mask_of in stored and _awaits_spacing(mask, scans[mask.mask_of]):
-            transforms.copy_grid(mask, scans[mask.mask_of])
+            alignment.copy_grid(mask, scans[mask.mask_of])
             changed.add(key)
             continue
         if mask.kind != "mask" or not (key in stored or copy_grid):
@@ -32,21 +27,23 @@ def tie_masks(storage: Storage, subject: str, stored: Mapping[str, str | None], 
         images = {
             name: one for name, one in scans.items() if one.kind == "image" and session_of(name) == session_of(key)
         }
-        if (named := stored.get(key)) and named not in scans:
+        named = stored.get(key)
+        if named and named not in scans:
             notes.append(f"{key}: its scan {named} is not in the store. Ingest that, then this again, to link them.")
-        elif not mask.mask_of and mask.maker == "file" and (own := _own_image(mask, images)):
-            mask = Scan(storage, key, commits.amend(storage, key, mask._record.origin.digest, partial(_linked, own)))
+        elif not mask.mask_of and mask.maker == "file":
+            mask = _linked_to_own_image(mask, images)
         candidates = [scans[mask.mask_of]] if mask.mask_of in scans else list(images.values())
-        if copy_grid and (image := _lender(mask, candidates)):
-            transforms.copy_grid(mask, image)
-            notes.append(f"{key}: it now has the grid of {image.key}.")
+        lender = _lender(mask, candidates) if copy_grid else None
+        if lender is not None:
+            alignment.copy_grid(mask, lender)
+            notes.append(f"{key}: it now has the grid of {lender.key}.")
             changed.add(key)
         elif candidates and all(_fault(image, mask) for image in candidates):
             notes.append(f"{key}: the mask is not on its scan. {_fault(candidates[0], mask)}")
     if any(scan.registration for scan in scans.values()):
-        transforms.settle(storage, subject, followers_only=True)
-    if any(scan._record.annotations and scan._record.annotations.masks for scan in scans.values()):
-        notes += annotations.refresh_links(storage, changed)
+        alignment.settle(store, subject, followers_only=True)
+    if any(map(annotations.has_linked_masks, scans.values())):
+        notes += annotations.refresh_mask_boxes(store, changed)
     return notes
 
 
@@ -54,17 +51,38 @@ def _awaits_spacing(mask: Scan, image: Scan) -> bool:
     """Whether it was made on the voxels of an image that has been given a spacing since."""
     is_bare = not mask.grid.oriented and (mask.maker != "file" or not mask.grid.has_spacing)
     is_left_behind = mask.grid.shape == image.grid.shape and mask.grid != image.grid
-    return image._record.origin.spacing_given and is_bare and is_left_behind
+    return importing.source_of(image).spacing_given and is_bare and is_left_behind
 
 
-def are_tied(records: Mapping[str, ScanRecord]) -> bool:
+def _linked_to_own_image(mask: Scan, images: Mapping[str, Scan]) -> Scan:
+    """To the image that it is named after, or to the only one of its session, if that has its shape."""
+    own = namesake(mask.key, images)
+    if not own and len(images) == 1:
+        (only,) = images.values()
+        if only.grid.shape == mask.grid.shape:
+            own = only.key
+    return alignment.set_mask_of(mask, own, keep_existing=True) if own else mask
+
+
+def _lender(mask: Scan, images: Sequence[Scan]) -> Scan | None:
+    """An image whose grid a mask without a header can take, if all that could lend one agree."""
+    if any(image.grid.matches(mask.grid) for image in images):
+        return None
+    fitting = [image for image in images if alignment.lost_header_fault(mask, image)]
+    if fitting and all(image.grid.matches(fitting[0].grid) for image in fitting):
+        return fitting[0]
+    return None
+
+
+def are_tied(scans: Mapping[str, Scan]) -> bool:
     """Whether a subject's scans are so plain that `tie_masks` has nothing to do or to say."""
-    for one in records.values():
-        image = records.get(one.mask_of or "")
-        if one.kind == "mask" and not (image and image.native.grid == one.native.grid):
+    for scan in scans.values():
+        if scan.registration or annotations.has_linked_masks(scan):
             return False
-        if one.registration or (one.annotations and one.annotations.masks):
-            return False
+        if scan.kind == "mask":
+            image = scans.get(scan.mask_of or "")
+            if image is None or plain_grid(image) != plain_grid(scan):
+                return False
     return True
 
 
@@ -76,7 +94,8 @@ def annotate_from_masks(
     `mask_of` names the scan that each was drawn on, whatever it was linked to.
     """
     named = [key for key in keys if any(fnmatchcase(sequence_of(key), pattern) for pattern in patterns)]
-    if not (masks := [scan for key in named if (scan := store[key]).kind == "mask"]):
+    masks = [scan for scan in (store[key] for key in named) if scan.kind == "mask"]
+    if not masks:
         raise InputError(f"--boxes-from: no mask is named {' or '.join(patterns)}. `volgrid ls` shows the names.")
     by_image = defaultdict[str, list[str]](list)
     for mask in masks:
@@ -97,11 +116,12 @@ def annotate_from_masks(
             by_image[image].append(mask.key)
     for key, linked in by_image.items():
         try:
-            annotations.link_masks(store[key], dict.fromkeys(linked))
+            annotations.link_masks(store[key], linked)
         except InputError as error:
             report.failed.append(f"{key}: no boxes were made from {', '.join(linked)}. {error}")
             continue
-        report.annotated += [] if key in report.annotated else [key]
+        if key not in report.annotated:
+            report.annotated.append(key)
 
 
 def _drawn_on(store: Store, mask: Scan, image: str) -> Scan:
@@ -112,26 +132,7 @@ def _drawn_on(store: Store, mask: Scan, image: str) -> Scan:
         raise InputError(f"The store has no image {image}. Check --mask-of against `volgrid ls`.")
     if mask.registration and mask.registration.method == "follows" and not mask.grid.matches(store[image].grid):
         raise InputError(f"It is registered through {mask.registration.fixed}. Ingest it again with --mask-of.")
-    record = commits.amend(mask._storage, mask.key, mask.checksum, lambda old: replace(old, mask_of=image))
-    return Scan(mask._storage, mask.key, record)
-
-
-def _own_image(mask: Scan, images: Mapping[str, Scan]) -> str | None:
-    """The image that it is named after, or the only one of its session, if that has its shape."""
-    only = next(iter(images)) if len(images) == 1 else None
-    return namesake(mask.key, images) or (only if only and images[only].grid.shape == mask.grid.shape else None)
-
-
-def _linked(image: str, record: ScanRecord) -> ScanRecord:
-    return replace(record, mask_of=record.mask_of or image)
-
-
-def _lender(mask: Scan, images: Sequence[Scan]) -> Scan | None:
-    """An image whose grid a mask without a header can take, if all that could lend one agree."""
-    if any(image.grid.matches(mask.grid) for image in images):
-        return None
-    fitting = [image for image in images if lost_header(mask.grid, image.grid)]
-    return fitting[0] if fitting and all(image.grid.matches(fitting[0].grid) for image in fitting) else None
+    return alignment.set_mask_of(mask, image)
 
 
 def _fault(image: Scan, mask: Scan) -> str | None:

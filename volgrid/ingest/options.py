@@ -1,38 +1,14 @@
-"""The keywords of `ingest` that belong together."""
+"""Arguments that `ingest` and `predict` share."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from volgrid.errors import InputError
 from volgrid.formats.scans.volume import ReadOptions, Trust
 
 Location = str | os.PathLike[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Labelling:
-    """What the files are, and where the scans' findings come from."""
-
-    kind: str | None = None
-    mask_of: str | None = None
-    names: Mapping[int, str] | None = None
-    annotations: Location | Sequence[Location] | None = None
-    coordinates: str | None = None
-    box_set: str | None = None
-    coco: Location | None = None
-    boxes_from: str | Sequence[str] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Placing:
-    """How scans get their grids, and are aligned."""
-
-    register: bool = False
-    reference: str | None = None
-    transforms: Mapping[str, Location] | None = None
-    even_slices: bool = False
-    copy_grid: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,3 +29,11 @@ class ReadingKeywords:
             or len(set(names)) < len(names)
         ):
             raise InputError(f"channels gives each colour channel its own name, such as T1,FLAIR,T1c; not {names!r}.")
+
+
+def absolute_paths(given: Location | Iterable[Location] | None) -> list[Path]:
+    if given is None:
+        return []
+    if isinstance(given, str | os.PathLike):
+        given = [given]
+    return [Path(os.path.abspath(Path(path).expanduser())) for path in given]  # noqa: PTH100 - links keep their names

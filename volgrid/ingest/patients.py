@@ -1,18 +1,16 @@
 """A table about patients or their visits, which lists no files."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from volgrid.errors import DamageError, InputError
+from volgrid.errors import InputError
 from volgrid.ingest.columns import MetadataColumns
 from volgrid.ingest.plan import Report, key_part
-from volgrid.store import Store, layout, salts
-from volgrid.store.edits.meta import Fields, set_meta
-from volgrid.store.keys import session_of, subject_of
-from volgrid.store.records import SubjectRecord
+from volgrid.store import Store, patients
+from volgrid.store.fields import Value
+from volgrid.store.keys import salted, session_of, subject_of
 
 _SUBJECT_HEADINGS = ("subject_id", "patient", "patient_id", "patientid", "participant_id", "case", "case_id", "id")
 _ALIASES = {**dict.fromkeys(_SUBJECT_HEADINGS, "subject"), **dict.fromkeys(("session_id", "visit"), "session")}
@@ -25,7 +23,7 @@ class PatientRow(NamedTuple):
     place: str
     subject: str
     session: str | None
-    fields: Fields
+    fields: Mapping[str, Value | None]
     study: str | None
 
 
@@ -33,7 +31,10 @@ def read_patients(path: Path, columns: MetadataColumns) -> list[PatientRow] | No
     """None if the table is a manifest, or is meant as one."""
     from volgrid.formats.tables import read_table
 
-    if not path.is_file() or any(map((table := read_table(path, ["subject"], _ALIASES)).has, _OF_MANIFESTS)):
+    if not path.is_file():
+        return None
+    table = read_table(path, ["subject"], _ALIASES)
+    if any(map(table.has, _OF_MANIFESTS)):
         return None
     if not len(table):
         raise InputError(f"{path}: the table has no rows. Add one for each subject.")
@@ -88,12 +89,12 @@ def describe_patients(store: Store, path: Path, rows: list[PatientRow], report: 
     if without := sorted(subjects.names - set(map(subject_of, by_name))):
         report.notes.append(f"{path}: {len(without):,} subjects, such as {without[0]}, have no row.")
     if not dry_run:
-        report.described += set_meta(store._storage, {name: row.fields for name, row in by_name.items()}, keys)
+        report.described += patients.set_fields(store, {name: row.fields for name, row in by_name.items()}, keys)
 
 
 def patient_hash(salt: bytes, patient_id: str) -> str | None:
     """By which a table that has DICOM's PatientID finds the subject."""
-    return salts.salted(salt, f"patient {patient_id.strip()}")[:32] if patient_id.strip() else None
+    return salted(salt, f"patient {patient_id.strip()}")[:32] if patient_id.strip() else None
 
 
 def _spellings(name: str, prefix: str) -> list[str]:
@@ -104,18 +105,18 @@ class _Subjects:
     """Finds a subject by its name, by its PatientID, or by its name in another case or without zeros."""
 
     def __init__(self, store: Store, names: Iterable[str]) -> None:
-        self._storage, self.names = store._storage, set(names)
-        self._salt, self.salt_fault = b"", ""
+        self.names = set(names)
+        self.salt_fault = ""
+        self._salt = b""
         try:
-            self._salt = salts.store_salt(self._storage, create=False)
+            self._salt = patients.patient_salt(store, create=False)
         except InputError as error:
             self.salt_fault = f" No PatientID can be looked up: {error}"
         self._alike = defaultdict[str | None, list[str]](list)
         for name in sorted(self.names):
             self._alike[_loose(name)].append(name)
-            with suppress(DamageError):
-                if (record := layout.read(self._storage, name, SubjectRecord)) and record.patient:
-                    self._alike[record.patient].append(name)
+            if patient := patients.patient_of(store, name):
+                self._alike[patient].append(name)
 
     def find(self, row: PatientRow) -> str | None:
         if exact := [name for name in _spellings(row.subject, "sub-") if name in self.names]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from volgrid.errors import InputError
 from volgrid.formats.scans.volume import ReadOptions
+from volgrid.store.fields import Kind, Regions, Value, When
 from volgrid.store.keys import MAX_PART_LENGTH, checked_key, is_part
-from volgrid.store.records import Kind, Regions, Value, When
 
 ONLY_SESSION = "1"  # for layouts that know of no visits
 

@@ -21,7 +21,9 @@ def export_seg(
 
     if not Path(source).exists():
         raise InputError(f"{source}: no such folder. Name the one that holds the mask's images.")
-    if mask.kind != "mask" or mask.ndim != 3 or (labels := whole_labels(mask[...])) is None:
+    is_3d_mask = mask.kind == "mask" and mask.ndim == 3
+    labels = whole_labels(mask[...]) if is_3d_mask else None
+    if labels is None:
         raise InputError(f"{mask.key} is not a 3D mask of whole numbers, so it cannot be a DICOM SEG. Export NIfTI.")
     with dicom_files(Path(source)) as files, replacing_file(Path(out), "export", force=force) as draft:
         return write_seg(labels, mask.grid, mask.names, files, draft, mask.maker)

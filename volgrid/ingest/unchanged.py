@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from volgrid.ingest.masks import are_tied
 from volgrid.ingest.plan import FoundScan
 from volgrid.ingest.storing import is_current
-from volgrid.store import catalog
+from volgrid.store import Store
 from volgrid.store.keys import subject_of
-from volgrid.store.storage import Storage
+from volgrid.store.listing import subject_scans
 
 
 class Unchanged(NamedTuple):
@@ -21,24 +21,28 @@ class Unchanged(NamedTuple):
     subjects: set[str]
 
 
-def find_unchanged(pool: Executor, storage: Storage, found: Sequence[FoundScan]) -> Unchanged:
-    """Threads pay only where the store is remote."""
-    by_subject, unchanged = defaultdict[str, list[FoundScan]](list), Unchanged(set(), set())
+def find_unchanged(pool: Executor, store: Store, found: Sequence[FoundScan]) -> Unchanged:
+    by_subject = defaultdict[str, list[FoundScan]](list)
     for scan in found:
         by_subject[subject_of(scan.key)].append(scan)
-    each: Any = pool.map if "://" in storage.url else map
-    for keys, subjects in each(partial(_of_subject, storage), by_subject, by_subject.values()):
-        unchanged.keys.update(keys)
-        unchanged.subjects.update(subjects)
+    if "://" in store.url:  # threads pay only where the store is remote
+        parts = pool.map(partial(_of_subject, store), by_subject, by_subject.values())
+    else:
+        parts = (_of_subject(store, subject, scans) for subject, scans in by_subject.items())
+    unchanged = Unchanged(set(), set())
+    for part in parts:
+        unchanged.keys.update(part.keys)
+        unchanged.subjects.update(part.subjects)
     return unchanged
 
 
-def _of_subject(storage: Storage, subject: str, found: list[FoundScan]) -> Unchanged:
-    """A mask that is not linked to the scan that it names is not current: that scan may be stored by this ingest."""
-    records = catalog.subject_records(storage, [subject])
-    keys = {
-        scan.key
-        for scan in found
-        if (old := records.get(scan.key)) and scan.mask_of in (None, old.mask_of) and is_current(storage, scan, old)
-    }
-    return Unchanged(keys, {subject} if len(keys) == len(found) and are_tied(records) else set())
+def _of_subject(store: Store, subject: str, found: list[FoundScan]) -> Unchanged:
+    stored = subject_scans(store, subject)
+    keys = set()
+    for scan in found:
+        present = stored.get(scan.key)
+        # A mask that is not linked to the scan that it names is not current: this ingest may store that scan.
+        if present is not None and scan.mask_of in (None, present.mask_of) and is_current(scan, present):
+            keys.add(scan.key)
+    is_settled = len(keys) == len(found) and are_tied(stored)
+    return Unchanged(keys, {subject} if is_settled else set())

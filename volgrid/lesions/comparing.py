@@ -8,9 +8,9 @@ from volgrid.geometry.tracking import lesion_boxes, slice_lesions
 from volgrid.lesions.outlines import Outlines, outlines
 from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.store import Scan, Session
-from volgrid.store.box_sets import counted, threshold_of
+from volgrid.store.annotations import box_set_of
+from volgrid.store.box_sets import counted
 from volgrid.store.keys import sequence_of
-from volgrid.store.snapshot import box_set_record
 
 
 class Compared(NamedTuple):
@@ -41,7 +41,8 @@ def reference_scan(session: Session, truth: str | None, name: str) -> Scan | Non
 
 def compared(session: Session, name: str, truth: str | None) -> Compared:
     """The session must have a `reference_scan`. `name` may be a mask too, whose parts are then the prediction."""
-    reference, owner = reference_scan(session, truth, name), scan_named(session, name)
+    reference = reference_scan(session, truth, name)
+    owner = scan_named(session, name)
     assert reference is not None
     sources = BoxSources.of_findings([reference]) if truth is None else BoxSources.named(reference, truth)
     scan = _shown(session, reference if owner is None else owner)
@@ -51,15 +52,16 @@ def compared(session: Session, name: str, truth: str | None) -> Compared:
         if owner.kind != "mask" and not owner.reviewed:
             raise InputError(f"{owner.key} is an image without findings. Name a box set or a mask.")
         return Compared(scan, 0, outlines(sources, scan), outlines(BoxSources.named(owner, name), scan), None)
-    record = box_set_record(owner, name)
-    axis, predicted = record.slice_axis or 0, BoxSources.of_box_set(owner, name, faint_too=True)
-    return Compared(scan, axis, outlines(sources, scan, axis), outlines(predicted, scan, axis), threshold_of(record))
+    box_set = box_set_of(owner, name)
+    axis = box_set.slice_axis or 0
+    predicted = BoxSources.of_box_set(owner, name, faint_too=True)
+    return Compared(scan, axis, outlines(sources, scan, axis), outlines(predicted, scan, axis), box_set.threshold)
 
 
 def at_threshold(case: Compared, name: str, threshold: float, link: float | None = None) -> Compared:
     """As if the set `name` had been stored with that threshold and `link`. Lesions that its maker gave stay."""
     case = case._replace(threshold=threshold)
-    own_link = box_set_record(case.scan, name).link if name in case.scan.box_sets else None
+    own_link = box_set_of(case.scan, name).link if name in case.scan.box_sets else None
     if own_link is None or case.predicted is None:
         return case
     boxes = case.predicted.boxes

@@ -20,8 +20,8 @@ from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.lesions.tables import box_set_table, box_table
 from volgrid.outputs import HIDDEN_FOLDER, replacing_file, replacing_files
 from volgrid.store import Scan, Store
+from volgrid.store.annotations import box_set_of
 from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
-from volgrid.store.snapshot import box_set_record
 
 _IMAGES = "images"
 
@@ -53,7 +53,7 @@ def table_of(store: Store, scan: Scan, name: str | None) -> pl.DataFrame:
     """A scan's own box set comes whole, with its faint boxes."""
     if name is not None and name in scan.box_sets:
         scan.box_sets[name]  # which refuses a set that was made on another grid
-        return box_set_table(scan.key, name, box_set_record(scan, name))
+        return box_set_table(scan.key, name, box_set_of(scan, name))
     return box_table(scan.key, outlines(marked_scan(store, scan, name).sources, scan).boxes, scan.grid, None)
 
 

@@ -1,6 +1,6 @@
 """What a name stands for, where boxes are wanted: a mask, a scan's findings, or a box set."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
-from volgrid.store import MaskLabel, Scan, Session
-from volgrid.store.findings import mask_findings
+from volgrid.store import Scan, Session
+from volgrid.store.annotations import box_set_of, finding_labels, linked_masks
 from volgrid.store.keys import sequence_of
-from volgrid.store.snapshot import box_set_record, linked_masks, record_of
 
 
 class MaskSource(NamedTuple):
@@ -46,11 +45,13 @@ class BoxSources(NamedTuple):
     @classmethod
     def of_findings(cls, scans: Iterable[Scan]) -> "BoxSources":
         """A linked mask stands in place of the boxes round its parts. One that several scans link counts once."""
-        masks, drawn, reviewed = dict[str, MaskSource](), [], False
+        masks: dict[str, MaskSource] = {}
+        drawn = []
+        reviewed = False
         for scan in scans:
             reviewed |= scan.reviewed
             boxes, kinds = scan.boxes, np.array(scan.box_kinds, str)
-            linked = list(_linked(scan))
+            linked = [MaskSource(mask, names) for mask, names in linked_masks(scan)]
             if all(source.mask.shape[:-3] in ((), (1,)) for source in linked):  # several volumes have no one outline
                 boxes, kinds = boxes[kinds != "mask"], kinds[kinds != "mask"]
                 for mask, names in linked:
@@ -63,17 +64,16 @@ class BoxSources(NamedTuple):
         """A label without a name is called by its number."""
         if mask.shape[:-3] not in ((), (1,)):
             raise InputError(f"{mask.key} has {mask.shape[0]} volumes. Give a mask with one label a voxel.")
-        places = (one.place for one in mask_findings(mask.key, record_of(mask)))
-        values = [place.value for place in places if isinstance(place, MaskLabel)]
+        values = finding_labels(mask)
         return cls([MaskSource(mask, {value: mask.names.get(value, str(value)) for value in values})], [], True)
 
     @classmethod
     def of_box_set(cls, scan: Scan, name: str, *, faint_too: bool = False) -> "BoxSources":
         """The boxes that reach the set's threshold, or all of them."""
         boxes = scan.box_sets[name] if faint_too else scan.box_sets.counted(name)
-        record = box_set_record(scan, name)
-        on_slices = record.slice_axis is not None and record.grid.build().matches(scan.grid)
-        return cls([], [DrawnSource(scan, boxes, np.full(len(boxes), on_slices), record.slice_axis or 0)], True)
+        box_set = box_set_of(scan, name)
+        on_slices = box_set.slice_axis is not None and box_set.grid.matches(scan.grid)
+        return cls([], [DrawnSource(scan, boxes, np.full(len(boxes), on_slices), box_set.slice_axis or 0)], True)
 
     @classmethod
     def named(cls, scan: Scan, name: str) -> "BoxSources":
@@ -97,9 +97,3 @@ def scan_named(session: Session, name: str, preferred: Sequence[str] = ()) -> Sc
             f"{name} is both a scan of {session.key} and a box set of {with_set.key}. Rename one with `mv`."
         )
     return session.get(name, with_set)
-
-
-def _linked(scan: Scan) -> Iterator[MaskSource]:
-    for mask, values in linked_masks(scan):
-        findings = mask_findings(mask.key, record_of(mask), values)
-        yield MaskSource(mask, {one.place.value: one.label for one in findings if isinstance(one.place, MaskLabel)})

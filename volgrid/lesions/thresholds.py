@@ -1,27 +1,24 @@
 """Picks a box set's thresholds on validation patients, and marks them so that no score counts them unasked."""
 
-import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from volgrid.errors import InputError
 from volgrid.failures import Failures
 from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.geometry import Boxes, View
-from volgrid.geometry.tracking import lesion_boxes, slice_lesions
+from volgrid.geometry.tracking import lesion_boxes
 from volgrid.lesions.comparing import Compared, at_threshold, compared, reference_scan
 from volgrid.metrics.boxes.vscore import v_f1
-from volgrid.store import Scan, Store, training_scans
+from volgrid.store import Scan, Store, StoreLike, training_scans
 from volgrid.store import open as open_store
-from volgrid.store.box_sets import Thresholds, boxes_of, counted
-from volgrid.store.edits import box_sets
+from volgrid.store.annotations import box_set_of, set_thresholds
+from volgrid.store.box_sets import BoxSet, Thresholds, counted
+from volgrid.store.fields import Value
 from volgrid.store.keys import SET_MARK, session_of, subject_of
-from volgrid.store.records import BoxSetRecord, Value
-from volgrid.store.snapshot import box_set_record, storage_of
+from volgrid.store.subset import Subset, is_pattern, matching_subjects
 
 _CONFIDENCES = np.arange(1, 100) / 100
 _SMOOTHING = np.array([1, 2, 3, 4, 3, 2, 1]) / 16  # over neighbouring confidences: a few patients give a ragged curve
@@ -29,7 +26,7 @@ _LINKS = (0.5, 0.75, 0.25, 1.0, 0.0)  # of equally good ones, the first is taken
 
 
 def pick_thresholds(
-    store: Store | str | os.PathLike[str],
+    store: StoreLike,
     name: str,
     *,
     truth: str | None = None,
@@ -38,14 +35,16 @@ def pick_thresholds(
 ) -> Thresholds:
     """The thresholds that give the box sets `name` their best V-F1 on the validation patients, `subjects` or `where`.
 
-    `truth` is a mask or a box set, and by default the findings. Every set of that name in the store gets the
-    thresholds, and `score` then leaves those patients out. For new patients, give them to `predict`. A patient
-    that fails is left out, and a `FailedCasesError` names it once the others have their thresholds.
+    `subjects` are names or patterns such as "val*". `truth` is a mask or a box set, and by default the findings.
+    Every set of that name in the store gets the thresholds, and `score` then leaves those patients out. For new
+    patients, give them to `predict`. A patient that fails is left out, and a `FailedCasesError` names it once the
+    others have their thresholds.
     """
-    store = store if isinstance(store, Store) else open_store(store)
+    store = open_store(store)
     failures = Failures()
     keys = [key for key, _ in store.matching_box_sets(f"*{SET_MARK}{name}", failures=failures)]
-    cases, scans = list[Compared](), list[Scan]()
+    cases: list[Compared] = []
+    scans: list[Scan] = []
     for session in _validation_sessions(store, keys, name, subjects, where, failures):
         with failures.case(session):
             case = _compared(store, session, name, truth)
@@ -64,8 +63,9 @@ def pick_thresholds(
     thresholds = Thresholds(confidence, link, training_scans.telling_checksums(scans))
     for key in keys:
         with failures.case(key):
-            marks = _marks(store, box_set_record(store[key], name), thresholds, subject_of(key) in patients)
-            box_sets.change(storage_of(store), key, name, partial(_with_thresholds, thresholds, marks))
+            scan = store[key]
+            marks = _marks(store, box_set_of(scan, name), thresholds, subject_of(key) in patients)
+            set_thresholds(scan, name, thresholds, marks)
     failures.raise_all(thresholds)
     return thresholds
 
@@ -84,21 +84,26 @@ def _validation_sessions(
     where: Mapping[str, Any] | None,
     failures: Failures,
 ) -> list[str]:
-    if (subjects is None and not where) or isinstance(subjects, str):
+    """Among those of `keys`, which have the set. A subject that is named and has none is added to `failures`."""
+    if isinstance(subjects, str) or not Subset(subjects, where):
         raise InputError(
             "Thresholds must not be picked on the test patients. Choose the validation patients, with a list of "
             "subjects or with where."
         )
     sessions = set(map(session_of, keys))
     if where:
-        if not (selected := store.select(**where)):
+        selected = store.select(**where)
+        if not selected:
             raise InputError(f"No scan has the metadata {dict(where)}. `volgrid ls --meta` shows what they have.")
         sessions &= set(map(session_of, selected))
     if subjects is not None:
-        for lacking in sorted(set(subjects) - set(map(subject_of, [*keys, *failures.errors]))):
+        named = {subject for subject in subjects if not is_pattern(str(subject))}
+        for lacking in sorted(named - set(map(subject_of, [*keys, *failures.errors]))):
             with failures.case(lacking):
                 raise InputError(f"{lacking} has no box set {name}. Predict the validation patients first.")
-        sessions = {session for session in sessions if subject_of(session) in subjects}
+        patterns = [subject for subject in subjects if subject not in named]
+        chosen = named.union(matching_subjects(patterns, store.subjects, store.url))
+        sessions = {session for session in sessions if subject_of(session) in chosen}
     if not sessions:
         failures.raise_first()
         raise InputError(f"None of the chosen patients has the box set {name}. Predict the validation patients first.")
@@ -140,18 +145,9 @@ def _f1(truth: Boxes, predicted: Boxes) -> float:
     return float(v_f1(truth.replace(item=None), predicted.replace(item=None))[0])
 
 
-def _marks(store: Store, record: BoxSetRecord, thresholds: Thresholds, is_validation: bool) -> dict[str, Value]:
-    known = training_scans.kept_checksums(store, str(record.meta.get(training_scans.FIELD, "")))
+def _marks(store: Store, box_set: BoxSet, thresholds: Thresholds, is_validation: bool) -> dict[str, Value]:
+    known = training_scans.kept_checksums(store, str(box_set.meta.get(training_scans.FIELD, "")))
     marks: dict[str, Value] = {
         training_scans.FIELD: training_scans.keep_checksums(store, known | set(thresholds.checksums))
     }
     return marks | {TRAINING_SUBJECT: True} if is_validation else marks
-
-
-def _with_thresholds(thresholds: Thresholds, marks: Mapping[str, Value], record: BoxSetRecord) -> BoxSetRecord:
-    """Lesions that the set's maker gave stay as they are."""
-    record = replace(record, threshold=thresholds.confidence, meta={**record.meta, **marks})
-    if record.link is None or record.slice_axis is None:
-        return record
-    lesions = slice_lesions(boxes_of(record), record.slice_axis, thresholds.link, thresholds.confidence)
-    return replace(record, lesions=lesions.tolist(), link=thresholds.link)

@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import LINK, Boxes
+from volgrid.geometry.grid import Grid
+from volgrid.store.fields import Axis, Maker, Value
 from volgrid.store.keys import MissingKeyError
-from volgrid.store.records import BoxSetRecord, Maker, ScanRecord
+from volgrid.store.records import BoxSetRecord, ScanRecord
 
 CONFIDENCE = 0.5  # a set's threshold, until one is picked
 
@@ -46,20 +48,64 @@ class BoxSetSummary(Struct, frozen=True):
     threshold: float | None
 
 
-def boxes_of(record: BoxSetRecord) -> Boxes:
-    corners, labels = np.reshape(record.corners, (-1, 6)), np.array(record.labels, object)
-    return Boxes(corners, np.array(record.lesions, np.int64), None, labels, record.scores)
-
-
-def threshold_of(record: BoxSetRecord) -> float | None:
-    if record.scores is None:
-        return None
-    return CONFIDENCE if record.threshold is None else record.threshold
-
-
 def counted(boxes: Boxes, threshold: float | None) -> Boxes:
     """Those whose confidence reaches the threshold; all, without either."""
     return boxes if threshold is None or boxes.score is None else boxes[boxes.score >= threshold]
+
+
+class BoxSet:
+    """One set with all that is kept about it. The module `annotations` makes, reads and stores these."""
+
+    __slots__ = ("_record",)
+
+    def __init__(self, record: BoxSetRecord) -> None:
+        self._record = record
+
+    @property
+    def grid(self) -> Grid:
+        """The grid that the set was made on, which its scan may have lost since."""
+        return self._record.grid.build()
+
+    @property
+    def boxes(self) -> Boxes:
+        """All of them, in the voxels of `grid`. A box's `item` is its lesion."""
+        record = self._record
+        corners = np.reshape(record.corners, (-1, 6))
+        return Boxes(corners, np.array(record.lesions, np.int64), None, np.array(record.labels, object), record.scores)
+
+    @property
+    def maker(self) -> Maker:
+        return self._record.maker
+
+    @property
+    def slice_axis(self) -> Axis | None:
+        """The array axis along which each box lies on one slice, or None for 3D boxes."""
+        return self._record.slice_axis
+
+    @property
+    def link(self) -> float | None:
+        """The strictness that joined its slices into lesions, or None if the maker gave the lesions."""
+        return self._record.link
+
+    @property
+    def picked_threshold(self) -> float | None:
+        return self._record.threshold
+
+    @property
+    def threshold(self) -> float | None:
+        """The confidence from which a box counts, or None for a set without confidences."""
+        if self._record.scores is None:
+            return None
+        return CONFIDENCE if self.picked_threshold is None else self.picked_threshold
+
+    @property
+    def meta(self) -> Mapping[str, Value]:
+        return self._record.meta
+
+    def has_same_boxes(self, other: "BoxSet") -> bool:
+        """From the same kind of maker, whatever their thresholds and their lesions."""
+        compared = ("grid", "maker", "corners", "labels", "scores")
+        return all(getattr(self._record, name) == getattr(other._record, name) for name in compared)
 
 
 class BoxSets(Mapping[str, Boxes]):
@@ -69,17 +115,18 @@ class BoxSets(Mapping[str, Boxes]):
         self._key, self._scan_record, self._from_native = key, record, from_native
 
     def __getitem__(self, name: str) -> Boxes:
-        record, native = self._record(name), self._scan_record.native.grid.build()
+        record = self._record(name)
+        native = self._scan_record.native.grid.build()
         if not record.grid.build().matches(native):
             raise InputError(
                 f"{self._key}: its box set {name} was made on {record.grid.build()}, but the scan has been replaced "
                 f"by one on another grid, {native}. Make the set again, or ingest the old scan again."
             )
-        return self._from_native(boxes_of(record))
+        return self._from_native(BoxSet(record).boxes)
 
     def counted(self, name: str) -> Boxes:
         """The set's boxes whose confidence reaches its threshold; all of them if they have no confidences."""
-        return counted(self[name], threshold_of(self._record(name)))
+        return counted(self[name], BoxSet(self._record(name)).threshold)
 
     def summary(self, name: str) -> BoxSetSummary:
         """Who made the set, what it holds, and its threshold."""
@@ -89,7 +136,7 @@ class BoxSets(Mapping[str, Boxes]):
             boxes=len(record.corners),
             lesions=len(set(record.lesions)),
             on_slices=record.slice_axis is not None,
-            threshold=threshold_of(record),
+            threshold=BoxSet(record).threshold,
         )
 
     def _record(self, name: str) -> BoxSetRecord:

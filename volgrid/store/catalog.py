@@ -9,7 +9,7 @@ import hashlib
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,8 +19,9 @@ import msgspec
 
 from volgrid.errors import DamageError
 from volgrid.store import layout
+from volgrid.store.fields import Value
 from volgrid.store.keys import is_part
-from volgrid.store.records import ScanRecord, Value
+from volgrid.store.records import ScanRecord
 from volgrid.store.storage import Storage
 
 FOLDER = "_volgrid/catalog"
@@ -108,6 +109,15 @@ def rebuild(storage: Storage, forget_before: float) -> None:
     for name in _first_files(names):
         storage.delete(f"{FOLDER}/{name}")
     storage.put(_PAGED, b"")
+
+
+def renew(storage: Storage, subjects: Iterable[str], chosen: Container[str]) -> None:
+    """As `rebuild`, but only for the `chosen` keys of those subjects. Every announcement stays."""
+
+    def renew_page(page: _Page, members: list[str]) -> None:
+        _refresh(storage, page, {key for key in (*walk_keys(storage, members), *page.scans) if key in chosen})
+
+    _update(storage, _by_page(subjects), renew_page)
 
 
 def children(storage: Storage, folder: str) -> list[str]:

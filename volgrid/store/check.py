@@ -1,9 +1,7 @@
-"""Reads every byte of a store, says what is wrong with it, and writes damaged groups again."""
+"""Reads every byte of a store, says what is wrong with it, and has it repaired on request."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -13,19 +11,23 @@ import msgspec
 
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Boxes
+from volgrid.progress import Progress, reporting
 from volgrid.store import catalog, commits, layout
 from volgrid.store.arrays.shards import read_block, shard_regions
+from volgrid.store.check_scope import CheckScope
 from volgrid.store.commits import GRACE_HOURS, sweep_partials, sweep_scan
 from volgrid.store.edits import removal
-from volgrid.store.edits.links import Moves, links, relink
-from volgrid.store.keys import session_of, subject_of
-from volgrid.store.layout import R
-from volgrid.store.mapping import Store
+from volgrid.store.edits.links import Moves
+from volgrid.store.keys import session_of
+from volgrid.store.mapping import Store, StoreLike
+from volgrid.store.mapping import open as open_store
 from volgrid.store.misplacement import DECIDE
 from volgrid.store.placement import require_placed
 from volgrid.store.records import Layout, Reference, ScanRecord, SubjectRecord
+from volgrid.store.repair import loose_links, mend
 from volgrid.store.scan import Scan
-from volgrid.store.storage import Storage
+from volgrid.store.storage import Storage, storage_at
+from volgrid.store.subset import Subset
 from volgrid_kernels.threads import thread_count
 
 
@@ -46,68 +48,60 @@ class StoreCheckup:
 
 
 def check(
-    store: Store,
+    store: StoreLike,
     *,
+    subjects: Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
     repair: bool = False,
     grace_hours: float = GRACE_HOURS,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress = None,
 ) -> StoreCheckup:
-    """With `repair`, first mend records and the catalog, and remove the unused arrays of scans not changed lately."""
-    storage, checkup = store._storage, StoreCheckup()
-    leaving = removal.leaving(storage)
+    """With `repair`, first mend records and the catalog, and remove the unused arrays of scans not changed lately.
+
+    `subjects` and `where` narrow both to some scans, and to the groups above those.
+    """
+    store = _opened(store, repair)
+    storage = store._storage
+    store._forget_keys()
+    scope = CheckScope.of(store, Subset(subjects, where))
+    checkup = StoreCheckup()
     if repair:
-        commits.create_store(storage)
-        for subject in catalog.children(storage, ""):
-            checkup.warnings += repair_subject(storage, subject)
-        checkup.files_removed += _mend_leaving(storage, leaving)
-        leaving = removal.leaving(storage)
-        for subject in catalog.children(storage, ""):
-            relink(storage, {target: None for _, _, target in _loose_links(storage, subject, leaving)})
-        catalog.rebuild(storage, time.time() - grace_hours * 3600)
-        checkup.files_removed += sweep_partials(storage, "_volgrid", grace_hours)
-    checkup.problems += [*_group_problems(storage, ""), *_catalog_problems(storage)]
-    checkup.warnings += [
-        f"{key}: its {f'renaming to {new_key}' if new_key else 'removal'} has not ended. Run it again to finish."
-        for key, new_key in leaving.items()
-    ]
-    subjects = catalog.children(storage, "")
-    one_subject = partial(_check_subject, storage, leaving, grace_hours if repair else None)
-    with ThreadPoolExecutor(thread_count()) as pool:
-        for done, part in enumerate(pool.map(one_subject, subjects), start=1):
+        checkup.warnings, checkup.files_removed = mend(storage, scope, grace_hours)
+        store._forget_keys()
+    checkup.problems += [*_group_problems(storage, ""), *_catalog_problems(storage, scope)]
+    leaving = removal.leaving(storage)
+    for key in scope.among(leaving):
+        change = f"renaming to {leaving[key]}" if leaving[key] else "removal"
+        checkup.warnings.append(f"{key}: its {change} has not ended. Run it again to finish.")
+
+    chosen = scope.subjects_in(storage)
+    one_subject = partial(_check_subject, storage, scope, leaving, grace_hours if repair else None)
+    with reporting(progress, "Checking") as advance, ThreadPoolExecutor(thread_count()) as pool:
+        for done, part in enumerate(pool.map(one_subject, chosen), start=1):
             checkup.scans += part.scans
             checkup.files_removed += part.files_removed
             checkup.problems += part.problems
             checkup.warnings += part.warnings
-            if progress:
-                progress(done, len(subjects))
+            advance(done, len(chosen))
     return checkup
 
 
-def _mend_leaving(storage: Storage, leaving: Moves) -> int:
-    """Removes the voxels of scans that have gone. A rename that has made a copy is left for `mv` to finish."""
-    begun = {subject_of(key) for key, new_key in leaving.items() if new_key and layout.exists(storage, new_key)}
-    removed = 0
-    for key, new_key in leaving.items():
-        if not (new_key and subject_of(key) in begun and layout.exists(storage, key)):
-            unused = new_key if layout.exists(storage, key) else key
-            removed += sweep_scan(storage, unused, 0) if unused else 0
-            removal.finish(storage, key)
-    return removed
-
-
-def _loose_links(storage: Storage, subject: str, leaving: Moves) -> Iterator[tuple[str, str, str]]:
-    """(a key, its relation, the absent key that it leads to), except to keys that a rename is about to make."""
-    records = catalog.subject_records(storage, [subject])
-    for key, record in records.items():
-        for relation, target in links(record):
-            if target not in records and target not in leaving.values() and not layout.exists(storage, target):
-                yield key, relation, target
-
-
-def _catalog_problems(storage: Storage) -> list[str]:
-    present = set(catalog.walk_keys(storage))  # first, so that a running ingest has announced all of these
+def _opened(store: StoreLike, repair: bool) -> Store:
+    """A store whose root is damaged opens only once that has been written again."""
     try:
-        listed = set(catalog.listed_keys(storage))
+        return open_store(store)
+    except DamageError:
+        if isinstance(store, Store) or not repair:
+            raise
+        commits.create_store(storage_at(store))
+    return open_store(store)
+
+
+def _catalog_problems(storage: Storage, scope: CheckScope) -> list[str]:
+    # The folders come first, so that a running ingest has announced all that they hold.
+    present = set(scope.among(catalog.walk_keys(storage, scope.subjects)))
+    try:
+        listed = set(scope.among(catalog.listed_keys(storage)))
     except DamageError as error:
         return [str(error)]
     gone = [key for key in sorted(listed - present) if not layout.exists(storage, key)]
@@ -117,36 +111,29 @@ def _catalog_problems(storage: Storage) -> list[str]:
     ]
 
 
-def _check_subject(storage: Storage, leaving: Moves, grace_hours: float | None, subject: str) -> StoreCheckup:
-    checkup, scans, reference = StoreCheckup(), {}, None
-    if grace_hours is not None:
-        checkup.files_removed += sweep_partials(storage, subject, grace_hours)
-    for key in catalog.scan_folders(storage, [subject]):
-        try:
-            if grace_hours is not None:
-                checkup.files_removed += sweep_scan(storage, key, grace_hours)
-            if record := layout.read(storage, key, ScanRecord):
-                scans[key] = Scan(storage, key, record)
-            elif commits.stored_arrays(storage, key):
-                checkup.warnings.append(
-                    f"{key}: it has voxels but no scan, from a removal or an unfinished write. `rm` removes them."
-                )
-        except (DamageError, InputError) as error:
-            checkup.scans += 1
-            checkup.problems.append(f"{key}: {_remedied(storage, key, error)}")
+def _check_subject(
+    storage: Storage, scope: CheckScope, leaving: Moves, grace_hours: float | None, subject: str
+) -> StoreCheckup:
+    """With `grace_hours`, its unused files are removed too."""
+    checkup = StoreCheckup()
+    scans = _read_scans(storage, subject, scope, grace_hours, checkup)
+    chosen = scope.among(scans)
+    reference = None
     try:
         reference = (layout.read(storage, subject, SubjectRecord) or SubjectRecord()).reference
     except (DamageError, InputError) as error:
         checkup.problems.append(f"{subject}: {error}")
     else:
-        checkup.problems += _group_problems(storage, subject) if scans else []
-    for key, relation, target in _loose_links(storage, subject, leaving):
+        if scans:
+            checkup.problems += _group_problems(storage, subject)
+    for key, relation, target in loose_links(storage, subject, leaving, scope):
         harmless = relation == "registered to"  # the transform starts from the reference grid, and still holds
-        told = checkup.warnings if harmless else checkup.problems
-        told.append(f"{key}: it is {relation} {target}, which is not in the store. --repair drops the link.")
-    for session in sorted({key.rpartition("/")[0] for key in scans}):
+        messages = checkup.warnings if harmless else checkup.problems
+        messages.append(f"{key}: it is {relation} {target}, which is not in the store. --repair drops the link.")
+    for session in sorted(set(map(session_of, chosen))):
         checkup.problems += _group_problems(storage, session)
-    for key, scan in scans.items():
+    for key in chosen:
+        scan = scans[key]
         checkup.scans += 1
         problems = [*_byte_problems(storage, scan), *_box_problems(scan), *_grid_problems(scan, scans, reference)]
         problems += _box_set_problems(scan, scans)
@@ -156,8 +143,34 @@ def _check_subject(storage: Storage, leaving: Moves, grace_hours: float | None, 
         elif reference and not scan.registration and scan.grid.oriented:
             checkup.warnings.append(f"{key}: others of its subject are aligned and it is not. Ingest with --register.")
     if not reference:
-        checkup.warnings += _unaligned_sessions(list(scans.values()))
+        checkup.warnings += _unaligned_sessions(list(scans.values()), scope)
     return checkup
+
+
+def _read_scans(
+    storage: Storage, subject: str, scope: CheckScope, grace_hours: float | None, checkup: StoreCheckup
+) -> dict[str, Scan]:
+    """All that can be read, since a scan is compared with the others. Only those in scope are swept and reported."""
+    folders = catalog.scan_folders(storage, [subject])
+    if grace_hours is not None:
+        for folder in [subject] if scope.keys is None else scope.among(folders):
+            checkup.files_removed += sweep_partials(storage, folder, grace_hours)
+    scans = {}
+    for key in folders:
+        try:
+            if grace_hours is not None and key in scope:
+                checkup.files_removed += sweep_scan(storage, key, grace_hours)
+            if record := layout.read(storage, key, ScanRecord):
+                scans[key] = Scan(storage, key, record)
+            elif key in scope and commits.stored_arrays(storage, key):
+                checkup.warnings.append(
+                    f"{key}: it has voxels but no scan, from a removal or an unfinished write. `rm` removes them."
+                )
+        except (DamageError, InputError) as error:
+            if key in scope:
+                checkup.scans += 1
+                checkup.problems.append(f"{key}: {_remedied(storage, key, error)}")
+    return scans
 
 
 def _remedied(storage: Storage, key: str, error: Exception) -> str:
@@ -169,7 +182,8 @@ def _remedied(storage: Storage, key: str, error: Exception) -> str:
 
 def _group_problems(storage: Storage, name: str) -> Iterator[str]:
     """In the part of a group's zarr.json that only other Zarr readers need."""
-    content = storage.get(file := layout.group_file(name))
+    file = layout.group_file(name)
+    content = storage.get(file)
     try:
         msgspec.json.decode(content or b"", type=_ZarrGroup)
     except (msgspec.DecodeError, UnicodeError):
@@ -194,8 +208,8 @@ def _scales(group: Any) -> list[Any]:
 
 
 def _grid_problems(scan: Scan, others: dict[str, Scan], reference: Reference | None) -> Iterator[str]:
-    if scan.registration and reference and not scan.aligned.grid.matches(grid := reference.grid.build()):
-        offset = scan.aligned.grid.offset_mm(grid)
+    if scan.registration and reference and not scan.aligned.grid.matches(reference.grid.build()):
+        offset = scan.aligned.grid.offset_mm(reference.grid.build())
         yield f"its aligned grid is {offset:.3g} mm off the reference's. Ingest it again with --force and --register."
     if image := others.get(scan.mask_of or ""):
         try:
@@ -204,18 +218,24 @@ def _grid_problems(scan: Scan, others: dict[str, Scan], reference: Reference | N
             yield f"the mask's {scan.grid} disagrees with {image.grid} of its scan. {error}"
 
 
-def _unaligned_sessions(scans: list[Scan]) -> Iterator[str]:
+def _unaligned_sessions(scans: list[Scan], scope: CheckScope) -> Iterator[str]:
     """Grids that differ only in their crop and their voxels are related by their headers."""
     firsts: dict[str, Scan] = {}
-    for scan in (scan for scan in scans if not scan.mask_of):
+    for scan in scans:
+        if scan.mask_of:
+            continue
+        first = firsts.setdefault(session_of(scan.key), scan)
+        if scan.key not in scope:
+            continue
         try:
-            require_placed(firsts.setdefault(scan.key.rpartition("/")[0], scan), scan)
+            require_placed(first, scan)
         except (DamageError, InputError) as error:
             yield f"{scan.key}: it cannot be read together with the rest of its session. {error}"
 
 
 def _byte_problems(storage: Storage, scan: Scan) -> Iterator[str]:
-    record, remedy = scan._record, "Ingest its source again with --force, or write it again."
+    record = scan._record
+    remedy = "Ingest its source again with --force, or write it again."
     content = storage.get(layout.group_file(scan.key))
     if not _is_group(content, layout.encode(record)) and layout.read(storage, scan.key, ScanRecord) == record:
         yield f"the OME-Zarr part of its zarr.json has been changed. {layout.REPAIR}"
@@ -226,7 +246,8 @@ def _byte_problems(storage: Storage, scan: Scan) -> Iterator[str]:
 
 
 def _array_faults(storage: Storage, key: str, layout: Layout) -> Iterator[str]:
-    metadata = storage.get(name := f"{key}/{layout.path}/zarr.json")
+    name = f"{key}/{layout.path}/zarr.json"
+    metadata = storage.get(name)
     if metadata is None or google_crc32c.value(metadata) != layout.metadata_crc32c:
         yield f"{storage.url}/{name} is missing or damaged."
     for region in shard_regions(layout):
@@ -237,12 +258,15 @@ def _array_faults(storage: Storage, key: str, layout: Layout) -> Iterator[str]:
 
 
 def _box_problems(scan: Scan) -> Iterator[str]:
-    if not (drawn := scan._record.annotations) or not drawn.corners:
+    drawn = scan._record.annotations
+    if drawn is None or not drawn.corners:
         return
-    boxes, grid, remedy = Boxes(drawn.corners), drawn.grid.build(), "Ingest annotations for the scan as it is now."
+    boxes = Boxes(drawn.corners)
+    grid = drawn.grid.build()
+    remedy = "Ingest annotations for the scan as it is now."
     if not grid.matches(scan.grid):
         yield f"its boxes were drawn on {grid}, {grid.offset_mm(scan.grid):.3g} mm off its own {scan.grid}. {remedy}"
-    if outside := int((boxes.clip(scan.grid.shape[::-1]).corners != boxes.corners).any(axis=1).sum()):
+    if outside := _count_outside(boxes, scan):
         yield f"{outside} of its {len(boxes)} boxes reach outside {scan.grid}. {remedy}"
 
 
@@ -255,40 +279,10 @@ def _box_set_problems(scan: Scan, scans: Mapping[str, Scan]) -> Iterator[str]:
         except InputError as error:
             yield str(error).removeprefix(f"{scan.key}: ")
             continue
-        if outside := int((boxes.clip(scan.grid.shape[::-1]).corners != boxes.corners).any(axis=1).sum()):
+        if outside := _count_outside(boxes, scan):
             yield f"{outside} boxes of its box set {name} reach outside {scan.grid}. Make the set again."
 
 
-def restore(storage: Storage, name: str, record_type: type[R]) -> R | None:
-    """The record, after mending it from its copy or its copy from it. Raises DamageError if neither is whole."""
-    content = storage.get(layout.group_file(name))
-    if content is None or content == storage.get(layout.copy_file(name)):
-        return layout.read(storage, name, record_type)
-    return commits.swap(storage, name, record_type, lambda old: old or layout.read(storage, name, record_type))
-
-
-def repair_subject(storage: Storage, subject: str) -> list[str]:
-    """Returns a warning if something could not be recovered. A scan beyond repair is left for `check` to name."""
-    scans = {}
-    for key in (keys := catalog.walk_keys(storage, [subject])):
-        with suppress(DamageError):
-            if record := restore(storage, key, ScanRecord):
-                scans[key] = record
-    for session in {key.rpartition("/")[0] for key in keys}:
-        if storage.get(file := layout.group_file(session)) != layout.encode(None):
-            storage.put(file, layout.encode(None))
-    with suppress(DamageError):
-        if restore(storage, subject, SubjectRecord) or not keys:
-            return []
-    copy = layout.read_copy(storage, subject, SubjectRecord)
-    commits.swap(storage, subject, SubjectRecord, lambda old: old or copy or SubjectRecord(_reference(scans)))
-    if copy or not any(isinstance(record.date, int) for record in scans.values()):
-        return []
-    return [f"{subject}: the date of its day 0 was lost. Include its first visit when you next ingest its DICOM files."]
-
-
-def _reference(scans: dict[str, ScanRecord]) -> Reference | None:
-    """Every registered scan has the reference grid, and the reference is registered to itself."""
-    fixed = {key: record.registration.fixed for key, record in scans.items() if record.registration}
-    key = min(fixed, key=lambda key: fixed[key] != key, default=None)
-    return None if key is None else Reference(key, (scans[key].aligned or scans[key].native).grid)
+def _count_outside(boxes: Boxes, scan: Scan) -> int:
+    clipped = boxes.clip(scan.grid.shape[::-1])
+    return int((clipped.corners != boxes.corners).any(axis=1).sum())

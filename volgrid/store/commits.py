@@ -14,9 +14,10 @@ from volgrid.disk import PARTIAL_SUFFIX
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, layout, salts
+from volgrid.store.fields import Kind, PlainGrid, Value
 from volgrid.store.keys import checked_key
 from volgrid.store.layout import R
-from volgrid.store.records import GridRecord, Kind, Origin, ScanRecord, StoreRecord, SubjectRecord, Value, Voxels
+from volgrid.store.records import Origin, ScanRecord, StoreRecord, SubjectRecord, Voxels
 from volgrid.store.storage import Storage
 from volgrid.store.summaries import Scale, intensity_stats, label_counts, mask_components
 
@@ -77,7 +78,7 @@ def write_voxels(
     channels = stored if origin.fourth_axis == "channel" and kind == "image" else ()
     channel_stats = [intensity_stats(volume, scale, origin.padding) for volume in channels]
     array = write_array(storage, checked_key(key, storage.url), stored, layout.axis_names(stored.shape, origin))
-    return Voxels(array, GridRecord.of(grid), stats, components, counts, channel_stats)
+    return Voxels(array, PlainGrid.of(grid), stats, components, counts, channel_stats)
 
 
 def swap(storage: Storage, name: str, record_type: type[R], change: Callable[[R | None], R | None]) -> R | None:
@@ -141,10 +142,7 @@ def require_link(storage: Storage, key: str, target: str | None) -> None:
 def inherited_meta(storage: Storage, key: str) -> dict[str, Value]:
     """What a new scan starts with: the metadata of its subject and of its session."""
     subject, session, _ = key.split("/")
-    try:
-        record = layout.read(storage, subject, SubjectRecord)
-    except DamageError:
-        record = layout.read_copy(storage, subject, SubjectRecord)
+    record = layout.read_or_copy(storage, subject, SubjectRecord)
     return {**record.meta.get("", {}), **record.meta.get(session, {})} if record else {}
 
 

@@ -1,6 +1,5 @@
-"""What has been seen in a scan: findings, and the boxes and labels that a record keeps of them."""
+"""What has been seen in a scan: findings and their places."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -10,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from volgrid.errors import InputError
 from volgrid.geometry.boxes import Boxes
-from volgrid.store.records import Annotations, ScanRecord
 
 BoxKind = Literal["slice", "volume", "mask"]
 
@@ -81,36 +79,11 @@ def described_masks(findings: Iterable[Finding]) -> list[Described]:
     return list(found.values())
 
 
-def box_kinds(drawn: Annotations) -> list[BoxKind]:
-    """A box of unknown source counts as drawn on a slice if it is one slice thick."""
-    return [
-        "mask" if "/" in source else "slice" if source == "slice" or (not source and z2 - z1 == 1) else "volume"
-        for source, (_, _, z1, _, _, z2) in zip(drawn.box_sources, drawn.corners, strict=True)
-    ]
+class FindingBox(NamedTuple):
+    """In the native voxels. `source` is "slice", "volume", the key of the mask that gave the box, or "" if unknown."""
 
-
-def label_name(mask: ScanRecord, value: int) -> str:
-    """A label without a name is called by its number, unless it is the 1 of a binary mask."""
-    return mask.names.get(value, "" if not mask.names and mask.native.stats.max == 1 else str(value))
-
-
-def mask_findings(key: str, mask: ScanRecord, values: list[int] | None = None) -> list[Finding]:
-    """Of the labels that the mask has, or of those among `values`. An ignored label is no finding."""
-    return [
-        Finding(label_name(mask, value), mask.sentences.get(value), MaskLabel(key, value))
-        for value in mask.native.label_counts
-        if (values is None or value in values) and not (mask.regions and value == mask.regions.ignore)
-    ]
-
-
-def drawn_findings(drawn: Annotations, boxes: Boxes, kinds: tuple[BoxKind, ...]) -> list[Finding]:
-    """Each of `boxes` has its row in `drawn` as its item. Those on slices join if they agree in label and sentence."""
-    on_slices, findings = defaultdict(list), []
-    for corners, row, kind in zip(boxes.corners, () if boxes.item is None else boxes.item, kinds, strict=True):
-        about = drawn.box_labels[row], drawn.box_sentences[row] or None
-        if kind == "slice":
-            on_slices[about].append(corners)
-        elif kind == "volume":
-            findings.append(Finding(*about, VolumeBox(corners)))
-    whole = [Finding(label, text or None) for label, text in zip(drawn.labels, drawn.label_sentences, strict=True)]
-    return [*(Finding(*about, SliceBoxes(rows)) for about, rows in on_slices.items()), *findings, *whole]
+    corners: list[float]
+    label: str
+    source: str
+    sentence: str = ""
+    score: float | None = None

@@ -8,10 +8,17 @@ from numpy.typing import NDArray
 
 from volgrid.geometry.grid import Grid
 from volgrid.store import commits
-from volgrid.store.records import FourthAxis, GridRecord, Layout, ScanRecord, Stats, Voxels
+from volgrid.store.fields import FourthAxis, PlainGrid, Stats
+from volgrid.store.records import Layout, ScanRecord, Voxels
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
 from volgrid.store.summaries import intensity_stats
+
+
+def unstored(voxels: NDArray[Any], grid: Grid) -> Voxels:
+    """What the record of a `HeldScan` has in place of a stored array."""
+    layout = Layout("", voxels.shape, voxels.dtype.name, voxels.shape, voxels.shape, 0)
+    return Voxels(layout, PlainGrid.of(grid), Stats(0, 0.0, 0.0, 0.0, 0.0, {}), [])
 
 
 class HeldScan(Scan):
@@ -22,13 +29,6 @@ class HeldScan(Scan):
         super().__init__(cast(Storage, None), key, record)
         self._held = voxels
         self.stored = cast(Any, voxels)
-
-    @classmethod
-    def of(cls, key: str, voxels: NDArray[Any], grid: Grid, **fields: Any) -> "HeldScan":
-        """`fields` are those of a `ScanRecord`, but for its voxels."""
-        layout = Layout("", voxels.shape, voxels.dtype.name, voxels.shape, voxels.shape, 0)
-        native = Voxels(layout, GridRecord.of(grid), Stats(0, 0.0, 0.0, 0.0, 0.0, {}), [])
-        return cls(key, ScanRecord(native, **fields), voxels)
 
     @classmethod
     def with_fourth_axis(cls, scan: Scan, fourth_axis: FourthAxis) -> "HeldScan":

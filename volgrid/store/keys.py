@@ -1,5 +1,6 @@
 """Keys: `subject/session/sequence`. A key is also a path, so its spelling is what keeps a scan inside the store."""
 
+import hmac
 import re
 
 from volgrid.errors import InputError, VolgridError
@@ -49,3 +50,8 @@ def sequence_of(key: str) -> str:
 def natural_order(name: str) -> tuple[list[int | str], str]:
     """A sort key that puts visit2 before visit10."""
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))], name
+
+
+def salted(secret: bytes, text: str) -> str:
+    """A hash that only the holder of the secret can make, for names that must not identify a patient."""
+    return hmac.new(secret, text.encode(errors="replace"), "sha256").hexdigest()

@@ -75,6 +75,14 @@ def read_copy(storage: Storage, name: str, record_type: type[R]) -> R | None:
         return None
 
 
+def read_or_copy(storage: Storage, name: str, record_type: type[R]) -> R | None:
+    """The record, or its copy if it is damaged."""
+    try:
+        return read(storage, name, record_type)
+    except DamageError:
+        return read_copy(storage, name, record_type)
+
+
 def is_store(storage: Storage) -> bool:
     """Refuses a store of a newer format, and one whose root is damaged."""
     content = storage.get("zarr.json")

@@ -1,22 +1,29 @@
-"""A line about each scan of a store."""
+"""What a store holds, and what is known of each scan, without reading a voxel."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from volgrid.errors import DamageError
-from volgrid.store import catalog, metadata
+from volgrid.store import catalog, layout, metadata
 from volgrid.store.box_sets import BoxSetSummary
-from volgrid.store.keys import MissingKeyError, natural_order, subject_of
+from volgrid.store.fields import Kind, Maker, Matrix, PlainGrid, Registration, Value, When, date_order
+from volgrid.store.keys import MissingKeyError, natural_order, session_of, subject_of
 from volgrid.store.mapping import Store
-from volgrid.store.records import Kind, Maker, Matrix, Value, When
+from volgrid.store.records import ScanRecord
 from volgrid.store.scan import Scan
-from volgrid.store.session import date_order
+
+_REQUESTS_AT_ONCE = 32
 
 
 class ScanListing(Struct, frozen=True):
+    """A line of `volgrid ls`."""
+
     key: str
     kind: Kind
     maker: Maker
@@ -45,7 +52,7 @@ def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> lis
     sessions = defaultdict[str, list[ScanListing]](list)
     for key in keys:
         try:
-            sessions[key.rpartition("/")[0]].append(_describe(store[key]))
+            sessions[session_of(key)].append(_describe(store[key]))
         except DamageError as error:
             damaged.append(str(error))
         except MissingKeyError:  # it has been removed since the keys were listed
@@ -57,6 +64,76 @@ def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> lis
     return [scan for session in sorted(filter(sessions.get, sessions), key=order) for scan in sessions[session]]
 
 
+def refresh_keys(store: Store) -> None:
+    """The object reads its list of keys again when that is next needed."""
+    store._forget_keys()
+
+
+def find_scan(store: Store, key: str) -> Scan | None:
+    """In one read, where `Store.get` takes two."""
+    record = layout.read(store._storage, key, ScanRecord)
+    return None if record is None else Scan(store._storage, key, record)
+
+
+def subject_scans(store: Store, subject: str, *, skip_damaged: bool = True) -> dict[str, Scan]:
+    """By key, from the subject's folder. There are none if the store has no such subject."""
+    scans = {}
+    for key in catalog.scan_folders(store._storage, [subject]):
+        try:
+            scan = find_scan(store, key)
+        except DamageError:
+            if skip_damaged:
+                continue
+            raise
+        if scan is not None:
+            scans[key] = scan
+    return scans
+
+
+def read_scans(store: Store, keys: Iterable[str]) -> tuple[dict[str, Scan], dict[str, str]]:
+    """The scans by key, and the message of each that is damaged. One that has been removed is in neither."""
+    damaged = {}
+
+    def read(key: str) -> Scan | None:
+        try:
+            return find_scan(store, key)
+        except DamageError as error:
+            damaged[key] = str(error)
+            return None
+
+    if "://" in store.url:  # threads pay only where the store is remote
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            scans = list(pool.map(read, keys))
+    else:
+        scans = [read(key) for key in keys]
+    return {scan.key: scan for scan in scans if scan is not None}, damaged
+
+
+def plain_grid(scan: Scan) -> PlainGrid:
+    """`scan.grid`, without the cost of building and checking it."""
+    return scan._voxels.grid
+
+
+def label_counts(mask: Scan) -> dict[int, int]:
+    """The voxels of each label."""
+    return mask._voxels.label_counts
+
+
+def component_rows(mask: Scan) -> NDArray[np.float64]:
+    """`mask.components` as (n, 8): the corners, the label's value even if it has a name, and the voxel count."""
+    return np.array(mask._voxels.components, np.float64).reshape(-1, 8)
+
+
+def placing_of(scan: Scan) -> tuple[str, Registration | None]:
+    """The key of the scan that decides where this one lies, and its registration. For a mask that is its image."""
+    return scan._placing
+
+
+def has_padding(scan: Scan) -> bool:
+    """Whether its file marks some numbers as outside the field of view, which `scan.stats` then leaves out."""
+    return scan._record.origin.padding is not None
+
+
 def listed_fields(store: Store) -> Mapping[str, Mapping[str, Value]]:
     """Each key's kind, modality and metadata, from the catalog."""
     return catalog.listed_fields(store._storage)
@@ -64,7 +141,8 @@ def listed_fields(store: Store) -> Mapping[str, Mapping[str, Value]]:
 
 def subject_values(store: Store, names: Sequence[str]) -> dict[str, list[set[Value]]]:
     """For each subject and each of those fields, the values that its scans have."""
-    scans, values = listed_fields(store), dict[str, list[set[Value]]]()
+    scans = listed_fields(store)
+    values: dict[str, list[set[Value]]] = {}
     names = [metadata.field_named(scans, name, store.url) for name in names]
     for key, fields in scans.items():
         for name, seen in zip(names, values.setdefault(subject_of(key), [set[Value]() for _ in names]), strict=True):

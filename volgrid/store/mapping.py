@@ -15,10 +15,12 @@ from volgrid.failures import Failures
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
-from volgrid.store import catalog, commits, layout, metadata, naming
+from volgrid.store import catalog, commits, layout, metadata
+from volgrid.store.fields import FourthAxis, Maker
 from volgrid.store.findings import Finding
 from volgrid.store.keys import SET_MARK, MissingKeyError, checked_key, is_key, subject_of
-from volgrid.store.records import FourthAxis, Maker, ScanRecord
+from volgrid.store.naming_rules import Naming, Rules
+from volgrid.store.records import ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.session import Session, session_order
 from volgrid.store.storage import Storage, storage_at
@@ -86,14 +88,16 @@ class Store(Mapping[str, Any]):
         a scan of its own subject it takes the date, the metadata and the registration, and a mask counts as drawn on
         that scan. With `maker="prediction"`, only a prediction is replaced, and nothing of it stays.
         """
-        from volgrid.store.edits.voxels import Told, write_scan
+        from volgrid.store.edits.from_array import ArrayDescription, write_array
 
-        place = self[like] if isinstance(like, str) else grid if like is None else like
+        if isinstance(like, str):
+            like = self[like]
+        place = grid if like is None else like
         if (like is not None and grid is not None) or not isinstance(place, Scan | Grid | None):
             raise InputError(f"{key}: say where the voxels lie, with either like= and a scan or grid= and a Grid.")
         self._forget_keys()
-        told = Told(place, kind, names, sentences, meta or {}, modality, units, fourth_axis, maker)
-        return write_scan(self._storage, key, voxels, told)
+        description = ArrayDescription(place, kind, names, sentences, meta or {}, modality, units, fourth_axis, maker)
+        return write_array(self._storage, key, voxels, description)
 
     def set_meta(self, name: str | Mapping[str, Mapping[str, Any]], /, **fields: Any) -> list[str]:
         """Set metadata on the scans of a subject, a session or a key, and list them. None removes a field.
@@ -183,7 +187,7 @@ class Store(Mapping[str, Any]):
         self._forget_keys()
         return removal.rename(self._storage, key, new_key, self._scans_under(key, removal.traces))
 
-    def name_sequences(self, rules: naming.Rules, *, dry_run: bool = False) -> naming.Naming:
+    def name_sequences(self, rules: Rules, *, dry_run: bool = False) -> Naming:
         """Rename scans by their modality and their present name, as with {"T1": "MR:*t1*", "tumour": "mask:MR:*"}.
 
         A scan that fits two names, and two scans that would get one key, are left as they are and listed.
@@ -191,11 +195,9 @@ class Store(Mapping[str, Any]):
         from volgrid.store.edits import sequences
 
         self._forget_keys()
-        planned = naming.plan(sequences.nameable(self._storage, self), rules)
-        if not dry_run:
-            sequences.apply(self._storage, planned)
-            self._forget_keys()
-        return planned
+        naming = sequences.name_sequences(self._storage, self.subjects, rules, dry_run=dry_run)
+        self._forget_keys()
+        return naming
 
     def matching(self, *names: str) -> list[str]:
         """The keys that those subjects, sessions, keys and patterns such as "*/T1" stand for. Each must have one."""

@@ -1,7 +1,6 @@
 """A scan's metadata: which names and values it may have, and which scans a condition selects."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -10,11 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.store.records import Value
-
-KEY_PARTS = ("subject", "session", "sequence")
-OWN_FIELDS = (*KEY_PARTS, "kind", "modality")
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+from volgrid.store.fields import KEY_PARTS, OWN_FIELDS, Value, as_number
 
 
 class ReadOnly(dict[Any, Any]):
@@ -51,11 +46,6 @@ def merged(*layers: Mapping[str, Value | None]) -> dict[str, Value]:
     """Later values replace earlier ones, and None removes one."""
     latest = {name: value for layer in layers for name, value in layer.items()}
     return {name: value for name, value in latest.items() if value is not None}
-
-
-def as_number(text: str) -> int | float | None:
-    """None for text such as 007, which a number would not give back."""
-    return (float(text) if match[2] else int(text)) if (match := _NUMBER.fullmatch(text)) else None
 
 
 def select(scans: Mapping[str, Mapping[str, Value]], where: Mapping[str, Any], place: str) -> list[str]:

@@ -1,53 +1,15 @@
-"""One name for one sequence: which scans a set of rules gives which name, and where that is ambiguous."""
+"""Gives one name to one sequence in a part of a store. `Store.name_sequences` does it for the whole."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
 
 from volgrid.errors import InputError
-from volgrid.store.keys import is_key, sequence_of, session_of, subject_of
-
-Rules = Mapping[str, str | Sequence[str]]
-
-_RULE = re.compile(r"(?P<mask>mask:)?(?:(?P<modality>[a-z]+):)?(?P<patterns>[^:]*)")
-_LAYER = re.compile(r"(.+)(_layer\d+)")
-_CODES = {"PET": "PT", "MRI": "MR"}
-
-
-class Nameable(NamedTuple):
-    """A mask has the `modality` of its scan."""
-
-    kind: str
-    modality: str | None
-
-
-@dataclass(slots=True)
-class Naming:
-    """`renamed` has each new key by the old one. `named` had their names already, and no rule fits the `unmatched`.
-
-    Each of `ambiguous` says which scans were left as they are, and why.
-    """
-
-    renamed: dict[str, str] = field(default_factory=dict)
-    named: list[str] = field(default_factory=list)
-    unmatched: list[str] = field(default_factory=list)
-    ambiguous: list[str] = field(default_factory=list)
-
-
-class _Rule(NamedTuple):
-    name: str
-    kind: str
-    modality: str | None
-    wanted: str
-    unwanted: list[str]
-
-    def fits(self, sequence: str, scan: Nameable) -> bool:
-        if scan.kind != self.kind or self.modality not in (None, scan.modality):
-            return False
-        return fnmatchcase(sequence, self.wanted) and not any(fnmatchcase(sequence, one) for one in self.unwanted)
+from volgrid.store.edits import sequences
+from volgrid.store.keys import subject_of
+from volgrid.store.mapping import Store
+from volgrid.store.naming_rules import Nameable as Nameable
+from volgrid.store.naming_rules import Naming, parsed_rules
+from volgrid.store.naming_rules import Rules as Rules
 
 
 def rules_from(texts: Iterable[str]) -> dict[str, list[str]]:
@@ -61,47 +23,21 @@ def rules_from(texts: Iterable[str]) -> dict[str, list[str]]:
     return dict(rules)
 
 
-def plan(scans: Mapping[str, Nameable], rules: Rules) -> Naming:
-    """The further layers of a file of labels go with its first."""
-    parsed = [
-        _parsed(name, one) for name, texts in rules.items() for one in ([texts] if isinstance(texts, str) else texts)
-    ]
-    naming, rivals, layers = Naming(), defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
-    for key, scan in sorted(scans.items()):
-        if scan.kind == "mask" and (layer := _LAYER.fullmatch(key)) and layer[1] in scans:
-            layers[layer[1]].append(layer[2])
-        elif any(_key_for(key, name) == key for name in rules):
-            naming.named.append(key)
-        elif len(names := sorted({rule.name for rule in parsed if rule.fits(sequence_of(key).lower(), scan)})) > 1:
-            naming.ambiguous.append(f"{key} fits {' and '.join(names)}. Narrow a pattern, as with '*t1*!*gd*'.")
-        elif names:
-            rivals[_key_for(key, names[0])].append(key)
-        else:
-            naming.unmatched.append(key)
-    for new_key, keys in rivals.items():
-        moves = {keys[0] + suffix: new_key + suffix for suffix in ("", *layers[keys[0]])}
-        if len(keys) > 1:
-            naming.ambiguous.append(
-                f"{' and '.join(keys)} would each be {new_key}. Narrow the pattern, or choose one with `mv`."
-            )
-        elif taken := [one for one in moves.values() if one in scans]:
-            naming.ambiguous.append(f"{keys[0]} would be {taken[0]}, which exists. Remove or rename one of them.")
-        else:
-            naming.renamed |= moves
+def check_rules(rules: Rules) -> None:
+    parsed_rules(rules)
+
+
+def name_scans(store: Store, keys: Collection[str], rules: Rules, *, dry_run: bool) -> Naming:
+    """The other scans of their sessions keep their names."""
+    naming = sequences.name_sequences(store._storage, map(subject_of, keys), rules, dry_run=dry_run, chosen=set(keys))
+    store._forget_keys()
     return naming
 
 
-def _key_for(key: str, name: str) -> str:
-    return f"{subject_of(key) if '/' in name else session_of(key)}/{name}"
-
-
-def _parsed(name: str, text: str) -> _Rule:
-    if not (is_key(name, 1) or is_key(name, 2)):
-        raise InputError(
-            f"{name!r} cannot name a sequence. Use letters, digits, '.', '_' and '-', or SESSION/SEQUENCE."
-        )
-    if not (rule := _RULE.fullmatch(str(text).strip().lower())):
-        raise InputError(f"{name}={text} is not a rule. Write [mask:][MODALITY:]PATTERN, as in MR:*t1* or mask:PT:*.")
-    wanted, *unwanted = re.split(r"(?<!\[)!", re.sub(r"[^\w.*?!\[\]-]+", "_", rule["patterns"]))
-    modality = rule["modality"] and rule["modality"].upper()
-    return _Rule(name, "mask" if rule["mask"] else "image", _CODES.get(modality, modality), wanted or "*", unwanted)
+def name_subjects(
+    store: Store, subjects: Iterable[str], rules: Rules, *, dry_run: bool, coming: Mapping[str, Nameable] | None = None
+) -> Naming:
+    """A dry run may count on scans that are still `coming`."""
+    naming = sequences.name_sequences(store._storage, subjects, rules, dry_run=dry_run, coming=coming)
+    store._forget_keys()
+    return naming

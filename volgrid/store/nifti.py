@@ -14,7 +14,7 @@ from volgrid.failures import Failures
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.scaling import real_values
 from volgrid.outputs import replacing_file
-from volgrid.store.metadata import KEY_PARTS
+from volgrid.store.fields import KEY_PARTS
 from volgrid.store.nifti_arrays import NiftiHeader, is_sheared, nifti_image, write_image
 from volgrid.store.scan import Scan
 from volgrid_kernels.threads import thread_count

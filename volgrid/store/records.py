@@ -1,60 +1,30 @@
 """What the `volgrid` attribute of a store's groups holds. docs/store-format.md describes each field."""
 
-import datetime
 from itertools import product
-from typing import Annotated, Literal
+from typing import Annotated
 
-import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
-from volgrid.geometry.labels import Labels
 from volgrid.geometry.nifti_forms import NiftiForms
+from volgrid.store.fields import (
+    Axis,
+    FourthAxis,
+    Kind,
+    Maker,
+    Matrix,
+    PlainGrid,
+    Regions,
+    Registration,
+    Stats,
+    Value,
+    When,
+)
 
-Matrix = list[list[float]]
-Kind = Literal["image", "mask"]
-Maker = Literal["file", "person", "prediction"]
-FourthAxis = Literal["time", "channel"]
-Value = str | bool | int | float  # of metadata
-When = datetime.date | int | None  # a date, or days from the subject's first stored visit
-THROUGH = "it is aligned through"  # how a doubt begins that a scan has only from the one that it is aligned to
 _ONCE_ASSUMED_1_MM = ("PNG", "JPEG", "fastMRI", "DICOM", "array")
 _UNIT_STEPS = Grid.unoriented((1, 1, 1)).affine.tolist()
 _Lengths = Annotated[tuple[Annotated[int, Meta(gt=0)], ...], Meta(min_length=3, max_length=4)]
-
-
-def checked_kind(kind: str, place: str) -> Kind:
-    if (word := str(kind).lower()) not in ("image", "mask"):
-        raise InputError(f"{place}: kind {kind!r} is neither image nor mask. Give one of those.")
-    return "mask" if word == "mask" else "image"
-
-
-class GridRecord(Struct, frozen=True):
-    shape: tuple[int, int, int]
-    affine: Matrix
-    oriented: bool
-    has_spacing: bool = True
-
-    @classmethod
-    def of(cls, grid: Grid) -> "GridRecord":
-        return cls(grid.shape, grid.affine.tolist(), grid.oriented, grid.has_spacing)
-
-    def build(self) -> Grid:
-        return Grid(self.shape, np.array(self.affine), self.oriented, self.has_spacing)
-
-
-class Stats(Struct, frozen=True):
-    """Of the finite voxels, in real-world values, and all 0 if there are none. `nonzero` leaves out the zeros."""
-
-    count: int
-    min: float
-    max: float
-    mean: float
-    std: float
-    percentiles: dict[float, float]
-    nonzero: "Stats | None" = None
 
 
 class Layout(Struct, frozen=True):
@@ -83,7 +53,7 @@ class Voxels(Struct, frozen=True):
     """
 
     layout: Layout
-    grid: GridRecord
+    grid: PlainGrid
     stats: Stats
     components: list[list[int]]
     counts: dict[int, int] = {}
@@ -143,7 +113,7 @@ class Annotations(Struct, frozen=True):
     is "" where there is none.
     """
 
-    grid: GridRecord
+    grid: PlainGrid
     corners: Matrix
     box_labels: list[str]
     scores: list[float] | None
@@ -163,55 +133,16 @@ class BoxSetRecord(Struct, frozen=True):
     `meta` tells the run that made the set, and whether the patient was used to train or to pick thresholds.
     """
 
-    grid: GridRecord
+    grid: PlainGrid
     maker: Maker
     corners: Matrix
     labels: list[str]
     scores: list[float] | None
     lesions: list[int]
-    slice_axis: Literal[0, 1, 2] | None
+    slice_axis: Axis | None
     link: float | None = None
     threshold: float | None = None
     meta: dict[str, Value] = {}
-
-
-class Registration(Struct, frozen=True):
-    """`transform` takes RAS mm of the subject's reference grid to RAS mm of the native scan.
-
-    `quality` is normalised mutual information with the scan `fixed`, from 0 to 1, and None where nothing was compared.
-    `doubt` says why the scan's place needs a look, and is None if it does not. `found` is the step from `fixed` that
-    was found or given; the method "headers" leaves it out. `decided` says that a user has accepted or undone it.
-    `withheld` marks a doubtful `transform` that an older format applied, by which nothing is placed now.
-    """
-
-    method: Literal["reference", "shared-grid", "headers", "rigid", "given", "follows"]
-    fixed: str
-    transform: Matrix
-    quality: float | None = None
-    doubt: str | None = None
-    found: Matrix | None = None
-    decided: bool = False
-    withheld: bool = False
-
-    @property
-    def sure(self) -> bool:
-        """Whether it relates the scan to other visits. A transform that the user gave is taken at their word."""
-        return self.doubt is None or (self.method == "given" and not self.doubt.startswith(THROUGH))
-
-
-class Regions(Struct, frozen=True):
-    """What a mask's `Labels` have beside their names."""
-
-    regions: dict[str, list[int]] = {}
-    ignore: int | None = None
-    painted: list[int] | None = None
-
-
-def regions_of(labels: Labels) -> Regions | None:
-    if not labels.regions and labels.ignore is None:
-        return None
-    regions = {name: list(values) for name, values in labels.regions.items()}
-    return Regions(regions, labels.ignore, None if labels.painted is None else list(labels.painted))
 
 
 class Uptake(Struct, frozen=True):
@@ -276,7 +207,7 @@ def _in_format_3(record: ScanRecord) -> ScanRecord:
 
 class Reference(Struct, frozen=True):
     key: str
-    grid: GridRecord
+    grid: PlainGrid
 
 
 class SubjectRecord(Struct, frozen=True):
@@ -294,3 +225,6 @@ class SubjectRecord(Struct, frozen=True):
 
 class StoreRecord(Struct, frozen=True):
     """The root says only which format it has."""
+
+
+GridRecord = PlainGrid  # SWEEP

@@ -1,6 +1,5 @@
 """The secret behind a store's hashed names. Its user keeps it, and the store has only a fingerprint of it."""
 
-import hmac
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -9,16 +8,13 @@ from volgrid.disk import written_whole
 from volgrid.errors import DamageError, InputError
 from volgrid.notes import warn_of
 from volgrid.store import layout
+from volgrid.store.keys import salted
 from volgrid.store.records import SubjectRecord
 from volgrid.store.storage import Storage
 
 _FINGERPRINT_FILE = "_volgrid/salt-fingerprint"
 _SALT_FILE = "_volgrid/salt"  # where formats 1 to 3 kept the salt itself
 _PATHS = "paths"
-
-
-def salted(secret: bytes, text: str) -> str:
-    return hmac.new(secret, text.encode(errors="replace"), "sha256").hexdigest()
 
 
 def store_salt(storage: Storage, *, create: bool) -> bytes:

@@ -18,21 +18,12 @@ from volgrid.store import catalog, layout
 from volgrid.store.arrays.indexing import split_index
 from volgrid.store.arrays.shards import read_block
 from volgrid.store.box_sets import BoxSets
-from volgrid.store.findings import BoxKind, Finding, box_kinds, drawn_findings, mask_findings
+from volgrid.store.fields import FourthAxis, Kind, Maker, Registration, Stats, Value, When
+from volgrid.store.finding_records import box_kinds, drawn_findings, mask_findings
+from volgrid.store.findings import BoxKind, Finding
 from volgrid.store.metadata import ReadOnly
 from volgrid.store.misplacement import REGISTER, lost_header, lost_header_message
-from volgrid.store.records import (
-    FourthAxis,
-    Kind,
-    Layout,
-    Maker,
-    Registration,
-    ScanRecord,
-    Stats,
-    SubjectRecord,
-    Value,
-    When,
-)
+from volgrid.store.records import Layout, ScanRecord, SubjectRecord
 from volgrid.store.storage import Storage
 from volgrid.store.summaries import intensity_stats
 from volgrid.store.values import is_suv, named

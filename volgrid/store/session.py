@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, layout
+from volgrid.store.fields import When
+from volgrid.store.fields import date_order as date_order  # SWEEP
 from volgrid.store.keys import MissingKeyError, natural_order, subject_of
 from volgrid.store.misplacement import DECIDE
 from volgrid.store.placement import require_placed
-from volgrid.store.records import ScanRecord, SubjectRecord, When
+from volgrid.store.records import ScanRecord, SubjectRecord
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
 
@@ -94,11 +96,6 @@ class Session(Mapping[str, Scan]):
 
     def __repr__(self) -> str:
         return f"Session({self.key!r}, {', '.join(self._scans)})"
-
-
-def date_order(when: When) -> tuple[int, int]:
-    """Dates, then day offsets, which cannot be compared with them, then the unknown."""
-    return (2, 0) if when is None else (1, when) if isinstance(when, int) else (0, when.toordinal())
 
 
 def session_order(session: Session) -> tuple[Any, ...]:

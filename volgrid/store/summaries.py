@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from volgrid.geometry.scaling import real_values
-from volgrid.store.records import Stats
+from volgrid.store.fields import Stats
 
 PERCENTILES = (0.5, 1.0, 2.0, 5.0, 25.0, 50.0, 75.0, 95.0, 98.0, 99.0, 99.5)
 MAX_COMPONENTS = 1000

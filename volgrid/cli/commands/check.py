@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
+from volgrid.cli import options
 from volgrid.cli.screen import say, warn
-from volgrid.progress import reporting
 
 
 def check(
@@ -12,22 +12,16 @@ def check(
     grace_hours: Annotated[
         float, typer.Option(min=0, help="Keep the unused arrays of scans changed this recently, for running jobs.")
     ] = 24,
+    subjects: options.Subjects = None,
+    where: options.Where = None,
 ) -> None:
-    """Read a whole store, and find damage, grids that disagree and boxes outside their scan."""
-    import volgrid
-    from volgrid.errors import DamageError
-    from volgrid.store import commits
+    """Read a store, and find damage, grids that disagree and boxes outside their scan."""
     from volgrid.store.check import check as check_store
-    from volgrid.store.storage import storage_at
 
-    try:
-        volgrid.open(store)
-    except DamageError:
-        if not repair:
-            raise
-        commits.create_store(storage_at(store))
-    with reporting(True, "Checking") as advance:
-        checkup = check_store(volgrid.open(store), repair=repair, grace_hours=grace_hours, progress=advance)
+    subset = options.subset(subjects, where)
+    checkup = check_store(
+        store, subjects=subset.subjects, where=subset.where, repair=repair, grace_hours=grace_hours, progress=True
+    )
     for warning in checkup.warnings:
         warn(f"warning: {warning}")
     for problem in checkup.problems:

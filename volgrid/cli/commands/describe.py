@@ -3,26 +3,26 @@ from typing import Annotated
 
 import typer
 
-from volgrid.cli.options import Force
+from volgrid.cli import options
 from volgrid.cli.screen import say, show_table
 
 
 def describe(
     store: Annotated[str, typer.Argument(metavar="STORE")],
     out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.")] = None,
-    where: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
-    ] = None,
+    subjects: options.Subjects = None,
+    where: options.Where = None,
     as_json: Annotated[bool, typer.Option("--json", help="Everything, as one JSON object.")] = False,
-    force: Force = False,
+    force: options.Force = False,
 ) -> None:
     """Say what a cohort holds, who lacks which sequence, and which scans are odd. No voxel is read."""
     import msgspec
 
-    from volgrid.report import cohort as survey
-    from volgrid.store.metadata import conditions
+    import volgrid
+    from volgrid.report.cohort import Description
 
-    description = survey.describe(store, **conditions(where))
+    opened = volgrid.open(store)
+    description = Description(opened, options.subset(subjects, where).keys(opened))
     if out:
         description.save(out, force=force)
     if as_json:

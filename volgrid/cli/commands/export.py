@@ -10,25 +10,28 @@ from volgrid.failures import Failures
 
 if TYPE_CHECKING:
     from volgrid.store import Scan, Store
+    from volgrid.store.subset import Subset
 
 
 def export(
     store: Annotated[str, typer.Argument(metavar="STORE")],
+    *,
     keys: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
-            metavar="KEY...", help="Scans, sessions, subjects, patterns such as '*/T1', or box sets as in '*:fcos'."
+            metavar="KEY...",
+            help="Scans, sessions, subjects, patterns such as '*/T1', or box sets as in '*:fcos'. "
+            "Without any, all the scans of --subjects and --where.",
         ),
-    ],
+    ] = None,
     out: Annotated[
         Path,
         typer.Argument(
             metavar="OUT", help="Ending in .nii.gz, .nii, .dcm, .json or .csv, or a folder. May hold {subject}."
         ),
     ],
-    where: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
-    ] = None,
+    subjects: options.Subjects = None,
+    where: options.Where = None,
     straighten: Annotated[
         bool, typer.Option("--straighten", help="Resample a tilted stack onto perpendicular axes, for ITK.")
     ] = False,
@@ -51,13 +54,18 @@ def export(
 ) -> None:
     """Write scans as NIfTI, a mask as DICOM SEG, or boxes as a table or as COCO."""
     import volgrid
-    from volgrid.store.metadata import conditions
     from volgrid.store.nifti import scans_to_export
 
-    opened, failures = volgrid.open(store), Failures()
-    chosen, boxes = _chosen(opened, keys, boxes, failures)
-    if where and not (chosen := sorted(set(chosen) & set(opened.select(**conditions(where))))):
-        raise InputError("No scan among those keys meets --where. `volgrid ls --meta` shows the metadata.")
+    opened = volgrid.open(store)
+    subset = options.subset(subjects, where)
+    failures = Failures()
+    if keys:
+        chosen, boxes = _chosen(opened, keys, boxes, failures)
+        if subset:
+            chosen = _selected(opened, chosen, subset, failures)
+    else:
+        _require_output(opened, out, subset)
+        chosen = subset.require_keys(opened)
     is_one_case = len(chosen) == 1 and not failures.errors
     suffix = out.suffix.lower()
     if (split_by or rgb) and not coco:
@@ -82,7 +90,7 @@ def export(
             _as_seg(scans[0], source, out, force)
         say(f"Wrote {out}.")
     else:
-        _as_nifti(scans, _nifti_paths(keys, chosen, out), out, failures, straighten, force)
+        _as_nifti(scans, _nifti_paths(keys or [], chosen, out), out, failures, straighten, force)
     if is_one_case:
         failures.raise_first()
     failures.raise_all()
@@ -93,7 +101,8 @@ def _chosen(store: "Store", names: list[str], boxes: str | None, failures: Failu
     from volgrid.store.keys import SET_MARK
 
     are_box_sets = any(SET_MARK in name for name in names)
-    keys, set_names = list[str](), {boxes} if boxes else set()
+    keys: list[str] = []
+    set_names = {boxes} if boxes else set()
     for name in names:
         with failures.case(name):
             if are_box_sets:
@@ -107,6 +116,29 @@ def _chosen(store: "Store", names: list[str], boxes: str | None, failures: Failu
     if len(set_names) > 1:
         raise InputError(f"One export holds one box set, and these are {' and '.join(sorted(set_names))}. Give one.")
     return list(dict.fromkeys(keys)), next(iter(set_names), None)
+
+
+def _selected(store: "Store", keys: list[str], subset: "Subset", failures: Failures) -> list[str]:
+    """Those of the keys that are in the subset. A damaged scan outside it is no failure of this export."""
+    selected = set(subset.keys(store))
+    for key in (failures.errors.keys() & set(store)) - selected:
+        del failures.errors[key]
+    if selected.isdisjoint(keys):
+        given = "--where" if subset.subjects is None else "--subjects and --where"
+        raise InputError(f"No scan among those keys meets {given}. `volgrid ls --meta` shows the metadata.")
+    return sorted(selected.intersection(keys))
+
+
+def _require_output(store: "Store", out: Path, subset: "Subset") -> None:
+    """With one argument after the store, either KEY or OUT is missing. A key must not be taken for a folder."""
+    from volgrid.store.keys import SET_MARK, subject_of
+    from volgrid.store.subset import is_pattern
+
+    name = str(out)
+    if not subset:
+        raise InputError("Give the keys to export and then OUT, or give OUT with --subjects or --where.")
+    if SET_MARK in name or is_pattern(name) or subject_of(name) in store.subjects:
+        raise InputError(f"{name} looks like a key. Add OUT after it or, if it is OUT, put the key '*' before it.")
 
 
 def _nifti_paths(names: list[str], chosen: list[str], out: Path) -> dict[str, Path]:

@@ -1,12 +1,14 @@
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from volgrid.cli import options
 from volgrid.cli.screen import say, show_table, warn
-from volgrid.progress import reporting
+
+if TYPE_CHECKING:
+    from volgrid.ingest import Report
 
 
 def ingest(
@@ -77,76 +79,91 @@ def ingest(
 ) -> None:
     """Bring scans and their annotations into a store."""
     from volgrid.ingest import ingest as run
-    from volgrid.notes import grouped_notes
     from volgrid.store.naming import rules_from
     from volgrid.store.values import parsed_names
 
     if not all("=" in given for given in transform or ()):
         raise typer.BadParameter("write it as KEY=FILE", param_hint="--transform")
-    with reporting(True, "Ingesting") as advance:
-        report = run(
-            sources or [],
-            store,
-            key=key,
-            kind=kind,
-            mask_of=mask_of,
-            names=parsed_names(names, "--names") if names else None,
-            sequences=rules_from(sequence or ()),
-            keep_columns=keep_column or (),
-            annotations=annotations,
-            coordinates=coordinates,
-            box_set=box_set,
-            coco=coco,
-            boxes_from=boxes_from or (),
-            spacing=options.spacing(spacing),
-            trust=trust,
-            channels=options.channels(channels),
-            separate_pictures=separate_pictures,
-            register=register,
-            reference=reference,
-            transforms=dict(given.split("=", 1) for given in transform or ()),
-            even_slices=even_slices,
-            copy_grid=copy_grid,
-            force=force,
-            dry_run=dry_run,
-            workers=workers,
-            cluster=cluster,
-            progress=advance,
-        )
+    report = run(
+        sources or [],
+        store,
+        key=key,
+        kind=kind,
+        mask_of=mask_of,
+        names=parsed_names(names, "--names") if names else None,
+        sequences=rules_from(sequence or ()),
+        keep_columns=keep_column or (),
+        annotations=annotations,
+        coordinates=coordinates,
+        box_set=box_set,
+        coco=coco,
+        boxes_from=boxes_from or (),
+        spacing=options.spacing(spacing),
+        trust=trust,
+        channels=options.channels(channels),
+        separate_pictures=separate_pictures,
+        register=register,
+        reference=reference,
+        transforms=dict(given.split("=", 1) for given in transform or ()),
+        even_slices=even_slices,
+        copy_grid=copy_grid,
+        force=force,
+        dry_run=dry_run,
+        workers=workers,
+        cluster=cluster,
+        progress=True,
+    )
     if dry_run:
-        rows = [
-            (scan.key, scan.kind, "" if scan.date is None else scan.date, scan.layout, len(scan.paths), scan.paths[0])
-            for scan in report.found
-        ]
-        show_table(("key", "kind", "date", "named by", "files", "source"), rows)
+        _show_found(report)
+    _show_warnings(report, store)
+    if report.new_salt:
+        say(f"The salt behind the patients' names is in {report.new_salt}. Keep it, to add DICOM files later.")
+    if dry_run:
+        say(f"{len(report.found):,} found; nothing was written.")
+    else:
+        say(f"{store}: {_counts(report) or 'nothing to do'}.")
+    if report.failed or (report.ambiguous and not dry_run):
+        raise typer.Exit(1)
+
+
+def _show_found(report: "Report") -> None:
+    rows = [
+        (scan.key, scan.kind, "" if scan.date is None else scan.date, scan.layout, len(scan.paths), scan.paths[0])
+        for scan in report.found
+    ]
+    show_table(("key", "kind", "date", "named by", "files", "source"), rows)
+
+
+def _show_warnings(report: "Report", store: str) -> None:
+    from volgrid.notes import grouped_notes
+
     for note in grouped_notes(report.notes):
         warn(f"note: {note}")
     for message in report.ambiguous:
         warn(f"ambiguous: {message}")
     for reason, count in Counter(report.headers_kept.values()).items():
         first = next(key for key, own in report.headers_kept.items() if own == reason)
-        warn(f"headers kept: {first}{f' and {count - 1:,} more' * (count > 1)}: {reason}.")
+        scans = first if count == 1 else f"{first} and {count - 1:,} more"
+        warn(f"headers kept: {scans}: {reason}.")
     for doubted, doubt in report.doubtful.items():
         warn(f"doubtful: {doubted}: {doubt}.")
     if report.headers_kept or report.doubtful:
         warn(f"`volgrid registration {store}` lists them, and takes --accept KEY and --undo KEY.")
     for failure in report.failed:
         warn(f"failed: {failure}")
-    outcomes = (
-        "added",
-        "replaced",
-        "unchanged",
-        "renamed",
-        "ambiguous",
-        "described",
-        "annotated",
-        "registered",
-        "doubtful",
-        "failed",
-    )
-    if report.new_salt:
-        say(f"The salt behind the patients' names is in {report.new_salt}. Keep it, to add DICOM files later.")
-    counts = ", ".join(f"{count:,} {name}" for name in outcomes if (count := len(getattr(report, name))))
-    say(f"{len(report.found):,} found; nothing was written." if dry_run else f"{store}: {counts or 'nothing to do'}.")
-    if report.failed or (report.ambiguous and not dry_run):
-        raise typer.Exit(1)
+
+
+def _counts(report: "Report") -> str:
+    counts = {
+        "added": len(report.added),
+        "replaced": len(report.replaced),
+        "unchanged": len(report.unchanged),
+        "renamed": len(report.renamed),
+        "ambiguous": len(report.ambiguous),
+        "described": len(report.described),
+        "annotated": len(report.annotated),
+        "registered": len(report.registered),
+        "doubtful": len(report.doubtful),
+        "failed": len(report.failed),
+    }
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)

@@ -1,16 +1,19 @@
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from volgrid.cli import options
 from volgrid.cli.screen import say, show_failures, show_table
+
+if TYPE_CHECKING:
+    from volgrid.store.listing import ScanListing
 
 
 def ls(
     store: Annotated[str, typer.Argument(metavar="STORE")],
     as_json: Annotated[bool, typer.Option("--json", help="A JSON list, with one object a scan.")] = False,
-    where: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
-    ] = None,
+    subjects: options.Subjects = None,
+    where: options.Where = None,
     meta: Annotated[bool, typer.Option("--meta", help="Add a column for each field of metadata.")] = False,
 ) -> None:
     """List a store's scans, with each subject's sessions in date order."""
@@ -18,10 +21,10 @@ def ls(
 
     import volgrid
     from volgrid.store.listing import describe_scans
-    from volgrid.store.metadata import conditions
 
-    opened, damaged = volgrid.open(store), list[str]()
-    scans = describe_scans(opened, opened.select(**conditions(where)) if where else opened, damaged)
+    opened = volgrid.open(store)
+    damaged: list[str] = []
+    scans = describe_scans(opened, options.subset(subjects, where).keys(opened), damaged)
     if as_json:
         say(msgspec.json.format(msgspec.json.encode(scans).decode()))
     else:
@@ -31,23 +34,21 @@ def ls(
         raise typer.Exit(1)
 
 
-def _show(scans: list[Any], fields: list[str]) -> None:
-    set_heading = ["box sets"] if any(scan.box_sets for scan in scans) else []
-    rows = [
-        (
-            scan.key,
-            scan.kind,
-            f"day {scan.date}" if isinstance(scan.date, int) else scan.date or "",
-            "×".join(map(str, scan.shape)),
-            "×".join(f"{step:.3g}" for step in scan.spacing_mm) if scan.spacing_mm else "unknown",
-            scan.axis_codes or "none",
-            scan.dtype,
-            scan.boxes if scan.reviewed else "",
-            *([", ".join(f"{name} ({one.boxes:,})" for name, one in scan.box_sets.items())] if set_heading else []),
-            "DOUBTFUL" if scan.doubt else scan.registration or "",
-            *(scan.meta.get(name, "") for name in fields),
-        )
-        for scan in scans
-    ]
-    about = ("key", "kind", "date", "shape", "spacing, mm", "axes", "dtype", "boxes")
-    show_table((*about, *set_heading, "registration", *fields), rows)
+def _show(scans: list["ScanListing"], fields: list[str]) -> None:
+    has_box_sets = any(scan.box_sets for scan in scans)
+    headings = ["key", "kind", "date", "shape", "spacing, mm", "axes", "dtype", "boxes"]
+    if has_box_sets:
+        headings.append("box sets")
+    show_table((*headings, "registration", *fields), [_row(scan, has_box_sets, fields) for scan in scans])
+
+
+def _row(scan: "ScanListing", has_box_sets: bool, fields: list[str]) -> list[object]:
+    date = f"day {scan.date}" if isinstance(scan.date, int) else scan.date
+    spacing = "×".join(f"{step:.3g}" for step in scan.spacing_mm) if scan.spacing_mm else "unknown"
+    shape = "×".join(map(str, scan.shape))
+    row: list[object] = [scan.key, scan.kind, date or "", shape, spacing, scan.axis_codes or "none", scan.dtype]
+    row.append(scan.boxes if scan.reviewed else "")
+    if has_box_sets:
+        row.append(", ".join(f"{name} ({box_set.boxes:,})" for name, box_set in scan.box_sets.items()))
+    row.append("DOUBTFUL" if scan.doubt else scan.registration or "")
+    return row + [scan.meta.get(name, "") for name in fields]

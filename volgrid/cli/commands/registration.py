@@ -2,7 +2,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from volgrid.cli import options
 from volgrid.cli.screen import say, show_table
+from volgrid.errors import InputError
 from volgrid.failures import Failures
 
 if TYPE_CHECKING:
@@ -17,16 +19,30 @@ def registration(
     undo: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Place this scan by its header. May be repeated.")
     ] = None,
+    subjects: options.Subjects = None,
+    where: options.Where = None,
 ) -> None:
     """List the transforms that ingest has found, or accept or undo some."""
     import volgrid
 
-    opened, failures = volgrid.open(store), Failures()
+    opened = volgrid.open(store)
+    subset = options.subset(subjects, where)
+    failures = Failures()
     if accept or undo:
+        if subset:
+            _require_selected([*(accept or ()), *(undo or ())], subset.keys(opened))
         _decide(opened, accept or [], undo or [], failures)
     else:
-        _show(opened, failures)
+        _show(opened, subset.keys(opened), failures)
     failures.raise_all()
+
+
+def _require_selected(keys: list[str], selected: list[str]) -> None:
+    if outside := sorted(set(keys) - set(selected)):
+        raise InputError(
+            f"Nothing was changed: {outside[0]} is not among the scans of --subjects and --where. Leave out the key "
+            "or those options."
+        )
 
 
 def _decide(store: "Store", accept: list[str], undo: list[str], failures: Failures) -> None:
@@ -40,18 +56,20 @@ def _decide(store: "Store", accept: list[str], undo: list[str], failures: Failur
         failures.raise_first()
 
 
-def _show(store: "Store", failures: Failures) -> None:
+def _show(store: "Store", keys: list[str], failures: Failures) -> None:
     import numpy as np
 
     rows = []
-    for key in store:
+    for key in keys:
         with failures.case(key):
             scan = store[key]
-            if (own := scan.registration) and own.method not in ("follows", "reference"):
-                step = np.array(own.found or own.transform)
-                found_mm = scan.grid.with_affine(np.linalg.solve(step, scan.grid.affine)).offset_mm(scan.grid)
-                method = "headers" if own.withheld else own.method
-                quality = "" if own.quality is None else f"{own.quality:.2f}"
-                doubt = "by user" if own.decided else own.doubt or ""
-                rows.append((key, own.fixed, method, f"{found_mm:.1f}", quality, doubt))
+            own = scan.registration
+            if own is None or own.method in ("follows", "reference"):
+                continue
+            step = np.array(own.found or own.transform)
+            moved = scan.grid.with_affine(np.linalg.solve(step, scan.grid.affine))
+            method = "headers" if own.withheld else own.method
+            quality = "" if own.quality is None else f"{own.quality:.2f}"
+            doubt = "by user" if own.decided else own.doubt
+            rows.append((key, own.fixed, method, f"{moved.offset_mm(scan.grid):.1f}", quality, doubt or ""))
     show_table(("key", "aligned to", "placed by", "move found, mm", "quality", "doubt"), rows)

@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from volgrid.errors import InputError
-from volgrid.formats.scans.suffixes import split_name
+from volgrid.formats.scans.added import read_added
+from volgrid.formats.scans.built_in import BUILT_IN, LABEL_FORMATS
+from volgrid.formats.scans.scan_format import ScanFile
+from volgrid.formats.scans.suffixes import added_formats, split_name
 from volgrid.formats.scans.volume import ReadOptions, Volume, reading
 from volgrid.geometry import Grid
 
 __all__ = ["LABEL_FORMATS", "Volume", "read_labels", "read_scan", "scan_files", "split_name"]
 
-LABEL_FORMATS = ("dicom-seg", "rtstruct", "slicer-seg", "findings")
 NO_SPACING = "it states no spacing, so its sizes and distances are in voxels until --spacing gives one"
 
 
@@ -26,10 +28,14 @@ def scan_files(format_: str, paths: Sequence[Path]) -> list[Path]:
         from volgrid.formats.scans.itk import data_files
 
         return [path, *data_files(path)]
+    if format_ != "nifti":
+        return list(paths)
     stem = split_name(path)[0]
-    if format_ == "nifti" and not (suffix := path.name[len(stem) :]).lower().startswith(".nii"):
-        kinds = (".hdr", ".img", ".mat", ".HDR", ".IMG")
-        return [file for kind in kinds if (file := path.with_name(stem + kind + suffix[4:])).exists()] or [path]
+    suffix = path.name[len(stem) :]
+    if not suffix.lower().startswith(".nii"):
+        packing = suffix[len(".hdr") :]
+        parts = [path.with_name(stem + kind + packing) for kind in (".hdr", ".img", ".mat", ".HDR", ".IMG")]
+        return [part for part in parts if part.exists()] or [path]
     return list(paths)
 
 
@@ -93,35 +99,17 @@ def read_labels(format_: str, path: Path, grid: Grid | None, acquired: Sequence[
 
 
 def _read(format_: str, paths: Sequence[Path], mask: bool, even_slices: bool, options: ReadOptions) -> Volume:
-    match format_:
-        case "nifti":
-            from volgrid.formats.scans.nifti import read_nifti
+    file = ScanFile(paths, mask, options)
+    if format_ == "slicer-seg":  # read as a plain scan, it is an NRRD file
+        format_ = "itk"
+    for built_in in BUILT_IN:
+        if built_in.name == format_:
+            return built_in.reader(file)
+    if format_ in ("dicom", ""):
+        from volgrid.formats.scans.dicom_stack import read_series
 
-            return read_nifti(paths[0], options.trust)
-        case "itk" | "slicer-seg":
-            from volgrid.formats.scans.itk import read_itk
-
-            return read_itk(paths[0])
-        case "picture":
-            from volgrid.formats.scans.pictures import read_pictures
-
-            return read_pictures(paths, options.channel, mask=mask)
-        case "mgh":
-            from volgrid.formats.scans.mgh import read_mgh
-
-            return read_mgh(paths[0])
-        case "minc":
-            from volgrid.formats.scans.minc import read_minc
-
-            return read_minc(paths[0])
-        case "arrays":
-            from volgrid.formats.scans.arrays import read_arrays
-
-            return read_arrays(paths, options, mask=mask)
-        case "ome-zarr":
-            from volgrid.formats.scans.ome_zarr import read_ome_zarr
-
-            return read_ome_zarr(paths[0], options.trust)
-    from volgrid.formats.scans.dicom_stack import read_series
-
-    return read_series(paths, mask=mask, even_slices=even_slices)
+        return read_series(paths, mask=mask, even_slices=even_slices)
+    for added in added_formats():
+        if added.name == format_:
+            return read_added(added, file)
+    raise InputError(f"{file.path}: the format {format_} is not installed here. Install its package on every worker.")

@@ -1,21 +1,25 @@
-"""Which format a file's name stands for."""
+"""Which format a file's name stands for: a built-in one, or one that another package adds."""
 
 import re
 from collections.abc import Sequence
+from functools import cache
+from itertools import product
 from pathlib import Path
 
-READ_FORMATS = "NIfTI, DICOM, NRRD, MHA, Analyze, MGZ, MINC, OME-Zarr, HDF5, NumPy, PNG, JPEG or TIFF"
+from volgrid import extensions
+from volgrid.errors import VolgridError
+from volgrid.formats.scans.built_in import BUILT_IN, BUILT_IN_TITLES, LABEL_FORMATS
+from volgrid.formats.scans.scan_format import ScanFormat
 
-_FORMATS = {
-    **{f".{kind}{packing}": "nifti" for kind in ("nii", "hdr", "img") for packing in ("", ".gz", ".bz2")},
-    **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
-    **dict.fromkeys((".mgz", ".mgh"), "mgh"),
-    **dict.fromkeys((".mnc", ".mnc.gz"), "minc"),
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".tif", ".tiff", ".ome.tif", ".ome.tiff"), "picture"),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".npy.h5", ".npy", ".npz"), "arrays"),
-    **dict.fromkeys((".ome.zarr", ".nii.zarr", ".zarr"), "ome-zarr"),
-}
+ENTRY_POINTS = "volgrid.scan_formats"
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl")
+
+_FORMATS = {suffix: one.name for one in BUILT_IN for suffix in one.suffixes}
 _SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, _FORMATS))})\Z")
+# Ingest and the store treat a scan by the name of its format, so these are not free either.
+_OTHER_NAMES = (*LABEL_FORMATS, "dicom", "array", "nifti-1", "nifti-2")
 
 _CONVERT = "volgrid does not read this format, so convert it to NIfTI"
 _OTHER_SCANS = ".par .brik .mif .mih .vtk .vti .gipl .mrc .am .v .vmr .mat .b2nd .czi .lsm .nd2 .svs .bmp .webp"
@@ -34,11 +38,55 @@ _HEADERS = (".mhd", ".nhdr", ".hdr", ".hdr.gz")
 def split_name(path: Path) -> tuple[str, str | None]:
     """A name without its suffix, and the format that the suffix stands for. DICOM is not known by its name."""
     lower = path.name.lower()
-    suffix = found[0] if (found := _SUFFIX.search(lower)) else ""
-    if not suffix and path.is_dir() and ((path / "zarr.json").exists() or (path / ".zgroup").exists()):
-        return path.name, "ome-zarr"
-    format_ = "slicer-seg" if lower.endswith((".seg.nrrd", ".seg.nhdr")) else _FORMATS.get(suffix)
-    return path.name[: len(path.name) - len(suffix)], format_
+    if built_in := _SUFFIX.search(lower):
+        suffix = built_in[0]
+        is_slicer_seg = lower.endswith((".seg.nrrd", ".seg.nhdr"))
+        return path.name[: -len(suffix)], "slicer-seg" if is_slicer_seg else _FORMATS[suffix]
+    if path.is_dir():
+        is_zarr = (path / "zarr.json").exists() or (path / ".zgroup").exists()
+        return path.name, "ome-zarr" if is_zarr else None
+    for added in added_formats():
+        for suffix in sorted(added.suffixes, key=len, reverse=True):
+            stem = path.name[: -len(suffix)]
+            if lower.endswith(suffix) and not _has_header(path, stem):
+                return stem, added.name
+    return path.name, None
+
+
+def added_formats() -> tuple[ScanFormat, ...]:
+    """Those of other packages. They are looked for only once a file has none of the built-in suffixes."""
+    added = extensions.installed(ENTRY_POINTS, ScanFormat)
+    if added:
+        _refuse_clashes(tuple((one.name, tuple(one.suffixes)) for one in added))
+    return added
+
+
+@cache
+def _refuse_clashes(added: tuple[tuple[str, tuple[str, ...]], ...]) -> None:
+    """No file's name may fit two formats. Each of `added` is a name with its suffixes."""
+    names = {*_FORMATS.values(), *_OTHER_NAMES}
+    owners = dict.fromkeys((*_FORMATS, *ARCHIVE_SUFFIXES), "volgrid")
+    for suffix in (*DICOM_SUFFIXES, *TABLE_SUFFIXES):
+        owners[suffix] = owners[f"{suffix}.gz"] = "volgrid"
+    remedy = f"Mend or uninstall the package that adds it to {ENTRY_POINTS}."
+    for name, suffixes in added:
+        if name.lower() in names:
+            raise VolgridError(f"The added scan format {name} has a name that is taken. {remedy}")
+        for suffix, (taken, owner) in product(suffixes, owners.items()):
+            if suffix.endswith(taken) or taken.endswith(suffix):
+                raise VolgridError(f"The added scan format {name} claims {suffix}, but {owner} reads {taken}. {remedy}")
+        names.add(name.lower())
+        owners |= dict.fromkeys(suffixes, name)
+
+
+def readable_formats() -> str:
+    """For a message."""
+    return ", ".join([*(added.name for added in added_formats()), BUILT_IN_TITLES])
+
+
+def _has_header(path: Path, stem: str) -> bool:
+    """Whether the file is a part of another scan, as a .raw beside a .mhd is."""
+    return any(path.with_name(stem + header).exists() for header in _HEADERS)
 
 
 def without_companions(files: Sequence[Path]) -> list[Path]:
@@ -59,6 +107,4 @@ def why_unread(path: Path) -> str | None:
     if suffix is None:
         return None
     stem = path.name[: len(name) - len(suffix)]
-    if any(path.with_name(stem + header).exists() for header in _HEADERS):
-        return None
-    return _UNREAD[suffix]
+    return None if _has_header(path, stem) else _UNREAD[suffix]

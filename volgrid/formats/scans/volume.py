@@ -36,7 +36,10 @@ Trust = Form | Literal["spm"]
 
 @dataclass(frozen=True, slots=True)
 class Volume:
-    """A file's own numbers as (slice, row, column), with any fourth axis in front.
+    """What a reader returns: a file's own numbers as (slice, row, column), with any fourth axis in front, on a `Grid`.
+
+    A real value is `voxels * slope + intercept`. `modality` is a DICOM code such as "CT". `meta` becomes the scan's
+    metadata, and ingest shows the `notes`. An added format's name is put in as its `format`.
 
     `file_shape` is the shape in the file's order, (i, j, k, …), where that is not simply the reverse. `rgb` says that
     the fourth axis is 8-bit colour. `unit_mm` is the length unit of the file's header; `grid` is always in mm.
@@ -49,7 +52,7 @@ class Volume:
 
     voxels: NDArray[Any]
     grid: Grid
-    format: str
+    format: str = ""
     slope: float = 1.0
     intercept: float = 0.0
     modality: str | None = None

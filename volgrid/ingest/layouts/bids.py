@@ -9,7 +9,7 @@ from volgrid.ingest.columns import MetadataColumns
 from volgrid.ingest.layouts.sidecars import acquisition_meta, stated_units
 from volgrid.ingest.layouts.words import kind_by_name
 from volgrid.ingest.plan import ONLY_SESSION, FoundScan, make_key
-from volgrid.store.records import Value
+from volgrid.store.fields import Value
 
 _NAME = re.compile(r"(sub-[A-Za-z0-9+]+)(?:_(ses-[A-Za-z0-9+]+))?_(.+)")
 _MASK_SUFFIXES = ("mask", "dseg")  # the standard's own. Pipelines and people make up others

@@ -10,7 +10,7 @@ from volgrid.formats.records import read_object
 from volgrid.geometry.labels import Labels
 from volgrid.ingest.layouts.words import modality_of
 from volgrid.ingest.plan import ONLY_SESSION, FoundScan, make_key
-from volgrid.store.records import regions_of
+from volgrid.store.fields import regions_of
 
 _FOLDER = re.compile(r"(images|labels)(Tr|Ts|Val?)")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")

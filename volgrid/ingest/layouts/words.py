@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from volgrid.store.records import Kind
+from volgrid.store.fields import Kind
 
 _MASK_WORD = re.compile(
     r"(?<![a-z])(segmentations?|labels?|labelmap|gts?|roi|(ground)?truth|msk|segs|scribbles?)(?![a-z])"

@@ -14,7 +14,10 @@ from numpy.typing import NDArray
 from volgrid.report.cohort.sequences import SequenceScans
 from volgrid.report.shared.templating import data_url
 
-_MOST_ROWS, _MOST_DOTS, _LONGEST_NAME = 20, 150, 24
+_MOST_ROWS = 20
+_MOST_DOTS = 150
+_LONGEST_NAME = 24
+_LOG_RATIO = 30  # values that differ by more get a logarithmic axis
 _STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "volgrid", "savefig.transparent": True}
 
 
@@ -28,7 +31,7 @@ def plots(groups: Sequence[SequenceScans]) -> dict[str, str]:
         "Pixel spacing, mm": {group.name: group.spacings_mm[:, 1:].max(axis=1) for group in grids},
         "Slices": {group.name: group.shapes[:, 0] for group in grids},
         "Span of the middle 99% of values": {
-            group.name: group.intensities[:, 3] - group.intensities[:, 1] for group in images
+            group.name: group.intensities.high - group.intensities.low for group in images
         },
         "Volume of each label, ml": {name: label.ml for name, label in labels.items()},
         "Voxels of each label, where there is no spacing": {
@@ -46,16 +49,18 @@ def _known(rows: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     return dict(islice(filled, _MOST_ROWS))
 
 
-def _strips(caption: str, rows: Mapping[str, Any]) -> str:
+def _strips(caption: str, rows: Mapping[str, NDArray[Any]]) -> str:
     """Dots at evenly spaced ranks, the extremes among them, and a bar at the median."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # the browser has the fonts
         figure = Figure((5.5, 0.9 + 0.34 * len(rows)), layout="constrained")
-        axes, jitter = figure.subplots(), np.random.default_rng(0)
+        axes = figure.subplots()
+        jitter = np.random.default_rng(0)
         for at, values in enumerate(rows.values()):
             dots = np.quantile(values, np.linspace(0, 1, min(len(values), _MOST_DOTS)), method="nearest")
             axes.plot(dots, at + jitter.uniform(-0.25, 0.25, len(dots)), ".", color="#0072b2", alpha=0.6)
             axes.vlines(np.median(values), at - 0.4, at + 0.4, "#d55e00")
-        if (least := (every := np.concatenate(list(rows.values()))).min()) > 0 and every.max() > 30 * least:
+        every = np.concatenate(list(rows.values()))
+        if every.min() > 0 and every.max() > _LOG_RATIO * every.min():
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
         else:
@@ -63,5 +68,6 @@ def _strips(caption: str, rows: Mapping[str, Any]) -> str:
         axes.set_yticks(range(len(rows)), [name[-_LONGEST_NAME:] for name in rows])
         axes.set(xlabel=caption, ylim=(len(rows) - 0.5, -0.5))
         axes.spines[["top", "right"]].set_visible(False)
-        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return data_url(buffer.getvalue(), "image/svg+xml")

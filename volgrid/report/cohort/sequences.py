@@ -1,40 +1,18 @@
-"""A store's records as arrays, a sequence at a time."""
+"""What is known of a cohort's scans, as arrays, a sequence at a time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.errors import DamageError
 from volgrid.geometry.grid import axis_codes
 from volgrid.report.cohort.rarity import commonest
-from volgrid.store import Scan, Store, layout
+from volgrid.store import Scan
 from volgrid.store.keys import sequence_of
-from volgrid.store.records import ScanRecord
-
-Records = Mapping[str, ScanRecord]
-
-_REQUESTS_AT_ONCE = 32
-
-
-def read_records(store: Store, keys: Iterable[str]) -> tuple[dict[str, ScanRecord], dict[str, str]]:
-    """The records by key, and the message of each that is damaged."""
-    records, damaged = dict[str, ScanRecord | None](dict.fromkeys(keys)), dict[str, str]()
-
-    def read(key: str) -> None:
-        try:
-            records[key] = layout.read(store._storage, key, ScanRecord)
-        except DamageError as error:
-            damaged[key] = str(error)
-
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        run: Any = pool.map if "://" in store.url else map
-        list(run(read, list(records)))
-    return {key: record for key, record in records.items() if record}, damaged
+from volgrid.store.listing import label_counts, plain_grid
 
 
 class Label(NamedTuple):
@@ -46,36 +24,42 @@ class Label(NamedTuple):
     ml: NDArray[np.float64]
 
 
-class SequenceScans:
-    """The images, or the masks, that have one sequence name. Arrays have a row for each, in the order of `keys`."""
+class Intensities(NamedTuple):
+    """Each has a value for each scan. `low` and `high` are the percentiles 0.5 and 99.5."""
 
-    def __init__(self, store: Store, name: str, records: Records) -> None:
-        self.name, self.keys, self.records = name, list(records), list(records.values())
-        self.kind, self._storage = self.records[0].kind, store._storage
+    least: NDArray[np.float64]
+    low: NDArray[np.float64]
+    median: NDArray[np.float64]
+    high: NDArray[np.float64]
+    greatest: NDArray[np.float64]
+
+
+class SequenceScans:
+    """The images, or the masks, that have one sequence name. Arrays have a row for each, in the order of `scans`."""
+
+    def __init__(self, name: str, scans: Sequence[Scan]) -> None:
+        self.name = name
+        self.scans = scans
+        self.kind = scans[0].kind
+        self.keys = [scan.key for scan in scans]
+        self._grids = [plain_grid(scan) for scan in scans]  # a `Grid` for each scan would be slow in a large cohort
 
     @classmethod
-    def all_of(cls, store: Store, records: Records) -> list["SequenceScans"]:
+    def all_of(cls, scans: Iterable[Scan]) -> list["SequenceScans"]:
         """The commonest first."""
-        members = defaultdict[tuple[str, str], dict[str, ScanRecord]](dict)
-        for key, record in records.items():
-            members[record.kind, sequence_of(key)][key] = record
+        members = defaultdict[tuple[str, str], list[Scan]](list)
+        for scan in scans:
+            members[scan.kind, sequence_of(scan.key)].append(scan)
         ordered = sorted(members, key=lambda group: (-len(members[group]), group))
-        return [cls(store, name, members[kind, name]) for kind, name in ordered]
-
-    def column(self, value: Callable[[ScanRecord], Any]) -> NDArray[Any]:
-        return np.array(list(map(value, self.records)))
-
-    @cached_property
-    def scans(self) -> list[Scan]:
-        return [Scan(self._storage, key, record) for key, record in zip(self.keys, self.records, strict=True)]
+        return [cls(name, members[kind, name]) for kind, name in ordered]
 
     @cached_property
     def shapes(self) -> NDArray[np.int64]:
-        return self.column(lambda record: record.native.grid.shape)
+        return np.array([grid.shape for grid in self._grids])
 
     @cached_property
     def has_spacing(self) -> NDArray[np.bool_]:
-        return self.column(lambda record: record.native.grid.has_spacing)
+        return np.array([grid.has_spacing for grid in self._grids])
 
     @cached_property
     def spacings_mm(self) -> NDArray[np.float64]:
@@ -85,40 +69,48 @@ class SequenceScans:
     @cached_property
     def voxels_ml(self) -> NDArray[np.float64]:
         """NaN for a scan without a spacing."""
-        has_volume = self.column(
-            lambda record: record.native.layout.shape[-3] > 1 or record.native.grid.build().has_volume
-        )
-        return np.where(has_volume & self.has_spacing, np.abs(np.linalg.det(self._axes)) / 1000, np.nan)
+        # Only a single slice can lack a thickness, so no other scan's grid is built.
+        has_volume = np.array([grid.shape[0] > 1 or grid.build().has_volume for grid in self._grids])
+        volumes_ml = np.abs(np.linalg.det(self._axes)) / 1000
+        return np.where(has_volume & self.has_spacing, volumes_ml, np.nan)
 
     @cached_property
     def orientations(self) -> list[str]:
         """With "none" for a scan without one."""
-        codes = map(axis_codes, self._axes / np.linalg.norm(self._axes, axis=1, keepdims=True))
-        return [
-            code if record.native.grid.oriented else "none" for code, record in zip(codes, self.records, strict=True)
-        ]
+        directions = self._axes / np.linalg.norm(self._axes, axis=1, keepdims=True)
+        pairs = zip(directions, self._grids, strict=True)
+        return [axis_codes(axes) if grid.oriented else "none" for axes, grid in pairs]
 
     @cached_property
-    def intensities(self) -> NDArray[np.float64]:
-        """The least value, the percentiles 0.5, 50 and 99.5, and the greatest value."""
-        stats = [record.native.stats for record in self.records]
-        return np.array([(one.min, *map(one.percentiles.get, (0.5, 50.0, 99.5)), one.max) for one in stats], np.float64)
+    def intensities(self) -> Intensities:
+        rows = []
+        for scan in self.scans:
+            stats = scan.stats
+            rows.append(
+                (stats.min, stats.percentiles[0.5], stats.percentiles[50.0], stats.percentiles[99.5], stats.max)
+            )
+        return Intensities(*np.array(rows, np.float64).T)
 
     @cached_property
     def labels(self) -> dict[int, Label]:
         """Those of masks, by value."""
-        rows, counts = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
-        for row, record in enumerate(self.records):
-            for label, count in record.native.label_counts.items():
-                rows[label].append(row)
-                counts[label].append(count)
+        rows = defaultdict[int, list[int]](list)
+        counts = defaultdict[int, list[int]](list)
+        names = defaultdict[int, list[str]](list)
+        for row, scan in enumerate(self.scans):
+            own_names = scan.names
+            for value, count in label_counts(scan).items():
+                rows[value].append(row)
+                counts[value].append(count)
+                if own_names.get(value):
+                    names[value].append(own_names[value])
         labels = {}
-        for label, own in sorted(rows.items()):
-            names = [name for row in own if (name := self.records[row].names.get(label))]
-            voxels = np.array(counts[label], np.float64)
-            labels[label] = Label(commonest(names), own, voxels, voxels * self.voxels_ml[own])
+        for value in sorted(rows):
+            voxels = np.array(counts[value], np.float64)
+            labels[value] = Label(commonest(names[value]), rows[value], voxels, voxels * self.voxels_ml[rows[value]])
         return labels
 
     @cached_property
     def _axes(self) -> NDArray[np.float64]:
-        return self.column(lambda record: record.native.grid.affine)[:, :3, :3]
+        """(scans, 3, 3): each column is the step in mm along one array axis."""
+        return np.array([grid.affine for grid in self._grids])[:, :3, :3]

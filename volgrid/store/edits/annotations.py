@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,26 +12,18 @@ from volgrid.errors import InputError
 from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.boxes import Boxes
 from volgrid.store import catalog, commits, layout
-from volgrid.store.findings import Finding, MaskLabel, SliceBoxes, VolumeBox, label_name, mask_findings
+from volgrid.store.fields import PlainGrid
+from volgrid.store.finding_records import label_name, mask_findings
+from volgrid.store.findings import Finding, FindingBox, MaskLabel, SliceBoxes, VolumeBox
 from volgrid.store.keys import is_key, subject_of
 from volgrid.store.placement import require_placed
-from volgrid.store.records import Annotations, GridRecord, ScanRecord
+from volgrid.store.records import Annotations, ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
 from volgrid.store.summaries import MAX_COMPONENTS, as_labels
 
 Links = Mapping[str, list[int] | None]
 Labelled = tuple[str, str]  # a label and its sentence
-
-
-class FindingBox(NamedTuple):
-    """In the native voxels. `source` is as in `Annotations.box_sources`."""
-
-    corners: list[float]
-    label: str
-    source: str
-    sentence: str = ""
-    score: float | None = None
 
 
 def set_drawn(
@@ -177,7 +169,7 @@ def _annotations(scan: Scan, boxes: Sequence[FindingBox], labels: Iterable[Label
     """Beside boxes that have a score, one without counts as certain."""
     scored, labels = any(box.score is not None for box in boxes), list(dict.fromkeys(labels))
     return Annotations(
-        GridRecord.of(scan.grid),
+        PlainGrid.of(scan.grid),
         [box.corners for box in boxes],
         [box.label for box in boxes],
         [1.0 if box.score is None else box.score for box in boxes] if scored else None,

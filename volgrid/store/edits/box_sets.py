@@ -1,7 +1,7 @@
 """Makes, replaces, renames and removes box sets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, cast, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,13 +12,13 @@ from volgrid.geometry.grid import Grid
 from volgrid.geometry.ids import factorize
 from volgrid.store import commits, layout
 from volgrid.store.box_sets import Thresholds
+from volgrid.store.fields import Axis, Maker, PlainGrid, Value
 from volgrid.store.keys import SET_MARK, is_part, session_of
-from volgrid.store.records import BoxSetRecord, GridRecord, Maker, ScanRecord, Value
+from volgrid.store.records import BoxSetRecord, ScanRecord
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
 
 MAX_BOXES = 100_000
-Axis = Literal[0, 1, 2]
 
 _DECIMALS, _SCORE_DECIMALS = 3, 6
 _MADE_BY = {"file": "comes from a file", "person": "was made by a person", "prediction": "is a prediction"}
@@ -90,7 +90,7 @@ def record_of(
         confidence, link, _ = thresholds or Thresholds()
         lesions = slice_lesions(boxes, slice_axis, link, confidence)
     return BoxSetRecord(
-        grid=GridRecord.of(grid),
+        grid=PlainGrid.of(grid),
         maker=maker,
         corners=boxes.corners.tolist(),
         labels=labels,

@@ -1,12 +1,13 @@
 """The keys that a record holds of other scans, and how they follow a rename or a removal."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from msgspec.structs import replace
 
 from volgrid.store import catalog, commits
+from volgrid.store.fields import THROUGH, Registration
 from volgrid.store.keys import subject_of
-from volgrid.store.records import THROUGH, Annotations, Registration, ScanRecord
+from volgrid.store.records import Annotations, ScanRecord
 from volgrid.store.storage import Storage
 
 Moves = Mapping[str, str | None]  # None where a scan is removed, or goes beyond the reach of a link
@@ -30,9 +31,11 @@ def relinked(key: str, record: ScanRecord, moves: Moves) -> ScanRecord:
     )
 
 
-def relink(storage: Storage, moves: Moves) -> None:
-    """Of the scans that stay."""
+def relink(storage: Storage, moves: Moves, *, only: Container[str] | None = None) -> None:
+    """Of the scans that stay, or `only` some of those."""
     for key, record in catalog.subject_records(storage, map(subject_of, moves)).items():
+        if only is not None and key not in only:
+            continue
         if key not in moves and relinked(key, record, moves) != record:
             commits.swap(storage, key, ScanRecord, lambda latest: latest and relinked(key, latest, moves))  # noqa: B023
 

@@ -6,8 +6,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from volgrid.store import catalog, commits, layout
+from volgrid.store.fields import Value
 from volgrid.store.metadata import merged
-from volgrid.store.records import ScanRecord, SubjectRecord, Value
+from volgrid.store.records import ScanRecord, SubjectRecord
 from volgrid.store.storage import Storage
 
 Fields = Mapping[str, Value | None]

@@ -239,8 +239,8 @@ def _copy(storage: Storage, key: str, source: ScanRecord, moves: Mapping[str, st
     aligned, coarse = (voxels and copied(voxels) for voxels in (record.aligned, record.coarse))
     record = replace(record, native=copied(record.native), aligned=aligned, coarse=coarse, origin=origin)
 
-    def succeed(present: ScanRecord | None) -> ScanRecord:
+    def unless_taken(present: ScanRecord | None) -> ScanRecord:
         _is_copy(new_key, present, source)
         return record
 
-    commits.commit(storage, new_key, succeed)
+    commits.commit(storage, new_key, unless_taken)

@@ -9,13 +9,12 @@ from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, commits, layout
 from volgrid.store.edits.copies import write_aligned
+from volgrid.store.fields import STILL, THROUGH, PlainGrid, Registration
 from volgrid.store.keys import session_of, subject_of
 from volgrid.store.misplacement import REGISTER, lost_header
-from volgrid.store.records import THROUGH, GridRecord, Registration, ScanRecord, SubjectRecord, Voxels
+from volgrid.store.records import ScanRecord, SubjectRecord, Voxels
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage
-
-STILL = np.eye(4).tolist()
 
 
 def reference_grid(storage: Storage, subject: str) -> Grid | None:
@@ -138,7 +137,7 @@ def copy_grid(mask: Scan, image: Scan) -> None:
     """Gives a mask whose header was lost the grid of its scan. Its copies on other grids are dropped."""
 
     def change(latest: ScanRecord) -> ScanRecord:
-        native = replace(latest.native, grid=GridRecord.of(image.grid))
+        native = replace(latest.native, grid=PlainGrid.of(image.grid))
         drawn = latest.annotations and replace(latest.annotations, grid=native.grid)
         source = image._record.origin
         origin = replace(latest.origin, unit_mm=source.unit_mm, space=source.space, forms=source.forms)
