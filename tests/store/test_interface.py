@@ -12,7 +12,7 @@ from volgrid.ingest import ingest
 from volgrid.store import Finding, annotations
 from volgrid.store.box_sets import Thresholds
 from volgrid.store.check import check
-from volgrid.store.reading import Snapshot, StoredArray, coarse_copy, with_fourth_axis
+from volgrid.store.fast_reads import Snapshot, StoredArray, coarse_copy, with_fourth_axis
 
 GRID = Grid((6, 10, 12), np.eye(4))
 

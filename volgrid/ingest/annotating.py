@@ -115,7 +115,9 @@ def _box_set(entry: _Gathered, name: str, force: bool) -> BoxSet:
 def _gather(store: Store, files: Sequence[AnnotationFile], key: str | None, report: Report) -> list[_Gathered]:
     gathered: dict[str, _Gathered] = {}
     for findings in files:
-        rows, marks, odd = defaultdict(list), defaultdict(list), Counter[str]()
+        rows = defaultdict(list)
+        marks = defaultdict(list)
+        odd = Counter[str]()
         for row, name in enumerate(() if findings.boxes.item is None else findings.boxes.item):
             rows[name].append(row)
         for mark in findings.marks:
@@ -151,8 +153,10 @@ def _listed(boxes: Boxes, on_slices: Iterable[bool], sentences: Sequence[str]) -
 
 
 def _from_voxels(findings: AnnotationFile, rows: list[int], scan: Scan) -> Boxes:
-    boxes, size = findings.boxes[rows], scan.grid.shape[::-1]
-    if len(outside := np.flatnonzero(boxes.outside(size))):
+    boxes = findings.boxes[rows]
+    size = scan.grid.shape[::-1]
+    outside = np.flatnonzero(boxes.outside(size))
+    if len(outside):
         x1, y1, z1, x2, y2, z2 = boxes.corners[outside[0]]
         raise InputError(
             f"{findings.places[rows[outside[0]]]}: the box x {x1:g} to {x2:g}, y {y1:g} to {y2:g}, slice {z1:g} to "
@@ -160,7 +164,7 @@ def _from_voxels(findings: AnnotationFile, rows: list[int], scan: Scan) -> Boxes
             f"{size[2] - 1}. If slices count from 1, subtract 1; otherwise check the scan. No annotation was stored."
         )
     corners = boxes.corners.copy()
-    if findings.public == "fastMRI+":
+    if findings.public == "fastMRI+":  # its boxes were drawn on images that are flipped top to bottom
         corners[:, [1, 4]] = size[1] - corners[:, [4, 1]]
     return boxes.replace(corners=corners, item=None)
 
@@ -171,7 +175,8 @@ def _from_millimetres(marks: list[Mark], scan: Scan) -> Boxes:
     scores = None if marks[0].score is None else np.array([mark.score for mark in marks])
     labels = np.array([mark.label for mark in marks], object)
     boxes = Boxes(np.array([mark.corners(scan.grid) for mark in marks]), label=labels, score=scores)
-    if len(outside := np.flatnonzero(boxes.outside(scan.grid.shape[::-1]))):
+    outside = np.flatnonzero(boxes.outside(scan.grid.shape[::-1]))
+    if len(outside):
         raise InputError(
             f"{marks[outside[0]].place}: it lies wholly outside {scan.key}. Check the scan, and whether the "
             "millimetres are LPS or RAS. No annotation was stored."

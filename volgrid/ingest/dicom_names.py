@@ -113,9 +113,9 @@ class DicomNames:
         return salted(self._salt, uids[0])[:32] if uids else None
 
     def _found(self, key: str, series: Series) -> FoundScan:
-        modality = series.header.get("Modality") or None if series.format == "dicom" else None
+        modality = series.header.get("Modality") if series.format == "dicom" else None
         found = FoundScan(
-            key, series.format, series.paths, "DICOM", modality=modality, series=self._series_hash(series)
+            key, series.format, series.paths, "DICOM", modality=modality or None, series=self._series_hash(series)
         )
         path = None if series.format == "dicom" else self._scratch.path_hash(self._salt, series.paths[0])
         return replace(found, source=salted(self._salt, series.identity)[:32], path=path)

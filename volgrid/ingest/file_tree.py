@@ -16,7 +16,7 @@ from volgrid.ingest.archives import Scratch, archive_stem, is_visible
 from volgrid.ingest.plan import Report
 
 _DICOM_PREAMBLE = 128
-_BAD_PACKING: tuple[type[Any], ...] = (OSError, EOFError, IsalError)
+_BAD_PACKING: tuple[Any, ...] = (OSError, EOFError, IsalError)  # isal types its error as an instance
 
 
 @dataclass(slots=True)

@@ -23,11 +23,8 @@ class ReadingKeywords:
     def __post_init__(self) -> None:
         object.__setattr__(self, "spacing", ReadOptions.of(self.spacing, self.trust).spacing)
         names = self.channels
-        if (
-            isinstance(names, str)
-            or not all(isinstance(name, str) and name for name in names)
-            or len(set(names)) < len(names)
-        ):
+        are_names = not isinstance(names, str) and all(isinstance(name, str) and name for name in names)
+        if not are_names or len(set(names)) < len(names):
             raise InputError(f"channels gives each colour channel its own name, such as T1,FLAIR,T1c; not {names!r}.")
 
 

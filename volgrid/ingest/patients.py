@@ -38,7 +38,8 @@ def read_patients(path: Path, columns: MetadataColumns) -> list[PatientRow] | No
         return None
     if not len(table):
         raise InputError(f"{path}: the table has no rows. Add one for each subject.")
-    places, fields = map(table.place, range(len(table))), columns.read(table, ())
+    places = map(table.place, range(len(table)))
+    fields = columns.read(table, ())
     sessions, studies = (table.text(name, optional=True) for name in ("session", "study_id"))
     return list(map(PatientRow, places, table.text("subject"), sessions, fields, studies))
 
@@ -48,7 +49,8 @@ def describe_from_table_beside(
 ) -> None:
     """Nobody named this table, so it may be about something else. Then it is passed over, with a note."""
     try:
-        if (rows := read_patients(path, columns)) is None:
+        rows = read_patients(path, columns)
+        if rows is None:
             raise InputError(f"{path}: it lists files, and not patients.")
         describe_patients(store, path, rows, report, dry_run=dry_run)
     except InputError as error:
@@ -62,18 +64,20 @@ def describe_patients(store: Store, path: Path, rows: list[PatientRow], report: 
         keys[subject_of(key)].append(key)
         keys[session_of(key)].append(key)
     subjects = _Subjects(store, [name for name in keys if "/" not in name])
-    by_name, absent = dict[str, PatientRow](), []
+    by_name: dict[str, PatientRow] = {}
+    absent = []
     for row in rows:
         name = subjects.find(row)
         if name and row.session:
-            name = next(
-                (one for one in (f"{name}/{at}" for at in _spellings(row.session, "ses-")) if one in keys), None
-            )
+            sessions = [f"{name}/{spelling}" for spelling in _spellings(row.session, "ses-")]
+            name = next((session for session in sessions if session in keys), None)
         elif row.study and f"{name}/{row.study}" in keys:
             name = f"{name}/{row.study}"
         if name is None:
             absent.append("/".join(filter(None, (row.subject, row.session))))
-        elif (first := by_name.setdefault(name, row)).fields != row.fields:
+            continue
+        first = by_name.setdefault(name, row)
+        if first.fields != row.fields:
             raise InputError(
                 f"{row.place}: {name} has other values at {first.place}. Keep one row, or add a session column."
             )

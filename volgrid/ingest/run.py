@@ -11,15 +11,15 @@ from typing import Any  # SWEEP
 from volgrid.errors import InputError
 from volgrid.formats.scans import LABEL_FORMATS
 from volgrid.formats.scans.volume import Trust
-from volgrid.ingest import jobs as _jobs  # SWEEP
+from volgrid.ingest import scheduling  # SWEEP
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import MetadataColumns
 from volgrid.ingest.discovery import Discovery, is_table, moved
-from volgrid.ingest.jobs import executor, run_jobs, store_batch
 from volgrid.ingest.masks import annotate_from_masks, tie_masks
 from volgrid.ingest.options import Location, ReadingKeywords, absolute_paths
 from volgrid.ingest.patients import PatientRow, describe_from_table_beside, describe_patients, read_patients
 from volgrid.ingest.plan import FoundScan, Report, completed_key
+from volgrid.ingest.scheduling import executor, run_jobs, store_batch
 from volgrid.ingest.storing import FailedKey, KeyOutcome
 from volgrid.ingest.unchanged import find_unchanged
 from volgrid.progress import Advance, Progress, reporting
@@ -102,7 +102,7 @@ def ingest(
             aligning.given_transforms(report.found, transforms or {})  # refuses a bad file
         report.found = discovery.identify(report.found)
         tables_beside = [path for path in discovery.tables if path not in (*patient_tables, *annotation_paths)]
-        steps = _Steps(store, report, advance, has_scans=bool(paths), dry_run=dry_run, force=force)
+        steps = _IngestSteps(store, report, advance, has_scans=bool(paths), dry_run=dry_run, force=force)
 
         if dry_run:
             if not importing.exists(store) and any(found.layout == "DICOM" for found in report.found):
@@ -130,7 +130,7 @@ def ingest(
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _IngestSteps:
     """What an ingest does once its scans are found. Each step adds to the `report`.
 
     One that `has_scans` is about their subjects, and any other about the whole store.
@@ -305,4 +305,4 @@ def _texts(given: str | Sequence[str]) -> list[str]:
 
 
 def store_found(storage: Any, found: Any, notes: list[str], *, even_slices: bool) -> dict[str, str]:  # SWEEP
-    return _jobs.store_found(Store(storage), found, notes, even_slices=even_slices)  # SWEEP
+    return scheduling.store_found(Store(storage), found, notes, even_slices=even_slices)  # SWEEP

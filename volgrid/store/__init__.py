@@ -16,7 +16,7 @@ Reading:
 
     subset          which scans `subjects` and `where` choose
     listing         many scans at once, and what is known of each without its voxels
-    reading         chunks and snapshots, for loader workers
+    fast_reads      chunks and snapshots, for loader workers
     nifti           a stored scan as NIfTI; `nifti_arrays` does the same for an array
 
 Changing:

@@ -40,11 +40,13 @@ def drawn_findings(drawn: Annotations, boxes: Boxes, kinds: tuple[BoxKind, ...])
     """Each of `boxes` has its row in `drawn` as its item. Those on slices join if they agree in label and sentence."""
     on_slices = defaultdict(list)
     findings = []
-    for corners, row, kind in zip(boxes.corners, () if boxes.item is None else boxes.item, kinds, strict=True):
+    rows = () if boxes.item is None else boxes.item
+    for corners, row, kind in zip(boxes.corners, rows, kinds, strict=True):
         about = drawn.box_labels[row], drawn.box_sentences[row] or None
         if kind == "slice":
             on_slices[about].append(corners)
         elif kind == "volume":
             findings.append(Finding(*about, VolumeBox(corners)))
     whole = [Finding(label, text or None) for label, text in zip(drawn.labels, drawn.label_sentences, strict=True)]
-    return [*(Finding(*about, SliceBoxes(rows)) for about, rows in on_slices.items()), *findings, *whole]
+    joined = [Finding(*about, SliceBoxes(corners)) for about, corners in on_slices.items()]
+    return [*joined, *findings, *whole]

@@ -71,11 +71,15 @@ class Described(NamedTuple):
 def described_masks(findings: Iterable[Finding]) -> list[Described]:
     """Of those that have a mask and words. The instances of one finding have one sentence, and so come together."""
     found: dict[tuple[str, str], Described] = {}
-    for one in findings:
-        if isinstance(place := one.place, MaskLabel) and (text := one.sentence or one.label):
-            label = "" if one.label.isdecimal() and one.sentence else one.label
-            values = found.setdefault((place.key, text), Described(place.key, [], text, label)).values
-            values += [] if place.value in values else [place.value]
+    for finding in findings:
+        place = finding.place
+        text = finding.sentence or finding.label
+        if not isinstance(place, MaskLabel) or not text:
+            continue
+        label = "" if finding.label.isdecimal() and finding.sentence else finding.label
+        described = found.setdefault((place.key, text), Described(place.key, [], text, label))
+        if place.value not in described.values:
+            described.values.append(place.value)
     return list(found.values())
 
 

@@ -49,7 +49,8 @@ class Store(Mapping[str, Any]):
     def sessions(self, subject: str) -> list[Session]:
         """In date order. Those without a date come last, by name."""
         names = catalog.children(self._storage, subject) if is_key(subject, 1) else []
-        sessions = [session for name in names if (session := Session(self._storage, f"{subject}/{name}"))]
+        folders = [Session(self._storage, f"{subject}/{name}") for name in names]
+        sessions = [session for session in folders if len(session)]
         if not sessions:
             raise self._missing(subject, "subject", 1)
         return sorted(sessions, key=session_order)
@@ -152,13 +153,16 @@ class Store(Mapping[str, Any]):
         """
         from volgrid.store.edits import box_sets, removal
 
-        failures, sets, keys = Failures(), [], {}
+        failures = Failures()
+        sets = []
+        keys = {}
         for name in (key, *more):
             if SET_MARK in name:
                 sets += self.matching_box_sets(name, failures=failures)
             else:
                 keys[name] = self._scans_under(name, removal.traces)
-        if not force and (whole := next((name for name in keys if not is_key(name)), None)):
+        whole = next((name for name in keys if not is_key(name)), None)
+        if whole and not force:
             raise InputError(
                 f"Nothing was removed: {whole} holds {', '.join(keys[whole])}. Name the scans, or use --force "
                 "(force=True) to remove them all."
@@ -254,8 +258,9 @@ class Store(Mapping[str, Any]):
         scans = nifti.export_all(scans, paths, failures, straighten=straighten, force=force)
         if len(chosen) == 1:
             failures.raise_first()
-        for note in (note for scan in scans for note in nifti.export_notes(scan, straighten=straighten)):
-            warnings.warn(note, stacklevel=2)
+        for scan in scans:
+            for note in nifti.export_notes(scan, straighten=straighten):
+                warnings.warn(note, stacklevel=2)
         written = [paths[scan.key] for scan in scans]
         failures.raise_all(written)
         return written
@@ -271,7 +276,8 @@ class Store(Mapping[str, Any]):
         return coarsen(list(self.values()), spacing)
 
     def __getitem__(self, key: str) -> Any:
-        if is_key(key) and (record := layout.read(self._storage, key, ScanRecord)):
+        record = layout.read(self._storage, key, ScanRecord) if is_key(key) else None
+        if record:
             return Scan(self._storage, key, record)
         if is_key(key, 2):
             if session := Session(self._storage, key):
@@ -327,7 +333,8 @@ class Store(Mapping[str, Any]):
         parts = min(3, str(name).count("/") + 1)
         find = find or (lambda storage, subject: catalog.walk_keys(storage, [subject]))
         keys = find(self._storage, subject_of(name)) if is_key(name, parts) else []
-        if not (keys := [key for key in keys if f"{key}/".startswith(f"{name}/")]):
+        keys = [key for key in keys if f"{key}/".startswith(f"{name}/")]
+        if not keys:
             raise self._missing(name, ("subject", "session", "scan")[parts - 1], parts)
         return keys
 

@@ -306,15 +306,23 @@ class Scan:
     @cached_property
     def _placing(self) -> tuple[str, Registration | None]:
         """The scan that decides where this one lies, and its registration."""
-        key, record, seen = self.key, self._record, {self.key}
+        key = self.key
+        record = self._record
+        seen = {key}
         while True:
             own = record.registration
-            leader = record.mask_of if own is None else own.fixed if own.method == "follows" else None
-            if leader is None or leader in seen or not (led_by := layout.read(self._storage, leader, ScanRecord)):
+            if own and own.method != "follows":
+                return key, own
+            leader = own.fixed if own else record.mask_of
+            if leader is None or leader in seen:
+                return key, own
+            led_by = layout.read(self._storage, leader, ScanRecord)
+            if led_by is None:
                 return key, own
             if record.kind == "mask" and lost_header(record.native.grid.build(), led_by.native.grid.build()):
                 raise InputError(lost_header_message(key, leader))
-            seen.add(key := leader)
+            seen.add(leader)
+            key = leader
             record = led_by
 
     @cached_property
@@ -353,4 +361,5 @@ class Scan:
         return page_makers.make("scan", self)
 
     def __repr__(self) -> str:
-        return f"Scan({self.key!r}, {'aligned ' * self._resampled}{self.kind}, {self.dtype}, {self.grid})"
+        kind = f"aligned {self.kind}" if self._resampled else self.kind
+        return f"Scan({self.key!r}, {kind}, {self.dtype}, {self.grid})"

@@ -1,8 +1,8 @@
 """What datasets, outlines and scores need of a store beyond its public names."""
 
+from volgrid.store.fast_reads import Snapshot as Snapshot
 from volgrid.store.listing import component_rows as component_rows
 from volgrid.store.mapping import Store
-from volgrid.store.reading import Snapshot as Snapshot
 from volgrid.store.records import BoxSetRecord, Layout, Voxels
 from volgrid.store.scan import Scan
 from volgrid.store.storage import Storage

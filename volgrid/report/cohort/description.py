@@ -8,11 +8,11 @@ from typing import Any
 
 from volgrid.errors import InputError
 from volgrid.outputs import replacing_file
-from volgrid.report.cohort import tables
+from volgrid.report.cohort import text_tables
 from volgrid.report.cohort.outliers import find_outliers
 from volgrid.report.cohort.sequences import SequenceScans
-from volgrid.report.cohort.summaries import summarise_labels, summarise_metadata, summarise_sequence
-from volgrid.report.cohort.tables import CohortTable
+from volgrid.report.cohort.tallies import summarise_labels, summarise_metadata, summarise_sequence
+from volgrid.report.cohort.text_tables import CohortTable
 from volgrid.store import Store, StoreLike
 from volgrid.store import open as open_store
 from volgrid.store.keys import natural_order, session_of, subject_of
@@ -41,7 +41,7 @@ class Description:
         """The sessions that have no scan of that name, as `subject/session`."""
         having = {session_of(key) for group in self._groups if group.name == sequence for key in group.keys}
         if not having:
-            names = tables.first_few([group.name for group in self._groups], 10)
+            names = text_tables.first_few([group.name for group in self._groups], 10)
             raise InputError(f"{self.url} has no sequence {sequence!r}. It has {names}.")
         return [session for session in self.sessions if session not in having]
 
@@ -80,7 +80,7 @@ class Description:
     @property
     def headline(self) -> str:
         visits = Counter(map(subject_of, self.sessions)).values()
-        each = f" ({tables.span([min(visits), max(visits)])} each)" if visits else ""
+        each = f" ({text_tables.span([min(visits), max(visits)])} each)" if visits else ""
         topics = Counter(fault.topic for fault in self.faults)
         faults = ", ".join(f"{topic} ({count:,})" for topic, count in topics.items()) or "none found"
         others = len(self.outliers) - len(self.faults)
@@ -93,14 +93,14 @@ class Description:
     def tables(self, most_rows: int = 40, most_names: int = 5) -> list[CohortTable]:
         """Those that have a row, with the faults first. Each topic of outliers has its share of `most_rows`."""
         shown = self.sequences[:MOST_SEQUENCES]
-        faults, unusual = tables.outlier_tables(self.outliers, most_rows)
+        faults, unusual = text_tables.outlier_tables(self.outliers, most_rows)
         all_tables = [
             *faults,
-            tables.grid_table(shown, left_out=len(self.sequences) - len(shown)),
-            tables.intensity_table(shown),
-            tables.lacking_table(self._lacking_by_sequence(), most_names),
-            tables.label_table(self.labels, 4 * most_rows),
-            tables.metadata_table(self.metadata, most_rows),
+            text_tables.grid_table(shown, left_out=len(self.sequences) - len(shown)),
+            text_tables.intensity_table(shown),
+            text_tables.lacking_table(self._lacking_by_sequence(), most_names),
+            text_tables.label_table(self.labels, 4 * most_rows),
+            text_tables.metadata_table(self.metadata, most_rows),
             unusual,
         ]
         return [table for table in all_tables if table.rows]

@@ -29,7 +29,8 @@ def after(target: Scan, registration: Registration) -> Registration:
     step = registration.found if registration.method in ("rigid", "given") and registration.found else STILL
     own = None if doubt and doubt.startswith(THROUGH) else doubt
     through = None if before.sure else f"{THROUGH} {target.key}, which is doubtful"
-    doubt = through or own if registration.method == "given" else own or through
+    # A given transform is sure despite its own doubt, so that must not hide the doubt of its target.
+    doubt = (through or own) if registration.method == "given" else (own or through)
     transform = (np.array(step) @ before.transform).tolist()
     return replace(registration, fixed=target.key, transform=transform, doubt=doubt, withheld=before.withheld)
 
@@ -98,13 +99,11 @@ def settle(storage: Storage, subject: str, *, followers_only: bool = False) -> l
             if (target := scans.get(own.fixed)) and target.key != key and target.registration:
                 scans[key] = set_registration(scan, after(target, own), grid)
             elif own.found:
-                transform = (
-                    own.found
-                    if own.method in ("rigid", "given")
-                    else STILL
-                    if own.method == "headers"
-                    else own.transform
-                )
+                transform = own.transform
+                if own.method in ("rigid", "given"):
+                    transform = own.found
+                elif own.method == "headers":
+                    transform = STILL
                 scans[key] = set_registration(scan, replace(own, transform=transform, withheld=False), grid)
 
     for key in sorted(scans, key=lambda key: scans[key].kind == "mask"):
@@ -127,7 +126,11 @@ def decide(scan: Scan, *, accept: bool) -> list[str]:
     if np.allclose(own.found or STILL, STILL):
         decided = replace(own, doubt=None, decided=True)
     else:
-        method = "headers" if not accept else "rigid" if own.method == "headers" else own.method
+        method = own.method
+        if not accept:
+            method = "headers"
+        elif method == "headers":
+            method = "rigid"
         decided = replace(own, method=method, doubt=None, decided=True)
     set_registration(scans[scan.key], decided, grid)
     return sorted({scan.key, *settle(storage, subject)})

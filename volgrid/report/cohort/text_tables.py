@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from volgrid.report.cohort.summaries import FieldSummary, LabelSummary, SequenceSummary
+from volgrid.report.cohort.tallies import FieldSummary, LabelSummary, SequenceSummary
 from volgrid.report.cohort.topics import Outlier
 
 _MOST_VALUES = 4
