@@ -75,7 +75,7 @@ def test_every_route_gives_the_same_masks(trained, cli, tmp_path):
         predict(one, files, out=(new := volgrid.create(tmp_path / f"{name}-new")), **own)
         assert_same_masks(store, some, lambda subject, new=new: new[f"{subject}/1/prediction"][...])
 
-    chosen = [word for subject in some for word in ("--subject", subject)]
+    chosen = [word for subject in some for word in ("--subjects", subject)]
     assert cli("predict", model, "--store", store.url, "--name", "command-store", *chosen).status == 0
     assert cli("predict", model, "--store", store.url, "--out", tmp_path / "command-export", *chosen).status == 0
     assert cli("predict", model, *files, "--out", tmp_path / "command-files").status == 0
@@ -99,7 +99,7 @@ def test_a_new_process_resumes_after_a_kill_and_nothing_is_left(trained, sink, e
     (scratch := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
     source = shutil.make_archive(tmp_path / "files", "zip", folder / "files") if sink == "zip" else folder / "files"
-    chosen = [word for subject in held_out for word in ("--subject", subject)]
+    chosen = [word for subject in held_out for word in ("--subjects", subject)]
     where = (
         ["--store", store.url, "--name", "resumed", *chosen] if sink == "store" else [source, "--out", tmp_path / "out"]
     )

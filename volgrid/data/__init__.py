@@ -6,12 +6,14 @@ from typing import Any
 from volgrid.errors import needing_extra
 
 _NAMES = {
-    "data.augment": ["Augment"],
+    "data.augment": ["Augment", "IntensityStep"],
+    "data.cohort": ["Selection"],
     "data.device": ["warp_batch"],
     "data.findings": ["FindingDataset"],
     "data.frames": ["FrameDataset", "PresetDataset"],
     "data.patches": ["PatchDataset"],
     "data.recipe": ["Recipe"],
+    "data.samplers": ["GridSampler", "RandomSampler", "SampledSession", "Sampler"],
     "data.splits": ["split_subjects"],
     "data.targets": ["detection_targets"],
     "data.volumes": ["SeriesDataset", "VolumeDataset"],

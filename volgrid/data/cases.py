@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volgrid.data.cohort import Selection, Visit
+from volgrid.data.cohort import Selection, Visit, box_sources
 from volgrid.data.normalise import Levels, levels_of
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
@@ -120,7 +120,7 @@ class Case(Struct, frozen=True, array_like=True):
     def of(cls, visit: Visit, recipe: Recipe, selection: Selection, *, by_class: bool = False) -> "Case":
         """`by_class`, the lesions are always the parts of the mask."""
         grid, scans = recipe.grid_for(visit.key, visit.grid_to_cut(recipe)), visit.scans
-        sources = selection.box_sources(visit)
+        sources = box_sources(visit, selection)
         drawn = _annotations(sources.drawn, grid)
         outlined = [CaseLesions.of(source.mask, grid, source.names) for source in sources.masks]
         lesions = _to_sample(drawn, outlined, grid)

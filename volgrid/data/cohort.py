@@ -1,13 +1,12 @@
 """Which sessions a dataset reads. Those that it could not read alike are refused at once."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
 from volgrid.data.preparation import Preparation, Seen, same_spacing
-from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.grid import spacing_along
@@ -15,13 +14,16 @@ from volgrid.geometry.ids import same_label
 from volgrid.geometry.labels import Labels, shared_labels
 from volgrid.geometry.sides import other_side
 from volgrid.lesions.sources import BoxSources, scan_named
-from volgrid.store import Scan, Session
-from volgrid.store.keys import natural_order, sequence_of
+from volgrid.store import Scan, Session, Store
+from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
 from volgrid.store.records import Value, When
 from volgrid.store.snapshot import component_rows
+from volgrid.store.subset import Subset, is_pattern, matching_subjects
 
 P = TypeVar("P", bound=Preparation)
 T = TypeVar("T")
+
+Missing = Literal["error", "skip", "zeros"]
 
 
 class Visit(NamedTuple):
@@ -40,76 +42,121 @@ class Visit(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """The sessions of `subjects` that match `where`, each with its targets: a `mask`, `boxes` and metadata `fields`."""
+    """The sessions of `subjects` that match `where`, each with its targets: a `mask`, `boxes` and metadata `fields`.
+
+    `subjects` are names or patterns such as "p1*". `missing` says what becomes of a session that lacks something.
+    """
 
     subjects: Sequence[str] | None = None
-    where: Mapping[str, Any] | None = None
+    where: Mapping[str, object] | None = None
+    _: KW_ONLY
     mask: str | None = None
     boxes: str | None = None
     fields: Sequence[str] = ()
-    missing: str = "error"
+    missing: Missing = "error"
 
     def __post_init__(self) -> None:
-        for name in ("subjects", "fields"):
-            if isinstance(given := getattr(self, name), str):
-                raise InputError(f"{name} is a list of names, such as [{given!r}].")
-        if self.missing not in ("error", "skip", "zeros"):
+        Subset(self.subjects, self.where)  # which checks them
+        if isinstance(self.fields, str):
+            raise InputError(f"fields is a list of names, such as [{self.fields!r}].")
+        if self.missing not in get_args(Missing):
             raise InputError(f'missing is "error", "skip" or "zeros", not {self.missing!r}.')
-        if not isinstance(self.where, Mapping | None):
-            raise InputError(f'where is a dict of conditions, such as {{"site": "A"}}, not {self.where!r}.')
 
-    def visits(self, store: StoreLike, sequences: Sequence[str]) -> tuple[list[Visit], list[str]]:
-        """By subject and then by date; and the keys of the sessions that were skipped."""
-        found = {session.key: self.visit(session, sequences) for session in self.sessions(store)}
-        visits, skipped = list(filter(None, found.values())), [key for key in found if not found[key]]
-        if unseen := [name for name in sequences if not any(name in visit.scans for visit in visits)]:
+
+def chosen_sessions(store: Store, subset: Subset) -> list[Session]:
+    """By subject, in the order that they are asked for, and then by date."""
+    if not subset.where:
+        subjects = store.subjects if subset.subjects is None else _named_subjects(store, subset.subjects)
+        return [session for subject in subjects for session in store.sessions(subject)]
+    matching = {session_of(key) for key in Subset(where=subset.where).keys(store)}
+    if not matching:
+        raise InputError(f"{store.url}: no scan has {subset.where}. Check the conditions against `volgrid ls`.")
+    if subset.subjects is None:
+        subjects = sorted(set(map(subject_of, matching)))
+    else:
+        subjects = _named_subjects(store, subset.subjects)
+    return [session for subject in subjects for session in store.sessions(subject) if session.key in matching]
+
+
+def _named_subjects(store: Store, names: Sequence[str]) -> list[str]:
+    """Only a pattern needs the list of all subjects, which is slow to read in a large store."""
+    if any(is_pattern(str(name)) for name in names):
+        return matching_subjects(names, store.subjects, store.url)
+    return list(dict.fromkeys(names))
+
+
+def chosen_visits(store: Store, selection: Selection, sequences: Sequence[str]) -> tuple[list[Visit], list[str]]:
+    """In the order of `chosen_sessions`; and the keys of the sessions that were skipped."""
+    visits, skipped = [], []
+    for session in chosen_sessions(store, Subset(selection.subjects, selection.where)):
+        visit = _visit(session, selection, sequences)
+        if visit is None:
+            skipped.append(session.key)
+        else:
+            visits.append(visit)
+    for name in sequences:
+        if not any(name in visit.scans for visit in visits):
             raise InputError(
-                f"{opened(store).url}: no usable session of these subjects has {unseen[0]!r} ({len(skipped)} were "
+                f"{store.url}: no usable session of these subjects has {name!r} ({len(skipped)} were "
                 "skipped). Check the names of the sequences, the mask and the fields against `volgrid ls`."
             )
-        for name in self.fields:  # a batch needs one type
-            kinds = {type(visit.fields[name]) for visit in visits}
-            for visit in visits * (len(kinds) > 1):
-                visit.fields[name] = (str if str in kinds else float)(visit.fields[name])
-        return visits, skipped
+    for name in selection.fields:
+        _give_one_type(visits, name)
+    return visits, skipped
 
-    def sessions(self, store: StoreLike) -> list[Session]:
-        store = opened(store)
-        chosen = {key.rpartition("/")[0] for key in store.select(**self.where)} if self.where else None
-        if chosen == set():
-            raise InputError(f"{store.url}: no scan has {self.where}. Check the conditions against `volgrid ls`.")
-        owners = sorted({key.partition("/")[0] for key in chosen}) if chosen else None
-        subjects = dict.fromkeys(self.subjects if self.subjects is not None else owners or store.subjects)
-        return [one for subject in subjects for one in store.sessions(subject) if not chosen or one.key in chosen]
 
-    def visit(self, session: Session, sequences: Sequence[str]) -> Visit | None:
-        """Zeros never stand in for a target: that would teach a network that the scan is healthy."""
-        targets = [name for name in (self.mask, self.boxes) if name]
-        scans = {name: session[name] for name in (*sequences, *targets) if name in session}
-        if self.boxes and (annotated := scan_named(session, self.boxes, sequences)) is not None:
-            scans[self.boxes] = annotated
-        fields = {name: value for name in self.fields if (value := _field(name, scans, session)) is not None}
-        absent = [name for name in (*sequences, *targets) if name not in scans]
-        if self.missing == "error" and (lacking := absent or [name for name in self.fields if name not in fields]):
-            has = f"sequence {lacking[0]!r}; it has {', '.join(session)}" if absent else f"metadata {lacking[0]!r}"
-            raise InputError(f'{session.key} has no {has}. Check the name, or pass missing="skip".')
-        needed = targets if self.missing == "zeros" and scans.keys() & sequences else (*sequences, *targets)
-        if set(absent) & set(needed) or len(fields) < len(set(self.fields)):
-            return None
-        if self.mask:
-            checked_mask(scans[self.mask])
-        return Visit(
-            session.key, session.date, session.placed([sequence_of(scan.key) for scan in scans.values()]), scans, fields
-        )
+def _give_one_type(visits: list[Visit], field: str) -> None:
+    """A batch needs all the values of a field to have one type."""
+    kinds = {type(visit.fields[field]) for visit in visits}
+    if len(kinds) > 1:
+        convert = str if str in kinds else float
+        for visit in visits:
+            visit.fields[field] = convert(visit.fields[field])
 
-    def box_sources(self, visit: Visit) -> BoxSources:
-        """What `boxes` names, or else the findings of the scans that are read."""
-        if not self.boxes:
-            return BoxSources.of_findings(visit.scans.values())
-        sources = BoxSources.named(visit.scans[self.boxes], self.boxes)
-        for source in sources.masks:
-            checked_mask(source.mask)
-        return sources
+
+def _visit(session: Session, selection: Selection, sequences: Sequence[str]) -> Visit | None:
+    """None for a session that is skipped."""
+    targets = [name for name in (selection.mask, selection.boxes) if name]
+    scans = {name: session[name] for name in (*sequences, *targets) if name in session}
+    if selection.boxes:
+        annotated = scan_named(session, selection.boxes, sequences)
+        if annotated is not None:
+            scans[selection.boxes] = annotated
+    values = {name: _field(name, scans, session) for name in selection.fields}
+    fields = {name: value for name, value in values.items() if value is not None}
+
+    absent_scans = [name for name in (*sequences, *targets) if name not in scans]
+    absent_fields = [name for name in selection.fields if name not in fields]
+    if selection.missing == "error":
+        _refuse_absent(session, absent_scans, absent_fields)
+    # Zeros never stand in for a target: that would teach a network that the scan is healthy.
+    has_targets = all(name in scans for name in targets)
+    has_an_input = any(name in scans for name in sequences)
+    takes_zeros = selection.missing == "zeros" and has_targets and has_an_input
+    if absent_fields or (absent_scans and not takes_zeros):
+        return None
+    if selection.mask:
+        checked_mask(scans[selection.mask])
+    grid = session.placed([sequence_of(scan.key) for scan in scans.values()])
+    return Visit(session.key, session.date, grid, scans, fields)
+
+
+def _refuse_absent(session: Session, scans: list[str], fields: list[str]) -> None:
+    advice = 'Check the name, or pass missing="skip".'
+    if scans:
+        raise InputError(f"{session.key} has no sequence {scans[0]!r}; it has {', '.join(session)}. {advice}")
+    if fields:
+        raise InputError(f"{session.key} has no metadata {fields[0]!r}. {advice}")
+
+
+def box_sources(visit: Visit, selection: Selection) -> BoxSources:
+    """What the selection's `boxes` names, or else the findings of the scans that are read."""
+    if not selection.boxes:
+        return BoxSources.of_findings(visit.scans.values())
+    sources = BoxSources.named(visit.scans[selection.boxes], selection.boxes)
+    for source in sources.masks:
+        checked_mask(source.mask)
+    return sources
 
 
 def checked_mask(scan: Scan) -> Scan:
@@ -125,7 +172,7 @@ def completed(recipe: P, visits: list[Visit], selection: Selection) -> P:
     if selection.mask and not recipe.labels.values:
         recipe = replace(recipe, labels=_labels([visit.scans[selection.mask] for visit in visits]))
     if not recipe.box_labels:
-        recipe = replace(recipe, box_labels=_box_labels(selection.box_sources(visit) for visit in visits))
+        recipe = replace(recipe, box_labels=_box_labels(box_sources(visit, selection) for visit in visits))
     if recipe.seen:
         return recipe
     by_name = {name: [one.scans[name] for one in visits if name in one.scans] for name in recipe.sequences}
@@ -156,20 +203,24 @@ def have_spacing(visits: Sequence[Visit]) -> bool:
 
 def _geometry(recipe: Preparation, visits: list[Visit]) -> tuple[tuple[float, ...] | None, str | None]:
     """The spacing and the orientation that all sessions share, where the recipe leaves them open."""
-    turned, first = None if recipe.orientation == "native" else recipe.orientation, visits[0]
+    first = visits[0]
+    turned = None if recipe.orientation == "native" else recipe.orientation
     spaced = recipe.spacing == "native" or have_spacing(visits)
     steps = [spacing_along(visit.grid_to_cut(recipe), turned)[-len(recipe.size) :] for visit in visits]
     usual = np.median(steps, axis=0)
     codes = first.grid_to_cut(recipe).axis_codes
     for visit, own in zip(visits, steps, strict=True):
         mirrored = recipe.orientation is None and visit.grid_to_cut(recipe).axis_codes != codes
-        if mirrored or (recipe.spacing is None and not same_spacing(own, steps[0]) and not same_spacing(own, usual)):
+        rescaled = recipe.spacing is None and not same_spacing(own, steps[0]) and not same_spacing(own, usual)
+        if mirrored or rescaled:
             name = "orientation" if mirrored else "spacing"
             raise InputError(
                 f"{first.key} is {first.grid} and {visit.key} is {visit.grid}, so their items would differ in {name}. "
                 f'Pass a recipe= from Recipe.fit, or give {name}=. {name}="native" mixes them on purpose.'
             )
-    return None if recipe.spacing or not spaced else tuple(usual.tolist()), None if recipe.orientation else codes
+    spacing = tuple(usual.tolist()) if spaced and not recipe.spacing else None
+    orientation = None if recipe.orientation else codes
+    return spacing, orientation
 
 
 def _labels(masks: list[Scan]) -> Labels:

@@ -1,7 +1,7 @@
 """What the patch, volume and series datasets share: a recipe, cases and an `Augment`, put together."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,26 @@ import torch
 from numpy.typing import NDArray
 
 from volgrid.data import targets
+from volgrid.data.arguments import DatasetParts
 from volgrid.data.augment import Augment
 from volgrid.data.augment.intensity import DrawnStep, apply_steps, draw_steps
 from volgrid.data.augment.spatial import ItemPlace
 from volgrid.data.base import Item, StoreDataset, Transform
 from volgrid.data.cases import Case, CaseVolume
-from volgrid.data.cohort import Selection, Visit, completed
+from volgrid.data.cohort import Visit, chosen_visits, completed
 from volgrid.data.item_boxes import NO_BOXES, drawn_boxes, may_show, mirrored_boxes, outline_boxes
+from volgrid.data.normalise import Rule
+from volgrid.data.preparation import Spacing
 from volgrid.data.read import Reader
-from volgrid.data.recipe import Recipe
-from volgrid.data.stores import StoreLike, opened
 from volgrid.data.workers.cache import VoxelCache
 from volgrid.data.workers.packed import Packed
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.geometry.labels import has_lone_side
 from volgrid.geometry.sides import can_be_mirrored, has_side
+from volgrid.store import StoreLike
+from volgrid.store import open as open_store
+from volgrid.store.records import Layout
 
 _KEYS = [
     "key",
@@ -46,52 +50,40 @@ _KEYS = [
 
 
 class VoxelDataset(StoreDataset):
-    """`options` are the fields of a `Selection`, and those of a `Recipe`, which state one or change `recipe`."""
+    """Subclasses divide the cases into items, in `_arranged`, and make each, in `_item`."""
 
     def __init__(
         self,
         store: StoreLike,
-        sequences: Sequence[str] | None = None,
-        size: int | Sequence[int] | None = None,
-        *,
-        recipe: Recipe | None = None,
-        augment: Augment | None = None,
-        flip: bool | Sequence[int] | None = None,
-        cache: int | str | None = None,
-        meta_tensor: bool = False,
-        transform: Transform | None = None,
-        seed: int = 0,
-        **options: Any,
+        parts: DatasetParts,
+        cache: int | str | None,
+        meta_tensor: bool,
+        transform: Transform | None,
+        seed: int,
     ) -> None:
-        if not isinstance(augment, Augment | None):
-            raise InputError(f"augment is an Augment, such as Augment(rotate=30) or Augment.nnunet(); not {augment!r}.")
-        if not isinstance(recipe, Recipe | None) or (recipe and sequences and tuple(sequences) != recipe.sequences):
-            raise InputError("Give either a list of sequences, or a recipe= from Recipe.fit or Recipe.load.")
-        chosen = Selection(**{name: options.pop(name) for name in Selection.__dataclass_fields__ if name in options})
-        if taken := [name for name in chosen.fields if name in _KEYS]:
-            raise InputError(f"Items have a key {taken[0]!r} already. Give that metadata another name.")
-        options |= {} if size is None else {"size": size}
-        recipe = dataclasses.replace(recipe, **options) if recipe else Recipe(sequences or (), **options)
-        self.store, self._selection, self._meta_tensor = opened(store), chosen, meta_tensor
-        visits, skipped = chosen.visits(self.store, recipe.sequences)
-        self.recipe = completed(recipe, visits, chosen)
+        for name in parts.selection.fields:
+            if name in _KEYS:
+                raise InputError(f"Items have a key {name!r} already. Give that metadata another name.")
+        self.store = open_store(store)
+        self._selection = parts.selection
+        self._meta_tensor = meta_tensor
+        visits, skipped = chosen_visits(self.store, parts.selection, parts.recipe.sequences)
+        self.recipe = completed(parts.recipe, visits, parts.selection)
         self._may_mirror = self._targets_can_be_mirrored()
-        self._augment = self._keeping_sides(augment or Augment(), flip, visits)
-        masks = [visit.scans[chosen.mask].stats for visit in visits if chosen.mask]
-        self._mask_dtype = np.uint8 if all(mask.min >= 0 and mask.max <= 255 for mask in masks) else np.int32
+        self._augment = self._keeping_sides(parts.augment, visits)
+        self._mask_dtype = _mask_dtype(visits, parts.selection.mask)
         self.cases = Packed(map(self._case, visits), Case)
-        sources = (source for case in self.cases for source in case.sources())
-        layouts = (one.layout for source in sources for one in (source.coarse, source) if one and _is_read(one, source))
-        self._reader = Reader.of(self.store, VoxelCache(layouts, cache) if cache is not None else None)
+        voxel_cache = None if cache is None else VoxelCache(_layouts_read(self.cases), cache)
+        self._reader = Reader.of(self.store, voxel_cache)
         super().__init__(self._arranged(skipped), skipped, seed, transform)
 
     @property
-    def spacing(self) -> Any:
+    def spacing(self) -> Spacing:
         """The recipe's."""
         return self.recipe.spacing
 
     @property
-    def normalise(self) -> Mapping[str, Any]:
+    def normalise(self) -> Mapping[str, Rule]:
         """The recipe's rule for each sequence."""
         return self.recipe.normalise
 
@@ -104,7 +96,8 @@ class VoxelDataset(StoreDataset):
 
     def _read(self, case: Case, place: ItemPlace, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
         """The image is written `into` a tensor, if one is given. One without a slice axis makes the item 2D."""
-        into = torch.from_numpy(np.empty((len(case.images), *place.size), np.float32)) if into is None else into
+        if into is None:
+            into = torch.from_numpy(np.empty((len(case.images), *place.size), np.float32))
         warp = place.warp.with_neighbours(self.recipe.neighbours)
         image = into.numpy().reshape(len(case.images), -1, *place.size[1:])  # neighbours are augmented as one slab
         self._reader.image(case, warp, image)
@@ -135,7 +128,8 @@ class VoxelDataset(StoreDataset):
 
     def _described(self, case: Case, place: ItemPlace, mask: NDArray[Any] | None) -> Item:
         """All of an item but its voxels. `mask` is the item's, if that has been read."""
-        boxes, labels = self._boxes(case, place, mask), self.recipe.box_labels
+        boxes = self._boxes(case, place, mask)
+        labels = self.recipe.box_labels
         numbering = {targets.KEY: targets.described_labels(labels, case.on_slices)} if labels else {}
         return (
             case.fields
@@ -171,17 +165,37 @@ class VoxelDataset(StoreDataset):
             return False
         return not self._selection.boxes or all(map(can_be_mirrored, self.recipe.box_labels))
 
-    def _keeping_sides(self, augment: Augment, flip: Any, visits: list[Visit]) -> Augment:
-        """With the dataset's `flip`, and with nothing that would teach a left label on the right."""
-        augment, sided = augment if flip is None else augment.with_flips(flip), self._has_sides(visits)
-        for visit in visits if augment.flip else ():
-            inputs = [scan for name, scan in visit.scans.items() if name in self.recipe.sequences]
-            if (paired := [scan for scan in inputs if scan.label_set.pairs]) or (sided and not visit.grid.oriented):
-                cause = f"{paired[0].key} is an input" if paired else f"{visit.key} has no orientation"
-                raise InputError(f"{cause}, so its left and right cannot be swapped in a mirror. Pass flip=False.")
-        half_turns = sided and (augment.thick_slice_rotate or 0) > 90
-        return dataclasses.replace(augment, thick_slice_rotate=30) if half_turns else augment
+    def _keeping_sides(self, augment: Augment, visits: list[Visit]) -> Augment:
+        """With nothing that would teach a left label on the right."""
+        sided = self._has_sides(visits)
+        if augment.flip:
+            for visit in visits:
+                self._require_mirrorable(visit, sided)
+        if sided and (augment.thick_slice_rotate or 0) > 90:  # a half turn swaps the sides too
+            return dataclasses.replace(augment, thick_slice_rotate=30)
+        return augment
+
+    def _require_mirrorable(self, visit: Visit, sided: bool) -> None:
+        consequence = "so its left and right cannot be swapped in a mirror. Pass flip=False."
+        for name, scan in visit.scans.items():
+            if name in self.recipe.sequences and scan.label_set.pairs:
+                raise InputError(f"{scan.key} is an input, {consequence}")
+        if sided and not visit.grid.oriented:
+            raise InputError(f"{visit.key} has no orientation, {consequence}")
 
 
-def _is_read(level: CaseVolume, source: CaseVolume) -> bool:
-    return level is source.coarse or source.coarse is None or source.levels.labels
+def _mask_dtype(visits: list[Visit], mask: str | None) -> type:
+    if not mask:
+        return np.uint8
+    stats = [visit.scans[mask].stats for visit in visits]
+    return np.uint8 if all(one.min >= 0 and one.max <= 255 for one in stats) else np.int32
+
+
+def _layouts_read(cases: Iterable[Case]) -> Iterator[Layout]:
+    """An image with a coarser level is read only from that. Labels may be read from both."""
+    for case in cases:
+        for source in case.sources():
+            if source.coarse:
+                yield source.coarse.layout
+            if source.coarse is None or source.levels.labels:
+                yield source.layout

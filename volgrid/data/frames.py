@@ -1,7 +1,7 @@
 """Datasets of what `volgrid.render` makes: frames, and the arrays of whole-volume models."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,14 +10,15 @@ import torch
 from volgrid import render
 from volgrid.data.base import Item, StoreDataset, Transform
 from volgrid.data.cases import DrawnBoxes
-from volgrid.data.cohort import Selection, Visit
-from volgrid.data.stores import StoreLike, opened
+from volgrid.data.cohort import Selection, Visit, chosen_visits
 from volgrid.data.workers.packed import Packed
 from volgrid.errors import InputError, require
 from volgrid.geometry import Boxes, View
+from volgrid.geometry.view import WindowLike
 from volgrid.lesions.outlines import frame_outlines
 from volgrid.lesions.sources import BoxSources, MaskSource
-from volgrid.store import Scan
+from volgrid.store import Scan, StoreLike
+from volgrid.store import open as open_store
 from volgrid.store.keys import sequence_of
 from volgrid.store.records import Value
 from volgrid.store.snapshot import Snapshot
@@ -35,12 +36,31 @@ class _SessionFrames(msgspec.Struct, frozen=True, array_like=True):
     reviewed: bool
 
 
+class _Framing(NamedTuple):
+    """A render preset, and the arguments of `View.of`. None leaves one to the preset or to its default."""
+
+    preset: str | None
+    plane: str | Sequence[float] | None
+    size: int | tuple[int, int] | None
+    slices: int | slice | Iterable[int] | None
+    window: WindowLike | Sequence[WindowLike] | None
+    slab: int | None
+    crop: tuple[int, int, int, int] | None
+    pad: bool | None
+
+    def view_of(self, scan: Scan) -> View:
+        given = {name: value for name, value in self._asdict().items() if name != "preset" and value is not None}
+        if self.preset:
+            return render.preset(self.preset, scan, **given)
+        return View.of(scan.grid, **given)
+
+
 class FrameDataset(StoreDataset):
     """Each session as uint8 (frame, channel, height, width), from one sequence in grey or three as RGB.
 
-    `view` takes the options of `View.of`, or of the render `preset`. Items have the "view", "boxes" in voxels, and
-    tight "frame_boxes" in pixels. With `tv_tensors` those are a `Video` and `BoundingBoxes`, beside "frames" and
-    "labels".
+    The arguments from `plane` on are those of `View.of`, or of the render `preset`. Items have the "view", "boxes" in
+    voxels, and tight "frame_boxes" in pixels. With `tv_tensors` those are a `Video` and `BoundingBoxes`, beside
+    "frames" and "labels".
     """
 
     def __init__(
@@ -50,47 +70,51 @@ class FrameDataset(StoreDataset):
         *,
         preset: str | None = None,
         subjects: Sequence[str] | None = None,
-        where: Mapping[str, Any] | None = None,
+        where: Mapping[str, object] | None = None,
         boxes: str | None = None,
         missing: Literal["error", "skip"] = "error",
         tv_tensors: bool = False,
         transform: Transform | None = None,
         seed: int = 0,
-        **view: Any,
+        plane: str | Sequence[float] | None = None,
+        size: int | tuple[int, int] | None = None,
+        slices: int | slice | Iterable[int] | None = None,
+        window: WindowLike | Sequence[WindowLike] | None = None,
+        slab: int | None = None,
+        crop: tuple[int, int, int, int] | None = None,
+        pad: bool | None = None,
     ) -> None:
         if len(sequences) not in (1, 3) or missing not in ("error", "skip"):
             raise InputError(
                 'Frames take a list of one sequence or of three, and missing="error" or "skip"; '
                 f"not {sequences!r} and {missing!r}."
             )
-        self._store, self._tv_tensors = opened(store), tv_tensors
-        visits, skipped = Selection(subjects, where, boxes=boxes, missing=missing).visits(self._store, sequences)
-        self._stacks = Packed(
-            (self._planned(visit, sequences, boxes, preset, view) for visit in visits), _SessionFrames
-        )
+        self._store = open_store(store)
+        self._tv_tensors = tv_tensors
+        framing = _Framing(preset, plane, size, slices, window, slab, crop, pad)
+        selection = Selection(subjects, where, boxes=boxes, missing=missing)
+        visits, skipped = chosen_visits(self._store, selection, sequences)
+        self._stacks = Packed((self._planned(visit, sequences, boxes, framing) for visit in visits), _SessionFrames)
         super().__init__(len(self._stacks), skipped, seed, transform)
 
-    def _planned(
-        self, visit: Visit, names: Sequence[str], boxes: str | None, preset: str | None, options: Any
-    ) -> _SessionFrames:
-        scans = self._store[visit.key].aligned(
-            [sequence_of(visit.scans[name].key) for name in (*names, *filter(None, [boxes]))]
-        )
+    def _planned(self, visit: Visit, sequences: Sequence[str], boxes: str | None, framing: _Framing) -> _SessionFrames:
+        names = [*sequences, boxes] if boxes else sequences
+        scans = self._store[visit.key].aligned([sequence_of(visit.scans[name].key) for name in names])
         try:
-            view = render.preset(preset, scans[0], **options) if preset else View.of(scans[0].grid, **options)
+            view = framing.view_of(scans[0])
         except InputError as error:
             raise InputError(f"{scans[0].key}: {error}") from None
         sources = BoxSources.named(scans[-1], boxes) if boxes else BoxSources.of_findings(scans)
-        if boxes and not sources.drawn:
+        if boxes and not sources.drawn:  # it names a mask
             in_voxels = [scans[-1].components]
-        elif boxes and boxes != sequence_of(scans[-1].key):
+        elif boxes and boxes != sequence_of(scans[-1].key):  # it names a box set
             in_voxels = [scans[-1].box_sets.counted(boxes)]
         else:
             in_voxels = [source.scan.boxes for source in sources.drawn]
         shown = frame_outlines(sources._replace(masks=[]), scans[0], view)
         drawn = list(zip(shown.frame.tolist(), shown.corners.tolist(), np.asarray(shown.label).tolist(), strict=True))
         masks = [(Snapshot.of(source.mask), source.names) for source in sources.masks]
-        snapshots = list(map(Snapshot.of, scans[: len(names)]))
+        snapshots = list(map(Snapshot.of, scans[: len(sequences)]))
         return _SessionFrames(
             visit.key, snapshots, view.to_dict(), DrawnBoxes.of(in_voxels), drawn, masks, sources.reviewed
         )
@@ -105,13 +129,13 @@ class FrameDataset(StoreDataset):
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         stack = self._stacks[index]
         scans = [snapshot.scan_in(self._store) for snapshot in stack.scans]
-        view, boxes = View.from_dict(stack.view), stack.boxes.boxes
+        view = View.from_dict(stack.view)
         pixels = torch.from_numpy(render.frames(scans if len(scans) == 3 else scans[0], view))
         item = {
             "key": stack.key,
             "image": pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2).contiguous(),
             "view": view,
-            "boxes": boxes,
+            "boxes": stack.boxes.boxes,
             "frame_boxes": self._frame_boxes(stack, scans[0], view),
             "reviewed": stack.reviewed,
             "affine": torch.tensor(view.grid.affine),
@@ -132,7 +156,7 @@ class PresetDataset(StoreDataset):
         preset: "str | render.VolumePreset",
         *,
         subjects: Sequence[str] | None = None,
-        where: Mapping[str, Any] | None = None,
+        where: Mapping[str, object] | None = None,
         fields: Sequence[str] = (),
         missing: Literal["error", "skip"] = "error",
         transform: Transform | None = None,
@@ -140,15 +164,18 @@ class PresetDataset(StoreDataset):
     ) -> None:
         if not isinstance(preset, render.VolumePreset) and preset not in render.VOLUME_PRESETS:
             raise InputError(f"preset is a VolumePreset, or one of {', '.join(render.VOLUME_PRESETS)}; not {preset!r}.")
-        self._store, self._preset = opened(store), preset
-        visits, skipped = Selection(subjects, where, fields=fields, missing=missing).visits(self._store, [sequence])
+        self._store = open_store(store)
+        self._preset = preset
+        selection = Selection(subjects, where, fields=fields, missing=missing)
+        visits, skipped = chosen_visits(self._store, selection, [sequence])
         scans = ((Snapshot.of(visit.scans[sequence]), visit.fields) for visit in visits)
         self._scans = Packed(scans, tuple[Snapshot, dict[str, Value]])
         super().__init__(len(visits), skipped, seed, transform)
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         snapshot, fields = self._scans[index]
-        view = render.preset(self._preset, scan := snapshot.scan_in(self._store))
+        scan = snapshot.scan_in(self._store)
+        view = render.preset(self._preset, scan)
         return fields | {
             "key": scan.key.rpartition("/")[0],
             "image": torch.from_numpy(np.ascontiguousarray(render.volume(scan, view))),
@@ -160,7 +187,8 @@ class PresetDataset(StoreDataset):
 
 
 def _as_tv_tensors(item: Item) -> Item:
-    tv, shown = require("torchvision.tv_tensors", "torch"), item["frame_boxes"]
+    tv = require("torchvision.tv_tensors", "torch")
+    shown = item["frame_boxes"]
     corners = torch.tensor(shown.corners, dtype=torch.float32)
     return item | {
         "image": tv.Video(item["image"]),

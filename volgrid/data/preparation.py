@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from volgrid.data.normalise import checked_rule, is_absolute
+from volgrid.data.normalise import Rule, checked_rule, is_absolute
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.grid import checked_orientation, respaced, spacing_along
@@ -19,6 +19,11 @@ MAX_PATCH_VOXELS, MAX_GRID_VOXELS = 1 << 30, 1 << 34
 SAME_SPACING = 1.05  # spacings within this factor count as one
 _MOST_NEIGHBOURS = 16
 _MOST_FINER = 32  # than the scan's finest spacing
+
+Size = int | Sequence[int]
+Spacing = float | Sequence[float] | Literal["native"] | None
+Normalising = Rule | Mapping[str, Rule]
+"""One rule for all sequences, or one for each."""
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,20 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from volgrid.data.cohort import Selection
-from volgrid.data.fitting import fitted
+from volgrid.data.cohort import Missing, Selection
+from volgrid.data.fitting import FIT, FieldsToFit, fitted
 from volgrid.data.normalise import Rule
-from volgrid.data.preparation import Preparation, Seen, joined
-from volgrid.data.stores import StoreLike
+from volgrid.data.preparation import Normalising, Preparation, Seen, Size, Spacing, joined
 from volgrid.disk import written_whole
 from volgrid.errors import InputError
 from volgrid.geometry.labels import Labels
 from volgrid.outputs import replacing_file
+from volgrid.store import StoreLike
+from volgrid.store import open as open_store
 
 FORMAT = 2  # format 1 lacks the fourth axes and the checksums of what was seen, and what detectors need
 SAVING = "Recipe.save or save_model"  # either may replace a recipe that the other wrote
@@ -39,13 +40,40 @@ class Recipe(Preparation):
         mask: str | None = None,
         boxes: str | None = None,
         subjects: Sequence[str] | None = None,
-        where: Mapping[str, Any] | None = None,
-        missing: str = "error",
+        where: Mapping[str, object] | None = None,
+        missing: Missing = "error",
         quiet: bool = False,
-        **given: Any,
+        size: Size | None = None,
+        spacing: Spacing | Literal["median"] = "median",
+        orientation: str | None = FIT,
+        normalise: Normalising = FIT,
+        labels: Labels | None = None,
+        suv: Sequence[str] | None = None,
+        lesion_share: float | None = None,
+        box_labels: Sequence[str] = (),
+        neighbours: int = 0,
+        own_axes: bool | None = None,
     ) -> "Recipe":
-        """Chooses each field that is not `given` from the training `subjects`, and prints the result."""
-        recipe = fitted(cls, store, sequences, Selection(subjects, where, mask, boxes, missing=missing), given)
+        """Chooses each field that is not given from the training `subjects`, and prints the result."""
+        selection = Selection(subjects, where, mask=mask, boxes=boxes, missing=missing)
+        if own_axes is None:  # a box that is tilted onto other axes grows
+            own_axes = bool(boxes and not mask)
+        is_median = isinstance(spacing, str) and spacing == "median"
+        stated = cls(
+            sequences,
+            cls.size if size is None else size,
+            spacing=None if is_median else spacing,
+            orientation=None if orientation == FIT else orientation,
+            labels=Labels.of(labels),
+            lesion_share=lesion_share or 0.0,
+            box_labels=box_labels,
+            neighbours=neighbours,
+            own_axes=own_axes,
+        )
+        to_fit = FieldsToFit(
+            orientation=orientation == FIT, spacing=is_median, size=size is None, lesion_share=lesion_share is None
+        )
+        recipe = fitted(stated, to_fit, normalise, suv, open_store(store), selection)
         if not quiet:
             print(recipe)
         return recipe
@@ -60,10 +88,12 @@ class Recipe(Preparation):
         """From the file that `save` wrote."""
         try:
             fields = msgspec.json.decode(Path(path).read_bytes(), type=dict)
-            if (number := fields.pop("format", None)) not in range(1, FORMAT + 1):
+            number = fields.pop("format", None)
+            if number not in range(1, FORMAT + 1):
                 raise InputError(f"its format is {number}, and this volgrid reads 1 to {FORMAT}")
-            seen = fields["seen"] and Seen(**{name: _frozen(value) for name, value in fields["seen"].items()})
-            fields.update(labels=Labels(**fields["labels"]), seen=seen)
+            if fields["seen"]:
+                fields["seen"] = Seen(**{name: _frozen(value) for name, value in fields["seen"].items()})
+            fields["labels"] = Labels(**fields["labels"])
             return cls(**fields)
         except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{path} is not a recipe that can be read: {error}. Save it with Recipe.save.") from None
@@ -72,7 +102,7 @@ class Recipe(Preparation):
         spacing = f"{joined(self.spacing)} mm" if isinstance(self.spacing, tuple) else "as stored"
         lines = {"orientation": self.orientation or "as stored", "spacing": spacing, "patch": joined(self.size)}
         for name, rule in self.normalise.items():
-            lines[name] = _described(rule) + " (in SUV)" * (name in self.suv)
+            lines[name] = f"{_described(rule)} (in SUV)" if name in self.suv else _described(rule)
         named = ", ".join(
             f"{value} {name}" if name != str(value) else name for value, name in self.labels.names.items()
         )
@@ -80,7 +110,7 @@ class Recipe(Preparation):
         lines["box labels"] = ", ".join(name or "unnamed" for name in self.box_labels)
         lines["neighbouring slices"] = f"{self.neighbours} on each side" if self.neighbours else ""
         lines["swapped in a mirror"] = ", ".join(f"{one} and {other}" for one, other in self.labels.pairs or ())
-        lines["patches on a label"] = f"{self.lesion_share:.0%}" * (self.lesion_share > 0)
+        lines["patches on a label"] = f"{self.lesion_share:.0%}" if self.lesion_share > 0 else ""
         return "\n".join(["Recipe", *(f"  {name}: {text}" for name, text in lines.items() if text)])
 
 
@@ -94,5 +124,5 @@ def _described(rule: Rule) -> str:
     return "{:g} to {:g} become 0 to 1".format(*rule) if isinstance(rule, tuple) else str(rule or "real-world values")
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> Any:
     return tuple(value) if isinstance(value, list) else value

@@ -5,10 +5,10 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from volgrid.data.stores import StoreLike, opened
 from volgrid.errors import InputError
 from volgrid.failures import Failures
-from volgrid.store import Scan, Store
+from volgrid.store import Scan, Store, StoreLike
+from volgrid.store import open as open_store
 from volgrid.store.keys import is_part, subject_of
 from volgrid.store.listing import listed_fields, subject_values
 
@@ -27,7 +27,7 @@ def split_subjects(
     A number k gives k equal folds, "fold0" onward. `stratify` names metadata whose values each split gets in
     proportion. Subjects are ranked by a hash of the seed and their name, so the result is the same on any machine.
     """
-    store = opened(store)
+    store = open_store(store)
     return _split(store, store.subjects, shares, seed, stratify)
 
 

@@ -3,28 +3,55 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import torch
 
+from volgrid.data import arguments
+from volgrid.data.arguments import VolumeKeywords
+from volgrid.data.augment import Augment
 from volgrid.data.augment.spatial import draw_place
-from volgrid.data.base import Item
+from volgrid.data.base import Item, Transform
 from volgrid.data.cases import Case
+from volgrid.data.cohort import Selection
 from volgrid.data.datasets import VoxelDataset
-from volgrid.data.preparation import MAX_PATCH_VOXELS
-from volgrid.data.samplers import RandomSampler, Spot
-from volgrid.data.stores import StoreLike
+from volgrid.data.preparation import MAX_PATCH_VOXELS, Size
+from volgrid.data.recipe import Recipe
+from volgrid.data.samplers import RandomSampler, SampledSession, Spot
 from volgrid.errors import InputError
+from volgrid.store import StoreLike
+from volgrid.store.keys import subject_of
 from volgrid.store.session import date_order
 
 
 class VolumeDataset(VoxelDataset):
-    """Each session whole, with the keys and options of `PatchDataset`. `collate` batches those of different shapes."""
+    """Each session whole, as in `PatchDataset` but for the sampler. `collate` batches those of different shapes."""
+
+    def __init__(
+        self,
+        store: StoreLike,
+        sequences: Sequence[str] | None = None,
+        size: Size | None = None,
+        *,
+        recipe: Recipe | None = None,
+        selection: Selection | None = None,
+        augment: Augment | None = None,
+        cache: int | str | None = None,
+        meta_tensor: bool = False,
+        transform: Transform | None = None,
+        seed: int = 0,
+        **keywords: Unpack[VolumeKeywords],
+    ) -> None:
+        arguments.refuse_unknown(self, keywords, VolumeKeywords)
+        parts = arguments.dataset_parts(sequences, size, recipe, selection, augment, keywords)
+        super().__init__(store, parts, cache, meta_tensor, transform, seed)
 
     def _arranged(self, skipped: list[str]) -> int:
         _require_no_neighbours(self)
-        return len(list(map(_whole, self.cases)))
+        for case in self.cases:
+            _require_small_enough(case)
+        return len(self.cases)
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         case = self.cases[index]
@@ -43,33 +70,38 @@ class SeriesDataset(VoxelDataset):
         self,
         store: StoreLike,
         sequences: Sequence[str] | None = None,
-        size: int | Sequence[int] | None = None,
+        size: Size | None = None,
         *,
+        recipe: Recipe | None = None,
+        selection: Selection | None = None,
+        augment: Augment | None = None,
         visits: int | None = None,
-        **options: Any,
+        cache: int | str | None = None,
+        meta_tensor: bool = False,
+        transform: Transform | None = None,
+        seed: int = 0,
+        **keywords: Unpack[VolumeKeywords],
     ) -> None:
+        arguments.refuse_unknown(self, keywords, VolumeKeywords)
+        parts = arguments.dataset_parts(sequences, size, recipe, selection, augment, keywords)
         if visits is not None and visits < 1:
             raise InputError(f"visits is 1 or more, or None for all of a subject's; not {visits}.")
-        self._length, self._whole = visits, size is None
-        super().__init__(store, sequences, size, **options)
+        self._length = visits
+        self._is_whole = size is None
+        super().__init__(store, parts, cache, meta_tensor, transform, seed)
 
     def _arranged(self, skipped: list[str]) -> int:
         _require_no_neighbours(self)
         runs = []
-        for _, group in groupby(enumerate(self.cases), lambda numbered: _subject(numbered[1])):
+        for _, group in groupby(enumerate(self.cases), lambda numbered: subject_of(numbered[1].key)):
             numbers, cases = zip(*group, strict=True)
-            if len(cases) < (count := self._length or len(cases)):
+            count = self._length or len(cases)
+            if len(cases) < count:
                 skipped += [case.key for case in cases]
                 continue
-            first = cases[0].grid.build()
-            for case in cases:
-                if not first.matches(grid := case.grid.build()):
-                    raise InputError(
-                        f"{case.key} is not aligned with {cases[0].key}: {grid} against {first}, up to "
-                        f"{first.offset_mm(grid):.3g} mm apart. Run `volgrid ingest --register` on the store."
-                    )
-            if self._whole:
-                _whole(cases[0])
+            _require_aligned(cases)
+            if self._is_whole:
+                _require_small_enough(cases[0])
             runs += [(number, number + count) for number in numbers[: len(cases) - count + 1]]
         if not runs:
             raise InputError(f"No subject has {self._length} sessions with these sequences. Ask for fewer visits.")
@@ -78,27 +110,43 @@ class SeriesDataset(VoxelDataset):
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         cases = [self.cases[at] for at in range(*self._runs[index])]
-        spot = (
-            _whole(cases[0])
-            if self._whole
-            else RandomSampler().spot(cases[0], self.recipe.window, 0, self._reader, rng)
-        )
-        place = draw_place(self._augment, cases[0], spot, rng, may_mirror=self._may_mirror)
+        first = cases[0]
+        if self._is_whole:
+            spot = _whole(first)
+        else:
+            spot = RandomSampler().place(SampledSession(first, self.recipe.window, self._reader), 0, rng)
+        place = draw_place(self._augment, first, spot, rng, may_mirror=self._may_mirror)
         items = [self._read(case, place, rng) for case in cases]
         stacked = [name for name in ("image", "mask", "present") if name in items[0]]
-        (first_kind, first_day), days = date_order(cases[0].date), [date_order(case.date) for case in cases]
-        known = cases[0].date is not None
         return {
             **items[0],
             **{name: torch.stack([item[name] for item in items]) for name in stacked},
-            **{name: [item[name] for item in items] for name in ("boxes", *cases[0].fields)},
-            "key": _subject(cases[0]),
+            **{name: [item[name] for item in items] for name in ("boxes", *first.fields)},
+            "key": subject_of(first.key),
             "sessions": [case.key for case in cases],
-            "days": torch.tensor(
-                [float(day - first_day) if known and kind == first_kind else math.nan for kind, day in days]
-            ),
+            "days": torch.tensor(_days_from_first(cases)),
             "reviewed": torch.tensor([case.reviewed for case in cases]),
         }
+
+
+def _days_from_first(cases: Sequence[Case]) -> list[float]:
+    """NaN for a visit whose date is unknown, or of another kind than the first's."""
+    if cases[0].date is None:
+        return [math.nan] * len(cases)
+    dates = [date_order(case.date) for case in cases]
+    first_kind, first_day = dates[0]
+    return [float(day - first_day) if kind == first_kind else math.nan for kind, day in dates]
+
+
+def _require_aligned(cases: Sequence[Case]) -> None:
+    first = cases[0].grid.build()
+    for case in cases:
+        grid = case.grid.build()
+        if not first.matches(grid):
+            raise InputError(
+                f"{case.key} is not aligned with {cases[0].key}: {grid} against {first}, up to "
+                f"{first.offset_mm(grid):.3g} mm apart. Run `volgrid ingest --register` on the store."
+            )
 
 
 def _require_no_neighbours(dataset: VoxelDataset) -> None:
@@ -106,15 +154,14 @@ def _require_no_neighbours(dataset: VoxelDataset) -> None:
         raise InputError("Only a PatchDataset gives neighbouring slices as channels. Pass neighbours=0.")
 
 
-def _subject(case: Case) -> str:
-    return case.key.partition("/")[0]
-
-
-def _whole(case: Case) -> Spot:
+def _require_small_enough(case: Case) -> None:
     resampled = next(case.sources()).from_grid is not None
     if resampled and math.prod(case.grid.shape) > MAX_PATCH_VOXELS:
         raise InputError(
             f"{case.key} would be {case.grid.build()}, past the limit of {MAX_PATCH_VOXELS:,} voxels an item. Give a "
             "coarser spacing, or read patches."
         )
+
+
+def _whole(case: Case) -> Spot:
     return Spot((0, 0, 0), case.grid.shape)

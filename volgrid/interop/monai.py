@@ -10,12 +10,13 @@ from monai import transforms
 from monai.data import MetaTensor, NibabelReader
 from monai.utils import ensure_tuple
 
-from volgrid.data.stores import StoreLike, opened
 from volgrid.data.workers import batching, meta_tensors  # noqa: F401 - importing them teaches torch to collate items
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.orders import to_monai
+from volgrid.store import StoreLike
+from volgrid.store import open as open_store
 from volgrid.store.keys import checked_key
 from volgrid.store.nifti import to_nifti
 
@@ -84,7 +85,7 @@ class StoreReader(NibabelReader):
 
     def __init__(self, store: StoreLike, *, aligned: bool = False, **options: Any) -> None:
         super().__init__(**options)
-        self._store, self._aligned = opened(store), aligned
+        self._store, self._aligned = open_store(store), aligned
 
     def verify_suffix(self, filename: Any) -> bool:
         return all(str(key) in self._store for key in ensure_tuple(filename))

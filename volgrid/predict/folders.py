@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from torch import Tensor, nn
 
@@ -19,7 +19,7 @@ from volgrid.predict.networks.network import Function, GivesBoxesError
 from volgrid.predict.nnunet.results import NnunetResults, holds_results, read_results
 
 OneModel = Function | str | os.PathLike[str]
-ModelLike = OneModel | Sequence[OneModel]
+ModelLike: TypeAlias = OneModel | Sequence["ModelLike"]
 
 _NO_DETECTORS = (
     "save_model cannot save a detector: how many boxes it gives depends on its input, and a saved network is a fixed "
@@ -47,8 +47,16 @@ class LoadedModel(nn.Module):
         return ensemble(windows[:, :, None], [])[:, :, 0]
 
 
-def load_model(folder: str | os.PathLike[str], device: DeviceLike | None = None) -> LoadedModel:
-    """The model that `save_model` wrote, or that nnU-Net trained. Loading it runs no code from the folder."""
+def load_model(folder: str | os.PathLike[str] | LoadedModel, device: DeviceLike | None = None) -> LoadedModel:
+    """The model that `save_model` wrote, or that nnU-Net trained. Loading it runs no code from the folder.
+
+    A model that is loaded already is given back, on `device` if that is named.
+    """
+    if isinstance(folder, LoadedModel):
+        if device is not None:
+            folder.to(checked_device(device))
+            folder.placed = True
+        return folder
     path = Path(folder).expanduser()
     if holds_results(path):
         networks, results = read_results(path)
@@ -90,11 +98,11 @@ def save_model(
     saved.write_folder(Path(folder), graphs, recipe, force=force)
 
 
-def members(model: Any) -> list[Function]:
+def members(model: ModelLike) -> list[Function]:
     """Of a list, however deep, with each folder loaded."""
     if isinstance(model, str | os.PathLike):
         return [load_model(model)]
-    if not isinstance(model, list | tuple | nn.ModuleList):
+    if not isinstance(model, Sequence | nn.ModuleList):
         return [model]
     if not len(model):
         raise InputError("The list of models is empty. Give one or more.")

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from volgrid.data.cohort import Selection
 from volgrid.data.patches import PatchDataset
 from volgrid.data.recipe import Recipe
 from volgrid.data.workers.epochs import rank_of
@@ -34,6 +33,7 @@ from volgrid.predict.spreading import ClusterRun
 from volgrid.progress import Progress, reporting
 from volgrid.store import Store
 from volgrid.store.box_sets import Thresholds
+from volgrid.store.subset import Subset
 
 Run = Callable[[Sequence[CaseTask], ReportOutcome], None]
 
@@ -45,7 +45,7 @@ def predict(
     *,
     out: Store | Location | None = None,
     subjects: Sequence[str] | None = None,
-    where: Mapping[str, Any] | None = None,
+    where: Mapping[str, object] | None = None,
     sequences: Mapping[str, str] | None = None,
     even_slices: bool = False,
     spacing: tuple[float, float, float] | None = None,
@@ -73,7 +73,7 @@ def predict(
     cluster: str | None = None,
     progress: Progress = True,
     on_outcome: ReportOutcome | None = None,
-) -> list[Any]:
+) -> list[str | Path]:
     """Give each case a mask or a box set on the voxels of its first sequence, and list their keys or their files.
 
     `model` is a callable, a saved folder, nnU-Net's results, or a list of those to average. `patches` is a
@@ -82,6 +82,9 @@ def predict(
     docs/prediction.md, and docs/detectors.md for boxes.
     """
     source = checked_source(patches)
+    subset = Subset(subjects, where)
+    if subset and isinstance(source, list):
+        raise InputError("Subjects and conditions choose among a store's sessions. Of files, give those that you want.")
     if names_a_table(out):  # only boxes go into one
         outputs = "boxes"
     dataset = DatasetSettings(source.recipe, source.tiles.overlap) if isinstance(source, PatchDataset) else None
@@ -100,18 +103,13 @@ def predict(
             own_model = Model.of(model, model_options)
             writer = target.writer(own_model, options)
             if cluster:
-                return (
-                    own_model,
-                    writer,
-                    ClusterRun(cluster, _with_absolute_paths(model), model_options, writer, options).run,
-                )
+                spread = ClusterRun(cluster, _with_absolute_paths(model), model_options, writer, options)
+                return own_model, writer, spread.run
             return own_model, writer, Predictor(own_model, writer, options, place=rank).run
 
         own_model, writer, run = prepared(model_options)
         finder = CaseFinder(own_model.recipe, sequences or {}, slice(own_rank, None, all_ranks), reading)
-        cases, failures, others, notes = _cases(
-            source, target, finder, Selection(subjects, where), scratch, even_slices
-        )
+        cases, failures, others, notes = _cases(source, target, finder, subset, scratch, even_slices)
         tasks = [task for case in cases for task in _tasks(case, source, sentences)]
         all_tasks = tasks + [task for case in others for task in _tasks(case, source, sentences)]
         writer.check(all_tasks)
@@ -133,14 +131,12 @@ def predict(
 
 
 def _cases(
-    source: Source, target: Destination, finder: CaseFinder, selection: Selection, scratch: Scratch, even_slices: bool
+    source: Source, target: Destination, finder: CaseFinder, subset: Subset, scratch: Scratch, even_slices: bool
 ) -> Cases:
     if not isinstance(source, list):
         if finder.reading.spacing or finder.reading.trust or finder.reading.channels:
             raise InputError("spacing, trust and channels are for files. A store's scans have their own.")
-        return finder.in_store(source, selection)
-    if selection != Selection():
-        raise InputError("Subjects and conditions choose among a store's sessions. Of files, give those that you want.")
+        return finder.in_store(source, subset)
     if isinstance(target.place, Store):
         return finder.into_store(source, target.place, scratch, even_slices=even_slices)
     return finder.in_files(source, target.place, scratch, even_slices=even_slices)
@@ -175,7 +171,9 @@ def _reporting(
         yield report
 
 
-def _with_absolute_paths(model: Any) -> Any:
+def _with_absolute_paths(model: ModelLike) -> ModelLike:
     if isinstance(model, str | os.PathLike):
         return Path(model).expanduser().absolute()
-    return [_with_absolute_paths(one) for one in model] if isinstance(model, list | tuple) else model
+    if isinstance(model, list | tuple):
+        return [_with_absolute_paths(one) for one in model]
+    return model

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from volgrid.data.base import StoreDataset
-from volgrid.data.cohort import Selection
+from volgrid.data.cohort import chosen_sessions
 from volgrid.data.patches import PatchDataset
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
@@ -25,6 +25,7 @@ from volgrid.store.keys import sequence_of, session_of
 from volgrid.store.layout import is_store
 from volgrid.store.snapshot import storage_of
 from volgrid.store.storage import storage_at
+from volgrid.store.subset import Subset
 
 Source = PatchDataset | Store | list[Path]
 
@@ -89,20 +90,24 @@ class CaseFinder:
         if unknown := [name for name in self.patterns if name not in self.recipe.sequences]:
             raise InputError(f"The model has no sequence {unknown[0]!r}. It takes {', '.join(self.recipe.sequences)}.")
 
-    def in_store(self, source: PatchDataset | Store, selection: Selection) -> Cases:
+    def in_store(self, source: PatchDataset | Store, subset: Subset) -> Cases:
         """A session that a dataset fills with zeros for an absent sequence is predicted so too."""
         if isinstance(source, PatchDataset):
-            store, named = source.store, source.recipe.sequences
+            store = source.store
+            named = source.recipe.sequences
             absent = {case.key: set(named) - set(compress(named, case.present)) for case in source.cases}
             keys = list(absent)
-            if selection != Selection():
-                chosen = {session.key for session in selection.sessions(store)}
+            if subset:
+                chosen = {session.key for session in chosen_sessions(store, subset)}
                 keys = [key for key in keys if key in chosen]
         else:
-            store, keys, absent = source, [session.key for session in selection.sessions(source)], {}
+            store = source
+            absent = {}
+            keys = [session.key for session in chosen_sessions(store, subset)]
         if not keys:
             raise InputError(f"{store.url}: no session is selected. Check the subjects against `volgrid ls`.")
-        sequences, light = tuple(self.recipe.sequences), Store(storage_of(store))  # a cluster needs no list of keys
+        sequences = tuple(self.recipe.sequences)
+        light = Store(storage_of(store))  # a cluster needs no list of keys
         cases = [StoredCase(light, key, sequences, self.patterns, absent.get(key, set())) for key in keys]
         own = set(keys[self.share])
         return Cases(cases[self.share], {}, [case for case in cases if case.name not in own])

@@ -2,7 +2,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -11,6 +11,9 @@ import volgrid
 from volgrid.cli import options
 from volgrid.cli.screen import say, show_failures
 from volgrid.errors import InputError, require
+
+if TYPE_CHECKING:
+    from volgrid.predict.outcomes import CaseOutcome
 
 
 def predict(
@@ -26,10 +29,8 @@ def predict(
     average_with: Annotated[
         list[Path] | None, Option(metavar="MODEL", help="A further model with the same recipe.")
     ] = None,
-    subjects: Annotated[
-        list[str] | None, Option("--subject", metavar="S", help="Only this subject of the store.")
-    ] = None,
-    where: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Only sessions with this metadata.")] = None,
+    subjects: options.Subjects = None,
+    where: options.Where = None,
     sequences: Annotated[
         list[str] | None, Option("--sequence", metavar="NAME=PATTERN", help="Which scan is the model's NAME.")
     ] = None,
@@ -65,11 +66,12 @@ def predict(
     """Run a saved model on scan files, or on the sessions of a store. Running it again resumes."""
     if (inputs and bool(out) == bool(store)) or not (inputs or store):
         raise InputError("Give either INPUT with --out FOLDER or with --store STORE, or --store STORE alone.")
-    patterns, axes = _patterns(sequences or []), _axes(flip)
+    patterns = _patterns(sequences or [])
+    axes = _axes(flip)
+    subset = options.subset(subjects, where)
     require("torch", "torch")
     from volgrid.predict import run
     from volgrid.predict.outcomes import PredictionError
-    from volgrid.store.metadata import conditions
     from volgrid.store.values import parsed_names
 
     source = inputs or volgrid.open(str(store))
@@ -79,7 +81,7 @@ def predict(
     with suppress(PredictionError):  # the tally has the failures
         run.predict(
             [model, *(average_with or [])], source, name, out=target,
-            subjects=subjects or None, where=conditions(where) or None, sequences=patterns, even_slices=even_slices,
+            subjects=subset.subjects, where=subset.where, sequences=patterns, even_slices=even_slices,
             spacing=options.spacing(spacing), trust=trust, channels=options.channels(channels),
             orientation=orientation, overlap=overlap, flip=axes, names=label_names,
             probabilities=probabilities, largest=largest or largest_of or False, seg=seg, device=device,
@@ -114,7 +116,7 @@ class _OutcomePrinter:
         self._counts = Counter[str]()
         self._began, self._network_seconds = time.perf_counter(), 0.0
 
-    def add(self, outcome: Any) -> None:
+    def add(self, outcome: "CaseOutcome") -> None:
         self._counts[outcome.status] += 1
         self._network_seconds += outcome.network_seconds
         if outcome.message:

@@ -1,5 +1,6 @@
 """How a patch is moved and perturbed."""
 
+from volgrid.data.augment.own_steps import IntensityStep
 from volgrid.data.augment.settings import Augment
 
-__all__ = ["Augment"]
+__all__ = ["Augment", "IntensityStep"]

@@ -4,7 +4,7 @@ Workers use NumPy, whose sums, unlike torch's, do not depend on the number of th
 the device.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
+from volgrid.data.augment.own_steps import IntensityStep, apply_own_step
 from volgrid.data.augment.settings import INTENSITY_STEPS, Augment, Range, happens
 from volgrid.geometry.warp import Floats
 
@@ -19,33 +20,53 @@ _TINY = 1e-12
 
 
 class DrawnStep(NamedTuple):
-    """One change to one channel. `amount` has a number for each axis where the step works along axes."""
+    """One change to one channel. `amount` has a number for each axis where the step works along axes.
+
+    A step of the user's is its `own`, and draws its amounts from `seed` when it is applied.
+    """
 
     name: str
     channel: int
     amount: Any
     seed: int
+    own: IntensityStep | None = None
 
 
 def draw_steps(
-    augment: Augment, channels: Iterable[int], across: int | None, rng: np.random.Generator
+    augment: Augment, channels: Sequence[int], across: int | None, rng: np.random.Generator
 ) -> list[DrawnStep]:
-    steps, channels = [], list(channels)
+    steps = []
     for name in INTENSITY_STEPS:
-        if (ends := getattr(augment, name)) is None or not happens(name, augment.probability, rng):
+        ends = getattr(augment, name)
+        if ends is None or not happens(name, augment.probability, rng):
             continue
         for_all = rng.uniform(*ends)
         for channel in channels:
             if happens(name, augment.channel_probability, rng):
                 amount = for_all if name == "noise" else _amount(name, ends, across, rng)
-                steps.append(DrawnStep(name, channel, amount, int(rng.integers(2**63))))
+                steps.append(DrawnStep(name, channel, amount, _seed(rng)))
+    for own in augment.steps:
+        if happens(own.name, augment.probability, rng):
+            for channel in channels:
+                if happens(own.name, augment.channel_probability, rng):
+                    steps.append(DrawnStep(own.name, channel, None, _seed(rng), own))
     return steps
 
 
 def apply_steps(image: Any, steps: Iterable[DrawnStep]) -> None:
     """Changes a float32 (channel, slice, row, column) array or tensor in place."""
     for step in steps:
-        _APPLY[step.name](image[step.channel], step)
+        volume = image[step.channel]
+        if step.own is None:
+            _APPLY[step.name](volume, step)
+        elif isinstance(volume, torch.Tensor):
+            apply_own_step(step.own, volume, step.seed)
+        else:
+            apply_own_step(step.own, torch.from_numpy(volume), step.seed)
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**63))
 
 
 def _amount(name: str, ends: Range, across: int | None, rng: np.random.Generator) -> Any:
@@ -119,7 +140,8 @@ def _low_resolution(volume: Any, step: DrawnStep) -> None:
         kept = max(1, round(length * share))
         nearest = np.eye(length)[(2 * np.arange(kept) + 1) * length // (2 * kept)]
         places = ((np.arange(length) + 0.5) * kept / length - 0.5).clip(0, kept - 1)
-        below, beyond = places.astype(int), (places % 1)[:, None]
+        below = places.astype(int)
+        beyond = (places % 1)[:, None]
         return nearest[below] * (1 - beyond) + nearest[np.minimum(below + 1, kept - 1)] * beyond
 
     _filter(volume, map(down_and_up, volume.shape, step.amount))
@@ -140,7 +162,8 @@ def _filter(volume: Any, matrices: Iterable[Floats]) -> None:
 
 def _centre(volume: Any) -> tuple[Any, Any]:
     """Takes the mean off, and gives it and the deviation."""
-    volume -= (mean := volume.mean())
+    mean = volume.mean()
+    volume -= mean
     return mean, (_library(volume).einsum("zyx,zyx->zy", volume, volume).mean() / volume.shape[2]) ** 0.5
 
 
@@ -148,6 +171,12 @@ def _library(volume: Any) -> Any:
     return torch if isinstance(volume, torch.Tensor) else np
 
 
-_APPLY: dict[str, Callable[[Any, DrawnStep], None]] = dict(
-    zip(INTENSITY_STEPS, (_noise, _blur, _brightness, _contrast, _low_resolution, _inverted_gamma, _gamma), strict=True)
-)
+_APPLY: dict[str, Callable[[Any, DrawnStep], None]] = {
+    "noise": _noise,
+    "blur": _blur,
+    "brightness": _brightness,
+    "contrast": _contrast,
+    "low_resolution": _low_resolution,
+    "inverted_gamma": _inverted_gamma,
+    "gamma": _gamma,
+}

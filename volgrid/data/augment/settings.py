@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from volgrid.data.augment.own_steps import IntensityStep, checked_own_steps
 from volgrid.errors import InputError
 
 Range = tuple[float, float]
 
 INTENSITY_STEPS = ("noise", "blur", "brightness", "contrast", "low_resolution", "inverted_gamma", "gamma")
-_STEPS = ("rotate", "zoom", "flip", "elastic", *INTENSITY_STEPS)
+_SPATIAL_STEPS = ("rotate", "zoom", "flip", "elastic")
+_STEPS = (*_SPATIAL_STEPS, *INTENSITY_STEPS)
 _RANGES = {  # the least and the greatest value, what a lone number ranges from, and an example
     "zoom": (0.1, 10, None, "(0.7, 1.4)"),
     "elastic": (0, 1000, 0, "5, in mm"),
@@ -31,7 +33,8 @@ _RANGES = {  # the least and the greatest value, what a lone number ranges from,
 class Augment:
     """Random changes to a dataset's items. Each step that is named is always applied, unless it has a `probability`.
 
-    `rotate` is in degrees and `elastic` in mm; a `zoom` above 1 enlarges. docs/augmentation.md defines each step.
+    `rotate` is in degrees and `elastic` in mm; a `zoom` above 1 enlarges. `steps` are intensity steps of your own,
+    which run last. docs/augmentation.md defines each step.
     """
 
     _: KW_ONLY
@@ -49,6 +52,7 @@ class Augment:
     thick_slice_rotate: float | None = None
     probability: float | Mapping[str, float] = 1.0
     channel_probability: float | Mapping[str, float] = 1.0
+    steps: Sequence[IntensityStep] = ()
 
     def __post_init__(self) -> None:
         for name in _RANGES:
@@ -58,9 +62,12 @@ class Augment:
         if not isinstance(self.thick_slice_rotate, Real | None):
             raise InputError(f"thick_slice_rotate is one number of degrees, not {self.thick_slice_rotate!r}.")
         _checked_angles("thick_slice_rotate", self.thick_slice_rotate)
-        named = self._steps()
+        object.__setattr__(self, "steps", checked_own_steps(self.steps, _STEPS))
+        named = self._step_names()
         _check_odds("probability", self.probability, named)
-        _check_odds("channel_probability", self.channel_probability, [s for s in named if s in INTENSITY_STEPS])
+        _check_odds(
+            "channel_probability", self.channel_probability, [step for step in named if step not in _SPATIAL_STEPS]
+        )
 
     @classmethod
     def nnunet(cls) -> "Augment":
@@ -85,14 +92,15 @@ class Augment:
 
     def with_flips(self, flip: bool | Sequence[int]) -> "Augment":
         """The same, but that it flips these axes, each in half the items, and no others."""
-        odds = {
-            step: chance for step in self._steps() if step != "flip" and (chance := _chance(step, self.probability)) < 1
-        }
+        chances = {step: _chance(step, self.probability) for step in self._step_names()}
+        odds = {step: chance for step, chance in chances.items() if step != "flip" and chance < 1}
         return replace(self, flip=flip, probability=odds)
 
-    def _steps(self) -> list[str]:
+    def _step_names(self) -> list[str]:
         named = [step for step in _STEPS if getattr(self, step) is not None and getattr(self, step) is not False]
-        return named + ["rotate"] * (self.thick_slice_rotate is not None)
+        if self.thick_slice_rotate is not None:
+            named.append("rotate")
+        return named + [step.name for step in self.steps]
 
 
 def _chance(step: str, odds: float | Mapping[str, float]) -> float:
@@ -149,11 +157,13 @@ def _checked_angles(name: str, value: Any) -> list[Range]:
             f"{name} is 0 to 180 degrees either way about each axis, three such numbers for the slice, row and column "
             f"axes, or a range such as (-10, 30); not {value!r}."
         )
-    return [(-angle, angle) for angle in angles * (3 // len(angles))]
+    ranges = [(-angle, angle) for angle in angles]
+    return ranges if len(ranges) == 3 else ranges * 3
 
 
 def _check_odds(name: str, odds: Any, steps: list[str]) -> None:
-    if isinstance(odds, Mapping) and (unknown := [step for step in odds if step not in steps]):
+    unknown = [step for step in odds if step not in steps] if isinstance(odds, Mapping) else []
+    if unknown:
         raise InputError(
             f"{name} names {unknown[0]!r}, which is not among the steps that it can apply to here: "
             f"{', '.join(dict.fromkeys(steps)) or 'there are none'}. Give that step a value, or check its spelling."
