@@ -9,12 +9,13 @@ from volgrid.scoring.answer_tables import asked_with
 from volgrid.scoring.box_sets import BoxSetSuite
 from volgrid.scoring.box_tables import BoxTableSuite
 from volgrid.scoring.masks import Masks
-from volgrid.scoring.masks.findings import FindingSuite, RexGroundingCt
+from volgrid.scoring.masks.findings import FindingSuite
 from volgrid.scoring.suite import Suite
 from volgrid.suites.braintrace import BrainTrace
 from volgrid.suites.detection import Centres, DetectionMaps, Luna16
 from volgrid.suites.mask_leaderboards import LEADERBOARDS
 from volgrid.suites.medthinkvqa import MedThinkVqa
+from volgrid.suites.rexgroundingct import RexGroundingCt
 from volgrid.suites.sgmri_vqa import SgmriVqa
 from volgrid.suites.sparc_rad import SparcRad
 

@@ -1,4 +1,8 @@
-"""Pairs reference and predicted boxes, item by item, so that their summed IoU is largest."""
+"""Pairs reference and predicted boxes, item by item, so that their summed IoU is largest.
+
+`match` gives only the totals, for `v_score` and `v_f1`. volgrid/metrics/boxes/matching.py gives the pairs without
+compiling anything, and says why there are two matchers.
+"""
 
 from typing import Any
 

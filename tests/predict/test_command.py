@@ -14,7 +14,7 @@ from tests.ingest.files import assert_same_forms, head, write_nifti, write_serie
 from volgrid.cli.commands.predict import predict as predict_command
 from volgrid.cluster import place_on_host
 from volgrid.data import PatchDataset, PredictionError, Recipe, predict, save_model
-from volgrid.data.preparation import Seen
+from volgrid.data.preparation import TrainingScans
 from volgrid.ingest import ingest
 from volgrid.ingest.plan import FoundScan
 from volgrid.predict.matching import Matcher
@@ -144,7 +144,7 @@ def test_a_folder_of_files_is_divided_into_cases(sequences, files, cases, tmp_pa
     for scan in found:
         scan.paths[0].touch()
     names = sequences.split()
-    matched = Matcher(Recipe(names, seen=Seen([1] * len(names), [None] * len(names))), root, {}).cases(found)
+    matched = Matcher(Recipe(names, seen=TrainingScans([1] * len(names), [None] * len(names))), root, {}).cases(found)
     assert {one.name: " ".join(Path(scan.key).name for scan in one.scans) or None for one in matched} == cases
 
 

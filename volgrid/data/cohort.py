@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from volgrid.data.preparation import Preparation, Seen, same_spacing
+from volgrid.data.preparation import Preparation, TrainingScans, same_spacing
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.grid import spacing_along
@@ -180,7 +180,9 @@ def completed(recipe: P, visits: list[Visit], selection: Selection) -> P:
     modalities = tuple(_shared({scan.modality for scan in scans}) for scans in by_name.values())
     fourth_axes = tuple(_shared({scan.fourth_axis for scan in scans}) for scans in by_name.values())
     masks = {name: "labels" for name, scans in by_name.items() if any(scan.kind == "mask" for scan in scans)}
-    seen = Seen(channels, modalities, *_geometry(recipe, visits), fourth_axes, had_spacing=visits[0].grid.has_spacing)
+    seen = TrainingScans(
+        channels, modalities, *_geometry(recipe, visits), fourth_axes, had_spacing=visits[0].grid.has_spacing
+    )
     return replace(recipe, normalise=recipe.normalise | masks, seen=seen)
 
 

@@ -36,7 +36,7 @@ class _SessionFrames(msgspec.Struct, frozen=True, array_like=True):
     reviewed: bool
 
 
-class _Framing(NamedTuple):
+class _ViewSettings(NamedTuple):
     """A render preset, and the arguments of `View.of`. None leaves one to the preset or to its default."""
 
     preset: str | None
@@ -91,17 +91,19 @@ class FrameDataset(StoreDataset):
             )
         self._store = open_store(store)
         self._tv_tensors = tv_tensors
-        framing = _Framing(preset, plane, size, slices, window, slab, crop, pad)
+        settings = _ViewSettings(preset, plane, size, slices, window, slab, crop, pad)
         selection = Selection(subjects, where, boxes=boxes, missing=missing)
         visits, skipped = chosen_visits(self._store, selection, sequences)
-        self._stacks = Packed((self._planned(visit, sequences, boxes, framing) for visit in visits), _SessionFrames)
+        self._stacks = Packed((self._planned(visit, sequences, boxes, settings) for visit in visits), _SessionFrames)
         super().__init__(len(self._stacks), skipped, seed, transform)
 
-    def _planned(self, visit: Visit, sequences: Sequence[str], boxes: str | None, framing: _Framing) -> _SessionFrames:
+    def _planned(
+        self, visit: Visit, sequences: Sequence[str], boxes: str | None, settings: _ViewSettings
+    ) -> _SessionFrames:
         names = [*sequences, boxes] if boxes else sequences
         scans = self._store[visit.key].aligned([sequence_of(visit.scans[name].key) for name in names])
         try:
-            view = framing.view_of(scans[0])
+            view = settings.view_of(scans[0])
         except InputError as error:
             raise InputError(f"{scans[0].key}: {error}") from None
         sources = BoxSources.named(scans[-1], boxes) if boxes else BoxSources.of_findings(scans)

@@ -27,7 +27,7 @@ Normalising = Rule | Mapping[str, Rule]
 
 
 @dataclass(frozen=True)
-class Seen:
+class TrainingScans:
     """What the training scans were like. Their `spacing` and `orientation` are kept where the recipe asks for none.
 
     `fourth_axes` says for each sequence what its fourth axis was. `checksums` are those of the scans, where the recipe
@@ -60,7 +60,7 @@ class Preparation:
     box_labels: Sequence[str] = ()
     neighbours: int = 0
     own_axes: bool = False
-    seen: Seen | None = None
+    seen: TrainingScans | None = None
 
     def __post_init__(self) -> None:
         names = self.sequences

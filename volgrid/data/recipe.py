@@ -11,7 +11,7 @@ import msgspec
 from volgrid.data.cohort import Missing, Selection
 from volgrid.data.fitting import FIT, FieldsToFit, fitted
 from volgrid.data.normalise import Rule
-from volgrid.data.preparation import Normalising, Preparation, Seen, Size, Spacing, joined
+from volgrid.data.preparation import Normalising, Preparation, Size, Spacing, TrainingScans, joined
 from volgrid.disk import written_whole
 from volgrid.errors import InputError
 from volgrid.geometry.labels import Labels
@@ -92,7 +92,7 @@ class Recipe(Preparation):
             if number not in range(1, FORMAT + 1):
                 raise InputError(f"its format is {number}, and this volgrid reads 1 to {FORMAT}")
             if fields["seen"]:
-                fields["seen"] = Seen(**{name: _frozen(value) for name, value in fields["seen"].items()})
+                fields["seen"] = TrainingScans(**{name: _frozen(value) for name, value in fields["seen"].items()})
             fields["labels"] = Labels(**fields["labels"])
             return cls(**fields)
         except (ValueError, TypeError, KeyError) as error:

@@ -14,7 +14,7 @@ from volgrid.errors import InputError
 PLANES = ("sagittal", "coronal", "axial")  # by the RAS axis that crosses them
 _SAME_GRID_VOXELS = 0.01  # headers round their affines to float32; a real shift is far larger
 _ROUNDING_VOXELS = 0.1  # some programs write positions and directions with few digits
-_CODES = "RASLPI"
+_CODES = "RASLPI"  # the directions of the three RAS axes, and then their opposites
 _SPARE_VOXELS = 0.01  # an extent may pass a whole number of voxels by this much, as rounded headers make it do
 
 
@@ -88,7 +88,7 @@ class Grid:
     @property
     def axis_codes(self) -> str | None:
         """Where (slice, row, column) run as the index grows, such as "SPL"; None without an orientation."""
-        return axis_codes(self.affine[:3, :3] / self.spacing_mm) if self.oriented else None
+        return axis_codes(_directions(self)) if self.oriented else None
 
     @property
     def plane(self) -> str | None:
@@ -98,12 +98,11 @@ class Grid:
 
     def to_mm(self, indices: ArrayLike) -> NDArray[np.float64]:
         """(..., 3) indices (slice, row, column), whole at voxel centres, to RAS mm."""
-        return np.asarray(indices, dtype=np.float64) @ self.affine[:3, :3].T + self.affine[:3, 3]
+        return _transformed(self.affine, indices)
 
     def to_indices(self, points_mm: ArrayLike) -> NDArray[np.float64]:
         """(..., 3) RAS mm to fractional indices (slice, row, column), whole at voxel centres."""
-        inverse = np.linalg.inv(self.affine)
-        return np.asarray(points_mm, dtype=np.float64) @ inverse[:3, :3].T + inverse[:3, 3]
+        return _transformed(np.linalg.inv(self.affine), points_mm)
 
     def offset_mm(self, other: "Grid") -> float:
         """The farthest apart that the two affines put any corner of this grid."""
@@ -145,9 +144,27 @@ class Grid:
         return f"Grid({'×'.join(map(str, self.shape))}, {spacing}, {self.axis_codes or 'no orientation'})"
 
 
+def _transformed(affine: NDArray[np.floating], points: ArrayLike) -> NDArray[np.float64]:
+    return np.asarray(points, dtype=np.float64) @ affine[:3, :3].T + affine[:3, 3]
+
+
+def _directions(grid: Grid) -> NDArray[np.float64]:
+    """The unit vectors of (slice, row, column) in RAS, as columns."""
+    return grid.affine[:3, :3] / grid.spacing_mm
+
+
 def plane_across(code: str) -> str:
     """The anatomical plane that an axis with this code crosses."""
-    return PLANES["RASLPI".index(code) % 3]
+    return PLANES[_ras_axis(code)]
+
+
+def _ras_axis(code: str) -> int:
+    """0 for R or L, 1 for A or P, and 2 for S or I."""
+    return _CODES.index(code) % 3
+
+
+def _opposite(code: str) -> str:
+    return _CODES[(_CODES.index(code) + 3) % 6]
 
 
 def axis_codes(cosines: NDArray[np.float64]) -> str:
@@ -169,7 +186,7 @@ def outer_corners(shape: tuple[int, ...]) -> NDArray[np.float64]:
 
 def checked_orientation(codes: object) -> str:
     upper = codes.upper() if isinstance(codes, str) else ""
-    if len(upper) != 3 or not set(upper) <= set(_CODES) or len({_CODES.index(code) % 3 for code in upper}) != 3:
+    if len(upper) != 3 or not set(upper) <= set(_CODES) or len(set(map(_ras_axis, upper))) != 3:
         raise InputError(
             f"orientation is three letters that say where slices, rows and columns run: one each of S or I, A or P, "
             f'and R or L, such as "SAR"; not {codes!r}.'
@@ -190,26 +207,34 @@ def spacing_along(grid: Grid, orientation: str | None) -> NDArray[np.float64]:
     """The grid's spacing, in the order of the axes of `orientation`."""
     if orientation is None or grid.axis_codes is None:
         return grid.spacing_mm
-    axes = [_CODES.index(code) % 3 for code in grid.axis_codes]
-    return grid.spacing_mm[[axes.index(_CODES.index(code) % 3) for code in orientation]]
+    own_axes = [_ras_axis(code) for code in grid.axis_codes]
+    return grid.spacing_mm[[own_axes.index(_ras_axis(code)) for code in orientation]]
 
 
 def respaced(grid: Grid, spacing_mm: ArrayLike | None, orientation: str | None, *, own_axes: bool = False) -> Grid:
-    """The least grid that covers `grid` and has the same centre. What is None stays as it is.
+    """The smallest grid that covers `grid` and has the same centre. What is None stays as it is.
 
     With an `orientation` its axes are exactly the patient's, so an oblique or sheared grid is straightened. With
     `own_axes` they are the grid's own, in the order and the directions that come nearest to that.
     """
-    directions = grid.affine[:3, :3] / grid.spacing_mm
-    if orientation is not None and own_axes and (codes := grid.axis_codes):
-        by_code = dict(zip(codes, directions.T, strict=True))
-        by_code |= {_CODES[_CODES.index(code) - 3]: -direction for code, direction in by_code.items()}
-        directions = np.column_stack([by_code[code] for code in orientation])
-    elif orientation is not None:
-        directions = np.hstack([np.eye(3), -np.eye(3)])[:, [_CODES.index(code) for code in orientation]]
-    affine = np.eye(4)
-    affine[:3, :3] = directions * (spacing_along(grid, orientation) if spacing_mm is None else np.asarray(spacing_mm))
-    extents = np.abs(np.linalg.solve(affine[:3, :3], grid.affine[:3, :3])) @ grid.shape
+    if spacing_mm is None:
+        spacing_mm = spacing_along(grid, orientation)
+    steps = _turned_directions(grid, orientation, own_axes) * np.asarray(spacing_mm)
+    extents = np.abs(np.linalg.solve(steps, grid.affine[:3, :3])) @ grid.shape
     shape = np.maximum(np.ceil(extents - _SPARE_VOXELS), 1)
-    affine[:3, 3] = grid.to_mm((np.array(grid.shape) - 1) / 2) - affine[:3, :3] @ ((shape - 1) / 2)
+    centre_mm = grid.to_mm((np.array(grid.shape) - 1) / 2)
+    affine = np.eye(4)
+    affine[:3, :3] = steps
+    affine[:3, 3] = centre_mm - affine[:3, :3] @ ((shape - 1) / 2)
     return grid.with_affine(affine, tuple(shape))
+
+
+def _turned_directions(grid: Grid, orientation: str | None, own_axes: bool) -> NDArray[np.float64]:
+    if orientation is None:
+        return _directions(grid)
+    if own_axes and grid.axis_codes:
+        by_code = dict(zip(grid.axis_codes, _directions(grid).T, strict=True))
+    else:
+        by_code = dict(zip("RAS", np.eye(3), strict=True))
+    by_code |= {_opposite(code): -direction for code, direction in by_code.items()}
+    return np.column_stack([by_code[code] for code in orientation])

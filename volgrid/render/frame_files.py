@@ -17,6 +17,7 @@ from volgrid.render.pictures import frames
 from volgrid_kernels.arrays import to_numpy
 from volgrid_kernels.threads import run_blocks
 
+_VIEW_FILE = "view.json"
 _GIF_MS_PER_FRAME = 120
 _PNG_LEVEL = 3  # scans are noisy, so harder compression saves little
 
@@ -51,8 +52,6 @@ def write(
     An earlier render with this stem is replaced whole, so that no old frame lies beside a new view. If somebody
     has made or changed one of those files, nothing is written without `force`.
     """
-    from PIL import Image
-
     if Path(stem).name != stem:
         raise InputError(f"The stem {stem!r} is not a plain file name. Put folders in `out`.")
     pictures = frames(scan, view, boxes=boxes, device=device, volume=volume, mask=mask, predicted=predicted)
@@ -62,17 +61,35 @@ def write(
     with replacing_files(folder, "render", force=force) as draft:
         for name in _earlier_frames(folder, stem):
             draft.remove(name)
-        draft.file("view.json").write_text(json.dumps(view.to_dict()) + "\n")
-        paths = [draft.file(name) for name in names]
-        run_blocks(lambda i, j: [paths[at].write_bytes(png(pictures[at])) for at in range(i, j)], len(paths))
+        _write_view(view, draft.file(_VIEW_FILE))
+        _write_pngs(pictures, [draft.file(name) for name in names])
         if gif:
-            first, *rest = map(Image.fromarray, pictures)
-            first.save(draft.file(f"{stem}.gif"), save_all=True, append_images=rest, duration=_GIF_MS_PER_FRAME, loop=0)
+            _write_gif(pictures, draft.file(f"{stem}.gif"))
     return [folder / name for name in names]
 
 
+def _write_view(view: View, path: Path) -> None:
+    path.write_text(json.dumps(view.to_dict()) + "\n")
+
+
+def _write_pngs(pictures: NDArray[np.uint8], paths: list[Path]) -> None:
+    def write_block(start: int, stop: int) -> None:
+        for at in range(start, stop):
+            paths[at].write_bytes(png(pictures[at]))
+
+    run_blocks(write_block, len(paths))
+
+
+def _write_gif(pictures: NDArray[np.uint8], path: Path) -> None:
+    from PIL import Image
+
+    first, *rest = map(Image.fromarray, pictures)
+    first.save(path, save_all=True, append_images=rest, duration=_GIF_MS_PER_FRAME, loop=0)
+
+
 def _earlier_frames(folder: Path, stem: str) -> list[str]:
-    if not (folder / "view.json").exists():
+    """Pictures with no view beside them are not from a render."""
+    if not (folder / _VIEW_FILE).exists():
         return []
     earlier = re.compile(rf"{re.escape(stem)}(_\d{{3,}}\.png|\.gif)")
     return sorted(path.name for path in folder.iterdir() if earlier.fullmatch(path.name))
@@ -82,8 +99,9 @@ def write_volume(
     scan: Any, view: View, out: Path, *, device: Any = "cpu", volume: int = 0, force: bool = False
 ) -> None:
     """Writes the array of a volume preset's view as `volume.npy`, and `view.json`."""
-    array = to_numpy(arrays.volume(scan, view, device=None if str(device) == "cpu" else device, volume=volume))
+    torch_device = None if str(device) == "cpu" else device  # None works without torch
+    array = to_numpy(arrays.volume(scan, view, device=torch_device, volume=volume))
     with replacing_files(out, "render", force=force) as draft:
-        draft.remove("view.json")  # so that a kill leaves no new volume beside an old view
+        draft.remove(_VIEW_FILE)  # so that a kill leaves no new volume beside an old view
         np.save(draft.file("volume.npy"), np.ascontiguousarray(array))
-        draft.file("view.json").write_text(json.dumps(view.to_dict()) + "\n")
+        _write_view(view, draft.file(_VIEW_FILE))

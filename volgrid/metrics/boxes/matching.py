@@ -1,6 +1,9 @@
 """Which predicted box each reference box is paired with, in NumPy, so that grading has nothing to compile.
 
-`v_score` and `v_f1` want only each item's total, and get it faster from `volgrid_kernels.matching`.
+There is a second matcher, `volgrid_kernels.matching.match`, and neither can do the other's work within the targets of
+docs/performance.md. This one serves `score`, `evaluate`, the controls and the rewards. They need the pairs, and
+compiling the kernel would take as long as scoring 50,000 answers. The kernel serves `v_score` and `v_f1`, which need
+only each item's total and would be seven times as slow through this file.
 """
 
 from collections.abc import Iterator

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from volgrid.geometry import Grid
 from volgrid.geometry.parts import Runs, parts_of, reach
 from volgrid.metrics.masks.matching import matched
-from volgrid.metrics.masks.surfaces import area_distances, surface_scores
+from volgrid.metrics.masks.surfaces import area_distances
 
 _SMOOTHING, _HIT_DICE, _MATCH_DICE, _LEAST_VOXELS, _MOST_PARTS = 1e-6, 0.1, 0.2, 50, 50
 
@@ -29,7 +29,7 @@ def brats_lesions(
         box = corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)
         one, other = wanted.painted(own, box), given.painted(its, box)
         dice += 2 * np.count_nonzero(one & other) / (wanted.voxels[lesion] + given.voxels[its].sum())
-        hd95.append(surface_scores(*area_distances(one, other, 1, grid), 0)["hd95"])
+        hd95.append(area_distances(one, other, 1, grid).hausdorff(95))
     count = int(counted.sum()) + false
     return {
         "lesion_dice": dice / count if count else 1.0,

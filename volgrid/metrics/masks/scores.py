@@ -1,32 +1,40 @@
-"""How well one mask matches another, label by label. docs/mask-scores.md defines each score."""
+"""How well one mask matches another, label by label. The scores themselves are in declarations.py."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.errors import InputError
+from volgrid.errors import InputError, VolgridError
 from volgrid.geometry import Grid
 from volgrid.geometry.grid import checked_steps
 from volgrid.geometry.labels import Labels
 from volgrid.geometry.resampling import resample
-from volgrid.metrics.masks.lesions import BY_SIZE, NO_LESIONS, lesion_scores
-from volgrid.metrics.masks.surfaces import area_distances, surface_scores, voxel_distances
+from volgrid.metrics.masks.declarations import (
+    BUILT_IN,
+    BY_SIZE,
+    DISTANCE_UNIT,
+    LESION_COUNTS,
+    VOLUMES_ML,
+    VOXEL_COUNTS,
+    MaskBasis,
+    MaskScore,
+    all_mask_scores,
+)
+from volgrid.metrics.masks.lesions import LesionMatch
+from volgrid.metrics.masks.pairs import ComparedMasks, MaskPair, voxel_ml
 from volgrid.store import Scan, require_placed
 from volgrid.store.values import whole_labels
-from volgrid_kernels.arrays import readonly, to_numpy
-from volgrid_kernels.surfaces import count_overlaps, label_boxes
-from volgrid_kernels.threads import run_blocks
+from volgrid_kernels.arrays import to_numpy
 
 MAX_LABEL = 65_535
-_SHARES, _DISTANCES = ("dice", "iou", "nsd"), ("hd95", "asd", "assd")
 
 Scores = dict[str, Any]
+"""One label's scores by name, with the counts and volumes that describe it."""
 
 
 @dataclass(frozen=True)
@@ -68,63 +76,131 @@ def mask_scores(
         second = on_grid(second, seen_from(truth, predicted), truth.grid, resample)
     if not first.shape == second.shape == grid.shape:
         raise InputError(f"The reference has the shape {first.shape} and the prediction {second.shape}. Use one grid.")
-    known = labels if isinstance(labels, Labels) else truth.label_set if isinstance(truth, Scan) else Labels()
-    if labels is None or isinstance(labels, Labels):
-        named = [value for value, name in known.names.items() if name not in known.regions] if labels else []
-        values = named if named or known.regions else None
-    else:
-        values, known = list(labels), Labels(ignore=known.ignore)
+    known, values = _labels_to_score(labels, truth)
     first, second = without_ignored(first, second, known.ignore)
-    found: dict[Any, Scores] = {} if values == [] else label_scores(first, second, grid, method, values)
-    found |= {name: label_scores(*pair, grid, method, [1])[1] for name, pair in region_pairs(first, second, known)}
+    declared = all_mask_scores()
+    found: dict[int | str, Scores] = {}
+    if values != []:
+        found.update(label_scores(first, second, grid, method, declared, values).items())
+    for name, masks in region_pairs(first, second, known):
+        found[name] = binary_scores(*masks, grid, method, declared)
     return {key: {name: one[name] for name in one if name not in BY_SIZE} for key, one in found.items()}
 
 
+def _labels_to_score(labels: Labels | Iterable[int] | None, truth: object) -> tuple[Labels, list[int] | None]:
+    """What has the regions and the ignored label; and the single labels, or None for all that either mask has."""
+    stored = truth.label_set if isinstance(truth, Scan) else Labels()
+    if labels is None:
+        return stored, [] if stored.regions else None
+    if not isinstance(labels, Labels):
+        return Labels(ignore=stored.ignore), list(labels)
+    named = [value for value, name in labels.names.items() if name not in labels.regions]
+    return labels, named if named or labels.regions else None
+
+
 def label_scores(
-    truth: NDArray[Any], predicted: NDArray[Any], grid: Grid, method: Method, labels: Iterable[int] | None = None
+    truth: NDArray[Any],
+    predicted: NDArray[Any],
+    grid: Grid,
+    method: Method,
+    declared: Sequence[MaskScore],
+    labels: Sequence[int] | None = None,
 ) -> dict[int, Scores]:
-    """The same for two results of `label_array`."""
-    dtype = np.result_type(truth, predicted)
-    pair = [readonly(mask.astype(dtype, copy=False)) for mask in (truth, predicted)]
-    count = partial(count_overlaps, *pair, np.iinfo(dtype).max + 1)
-    counts = np.sum(run_blocks(count, len(truth), min_block=8), axis=0)
-    labels = np.flatnonzero(counts.any(axis=0)).tolist() if labels is None else list(labels)
-    if odd := [label for label in labels if not (isinstance(label, int | np.integer) and label > 0)]:
-        raise InputError(f"labels are whole numbers above 0, not {odd[0]!r}.")
-    shared = [label for label in labels if label < counts.shape[1] and counts[:2, label].all()]
-    by_surface = dict(_surface_scores(pair, grid, method, shared)) if shared else {}
-    by_lesion = lesion_scores(pair[0], pair[1], grid) if method.lesions else {}
+    """The `declared` scores of two results of `label_array`: by default, of all the labels that either has."""
+    masks = ComparedMasks(truth, predicted, grid, by_area=method.surfaces == "area")
+    if labels is None:
+        labels = masks.present_labels()
     result = {}
     for label in labels:
-        true, found, both = counts[:, label].tolist() if label < counts.shape[1] else (0, 0, 0)
-        scores = worst_scores(grid) if true or found else dict.fromkeys((*_SHARES, *_DISTANCES), math.nan)
-        scores = scores if method.surfaces else {name: scores[name] for name in ("dice", "iou")}
-        if true and found:
-            scores |= {"dice": 2 * both / (true + found), "iou": both / (true + found - both)} | by_surface.get(
-                label, {}
-            )
-        scores |= volumes(true, found, grid)
-        result[int(label)] = scores | (by_lesion.get(label, NO_LESIONS) if method.lesions else {})
+        if not (isinstance(label, int | np.integer) and label > 0):
+            raise InputError(f"labels are whole numbers above 0, not {label!r}.")
+        result[int(label)] = _pair_scores(MaskPair(masks, int(label), method.tolerance_mm), method, declared)
     return result
 
 
+def binary_scores(
+    truth: NDArray[Any], predicted: NDArray[Any], grid: Grid, method: Method, declared: Sequence[MaskScore]
+) -> Scores:
+    """The same for two uint8 masks of 0 and 1."""
+    return label_scores(truth, predicted, grid, method, declared, [1])[1]
+
+
+def absent_scores(grid: Grid) -> Scores:
+    """What describes a label that both masks lack. It has no score."""
+    return volumes(0, 0, grid) | _distance_unit(grid) | _lesion_counts(LesionMatch())
+
+
+def worst_scores(grid: Grid, declared: Sequence[MaskScore]) -> Scores:
+    """What a missing prediction gets, for the scores that state that."""
+    return {
+        score.name: _worst(score, grid)
+        for score in declared
+        if score.worst is not None and _applies(score, grid) and _is_measurable(score, grid)
+    }
+
+
 def volumes(true: int, predicted: int, grid: Grid) -> Scores:
-    """Of so many voxels. A grid without a spacing has no millilitres, and says that its distances are in voxels."""
-    millilitres = grid.voxel_volume_mm3 / 1000 if grid.has_volume else math.nan
-    error = abs(predicted - true) if true or predicted else math.nan
-    scores: Scores = {"truth_voxels": true, "predicted_voxels": predicted}
-    scores |= {"truth_ml": true * millilitres, "predicted_ml": predicted * millilitres}
-    scores["volume_error_ml"] = error * millilitres
-    if not grid.has_volume:
-        scores["volume_error_voxels"] = error
-    if not grid.has_spacing:
-        scores["distance_unit"] = "voxels"
+    """Of so many voxels. The millilitres are NaN on a grid without a volume."""
+    millilitres = voxel_ml(grid)
+    values = (true, predicted, true * millilitres, predicted * millilitres)
+    return dict(zip(VOXEL_COUNTS + VOLUMES_ML, values, strict=True))
+
+
+def _pair_scores(pair: MaskPair, method: Method, declared: Sequence[MaskScore]) -> Scores:
+    def made_from(basis: MaskBasis) -> Scores:
+        chosen = [score for score in declared if score.basis is basis and _applies(score, pair.grid)]
+        return {score.name: _value(score, pair) for score in chosen}
+
+    scores = made_from(MaskBasis.OVERLAP)
+    if method.surfaces:
+        scores |= made_from(MaskBasis.SURFACES)
+    scores |= volumes(pair.truth_voxels, pair.predicted_voxels, pair.grid)
+    scores |= made_from(MaskBasis.VOLUMES)
+    scores |= _distance_unit(pair.grid)
+    if method.lesions:
+        scores |= _lesion_counts(pair.lesions)
+        scores |= made_from(MaskBasis.LESIONS)
     return scores
 
 
-def worst_scores(grid: Grid) -> Scores:
-    """For a label that one mask lacks. Its distances are the scan's diagonal."""
-    return dict.fromkeys(_SHARES, 0.0) | dict.fromkeys(_DISTANCES, float(np.linalg.norm(grid.spacing_mm * grid.shape)))
+def _value(score: MaskScore, pair: MaskPair) -> float:
+    """The rules for empty masks, which hold for every score."""
+    if not (pair.truth_voxels or pair.predicted_voxels) or not _is_measurable(score, pair.grid):
+        return math.nan
+    if score.worst is not None and not (pair.truth_voxels and pair.predicted_voxels):
+        return _worst(score, pair.grid)
+    try:
+        value = score.function(pair)
+    except Exception as error:
+        if score in BUILT_IN:
+            raise
+        raise VolgridError(f"The mask score {score.name} failed ({error!r}). Mend it, or uninstall it.") from error
+    if not isinstance(value, Real) or math.isinf(value):
+        raise VolgridError(f"The mask score {score.name} gave {value!r:.80}. Return a finite number, or NaN for none.")
+    return value if isinstance(value, int) else float(value)
+
+
+def _worst(score: MaskScore, grid: Grid) -> float:
+    assert score.worst is not None
+    return float(score.worst(grid) if callable(score.worst) else score.worst)
+
+
+def _applies(score: MaskScore, grid: Grid) -> bool:
+    return score.applies_to is None or score.applies_to(grid)
+
+
+def _is_measurable(score: MaskScore, grid: Grid) -> bool:
+    """Without a spacing, voxels stand in for millimetres in a length or a tolerance, but in no other unit."""
+    return grid.has_spacing or not score.needs_spacing or score.unit in ("mm", "%")
+
+
+def _distance_unit(grid: Grid) -> Scores:
+    return {} if grid.has_spacing else {DISTANCE_UNIT: "voxels"}
+
+
+def _lesion_counts(match: LesionMatch) -> Scores:
+    values = (match.lesions, match.found, match.false, *match.by_size)
+    return dict(zip(LESION_COUNTS + BY_SIZE, values, strict=True))
 
 
 def without_ignored(truth: NDArray[Any], predicted: NDArray[Any], ignore: int | None) -> tuple[Any, Any]:
@@ -139,10 +215,8 @@ def region_pairs(truth: NDArray[Any], predicted: NDArray[Any], labels: Labels) -
     """Each region's name, and both masks as 1 on it."""
     for name, values in labels.regions.items():
         alone = Labels(regions={name: values})
-        yield (
-            name,
-            (alone.region_masks(truth[None])[0].view(np.uint8), alone.region_masks(predicted[None])[0].view(np.uint8)),
-        )
+        true, given = (alone.region_masks(mask[None])[0].view(np.uint8) for mask in (truth, predicted))
+        yield name, (true, given)
 
 
 def seen_from(truth: Scan, predicted: Scan) -> Grid:
@@ -154,33 +228,24 @@ def seen_from(truth: Scan, predicted: Scan) -> Grid:
     return predicted.grid.with_affine(affine)
 
 
-def _surface_scores(pair: list[Any], grid: Grid, method: Method, labels: list[int]) -> Iterator[tuple[int, Scores]]:
-    if method.surfaces == "voxels":
-        for label, distances in voxel_distances(pair[0], pair[1], labels, grid):
-            yield label, surface_scores(*distances, method.tolerance_mm)
-    elif method.surfaces == "area":
-        boxes = np.tile([grid.shape, (0, 0, 0)], (np.iinfo(pair[0].dtype).max + 1, 1, 1))
-        for mask in pair:
-            label_boxes(mask, boxes)
-        for label in labels:
-            truth, predicted = (mask[*map(slice, *boxes[label])] for mask in pair)
-            yield label, surface_scores(*area_distances(truth, predicted, label, grid), method.tolerance_mm)
-
-
 def label_array(mask: Any, name: str) -> NDArray[Any]:
     """As uint8 or uint16."""
     voxels = to_numpy(mask)
-    voxels = voxels.reshape(voxels.shape[-3:]) if math.prod(voxels.shape[:-3]) == 1 else voxels
+    if math.prod(voxels.shape[:-3]) == 1:
+        voxels = voxels.reshape(voxels.shape[-3:])
     if voxels.ndim != 3 or not voxels.size:
         raise InputError(f"{name} has the shape {voxels.shape}. Give one label a voxel, as (slice, row, column).")
     if voxels.dtype in (np.bool_, np.uint8):
         return voxels.view(np.uint8)
-    if voxels.dtype.kind == "f" and (unordered := np.count_nonzero(~np.isfinite(voxels))):
+    unordered = np.count_nonzero(~np.isfinite(voxels)) if voxels.dtype.kind == "f" else 0
+    if unordered:
         raise InputError(f"{name} has {unordered:,} voxels that are NaN or infinite. A mask holds whole numbers.")
-    if (whole := whole_labels(voxels)) is None:
+    whole = whole_labels(voxels)
+    if whole is None:
         raise InputError(f"{name} holds fractions, and a mask holds whole numbers. Threshold it first: mask > 0.5.")
-    if (least := whole.min()) < 0 or (greatest := whole.max()) > MAX_LABEL:
-        raise InputError(f"{name} has labels from {least:g} to {whole.max():g}. Number them from 0 to {MAX_LABEL:,}.")
+    least, greatest = whole.min(), whole.max()
+    if least < 0 or greatest > MAX_LABEL:
+        raise InputError(f"{name} has labels from {least:g} to {greatest:g}. Number them from 0 to {MAX_LABEL:,}.")
     return whole.astype(np.uint8 if greatest < 256 else np.uint16, copy=False)
 
 

@@ -1,10 +1,10 @@
-"""Distances between the surfaces of two label arrays, and the scores made of them.
+"""Distances between the surfaces of two label arrays.
 
 A scan of one slice is a picture, and its surfaces are outlines.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,71 +26,109 @@ class Distances(NamedTuple):
     mm: Floats
     areas: Floats | None = None
 
+    def mean(self) -> float:
+        return float(np.average(self.mm, weights=self.areas))
+
+    def share_within(self, tolerance_mm: float) -> float:
+        return float(np.average(self.mm <= tolerance_mm * _ROUNDING, weights=self.areas))
+
     def percentile(self, percent: float) -> float:
         """Interpolated as MONAI's, or with areas the least distance that so much of the surface is within."""
-        if self.areas is None:
-            return float(np.percentile(self.mm, percent))
-        beyond = self.areas.sum() * (1 - percent / 100)
-        far = self.mm > np.quantile(self.mm[:: 1 + len(self.mm) // 512], 0.8)  # so that fewer need sorting
-        mm, areas = (self.mm[far], self.areas[far]) if self.areas[far].sum() > beyond * 1.001 else (self.mm, self.areas)
+        mm, areas = self
+        if areas is None:
+            return float(np.percentile(mm, percent))
+        beyond = areas.sum() * (1 - percent / 100)
+        # Only the farthest fifth is sorted, if that has enough of the area.
+        far = mm > np.quantile(mm[:: 1 + len(mm) // 512], 0.8)
+        if areas[far].sum() > beyond * 1.001:
+            mm, areas = mm[far], areas[far]
         order = np.argsort(-mm)
-        return float(mm[order[np.searchsorted(areas[order].cumsum(), beyond, "right")]])
+        at = np.searchsorted(areas[order].cumsum(), beyond, "right")
+        return float(mm[order[min(int(at), len(order) - 1)]])
 
 
-def surface_scores(there: Distances, back: Distances, tolerance_mm: float) -> dict[str, float]:
-    """`there` is from the prediction to the reference."""
-    mm = np.concatenate([there.mm, back.mm])
-    areas = None if there.areas is None or back.areas is None else np.concatenate([there.areas, back.areas])
-    return {
-        "nsd": float(np.average(mm <= tolerance_mm * _ROUNDING, weights=areas)),
-        "hd95": max(there.percentile(95), back.percentile(95)),
-        "asd": float(np.average(there.mm, weights=there.areas)),
-        "assd": float(np.average(mm, weights=areas)),
-    }
+@dataclass(frozen=True, eq=False)
+class SurfaceDistances:
+    """From the prediction's surface to the reference's, and from the reference's to the prediction's."""
+
+    from_predicted: Distances
+    from_truth: Distances
+
+    @cached_property
+    def both(self) -> Distances:
+        """The two directions together."""
+        there, back = self.from_predicted, self.from_truth
+        mm = np.concatenate([there.mm, back.mm])
+        if there.areas is None or back.areas is None:
+            return Distances(mm)
+        return Distances(mm, np.concatenate([there.areas, back.areas]))
+
+    def hausdorff(self, percent: float = 100) -> float:
+        """The greater of the two directions' percentiles."""
+        return max(self.from_predicted.percentile(percent), self.from_truth.percentile(percent))
 
 
-def voxel_distances(
-    truth: NDArray[Any], predicted: NDArray[Any], labels: Sequence[int], grid: Grid
-) -> Iterator[tuple[int, tuple[Distances, Distances]]]:
-    """Between the centres of each label's outer voxels. Both arrays must have all the `labels`."""
-    surfaces = []
-    for mask in (predicted, truth):
-        run_blocks(partial(kernels.keep_surfaces, mask, outer := np.empty_like(mask)), len(mask), min_block=8)
-        ends = np.bincount(outer[outer != 0], minlength=max(labels) + 1).cumsum()
-        kernels.sort_places(outer, np.r_[0, ends], places := np.empty(ends[-1], np.min_scalar_type(-2 * mask.size)))
-        surfaces.append((outer, places, ends))
-    for label in labels:
-        given, wanted = ((outer, places[ends[label - 1] : ends[label]]) for outer, places, ends in surfaces)
-        there, back = _nearest(given[1], *wanted, label, grid), _nearest(wanted[1], *given, label, grid)
-        yield label, (Distances(there), Distances(back))
+class OuterVoxels(NamedTuple):
+    """A mask with only the outer voxels of each label, and their flat `places`, label after label."""
+
+    labels: NDArray[Any]
+    places: NDArray[Any]
+    ends: Ints
+
+    @classmethod
+    def of(cls, mask: NDArray[Any]) -> "OuterVoxels":
+        outer = np.empty_like(mask)
+        run_blocks(partial(kernels.keep_surfaces, mask, outer), len(mask), min_block=8)
+        ends = np.bincount(outer[outer != 0], minlength=np.iinfo(mask.dtype).max + 1).cumsum()
+        places = np.empty(ends[-1], np.min_scalar_type(-2 * mask.size))
+        kernels.sort_places(outer, np.r_[0, ends], places)
+        return cls(outer, places, ends)
+
+    def places_of(self, label: int) -> NDArray[Any]:
+        return self.places[self.ends[label - 1] : self.ends[label]]
 
 
-def area_distances(truth: NDArray[Any], predicted: NDArray[Any], label: int, grid: Grid) -> tuple[Distances, Distances]:
+def voxel_distances(truth: OuterVoxels, predicted: OuterVoxels, label: int, grid: Grid) -> SurfaceDistances:
+    """Between the centres of the label's outer voxels. Both masks must have it."""
+    true_places = truth.places_of(label)
+    predicted_places = predicted.places_of(label)
+    there = _nearest(predicted_places, truth.labels, true_places, label, grid)
+    back = _nearest(true_places, predicted.labels, predicted_places, label, grid)
+    return SurfaceDistances(Distances(there), Distances(back))
+
+
+def area_distances(truth: NDArray[Any], predicted: NDArray[Any], label: int, grid: Grid) -> SurfaceDistances:
     """Between the surface elements at the voxels' corners, each with the area of its marching-cubes patch.
 
     The arrays may be cut to any box of `grid` that holds the label.
     """
-    surfaces, thick = [], np.not_equal(grid.shape, 1) | (grid.shape.count(1) > 1)
-    for mask in (predicted, truth):
-        inside = np.pad(mask == label, np.c_[thick, thick].astype(int)).view(np.uint8)
-        codes, on_surface = np.empty((2, *(truth.shape + thick)), np.uint8)
-        kernels.corner_codes(readonly(inside), codes, on_surface)
-        places = np.flatnonzero(on_surface.view(np.bool_))
-        surfaces.append((on_surface, places, _areas(tuple(grid.spacing_mm.tolist()))[codes.take(places)]))
-    (given, given_places, given_areas), (wanted, wanted_places, wanted_areas) = surfaces
-    there, back = (
-        _nearest(given_places, wanted, wanted_places, 1, grid),
-        _nearest(wanted_places, given, given_places, 1, grid),
-    )
-    return Distances(there, given_areas), Distances(back, wanted_areas)
+    true_surface, true_places, true_areas = _surface_elements(truth == label, grid)
+    predicted_surface, predicted_places, predicted_areas = _surface_elements(predicted == label, grid)
+    there = _nearest(predicted_places, true_surface, true_places, 1, grid)
+    back = _nearest(true_places, predicted_surface, predicted_places, 1, grid)
+    return SurfaceDistances(Distances(there, predicted_areas), Distances(back, true_areas))
 
 
-def _nearest(places: Any, other: NDArray[Any], other_places: Any, label: int, grid: Grid) -> Floats:
+def _surface_elements(mask: NDArray[np.bool_], grid: Grid) -> tuple[NDArray[Any], Ints, Floats]:
+    """An array that is 1 at each corner on the surface, the flat places of those, and their areas."""
+    # A picture has no faces above and below, so its one flat axis is not padded.
+    padded = np.not_equal(grid.shape, 1) | (grid.shape.count(1) > 1)
+    inside = np.pad(mask, np.c_[padded, padded].astype(int)).view(np.uint8)
+    codes, on_surface = np.empty((2, *(mask.shape + padded)), np.uint8)
+    kernels.corner_codes(readonly(inside), codes, on_surface)
+    places = np.flatnonzero(on_surface.view(np.bool_))
+    return on_surface, places, _areas(tuple(grid.spacing_mm.tolist()))[codes.take(places)]
+
+
+def _nearest(places: NDArray[Any], other: NDArray[Any], other_places: NDArray[Any], label: int, grid: Grid) -> Floats:
     """From flat `places` to the nearest `label` in `other`. Walking outwards finds most, and a tree the rest."""
-    (steps, lengths), found = _ball(grid), np.empty(len(places), np.int64)
+    steps, lengths = _ball(grid)
+    found = np.empty(len(places), np.int64)
     walk = partial(kernels.nearest_steps, places.astype(np.int64, copy=False), label, other, steps, found)
     run_blocks(walk, len(found), min_block=1 << 12)
-    if (far := np.isnan(distances := lengths[found])).any():
+    distances = lengths[found]
+    far = np.isnan(distances)
+    if far.any():
         from scipy.spatial import KDTree
 
         ours, theirs = (np.transpose(np.unravel_index(one, other.shape)) for one in (places[far], other_places))

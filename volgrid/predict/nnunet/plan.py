@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.data.preparation import Seen
+from volgrid.data.preparation import TrainingScans
 from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError, require
 from volgrid.geometry.labels import Labels
@@ -210,10 +210,10 @@ def configuration_of(plans: Mapping[str, Any], name: str) -> dict[str, Any]:
 def _recipe(described: Mapping[str, Any], size: Sequence[int], *, pictures: bool) -> Recipe:
     given = list((described.get("channel_names") or described["modality"]).values())
     if pictures and [name.lower() for name in given] in _COLOURS:  # these three are one file
-        names, seen = ["RGB"], Seen((3,), (None,))
+        names, seen = ["RGB"], TrainingScans((3,), (None,))
     else:
         names = [key_part(f"{name}_{at:04}" if given.count(name) > 1 else name) for at, name in enumerate(given)]
-        seen = Seen((1,) * len(names), tuple(map(modality_of, given)))
+        seen = TrainingScans((1,) * len(names), tuple(map(modality_of, given)))
     labels = replace(Labels.from_dataset_json(described), pairs=())
     return Recipe(names, size, labels=labels, seen=seen)
 

@@ -11,6 +11,7 @@ import polars as pl
 
 from volgrid.asking.protocols import CORRECTED
 from volgrid.errors import InputError
+from volgrid.metrics.masks.declarations import all_mask_scores
 from volgrid.metrics.scores import Score
 from volgrid.scoring.suite import Grading, Request, Suite, refuse_other_protocol
 from volgrid.scoring.volume_pairs import PairOptions, find_pairs
@@ -32,11 +33,15 @@ class MaskSuite(Suite):
 
     def explain(self, item: Mapping[str, Any]) -> str:
         unit, digits = ("ml", 2) if item["truth_ml"] is not None else ("voxels", 0)
-        wanted, given, label = item[f"truth_{unit}"], item[f"predicted_{unit}"], item["label"]
+        wanted = item[f"truth_{unit}"]
+        given = item[f"predicted_{unit}"]
+        label = item["label"]
         name = f"label {label}" if label.isdecimal() else label or "the finding"
+        if not (wanted or given):
+            return f"Neither mask has {name}."
         if not (wanted and given):
-            who = "Only the reference has" if wanted else "Only the prediction has" if given else "Neither mask has"
-            return f"{who} {name}" + (f", with {wanted + given:,.{digits}f} {unit}." if wanted or given else ".")
+            owner = "reference" if wanted else "prediction"
+            return f"Only the {owner} has {name}, with {wanted + given:,.{digits}f} {unit}."
         both = item["dice"] * (wanted + given) / 2
         return (
             f"The prediction misses {max(1 - both / wanted, 0):.0%} of the {wanted:,.{digits}f} {unit} of {name}, "
@@ -47,37 +52,31 @@ class MaskSuite(Suite):
 class Masks(MaskSuite):
     name = "masks"
     options = MaskOptions
-    scores = {  # noqa: RUF012
-        "dice": Score("Dice"),
-        "iou": Score("IoU"),
-        "nsd": Score("Surface Dice"),
-        "hd95": Score("HD95", "mm", lower_is_better=True),
-        "asd": Score("Surface distance, one way", "mm", lower_is_better=True, minor=True),
-        "assd": Score("Mean surface distance", "mm", lower_is_better=True),
-        "volume_error_ml": Score("Volume error", "ml", lower_is_better=True),
-        "volume_error_voxels": Score("Volume error", "voxels", lower_is_better=True),
-        "lesion_f1": Score("Lesion F1"),
-        "lesion_dice": Score("Lesion Dice"),
-        "pq": Score("Panoptic quality"),
-    }
     headline = ("dice", "nsd", "hd95")
+
+    @property
+    def scores(self) -> dict[str, Score]:  # type: ignore[override]
+        """A property, so that other packages' scores are loaded only when they are wanted."""
+        return {score.name: score.shown for score in all_mask_scores()}
 
     def grade(self, request: Request, scratch: Path) -> Grading:
         from volgrid.metrics.masks.scores import Method
-        from volgrid.scoring.masks.grading import every_label, score_case, stated_labels
+        from volgrid.scoring.masks.cohort import every_label
+        from volgrid.scoring.masks.grading import score_case, stated_labels
 
         refuse_other_protocol(request, CORRECTED)
-        counts, notes, options = Counter[str](), list[str](), request.options
-        method, labels = Method(options.tolerance_mm, options.surfaces, lesions=True), stated_labels(request)
+        options = request.options
+        method = Method(options.tolerance_mm, options.surfaces, lesions=True)
+        labels = stated_labels(request)
         if options.merge_labels and options.labels is not None:
             raise InputError("merge_labels makes one label of all, and labels says which to score. Give one of them.")
+        counts = Counter[str]()
+        notes: list[str] = []
+        pairs = find_pairs(request, counts, notes)
         return Grading(
             CORRECTED,
             request.file_model,
-            (
-                partial(score_case, pair, method, labels, options.resample, options.merge_labels)
-                for pair in find_pairs(request, counts, notes)
-            ),
+            (partial(score_case, pair, method, labels, options.resample, options.merge_labels) for pair in pairs),
             resample_by="subject" if request.store else "case",
             settings={"absent_labels": "left out"},
             notes=notes,
@@ -85,7 +84,7 @@ class Masks(MaskSuite):
         )
 
     def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
-        from volgrid.scoring.masks.grading import add_sizes, say_units
+        from volgrid.scoring.masks.summary import add_sizes, say_units
 
         say_units(summary, items)
         add_sizes(summary, items)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 
 CROSSED = "crossed_voxels"
-_NOTICEABLE = 0.05
+_NOTICEABLE = 0.05  # of the voxels on which the masks agree
+_MOST_LISTED = 12
 
 
 def crossed_voxels(truth: NDArray[Any], predicted: NDArray[Any], scores: Mapping[int, Mapping[str, Any]]) -> int:
@@ -22,8 +23,12 @@ def crossed_voxels(truth: NDArray[Any], predicted: NDArray[Any], scores: Mapping
     given = {value for value, one in scores.items() if one["predicted_voxels"]}
     if not (_is_binary(true) or _is_binary(given)) or true == given:
         return 0
-    binary, other, (value,) = (truth, predicted, true) if _is_binary(true) else (predicted, truth, given)
-    under = other[binary != 0]
+    if _is_binary(true):
+        (value,) = true
+        under = predicted[truth != 0]
+    else:
+        (value,) = given
+        under = truth[predicted != 0]
     return int(np.count_nonzero((under != 0) & (under != value)))
 
 
@@ -54,4 +59,5 @@ def _is_binary(values: Collection[int]) -> bool:
 
 
 def _listed(values: Mapping[int, int]) -> str:
-    return ", ".join(map(str, sorted(values)[:12])) + (" …" if len(values) > 12 else "")
+    shown = ", ".join(map(str, sorted(values)[:_MOST_LISTED]))
+    return f"{shown} …" if len(values) > _MOST_LISTED else shown

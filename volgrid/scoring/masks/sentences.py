@@ -1,4 +1,4 @@
-"""Pairs each sentence's reference with its prediction, and scores them."""
+"""Pairs the sentences of a store's findings with their predictions, and scores them."""
 
 import re
 from collections import Counter, defaultdict
@@ -12,75 +12,64 @@ import polars as pl
 
 import volgrid
 from volgrid.answers import Status
-from volgrid.asking.protocols import PUBLISHED
 from volgrid.errors import InputError, VolgridError
-from volgrid.formats.scans.finding_masks import FORMAT, FindingCase, finding_volumes, read_entries
-from volgrid.formats.scans.suffixes import split_name, without_companions
+from volgrid.formats.scans.finding_masks import FORMAT
 from volgrid.metrics.masks.leaderboards import finding_scores
-from volgrid.metrics.masks.scores import label_array, volumes
-from volgrid.scoring.masks.grading import COUNTS
+from volgrid.metrics.masks.scores import volumes
+from volgrid.scoring.masks.columns import COUNTS
 from volgrid.scoring.suite import Batch, Request
 from volgrid.scoring.summary import naming
 from volgrid.scoring.training_subjects import training_cases
-from volgrid.scoring.volume_pairs import ABOUT, Pair, as_published, chosen_cases, read_options
+from volgrid.scoring.volume_pairs import ABOUT, Pair, chosen_cases, read_options
+from volgrid.store import Session, Store
 from volgrid.store.findings import Described, described_masks
 from volgrid.store.keys import sequence_of, session_of
 
-Jobs = list[Callable[[], Batch]]
-_COLUMNS: dict[str, Any] = {"item_id": pl.String, **ABOUT, "sentence": pl.String, "dice": pl.Float64, "hit": pl.Boolean}
-_COLUMNS |= COUNTS | {"truth_voxels": pl.Int64, "predicted_voxels": pl.Int64}
-_FILE_COLUMNS = _COLUMNS | {"category": pl.String}
-_STORE_COLUMNS: dict[str, Any] = _COLUMNS | {"label": pl.String, "values": pl.List(pl.Int64), "binary": pl.Boolean}
-_STORE_COLUMNS |= dict.fromkeys(("truth_ml", "predicted_ml"), pl.Float64)
-_NO_CREDIT = {"dice": 0.0, "hit": False}
+Job = Callable[[], Batch]
+SENTENCE_COLUMNS: dict[str, Any] = {
+    "item_id": pl.String,
+    **ABOUT,
+    "sentence": pl.String,
+    "dice": pl.Float64,
+    "hit": pl.Boolean,
+    **COUNTS,
+    "truth_voxels": pl.Int64,
+    "predicted_voxels": pl.Int64,
+}
+NO_CREDIT = {"dice": 0.0, "hit": False}
+_COLUMNS: dict[str, Any] = {
+    **SENTENCE_COLUMNS,
+    "label": pl.String,
+    "values": pl.List(pl.Int64),
+    "binary": pl.Boolean,
+    "truth_ml": pl.Float64,
+    "predicted_ml": pl.Float64,
+}
 
 
-def file_jobs(request: Request, protocol: str, counts: Counter[str], notes: list[str]) -> Jobs:
-    """Of the lists in `dataset.json` that have any prediction."""
-    if request.truth is None or not (entries := read_entries(_dataset_file(request.truth))):
-        raise InputError("Give ReXGroundingCT's dataset.json, or its folder, as --truth.")
-    files = without_companions([path for path in request.answers.glob("[!.]*") if split_name(path)[1]])
-    given = {split_name(path)[0]: str(path) for path in files}
-    if not (splits := {entry.split for entry in entries if entry.case in given}):
-        raise InputError(
-            f"{request.answers} has no file named as a case of {request.truth}, such as {entries[0].case}."
-        )
-    extra, entries = given.keys() - {one.case for one in entries}, [one for one in entries if one.split in splits]
-    counts["predictions_without_a_reference"] += len(extra)
-    notes += naming("Predictions without a reference, which are not scored", sorted(extra))
-    pairs = {Pair(entry.case, str(entry.path), given.get(entry.case), None): entry for entry in entries}
-    scored = as_published(list(pairs), counts, notes) if protocol == PUBLISHED else pairs
-    return [partial(_score_files, pairs[pair], pair) for pair in scored]
-
-
-def store_jobs(request: Request, protocol: str, counts: Counter[str], notes: list[str]) -> Jobs:
+def store_jobs(request: Request, counts: Counter[str], notes: list[str]) -> list[Job]:
     """A prediction is a mask called `answers`, or that and a number, which has the finding's sentence."""
     if not request.store:
         raise InputError("The findings suite scores a store. Give --store, and the name that predict was given.")
     read_options(request)  # which refuses those that are for files
-    store, jobs, unpaired = volgrid.open(request.store), list[Callable[[], Batch]](), list[str]()
-    is_predicted = re.compile(rf"{re.escape(str(request.answers))}(_\d+)?").fullmatch
-    if not any(is_predicted(key.rpartition("/")[2]) for key in store):
-        raise InputError(f"{store.url} has no mask called {request.answers} or {request.answers}_1. Check the name.")
-    matching = set(store.select(**request.options.where or {}))  # a session is chosen if any of its scans is
-    chosen = chosen_cases({session_of(key): key for key in sorted(store, key=matching.__contains__)}, request)
-    predictions = defaultdict[str, list[str]](list)
-    for key in store:
-        if is_predicted(sequence_of(key)):
-            predictions[session_of(key)].append(key)
+    store = volgrid.open(request.store)
+    predictions = _predictions(store, str(request.answers))
+    chosen = _chosen_sessions(store, request)
     trained_on = training_cases(chosen, predictions, request, counts, notes)
+    jobs: list[Job] = []
+    unpaired = []
     for name in chosen:
         if name in trained_on:
             continue
         session = store[name]
-        predicted = [scan for sequence, scan in session.items() if is_predicted(sequence)]
-        given = {text: scan.key for scan in predicted for text in scan.sentences.values()}
-        owners = [session[str(request.truth)]] if request.truth and str(request.truth) in session else []
-        owners = owners if request.truth else [scan for scan in session.values() if scan.kind == "image"]
-        findings = described_masks(one for scan in owners for one in scan.findings)
-        for one in findings:
-            jobs.append(partial(_score_stored, one, Pair(name, one.key, given.get(one.text), request.store), request))
-        unpaired += [key for text, key in given.items() if text not in {one.text for one in findings}]
+        predicted = [scan for scan in session.values() if scan.key in predictions[name]]
+        by_sentence = {text: scan.key for scan in predicted for text in scan.sentences.values()}
+        findings = _findings(session, request.truth)
+        for finding in findings:
+            pair = Pair(name, finding.key, by_sentence.get(finding.text), request.store)
+            jobs.append(partial(_score_finding, finding, pair, request.options.resample))
+        asked = {finding.text for finding in findings}
+        unpaired += [key for text, key in by_sentence.items() if text not in asked]
     if not jobs:
         raise InputError("No chosen session has a finding with a mask and a sentence. Name their masks with --truth.")
     counts["predictions_without_a_reference"] += len(unpaired)
@@ -88,40 +77,48 @@ def store_jobs(request: Request, protocol: str, counts: Counter[str], notes: lis
     return jobs
 
 
-def _dataset_file(path: Path) -> Path:
-    return path / "dataset.json" if path.is_dir() else path
+def _predictions(store: Store, name: str) -> defaultdict[str, list[str]]:
+    """Their keys, by session."""
+    numbered_name = re.compile(rf"{re.escape(name)}(_\d+)?")
+    predictions = defaultdict[str, list[str]](list)
+    for key in store:
+        if numbered_name.fullmatch(sequence_of(key)):
+            predictions[session_of(key)].append(key)
+    if not predictions:
+        raise InputError(f"{store.url} has no mask called {name} or {name}_1. Check the name.")
+    return predictions
 
 
-def _score_files(entry: FindingCase, pair: Pair) -> Batch:
-    try:
-        truths = [label_array(one, pair.truth) for one in finding_volumes(entry.path, len(entry.sentences))]
-    except VolgridError as error:
-        return Batch(pl.DataFrame([pair.about(None, error)], _FILE_COLUMNS))
-    about, given = pair.about(Status.NO_ANSWER), [np.zeros_like(truths[0])] * len(truths)
-    try:
-        if pair.predicted:
-            volumes = finding_volumes(Path(pair.predicted), len(truths), truths[0].shape)
-            about, given = pair.about(Status.READ), volumes
-    except VolgridError as error:
-        about = pair.about(Status.UNREADABLE, error)
-    rows = []
-    for at, (truth, predicted) in enumerate(zip(truths, given, strict=True)):
-        own = {"item_id": f"{entry.case}:{at}", "sentence": entry.sentences[at], "category": entry.categories[at]}
-        scores = finding_scores(truth, predicted, instances=True)
-        rows.append(about | own | scores | ({} if about["status"] == Status.READ else _NO_CREDIT))
-    return Batch(pl.DataFrame(rows, _FILE_COLUMNS))
+def _chosen_sessions(store: Store, request: Request) -> list[str]:
+    """A session is chosen if any of its scans is, so each is represented by a matching scan where it has one."""
+    matching = set(store.select(**request.options.where or {}))
+    matching_last = sorted(store, key=lambda key: key in matching)
+    return chosen_cases({session_of(key): key for key in matching_last}, request)
 
 
-def _score_stored(finding: Described, pair: Pair, request: Request) -> Batch:
+def _findings(session: Session, truth: Path | None) -> list[Described]:
+    """Those of the mask that `truth` names, or else those of the session's images."""
+    if truth is None:
+        owners = [scan for scan in session.values() if scan.kind == "image"]
+    elif str(truth) in session:
+        owners = [session[str(truth)]]
+    else:
+        owners = []
+    return described_masks(finding for scan in owners for finding in scan.findings)
+
+
+def _score_finding(finding: Described, pair: Pair, may_resample: bool) -> Batch:
     own = {"item_id": f"{finding.key}:{finding.values[0]}", "sentence": finding.text, "label": finding.label}
     try:
         truth = pair.labelled(pair.truth)
     except VolgridError as error:
-        return Batch(pl.DataFrame([own | pair.about(None, error)], _STORE_COLUMNS))
-    about, predicted = pair.prediction(truth, request.options.resample)
-    instances = len(finding.values) > 1 or volgrid.open(str(pair.store))[pair.truth].format == FORMAT
-    scores = finding_scores(truth.voxels * np.isin(truth.voxels, finding.values), predicted, instances=instances)
+        return Batch(pl.DataFrame([own | pair.about(None, error)], _COLUMNS))
+    about, predicted = pair.prediction(truth, may_resample)
+    numbers_instances = len(finding.values) > 1 or volgrid.open(str(pair.store))[pair.truth].format == FORMAT
+    only_the_finding = truth.voxels * np.isin(truth.voxels, finding.values)
+    scores = finding_scores(only_the_finding, predicted, instances=numbers_instances)
     scores |= volumes(scores["truth_voxels"], scores["predicted_voxels"], truth.grid)
-    scores |= {} if about["status"] == Status.READ else _NO_CREDIT
+    if about["status"] != Status.READ:
+        scores |= NO_CREDIT
     row = own | about | scores | {"values": finding.values, "binary": True}
-    return Batch(pl.DataFrame([row], _STORE_COLUMNS).fill_nan(None))
+    return Batch(pl.DataFrame([row], _COLUMNS).fill_nan(None))
