@@ -308,3 +308,17 @@ def test_two_series_in_their_own_folders_give_the_stores_mask(shared_data, cli, 
     (path,) = predict(model, series["PET"].parents[1], out=tmp_path / "out", recipe=patches.recipe)
     assert path.name == "STS_002.nii.gz" and len(np.unique(patches.store[key])) > 1
     np.testing.assert_array_equal(np.asarray(nib.load(path).dataobj).T, patches.store[key][...])
+
+
+def test_subjects_are_names_patterns_or_a_file_and_are_refused_with_files(trained, cli, tmp_path):
+    for subject in ("a1", "a2", "b", "c", "d", "e"):
+        ingest(trained / "T1.nii.gz", tmp_path / "store", key=f"{subject}/1/T1")
+    (tmp_path / "some.txt").write_text("d\n")
+    chosen = ("--subjects", "a*,c", "--subjects", tmp_path / "some.txt")
+    assert cli("predict", trained / "model", "--store", tmp_path / "store", *chosen).status == 0
+    predicted = volgrid.open(tmp_path / "store").select(sequence="prediction")
+    assert [key.partition("/")[0] for key in predicted] == ["a1", "a2", "c", "d"]
+    for choice in (("--subjects", "a"), ("--where", "site=A")):
+        for place in ("--out", "--store"):
+            outcome = cli("predict", trained / "model", trained / "T1.nii.gz", place, tmp_path / "new", *choice)
+            assert outcome.status == 2 and "Of files, give those that you want" in outcome.err

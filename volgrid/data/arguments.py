@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 from volgrid.data.augment import Augment
 from volgrid.data.cohort import Missing, Selection
-from volgrid.data.preparation import Normalising, Size, Spacing
+from volgrid.data.preparation import DEFAULT_SIZE, Normalising, Size, Spacing, checked_size
 from volgrid.data.recipe import Recipe
 from volgrid.data.samplers import GridSampler, RandomSampler, Sampler
 from volgrid.errors import InputError
@@ -141,12 +141,12 @@ def _recipe(
 ) -> Recipe:
     fields = _among(keywords, RecipeKeywords)
     if recipe is None:
-        return Recipe(sequences or (), size=Recipe.size if size is None else size, **fields)
+        return Recipe(sequences or (), size=DEFAULT_SIZE if size is None else size, **fields)
     if not isinstance(recipe, Recipe) or (sequences and tuple(sequences) != recipe.sequences):
         raise InputError("Give either a list of sequences, or a recipe= from Recipe.fit or Recipe.load.")
     _refuse_both("recipe", fields)
     # A size is the dataset's own argument: it is how a series is asked for in patches.
-    return recipe if size is None else replace(recipe, size=size)
+    return recipe if size is None else replace(recipe, size=checked_size(size))
 
 
 def _selection(selection: Selection | None, keywords: SelectionKeywords) -> Selection:

@@ -183,7 +183,7 @@ def completed(recipe: P, visits: list[Visit], selection: Selection) -> P:
     seen = TrainingScans(
         channels, modalities, *_geometry(recipe, visits), fourth_axes, had_spacing=visits[0].grid.has_spacing
     )
-    return replace(recipe, normalise=recipe.normalise | masks, seen=seen)
+    return replace(recipe, normalise={**recipe.normalise, **masks}, seen=seen)
 
 
 def _shared(values: set[T | None]) -> T | None:
@@ -233,11 +233,11 @@ def _labels(masks: list[Scan]) -> Labels:
     return replace(masks[0].label_set, names=numbers | names, pairs=pairs)
 
 
-def _box_labels(sessions: Iterable[BoxSources]) -> list[str]:
+def _box_labels(sessions: Iterable[BoxSources]) -> tuple[str, ...]:
     """In one spelling each, with the twins that a mirror makes of them, and in an order that no split changes."""
     found = {label for sources in sessions for label in sources.labels}
     spellings = {same_label(label): label for label in sorted(found | set(map(other_side, found)))}
-    return [spellings[name] for name in sorted(spellings, key=natural_order)]
+    return tuple(spellings[name] for name in sorted(spellings, key=natural_order))
 
 
 def _field(name: str, scans: Mapping[str, Scan], session: Session) -> Value | None:

@@ -95,7 +95,7 @@ def _with_intensities(
         rules[name] = rule
         if in_suv and is_absolute(rule):
             suv.append(name)
-    return replace(recipe, normalise=rules, suv=suv)
+    return replace(recipe, normalise=rules, suv=tuple(suv))
 
 
 def _foreground(visit: Visit, selection: Selection) -> Scan | None:

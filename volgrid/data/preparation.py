@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -13,13 +13,18 @@ from volgrid.geometry import Grid
 from volgrid.geometry.grid import checked_orientation, respaced, spacing_along
 from volgrid.geometry.ids import same_label
 from volgrid.geometry.labels import Labels
+from volgrid.geometry.warp import Floats
 from volgrid.store.records import FourthAxis
 
-MAX_PATCH_VOXELS, MAX_GRID_VOXELS = 1 << 30, 1 << 34
+DEFAULT_SIZE = 96
+MAX_PATCH_VOXELS = 1 << 30
+MAX_GRID_VOXELS = 1 << 34
 SAME_SPACING = 1.05  # spacings within this factor count as one
 _MOST_NEIGHBOURS = 16
+_MOST_LEVELS = 6
 _MOST_FINER = 32  # than the scan's finest spacing
 
+Steps = Sequence[float] | Floats
 Size = int | Sequence[int]
 Spacing = float | Sequence[float] | Literal["native"] | None
 Normalising = Rule | Mapping[str, Rule]
@@ -44,51 +49,61 @@ class TrainingScans:
     had_spacing: bool | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Preparation:
-    """The fields of a `Recipe`, checked."""
+    """The fields of a `Recipe`, checked, and each in one form whichever way it was given."""
 
-    sequences: Sequence[str]
-    size: Any = 96
-    _: KW_ONLY
-    spacing: Any = None
-    orientation: str | None = None
-    normalise: Any = "z-score"
-    labels: Labels = field(default_factory=Labels)
-    suv: Sequence[str] = ()
-    lesion_share: float = 0.0
-    box_labels: Sequence[str] = ()
-    neighbours: int = 0
-    own_axes: bool = False
-    seen: TrainingScans | None = None
+    sequences: tuple[str, ...]
+    size: tuple[int, ...]
+    spacing: tuple[float, ...] | Literal["native"] | None
+    orientation: str | None
+    normalise: Mapping[str, Rule]
+    labels: Labels
+    suv: tuple[str, ...]
+    lesion_share: float
+    box_labels: tuple[str, ...]
+    neighbours: int
+    own_axes: bool
+    seen: TrainingScans | None
 
-    def __post_init__(self) -> None:
-        names = self.sequences
-        if np.ndim(names) != 1 or not len(names):
-            raise InputError(f'sequences is a list of names, such as ["T1", "FLAIR"], not {names!r}.')
-        rules = self.normalise if isinstance(self.normalise, Mapping) else dict.fromkeys(names, self.normalise)
-        if lacking := [name for name in names if name not in rules]:
-            raise InputError(f"normalise has no rule for {lacking[0]!r}. Give one for each sequence, or one for all.")
-        if fitted := {"median", "foreground"} & set(map(str, (self.spacing, *rules.values()))):
-            raise InputError(
-                f'"{fitted.pop()}" is fitted to a cohort, and a dataset would fit it again on its own subjects. Give '
-                "it to Recipe.fit with the training subjects, and pass that recipe= to every dataset."
-            )
-        rules, size = {name: checked_rule(rules[name]) for name in names}, _checked_size(self.size)
-        if any(name not in rules or not is_absolute(rules[name]) for name in self.suv):
-            raise InputError(f"suv lists sequences whose normalise is None or gives values; not {self.suv!r}.")
-        turned = self.orientation if self.orientation in (None, "native") else checked_orientation(self.orientation)
-        vars(self).update(sequences=tuple(names), size=size, normalise=rules, suv=tuple(self.suv), orientation=turned)
-        vars(self).update(spacing=_checked_spacing(self.spacing, len(size)), labels=Labels.of(self.labels))
-        if isinstance(self.box_labels, str) or len({same_label(str(one)) for one in self.box_labels}) < len(
-            self.box_labels
-        ):
-            raise InputError(f'box_labels is a list of distinct names, such as ["cyst"]; not {self.box_labels!r}.')
-        vars(self).update(box_labels=tuple(map(str, self.box_labels)))
-        if not (isinstance(self.neighbours, int) and 0 <= self.neighbours <= _MOST_NEIGHBOURS):
-            raise InputError(f"neighbours is 0 to {_MOST_NEIGHBOURS} slices on each side, not {self.neighbours!r}.")
-        if self.neighbours and len(size) != 2:
-            raise InputError("Neighbouring slices are channels of a 2D network. Give size=(rows, columns).")
+    def __init__(
+        self,
+        sequences: Sequence[str],
+        size: Size = DEFAULT_SIZE,
+        *,
+        spacing: Spacing = None,
+        orientation: str | None = None,
+        normalise: Normalising = "z-score",
+        labels: Labels | None = None,
+        suv: Sequence[str] = (),
+        lesion_share: float = 0.0,
+        box_labels: Sequence[str] = (),
+        neighbours: int = 0,
+        own_axes: bool = False,
+        seen: TrainingScans | None = None,
+    ) -> None:
+        if np.ndim(sequences) != 1 or not len(sequences):
+            raise InputError(f'sequences is a list of names, such as ["T1", "FLAIR"], not {sequences!r}.')
+        rules = _checked_rules(normalise, sequences)
+        sides = checked_size(size)
+        if any(name not in rules or not is_absolute(rules[name]) for name in suv):
+            raise InputError(f"suv lists sequences whose normalise is None or gives values; not {suv!r}.")
+        if orientation not in (None, "native"):
+            orientation = checked_orientation(orientation)
+        vars(self).update(  # as the class is frozen
+            sequences=tuple(sequences),
+            size=sides,
+            spacing=_checked_spacing(spacing, len(sides)),
+            orientation=orientation,
+            normalise=rules,
+            labels=Labels.of(labels),
+            suv=tuple(suv),
+            lesion_share=lesion_share,
+            box_labels=_checked_box_labels(box_labels),
+            neighbours=_checked_neighbours(neighbours, len(sides)),
+            own_axes=own_axes,
+            seen=seen,
+        )
 
     @property
     def window(self) -> tuple[int, ...]:
@@ -112,7 +127,27 @@ class Preparation:
 
     def grid_for(self, key: str, own: Grid) -> Grid:
         """The grid that a session's patches are cut from, given its `own`."""
-        spacing, orientation = (None if one == "native" else one for one in (self.spacing, self.orientation))
+        orientation = self._orientation_for(key, own)
+        own_steps = spacing_along(own, orientation)
+        spacing = self._spacing_for(own, own_steps)
+        if spacing is None and orientation is None:
+            return own
+        if spacing is None:
+            steps = own_steps
+        elif len(spacing) == 2:  # a 2D recipe keeps the scan's own slices
+            steps = np.array([own_steps[0], *spacing])
+        else:
+            steps = np.array(spacing)
+        fitted_on_pictures = self.seen is not None and self.seen.had_spacing is None and (steps == 1).all()
+        if not fitted_on_pictures:
+            own.require_spacing(key, f"resampling to {joined(steps)} mm")
+        _require_plausible(steps, key, own)
+        target = respaced(own, steps, orientation, own_axes=self.own_axes)
+        return own if target.matches(own) else target
+
+    def _orientation_for(self, key: str, own: Grid) -> str | None:
+        """None keeps the scan's own."""
+        orientation = None if self.orientation == "native" else self.orientation
         if self.seen and self.seen.orientation not in (None, own.axis_codes):
             orientation = self.seen.orientation
         if orientation and not own.oriented:
@@ -120,47 +155,87 @@ class Preparation:
                 f"{key} has no patient orientation, so it cannot be turned to {orientation!r}. Leave out this subject, "
                 'or train with orientation="native".'
             )
-        steps = spacing_along(own, orientation)
-        if self.seen and self.seen.spacing and not (own.has_spacing and same_spacing(steps, self.seen.spacing)):
-            spacing = self.seen.spacing
-        if spacing is None and orientation is None:
-            return own
-        if spacing is not None:
-            steps = np.array(spacing if len(spacing) == 3 else [steps[0], *spacing])
-        fitted_on_pictures = self.seen is not None and self.seen.had_spacing is None and (steps == 1).all()
-        if not fitted_on_pictures:
-            own.require_spacing(key, f"resampling to {joined(steps)} mm")
-        extents = own.spacing_mm * own.shape
-        too_fine = steps.min() * _MOST_FINER < own.spacing_mm.min() or (extents / steps).prod() > MAX_GRID_VOXELS
-        if too_fine or steps.min() > extents.max():
-            raise InputError(
-                f"{key} is {own}, and a spacing of {joined(steps)} mm is far too {'fine' if too_fine else 'coarse'} "
-                "for that. Give the spacing in millimetres, and check the scan's header."
-            )
-        return own if (target := respaced(own, steps, orientation, own_axes=self.own_axes)).matches(own) else target
+        return orientation
+
+    def _spacing_for(self, own: Grid, own_steps: Floats) -> Sequence[float] | None:
+        """None keeps the scan's own."""
+        trained = self.seen.spacing if self.seen else None
+        if trained and not (own.has_spacing and same_spacing(own_steps, trained)):
+            return trained
+        return self.spacing if isinstance(self.spacing, tuple) else None
 
 
-def same_spacing(one: Any, other: Any) -> bool:
+def _require_plausible(steps: Floats, key: str, own: Grid) -> None:
+    extents = own.spacing_mm * own.shape
+    too_fine = steps.min() * _MOST_FINER < own.spacing_mm.min() or (extents / steps).prod() > MAX_GRID_VOXELS
+    if too_fine or steps.min() > extents.max():
+        raise InputError(
+            f"{key} is {own}, and a spacing of {joined(steps)} mm is far too {'fine' if too_fine else 'coarse'} "
+            "for that. Give the spacing in millimetres, and check the scan's header."
+        )
+
+
+def same_spacing(one: Steps, other: Steps) -> bool:
     """Of two lengths, the last axes are compared."""
     count = min(len(one), len(other))
     return bool((np.abs(np.log(np.divide(one[-count:], other[-count:]))) <= math.log(SAME_SPACING)).all())
 
 
-def unet_strides(size: Sequence[int], spacing: Any, *, exact: bool = False) -> list[tuple[int, ...]]:
+def unet_strides(size: Sequence[int], spacing: Steps, *, exact: bool = False) -> list[tuple[int, ...]]:
     """nnU-Net's rule: halve the axes that have 8 voxels or more and are under twice the finest spacing among those.
 
     With `exact`, only those that halve without a remainder.
     """
-    sides, steps, strides = np.array(size), np.array(spacing, float), [(1,) * len(size)]
-    while len(strides) < 6 and (long := (sides >= 8) & ~(exact & (sides % 2 == 1))).any():
-        stride = 1 + (long & (steps < 2 * steps[long].min()))
-        sides, steps = -(-sides // stride), steps * stride
+    sides = np.array(size)
+    steps = np.array(spacing, float)
+    strides = [(1,) * len(size)]
+    while len(strides) < _MOST_LEVELS:
+        may_halve = sides >= 8
+        if exact:
+            may_halve &= sides % 2 == 0
+        if not may_halve.any():
+            break
+        stride = np.where(may_halve & (steps < 2 * steps[may_halve].min()), 2, 1)
+        sides = np.ceil(sides / stride).astype(int)
+        steps = steps * stride
         strides.append(tuple(stride.tolist()))
     return strides
 
 
-def _checked_size(size: Any) -> tuple[int, ...]:
-    sides = np.array([size] * 3 if np.ndim(size) == 0 else size)
+def _refuse_fitting(value: object, fitted: str) -> None:
+    if isinstance(value, str) and value == fitted:
+        raise InputError(
+            f'"{fitted}" is fitted to a cohort, and a dataset would fit it again on its own subjects. Give '
+            "it to Recipe.fit with the training subjects, and pass that recipe= to every dataset."
+        )
+
+
+def _checked_rules(normalise: Normalising, sequences: Sequence[str]) -> dict[str, Rule]:
+    given = normalise if isinstance(normalise, Mapping) else dict.fromkeys(sequences, normalise)
+    for name in sequences:
+        if name not in given:
+            raise InputError(f"normalise has no rule for {name!r}. Give one for each sequence, or one for all.")
+        _refuse_fitting(given[name], "foreground")
+    return {name: checked_rule(given[name]) for name in sequences}
+
+
+def _checked_box_labels(labels: Sequence[str]) -> tuple[str, ...]:
+    distinct = {same_label(str(label)) for label in labels}
+    if isinstance(labels, str) or len(distinct) < len(labels):
+        raise InputError(f'box_labels is a list of distinct names, such as ["cyst"]; not {labels!r}.')
+    return tuple(map(str, labels))
+
+
+def _checked_neighbours(neighbours: int, axes: int) -> int:
+    if not (isinstance(neighbours, int) and 0 <= neighbours <= _MOST_NEIGHBOURS):
+        raise InputError(f"neighbours is 0 to {_MOST_NEIGHBOURS} slices on each side, not {neighbours!r}.")
+    if neighbours and axes != 2:
+        raise InputError("Neighbouring slices are channels of a 2D network. Give size=(rows, columns).")
+    return neighbours
+
+
+def checked_size(size: Size) -> tuple[int, ...]:
+    sides = np.full(3, size) if np.ndim(size) == 0 else np.array(size)
     if sides.shape not in ((2,), (3,)) or sides.dtype.kind not in "iu" or sides.min() < 1:
         raise InputError(f"size is a whole number above 0, (slices, rows, columns) or (rows, columns); not {size!r}.")
     if math.prod(sides.tolist()) > MAX_PATCH_VOXELS:
@@ -168,10 +243,11 @@ def _checked_size(size: Any) -> tuple[int, ...]:
     return tuple(sides.tolist())
 
 
-def _checked_spacing(spacing: Any, axes: int) -> Any:
+def _checked_spacing(spacing: Spacing, axes: int) -> Spacing:
+    _refuse_fitting(spacing, "median")
     if spacing is None or (isinstance(spacing, str) and spacing == "native"):
         return spacing
-    steps = np.array([spacing] * axes if np.ndim(spacing) == 0 else spacing)
+    steps = np.full(axes, spacing) if np.ndim(spacing) == 0 else np.array(spacing)
     if (
         steps.dtype.kind not in "iuf"
         or steps.shape not in ((axes,), (3,))
@@ -183,5 +259,5 @@ def _checked_spacing(spacing: Any, axes: int) -> Any:
     return tuple(map(float, steps))
 
 
-def joined(numbers: Any) -> str:
+def joined(numbers: Steps) -> str:
     return "×".join(f"{number:.4g}" for number in numbers)

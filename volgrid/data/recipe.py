@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 
 from volgrid.data.cohort import Missing, Selection
 from volgrid.data.fitting import FIT, FieldsToFit, fitted
 from volgrid.data.normalise import Rule
-from volgrid.data.preparation import Normalising, Preparation, Size, Spacing, TrainingScans, joined
+from volgrid.data.preparation import DEFAULT_SIZE, Normalising, Preparation, Size, Spacing, TrainingScans, joined
 from volgrid.disk import written_whole
 from volgrid.errors import InputError
 from volgrid.geometry.labels import Labels
@@ -23,7 +23,7 @@ FORMAT = 2  # format 1 lacks the fourth axes and the checksums of what was seen,
 SAVING = "Recipe.save or save_model"  # either may replace a recipe that the other wrote
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Recipe(Preparation):
     """The `sequences` that a network reads, their grid and intensities, its patch `size`, and its `labels`.
 
@@ -61,10 +61,10 @@ class Recipe(Preparation):
         is_median = isinstance(spacing, str) and spacing == "median"
         stated = cls(
             sequences,
-            cls.size if size is None else size,
-            spacing=None if is_median else spacing,
+            DEFAULT_SIZE if size is None else size,
+            spacing=None if is_median else cast(Spacing, spacing),
             orientation=None if orientation == FIT else orientation,
-            labels=Labels.of(labels),
+            labels=labels,
             lesion_share=lesion_share or 0.0,
             box_labels=box_labels,
             neighbours=neighbours,

@@ -80,12 +80,22 @@ class StoreReader(NibabelReader):
     """With `LoadImaged(keys, reader=StoreReader(store))`, a key stands where a file's name did.
 
     The array and the affine are those that `LoadImaged` gives for the source NIfTI file: (i, j, k), not the store's
-    (slice, row, column). `aligned` reads the copy on the subject's reference grid. `options` go to `NibabelReader`.
+    (slice, row, column). `aligned` reads the copy on the subject's reference grid. The other arguments are
+    those of `NibabelReader`.
     """
 
-    def __init__(self, store: StoreLike, *, aligned: bool = False, **options: Any) -> None:
-        super().__init__(**options)
-        self._store, self._aligned = open_store(store), aligned
+    def __init__(
+        self,
+        store: StoreLike,
+        *,
+        aligned: bool = False,
+        channel_dim: str | int | None = None,
+        as_closest_canonical: bool = False,
+        squeeze_non_spatial_dims: bool = False,
+    ) -> None:
+        super().__init__(channel_dim, as_closest_canonical, squeeze_non_spatial_dims)
+        self._store = open_store(store)
+        self._aligned = aligned
 
     def verify_suffix(self, filename: Any) -> bool:
         return all(str(key) in self._store for key in ensure_tuple(filename))

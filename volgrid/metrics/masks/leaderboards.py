@@ -10,25 +10,33 @@ from volgrid.geometry.parts import Runs, parts_of, reach
 from volgrid.metrics.masks.matching import matched
 from volgrid.metrics.masks.surfaces import area_distances
 
-_SMOOTHING, _HIT_DICE, _MATCH_DICE, _LEAST_VOXELS, _MOST_PARTS = 1e-6, 0.1, 0.2, 50, 50
+_SMOOTHING = 1e-6
+_HIT_DICE = 0.1
+_MATCH_DICE = 0.2
+_LEAST_VOXELS = 50
+_MOST_PARTS = 50
 
 
 def brats_lesions(
     truth: NDArray[Any], predicted: NDArray[Any], grid: Grid, dilations: int, least_mm3: float, miss_mm: float
 ) -> dict[str, float]:
     """Of two binary masks. Lesions whose dilations touch are one, and each takes the parts that touch its dilation."""
-    wanted, given = Runs.of(truth).connected(reach(2 * dilations, corners=True)), parts_of(predicted)
+    wanted = Runs.of(truth).connected(reach(2 * dilations, corners=True))
+    given = parts_of(predicted)
     here, there, _ = wanted.near(given, reach(dilations))
     counted = wanted.voxels * grid.voxel_volume_mm3 > least_mm3
-    false, boxes = len(given.labels) - len(np.unique(there)), (wanted.extents(), given.extents())
-    dice, hd95 = 0.0, []
+    false = len(given.labels) - len(np.unique(there))
+    wanted_boxes, given_boxes = wanted.extents(), given.extents()
+    dice = 0.0
+    hd95 = []
     for lesion in np.intersect1d(here, np.flatnonzero(counted)):
-        (own := np.zeros(len(wanted.labels), bool))[lesion] = True
-        (its := np.zeros(len(given.labels), bool))[there[here == lesion]] = True
-        corners = np.concatenate([boxes[0][own], boxes[1][its]])
+        is_lesion = np.arange(len(wanted.labels)) == lesion
+        touches_it = np.zeros(len(given.labels), bool)
+        touches_it[there[here == lesion]] = True
+        corners = np.concatenate([wanted_boxes[is_lesion], given_boxes[touches_it]])
         box = corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)
-        one, other = wanted.painted(own, box), given.painted(its, box)
-        dice += 2 * np.count_nonzero(one & other) / (wanted.voxels[lesion] + given.voxels[its].sum())
+        one, other = wanted.painted(is_lesion, box), given.painted(touches_it, box)
+        dice += 2 * np.count_nonzero(one & other) / (wanted.voxels[lesion] + given.voxels[touches_it].sum())
         hd95.append(area_distances(one, other, 1, grid).hausdorff(95))
     count = int(counted.sum()) + false
     return {
