@@ -8,7 +8,7 @@ from itertools import cycle
 import numpy as np
 import polars as pl
 
-from volgrid.suites.sgmri_vqa.records import REPEAT
+from volgrid.suites.sgmri_vqa.item_ids import REPEAT
 
 
 def drawn_items(shared_data, count, seed=0):

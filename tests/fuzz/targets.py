@@ -16,7 +16,7 @@ from volgrid.answers.structured import json_object
 from volgrid.formats.tables import read_table
 from volgrid.store.arrays.shards import read_block
 from volgrid.store.records import Layout
-from volgrid.suites.sgmri_vqa.boxes import published_predictions
+from volgrid.suites.sgmri_vqa.published_rules import published_predictions
 
 _DIALECTS = list(answers.DIALECTS.values())
 _SUFFIXES = [".csv", ".jsonl", ".json"]

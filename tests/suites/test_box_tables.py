@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 
 import volgrid
 from tests.scripted import by_id
-from volgrid.scoring.box_tables import partitions
+from volgrid.scoring.box_tables import partitioning
 
 CORNERS = ["x1", "y1", "x2", "y2"]
 
@@ -65,7 +65,7 @@ def test_every_format_and_any_partitioning_give_the_same_run(tmp_path, tables, m
     sized.write_csv(tmp_path / "model.csv", separator=";")
     predicted.write_ndjson(tmp_path / "model.jsonl")
     assert_same(score(tmp_path, "model.csv"), whole)
-    monkeypatch.setattr(partitions, "PARTITION_BYTES", 20_000)
+    monkeypatch.setattr(partitioning, "PARTITION_BYTES", 20_000)
     assert_same(score(tmp_path, "model.jsonl"), whole)
 
 
@@ -83,7 +83,7 @@ def test_a_cluster_gives_the_same_run_when_a_worker_is_killed(tmp_path, tables, 
                 os.kill(os.getpid(), signal.SIGKILL)
 
     whole = score(tmp_path, out="whole")
-    monkeypatch.setattr(partitions, "PARTITION_BYTES", 20_000)
+    monkeypatch.setattr(partitioning, "PARTITION_BYTES", 20_000)
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,

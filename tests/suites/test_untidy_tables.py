@@ -6,7 +6,7 @@ import pytest
 
 import volgrid
 from tests.scripted import by_id, write_lines
-from volgrid.scoring.box_tables import partitions
+from volgrid.scoring.box_tables import partitioning
 
 HEAD = "item_id,x1,y1,x2,y2"
 
@@ -31,7 +31,7 @@ def boxes_of(*ids):
 
 @pytest.mark.parametrize("partition_bytes", [100, 1 << 20])
 def test_ids_that_a_spreadsheet_changed(score, monkeypatch, partition_bytes):
-    monkeypatch.setattr(partitions, "PARTITION_BYTES", partition_bytes)
+    monkeypatch.setattr(partitioning, "PARTITION_BYTES", partition_bytes)
     run = score(boxes_of("007", "010", "123", "0", "Case 4"), boxes_of("7", "10.0", "123", "000", "case4"))
     assert by_id(run, "v_f1") == dict.fromkeys(["007", "010", "123", "0", "Case 4"], 1)
     assert "4 ids differ" in notes(run)

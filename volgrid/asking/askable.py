@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from volgrid.asking.turns import Inquiry, Turn, export_turns
+from volgrid.asking.evidence_files import export_turns
+from volgrid.asking.turns import Inquiry, Turn
 from volgrid.errors import InputError
 
 

@@ -2,17 +2,17 @@
 
 from functools import cached_property
 
+import volgrid
 from volgrid.formats.tables import column_name
 from volgrid.geometry import View
+from volgrid.store import StoreLike
 
 
 class ScanFinder:
     """Finds a scan by its key, by the name of the fastMRI file that it came from, or by a subject with one image."""
 
-    def __init__(self, address: str) -> None:
-        from volgrid.store import open as open_store
-
-        self.store = open_store(address)
+    def __init__(self, store: StoreLike) -> None:
+        self.store = volgrid.open(store)
 
     def key(self, name: str) -> str | None:
         from volgrid.ingest.layouts.plain import fastmri_key

@@ -1,4 +1,4 @@
-"""Sending a suite's questions to a model, or writing their evidence to files."""
+"""Sends a suite's questions to a model, and keeps its answers."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,7 +20,6 @@ from volgrid.asking.clients.server import fingerprint
 from volgrid.asking.clients.server_client import Client
 from volgrid.asking.turns import Inquiry, Turn
 from volgrid.errors import InputError, VolgridError
-from volgrid.failures import Failures
 from volgrid.formats.journal import Journal, open_journal
 
 # vLLM strips special tokens from a reply unless it is asked not to, and then puts spaces between them.
@@ -97,18 +96,6 @@ def _client(server: Server | LocalModel | PythonModel, inquiry: Inquiry) -> AnyC
     if inquiry.dialect is None or not writes_special_tokens(inquiry.dialect) or "skip_special_tokens" in server.options:
         return Client(server)
     return Client(server, {name: value for name, value in _KEEP_SPECIAL_TOKENS.items() if name not in server.options})
-
-
-def export_all(
-    suite: Askable, inquiry: Inquiry, items: Sequence[Any], out: Path, progress: Callable[[int, int], None]
-) -> tuple[Counter[str], list[str]]:
-    """What was written, and the items that failed."""
-    counts, failures = Counter[str](), Failures()
-    for done, item in enumerate(items, start=1):
-        with failures.case(item.item_id):
-            counts.update(suite.export(item, inquiry, out))
-        progress(done, len(items))
-    return counts, failures.messages
 
 
 class _Sender:

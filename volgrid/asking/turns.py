@@ -1,13 +1,11 @@
 """What a model is shown for an item, and the record of where it came from."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from volgrid.answers import Dialect
 from volgrid.asking import Picture, Prompt
@@ -16,7 +14,7 @@ from volgrid.asking.scan_finder import ScanFinder
 from volgrid.asking.wording import Wording
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid, View
-from volgrid.outputs import Draft, replacing_files
+from volgrid.store.subset import Subset
 
 if TYPE_CHECKING:
     from volgrid.render import VolumePreset
@@ -39,10 +37,13 @@ class Evidence(NamedTuple):
     array: Array | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        values = {"label": self.label, "key": self.key, "path": self.path and str(self.path.absolute())}
-        return {name: value for name, value in values.items() if value} | (
-            {"view": self.view.to_dict()} if self.view else {}
-        )
+        values = {
+            "label": self.label,
+            "key": self.key,
+            "path": str(self.path.absolute()) if self.path else None,
+            "view": self.view.to_dict() if self.view else None,
+        }
+        return {name: value for name, value in values.items() if value}
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,7 @@ class Inquiry:
     ablations: frozenset[str] = frozenset()
     max_images: int | None = None
     volumes: "str | VolumePreset | None" = None
+    subset: Subset = field(default_factory=Subset)
     force: bool = False
 
     @cached_property
@@ -109,41 +111,11 @@ class Inquiry:
 def view_of_pictures(pictures: Sequence[Picture]) -> View | None:
     """For image files of one size, whose place in the patient is not known."""
     sizes = {(picture.pixels.shape[0], picture.pixels.shape[1]) for picture in pictures}
-    return View.stored(Grid.unoriented((len(pictures), *sizes.pop()))) if len(sizes) == 1 else None
+    if len(sizes) != 1:
+        return None
+    height, width = sizes.pop()
+    return View.stored(Grid.unoriented((len(pictures), height, width)))
 
 
 def lettered(options: Sequence[str], form: str = "{}) {}") -> str:
     return "\n".join(form.format(chr(ord("A") + at), option) for at, option in enumerate(options))
-
-
-def export_turns(item_id: str, turns: Iterable[Turn], out: Path, *, force: bool = False) -> Counter[str]:
-    """A folder for each turn: its pictures in order, and `prompt.txt`, which names them where they stand."""
-    from volgrid.ingest.plan import key_part
-
-    counts = Counter[str]()
-    for turn in _with_followers(turns):
-        folder = out.joinpath(*map(key_part, filter(None, (item_id, turn.step_id))))
-        with replacing_files(folder, "evidence", force=force) as draft:
-            counts.update(turn.counts + _write_prompt(turn.prompt, draft))
-    return counts
-
-
-def _write_prompt(prompt: Prompt, draft: Draft) -> Counter[str]:
-    lines, pictures, volumes = [f"[system]\n{prompt.system}\n[user]"], 0, 0
-    for part in prompt.parts:
-        if isinstance(part, Picture):
-            pictures += 1
-            draft.file(name := f"image_{pictures:03}.png").write_bytes(part.png())
-        elif isinstance(part, Array):
-            volumes += 1
-            np.save(draft.file(name := f"volume_{volumes:03}.npy"), part.voxels)
-        lines.append(part if isinstance(part, str) else f"[{name}]")
-    draft.file("prompt.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
-    return Counter(prompts=1, images=pictures, volumes=volumes)
-
-
-def _with_followers(turns: Iterable[Turn]) -> Iterator[Turn]:
-    for turn in turns:
-        yield turn
-        while turn.then:
-            yield (turn := turn.then(f"[the reply to {turn.step_id}]"))

@@ -17,6 +17,7 @@ import typer
 
 import volgrid
 from volgrid.cli import commands
+from volgrid.cli.suite_flags import GroupedCommand, with_suite_flags
 from volgrid.disk import is_out_of_room
 from volgrid.errors import DamageError, VolgridError
 from volgrid.failures import FailedCasesError
@@ -52,12 +53,27 @@ def _naming_output(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def build_app() -> typer.Typer:
+def build_app(*, suite_flags: bool = True) -> typer.Typer:
+    """The `suite_flags` are those of `score`. Finding them imports every suite, which other commands are spared."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_root)
     for module in pkgutil.iter_modules(commands.__path__):
-        app.command()(_naming_output(getattr(import_module(f"{commands.__name__}.{module.name}"), module.name)))
+        command = getattr(import_module(f"{commands.__name__}.{module.name}"), module.name)
+        if module.name == "score":
+            _add_score(app, command, suite_flags)
+        else:
+            app.command()(_naming_output(command))
     return app
+
+
+def _add_score(app: typer.Typer, command: Callable[..., None], suite_flags: bool) -> None:
+    suites = {}
+    if suite_flags:
+        from volgrid.suite_registry import all_suites
+
+        suites = all_suites()
+    epilog = f"The suites are {', '.join(suites)}."
+    app.command(cls=GroupedCommand, epilog=epilog)(with_suite_flags(_naming_output(command), suites.values()))
 
 
 @contextmanager
@@ -85,11 +101,13 @@ def main(arguments: list[str] | None = None) -> None:
         atexit.register(gc.freeze)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and its idle threads spin
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then cost far fewer page faults
-        (compiling := logging.getLogger("volgrid_kernels")).setLevel(logging.INFO)
+        compiling = logging.getLogger("volgrid_kernels")
+        compiling.setLevel(logging.INFO)
         compiling.addHandler(logging.StreamHandler())
+    words = sys.argv[1:] if arguments is None else arguments
     try:
         with _printing_notes():
-            build_app()(arguments, prog_name="volgrid")
+            build_app(suite_flags="score" in words)(arguments, prog_name="volgrid")
     except FailedCasesError as error:
         from volgrid.cli.screen import show_failures_by_reason
 
@@ -98,6 +116,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (VolgridError, OSError) as error:
         from volgrid.cli.screen import warn
 
-        in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
-        warn(f"error: {error}{'. A file stands where a folder is needed; give another path.' * in_the_way}")
+        if isinstance(error, FileExistsError | NotADirectoryError):
+            warn(f"error: {error}. A file stands where a folder is needed; give another path.")
+        else:
+            warn(f"error: {error}")
         sys.exit(1 if isinstance(error, DamageError) else 2)

@@ -2,13 +2,13 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from volgrid.errors import InputError
+from volgrid.typed_sizes import SPACING_HELP, TRUST_HELP, parse_image_size, parse_spacing
 
 if TYPE_CHECKING:
     from volgrid.store.subset import Subset
@@ -33,7 +33,9 @@ ShownImages = Annotated[
 SuiteName = Annotated[
     str | None,
     Option(
-        "--suite", metavar="NAME", help="sgmri-vqa, braintrace, sparc-rad or medthinkvqa. By default the file tells."
+        "--suite",
+        metavar="NAME",
+        help="Such as questions, sgmri-vqa, braintrace, sparc-rad or medthinkvqa. By default, detected from the file.",
     ),
 ]
 Protocol = Annotated[
@@ -63,7 +65,7 @@ JudgeOptions = Annotated[
 ]
 Spacing = Annotated[
     str | None,
-    Option("--spacing", metavar="SLICE,ROW,COLUMN", help="Of files without an orientation, in mm, such as 5,1,1."),
+    Option("--spacing", metavar="SLICE,ROW,COLUMN", help=SPACING_HELP),
 ]
 Trust = Annotated[
     Any,
@@ -71,7 +73,7 @@ Trust = Annotated[
         "--trust",
         metavar="sform|qform|pixdim|spm",
         parser=str,
-        help="What to follow in a NIfTI header that contradicts itself, or spm for Analyze.",
+        help=TRUST_HELP,
     ),
 ]
 Channels = Annotated[
@@ -97,18 +99,8 @@ def _subject_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def spacing(text: str | None) -> Any:
-    if text is None:
-        return None
-    try:
-        steps = [float(step) for step in re.split(r"[,x×]", text)]
-    except ValueError:
-        steps = []
-    if len(steps) != 3:
-        raise InputError(
-            f"--spacing is three lengths in mm, for slices, rows and columns, such as 5,1,1; not {text!r}."
-        )
-    return steps
+def spacing(text: str | None) -> tuple[float, float, float] | None:
+    return None if text is None else parse_spacing(text)
 
 
 def channels(text: str | None) -> list[str]:
@@ -141,14 +133,8 @@ def judge_server(url: str | None, model: str | None, settings: list[str] | None,
     return Server(url, model, options=request_options(settings), **more)
 
 
-def image_size(text: str | None, *, depth: bool = False) -> Any:
-    """ "320x256" as (width, height), with a third number where a `depth` is allowed. One number is a square."""
-    if text is None:
-        return None
-    sides = re.split(r"\s*[x×,*]\s*", text.strip(), flags=re.IGNORECASE)
-    if len(sides) > 2 + depth or not all(re.fullmatch(r"[1-9]\d{0,5}", side) for side in sides):
-        raise InputError(f"{text!r} is not an image size. Give the width and the height in pixels, as in 320x256.")
-    return tuple(map(int, sides * 2 if len(sides) == 1 else sides))
+def image_size(text: str | None) -> Any:
+    return None if text is None else parse_image_size(text)
 
 
 def names(text: str | None) -> list[str] | None:

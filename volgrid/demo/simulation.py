@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from volgrid.answers import DIALECTS
+from volgrid.asking.questions.question_files import save_records
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.tracking import track
-from volgrid.supervision.records import QuestionEntry, read_entries, save_records
+from volgrid.supervision.entries import QuestionEntry, read_entries
 
 
 @dataclass(frozen=True, slots=True)

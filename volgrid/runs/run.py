@@ -63,9 +63,12 @@ def labels_of(*summaries: Mapping[str, Any]) -> dict[str, Score]:
     return named | {name: Score(**one) for summary in summaries for name, one in summary.get("labels", {}).items()}
 
 
-def open_run(path: Path | str) -> Run:
+def open_run(path: Run | Path | str) -> Run:
     """The run in a folder that `volgrid score` wrote."""
-    finish_commit(path := Path(path))
+    if isinstance(path, Run):
+        return path
+    path = Path(path)
+    finish_commit(path)
     if not (path / SUMMARY).is_file():
         raise InputError(f"{path} is not a run: it has no {SUMMARY}. Give the --out folder of `volgrid score`.")
     try:

@@ -70,6 +70,16 @@ def answering_model(table: Table) -> str | None:
     return table.text("model", optional=True).drop_nulls().first() if len(table) else None  # type: ignore[return-value]
 
 
+def refuse_repeated_items(items: pl.LazyFrame, path: Path, unit: str) -> None:
+    """As `refuse_repeats`. Hashes are compared first, so that millions of ids are never in memory at once."""
+    hashed = pl.col("item_id").hash()
+    hashes = items.select(hashed).collect(engine="streaming").to_series().sort()
+    suspects = hashes.filter(hashes == hashes.shift(1))
+    if len(suspects):
+        rows = items.select("item_id", "line").filter(hashed.is_in(suspects.head(100).implode()))
+        refuse_repeats(rows.collect(), path, unit)
+
+
 def refuse_repeats(frame: pl.DataFrame, path: Path, unit: str) -> None:
     """Raise if two rows of `item_id` and `line` have one id."""
     if len(again := frame.filter(~pl.col("item_id").is_first_distinct())):

@@ -53,6 +53,11 @@ def frame_items(items: pl.DataFrame, request: Request, preset: str | None = None
     return Framing(items.with_columns(known), sizes, views)
 
 
+def with_subject(items: pl.DataFrame, otherwise: str) -> pl.DataFrame:
+    """Adds `subject`: that of the item's `key`, or else the value of the column `otherwise`."""
+    return items.with_columns(subject=pl.coalesce(pl.col("key").str.extract(r"^([^/]+)/"), otherwise))
+
+
 def _views(items: pl.DataFrame, request: Request, preset: str | None) -> tuple[list[str | None], list[View | None]]:
     finder = ScanFinder(request.store) if request.store else None
 

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from volgrid.asking.item_subset import chosen_items
 from volgrid.asking.protocols import CORRECTED, PUBLISHED
 from volgrid.asking.turns import Inquiry
 from volgrid.errors import InputError
@@ -32,7 +33,7 @@ class ItemSuite(Suite, ABC):
     headline: Sequence[str] = ("correct",)
     breakdowns: Sequence[str] = ()
     resample_by = "item_id"
-    takes: Sequence[str] = ("judge", "store")
+    takes: Sequence[str] = ("judge", "store", "subset")
 
     @abstractmethod
     def mark(self, items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.DataFrame:
@@ -70,6 +71,8 @@ class ItemSuite(Suite, ABC):
         protocol = self.choose_protocol(request, answers)
         model = answers["model"].drop_nulls().first() if "model" in answers else None
         joined = _joined(items, answers.drop("model", "line", "view", strict=False), request, counts)
+        joined = chosen_items(joined, request.subset, request.store)
+        counts["missing_ids"] += int((~joined["answered"]).sum())
         settled = request.replace(protocol=protocol)
         return Grading(
             protocol,
@@ -80,7 +83,8 @@ class ItemSuite(Suite, ABC):
         )
 
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
-        return self.as_shown(self.read_items(inquiry.items), inquiry.items)
+        items = chosen_items(self.read_items(inquiry.items), inquiry.subset, inquiry.store)
+        return self.as_shown(items, inquiry.items)
 
     def as_shown(self, items: pl.DataFrame, path: Path) -> list[Any]:
         columns = [name for name in self.shown.__struct_fields__ if name in items]
@@ -105,9 +109,7 @@ def _joined(items: pl.DataFrame, answers: pl.DataFrame, request: Request, counts
     found = int(joined["answered"].sum())
     if not found:
         raise InputError(f"{request.answers} and {request.truth} have no id in common. Check both files' ids.")
-    counts.update(
-        missing_ids=len(items) - found, repeated_ids=len(answers) - len(latest), unknown_ids=len(latest) - found
-    )
+    counts.update(repeated_ids=len(answers) - len(latest), unknown_ids=len(latest) - found)
     return joined
 
 

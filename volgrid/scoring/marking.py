@@ -62,6 +62,10 @@ def chosen_letters(texts: pl.Series, options: pl.Series) -> pl.Series:
     return pairs.join(distinct, on=pairs.columns, how="left", maintain_order="left")["letter"]
 
 
+def null_column(count: int, dtype: type[pl.DataType]) -> pl.Series:
+    return pl.Series(dtype=dtype).extend_constant(None, count)
+
+
 def spread(
     count: int, rows: Sequence[int] | pl.Series, values: Sequence[object], kind: pl.DataType | type[pl.DataType]
 ) -> pl.Series:

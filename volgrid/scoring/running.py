@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.asking.item_subset import require_some, scan_names
 from volgrid.asking.scan_finder import ScanFinder
 from volgrid.cluster import executor
 from volgrid.errors import InputError
@@ -15,10 +16,9 @@ from volgrid.runs import Run
 from volgrid.runs.reviews import read_reviews, review_notes, with_reviews
 from volgrid.runs.writing import describe_input, writing_run
 from volgrid.scoring.controls import add_controls
-from volgrid.scoring.suite import Batch, Request, Suite
+from volgrid.scoring.suite import Batch, Request, Suite, added_tally
 from volgrid.scoring.summary import add_repeated_box, common_summary
 
-_SCAN_NAMES = ("key", "volume_id", "subject", "patient_id_anon", "patient_id", "item_id")
 _LOCAL_JOBS, _CLUSTER_JOBS = 2, 16  # in flight at once, which bounds memory
 
 
@@ -45,9 +45,9 @@ def run_suite(
             items = grading.finish(items, counts) if grading.finish else items
             items = with_groups(items, request, scans)
             writer.add(items, batch.boxes)
-            if tally and batch.tally:
-                tally.add(batch.tally)
-            tally = tally or batch.tally
+            tally = added_tally(tally, batch.tally)
+        if request.subset:
+            require_some(writer.count)
         if not writer.count:
             raise InputError(f"{request.answers}: there is nothing to score. Check that this is the right file.")
         written = writer.close_items()
@@ -92,7 +92,7 @@ def with_groups(items: pl.DataFrame, request: Request, scans: ScanFinder | None)
                 f"The items have no column {column!r} to group by. Choose from: {known}."
                 + " With --store, a field of the scans' metadata will do too." * (not scans)
             )
-        names = items.select(pl.coalesce(name for name in _SCAN_NAMES if name in items)).to_series()
+        names = scan_names(items)
         values = {name: scans.field(name, column) for name in names.unique()}
         items = items.with_columns(names.replace_strict(values, return_dtype=pl.String).alias(column))
     return items

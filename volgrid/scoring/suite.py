@@ -15,15 +15,12 @@ from volgrid.asking.wording import Wording
 from volgrid.errors import InputError
 from volgrid.geometry import View
 from volgrid.metrics.scores import Score
+from volgrid.scoring.options import Flag, NoOptions, flag_text, flags_of
+from volgrid.store.subset import Subset
 
 if TYPE_CHECKING:
     from volgrid.asking.judge import Judge
     from volgrid.metrics.boxes.evaluation import Tally
-
-
-@dataclass(frozen=True, slots=True)
-class NoOptions:
-    """The options of a suite that has none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +34,14 @@ class Request:
     truth: Path | None = None
     protocol: str | None = None
     store: str | None = None
+    subset: Subset = field(default_factory=Subset)
     model: str | None = None
     by: tuple[str, ...] = ()
     resample_by: str | None = None
     judge: "Judge | None" = None
     wording: Wording = field(default_factory=Wording)
     asked: Mapping[str, Any] = field(default_factory=dict)
-    options: Any = NoOptions()
+    options: Any = field(default_factory=NoOptions)
 
     @property
     def grouped_by(self) -> list[str]:
@@ -77,9 +75,14 @@ class Batch:
         self.counts.update(graded.counts)
         if graded.boxes is not None:
             self.boxes = graded.boxes if self.boxes is None else pl.concat([self.boxes, graded.boxes])
-        if self.tally and graded.tally:
-            self.tally.add(graded.tally)
-        self.tally = self.tally or graded.tally
+        self.tally = added_tally(self.tally, graded.tally)
+
+
+def added_tally(total: "Tally | None", more: "Tally | None") -> "Tally | None":
+    """`total` is changed in place, if there is one."""
+    if total and more:
+        total.add(more)
+    return total or more
 
 
 @dataclass(slots=True)
@@ -107,9 +110,9 @@ class Suite(Askable):
     """A benchmark: what it declares, and `grade`. One whose items are a table is quicker to write as an `ItemSuite`."""
 
     options: type = NoOptions
-    """A frozen dataclass of the arguments of `volgrid.score` that are its own, with their defaults."""
+    """A frozen dataclass of the arguments of `volgrid.score` that are its own. A field made by `flag` is a flag."""
     takes: Sequence[str] = ()
-    """Which of `judge`, `store` and `volumes` it uses."""
+    """Which of `judge`, `store`, `subset` (--subjects and --where) and `volumes` it uses."""
     scores: Mapping[str, Score] | Sequence[str] = ()
     """The columns of its items that are scores, with how each is shown or by name alone."""
     headline: Sequence[str] = ()
@@ -129,6 +132,10 @@ class Suite(Askable):
     shows_masks = False
     """Each item has a `reference_volume` and a `predicted_volume`, and perhaps the `label` and `value` it is about."""
 
+    @property
+    def flags(self) -> dict[str, Flag]:
+        return flags_of(self.options)
+
     def recognises(self, columns: frozenset[str]) -> bool:
         """Whether a file of answers or items with these columns or keys is this benchmark's."""
         return False
@@ -139,17 +146,19 @@ class Suite(Askable):
 
     def labels(self, columns: Collection[str]) -> dict[str, Score]:
         """The scores among the items' columns. Override it where they depend on the data, as with one per organ."""
-        declared = (
-            self.scores if isinstance(self.scores, Mapping) else {name: Score.named(name) for name in self.scores}
-        )
+        declared = self.scores
+        if not isinstance(declared, Mapping):
+            declared = {name: Score.named(name) for name in declared}
         return {name: score for name, score in declared.items() if name in columns or score.pooled}
 
     def right_answers(self, columns: Collection[str]) -> list[pl.Expr]:
         """A scored item's right answer as a list of choices, in each form that a blind model could repeat, such as
         an option's text and its letter. The first is null for a question that is not closed.
         """
-        named = [name for name in ("correct_answer", "reference") if name in columns]
-        return [pl.concat_list(pl.col(name).cast(pl.String).str.to_lowercase()) for name in named[:1]]
+        for name in ("correct_answer", "reference"):
+            if name in columns:
+                return [pl.concat_list(pl.col(name).cast(pl.String).str.to_lowercase())]
+        return []
 
     def view(self, item: Mapping[str, Any], key: str, scans: ScanFinder) -> View:
         """How the scan `key` was shown for a scored item that has no saved view."""
@@ -180,7 +189,10 @@ def refuse_unused(suite: Suite, **arguments: object) -> None:
     used = {*suite.takes, *(one.name for one in fields(suite.options))}
     for name, value in arguments.items():
         if value and name not in used:
-            raise InputError(f"The {suite.name} suite has no use for --{name.replace('_', '-')}. Leave it out.")
+            text = "--subjects and --where" if name == "subset" else flag_text(name)
+            own = ", ".join(flag_text(one.name) for one in fields(suite.options))
+            advice = f" Its own options are {own}." if own else ""
+            raise InputError(f"The {suite.name} suite has no use for {text}. Leave it out.{advice}")
 
 
 def refuse_other_protocol(request: Request, only: str) -> None:

@@ -38,9 +38,6 @@ def common_summary(
     pooled = [name for name, score in labels.items() if score.pooled]
     scores, by_group = summarise(items, list(labels), breakdowns, resample_by, pooled)
     statuses = dict(items.group_by("status").len().collect(engine="streaming").rows())
-    settings = {one.name: getattr(request.options, one.name) for one in fields(request.options)} | {
-        "store": request.store
-    }
     summary: dict[str, Any] = {
         "protocol": grading.protocol,
         "model": request.model or grading.model,
@@ -53,9 +50,7 @@ def common_summary(
         "counts": dict(sorted((+counts).items())),
         "tables": {},
         "notes": grading.notes,
-        "settings": msgspec.to_builtins(
-            settings | grading.settings | ({"asked": request.asked} if request.asked else {}), enc_hook=str
-        ),
+        "settings": _settings(suite, request, grading),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"volgrid": volgrid.__version__, "python": platform.python_version()}
         | {package: version(package) for package in ("numpy", "numba", "polars")},
@@ -80,6 +75,17 @@ def common_summary(
         summary["agreement"] = agreement(*(column.to_list() for column in pairs))
         add_agreement(summary, "The judge against people", summary["agreement"])
     return summary
+
+
+def _settings(suite: Suite, request: Request, grading: Grading) -> dict[str, Any]:
+    settings = {one.name: getattr(request.options, one.name) for one in fields(request.options)}
+    if "subset" in suite.takes:
+        settings |= {"where": request.subset.where, "subjects": request.subset.subjects}
+    settings["store"] = request.store
+    settings |= grading.settings
+    if request.asked:
+        settings["asked"] = request.asked
+    return msgspec.to_builtins(settings, enc_hook=str)
 
 
 def _add_judge(judge: Judge, summary: dict[str, Any]) -> None:

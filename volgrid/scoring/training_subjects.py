@@ -34,7 +34,7 @@ def training_cases(
         trained_on = [case for case, paths in predictions.items() if any(map(is_of_training_subject, map(Path, paths)))]
     if not trained_on:
         return set()
-    if request.options.where or request.options.subjects is not None or predictions.keys() <= set(trained_on):
+    if request.subset or predictions.keys() <= set(trained_on):
         counts["training_cases_scored"] += len(trained_on)
         notes += naming(f"Cases of the model's {kind} patients, which are scored and may flatter it", trained_on)
         return set()

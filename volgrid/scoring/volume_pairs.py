@@ -19,9 +19,13 @@ from volgrid.geometry import Grid
 from volgrid.geometry.labels import Labels
 from volgrid.notes import grouped_notes
 from volgrid.scoring.item_ids import as_in_references
+from volgrid.scoring.options import flag
 from volgrid.scoring.suite import Request
 from volgrid.scoring.summary import naming
 from volgrid.scoring.training_subjects import training_cases
+from volgrid.store.keys import subject_of
+from volgrid.store.subset import matching_subjects
+from volgrid.typed_sizes import SPACING_HELP, TRUST_HELP, parse_spacing
 
 ABOUT: dict[str, Any] = dict.fromkeys(
     ("case", "subject", "key", "reference_volume", "predicted_volume", "status", "error", "file_notes"), pl.String
@@ -31,11 +35,9 @@ ABOUT: dict[str, Any] = dict.fromkeys(
 
 @dataclass(frozen=True)
 class PairOptions:
-    resample: bool = False
-    where: Mapping[str, Any] | None = None
-    subjects: Sequence[str] | None = None
-    spacing: Sequence[float] | None = None
-    trust: Trust | None = None
+    resample: bool = flag(False, "Move a prediction onto its reference's grid.")
+    spacing: Sequence[float] | None = flag(None, SPACING_HELP, "SLICE,ROW,COLUMN", parse_spacing)
+    trust: Trust | None = flag(None, TRUST_HELP, "sform|qform|pixdim|spm")
 
 
 class Loaded(NamedTuple):
@@ -178,19 +180,17 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case
 
 def chosen_cases(references: Mapping[str, str], request: Request) -> list[str]:
     """Those that `where` and `subjects` leave. A case's subject is the first part of its name."""
-    where, subjects, cases = request.options.where, request.options.subjects, list(references)
+    where = request.subset.where
+    cases = list(references)
     if where and not request.store:
         raise InputError("--where selects by a store's metadata. Give --store, or leave it out.")
     if where:
         keys = set(volgrid.open(str(request.store)).select(**where))
         cases = [case for case in cases if references[case] in keys]
-    if subjects is not None:
-        subjects = {subjects} if isinstance(subjects, str) else set(subjects)
-        if unknown := subjects - {case.partition("/")[0] for case in references}:
-            raise InputError(
-                f"No reference is of the subject {min(unknown)!r}. They are named as {next(iter(references))!r}."
-            )
-        cases = [case for case in cases if case.partition("/")[0] in subjects]
+    if request.subset.subjects is not None:
+        known = set(map(subject_of, references))
+        subjects = set(matching_subjects(request.subset.subjects, known, "The set of references"))
+        cases = [case for case in cases if subject_of(case) in subjects]
     if not cases:
         raise InputError("No case is selected. Check --where and --subjects.")
     return cases

@@ -10,8 +10,6 @@ from volgrid.errors import InputError
 from volgrid.store.keys import subject_of
 from volgrid.store.mapping import Store
 
-_WILDCARDS = frozenset("*?[")
-
 
 @dataclass(frozen=True, slots=True)
 class Subset:
@@ -47,9 +45,17 @@ class Subset:
             raise InputError(f"{store.url}: no scan is selected. Check --subjects and --where against `volgrid ls`.")
         return keys
 
-
-def is_pattern(name: str) -> bool:
-    return not _WILDCARDS.isdisjoint(name)
+    def only_key(self, store: Store, ending: str) -> str:
+        """The one chosen scan whose key is `ending`, or ends with it as in "T1" or "visit2/T1"."""
+        keys = [key for key in self.require_keys(store) if f"/{key}".endswith(f"/{ending}")]
+        if not keys:
+            raise InputError(f"{store.url}: no selected scan is {ending!r}. Check --subjects and --where.")
+        if len(keys) > 1:
+            raise InputError(
+                f"{store.url}: {len(keys):,} selected scans are {ending!r}, such as {keys[0]} and {keys[1]}. Give more "
+                "of its key, or select fewer."
+            )
+        return keys[0]
 
 
 def matching_subjects(wanted: Iterable[str], known: Collection[str], place: str) -> list[str]:

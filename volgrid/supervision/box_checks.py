@@ -9,8 +9,8 @@ from volgrid.answers import DIALECTS
 from volgrid.geometry import Boxes
 from volgrid.supervision.cases import ShownFindings
 from volgrid.supervision.claims import BOX_TAG, ClaimReader
+from volgrid.supervision.entries import QuestionEntry
 from volgrid.supervision.names import is_within, name_of
-from volgrid.supervision.records import QuestionEntry
 from volgrid.supervision.text_checks import ClaimCheck
 
 _EDGE_PIXELS = 1.0  # generated questions copy their boxes, so only rounding is allowed for

@@ -1,19 +1,22 @@
 """Anyone's generated questions, tested against a store's annotations."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 from volgrid.asking.scan_finder import ScanFinder
 from volgrid.errors import DamageError, InputError
+from volgrid.store import StoreLike
+from volgrid.store.subset import Subset
 from volgrid.supervision.box_checks import box_checks
 from volgrid.supervision.cases import ShownFindings
 from volgrid.supervision.claims import ClaimReader
+from volgrid.supervision.entries import QuestionEntry, read_entries, scan_lookup, subset_test
 from volgrid.supervision.names import name_of
-from volgrid.supervision.records import QuestionEntry, read_entries, scan_lookup
 from volgrid.supervision.text_checks import ClaimCheck, word_checks
 
 KINDS = ("side", "count", "label", "frame", "box")
@@ -41,10 +44,20 @@ class QuestionCheckup:
     notes: list[str] = field(default_factory=list)
 
 
-def check_questions(store: str | Path, questions: str | Path) -> QuestionCheckup:
+def check_questions(
+    store: StoreLike,
+    questions: str | Path,
+    *,
+    subjects: Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+) -> QuestionCheckup:
     """Test the sides, counts, labels, frames and boxes in a question file, or in a folder of them."""
-    checker, checkup, shifts = _Checker(ScanFinder(str(store))), QuestionCheckup(), Counter[int]()
-    for entry in read_entries(Path(questions)):
+    finder = ScanFinder(store)
+    checker = _Checker(finder)
+    checkup = QuestionCheckup()
+    shifts = Counter[int]()
+    is_chosen = subset_test(Path(questions), Subset(subjects, where), finder.store.url)
+    for entry in filter(is_chosen, read_entries(Path(questions))):
         checkup.questions += 1
         for kind, fault, shift in checker.checks(entry):
             if fault:
@@ -55,7 +68,9 @@ def check_questions(store: str | Path, questions: str | Path) -> QuestionCheckup
             else:
                 (checkup.undecided if fault is None else checkup.hold)[kind] += 1
     if checkup.questions == sum(problem.kind == "scan" for problem in checkup.problems):
-        raise InputError(f"No question of {questions} is about an annotated scan of {store}. Check both paths.")
+        raise InputError(
+            f"No question of {questions} is about an annotated scan of {finder.store.url}. Check both paths."
+        )
     for shift, count in shifts.most_common(1):
         if count > 1 and count > shifts.total() / 2:
             checkup.notes.append(
@@ -83,7 +98,7 @@ class _Checker:
             return [ClaimCheck("box", str(error).removeprefix(f"{entry.place}: "))]
 
     def _checks(self, entry: QuestionEntry) -> Iterator[ClaimCheck]:
-        name, number = entry.record.key or entry.record.volume_id, entry.record.slice_num
+        name, number = entry.record.scan_name, entry.record.slice_num
         if (scan := self._scan(name)) is None or not scan.reviewed:
             yield ClaimCheck("scan", f"{name} is not in the store." if scan is None else f"{name} has no annotations.")
             return

@@ -14,18 +14,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volgrid.asking.questions.records import PRESET, TASKS, ReferenceBox
+from volgrid.asking.questions.question_files import save_records
+from volgrid.asking.questions.records import PRESET, TASKS, GroundTruth, Question, ReferenceBox
 from volgrid.errors import InputError
 from volgrid.failures import Failures
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.display import Midline
 from volgrid.metrics.controls import TaskBoxes
 from volgrid.render import preset
-from volgrid.store import Scan, Store
+from volgrid.store import Scan, Store, StoreLike
 from volgrid.store import open as open_store
+from volgrid.store.subset import Subset
 from volgrid.supervision.cases import ShownFindings
 from volgrid.supervision.options import OptionSampler
-from volgrid.supervision.records import Record, Truth, TruthBox, save_records
 from volgrid.supervision.tasks import Asker, Locating, QuestionDraft
 from volgrid.supervision.tissue import shows_tissue
 
@@ -71,7 +72,7 @@ class _DealtQuestion(NamedTuple):
 
 
 def write_questions(
-    store: str | Path,
+    store: StoreLike,
     out: str | Path,
     *,
     keys: Sequence[str] = (),
@@ -80,6 +81,7 @@ def write_questions(
     view: Callable[[Scan], View] | None = None,
     domain: str | None = None,
     seed: int = 0,
+    subjects: Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
     templates: Sequence[str] = (),
     only_sentences: bool = False,
@@ -89,7 +91,7 @@ def write_questions(
     """Write questions about the annotated scans whose key matches one of the glob patterns `keys`, or about all.
 
     `view` gives each scan's frames. By default they are those of `View.of`, or for a fastMRI file SGMRI-VQA's.
-    `where` keeps only the scans that `Store.select` gives for it. `templates` word the questions that ask for a
+    `subjects` and `where` keep only some scans. `templates` word the questions that ask for a
     finding by its `$sentence`, and `only_sentences` leaves all others out. `midline` is its RAS x in mm, or "middle".
     `force` replaces a file that somebody has made or changed. A scan that fails gets no questions. The others do, and
     a `FailedCasesError` then names it.
@@ -103,7 +105,9 @@ def write_questions(
     opened, written, rng = open_store(store), QuestionsWritten(), np.random.default_rng(seed)
     by_domain = defaultdict[str | None, list[_AnnotatedScan]](list)
     failures = Failures()
-    for scan in _annotated(opened, [keys] if isinstance(keys, str) else keys, where, written, failures):
+    for scan in _annotated(
+        opened, [keys] if isinstance(keys, str) else keys, Subset(subjects, where), written, failures
+    ):
         with failures.case(scan.key):
             source = _source(opened, scan, view, domain, midline, levels)
             if len(source.case.boxes) or not any(finding.place for finding in scan.findings) or source.case.unplaced:
@@ -116,8 +120,8 @@ def write_questions(
         failures.raise_first()
         reasons = "".join(f" Scans {reason}: {count:,}." for reason, count in written.passed_over.items())
         raise InputError(
-            f"{store} has no annotated scan to ask about.{reasons} Check any --keys and --where, or add findings with "
-            "`volgrid ingest --annotations` or `--boxes-from`."
+            f"{opened.url} has no annotated scan to ask about.{reasons} Check any --subjects, --keys and --where, or "
+            "add findings with `volgrid ingest --annotations` or `--boxes-from`."
         )
     asked, constants = list[_DealtQuestion](), list[NDArray[np.float64]]()
     for sources in by_domain.values():
@@ -149,11 +153,11 @@ def _check_templates(templates: Sequence[str]) -> None:
 def _annotated(
     store: Store,
     patterns: Sequence[str],
-    where: Mapping[str, Any] | None,
+    subset: Subset,
     written: QuestionsWritten,
     failures: Failures,
 ) -> Iterator[Scan]:
-    for key in store.select(**where) if where else store:
+    for key in subset.keys(store):
         wanted = not patterns or any(fnmatchcase(f"{key}/", f"{pattern.rstrip('/')}/*") for pattern in patterns)
         with failures.case(key):
             if wanted and (scan := store[key]).kind == "image":
@@ -253,13 +257,13 @@ def _images(sources: list[_AnnotatedScan], rng: np.random.Generator) -> list[dic
     return [dict(sorted(frames.items())) for frames in chosen]
 
 
-def _record(source: _AnnotatedScan, asker: Asker, is_image: bool, task: str, draft: QuestionDraft) -> Record:
+def _record(source: _AnnotatedScan, asker: Asker, is_image: bool, task: str, draft: QuestionDraft) -> Question:
     view, ndim = draft.case.view, draft.ndim or (2 if draft.case.outlined else 3)
     slice_num = view.slices[0] + 1 if is_image else None
     wording = [draft.question, *([draft.sentence, ndim] if draft.sentence else [])]
     digest = hashlib.blake2b(repr((source.key, slice_num, *wording)).encode(), digest_size=6).digest()
     prefix = f"{re.sub(r'[^a-z0-9]+', '-', (source.domain or 'scan').lower())}_{'image' if is_image else 'video'}"
-    return Record(
+    return Question(
         sample_id=f"{prefix}_qa_{source.volume_id.replace('/', '.')}_{int.from_bytes(digest):015}",
         volume_id=source.volume_id,
         slice_num=slice_num,
@@ -272,7 +276,7 @@ def _record(source: _AnnotatedScan, asker: Asker, is_image: bool, task: str, dra
         choices=draft.choices,
         answer=draft.answer,
         reasoning=draft.reasoning,
-        ground_truth=Truth(
+        ground_truth=GroundTruth(
             draft.case.box_names if task == "localization" else asker.names, _listed(draft.case, ndim), asker.principal
         ),
         key=source.key,
@@ -288,6 +292,6 @@ def _listed(case: ShownFindings, ndim: int) -> list[ReferenceBox]:
     low, high = np.split(boxes.corners.reshape(-1, 2 * ndim).round(2), 2, axis=1)
     rows = zip(low.tolist(), (high - low).round(2).tolist(), boxes.frame.tolist(), np.asarray(boxes.label), strict=True)
     return [
-        TruthBox(x, y, width, height, frame or None, None, label, *z, *depth)
+        ReferenceBox(x, y, width, height, frame or None, None, label, *z, *depth)
         for (x, y, *z), (width, height, *depth), frame, label in rows
     ]

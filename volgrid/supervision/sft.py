@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -13,6 +13,7 @@ from volgrid.answers import Dialect
 from volgrid.asking import Picture
 from volgrid.asking.protocols import checked_protocol
 from volgrid.asking.questions.prompting import PROMPTS
+from volgrid.asking.questions.question_files import read_whole, write_records
 from volgrid.asking.scan_finder import ScanFinder
 from volgrid.asking.turns import Inquiry
 from volgrid.asking.wording import Wording
@@ -23,8 +24,9 @@ from volgrid.geometry import View
 from volgrid.outputs import replacing_files
 from volgrid.render import frames
 from volgrid.render.frame_files import write_volume
-from volgrid.store import Scan
-from volgrid.supervision.records import QuestionEntry, read_entries, read_whole, scan_lookup, write_records
+from volgrid.store import Scan, StoreLike
+from volgrid.store.subset import Subset
+from volgrid.supervision.entries import QuestionEntry, read_entries, scan_lookup, subset_test
 from volgrid.supervision.reframing import Reframing
 from volgrid.supervision.targets import example
 from volgrid.supervision.tokens import TokenCounter
@@ -71,9 +73,11 @@ class SftWritten:
 
 def write_sft(
     questions: str | Path,
-    store: str | Path,
+    store: StoreLike,
     out: str | Path,
     *,
+    subjects: Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
     trainer: str | None = None,
     dialect: str | Dialect = "tags",
     preset: str | None = None,
@@ -100,7 +104,8 @@ def write_sft(
     _check(questions, folder, trainer, holdout)
     check_export(trainer, family)
     most_pixels = pixel_limit(trainer, family)
-    finder, prepared = ScanFinder(str(store)), SftWritten()
+    finder, prepared = ScanFinder(store), SftWritten()
+    is_chosen = subset_test(questions, Subset(subjects, where), finder.store.url)
     inquiry = Inquiry(questions, Wording.load(PROMPTS, prompts), protocol=checked_protocol(protocol), dialect=family)
     counter = None if processor is None else TokenCounter(str(processor), folder)
     pictures, scan_named = _Pictures(folder, squared=family.scale.padded, force=force), scan_lookup(finder)
@@ -110,9 +115,9 @@ def write_sft(
     failures = Failures()
 
     def scan_of(entry: QuestionEntry) -> Scan:
-        if (scan := scan_named(name := entry.record.key or entry.record.volume_id)) is None:
+        if (scan := scan_named(name := entry.record.scan_name)) is None:
             raise InputError(
-                f"{entry.place}: {store} has no scan {name!r:.200}. Ingest it, or leave its questions out."
+                f"{entry.place}: {finder.store.url} has no scan {name!r:.200}. Ingest it, or leave its questions out."
             )
         return scan
 
@@ -152,12 +157,12 @@ def write_sft(
 
     def is_held_out(entry: QuestionEntry) -> bool:
         with failures.case(entry.place):
-            return entry.place not in failures.errors and split_of(entry) == "test"
+            return is_chosen(entry) and entry.place not in failures.errors and split_of(entry) == "test"
         return False
 
     def records(split: str) -> Iterator[Any]:
         before = prepared.records
-        for entry in read_entries(questions):
+        for entry in filter(is_chosen, read_entries(questions)):
             if trainer in REWARDED and entry.record.task != "localization":
                 notes["Only localization questions have boxes to reward, so the others were left out."] = None
             elif lesson := lesson_for(split, entry):

@@ -17,8 +17,8 @@ from volgrid.geometry.tracking import track
 from volgrid.metrics.boxes.vscore import v_score
 from volgrid.scoring.questions.closed import mark_closed
 from volgrid.supervision.claims import BOX_TAG
+from volgrid.supervision.entries import QuestionEntry
 from volgrid.supervision.names import name_of
-from volgrid.supervision.records import QuestionEntry
 from volgrid.supervision.reframing import Reframing
 from volgrid.supervision.trainers import inert
 
@@ -83,9 +83,15 @@ def _truth(entry: QuestionEntry, count: int) -> Boxes:
 
 def _prompt(entry: QuestionEntry, question: str, view: View, inquiry: Inquiry) -> Prompt:
     """What `volgrid ask` sends, so that training matches it. Its pictures only mark the frames' places."""
-    record, level = entry.record, "volume" if entry.record.slice_num is None else "image"
+    record = entry.record
     item = VisibleQuestion(
-        "", record.task, question, record.type, level, record.choices, image_size=view.volume_size[: record.ndim]
+        item_id="",
+        task=record.task,
+        question=question,
+        qa_type=record.type,
+        is_volume=record.level == "volume",
+        choices=record.choices,
+        image_size=view.volume_size[: record.ndim],
     )
     shown = Evidence([], view=view, array=_ANY_VOLUME) if view.array else Evidence([_ANY_FRAME] * len(view), view=view)
     return question_turn(item, [shown], inquiry).prompt

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from volgrid.answers import DIALECTS
-from volgrid.asking.questions.records import CLOSED_TYPES
+from volgrid.asking.questions.records import CLOSED_TYPES, LETTERS
 from volgrid.supervision.cases import ShownFindings
 from volgrid.supervision.options import OptionSampler
-from volgrid.supervision.records import LETTERS
 from volgrid.supervision.traces import NOTHING, describe
 
 TEMPLATE = "Locate this finding: $sentence"

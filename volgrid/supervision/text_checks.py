@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from volgrid.answers.closed import read_count, read_letters, read_yes_no
+from volgrid.asking.questions.records import LETTERS
 from volgrid.supervision.cases import SIDES, ShownFindings
 from volgrid.supervision.claims import ClaimReader, TextClaim
+from volgrid.supervision.entries import QuestionEntry
 from volgrid.supervision.names import is_within, name_of, says_normal, words
-from volgrid.supervision.records import LETTERS, QuestionEntry
 
 _ANY_FINDING = re.compile(
     r"\b(?:any|an?) (?:abnormal\w*|patholog\w*|findings?|lesions?)(?: findings?)?"

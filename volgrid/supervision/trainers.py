@@ -11,12 +11,12 @@ import numpy as np
 from volgrid.answers import Dialect
 from volgrid.answers.convention import writes_special_tokens
 from volgrid.asking import Prompt
+from volgrid.asking.questions.question_files import write_records
 from volgrid.disk import written_whole
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.outputs import Draft
 from volgrid.supervision.names import INERT_TAG
-from volgrid.supervision.records import write_records
 
 REWARDED = ("grpo", "ms-swift-grpo", "verl")
 """The formats for reinforcement learning, which have reference boxes in place of a target."""

@@ -12,8 +12,8 @@ from tests.scripted import Raw, by_id, write_lines
 from tests.suites.invented import leaks
 from volgrid.ingest import ingest
 from volgrid.metrics import text
+from volgrid.scoring.questions.free_text import without_places
 from volgrid.suites.sgmri_vqa import paper
-from volgrid.suites.sgmri_vqa.free_text import without_places
 
 BERT = "distilbert-base-uncased"
 BOX = {"x": 8, "y": 4, "width": 16, "height": 12, "label": "SECRET"}

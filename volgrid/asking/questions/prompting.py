@@ -1,6 +1,5 @@
 """A question as a prompt, in volgrid's wording. Other wording can be given with `--prompts`."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,10 +9,11 @@ import numpy as np
 
 from volgrid.answers import DIALECTS, Dialect
 from volgrid.answers.instructions import box_rule
-from volgrid.asking import Prompt
-from volgrid.asking.prompt import Part
+from volgrid.asking.prompt import Part, Picture, Prompt
 from volgrid.asking.protocols import PUBLISHED
+from volgrid.asking.questions.records import CLOSED_TYPES, Choices, Question, choice_list, spelled, without_letter
 from volgrid.asking.turns import Evidence, Inquiry, Turn, lettered, view_of_pictures
+from volgrid.asking.wording import Wording
 from volgrid.geometry import Boxes, View
 
 PROMPTS = {
@@ -36,58 +36,67 @@ PROMPTS = {
         "helpfulness. You do not see the images, so take the reference as the truth."
     ),
 }
-_EXAMPLE = np.array([[0.1, 0.2, 0.25], [0.3, 0.45, 0.5]])
+_EXAMPLE = np.array([[0.1, 0.2, 0.25], [0.3, 0.45, 0.5]])  # the example box's two corners, as shares of each side
+_SIZE_WITHOUT_IMAGES = (320, 320)
 
 
-class VisibleQuestion(msgspec.Struct, frozen=True):
-    """There is no field for the answer, the reasoning, the labels or the boxes."""
+class VisibleQuestion(msgspec.Struct, frozen=True, kw_only=True):
+    """What a model may be shown. There is no field for the answer, the reasoning, the labels or the boxes."""
 
-    sample_id: str
-    task: str
-    question: str
+    item_id: str
+    task: str | None
+    question: str | None
     qa_type: str | None = None
-    level: str | None = None
-    choices: list[str] | dict[str, str] | None = None
-    volume_id: str | None = None
+    is_volume: bool = False
+    choices: Choices = None
+    volume_id: str = ""
     slice_num: int | None = None
     key: str | None = None
     view: dict[str, Any] | None = None
     image_size: tuple[float, ...] | None = None
 
-    @property
-    def item_id(self) -> str:
-        return self.sample_id
-
-    @property
-    def is_volume(self) -> bool:
-        return self.level == "volume" or (self.level is None and "_video_" in self.item_id)
+    @classmethod
+    def of(cls, question: Question) -> "VisibleQuestion":
+        return cls(
+            item_id=question.sample_id or "",
+            task=spelled(question.task),
+            question=question.question,
+            qa_type=spelled(question.type),
+            is_volume=question.level == "volume",
+            choices=question.choices,
+            volume_id=question.volume_id,
+            slice_num=question.slice_num,
+            key=question.key,
+            view=question.view,
+            image_size=question.image_size,
+        )
 
 
 def question_turn(item: VisibleQuestion, evidence: Sequence[Evidence], inquiry: Inquiry) -> Turn:
-    is_volume, say, dialect = item.is_volume, inquiry.wording, inquiry.dialect or DIALECTS["tags"]
-    dialect = dialect.for_boxes(len(item.image_size or (0, 0))) if item.task == "localization" else dialect
+    wording = inquiry.wording
+    dialect = inquiry.dialect or DIALECTS["tags"]
+    asks_for_boxes = item.task == "localization"
+    if asks_for_boxes:
+        dialect = dialect.for_boxes(len(item.image_size) if item.image_size else 2)
+
     pictures = [picture for one in evidence for picture in one.pictures]
-    view = evidence[0].view or view_of_pictures(pictures) if evidence else item.view and View.from_dict(item.view)
-    pictures = [picture.squared() for picture in pictures] if dialect.scale.padded else pictures
+    view = _view_shown(item, evidence, pictures)
+    if dialect.scale.padded:
+        pictures = [picture.squared() for picture in pictures]
     parts: list[Part] = [one.array for one in evidence if one.array]
     for number, picture in enumerate(pictures, start=1):
-        parts += [say("frame", number=str(number)), picture] if is_volume else [picture]
-    kind = "multiple_choice" if item.qa_type == "multi_choice" else item.qa_type
-    form = say(kind) if kind in ("closed_ended", "single_choice", "multiple_choice") else ""
-    write_boxes = None
-    if item.task == "localization" and dialect.ndim == 3:
-        sides = view.volume_size if view else tuple(map(round, item.image_size or ()))
-        told = dict(zip(("width", "height", "depth"), map(str, sides), strict=True))
-        form = say("localization_3d", **told, example=example_box(dialect, sides), rule=box_rule(dialect, sides))
-        write_boxes = partial(dialect.write_json, size=sides)
-    elif item.task == "localization":
-        size = view.size if view else (320, 320)
-        written, (width, height) = example_box(dialect, size, is_volume), dialect.scale.sent_size(size)
-        rule = "" if inquiry.protocol == PUBLISHED else box_rule(dialect, (width, height))
-        form = say("localization", width=str(width), height=str(height), example=written, rule=rule)
-        write_boxes = partial(dialect.write_json, size=(width, height))
-    text = say("question", question=item.question, options=_options(item), form=form)
-    return Turn(Prompt(say("system"), (*parts, text)), evidence, view=view or None, write_boxes=write_boxes)
+        if item.is_volume:
+            parts.append(wording("frame", number=str(number)))
+        parts.append(picture)
+
+    if asks_for_boxes:
+        form, size = _box_form(item, view, dialect, inquiry)
+        write_boxes = partial(dialect.write_json, size=size)
+    else:
+        form = _closed_form(item, wording)
+        write_boxes = None
+    parts.append(wording("question", question=item.question or "", options=_options(item), form=form))
+    return Turn(Prompt(wording("system"), tuple(parts)), evidence, view=view, write_boxes=write_boxes)
 
 
 def example_box(dialect: Dialect, size: tuple[int, ...], is_volume: bool = False) -> str:
@@ -95,9 +104,43 @@ def example_box(dialect: Dialect, size: tuple[int, ...], is_volume: bool = False
     return dialect.write(Boxes(corners, frame=[int(is_volume)], label=["finding"]), size)
 
 
+def _view_shown(item: VisibleQuestion, evidence: Sequence[Evidence], pictures: Sequence[Picture]) -> View | None:
+    if evidence:
+        return evidence[0].view or view_of_pictures(pictures)
+    return View.from_dict(item.view) if item.view else None
+
+
+def _closed_form(item: VisibleQuestion, wording: Wording) -> str:
+    """How the answer is to begin. An open question is told nothing."""
+    if item.qa_type not in CLOSED_TYPES:
+        return ""
+    return wording("multiple_choice" if item.qa_type == "multi_choice" else item.qa_type)
+
+
+def _box_form(
+    item: VisibleQuestion, view: View | None, dialect: Dialect, inquiry: Inquiry
+) -> tuple[str, tuple[int, ...]]:
+    """How boxes are to be written, and the size of the image or the volume that the model is told."""
+    if dialect.ndim == 3:
+        sides = view.volume_size if view else tuple(map(round, item.image_size or ()))
+        width, height, depth = map(str, sides)
+        example = example_box(dialect, sides)
+        rule = box_rule(dialect, sides)
+        form = inquiry.wording("localization_3d", width=width, height=height, depth=depth, example=example, rule=rule)
+        return form, sides
+
+    size = view.size if view else _SIZE_WITHOUT_IMAGES
+    sent_size = dialect.scale.sent_size(size)
+    width, height = map(str, sent_size)
+    example = example_box(dialect, size, item.is_volume)
+    rule = "" if inquiry.protocol == PUBLISHED else box_rule(dialect, sent_size)
+    return inquiry.wording("localization", width=width, height=height, example=example, rule=rule), sent_size
+
+
 def _options(item: VisibleQuestion) -> str:
     """Nothing, if the question lists them itself."""
-    given = list(item.choices.values() if isinstance(item.choices, dict) else item.choices or ())
-    if not given or "(A)" in item.question or item.qa_type == "closed_ended":
+    options = choice_list(item.choices)
+    if not options or "(A)" in (item.question or "") or item.qa_type == "closed_ended":
         return ""
-    return lettered([re.sub(r"^(?:\([A-H]\)|[A-H][.):] )\s*", "", text) for text in given], "({}) {}") + "\n"
+    texts = [without_letter(option) for option in options]
+    return lettered(texts, "({}) {}") + "\n"

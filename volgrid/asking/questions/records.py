@@ -1,24 +1,30 @@
-"""A question with its reference, and the files that hold them."""
+"""A question with its reference. `volgrid questions` writes these, and every other command reads them as this type."""
 
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
 
-from volgrid.errors import InputError
-from volgrid.formats import records
+from volgrid.formats.tables import column_name
 from volgrid.geometry import Boxes
 
 TASKS = ("detection", "localization", "classification", "counting", "diagnosis", "captioning")
 CLOSED_TYPES = ("closed_ended", "single_choice", "multiple_choice", "multi_choice")
+LETTERS = "ABCDEFGH"
 PRESET = "sgmri-vqa"
 """The render preset that gives the frames of a question that has no view of its own."""
 
+Choices = list[str] | dict[str, str] | None
 
-class ReferenceBox(msgspec.Struct, gc=False):
+_LISTED_OPTION = re.compile(r"(?:^|\s)\([A-H]\)")
+_OPTION_LETTER = re.compile(r"^(?:\([A-H]\)|[A-H][.):] )\s*")
+
+
+class ReferenceBox(msgspec.Struct, gc=False, omit_defaults=True):
     x: float
     y: float
     width: float
@@ -30,12 +36,18 @@ class ReferenceBox(msgspec.Struct, gc=False):
     depth: float | None = None
 
 
-class GroundTruth(msgspec.Struct):
+class GroundTruth(msgspec.Struct, omit_defaults=True):
     labels: list[str] | None = None
     bboxes: list[ReferenceBox] | None = None
+    diagnosis: Any = None
 
 
-class Question(msgspec.Struct):
+class Question(msgspec.Struct, omit_defaults=True):
+    """It is about one image if it has a `slice_num`, and otherwise about a volume.
+
+    The fields are those of SGMRI-VQA's files, with `key`, `view`, `image_size`, `sentence` and `midline` added.
+    """
+
     volume_id: str
     task: str
     question: str
@@ -44,54 +56,81 @@ class Question(msgspec.Struct):
     sample_id: str | None = None
     slice_num: int | None = None
     domain: str | None = None
-    choices: list[str] | dict[str, str] | None = None
+    choices: Choices = None
     ground_truth: GroundTruth | None = None
     key: str | None = None
     view: dict[str, Any] | None = None
     image_size: tuple[float, ...] | None = None
     """A third number, the depth, means that the question's boxes are 3D."""
+    reasoning: Any = None
+    num_slices: Any = None
+    modality: Any = None
+    sentence: str | None = None
+    midline: float | str | None = None
 
     def __post_init__(self) -> None:
-        if len(self.image_size or (0, 0)) not in (2, 3):
+        if self.ndim not in (2, 3):
             raise ValueError("image_size is a width, a height and, for 3D boxes, a depth")
-        for box in (self.ground_truth and self.ground_truth.bboxes) or ():
-            if not (box.z is not None) == (box.depth is not None) == (self.ndim == 3):
+        is_3d = self.ndim == 3
+        for box in self.boxes:
+            if (box.z is not None) != is_3d or (box.depth is not None) != is_3d:
                 raise ValueError("a box has a z and a depth exactly where image_size has three numbers")
 
     @property
     def ndim(self) -> int:
-        return len(self.image_size or (0, 0))
+        return len(self.image_size) if self.image_size else 2
+
+    @property
+    def level(self) -> str:
+        return "volume" if self.slice_num is None else "image"
+
+    @property
+    def scan_name(self) -> str:
+        return self.key or self.volume_id
+
+    @property
+    def boxes(self) -> list[ReferenceBox]:
+        if self.ground_truth is None:
+            return []
+        return self.ground_truth.bboxes or []
 
 
-def solid_boxes(boxes: Sequence[ReferenceBox], **columns: Any) -> Boxes:
-    corners = np.array([(box.x, box.y, box.z, box.width, box.height, box.depth) for box in boxes], np.float64)
-    corners = corners.reshape(-1, 2, 3).cumsum(axis=1).reshape(-1, 6)
-    return Boxes(corners, label=np.array([box.label or "" for box in boxes], object), **columns)
+def solid_boxes(boxes: Sequence[ReferenceBox], item: Sequence[int] | None = None) -> Boxes:
+    numbers = np.array([(box.x, box.y, box.z, box.width, box.height, box.depth) for box in boxes], np.float64)
+    starts, sizes = np.split(numbers.reshape(-1, 6), 2, axis=1)
+    labels = np.array([box.label or "" for box in boxes], object)
+    items = None if item is None else np.array(item, np.int64)
+    return Boxes(np.hstack([starts, starts + sizes]), item=items, label=labels)
 
 
-def option_texts(choices: list[str] | dict[str, str] | None, question: str | None) -> list[str]:
+def choice_list(choices: Choices) -> list[str]:
+    if isinstance(choices, dict):
+        return list(choices.values())
+    return choices or []
+
+
+def without_letter(option: str) -> str:
+    """An option's text, from "(A) text" or "A. text"."""
+    return _OPTION_LETTER.sub("", option)
+
+
+def option_texts(choices: Choices, question: str | None) -> list[str]:
     """From `choices` or else from the question, without their letters."""
-    given = choices.values() if isinstance(choices, dict) else choices
-    texts = given or re.split(r"(?:^|\s)\([A-H]\)", question or "")[1:]
-    return [re.sub(r"^(?:\([A-H]\)|[A-H][.):] )", "", text.strip()).strip().split("\n")[0] for text in texts]
+    options = choice_list(choices) or _LISTED_OPTION.split(question or "")[1:]
+    texts = [without_letter(option.strip()) for option in options]
+    return [text.partition("\n")[0] for text in texts]
 
 
-def read_questions(path: Path, kind: Any = Question) -> Iterator[tuple[Any, str]]:
-    """Each record of a question file as `kind`, with its place."""
-    if records.suffix(path) in (".jsonl", ".ndjson"):
-        for first, block in records.line_blocks(path):
-            for question, line in zip(*records.decode_lines(block, kind, path, first), strict=True):
-                yield question, f"{path}, line {line}"
-        return
-    content = records.decode(records.read_bytes(path), list[msgspec.Raw] | dict[str, msgspec.Raw], path)
-    if isinstance(content, dict):
-        if len(lists := [raw for raw in map(bytes, content.values()) if re.match(rb"\[\s*\{", raw)]) != 1:
-            raise InputError(f"{path}: expected one list of questions. Check that this is a question file.")
-        content = records.decode(lists[0], list[msgspec.Raw], path)
-    for number, raw in enumerate(content, 1):
-        yield records.decode(bytes(raw), kind, path, number, "record"), f"{path}, record {number}"
+@lru_cache(maxsize=256)
+def spelled(name: str | None) -> str | None:
+    """A task, a level or a type in the one spelling that is used from here on."""
+    if not name:
+        return name
+    return column_name(normalize("NFKC", name)).replace("localisation", "localization")
 
 
 def as_text(value: Any) -> str | None:
     """An answer that was saved as a number, a list or an object, as the text that it was."""
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.encode(value).decode()

@@ -5,7 +5,6 @@ from typer import BadParameter, Exit, Option
 
 from volgrid.cli import options
 from volgrid.cli.screen import say, show_failures_by_reason, warn
-from volgrid.progress import reporting
 
 _RESUME = "The answers so far are saved, and another run sends only what is left."
 
@@ -27,6 +26,8 @@ def ask(
     batch: Annotated[int, Option(min=1, metavar="N", help="With --local: requests to answer together.")] = 1,
     suite: options.SuiteName = None,
     store: options.EvidenceStore = None,
+    subjects: options.Subjects = None,
+    where: options.Where = None,
     images: options.Images = None,
     protocol: options.Protocol = None,
     dialect: options.AskedDialect = None,
@@ -54,17 +55,30 @@ def ask(
         raise BadParameter("give either a server's URL, or --local to run the model here", param_hint="--server")
     if not local and (processor or device or batch > 1):
         raise BadParameter("--processor, --device and --batch are for --local", param_hint="--server")
-    where = (
+    subset = options.subset(subjects, where)
+    asked_model = (
         LocalModel(model, temperature, max_tokens, fields, processor, device, batch)
         if server is None
         else Server(server, model, temperature, max_tokens, fields, key_env, concurrency, timeout, retries)
     )
     try:
-        with reporting(True, "Asking") as advance:
-            asked = ask_and_score.ask(
-                items, out, where, suite=suite, store=store, images=images, protocol=protocol, dialect=dialect,
-                ablations=ablation or (), prompts=prompts, max_images=max_images, limit=limit, progress=advance,
-            )  # fmt: skip
+        asked = ask_and_score.ask(
+            items,
+            out,
+            asked_model,
+            suite=suite,
+            store=store,
+            subjects=subset.subjects,
+            where=subset.where,
+            images=images,
+            protocol=protocol,
+            dialect=dialect,
+            ablations=ablation or (),
+            prompts=prompts,
+            max_images=max_images,
+            limit=limit,
+            progress=True,
+        )
     except KeyboardInterrupt:
         say(_RESUME)
         raise
@@ -75,4 +89,5 @@ def ask(
     if asked.failures:
         say(_RESUME)
         raise Exit(1)
-    say(f"Next: volgrid score {out} --truth {items} --out RUN")
+    same_items = ", with the same --store, --subjects and --where" if subset else ""
+    say(f"Next: volgrid score {out} --truth {items} --out RUN{same_items}")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from volgrid.cli.options import Force
+from volgrid.cli.options import Force, Subjects, Where, subset
 from volgrid.cli.screen import say, show_table, warn
 from volgrid.failures import finishing
 
@@ -22,9 +22,8 @@ def questions(
     keys: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Only these subjects or keys. May be repeated.")
     ] = None,
-    where: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only scans with this metadata. May be repeated.")
-    ] = None,
+    subjects: Subjects = None,
+    where: Where = None,
     level: Annotated[str | None, typer.Option(metavar="L", help="Only image, or only volume.")] = None,
     task: Annotated[
         list[str] | None,
@@ -52,16 +51,16 @@ def questions(
     """Turn a store's annotations into questions in SGMRI-VQA's format, or test anyone's questions against them."""
     framing = {"plane": plane, "size": size, "slices": slices, "window": window}
     if check is not None:
-        if any((keys, where, level, task, preset, domain, seed, template, only_sentences, midline, *framing.values())):
-            raise typer.BadParameter("it takes no option but --out", param_hint="--check")
-        return _check(store, check, out, force)
+        if any((keys, level, task, preset, domain, seed, template, only_sentences, midline, *framing.values())):
+            raise typer.BadParameter("it takes no option but --out, --subjects and --where", param_hint="--check")
+        return _check(store, check, out, subjects, where, force)
     if out is None:
         raise typer.BadParameter("give a file to write, or --check and a file to test", param_hint="--out")
     from volgrid.render.options import view_from_text
-    from volgrid.store.metadata import conditions
     from volgrid.supervision.questions import LEVELS, TASKS, write_questions
 
     view = (lambda scan: view_from_text(scan, preset, None, **framing)) if preset or any(framing.values()) else None
+    chosen = subset(subjects, where)
     levels = [level] if level else LEVELS
     written, failed = finishing(
         lambda: write_questions(
@@ -73,7 +72,8 @@ def questions(
             view=view,
             domain=domain,
             seed=seed,
-            where=conditions(where or []),
+            subjects=chosen.subjects,
+            where=chosen.where,
             templates=template or (),
             only_sentences=only_sentences,
             midline=midline,
@@ -95,15 +95,18 @@ def questions(
         raise failed
 
 
-def _check(store: str, path: Path, out: Path | None, force: bool) -> None:
+def _check(
+    store: str, path: Path, out: Path | None, subjects: list[str] | None, where: list[str] | None, force: bool
+) -> None:
     from collections import Counter
 
+    from volgrid.asking.questions.question_files import save_records
     from volgrid.supervision.checking import KINDS, check_questions
-    from volgrid.supervision.records import save_records
 
     if out is not None and out.resolve() == path.resolve():
         raise typer.BadParameter("the problems would replace the questions; give another file", param_hint="--out")
-    checkup = check_questions(store, path)
+    chosen = subset(subjects, where)
+    checkup = check_questions(store, path, subjects=chosen.subjects, where=chosen.where)
     for problem in checkup.problems[:_PROBLEMS_SHOWN]:
         say(f"{problem.place}: {problem.kind}: {problem.message}")
     if out is not None:

@@ -3,14 +3,18 @@ from typing import Annotated, Any
 
 import typer
 
-from volgrid.cli.options import Force
+from volgrid.cli.options import Force, Subjects, Where, subset
 from volgrid.cli.screen import say, warn
 
 
 def render(
     store: Annotated[str, typer.Argument(metavar="STORE")],
-    key: Annotated[str, typer.Argument(metavar="KEY", help="SUBJECT/SESSION/SEQUENCE")],
+    key: Annotated[
+        str, typer.Argument(metavar="KEY", help="SUBJECT/SESSION/SEQUENCE, or its end with --subjects or --where.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames and view.json.")],
+    subjects: Subjects = None,
+    where: Where = None,
     plane: Annotated[
         str | None, typer.Option(metavar="P", help="axial, coronal, sagittal or a normal R,A,S. Default: as acquired.")
     ] = None,
@@ -47,6 +51,9 @@ def render(
     from volgrid.store.keys import checked_key
 
     opened = volgrid.open(store)
+    chosen = subset(subjects, where)
+    if chosen:
+        key = chosen.only_key(opened, key)
     native = opened[checked_key(key, "KEY")]
     scan = native.aligned if aligned else native
     named = {"mask": mask, "predicted": predicted}

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from volgrid.cli.options import Force, Prompts, image_size
+from volgrid.cli.options import Force, Prompts, Subjects, Where, image_size, subset
 from volgrid.cli.screen import say, warn
 from volgrid.failures import finishing
 
@@ -14,6 +14,8 @@ def sft(
     questions: Annotated[Path, typer.Argument(metavar="QUESTIONS", help="A question file, or a folder of them.")],
     store: Annotated[str, typer.Option(help="The store that holds their scans.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for train.jsonl and the frames.")],
+    subjects: Subjects = None,
+    where: Where = None,
     trainer: Annotated[
         str | None,
         typer.Option(
@@ -42,11 +44,14 @@ def sft(
     """Write questions as frames and fine-tuning records, and prove each target by reading it back."""
     from volgrid.supervision.sft import HELD_OUT_QUESTIONS, write_sft
 
+    chosen = subset(subjects, where)
     prepared, failed = finishing(
         lambda: write_sft(
             questions,
             store,
             out,
+            subjects=chosen.subjects,
+            where=chosen.where,
             trainer=trainer,
             dialect=dialect,
             preset=preset,

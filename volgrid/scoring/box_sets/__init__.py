@@ -1,24 +1,24 @@
 """A store's box set against its findings, a mask or another set. An item is one session."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import volgrid
 from volgrid.asking.protocols import CORRECTED
 from volgrid.errors import InputError
 from volgrid.metrics.scores import BOX_SCORES, LESION_SCORES
+from volgrid.scoring.box_options import BY_LABEL_HELP
+from volgrid.scoring.options import flag
 from volgrid.scoring.suite import Grading, Request, Suite, refuse_other_protocol
+from volgrid.store.keys import is_part
 
 
 @dataclass(frozen=True)
 class BoxSetOptions:
-    by_label: bool = False
-    threshold: float | None = None
-    where: Mapping[str, Any] | None = None
-    subjects: Sequence[str] | None = None
+    by_label: bool = flag(False, BY_LABEL_HELP)
+    threshold: float | None = flag(None, "The confidence from which a box counts. By default the set's.", "P", float)
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
@@ -28,7 +28,7 @@ class BoxSetOptions:
 class BoxSetSuite(Suite):
     name = "box-sets"
     options = BoxSetOptions
-    takes = ("store",)
+    takes = ("store", "subset")
     scores = BOX_SCORES | LESION_SCORES
     headline = ("v_score", "v_f1", "v_score_3d")
     listed_by = ("v_f1", "v_f1_3d")
@@ -40,21 +40,31 @@ class BoxSetSuite(Suite):
         from volgrid.scoring.box_sets.sessions import chosen_sessions, read_session
 
         refuse_other_protocol(request, CORRECTED)
-        counts, notes = Counter[str](), list[str]()
-        jobs = [
-            partial(read_session, str(request.store), key, *_names(request))
-            for key in chosen_sessions(request, counts, notes)
-        ]
-        grading = Grading(CORRECTED, str(request.answers), jobs, resample_by="subject", notes=notes)
+        counts = Counter[str]()
+        notes: list[str] = []
+        name = str(request.answers)
+        truth = None if request.truth is None else str(request.truth)
+        sessions = chosen_sessions(request, counts, notes)
+        jobs = [partial(read_session, str(request.store), key, name, truth) for key in sessions]
+        grading = Grading(CORRECTED, name, jobs, resample_by="subject", notes=notes)
         grading.gather = partial(grade_sessions, request, grading, counts)
         return grading
 
 
-def box_set_names(store: str) -> set[str]:
-    import volgrid
-
-    return {name for scan in volgrid.open(store).values() for name in scan.box_sets}
-
-
-def _names(request: Request) -> tuple[str, str | None]:
-    return str(request.answers), None if request.truth is None else str(request.truth)
+def is_box_set_name(name: str, store: str) -> bool:
+    """Whether the answers that a user named are a box set of the store, and not a file."""
+    path = Path(name)
+    if path.is_file() and path.suffix:
+        return False  # such as answers.jsonl, which is spared a walk over every scan
+    names = {box_set for scan in volgrid.open(store).values() for box_set in scan.box_sets}
+    if name in names and path.is_file():
+        raise InputError(
+            f"{name} is both a file and a box set of {store}. Give the file's full path, or for the box set, add "
+            f"--suite {BoxSetSuite.name}."
+        )
+    if names and name not in names and is_part(name) and not path.exists():
+        raise InputError(
+            f"{name} is neither a file nor a box set of {store}, which has {', '.join(sorted(names))}. For a mask, add "
+            "--suite masks."
+        )
+    return name in names

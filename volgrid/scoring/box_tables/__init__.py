@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.asking.item_subset import require_store
 from volgrid.asking.protocols import CORRECTED, PUBLISHED
 from volgrid.errors import InputError
 from volgrid.formats.box_tables import BOX_ALIASES, has_corners
@@ -16,7 +17,7 @@ from volgrid.formats.tables import stream_table
 from volgrid.metrics.scores import BOX_SCORES
 from volgrid.scoring.answer_tables import ANSWER_ALIASES, ID_ALIASES, answer_frame, answering_model, stream_answers
 from volgrid.scoring.box_options import BoxOptions, choose_dialect
-from volgrid.scoring.box_tables.partitions import partitions
+from volgrid.scoring.box_tables.partitioning import partitions
 from volgrid.scoring.suite import Grading, Request, Suite
 
 _READ = (
@@ -29,7 +30,7 @@ _CLUSTERS = ("patient_id", "patient", "subject", "volume_id", "key")  # the firs
 class BoxTableSuite(Suite):
     name = "boxes"
     options = BoxOptions
-    takes = ("store",)
+    takes = ("store", "subset")
     scores = BOX_SCORES
     headline = ("v_score", "v_f1")
     breakdowns = ("dataset", "level", "task")
@@ -49,6 +50,7 @@ class BoxTableSuite(Suite):
             raise InputError(f"{request.answers} holds no references. Give them with --truth FILE.")
         if request.protocol == PUBLISHED:
             raise InputError("The published protocol is for a benchmark's own files. Leave --protocol out.")
+        require_store(request.subset, request.store)
         truth, truth_pieces = _peek(stream_table(request.truth, ["item_id"], ID_ALIASES | BOX_ALIASES))
         model, dialect, notes = answering_model(answers) or request.file_model, None, list[str]()
         if answers.has("output"):
@@ -112,7 +114,7 @@ def _check_alike(request: Request, truth: Table, answers: Table, answers_in_3d: 
             "Convert one side with volgrid.metrics.track_boxes or frame_boxes."
         )
     if request.options.track_scores and truth.has("z1"):
-        raise InputError(f"{truth.path} has 3D boxes, so V-Score is already by 3D box. Leave --volume out.")
+        raise InputError(f"{truth.path} has 3D boxes, so V-Score is already by 3D box. Leave --track-scores out.")
     for table in (truth,) if answers.has("output") else (truth, answers):
         if request.options.by_label and not table.has("label"):
             raise InputError(f"{table.path}: no column 'label'. Add it, or leave --by-label out.")

@@ -8,12 +8,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from volgrid.answers import Dialect
+from volgrid.asking.item_subset import is_chosen
 from volgrid.geometry import Boxes
 from volgrid.scoring.answer_tables import refuse_repeats
 from volgrid.scoring.box_batches import graded_batch
 from volgrid.scoring.box_grading import BoxItems, Place, given_boxes, grade, read_answers
 from volgrid.scoring.box_tables.rows import corner_names
-from volgrid.scoring.framing import frame_items
+from volgrid.scoring.framing import frame_items, with_subject
 from volgrid.scoring.item_ids import as_in_references, first_rows
 from volgrid.scoring.suite import Batch, Request
 
@@ -35,6 +36,8 @@ def grade_partition(plan: PartitionPlan, truth: pl.DataFrame, answers: pl.DataFr
     about = [name for name in truth.columns if name not in ("line", "frame", "score", *corner_names(truth.columns))]
     about = [name for name in about if name != "label" or name in request.by]
     counts = Counter[str]()
+    if request.subset:
+        truth, answers = _chosen(truth, answers, request, counts)
     first = first_rows(pl.concat([truth["item_id"], answers["item_id"]], rechunk=True))
     if (first[len(truth) :] >= len(truth)).any():
         answers = answers.with_columns(as_in_references(answers["item_id"], truth["item_id"], request, counts))
@@ -52,7 +55,7 @@ def grade_partition(plan: PartitionPlan, truth: pl.DataFrame, answers: pl.DataFr
     framing = frame_items(items, request)
     items = framing.items
     if plan.by_subject:
-        items = items.with_columns(subject=pl.coalesce(pl.col("key").str.extract(r"^([^/]+)/"), "item_id"))
+        items = with_subject(items, otherwise="item_id")
     counts.update(missing_ids=int((~present).sum()), unknown_ids=len(unknown))
     is_image = items["level"].str.to_lowercase().eq_missing("image").to_numpy() if "level" in items else False
     references = _boxes(truth, truth_items, f"{request.truth}, {plan.truth_unit}")
@@ -66,6 +69,17 @@ def grade_partition(plan: PartitionPlan, truth: pl.DataFrame, answers: pl.DataFr
     batch = graded_batch(items.drop("reported", strict=False), graded, request.options.track_scores)
     batch.counts.update(counts)
     return batch
+
+
+def _chosen(
+    truth: pl.DataFrame, answers: pl.DataFrame, request: Request, counts: Counter[str]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows of the items in the subset. An answer that the references lack is chosen by its own id."""
+    answers = answers.with_columns(as_in_references(answers["item_id"], truth["item_id"], request, counts))
+    items = pl.concat([truth, answers.select("item_id")], how="diagonal").unique("item_id", keep="first")
+    chosen = items.filter(is_chosen(items, request.subset, request.store))["item_id"]
+    is_kept = pl.col("item_id").is_in(chosen.implode())
+    return truth.filter(is_kept), answers.filter(is_kept)
 
 
 def _boxes(rows: pl.DataFrame, positions: NDArray[np.int64], file: str) -> tuple[Boxes, Place]:

@@ -13,20 +13,21 @@ from volgrid.asking.protocols import CORRECTED
 from volgrid.errors import InputError
 from volgrid.metrics.masks.declarations import all_mask_scores
 from volgrid.metrics.scores import Score
+from volgrid.scoring.options import flag
 from volgrid.scoring.suite import Grading, Request, Suite, refuse_other_protocol
 from volgrid.scoring.volume_pairs import PairOptions, find_pairs
 
 
 @dataclass(frozen=True)
 class MaskOptions(PairOptions):
-    tolerance_mm: float = 1.0
-    surfaces: str = "voxels"
+    tolerance_mm: float = flag(1.0, "The tolerance of surface Dice. By default 1.", "MM", float)
+    surfaces: str = flag("voxels", "MONAI's surface voxels (the default), or weighted by area.", "voxels|area")
     labels: Any = None
-    merge_labels: bool | None = None
+    merge_labels: bool | None = flag(None, "Score all labels as one, or by number even where only one side is binary.")
 
 
 class MaskSuite(Suite):
-    takes = ("store",)
+    takes = ("store", "subset")
     breakdowns = ("label",)
     reads_tables = False
     shows_masks = True

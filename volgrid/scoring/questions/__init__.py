@@ -1,1 +1,1 @@
-"""Scores the questions that `volgrid questions` writes."""
+"""Scores the questions that `volgrid questions` writes. `suite.py` is where to start reading."""

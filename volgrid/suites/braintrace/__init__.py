@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.asking.item_subset import chosen_items
 from volgrid.asking.protocols import CORRECTED, PUBLISHED
 from volgrid.asking.turns import Inquiry, Turn
 from volgrid.errors import InputError
@@ -37,7 +38,7 @@ class BrainTrace(ItemSuite):
     }
     breakdowns = ("track", "level", "sub_category")
     resample_by = "patient_id_anon"
-    takes = ("judge", "store", "volumes")
+    takes = ("judge", "store", "subset", "volumes")
 
     def recognises(self, columns: frozenset[str]) -> bool:
         return "item_id" in columns and (columns >= {"track", "answer_type"} or columns >= {"raw_output", "template"})
@@ -69,7 +70,8 @@ class BrainTrace(ItemSuite):
         aggregates.add_sections(items, summary)
 
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
-        items = self.as_shown(files.asked_rows(inquiry.items), inquiry.items)
+        rows = chosen_items(files.asked_rows(inquiry.items), inquiry.subset, inquiry.store)
+        items = self.as_shown(rows, inquiry.items)
         return [item for item in items if item.has_volume] if inquiry.volumes else items
 
     def show(self, item: BrainTraceItem, inquiry: Inquiry) -> Iterable[Turn]:

@@ -9,16 +9,21 @@ from typing import Any
 
 import polars as pl
 
+from volgrid.asking.item_subset import chosen_items
 from volgrid.asking.protocols import CORRECTED, PUBLISHED
 from volgrid.metrics.detection import INTERPOLATED_FROC, POOLED_SCORES, STEPPED_FROC
+from volgrid.scoring.box_options import BY_LABEL_HELP
+from volgrid.scoring.options import flag
 from volgrid.scoring.suite import Batch, Grading, Request, Suite, refuse_other_protocol
 from volgrid.scoring.volume_pairs import PairOptions, find_pairs, without_failures
 
 
 @dataclass(frozen=True)
 class CentreOptions:
-    within: float | None = None
-    by_label: bool = False
+    within: float | None = flag(
+        None, "A hit is a centre nearer than this to the reference's.", "D", float, chooses_suite=True
+    )
+    by_label: bool = flag(False, BY_LABEL_HELP)
 
 
 class _Detection(Suite):
@@ -47,7 +52,7 @@ class Luna16(_Detection):
 class Centres(_Detection):
     name = "centres"
     options = CentreOptions
-    takes = ("store",)
+    takes = ("store", "subset")
     scores = {name: POOLED_SCORES[name] for name in ("cpm", "ap")} | INTERPOLATED_FROC
     headline = ("cpm", "ap")
 
@@ -61,7 +66,7 @@ class Centres(_Detection):
 class DetectionMaps(_Detection):
     name = "detection-maps"
     options = PairOptions
-    takes = ("store",)
+    takes = ("store", "subset")
     scores = {name: POOLED_SCORES[name] for name in ("picai_score", "ap", "auroc")} | STEPPED_FROC
     headline = ("picai_score", "ap", "auroc")
     shows_masks = True
@@ -92,6 +97,8 @@ def _point_grading(protocol: str, request: Request, read: Callable[..., Any]) ->
 
     counts, notes = Counter[str](), list[str]()
     points = read(request, counts, notes)
+    if request.subset:
+        points = points.of_scans(chosen_items(points.scans, request.subset, request.store))
     cluster = "subject" if "subject" in points.scans else "item_id"
     return Grading(protocol, request.file_model, [partial(match_points, points)], cluster, notes=notes, gather=gather)
 

@@ -26,6 +26,14 @@ class Points:
     marks: pl.DataFrame
     excluded: pl.DataFrame
 
+    def of_scans(self, scans: pl.DataFrame) -> "Points":
+        """Those in some of its scans."""
+
+        def kept(points: pl.DataFrame) -> pl.DataFrame:
+            return points.join(scans, on="item_id", how="semi", maintain_order="left")
+
+        return Points(scans, kept(self.findings), kept(self.marks), kept(self.excluded))
+
 
 def match_points(points: Points) -> Batch:
     """A finding takes its most probable hit. Its other hits are neither hits nor false positives."""

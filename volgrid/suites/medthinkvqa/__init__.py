@@ -17,6 +17,7 @@ from volgrid.runs.display import number, percent
 from volgrid.runs.reviews import count_changes
 from volgrid.scoring.item_suite import ItemSuite
 from volgrid.scoring.marking import unread_status
+from volgrid.scoring.options import flag
 from volgrid.scoring.suite import Request
 from volgrid.scoring.summary import add_agreement, add_disagreement, add_table
 from volgrid.suites.medthinkvqa import cases, discussion, overlap, people, replies, showing, steps
@@ -28,7 +29,7 @@ _SAMPLE = 1_000  # of a published run's cases, read by the corrected rules too
 
 @dataclass(frozen=True)
 class MedThinkVqaOptions:
-    step_labels: Path | None = None
+    step_labels: Path | None = flag(None, "People's labels of steps.", "FILE", Path)
 
 
 class MedThinkVqa(ItemSuite):

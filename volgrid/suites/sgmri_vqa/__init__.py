@@ -1,134 +1,176 @@
-"""SGMRI-VQA (Moukheiber et al., 2026): questions about brain and knee MRI, at image and volume level."""
+"""SGMRI-VQA (Moukheiber et al., 2026): questions about brain and knee MRI, at image and volume level.
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+`scoring.questions` grades them. This package has what is the benchmark's alone: its inference files, its ids, its
+published scorer and its paper's tables.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from volgrid.answers import Dialect
 from volgrid.answers.inference import AmbiguousDialectError
+from volgrid.asking.item_subset import is_chosen, require_store
 from volgrid.asking.protocols import CORRECTED, PUBLISHED
-from volgrid.asking.questions.prompting import PROMPTS, VisibleQuestion
-from volgrid.asking.questions.records import CLOSED_TYPES, PRESET
-from volgrid.asking.scan_finder import ScanFinder
-from volgrid.asking.turns import Inquiry, Turn
+from volgrid.asking.questions.prompting import VisibleQuestion
+from volgrid.asking.questions.question_files import give_ids, question_files, read_questions
+from volgrid.asking.questions.records import Question
 from volgrid.errors import InputError
+from volgrid.formats import records
 from volgrid.formats.heads import field_names
-from volgrid.geometry import View
-from volgrid.metrics.scores import BOX_SCORES, Score
-from volgrid.scoring.box_options import BoxOptions, choose_dialect
-from volgrid.scoring.suite import Grading, Request, Suite
+from volgrid.scoring.box_options import choose_dialect
+from volgrid.scoring.questions.answers import box_answers
+from volgrid.scoring.questions.grading import grade_questions
+from volgrid.scoring.questions.rows import QuestionRows
+from volgrid.scoring.questions.rules import QuestionRules
+from volgrid.scoring.questions.suite import (
+    CHUNK_ROWS,
+    QUESTION_FIELDS,
+    QuestionSuite,
+    fields_to_group_by,
+    question_grading,
+    settled,
+)
+from volgrid.scoring.suite import Batch, Grading, Request
 from volgrid.scoring.summary import add_disagreement
-from volgrid.suites.sgmri_vqa import paper, showing
-from volgrid.suites.sgmri_vqa.inference_files import open_results, refuse_repeated_ids
+from volgrid.suites.sgmri_vqa import paper
+from volgrid.suites.sgmri_vqa.inference_files import (
+    InferenceResult,
+    ResultChunk,
+    UnansweredResult,
+    is_inference_file,
+    open_inference_file,
+    result_rows,
+)
+from volgrid.suites.sgmri_vqa.item_ids import are_repeats, is_repeat, with_id_columns
+from volgrid.suites.sgmri_vqa.published_rules import PublishedRules
 
+_DATASETS = ("brain", "knee")
 _COMPARED_EVERY = 5  # chunks of a published run, of which a sample is graded by the corrected rules too
 
 
-@dataclass(frozen=True)
-class SgmriVqaOptions(BoxOptions):
-    text: bool = False
-    bert_model: str | None = None
-
-
-class SgmriVqa(Suite):
+class SgmriVqa(QuestionSuite):
     name = "sgmri-vqa"
-    prompts = PROMPTS
-    ablations = ("no-images",)
-    options = SgmriVqaOptions
-    takes = ("store", "judge")
-    scores = {  # noqa: RUF012
-        "a_score": Score("A-Score", right_or_wrong=True),
-        **BOX_SCORES,
-        "map": Score("Mean F1 (map)"),
-        "ar_score": Score("AR-Score"),
-        "ar_text": Score("AR-Score without the judge"),
-        "judge_score": Score("Judge's term"),
-        "bert_score": Score("BERTScore"),
-        "bleu": Score("BLEU"),
-        "rouge_l": Score("ROUGE-L"),
-    }
-    headline = ("v_score", "v_f1", "a_score", "ar_score")
-    listed_by = ("v_score", "a_score", "ar_score", "ar_text")
-    closed_score = "a_score"
-    breakdowns = ("dataset", "level", "task", "qa_type")
-    shows_scan = True
 
     def recognises(self, columns: frozenset[str]) -> bool:
-        inference = "sample_id" in columns and not columns.isdisjoint({"gt_answer", "qa_type", "bboxes"})
-        return (
-            inference or {"model_key", "results"} <= columns or {"volume_id", "task", "question", "answer"} <= columns
-        )
+        has_results = "sample_id" in columns and not columns.isdisjoint({"gt_answer", "qa_type", "bboxes"})
+        return has_results or columns >= {"model_key", "results"} or columns >= QUESTION_FIELDS
+
+    def read_questions(self, path: Path) -> list[Question]:
+        questions = []
+        for file in question_files(path):
+            for question, _ in read_questions(file):
+                question.domain = _dataset(question, file)
+                questions.append(question)
+        give_ids(questions)
+        return questions
+
+    def visible_questions(self, path: Path) -> list[VisibleQuestion]:
+        if is_inference_file(path):
+            items = [result.visible() for result in open_inference_file(path).decoded(UnansweredResult)]
+        else:
+            items = super().visible_questions(path)
+        return [item for item in items if not is_repeat(item)]
+
+    def unanswered_rows(self, path: Path, request: Request) -> QuestionRows:
+        if not is_inference_file(path):
+            rows = super().unanswered_rows(path, request)
+        else:
+            file = open_inference_file(path)
+            results = file.decoded(UnansweredResult)
+            rows = result_rows(results, range(1, len(results) + 1), path, "record", labels=True)
+            if names := fields_to_group_by(rows, request):
+                rows = rows.with_fields(names, file.decoded(dict[str, Any]))
+        return rows.with_items(with_id_columns(rows.items))
 
     def grade(self, request: Request, scratch: Path) -> Grading:
-        from volgrid.metrics.text import BERT_MODEL, require_text
-        from volgrid.suites.sgmri_vqa import free_text
-        from volgrid.suites.sgmri_vqa.grading import grade_chunk
-
-        results = open_results(request)
-        protocol = request.protocol or (PUBLISHED if results.own else CORRECTED)
-        text = bool(request.options.text or request.judge or request.options.bert_model)
-        options = replace(request.options, text=text, bert_model=request.options.bert_model or BERT_MODEL)
-        request = request.replace(protocol=protocol, options=options)
-        if text:
-            require_text()
-        if protocol == PUBLISHED and (options.dialect or options.image_size or options.by_label):
-            raise InputError(
-                "The published protocol guesses each box's scale and ignores labels, so it takes no --dialect, "
-                f"--image-size or --by-label. Add --protocol {CORRECTED}."
-            )
-        try:
-            dialect, notes = choose_dialect(request, results.names, results.localization_texts())
-        except AmbiguousDialectError as error:
-            if protocol == CORRECTED:
-                raise
-            dialect = error.likeliest  # only to see whether the protocols disagree
-        fields = field_names(request.truth or request.answers) if request.grouped_by else frozenset()
-        return Grading(
-            protocol,
-            results.model,
-            (
-                partial(
-                    grade_chunk, request.replace(judge=None), dialect, fields, chunk, compared=at % _COMPARED_EVERY == 0
-                )
-                for at, chunk in enumerate(results.chunks())
-            ),
-            resample_by="subject" if request.truth and "key" in field_names(request.truth) else "volume_id",
-            settings={"dialect": dialect.name if protocol == CORRECTED else None}
-            | {"text": text, "bert_model": options.bert_model if text else None},
-            notes=notes if protocol == CORRECTED else [],
-            finish=partial(free_text.finish, request),
-        )
+        chunks: Iterable[QuestionRows | ResultChunk]
+        if request.truth is None:
+            _check_inference_file(request)
+            file = open_inference_file(request.answers, request.file_model)
+            request = settled(request, request.protocol or PUBLISHED)
+            model, chunks = file.model, file.chunks()
+            dialect, notes = _dialect(request, file.names, file.box_answers())
+        else:
+            request = settled(request, request.protocol or CORRECTED)
+            rows, model = self.answered_rows(request)
+            chunks = rows.split(CHUNK_ROWS)
+            dialect, notes = _dialect(request, model, box_answers(rows, CHUNK_ROWS))
+        jobs = _jobs(chunks, request.replace(judge=None), dialect)
+        if request.protocol == PUBLISHED:
+            return question_grading(request, model, jobs, PublishedRules(), None, [])
+        return question_grading(request, model, jobs, QuestionRules(), dialect, notes)
 
     def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
-        refuse_repeated_ids(request, items)
         add_disagreement(summary)
+        super().summarise(request, items, summary)
         paper.add_tables(items, summary)
-        if summary["counts"].get("free_text_items_not_scored") and not summary["settings"]["text"]:
-            summary["notes"].append(
-                "A-Score covers the closed types only. --text adds chain_of_thought items and AR-Score's text terms, "
-                "and --judge completes AR-Score."
-            )
 
-    def right_answers(self, columns: Collection[str]) -> list[pl.Expr]:
-        said = pl.when(pl.col("qa_type").is_in(CLOSED_TYPES)).then(pl.col("reference").str.strip_chars(" .\n"))
-        marked = pl.when(pl.col("qa_type") != "closed_ended").then(said.str.extract_all(r"\([A-H]\)|^[A-H]\b"))
-        letters = marked.list.eval(pl.element().str.strip_chars("()"))
-        words = pl.concat_list(said.str.replace(r"^\([A-H]\) ", "").str.to_lowercase())
-        return [words, pl.when(letters.list.len() > 0).then(letters).otherwise(words)]
+    def place_unit(self, request: Request) -> str:
+        is_line_by_line = request.truth is None and records.suffix(request.answers) != ".json"
+        return "line" if is_line_by_line else "record"
 
-    def view(self, item: Mapping[str, Any], key: str, scans: ScanFinder) -> View:
-        view = scans.view(key, PRESET)
-        is_image = item.get("level") != "volume" and item.get("slice_num") is not None
-        return view.replace(slices=[item["slice_num"] - 1]) if is_image else view
 
-    def verdict_counts(self, item: Mapping[str, Any]) -> bool:
-        return any(item.get(name) is not None for name in ("a_score", "ar_text"))
+def _dataset(question: Question, file: Path) -> str | None:
+    """The benchmark's name for it, from the question's domain or else from the folders of its file."""
+    domain = (question.domain or "").casefold()
+    in_domain = [name for name in _DATASETS if name in domain]
+    in_folders = [part for part in file.parts[-4:] if part in _DATASETS]
+    names = [*in_domain, *in_folders]
+    return names[0] if names else question.domain
 
-    def questions(self, inquiry: Inquiry) -> Sequence[Any]:
-        return showing.questions(inquiry.items)
 
-    def show(self, item: VisibleQuestion, inquiry: Inquiry) -> Iterable[Turn]:
-        return [showing.turn(item, inquiry)]
+def _check_inference_file(request: Request) -> None:
+    if field_names(request.answers).isdisjoint({"sample_id", "results"}):
+        raise InputError(
+            f"{request.answers} holds no inference results. Give the answers, and the questions as --truth."
+        )
+    require_store(request.subset, request.store)
+
+
+def _dialect(request: Request, model: str, answers: Iterable[list[str | None]]) -> tuple[Dialect, list[str]]:
+    """Under the published protocol it only serves to see whether the two protocols disagree."""
+    options = request.options
+    if request.protocol == PUBLISHED and (options.dialect or options.image_size or options.by_label):
+        raise InputError(
+            "The published protocol guesses each box's scale and ignores labels, so it takes no --dialect, "
+            f"--image-size or --by-label. Add --protocol {CORRECTED}."
+        )
+    try:
+        return choose_dialect(request, model, answers)
+    except AmbiguousDialectError as error:
+        if request.protocol == CORRECTED:
+            raise
+        return error.likeliest, []
+
+
+def _jobs(
+    chunks: Iterable[QuestionRows | ResultChunk], request: Request, dialect: Dialect
+) -> Iterator[Callable[[], Batch]]:
+    for number, chunk in enumerate(chunks):
+        rules = QuestionRules()
+        if request.protocol == PUBLISHED:
+            rules = PublishedRules(compared=number % _COMPARED_EVERY == 0)
+        yield partial(_grade_chunk, chunk, request, dialect, rules)
+
+
+def _grade_chunk(chunk: QuestionRows | ResultChunk, request: Request, dialect: Dialect, rules: QuestionRules) -> Batch:
+    rows = _decoded(chunk, request) if isinstance(chunk, ResultChunk) else chunk
+    repeats = are_repeats(rows.items)
+    rows = rows.filter(~repeats).with_counts(repeated_questions_dropped=int(repeats.sum()))
+    return grade_questions(rows, request, dialect, rules)
+
+
+def _decoded(chunk: ResultChunk, request: Request) -> QuestionRows:
+    results, lines = chunk.decode(InferenceResult)
+    rows = result_rows(results, lines, chunk.path, chunk.unit, labels=request.options.text)
+    rows = rows.with_items(with_id_columns(rows.items))
+    if names := fields_to_group_by(rows, request):
+        whole_records, _ = chunk.decode(dict[str, Any])
+        rows = rows.with_fields(names, whole_records)
+    if request.subset:
+        rows = rows.filter(is_chosen(rows.items, request.subset, request.store))
+    return rows

@@ -1,0 +1,59 @@
+"""A question's frames: rendered from a store, or read from PNG files as `render --preset sgmri-vqa` names them."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+
+from volgrid.asking.questions.prompting import VisibleQuestion
+from volgrid.asking.questions.records import PRESET
+from volgrid.asking.turns import Evidence, Inquiry
+from volgrid.disk import visible_files
+from volgrid.errors import InputError
+from volgrid.geometry import View
+
+
+def question_evidence(item: VisibleQuestion, inquiry: Inquiry) -> list[Evidence]:
+    has_own_view = bool(item.view and inquiry.store)
+    if item.slice_num is None and not item.is_volume and not has_own_view:
+        raise InputError("It is about one image, and does not say which. Give it a slice_num.")
+    if inquiry.images and not inquiry.store:
+        return _from_files(item, inquiry, inquiry.images)
+    return [_from_store(item, inquiry)]
+
+
+def _from_store(item: VisibleQuestion, inquiry: Inquiry) -> Evidence:
+    name = item.key or item.volume_id
+    key = inquiry.scans.key(name)
+    if key is None:
+        raise InputError(f"{inquiry.store} has no scan {name!r}. Ingest it.")
+    if item.view:
+        view = View.from_dict(item.view)
+        return inquiry.volume(key, view) if view.array else inquiry.frames(key, view)
+    view = inquiry.scans.view(key, PRESET)
+    if item.slice_num is not None and not item.is_volume:
+        view = view.replace(slices=[item.slice_num - 1])
+    return inquiry.frames(key, view)
+
+
+def _from_files(item: VisibleQuestion, inquiry: Inquiry, folder: Path) -> list[Evidence]:
+    files = _frame_files(folder, folder.stat().st_mtime_ns).get(item.volume_id, {})
+    if item.is_volume:
+        last = max(files, default=1)
+        frames = list(range(1, last + 1))
+    else:
+        frames = [item.slice_num or 0]
+    for frame in frames:
+        if frame not in files:
+            raise InputError(f"{folder} has no {item.volume_id}_slice_{frame:03}.png. Render or copy it there.")
+    return [inquiry.image(files[frame]) for frame in frames]
+
+
+@lru_cache(maxsize=1)
+def _frame_files(folder: Path, changed_ns: int) -> dict[str, dict[int, str]]:
+    """Each volume's files by frame. `changed_ns` makes the cache forget a folder that has changed."""
+    files: dict[str, dict[int, str]] = {}
+    for path in visible_files(folder, "*_slice_*.png"):
+        if match := re.fullmatch(r"(.+)_slice_(\d+)", path.stem):
+            volume_id, frame = match[1], int(match[2])
+            files.setdefault(volume_id, {})[frame] = path.relative_to(folder).as_posix()
+    return files
