@@ -1,10 +1,11 @@
 import os
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
+
+from tests.left_out import LeftOut
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -54,14 +55,8 @@ def cli(capsys):
     return run
 
 
-def pytest_ignore_collect(collection_path, config):
-    """A file whose own marker is left out with `-m "not …"` is not imported, so its libraries need not be there."""
-    if collection_path.match("test_*.py"):
-        marks = re.search(r"^pytestmark = (\[[^]]*]|.*)", collection_path.read_text("utf-8"), re.MULTILINE)
-        left_out = re.findall(r"\bnot (\w+)", config.option.markexpr)
-        if marks and any(f"pytest.mark.{name}" in marks[1] for name in left_out):
-            return True
-    return None
+def pytest_configure(config):
+    config.pluginmanager.register(LeftOut(config))
 
 
 def pytest_runtest_setup(item):

@@ -38,7 +38,8 @@ def test_help_loads_nothing_heavy():
         ("torch", "volgrid.data.PatchDataset", "torch"),
         (
             "openai",
-            "import volgrid.asking.clients.server_client as c; c.Client(volgrid.Server('http://127.0.0.1:1/v1', 'm'))",
+            "from volgrid.asking.clients.server_client import ServerClient\n"
+            "ServerClient(volgrid.Server('http://127.0.0.1:1/v1', 'm'))",
             "chat",
         ),
         ("rouge_score", "import volgrid.metrics.text as t; t.rouge_l([], [])", "text"),

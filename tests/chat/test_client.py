@@ -6,7 +6,7 @@ import pytest
 from tests.scripted import Raw, Scripted, completion
 from volgrid import InputError
 from volgrid.asking import Server
-from volgrid.asking.clients.server_client import Client
+from volgrid.asking.clients.server_client import ServerClient
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "?"}]}
 
@@ -14,7 +14,7 @@ BODY = {"model": "m", "messages": [{"role": "user", "content": "?"}]}
 def send(scripted, *replies, **settings):
     waiting = list(replies)
     scripted.reply = lambda sent: waiting.pop(0)
-    with Client(scripted.server(**settings)) as client:
+    with ServerClient(scripted.server(**settings)) as client:
         return client.send(BODY), client
 
 
@@ -34,7 +34,7 @@ def test_a_lasting_failure_is_a_reply(scripted):
 def test_a_timeout_is_a_failure(scripted):
     released = threading.Event()
     scripted.reply = lambda sent: released.wait(30) and "late"
-    with Client(scripted.server(timeout_s=0.2, retries=0)) as client:
+    with ServerClient(scripted.server(timeout_s=0.2, retries=0)) as client:
         assert "timed out" in client.send(BODY).error
     released.set()
 
@@ -76,7 +76,7 @@ def test_a_used_up_quota_is_final(scripted):
 
 def test_a_server_that_stays_down_is_given_up(scripted):
     scripted.reply = lambda sent: Raw(503)
-    with Client(scripted.server(retries=0, concurrency=1)) as client:
+    with ServerClient(scripted.server(retries=0, concurrency=1)) as client:
         assert all(reply.error for reply in client.each(client.send, [BODY] * 50))
     assert len(scripted.sent) == 12
 
@@ -151,7 +151,7 @@ def test_a_listed_errors_code_counts(scripted, status):
 @pytest.mark.parametrize(("answered", "sent"), [(0, 12), (1, 51)])
 def test_a_server_that_rejects_everything_is_given_up(scripted, failure, answered, sent):
     scripted.reply = lambda _: "A" if len(scripted.sent) <= answered else failure
-    with Client(scripted.server(concurrency=1)) as client:
+    with ServerClient(scripted.server(concurrency=1)) as client:
         client.each(client.send, [BODY] * 70)
     assert len(scripted.sent) == sent and "in a row" in client.stopped
 
@@ -161,7 +161,7 @@ def test_a_rate_limit_that_names_no_time_is_waited_out(scripted, monkeypatch, li
     waited = []
     monkeypatch.setattr("time.sleep", waited.append)
     scripted.reply = lambda _: "A" if sum(waited) > 100 else limit
-    with Client(scripted.server(retries=1)) as client:
+    with ServerClient(scripted.server(retries=1)) as client:
         monkeypatch.setattr(client._interrupted, "wait", waited.append)
         assert client.send(BODY).output == "A"
         scripted.reply = lambda _: limit
@@ -171,11 +171,11 @@ def test_a_rate_limit_that_names_no_time_is_waited_out(scripted, monkeypatch, li
 def test_every_request_gets_through_a_rate_limit_that_names_a_time(scripted):
     arrivals = itertools.count()
     scripted.reply = lambda _: Raw(429) if next(arrivals) % 10 else "A"
-    with Client(scripted.server()) as client:
+    with ServerClient(scripted.server()) as client:
         assert [reply.output for reply in client.each(client.send, [BODY] * 30)] == ["A"] * 30
 
 
 def test_a_rate_limit_that_never_lifts_is_given_up(scripted):
     scripted.reply = lambda _: Raw(429)
-    with Client(scripted.server()) as client:
+    with ServerClient(scripted.server()) as client:
         assert "HTTP 429" in client.send(BODY).error

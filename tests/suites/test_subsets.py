@@ -61,11 +61,11 @@ def test_centres(tmp_path):
     assert (counts["findings"], counts["findings_found"], counts["false_positives"]) == (2, 1, 1)
 
 
-def test_an_item_table_is_asked_and_scored_by_its_patients(tmp_path):
-    items = [one | {"patient_id": f"p{at // 2}"} for at, one in enumerate(read_lines(sparc_items(tmp_path)))]
+def test_an_item_table_is_asked_and_scored_by_its_keys(store, tmp_path):
+    items = [one | {"key": KEYS[at // 2]} for at, one in enumerate(read_lines(sparc_items(tmp_path)))]
     path = write_lines(tmp_path / "items.jsonl", items)
-    volgrid.ask(path, tmp_path / "some.jsonl", lambda prompt: "Left kidney", subjects=["p1"])
-    volgrid.ask(path, tmp_path / "all.jsonl", lambda prompt: "Left kidney")
+    volgrid.ask(path, tmp_path / "some.jsonl", lambda prompt: "Left kidney", store=store, subjects=["p1"])
+    volgrid.ask(path, tmp_path / "all.jsonl", lambda prompt: "Left kidney", store=store)
     runs = [
         volgrid.score(tmp_path / f"{name}.jsonl", tmp_path / name, truth=path, subjects=["p1"])
         for name in ("some", "all")

@@ -14,10 +14,11 @@ from volgrid.answers.status import visible
 from volgrid.answers.structured import json_object
 from volgrid.asking.clients.replies import Reply
 from volgrid.asking.clients.server import Server, fingerprint
-from volgrid.asking.clients.server_client import Client, Progress
+from volgrid.asking.clients.server_client import ServerClient
 from volgrid.asking.prompt import Prompt
 from volgrid.errors import require
 from volgrid.formats.journal import Journal, open_journal
+from volgrid.progress import Advance
 
 _ATTEMPTS = 2  # at a valid reply; the client retries outages itself
 _GUARD = (
@@ -31,6 +32,7 @@ _AGAIN = "Your last reply did not fit the schema or the task. Reply again, brief
 @dataclass(frozen=True, slots=True)
 class JudgeCase:
     """`material` is shown as JSON, apart from the `instructions`. The reply must be a `form`, a msgspec type.
+    Its class names are part of the request, so renaming one makes every cached verdict stale.
 
     `check` may refuse a well-formed reply by raising `ValueError`.
     """
@@ -71,9 +73,11 @@ class _AuditRecord(msgspec.Struct, omit_defaults=True):
 class Judge:
     """Rules on cases, keeping every call in the JSON Lines file `audit`, which is also the cache."""
 
-    def __init__(self, server: Server, audit: Path, progress: Progress | None = None) -> None:
+    def __init__(self, server: Server, audit: Path, advance: Advance | None = None) -> None:
         require("openai", "chat")
-        self.server, self.audit, self._progress = server, audit, progress
+        self.server = server
+        self.audit = audit
+        self._advance = advance
         self.counts = Counter[str]()
         self.last_error: str | None = None
         self._stopped = ""
@@ -86,17 +90,12 @@ class Judge:
         bodies = [self._body(case, schemas[case.form]) for case in cases]
         requests = [fingerprint(body | {"server": self.server.url}) for body in bodies]
         distinct = {request: (case, body) for request, case, body in zip(requests, cases, bodies, strict=True)}
-        with open_journal(self.audit, _AuditRecord) as journal, Client(self.server) as client:
+        with open_journal(self.audit, _AuditRecord) as journal, ServerClient(self.server) as client:
             client.stopped = self._stopped
-            known = {one.request: one.reply for one in journal.records if not one.reply.error and not one.rejected}
-            judgements = {
-                request: judgement
-                for request, (case, _) in distinct.items()
-                if request in known and not (judgement := _judgement(case, request, known[request])).error
-            }
+            judgements = _cached(journal, {request: case for request, (case, _) in distinct.items()})
             self.counts["cached"] += len(judgements)
             asked = [request for request in distinct if request not in judgements]
-            calls = client.each(lambda one: self._call(client, journal, one, *distinct[one]), asked, self._progress)
+            calls = client.each(lambda one: self._call(client, journal, one, *distinct[one]), asked, self._advance)
             self._stopped = client.stopped
         for judgement, replies in calls:
             judgements[judgement.request] = judgement
@@ -115,14 +114,16 @@ class Judge:
         return body | self.server.settings() | {"messages": messages}
 
     def _call(
-        self, client: Client, journal: Journal, request: str, case: JudgeCase, body: dict[str, Any]
+        self, client: ServerClient, journal: Journal, request: str, case: JudgeCase, body: dict[str, Any]
     ) -> tuple[Judgement, list[Reply]]:
         replies: list[Reply] = []
         judgement = Judgement(None, request, client.stopped)
         while len(replies) < _ATTEMPTS and not client.stopped:
-            replies.append(reply := client.send(body))
+            reply = client.send(body)
+            replies.append(reply)
             judgement = _judgement(case, request, reply)
-            now, sent = datetime.now(UTC).isoformat(timespec="seconds"), msgspec.Raw(msgspec.json.encode(body))
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            sent = msgspec.Raw(msgspec.json.encode(body))
             rejected = None if reply.error else judgement.error
             journal.add(_AuditRecord(request, case.item_id, now, self.server.url, sent, reply, rejected))
             if not rejected:
@@ -130,6 +131,18 @@ class Judge:
             system, user = body["messages"]
             body = body | {"messages": [system | {"content": f"{system['content']}\n\n{_AGAIN}"}, user]}
         return judgement, replies
+
+
+def _cached(journal: Journal, cases: Mapping[str, JudgeCase]) -> dict[str, Judgement]:
+    """The verdicts that earlier calls gave on these cases, by request."""
+    replies = {one.request: one.reply for one in journal.records if not one.reply.error and not one.rejected}
+    judgements = {}
+    for request, case in cases.items():
+        if request in replies:
+            judgement = _judgement(case, request, replies[request])
+            if not judgement.error:
+                judgements[request] = judgement
+    return judgements
 
 
 def _judgement(case: JudgeCase, request: str, reply: Reply) -> Judgement:
@@ -148,4 +161,6 @@ def _schema(form: Any) -> dict[str, Any]:
     for part in parts.values():
         part["required"] = list(part["properties"])
     root = parts.pop(form.__name__)
-    return root | ({"$defs": parts} if parts else {})
+    if parts:
+        root["$defs"] = parts
+    return root

@@ -26,9 +26,10 @@ class Picture:
         try:
             with Image.open(file) as opened:
                 image = ImageOps.exif_transpose(opened)
-                if image.mode[0] in "IF":
+                if image.mode.startswith(("I", "F")):  # 16 or 32 bits of grey
                     deep = np.nan_to_num(np.asarray(image, np.float64))
-                    return cls(np.rint((deep - deep.min()) * 255 / (np.ptp(deep) or 1)).astype(np.uint8))
+                    span = np.ptp(deep) or 1
+                    return cls(np.rint((deep - deep.min()) * 255 / span).astype(np.uint8))
                 return cls(np.asarray(image if image.mode == "L" else image.convert("RGB")))
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             name = file if isinstance(file, Path) else "An embedded image"
@@ -36,9 +37,15 @@ class Picture:
 
     def squared(self) -> "Picture":
         """In the middle of a black square. An odd pixel goes to the right or below."""
-        spare = max(self.pixels.shape[:2]) - np.array(self.pixels.shape[:2])
-        margins = [(extra // 2, extra - extra // 2) for extra in spare] + [(0, 0)] * (self.pixels.ndim - 2)
-        return Picture(np.pad(self.pixels, margins)) if spare.any() else self
+        height, width, *colours = self.pixels.shape
+        if height == width:
+            return self
+        side = max(height, width)
+        top = (side - height) // 2
+        left = (side - width) // 2
+        square = np.zeros((side, side, *colours), self.pixels.dtype)
+        square[top : top + height, left : left + width] = self.pixels
+        return Picture(square)
 
     def png(self) -> bytes:
         from volgrid.render.frame_files import png
@@ -53,7 +60,8 @@ class Array:
     voxels: NDArray[Any]
 
     def checksum(self) -> str:
-        in_memory_order = np.ascontiguousarray(self.voxels.transpose(np.argsort(self.voxels.strides)[::-1]))
+        slowest_axis_first = np.argsort(self.voxels.strides)[::-1]  # so that no copy is needed
+        in_memory_order = np.ascontiguousarray(self.voxels.transpose(slowest_axis_first))
         return f"{self.voxels.shape} {zlib.crc32(in_memory_order.data)}"
 
 

@@ -19,7 +19,8 @@ class ScanFinder:
 
         if name.count("/") == 2:
             return name if name in self.store else None
-        if (key := fastmri_key(name)) in self.store:
+        key = fastmri_key(name)
+        if key in self.store:
             return key
         images = [key for key in self._by_subject.get(name, []) if self.store[key].kind == "image"]
         return images[0] if len(images) == 1 else None
@@ -35,7 +36,8 @@ class ScanFinder:
 
     def field(self, name: str, field: str) -> str | None:
         """One of `fields`, for the scan that `name` finds, or for a subject whose scans agree on it."""
-        keys = [key] if (key := self.key(name)) else self._by_subject.get(name, [])
+        key = self.key(name)
+        keys = [key] if key else self._by_subject.get(name, [])
         values = {self._metadata[key].get(field) for key in keys} - {None}
         return str(values.pop()) if len(values) == 1 else None
 

@@ -1,7 +1,7 @@
 """Sends a suite's questions to a model, and keeps its answers."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,10 +17,11 @@ from volgrid.asking.clients.local_model import LocalClient
 from volgrid.asking.clients.python_model import PythonClient
 from volgrid.asking.clients.replies import Reply
 from volgrid.asking.clients.server import fingerprint
-from volgrid.asking.clients.server_client import Client
+from volgrid.asking.clients.server_client import ServerClient
 from volgrid.asking.turns import Inquiry, Turn
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.journal import Journal, open_journal
+from volgrid.progress import Advance
 
 # vLLM strips special tokens from a reply unless it is asked not to, and then puts spaces between them.
 _KEEP_SPECIAL_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
@@ -29,7 +30,7 @@ _TOKENS_AT_RISK = (
     "boxes, the server has stripped them: set it to keep special tokens, or use --local."
 )
 
-AnyClient = Client | LocalClient | PythonClient
+AnyClient = ServerClient | LocalClient | PythonClient
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +60,12 @@ def ask_items(
     questions: Sequence[Any],
     out: Path,
     server: Server | LocalModel | PythonModel,
-    progress: Callable[[int, int], None] | None,
+    advance: Advance | None,
 ) -> AskOutcome:
     settings = {
         "suite": suite.name,
         "protocol": inquiry.protocol,
-        "dialect": inquiry.dialect and inquiry.dialect.name,
+        "dialect": inquiry.dialect.name if inquiry.dialect else None,
         "ablations": sorted(inquiry.ablations),
         "max_images": inquiry.max_images,
         "request": msgspec.json.decode(msgspec.json.encode(server.settings())),
@@ -73,19 +74,21 @@ def ask_items(
         settings["volumes"] = str(inquiry.volumes)
     client = _client(server, inquiry)
     with client, open_journal(out, _AnswerRecord) as journal:
-        asking = _Sender(suite, inquiry, settings, client, journal)
+        sender = _Sender(suite, inquiry, settings, client, journal)
         try:
-            outcomes = client.each(asking.ask, asking.failed_last(questions), progress)
+            outcomes = client.each(sender.ask, sender.failed_last(questions), advance)
         finally:
-            asking.tidy([question.item_id for question in questions])
-    counts = sum((counts for counts, _ in outcomes), Counter[str]())
-    failures = [failure for _, failures in outcomes for failure in failures]
-    return AskOutcome(
-        out,
-        dict(counts),
-        [client.stopped, *(one for one in failures if client.server.url not in one)] if client.stopped else failures,
-        [_TOKENS_AT_RISK] if isinstance(client, Client) and client.rejects_extensions else [],
-    )
+            sender.tidy([question.item_id for question in questions])
+
+    counts = Counter[str]()
+    failures = []
+    for item_counts, item_failures in outcomes:
+        counts += item_counts
+        failures += item_failures
+    if client.stopped:  # its reason stands for all of the server's failures
+        failures = [client.stopped, *(one for one in failures if client.server.url not in one)]
+    notes = [_TOKENS_AT_RISK] if isinstance(client, ServerClient) and client.rejects_extensions else []
+    return AskOutcome(out, dict(counts), failures, notes)
 
 
 def _client(server: Server | LocalModel | PythonModel, inquiry: Inquiry) -> AnyClient:
@@ -94,31 +97,35 @@ def _client(server: Server | LocalModel | PythonModel, inquiry: Inquiry) -> AnyC
     if isinstance(server, LocalModel):
         return LocalClient(server)
     if inquiry.dialect is None or not writes_special_tokens(inquiry.dialect) or "skip_special_tokens" in server.options:
-        return Client(server)
-    return Client(server, {name: value for name, value in _KEEP_SPECIAL_TOKENS.items() if name not in server.options})
+        return ServerClient(server)
+    return ServerClient(
+        server, {name: value for name, value in _KEEP_SPECIAL_TOKENS.items() if name not in server.options}
+    )
 
 
 class _Sender:
     def __init__(
         self, suite: Askable, inquiry: Inquiry, settings: dict[str, Any], client: AnyClient, journal: Journal
     ) -> None:
-        self._suite, self._inquiry, self._settings, self._client, self._journal = (
-            suite,
-            inquiry,
-            settings,
-            client,
-            journal,
-        )
+        self._suite = suite
+        self._inquiry = inquiry
+        self._settings = settings
+        self._client = client
+        self._journal = journal
         self._answers: dict[tuple[str, str | None], _AnswerRecord] = {
             (one.item_id, one.step_id): one for one in journal.records
         }
         for answer in self._answers.values():
-            if not answer.error and (
-                differ := [name for name in settings if answer.settings.get(name) != settings[name]]
-            ):
+            if not answer.error:
+                self._require_same_settings(answer)
+
+    def _require_same_settings(self, answer: _AnswerRecord) -> None:
+        for name, value in self._settings.items():
+            earlier = answer.settings.get(name)
+            if earlier != value:
                 raise InputError(
-                    f"{journal.path} holds answers with another {differ[0]} setting: "
-                    f"{answer.settings.get(differ[0])}. Give the same settings to resume, or another --out."
+                    f"{self._journal.path} holds answers with another {name} setting: {earlier}. Give the same "
+                    "settings to resume, or another --out."
                 )
 
     def failed_last(self, questions: Sequence[Any]) -> list[Any]:
@@ -127,7 +134,7 @@ class _Sender:
         return sorted(questions, key=lambda question: question.item_id in failed)
 
     def ask(self, item: Any) -> tuple[Counter[str], list[str]]:
-        counts, failures = Counter[str](), list[str]()
+        """Sends one item's requests. Gives their counts, and a message for each that failed."""
         if self._client.stopped:
             return Counter(items_not_reached=1), []
         try:
@@ -138,20 +145,26 @@ class _Sender:
                     raise InputError("It shows a whole volume, which only a Python callable takes. Use volgrid.ask.")
         except (VolgridError, OSError) as error:
             return Counter(failed=1), [f"{item.item_id}: {error}"]
+        counts = Counter[str]()
+        failures = []
         while turns:
-            counts.update((turn := turns.pop(0)).counts)
+            turn = turns.pop(0)
+            counts.update(turn.counts)
             if error_text := self._send(item.item_id, turn, counts):
                 failures.append(f"{item.item_id}: {error_text}")
             elif turn.then:
-                turns.insert(0, turn.then(visible(self._answers[item.item_id, turn.step_id].output)[0]))
+                reply, _ = visible(self._answers[item.item_id, turn.step_id].output)
+                turns.insert(0, turn.then(reply))
         return counts, failures
 
     def _send(self, item_id: str, turn: Turn, counts: Counter[str]) -> str | None:
         body = self._settings["request"] | {"messages": turn.prompt.messages()}
-        extensions = self._client.extensions if isinstance(self._client, Client) else {}
-        request, earlier = fingerprint({**body, **extensions}), self._answers.get((item_id, turn.step_id))
+        extensions = self._client.extensions if isinstance(self._client, ServerClient) else {}
+        request = fingerprint({**body, **extensions})
+        earlier = self._answers.get((item_id, turn.step_id))
+        has_answer = earlier is not None and not earlier.error
         resume = not isinstance(self._client, PythonClient) or self._client.server.resume
-        if resume and earlier and earlier.request == request and not earlier.error:
+        if resume and earlier and has_answer and earlier.request == request:
             counts["kept"] += 1
             return None
         if isinstance(self._client, PythonClient):
@@ -169,7 +182,7 @@ class _Sender:
             view=turn.view.to_dict() if turn.view else None,
             evidence=[one.to_dict() for one in turn.evidence],
         )
-        if not (reply.error and earlier and not earlier.error):  # an outage never costs an answer
+        if not (reply.error and has_answer):  # an outage never costs an answer
             self._journal.add(answer)
             self._answers[item_id, turn.step_id] = answer
         counts["failed" if reply.error else "answered"] += 1

@@ -27,7 +27,8 @@ class Wording:
             if name not in defaults or not isinstance(text, str):
                 raise InputError(f"{path}: {name!r} is not a prompt's text. This suite's are: {', '.join(defaults)}.")
             allowed = Template(defaults[name]).get_identifiers()
-            if unknown := [word for word in Template(text).get_identifiers() if word not in allowed]:
+            unknown = [word for word in Template(text).get_identifiers() if word not in allowed]
+            if unknown:
                 offered = ", ".join(f"${word}" for word in allowed) or "no placeholder"
                 raise InputError(f"{path}: {name} uses ${unknown[0]}, and may use {offered}. Write $$ for a dollar.")
         return cls({**defaults, **own})

@@ -16,9 +16,12 @@ from volgrid.formats.tables import stream_table
 
 ID_ALIASES = {"sample_id": "item_id", "item": "item_id", "id": "item_id"}
 ANSWER_ALIASES = ID_ALIASES | dict.fromkeys(("model_output", "raw_output", "response", "completion"), "output")
-_FINISHES = dict.fromkeys(("length", "max_tokens", "repetition"), Status.CUT_OFF.value) | dict.fromkeys(
-    ("content_filter", "refusal", "safety", "image_safety", "prohibited_content", "recitation", "blocklist", "spii"),
-    Status.REFUSED.value,
+_CUT_OFF_FINISHES = ("length", "max_tokens", "repetition")
+_REFUSED_FINISHES = (
+    "content_filter", "refusal", "safety", "image_safety", "prohibited_content", "recitation", "blocklist", "spii",
+)  # fmt: skip
+_FINISHES = dict.fromkeys(_CUT_OFF_FINISHES, Status.CUT_OFF.value) | dict.fromkeys(
+    _REFUSED_FINISHES, Status.REFUSED.value
 )
 
 
@@ -46,28 +49,31 @@ def answer_frame(table: Table, *, whole: bool = False) -> pl.DataFrame:
     `whole` adds the `model` and the `evidence` that it was shown.
     """
     output = table.verbatim("output")
-    return pl.DataFrame(
-        {
-            "item_id": table.text("item_id"),
-            "output": output,
-            "line": table.lines,
-            "view": table.text("view", optional=True),
-            "reported": reported_status(table, output),
-        }
-        | {name: table.text(name, optional=True) for name in ("model", "evidence") if whole}
-    )
+    columns = {
+        "item_id": table.text("item_id"),
+        "output": output,
+        "line": table.lines,
+        "view": table.text("view", optional=True),
+        "reported": reported_status(table, output),
+    }
+    if whole:
+        columns["model"] = table.text("model", optional=True)
+        columns["evidence"] = table.text("evidence", optional=True)
+    return pl.DataFrame(columns)
 
 
 def reported_status(table: Table, output: pl.Series, finish_column: str = "finish_reason") -> pl.Series:
     finish = table.text(finish_column, optional=True).str.to_lowercase().str.replace(":.*", "")  # a cause may follow
     failed = table.text("error", optional=True).is_not_null() & (output.fill_null("") == "")
-    return finish.replace_strict(_FINISHES, default=None, return_dtype=pl.String).set(
-        failed, str(Status.REQUEST_FAILED)
-    )
+    statuses = finish.replace_strict(_FINISHES, default=None, return_dtype=pl.String)
+    return statuses.set(failed, str(Status.REQUEST_FAILED))
 
 
 def answering_model(table: Table) -> str | None:
-    return table.text("model", optional=True).drop_nulls().first() if len(table) else None  # type: ignore[return-value]
+    if not len(table):
+        return None
+    names = table.text("model", optional=True).drop_nulls()
+    return names[0] if len(names) else None
 
 
 def refuse_repeated_items(items: pl.LazyFrame, path: Path, unit: str) -> None:
@@ -82,9 +88,11 @@ def refuse_repeated_items(items: pl.LazyFrame, path: Path, unit: str) -> None:
 
 def refuse_repeats(frame: pl.DataFrame, path: Path, unit: str) -> None:
     """Raise if two rows of `item_id` and `line` have one id."""
-    if len(again := frame.filter(~pl.col("item_id").is_first_distinct())):
-        item, line = again["item_id"][0], again["line"][0]
+    again = frame.filter(~pl.col("item_id").is_first_distinct())
+    if len(again):
+        item, line = again.select("item_id", "line").row(0)
+        first_line = frame.filter(item_id=item)["line"][0]
         raise InputError(
-            f"{path}, {unit} {line}: the id {item[:80]!r} repeats {unit} {frame.filter(item_id=item)['line'][0]}. "
+            f"{path}, {unit} {line}: the id {item[:80]!r} repeats {unit} {first_line}. "
             f"Keep one answer for each item, or give each its own id ({len(again):,} repeated in all)."
         )

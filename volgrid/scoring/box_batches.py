@@ -16,6 +16,7 @@ from volgrid.scoring.box_grading import GradedBoxes
 from volgrid.scoring.suite import Batch
 
 _SIDES = pl.Series("side", ["reference", "predicted"], pl.Enum(["reference", "predicted"]))
+_REFERENCE, _PREDICTED = range(len(_SIDES))
 _STATUSES = {status: str(status) for status in Status}
 _CAUSES = pl.Series("cause", CAUSES, pl.Enum(CAUSES))
 
@@ -24,15 +25,19 @@ def graded_batch(
     items: pl.DataFrame, graded: GradedBoxes, track_scores: bool, rows: NDArray[np.int64] | None = None
 ) -> Batch:
     """Adds the statuses and box scores to `items`. If only its `rows` were graded, the others keep what they have."""
-    result, statuses = graded.evaluation, pl.Series("status", list(map(_STATUSES.get, graded.statuses)), pl.String)
-    columns = [statuses if rows is None else items["status"].clone().scatter(rows, statuses)]
-    rows = np.arange(len(items)) if rows is None else rows
+    result = graded.evaluation
+    statuses = pl.Series("status", list(map(_STATUSES.get, graded.statuses)), pl.String)
+    if rows is None:
+        rows = np.arange(len(items))
+    else:
+        statuses = items["status"].clone().scatter(rows, statuses)
+    columns = [statuses]
     for name in box_scores(track_scores):
-        earlier = len(rows) < len(items) and name in items
-        values = items[name].to_numpy(writable=True) if earlier else np.full(len(items), np.nan)
+        keeps_others = len(rows) < len(items) and name in items
+        values = items[name].to_numpy(writable=True) if keeps_others else np.full(len(items), np.nan)
         values[rows] = result.scores.get(name, np.nan)
         columns.append(pl.Series(name, values, nan_to_null=True))
-    boxes = pl.concat(_box_rows(side, outcomes, rows) for side, outcomes in enumerate((result.truth, result.predicted)))
+    boxes = pl.concat([_box_rows(_REFERENCE, result.truth, rows), _box_rows(_PREDICTED, result.predicted, rows)])
     return Batch(items.with_columns(columns), graded.counts, boxes, result.tally)
 
 

@@ -41,10 +41,11 @@ class BoxItems:
 
     def kinds(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Which items are one image, and which have references on frames. A healthy one may be neither."""
-        item, count = np.asarray(self.truth.item), len(self.ids)
-        framed = np.bincount(item, self.truth.frame > 0, count) > 0
-        images = self.is_image | ((np.bincount(item, minlength=count) > 0) & ~framed)
-        return images, framed & ~images
+        item = np.asarray(self.truth.item)
+        has_boxes = np.bincount(item, minlength=len(self.ids)) > 0
+        has_frames = np.bincount(item, weights=self.truth.frame > 0, minlength=len(self.ids)) > 0
+        is_image = self.is_image | (has_boxes & ~has_frames)
+        return is_image, has_frames & ~is_image
 
 
 class BoxAnswers(NamedTuple):
@@ -81,7 +82,8 @@ def given_boxes(items: BoxItems, boxes: Boxes, place: Place, answered: NDArray[n
     """Predictions that came as numbers. One that lies wholly outside its image is an error, as a reference is."""
     boxes, clipped = _fitted(boxes, items.sizes, place)
     counts = Counter(predicted_boxes_clipped=clipped, predicted_boxes_without_area=int(_without_area(boxes).sum()))
-    return BoxAnswers(boxes, list(map((Status.NO_ANSWER, Status.READ).__getitem__, answered.tolist())), counts)
+    statuses = [Status.READ if has_answer else Status.NO_ANSWER for has_answer in answered.tolist()]
+    return BoxAnswers(boxes, statuses, counts)
 
 
 def grade(
@@ -89,14 +91,18 @@ def grade(
 ) -> GradedBoxes:
     """The options are those of `volgrid.metrics.evaluate`."""
     truth, clipped = _fitted(items.truth, items.sizes, items.place)
-    predicted, (images, framed), at = answers.boxes, items.kinds(), np.asarray(answers.boxes.item)
+    predicted = answers.boxes
+    item = np.asarray(predicted.item)
+    is_image, has_frames = items.kinds()
     counts = answers.counts + Counter(
         reference_boxes_clipped=clipped,
-        predicted_boxes_without_a_frame=int(((predicted.frame == 0) & framed[at]).sum()),
+        predicted_boxes_without_a_frame=int(((predicted.frame == 0) & has_frames[item]).sum()),
     )
-    if (void := ~_among(answers.statuses, Status.READ, Status.CUT_OFF)[at]).any():  # they count, and match nothing
-        predicted = predicted.replace(corners=np.where(void[:, None], 0, predicted.corners))
-    truth, predicted = (one.replace(frame=one.frame * ~images[np.asarray(one.item)]) for one in (truth, predicted))
+    is_void = ~_among(answers.statuses, Status.READ, Status.CUT_OFF)[item]
+    if is_void.any():  # such boxes count, and match nothing
+        predicted = predicted.replace(corners=np.where(is_void[:, None], 0, predicted.corners))
+    truth = _without_frames_on_images(truth, is_image)
+    predicted = _without_frames_on_images(predicted, is_image)
     return grade_as_given(items, truth, BoxAnswers(predicted, answers.statuses, counts), by_label, track_scores, gap)
 
 
@@ -111,26 +117,38 @@ def grade_as_given(
     wildcard: bool = False,
 ) -> GradedBoxes:
     """The last step of `grade`. A published protocol, which has its own rules for boxes and frames, joins here."""
-    sides = [one.replace(label="") if by_label and one.label is None else one for one in (truth, answers.boxes)]
-    wanted, given = (np.bincount(np.asarray(one.item), minlength=len(items.ids)) for one in sides)
+    predicted = answers.boxes
+    if by_label:
+        truth = _labelled(truth)
+        predicted = _labelled(predicted)
+    wanted = np.bincount(np.asarray(truth.item), minlength=len(items.ids))
+    given = np.bincount(np.asarray(predicted.item), minlength=len(items.ids))
     if (wanted * given).max(initial=0) > MAX_PAIRS:
         refuse_crowded(np.asarray(items.ids), wanted, given)
-    pairing = pair_up(sides[0], sides[1], np.arange(len(items.ids)))
+    pairing = pair_up(truth, predicted, np.arange(len(items.ids)))
     read = _among(answers.statuses, Status.READ)
     evaluation = evaluate_pairing(pairing, by_label, track_scores, gap, items.views, wildcard=wildcard, answered=read)
     flat = Counter(reference_boxes_without_area=int(_without_area(truth).sum()))
     return GradedBoxes(evaluation, answers.statuses, answers.counts + flat)
 
 
+def _without_frames_on_images(boxes: Boxes, is_image: NDArray[np.bool_]) -> Boxes:
+    return boxes.replace(frame=np.where(is_image[np.asarray(boxes.item)], 0, boxes.frame))
+
+
+def _labelled(boxes: Boxes) -> Boxes:
+    return boxes.replace(label="") if boxes.label is None else boxes
+
+
 def _among(statuses: Sequence[Status], *wanted: Status) -> NDArray[np.bool_]:
-    if statuses.count(wanted[0]) == len(statuses):
+    if statuses.count(wanted[0]) == len(statuses):  # the usual case, and far quicker
         return np.ones(len(statuses), bool)
     return np.fromiter(map(wanted.__contains__, statuses), bool, len(statuses))
 
 
 def _without_area(boxes: Boxes) -> NDArray[np.bool_]:
-    corners, axes = boxes.corners, boxes.ndim
-    return np.logical_or.reduce([corners[:, axis] == corners[:, axis + axes] for axis in range(axes)])
+    is_flat = [boxes.corners[:, axis] == boxes.corners[:, axis + boxes.ndim] for axis in range(boxes.ndim)]
+    return np.logical_or.reduce(is_flat)
 
 
 def _fitted(boxes: Boxes, sizes: NDArray[np.float64], place: Place) -> tuple[Boxes, int]:

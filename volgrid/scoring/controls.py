@@ -26,25 +26,44 @@ Scores = dict[str, NDArray[np.float64]]
 
 def add_controls(summary: dict[str, Any], suite: Suite, items: pl.LazyFrame, boxes: pl.LazyFrame | None) -> None:
     """`margins` has each score that has controls, and `controls` those of the first such headline score."""
-    columns, margins, about = items.collect_schema().names(), summary.get("margins", {}), about_items(summary, items)
+    margins = summary.get("margins", {})
     if boxes is not None and "v_score" in summary["scores"] and "v_score" not in margins:
-        sample = sampled(items, "v_score", [*about, *SIZE_COLUMNS])
-        controls, has_sizes = _with_boxes(sample, boxes, bool(summary["settings"].get("by_label")))
-        margins["v_score"] = _margin(sample, controls)
-        if not has_sizes:
-            margins["v_score"] = unclaimed(margins["v_score"])
-            ask_for_sizes(summary)
-    if suite.closed_score in summary["scores"] and (forms := suite.right_answers(columns)):
-        names = [f"form{at}" for at in range(len(forms))]
-        sample = sampled(items, suite.closed_score, [*about, *map(pl.Expr.alias, forms, names)])
-        if len(sample := sample.filter(pl.col(names[0]).list.drop_nulls().list.len() > 0)):
-            marks = [
-                commonest(sample["kind"].to_list(), [one or [""] for one in sample[name].to_list()]) for name in names
-            ]
-            margins[suite.closed_score] = _margin(sample, {"constant": _best_of_each_kind(sample, marks)})
+        margins["v_score"] = _box_margin(summary, items, boxes)
+    if suite.closed_score in summary["scores"]:
+        margin = _closed_margin(summary, suite, items)
+        if margin:
+            margins[suite.closed_score] = margin
     if margins:
-        first = next((name for name in summary["headline"] if name in margins), next(iter(margins)))
-        summary["controls"], summary["margins"] = margins[first]["controls"], margins
+        headline = [name for name in summary["headline"] if name in margins]
+        first = headline[0] if headline else next(iter(margins))
+        summary["controls"] = margins[first]["controls"]
+        summary["margins"] = margins
+
+
+def _box_margin(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFrame) -> dict[str, Any]:
+    sample = sampled(items, "v_score", [*about_items(summary, items), *SIZE_COLUMNS])
+    controls, has_sizes = _box_controls(sample, boxes, bool(summary["settings"].get("by_label")))
+    margin = _margin(sample, controls)
+    if has_sizes:
+        return margin
+    ask_for_sizes(summary)
+    return unclaimed(margin)
+
+
+def _closed_margin(summary: dict[str, Any], suite: Suite, items: pl.LazyFrame) -> dict[str, Any] | None:
+    """Over a model that always gives the commonest right answer, in whichever of its forms does best."""
+    right_answers = suite.right_answers(items.collect_schema().names())
+    if not right_answers:
+        return None
+    forms = {f"form{at}": answers for at, answers in enumerate(right_answers)}
+    form_columns = [answers.alias(name) for name, answers in forms.items()]
+    sample = sampled(items, suite.closed_score, [*about_items(summary, items), *form_columns])
+    sample = sample.filter(pl.col("form0").list.drop_nulls().list.len() > 0)
+    if not len(sample):
+        return None
+    kinds = sample["kind"].to_list()
+    marks = [commonest(kinds, [answers or [""] for answers in sample[name].to_list()]) for name in forms]
+    return _margin(sample, {"constant": _best_of_each_kind(sample, marks)})
 
 
 def about_items(summary: dict[str, Any], items: pl.LazyFrame) -> list[pl.Expr]:
@@ -70,39 +89,51 @@ def ask_for_sizes(summary: dict[str, Any]) -> None:
 def sampled(items: pl.LazyFrame, score: str, columns: Sequence[pl.Expr | str]) -> pl.DataFrame:
     """The same items in the same order, however the files ordered them."""
     scored = items.with_row_index("row").filter(pl.col(score).cast(pl.Float64).is_not_nan())
-    luck = scored.select("row", luck=pl.col("item_id").hash()).bottom_k(MOST_ITEMS, by="luck")
-    rows = luck.collect(engine="streaming")
+    drawn = scored.select("row", id_hash=pl.col("item_id").hash()).bottom_k(MOST_ITEMS, by="id_hash")
+    rows = drawn.collect(engine="streaming")
     chosen = items.with_row_index("row").filter(pl.col("row").is_in(rows["row"].implode()))
     found = chosen.select("row", *columns, score=pl.col(score).cast(pl.Float64)).collect(engine="streaming")
-    return found.join(rows, on="row").sort("luck").with_columns(pl.col("patient").rank("dense").cast(pl.Int64) - 1)
+    patient_numbers = pl.col("patient").rank("dense").cast(pl.Int64) - 1
+    return found.join(rows, on="row").sort("id_hash").with_columns(patient_numbers)
 
 
-def _with_boxes(sample: pl.DataFrame, boxes: pl.LazyFrame, by_label: bool) -> tuple[Scores, bool]:
-    """And whether every item has the sizes that its controls are scaled by."""
+def _box_controls(sample: pl.DataFrame, boxes: pl.LazyFrame, by_label: bool) -> tuple[Scores, bool]:
+    """Each item's V-Score by each control, and whether every item has the sizes that its controls are scaled by."""
     rows = sample["row"].cast(pl.Int64)
-    wanted = ["row", "side", "frame", *SOLID, *(["label"] if by_label else [])]
+    wanted = ["row", "side", "frame", *SOLID]
+    if by_label:
+        wanted.append("label")
     table = boxes.select(wanted).filter(pl.col("row").is_in(rows.implode())).collect(engine="streaming")
-    order = rows.arg_sort().to_numpy()
-    item = order[np.searchsorted(rows.to_numpy()[order], table["row"].to_numpy())].astype(np.int64)
-    corners, frames = table.select(SOLID).to_numpy().astype(np.float64), table["frame"].to_numpy()
-    is_reference = (table["side"] == "reference").to_numpy()
-    solid, framed = (
-        np.bincount(item, is_reference & flag, len(sample)) > 0 for flag in (~np.isnan(corners[:, 2]), frames > 0)
-    )
+    item = table["row"].replace_strict(rows, np.arange(len(rows)), return_dtype=pl.Int64).to_numpy()
+    corners = table.select(SOLID).to_numpy().astype(np.float64)
+    frames = table["frame"].to_numpy()
     labels = table["label"].fill_null("").to_numpy() if by_label else np.zeros(len(table), np.int64)
-    tasks = sample["kind"].rank("dense").to_numpy().astype(np.int64) * 4 + 2 * solid + framed
-    sizes, patients = sample.select(SIZE_COLUMNS).to_numpy(), sample["patient"].to_numpy()
-    scores: Scores = {name: np.zeros(len(sample)) for name in ("shuffled", "constant")}
-    for members in (tasks == task for task in np.unique(tasks)):
-        axes = [0, 1, 2, 3, 4, 5] if solid[members][0] else [0, 1, 3, 4]
-        truth, predicted = (
-            Boxes(corners[own][:, axes], (members.cumsum() - 1)[item[own]], frames[own], labels[own])
-            for own in (members[item] & is_reference, members[item] & ~is_reference)
-        )
-        task = TaskBoxes(truth, sizes[members], by_label)
-        scores["constant"][members] = task.constant()
-        scores["shuffled"][members] = task.shuffled(predicted, patients[members])
-    return scores, not (np.isnan(sizes[:, :2]).any() or np.isnan(sizes[solid, 2]).any())
+    is_reference = (table["side"] == "reference").to_numpy()
+
+    def has_reference_with(is_such: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return np.bincount(item, weights=is_reference & is_such, minlength=len(sample)) > 0
+
+    is_3d = has_reference_with(~np.isnan(corners[:, 2]))
+    has_frames = has_reference_with(frames > 0)
+    kinds = sample["kind"].rank("dense").to_numpy()
+    tasks = np.column_stack([kinds, is_3d, has_frames])  # the controls are fitted within each distinct row
+    sizes = sample.select(SIZE_COLUMNS).to_numpy()
+    patients = sample["patient"].to_numpy()
+
+    def boxes_of(members: NDArray[np.bool_], is_side: NDArray[np.bool_]) -> Boxes:
+        own = members[item] & is_side
+        axes = [0, 1, 2, 3, 4, 5] if is_3d[members][0] else [0, 1, 3, 4]
+        place_among_members = members.cumsum() - 1
+        return Boxes(corners[own][:, axes], place_among_members[item[own]], frames[own], labels[own])
+
+    scores: Scores = {"shuffled": np.zeros(len(sample)), "constant": np.zeros(len(sample))}
+    for task in np.unique(tasks, axis=0):
+        members = (tasks == task).all(axis=1)
+        controls = TaskBoxes(boxes_of(members, is_reference), sizes[members], by_label)
+        scores["constant"][members] = controls.constant()
+        scores["shuffled"][members] = controls.shuffled(boxes_of(members, ~is_reference), patients[members])
+    lacks_sizes = np.isnan(sizes[:, :2]).any() or np.isnan(sizes[is_3d, 2]).any()
+    return scores, not lacks_sizes
 
 
 def _best_of_each_kind(sample: pl.DataFrame, marks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
@@ -119,6 +150,7 @@ def mean_margin(own: NDArray[np.float64], controls: Scores, patients: NDArray[np
     """The run less the better control, item by item, with patients resampled."""
     means = {name: float(scores.mean()) for name, scores in controls.items()}
     better = max(means, key=means.__getitem__)
-    sums, counts = (np.bincount(patients, one).astype(np.float64) for one in (own - controls[better], None))
+    sums = np.bincount(patients, weights=own - controls[better]).astype(np.float64)
+    counts = np.bincount(patients).astype(np.float64)
     margin = estimates(sums[:, None], counts[:, None], ["margin"])["margin"]
     return {"score": float(own.mean()), "controls": means, "better": better, **margin}

@@ -35,7 +35,9 @@ def frame_items(items: pl.DataFrame, request: Request, preset: str | None = None
         pl.lit(None, kind).alias(name) for name, kind in FRAMING_COLUMNS.items() if name not in items
     )
     sizes = np.array(items.select(SIZE_COLUMNS).to_numpy(), np.float64)
-    if (bad := (sizes <= 0).any(axis=1) | (np.isnan(sizes[:, :2]).sum(axis=1) == 1)).any():
+    has_one_side = np.isnan(sizes[:, 0]) != np.isnan(sizes[:, 1])
+    bad = has_one_side | (sizes <= 0).any(axis=1)
+    if bad.any():
         raise InputError(
             f"{request.truth or request.answers}: item {items['item_id'][int(bad.argmax())]!r} has the image size "
             f"{sizes[bad.argmax(), :2].tolist()}. Give a positive width and height, or neither."
@@ -48,7 +50,9 @@ def frame_items(items: pl.DataFrame, request: Request, preset: str | None = None
         sizes = np.where(np.isnan(sizes), shown, sizes)
         views = [view if same else None for view, same in zip(views, (shown == sizes).all(axis=1), strict=True)]
     if request.options.image_size:
-        sizes = np.where(np.isnan(sizes), (*request.options.image_size, np.nan)[:3], sizes)
+        given = np.full(3, np.nan)
+        given[: len(request.options.image_size)] = request.options.image_size
+        sizes = np.where(np.isnan(sizes), given, sizes)
     known = (pl.Series(name, sizes[:, at], nan_to_null=True) for at, name in enumerate(SIZE_COLUMNS))
     return Framing(items.with_columns(known), sizes, views)
 
@@ -64,8 +68,14 @@ def _views(items: pl.DataFrame, request: Request, preset: str | None) -> tuple[l
     @cache
     def find(name: str | None, saved: str | None) -> tuple[str | None, View | None]:
         key = finder.key(name) if finder and name else None
-        view = View.from_dict(json.loads(saved)) if saved else finder.view(key, preset) if finder and key else None
-        return key or (name if name and name.count("/") == 2 else None), view
+        view = None
+        if saved:
+            view = View.from_dict(json.loads(saved))
+        elif finder and key:
+            view = finder.view(key, preset)
+        if key is None and name and name.count("/") == 2:
+            key = name  # a report may be given the store later
+        return key, view
 
     names = items.select(pl.coalesce(name for name in ("key", "volume_id", "item_id") if name in items)).to_series()
     try:

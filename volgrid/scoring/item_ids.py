@@ -21,9 +21,12 @@ def id_key(ids: pl.Expr) -> pl.Expr:
 
 def first_rows(ids: pl.Series) -> NDArray[np.int64]:
     """For each row, the first one with its id. Sorting hashes is quicker than grouping texts, unless two collide."""
-    bits = np.uint64(len(ids).bit_length())
-    keys = np.sort(ids.hash().to_numpy() << bits | np.arange(len(ids), dtype=np.uint64))
-    rows, edges = (keys - (keys >> bits << bits)).view(np.int64), run_edges(keys >> bits)
+    # A key has the id's hash in its high bits and the row in its low ones, so sorting puts an id's first row first.
+    row_bits = np.uint64(len(ids).bit_length())
+    keys = np.sort((ids.hash().to_numpy() << row_bits) | np.arange(len(ids), dtype=np.uint64))
+    hashes = keys >> row_bits
+    rows = (keys - (hashes << row_bits)).view(np.int64)
+    edges = run_edges(hashes)
     first = np.empty(len(ids), np.int64)
     first[rows] = np.repeat(rows[edges[:-1]], np.diff(edges))
     if ids.gather(first).equals(ids):
@@ -37,13 +40,10 @@ def as_in_references(ids: pl.Series, known: pl.Series, request: Request, counts:
     exact = ids.is_in(known.implode())
     if exact.all():
         return ids
-    given, references = (
-        pl.DataFrame({name: column.unique(maintain_order=True)}).with_columns(key=id_key(pl.col(name)))
-        for name, column in (("given", ids.filter(~exact)), ("known", known))
-    )
-    pairs = given.join(references, on="key", maintain_order="left")
+    pairs = _keyed(ids.filter(~exact), "given").join(_keyed(known, "known"), on="key", maintain_order="left")
     taken = pl.col("known").is_in(ids.filter(exact).implode())
-    if len(unclear := pairs.filter(pl.col("key").is_duplicated() | taken)):
+    unclear = pairs.filter(pl.col("key").is_duplicated() | taken)
+    if len(unclear):
         one, key = unclear.select("given", "key").row(0)
         alike = sorted({*unclear.filter(key=key)["known"], *unclear.filter(key=key)["given"]} - {one})
         raise InputError(
@@ -53,3 +53,8 @@ def as_in_references(ids: pl.Series, known: pl.Series, request: Request, counts:
         )
     counts[RESPELLED] += len(pairs)
     return ids.replace(pairs["given"], pairs["known"]) if len(pairs) else ids
+
+
+def _keyed(ids: pl.Series, name: str) -> pl.DataFrame:
+    """The distinct ids as the column `name`, each with its `key`."""
+    return ids.unique(maintain_order=True).to_frame(name).with_columns(key=id_key(pl.col(name)))

@@ -103,9 +103,8 @@ def _joined(items: pl.DataFrame, answers: pl.DataFrame, request: Request, counts
     answers = answers.with_columns(as_in_references(answers["item_id"], items["item_id"], request, counts))
     latest = answers.unique("item_id", keep="last").with_columns(answered=True)
     items = items.drop([name for name in latest.columns if name != "item_id"], strict=False)
-    joined = items.join(latest, on="item_id", how="left", maintain_order="left").with_columns(
-        pl.col("answered").fill_null(False)
-    )
+    joined = items.join(latest, on="item_id", how="left", maintain_order="left")
+    joined = joined.with_columns(pl.col("answered").fill_null(False))
     found = int(joined["answered"].sum())
     if not found:
         raise InputError(f"{request.answers} and {request.truth} have no id in common. Check both files' ids.")

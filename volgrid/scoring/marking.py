@@ -23,13 +23,15 @@ def with_visible_text(items: pl.DataFrame) -> pl.DataFrame:
     """Adds `text` and `status` as `volgrid.answers.status.visible` gives them. The server's report goes first."""
     output = items["output"].fill_null("")
     text = output.str.strip_chars()
-    odd = output.str.contains(f"(?i){THINKING.pattern}") | text.str.starts_with("[ERROR")
-    rows = (odd | (output.str.len_bytes() > MAX_ANSWER_BYTES)).arg_true()
     status = pl.select(pl.when(text == "").then(pl.lit(str(Status.NO_ANSWER)))).to_series()
+    # Most answers are plain, and only the others are read one by one.
+    has_thinking = output.str.contains(f"(?i){THINKING.pattern}")
+    is_too_long = output.str.len_bytes() > MAX_ANSWER_BYTES
+    rows = (has_thinking | is_too_long | text.str.starts_with("[ERROR")).arg_true()
     if len(rows):
         texts, statuses = zip(*map(visible, output.gather(rows)), strict=True)
         text.scatter(rows, texts)
-        status.scatter(rows, pl.Series([one and str(one) for one in statuses], dtype=pl.String))
+        status.scatter(rows, pl.Series([str(one) if one else None for one in statuses], dtype=pl.String))
     return items.with_columns(text=text, status=pl.coalesce("reported", status))
 
 
@@ -54,7 +56,8 @@ def _refused(among: pl.Expr, refuses: Callable[[str], bool]) -> pl.Expr:
 def chosen_letters(texts: pl.Series, options: pl.Series) -> pl.Series:
     """`read_letter` of each text, given its list of options. Each distinct pair is read once."""
     pairs = pl.DataFrame({"text": texts, "options": options.list.join("\0").replace("", None)})
-    distinct, letters = pairs.drop_nulls().unique(), []
+    distinct = pairs.drop_nulls().unique()
+    letters = []
     for text, joined in distinct.iter_rows():
         offered = joined.split("\0")
         letters.append(read_letter(text, LETTERS[: len(offered)], offered))

@@ -14,10 +14,11 @@ from volgrid.ingest.layouts.words import kind_by_name, names_an_image
 from volgrid.outputs import HIDDEN_FOLDER
 from volgrid.store.values import is_label_map
 
-_TRUE, _PREDICTED = "seg|segmentation|labels?|mask|msk|gt|groundtruth", "pred|prediction|detection_map"
-_ROLE, _TRUE_ROLE, _PREDICTED_ROLE = (
-    re.compile(rf"[_-]({words})$", re.IGNORECASE) for words in (f"{_TRUE}|{_PREDICTED}", _TRUE, _PREDICTED)
-)
+_TRUE = "seg|segmentation|labels?|mask|msk|gt|groundtruth"
+_PREDICTED = "pred|prediction|detection_map"
+_TRUE_ROLE = re.compile(rf"[_-]({_TRUE})$", re.IGNORECASE)
+_PREDICTED_ROLE = re.compile(rf"[_-]({_PREDICTED})$", re.IGNORECASE)
+_ROLE = re.compile(rf"[_-]({_TRUE}|{_PREDICTED})$", re.IGNORECASE)
 
 Files = dict[str, str]  # by case
 
@@ -27,7 +28,8 @@ def files_by_case(truth: Path, answers: Path, *, case_folders: bool) -> tuple[Fi
 
     With `case_folders`, a file called "segmentation", or its folder's name and "-seg", has that folder as its case.
     """
-    references, predictions = _mask_files(truth), _mask_files(answers)
+    references = _mask_files(truth)
+    predictions = _mask_files(answers)
     if truth.is_dir() and truth.resolve() == answers.resolve():
         references = [path for path in references if _TRUE_ROLE.search(_stem(path))]
         predictions = [path for path in predictions if _PREDICTED_ROLE.search(_stem(path))]
@@ -35,7 +37,8 @@ def files_by_case(truth: Path, answers: Path, *, case_folders: bool) -> tuple[Fi
             raise InputError(f"{truth} is given for both sides. End references' names in _label, and others in _pred.")
     else:
         references = _without_images(truth, references)
-    true, given = _by_path(truth, references, case_folders), _by_path(answers, predictions, case_folders)
+    true = _by_path(truth, references, case_folders)
+    given = _by_path(answers, predictions, case_folders)
     if truth.is_file() and answers.is_file():
         return true, dict(zip(true, given.values(), strict=True))
 
@@ -51,7 +54,8 @@ def files_by_case(truth: Path, answers: Path, *, case_folders: bool) -> tuple[Fi
 def _mask_files(place: Path) -> list[Path]:
     if not place.exists():
         raise InputError(f"{place}: no such folder. For a sequence of a store, give --store.")
-    if not (files := without_companions(list(_scan_files(place)))):
+    files = without_companions(list(_scan_files(place)))
+    if not files:
         raise InputError(f"{place} holds no mask in a file of its own. Ingest DICOM or slices into a store.")
     return files
 
@@ -76,14 +80,19 @@ def _without_images(root: Path, files: Sequence[Path]) -> list[Path]:
     case_folders = {path.parent for path in masks if folder_name(path)}
 
     def may_be_an_image(path: Path) -> bool:
-        is_called_so = names_an_image(folder_name(path)) or not case_name(_stem(path)).case
-        return path.parent in case_folders or _case_of(path) in cases or (is_called_so and bool(folder_name(path)))
+        if path.parent in case_folders or _case_of(path) in cases:
+            return True
+        folder = folder_name(path)
+        return bool(folder) and (names_an_image(folder) or not case_name(_stem(path)).case)
 
     by_sequence = defaultdict[str, list[Path]](list)
     for path in files:
         if masks and path not in masks and may_be_an_image(path):
             by_sequence[case_name(_stem(path)).sequence].append(path)
-    images = {path for alike in by_sequence.values() if not _holds_labels(alike[0]) for path in alike}
+    images = set()
+    for alike in by_sequence.values():
+        if not _holds_labels(alike[0]):  # one file is read for all of its sequence
+            images.update(alike)
     return [path for path in files if path not in images]
 
 
@@ -101,7 +110,8 @@ def _by_path(root: Path, files: Sequence[Path], case_folders: bool) -> Files:
     for path in own or files:
         folder = Path() if path == root else path.parent.relative_to(root)
         name = path.parent.name if own else (folder / _without_role(path)).as_posix()
-        if (other := found.setdefault(name, str(path))) != str(path):
+        other = found.setdefault(name, str(path))
+        if other != str(path):
             raise InputError(f"{other} and {path} are both the case {name!r}. Keep one in the folder.")
     return found
 

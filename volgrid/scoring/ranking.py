@@ -32,7 +32,9 @@ def estimate_of(drawn: NDArray[np.float64], items: int, patients: int) -> Estima
 def margins_of(own: Drawn, controls: Mapping[str, Drawn], items: int, patients: int) -> dict[str, dict[str, Any]]:
     """Each score less its better control's, in the same resamples."""
     margins = {}
-    for name in (name for name in own if not name.startswith("sensitivity")):
+    for name in own:
+        if name.startswith("sensitivity"):
+            continue
         values = {control: float(drawn[name][0]) for control, drawn in controls.items()}
         better = max(values, key=values.__getitem__)
         margin = estimate_of(own[name] - controls[better][name], items, patients)
@@ -41,8 +43,10 @@ def margins_of(own: Drawn, controls: Mapping[str, Drawn], items: int, patients: 
 
 
 def add_scores(summary: dict[str, Any], estimates: Mapping[str, Estimate], labels: Mapping[str, Score]) -> None:
-    for name in (name for name in labels if name in estimates):
-        summary["scores"][name], summary["labels"][name] = estimates[name], labels[name]._asdict()
+    for name, score in labels.items():
+        if name in estimates:
+            summary["scores"][name] = estimates[name]
+            summary["labels"][name] = score._asdict()
 
 
 def add_ranking(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFrame) -> None:
@@ -76,8 +80,10 @@ def _margins(sample: pl.DataFrame, table: pl.DataFrame, by_label: bool) -> dict[
     truth, predicted = _sides(table, sample["row"])
     if not len(truth):
         return {}
-    sizes, patients = sample.select(SIZE_COLUMNS).to_numpy(), sample["patient"].to_numpy()
-    kinds, blind = sample["kind"].rank("dense").to_numpy(), {"shuffled": list[Boxes](), "constant": list[Boxes]()}
+    sizes = sample.select(SIZE_COLUMNS).to_numpy()
+    patients = sample["patient"].to_numpy()
+    kinds = sample["kind"].rank("dense").to_numpy()
+    blind: dict[str, list[Boxes]] = {"shuffled": [], "constant": []}
     for kind in np.unique(kinds):
         members = np.flatnonzero(kinds == kind)
         task = TaskBoxes(_of_items(truth, members), sizes[members], by_label)
@@ -92,8 +98,10 @@ def _margins(sample: pl.DataFrame, table: pl.DataFrame, by_label: bool) -> dict[
 
     controls = {control: drawn(Boxes.concatenate(parts)) for control, parts in blind.items()}
     margins = margins_of(drawn(predicted), controls, len(sample), patients.max() + 1)
-    needed = 3 if truth.ndim == 3 or truth.frame.any() else 2
-    return {name: unclaimed(one) for name, one in margins.items()} if np.isnan(sizes[:, :needed]).any() else margins
+    sides_needed = 3 if truth.ndim == 3 or truth.frame.any() else 2
+    if np.isnan(sizes[:, :sides_needed]).any():
+        return {name: unclaimed(margin) for name, margin in margins.items()}
+    return margins
 
 
 def _sides(table: pl.DataFrame, rows: pl.Series) -> tuple[Boxes, Boxes]:
@@ -101,17 +109,18 @@ def _sides(table: pl.DataFrame, rows: pl.Series) -> tuple[Boxes, Boxes]:
     table = table.join(rows.cast(pl.Int64).to_frame().with_row_index("item"), on="row", maintain_order="left")
     names = SOLID if table["z1"].count() else ("x1", "y1", "x2", "y2")
     table = table.with_columns(pl.col("z1").fill_null(0), pl.col("z2").fill_null(1), pl.col("score").fill_null(1))
-    truth, predicted = (
-        Boxes(
+
+    def boxes_of(side: str) -> Boxes:
+        part = table.filter(side=side)
+        return Boxes(
             part.select(names).to_numpy(),
             item=part["item"].cast(pl.Int64).to_numpy(),
             frame=part["frame"].to_numpy(),
             label=part["label"].fill_null("").to_numpy(),
             score=part["score"].to_numpy(),
         )
-        for part in (table.filter(side="reference"), table.filter(side="predicted"))
-    )
-    return truth.replace(score=None), predicted
+
+    return boxes_of("reference").replace(score=None), boxes_of("predicted")
 
 
 def _of_items(boxes: Boxes, items: NDArray[np.int64]) -> Boxes:

@@ -19,7 +19,8 @@ from volgrid.scoring.controls import add_controls
 from volgrid.scoring.suite import Batch, Request, Suite, added_tally
 from volgrid.scoring.summary import add_repeated_box, common_summary
 
-_LOCAL_JOBS, _CLUSTER_JOBS = 2, 16  # in flight at once, which bounds memory
+_LOCAL_JOBS = 2  # in flight at once, which bounds memory
+_CLUSTER_JOBS = 16
 
 
 def run_suite(
@@ -34,30 +35,33 @@ def run_suite(
         hashes = {role: hasher.submit(describe_input, path) for role, path in hashed.items()}
         reviews = read_reviews(out, inputs.get("review"))
         grading = suite.grade(request, writer.scratch)
-        counts, tally = Counter(verdicts_on_other_answers=len(reviews)), None
+        counts = Counter(verdicts_on_other_answers=len(reviews))
         scans = ScanFinder(request.store) if request.store and request.grouped_by else None
-        for batch in grading.gather(_in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS)):
+        tally = None
+        batches = _in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS)
+        for batch in grading.gather(batches):
             items = batch.items
             counts.update(batch.counts)
             if reviews or grading.finish:
                 items = with_reviews(items, reviews)
                 counts["verdicts_on_other_answers"] -= items["person_correct"].count()
-            items = grading.finish(items, counts) if grading.finish else items
-            items = with_groups(items, request, scans)
-            writer.add(items, batch.boxes)
+            if grading.finish:
+                items = grading.finish(items, counts)
+            writer.add(with_groups(items, request, scans), batch.boxes)
             tally = added_tally(tally, batch.tally)
         if request.subset:
             require_some(writer.count)
         if not writer.count:
             raise InputError(f"{request.answers}: there is nothing to score. Check that this is the right file.")
+
         written = writer.close_items()
         grading.notes += review_notes(len(reviews), counts)
-        summary: dict[str, Any] = {"suite": suite.name, "items": writer.count} | common_summary(
-            suite, request, grading, written, tally, counts
-        )
+        summary: dict[str, Any] = {"suite": suite.name, "items": writer.count}
+        summary |= common_summary(suite, request, grading, written, tally, counts)
         for part, entries in grading.figures.items():
             summary[part] = summary.get(part, {}) | entries
-        if (boxes := writer.boxes()) is not None:
+        boxes = writer.boxes()
+        if boxes is not None:
             add_repeated_box(summary, boxes)
         add_controls(summary, suite, written, boxes)
         if boxes is not None and tally and tally.has_scores:
@@ -87,12 +91,18 @@ def with_groups(items: pl.DataFrame, request: Request, scans: ScanFinder | None)
         if column in items.columns and not items[column].dtype.is_nested():
             continue
         if not scans or column not in scans.fields:
-            known = ", ".join([*items.select(pl.col(pl.String)).columns, *(scans.fields if scans else ())])
-            raise InputError(
-                f"The items have no column {column!r} to group by. Choose from: {known}."
-                + " With --store, a field of the scans' metadata will do too." * (not scans)
-            )
+            raise _no_such_column(column, items, scans)
         names = scan_names(items)
         values = {name: scans.field(name, column) for name in names.unique()}
         items = items.with_columns(names.replace_strict(values, return_dtype=pl.String).alias(column))
     return items
+
+
+def _no_such_column(column: str, items: pl.DataFrame, scans: ScanFinder | None) -> InputError:
+    known = items.select(pl.col(pl.String)).columns
+    advice = ""
+    if scans:
+        known += scans.fields
+    else:
+        advice = " With --store, a field of the scans' metadata will do too."
+    return InputError(f"The items have no column {column!r} to group by. Choose from: {', '.join(known)}.{advice}")

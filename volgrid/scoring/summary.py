@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from volgrid.metrics.boxes.evaluation import Tally
 
 _MOST_NAMED = 10
-_SAMPLED_BOXES, _SAME_BOX_LEAST, _SAME_BOX_SHARE = 100_000, 5, 0.2
+_SAMPLED_BOXES = 100_000
+_SAME_BOX_LEAST = 5
+_SAME_BOX_SHARE = 0.2
 
 
 def common_summary(
@@ -65,16 +67,21 @@ def common_summary(
         from volgrid.metrics.boxes.failures import summarise_failures
 
         summary["failures"] = summarise_failures(tally.failures)
-    if tally and not tally.unscored and (ranking := tally.ranking()):
+    ranking = tally.ranking() if tally and not tally.unscored else None
+    if ranking:
         summary["ranking"] = ranking
     if request.judge:
         _add_judge(request.judge, summary)
-    if "judge_correct" in columns and len(
-        pairs := items.select("person_correct", "judge_correct").drop_nulls().collect()
-    ):
-        summary["agreement"] = agreement(*(column.to_list() for column in pairs))
-        add_agreement(summary, "The judge against people", summary["agreement"])
+    if "judge_correct" in columns:
+        _add_judges_agreement(items, summary)
     return summary
+
+
+def _add_judges_agreement(items: pl.LazyFrame, summary: dict[str, Any]) -> None:
+    pairs = items.select("person_correct", "judge_correct").drop_nulls().collect()
+    if len(pairs):
+        summary["agreement"] = agreement(pairs["person_correct"].to_list(), pairs["judge_correct"].to_list())
+        add_agreement(summary, "The judge against people", summary["agreement"])
 
 
 def _settings(suite: Suite, request: Request, grading: Grading) -> dict[str, Any]:
@@ -113,8 +120,12 @@ def add_repeated_box(summary: dict[str, Any], boxes: pl.LazyFrame) -> None:
 
 def naming(what: str, names: Sequence[object]) -> list[str]:
     """A note that counts and names some cases, if there are any."""
+    if not names:
+        return []
     shown = "; ".join(str(name)[:1000] for name in names[:_MOST_NAMED])
-    return [f"{what} ({len(names):,}): {shown}{' …' * (len(names) > _MOST_NAMED)}"] if names else []
+    if len(names) > _MOST_NAMED:
+        shown += " …"
+    return [f"{what} ({len(names):,}): {shown}"]
 
 
 def add_table(summary: dict[str, Any], heading: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -127,8 +138,10 @@ def add_disagreement(summary: dict[str, Any]) -> None:
     """Takes the tallies of a sample out of the counts, and adds a note if the protocols disagree on it."""
     parts = []
     for score, label in summary["labels"].items():
-        sampled, differing = (summary["counts"].pop(f"{tally}_{score}", 0) for tally in ("sampled", "differing"))
-        parts += [f"{label['title']} on {differing:,} of {sampled:,} items"] if differing else []
+        sampled = summary["counts"].pop(f"sampled_{score}", 0)
+        differing = summary["counts"].pop(f"differing_{score}", 0)
+        if differing:
+            parts.append(f"{label['title']} on {differing:,} of {sampled:,} items")
     if parts:
         summary["notes"].append(
             f"The {PUBLISHED} and {CORRECTED} protocols disagree on a sample of this file: {' and '.join(parts)}. "

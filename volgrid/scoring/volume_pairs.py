@@ -23,7 +23,7 @@ from volgrid.scoring.options import flag
 from volgrid.scoring.suite import Request
 from volgrid.scoring.summary import naming
 from volgrid.scoring.training_subjects import training_cases
-from volgrid.store.keys import subject_of
+from volgrid.store.keys import sequence_of, session_of, subject_of
 from volgrid.store.subset import matching_subjects
 from volgrid.typed_sizes import SPACING_HELP, TRUST_HELP, parse_spacing
 
@@ -62,9 +62,17 @@ class Pair:
     def about(
         self, status: Status | None, error: VolgridError | None = None, notes: Sequence[str] = ()
     ) -> dict[str, str | None]:
-        subject, key = (self.case.partition("/")[0], self.truth) if self.store else (None, None)
-        values = (self.case, subject, key, self.truth, self.predicted, status, str(error) if error else None)
-        return dict(zip(ABOUT, (*values, "\n".join(notes) or None), strict=True))
+        """The case's values of the `ABOUT` columns."""
+        return {
+            "case": self.case,
+            "subject": subject_of(self.case) if self.store else None,
+            "key": self.truth if self.store else None,
+            "reference_volume": self.truth,
+            "predicted_volume": self.predicted,
+            "status": status,
+            "error": str(error) if error else None,
+            "file_notes": "\n".join(notes) or None,
+        }
 
     def load(self, source: str, *, mask: bool = True) -> Loaded:
         is_prediction = source == self.predicted
@@ -74,9 +82,10 @@ class Pair:
         """With whole numbers for voxels, which may have to be among `only`."""
         from volgrid.metrics.masks.scores import label_array
 
-        voxels = label_array((loaded := self.load(source)).voxels, source)
-        if only and (highest := int(voxels.max())) > max(only):
-            raise InputError(f"{source} has the label {highest}. This leaderboard numbers its labels {only}.")
+        loaded = self.load(source)
+        voxels = label_array(loaded.voxels, source)
+        if only and voxels.max() > max(only):
+            raise InputError(f"{source} has the label {int(voxels.max())}. This leaderboard numbers its labels {only}.")
         return loaded._replace(voxels=voxels)
 
     def prediction(self, truth: Loaded, may_resample: bool, only: Sequence[int] = ()) -> tuple[dict[str, Any], Any]:
@@ -114,7 +123,8 @@ class Pair:
 
         grid = predicted.grid
         if self.store and self.predicted and not truth.grid.matches_for_labels(grid):
-            grid = seen_from(*(volgrid.open(self.store)[key] for key in (self.truth, self.predicted)))
+            store = volgrid.open(self.store)
+            grid = seen_from(store[self.truth], store[self.predicted])
         try:
             return on_grid(predicted.voxels, grid, truth.grid, may_resample)
         except InputError as error:
@@ -153,7 +163,8 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case
     if request.truth is None:
         raise InputError("Give the references with --truth: a folder, or with --store the name of their sequence.")
     if request.store:
-        truth, predicted = (_in_store(request, str(name)) for name in (request.truth, request.answers))
+        truth = _in_store(request, str(request.truth))
+        predicted = _in_store(request, str(request.answers))
     else:
         from volgrid.scoring.mask_files import files_by_case
 
@@ -199,32 +210,31 @@ def chosen_cases(references: Mapping[str, str], request: Request) -> list[str]:
 def without_failures(rows: pl.DataFrame, counts: Counter[str], notes: list[str]) -> pl.DataFrame:
     """Counts and notes the cases that went wrong, and leaves out those whose reference did."""
     cases = rows.unique(["case", "status"], maintain_order=True)
-    for count, status, column, what in (
-        (
-            "missing_predictions",
-            Status.NO_ANSWER,
-            "case",
-            "Cases without a prediction, which get no credit unless --subjects leaves them out",
-        ),
-        ("unreadable_predictions", Status.UNREADABLE, "error", "Predictions that cannot be used, which get no credit"),
-        ("unreadable_references", None, "error", "Unreadable references, whose cases are not scored"),
-    ):
-        named = cases.filter(pl.col("status").eq_missing(status))[column].to_list()
-        counts[count] += len(named)
-        notes += naming(what, named)
+    missing = cases.filter(status=Status.NO_ANSWER)["case"].to_list()
+    bad_predictions = cases.filter(status=Status.UNREADABLE)["error"].to_list()
+    bad_references = cases.filter(pl.col("status").is_null())["error"].to_list()
+    counts["missing_predictions"] += len(missing)
+    counts["unreadable_predictions"] += len(bad_predictions)
+    counts["unreadable_references"] += len(bad_references)
+    notes += naming("Cases without a prediction, which get no credit unless --subjects leaves them out", missing)
+    notes += naming("Predictions that cannot be used, which get no credit", bad_predictions)
+    notes += naming("Unreadable references, whose cases are not scored", bad_references)
     if "file_notes" in rows:
         notes += grouped_notes(note for own in cases["file_notes"].drop_nulls() for note in own.split("\n"))
         rows = rows.drop("file_notes")
-    if not len(rows := rows.drop_nulls("status")):
+    rows = rows.drop_nulls("status")
+    if not len(rows):
         raise InputError(f"No reference could be read. {cases['error'][0]}" if len(cases) else "No case is selected.")
-    if len(errors := rows["error"].drop_nulls()) and Status.READ not in rows["status"]:
+    errors = rows["error"].drop_nulls()
+    if len(errors) and Status.READ not in rows["status"]:
         raise InputError(f"No prediction could be used. {errors[0]}")
     return rows
 
 
 def _in_store(request: Request, sequence: str) -> dict[str, str]:
     store = volgrid.open(str(request.store))
-    if not (keys := [key for key in store if key.rpartition("/")[2] == sequence]):
-        known = ", ".join(sorted({key.rpartition("/")[2] for key in store})[:20])
+    keys = [key for key in store if sequence_of(key) == sequence]
+    if not keys:
+        known = ", ".join(sorted(set(map(sequence_of, store)))[:20])
         raise InputError(f"{store.url} has no sequence {sequence!r}. With --store, give two of: {known}.")
-    return {key.rpartition("/")[0]: key for key in keys}
+    return {session_of(key): key for key in keys}

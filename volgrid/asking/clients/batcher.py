@@ -2,12 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import count
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from volgrid.progress import Advance
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class _Waiting(NamedTuple):
+    request: Any
+    reply: Future[Any]
 
 
 class Batcher:
@@ -16,26 +22,34 @@ class Batcher:
     """
 
     def __init__(self, answer: Callable[[list[Any]], list[Any]], size: int) -> None:
-        self._answer, self._size = answer, size
-        self._events = SimpleQueue[tuple[Any, Future[Any]] | None]()  # a request, or None for a job's end
+        self._answer = answer
+        self._size = size
+        self._events = SimpleQueue[_Waiting | None]()  # a request, or None for a job's end
 
     def send(self, request: Any) -> Any:
         """For a job of `each` to call."""
-        self._events.put((request, reply := Future[Any]()))
+        reply = Future[Any]()
+        self._events.put(_Waiting(request, reply))
         return reply.result()
 
-    def each(self, work: Callable[[T], R], jobs: Sequence[T], progress: Callable[[int, int], None] | None) -> list[R]:
+    def each(self, work: Callable[[T], R], jobs: Sequence[T], advance: Advance | None) -> list[R]:
         """One job at a time runs up to its next request, so the batches are the same on every run."""
-        started, waiting, running = list[Future[R]](), list[tuple[Any, Future[Any]]](), 0
-        ended = count(1)
+        started: list[Future[R]] = []
+        waiting: list[_Waiting] = []
+        running = 0
+        ended = 0
 
-        def settle() -> None:
-            nonlocal running
-            event, running = self._events.get(), running - 1
+        def await_running_job() -> None:
+            """Until it sends a request or ends."""
+            nonlocal running, ended
+            event = self._events.get()
+            running -= 1
             if event:
                 waiting.append(event)
-            elif progress:
-                progress(next(ended), len(jobs))
+                return
+            ended += 1
+            if advance:
+                advance(ended, len(jobs))
 
         with ThreadPoolExecutor(self._size) as pool:
             try:
@@ -44,14 +58,17 @@ class Batcher:
                         running += 1
                         started.append(pool.submit(work, jobs[len(started)]))
                         started[-1].add_done_callback(lambda _: self._events.put(None))
-                        settle()
+                        await_running_job()
                         continue
-                    for reply in self._answer([request for request, _ in waiting]):
+                    for reply in self._answer([one.request for one in waiting]):
                         running += 1
-                        waiting.pop(0)[1].set_result(reply)
-                        settle()
+                        waiting.pop(0).reply.set_result(reply)
+                        await_running_job()
             finally:
-                waiting += filter(None, (self._events.get() for _ in range(running)))
-                for _, reply in waiting:
-                    reply.cancel()
+                # After an interrupt, every job has to be let go, or the pool would wait for it for ever.
+                for _ in range(running):
+                    if event := self._events.get():
+                        waiting.append(event)
+                for one in waiting:
+                    one.reply.cancel()
         return [job.result() for job in started]

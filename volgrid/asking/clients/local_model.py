@@ -15,8 +15,8 @@ from volgrid.asking.clients.batcher import Batcher
 from volgrid.asking.clients.processors import encode, load_processor, loading
 from volgrid.asking.clients.replies import Reply
 from volgrid.asking.clients.server import fingerprint
-from volgrid.asking.clients.server_client import Progress
 from volgrid.errors import InputError, require
+from volgrid.progress import Advance
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,7 +48,8 @@ class LocalModel:
                 "Name the model. Its tokens and its batch must be positive, and its temperature 0 or more."
             )
         object.__setattr__(self, "model", str(self.model))
-        object.__setattr__(self, "processor", self.processor and str(self.processor))
+        if self.processor:
+            object.__setattr__(self, "processor", str(self.processor))
 
     def settings(self) -> dict[str, Any]:
         """All that decides an answer but its messages. `files` tells a folder from what it held before."""
@@ -68,8 +69,10 @@ class LocalClient:
     """The model is loaded for the first request, so a finished file costs nothing."""
 
     def __init__(self, model: LocalModel) -> None:
-        self._torch, self._transformers = require("torch", "local"), require("transformers", "local")
-        self.server, self.stopped = model, ""
+        self._torch = require("torch", "local")
+        self._transformers = require("transformers", "local")
+        self.server = model
+        self.stopped = ""
         self._batcher = Batcher(self._answer, model.batch)
 
     def __enter__(self) -> "LocalClient":
@@ -78,15 +81,16 @@ class LocalClient:
     def __exit__(self, *_: object) -> None:
         self.__dict__.pop("_loaded", None)
 
-    def each(self, work: Callable[[T], R], jobs: Sequence[T], progress: Progress | None = None) -> list[R]:
-        return self._batcher.each(work, jobs, progress)
+    def each(self, work: Callable[[T], R], jobs: Sequence[T], advance: Advance | None = None) -> list[R]:
+        return self._batcher.each(work, jobs, advance)
 
     def send(self, body: Mapping[str, Any]) -> Reply:
         return self._batcher.send([_with_pictures(message) for message in body["messages"]])
 
     def _answer(self, chats: list[Any]) -> list[Reply]:
         """A batch that fails is asked again one by one, so that only the request at fault fails."""
-        (network, processor), start = self._loaded, time.monotonic()
+        network, processor = self._loaded
+        start = time.monotonic()
         try:
             replies = self._generate(network, processor, chats)
         except (ValueError, TypeError, self._torch.OutOfMemoryError) as error:
@@ -98,45 +102,64 @@ class LocalClient:
         return replies
 
     def _generate(self, network: Any, processor: Any, chats: list[Any]) -> list[Reply]:
-        inputs, heat = encode(processor, chats).to(network.device, network.dtype), self.server.temperature
-        asked = inputs["input_ids"].shape[1]
-        room = getattr(network.config.get_text_config(), "max_position_embeddings", None) or float("inf")
-        if asked >= room:
-            raise ValueError(f"the prompt takes {asked:,} tokens, and it reads {room:,}. Show fewer or smaller images.")
-        sampling = {"do_sample": True, "temperature": heat} if heat else {"do_sample": False}
-        settings = {"max_new_tokens": min(self.server.max_tokens, room - asked), **sampling, **self.server.options}
+        inputs = encode(processor, chats).to(network.device, network.dtype)
+        prompt_length = inputs["input_ids"].shape[1]
+        settings = self._generation_settings(network, prompt_length)
         tokens = network.generate(**inputs, **{name: value for name, value in settings.items() if value is not None})
+        if not network.config.is_encoder_decoder:
+            tokens = tokens[:, prompt_length:]
         ends = settings.get("eos_token_id", network.generation_config.eos_token_id)
-        ends, replies = ends if isinstance(ends, list) else [ends], []
-        lengths = inputs["attention_mask"].sum(1).tolist()
-        for row, length in zip(
-            tokens[:, 0 if network.config.is_encoder_decoder else asked :].tolist(), lengths, strict=True
-        ):
+        if not isinstance(ends, list):
+            ends = [ends]
+
+        replies = []
+        for row, prompt_tokens in zip(tokens.tolist(), inputs["attention_mask"].sum(1).tolist(), strict=True):
             said = list(takewhile(lambda token: token not in ends, row))
             # Special tokens stay, since some families write their boxes with them.
             text = processor.decode(said, skip_special_tokens=False).strip()
             finish = "length" if len(said) == settings["max_new_tokens"] else "stop"
-            replies.append(Reply(text or None, finish, None, None, length, min(len(said) + 1, len(row))))
+            with_end = min(len(said) + 1, len(row))
+            replies.append(Reply(text or None, finish, prompt_tokens=prompt_tokens, completion_tokens=with_end))
         return replies
+
+    def _generation_settings(self, network: Any, prompt_length: int) -> dict[str, Any]:
+        room = getattr(network.config.get_text_config(), "max_position_embeddings", None) or float("inf")
+        if prompt_length >= room:
+            raise ValueError(
+                f"the prompt takes {prompt_length:,} tokens, and it reads {room:,}. Show fewer or smaller images."
+            )
+        temperature = self.server.temperature
+        sampling = {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
+        return {"max_new_tokens": min(self.server.max_tokens, room - prompt_length), **sampling, **self.server.options}
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        name, library = self.server.model, self._transformers
+        """The network and its processor."""
+        name = self.server.model
+        transformers = self._transformers
+        device = self._device()
+        dtype = "float32" if str(device) == "cpu" else "auto"  # most CPUs only emulate half precision
+        processor = name
+        with loading(name, "a vision-language model or its adapter"):
+            adapter = transformers.utils.find_adapter_config_file(name)
+            base = json.loads(Path(adapter).read_bytes())["base_model_name_or_path"] if adapter else name
+            network = transformers.AutoModelForImageTextToText.from_pretrained(
+                base, dtype=dtype, trust_remote_code=False
+            )
+            if adapter:
+                network = require("peft", "local").PeftModel.from_pretrained(network, name).merge_and_unload()
+                if not any(transformers.utils.has_file(name, file) for file in _PROCESSOR_FILES):
+                    processor = base
+            network = network.to(device).eval()
+        return network, load_processor(self.server.processor or processor)
+
+    def _device(self) -> Any:
         device = self.server.device or self._torch.accelerator.current_accelerator(check_available=True) or "cpu"
         try:
             self._torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"{device} is not a device of this machine. Give one such as cpu or cuda:0.") from error
-        with loading(name, "a vision-language model or its adapter"):
-            adapter = library.utils.find_adapter_config_file(name)
-            base = json.loads(Path(adapter).read_bytes())["base_model_name_or_path"] if adapter else name
-            dtype = "float32" if str(device) == "cpu" else "auto"  # most CPUs only emulate half precision
-            network = library.AutoModelForImageTextToText.from_pretrained(base, dtype=dtype, trust_remote_code=False)
-            if adapter:
-                network = require("peft", "local").PeftModel.from_pretrained(network, name).merge_and_unload()
-            network = network.to(device).eval()
-            own = any(library.utils.has_file(name, file) for file in _PROCESSOR_FILES) if adapter else True
-        return network, load_processor(self.server.processor or (name if own else base))
+        return device
 
 
 def _with_pictures(message: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from volgrid.asking.clients.replies import Reply
-from volgrid.asking.clients.server_client import Progress
 from volgrid.asking.prompt import Prompt
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
+from volgrid.progress import Advance
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,7 +29,7 @@ class PythonModel:
     url: ClassVar[str] = "python"
 
     @classmethod
-    def of(cls, function: Any) -> "PythonModel":
+    def of(cls, function: Callable[[Prompt], str | Boxes | None]) -> "PythonModel":
         if not callable(function):
             raise InputError(f"The model is a Server, a LocalModel or a callable, not {function!r:.80}.")
         return cls(function, getattr(function, "__name__", type(function).__name__))
@@ -42,7 +42,8 @@ class PythonClient:
     """One request at a time, on the caller's thread. What the function raises is the caller's to see."""
 
     def __init__(self, model: PythonModel) -> None:
-        self.server, self.stopped = model, ""
+        self.server = model
+        self.stopped = ""
 
     def __enter__(self) -> "PythonClient":
         return self
@@ -50,16 +51,17 @@ class PythonClient:
     def __exit__(self, *_: object) -> None:
         """There is nothing to close."""
 
-    def each(self, work: Callable[[T], R], jobs: Sequence[T], progress: Progress | None = None) -> list[R]:
+    def each(self, work: Callable[[T], R], jobs: Sequence[T], advance: Advance | None = None) -> list[R]:
         results = []
         for job in jobs:
             results.append(work(job))
-            if progress:
-                progress(len(results), len(jobs))
+            if advance:
+                advance(len(results), len(jobs))
         return results
 
     def call(self, prompt: Prompt, write_boxes: Callable[[Boxes], str] | None) -> Reply:
-        start, answer = time.monotonic(), self.server.function(prompt)
+        start = time.monotonic()
+        answer = self.server.function(prompt)
         if isinstance(answer, Boxes) and write_boxes:
             self._require_confidences(answer)
             answer = write_boxes(answer)
@@ -69,7 +71,10 @@ class PythonClient:
         return Reply(answer or None, "stop", seconds=round(time.monotonic() - start, 3))
 
     def _require_confidences(self, boxes: Boxes) -> None:
-        if boxes.score is not None and len(odd := boxes.score[(boxes.score < 0) | (boxes.score > 1)]):
+        if boxes.score is None:
+            return
+        odd = boxes.score[(boxes.score < 0) | (boxes.score > 1)]
+        if len(odd):
             raise InputError(
                 f"{self.server.model} gave a box the score {odd[0]:g}. Give confidences from 0 to 1, as a sigmoid does."
             )

@@ -60,10 +60,11 @@ def read_response(content: bytes) -> Reply | Fault:
     """Of a response with the status 200, which gateways give to errors too."""
     try:
         body = loads(content, Any)
-        if isinstance(first := _first(body), dict) and (first.get("error") or first.get("object") == "error"):
+        first = _first(body)
+        if isinstance(first, dict) and (first.get("error") or first.get("object") == "error"):
             return fault_in(first, 200)
         completion = msgspec.convert(body, _Completion, strict=False)
-        choice, usage = completion.choices[0], completion.usage or _Usage()
+        choice = completion.choices[0]
         if choice.message is None and not (choice.finish_reason or choice.error):
             raise ValueError("it has no message")
     except (ValueError, IndexError, RecursionError) as error:
@@ -75,13 +76,13 @@ def read_response(content: bytes) -> Reply | Fault:
     message = choice.message or _Message()
     text = "".join(part.text for part in message.content) if isinstance(message.content, list) else message.content
     thoughts = message.reasoning or message.reasoning_content
+    usage = completion.usage or _Usage()
     return Reply(
-        text or message.refusal,
-        "content_filter" if message.refusal else choice.finish_reason,
-        thoughts if isinstance(thoughts, str) else None,
-        None,
-        usage.prompt_tokens,
-        usage.completion_tokens,
+        output=text or message.refusal,
+        finish_reason="content_filter" if message.refusal else choice.finish_reason,
+        reasoning=thoughts if isinstance(thoughts, str) else None,
+        prompt_tokens=usage.prompt_tokens,
+        completion_tokens=usage.completion_tokens,
     )
 
 
@@ -93,8 +94,9 @@ def fault_in(body: Any, status: int) -> Fault:
     if not isinstance(error, dict):
         return Fault(status, str(error or ""))
     code = str(error.get("code") or "")
-    meant = int(code) if status == 200 and len(code) == 3 and code.isdecimal() else status
-    return Fault(meant, str(error.get("message") or error), code)
+    if status == 200 and len(code) == 3 and code.isdecimal():
+        status = int(code)  # a gateway has put the real status in the body
+    return Fault(status, str(error.get("message") or error), code)
 
 
 def _first(body: Any) -> Any:

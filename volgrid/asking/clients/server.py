@@ -29,19 +29,14 @@ class Server:
     retries: int = 2
 
     def __post_init__(self) -> None:
-        try:
-            parts = urlsplit(self.url)
-            whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            whole = False
-        if not whole or parts.username or parts.password or parts.query or parts.fragment:
+        if not _is_plain_url(self.url):
             raise InputError(
                 "Give the server as a plain URL, such as http://127.0.0.1:8000/v1. A key goes in the environment, "
                 "not in the URL."
             )
         if not self.model:
             raise InputError(f"Name the model that {self.url} should run.")
-        if min(self.max_tokens, self.concurrency, self.retries + 1) < 1 or not self.timeout_s > 0:
+        if self.max_tokens < 1 or self.concurrency < 1 or self.retries < 0 or not self.timeout_s > 0:
             raise InputError("The tokens, the concurrency and the timeout must be positive, and the retries 0 or more.")
         if fixed := {"model", "messages", "stream", "n"} & set(self.options):
             raise InputError(f"The request option {min(fixed)!r} is set by volgrid. Leave it out.")
@@ -50,6 +45,15 @@ class Server:
         """Everything in a request's body but its messages."""
         body = {"model": self.model, "temperature": self.temperature, "max_tokens": self.max_tokens, **self.options}
         return {name: value for name, value in body.items() if value is not None}
+
+
+def _is_plain_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_address = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_address and not (parts.username or parts.password or parts.query or parts.fragment)
 
 
 def fingerprint(body: Mapping[str, Any]) -> str:

@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 from volgrid.asking.clients.replies import Fault, Reply, fault_in, read_response
 from volgrid.asking.clients.server import Server
 from volgrid.errors import InputError, require
+from volgrid.progress import Advance
 
 T = TypeVar("T")
 R = TypeVar("R")
-Progress = Callable[[int, int], None]
 
 _GIVE_UP_AFTER = 12  # outages in a row, each already retried
-# Rejections in a row, by whether any request was answered. One oversized scan's questions come one after another.
-_MOST_REJECTIONS = {False: _GIVE_UP_AFTER, True: 50}
+# Rejections in a row, once a request has been answered. One oversized scan's questions come one after another.
+_MOST_LATER_REJECTIONS = 50
 _RATE_LIMIT_WAITS_S = (2, 4, 8, 16, 32, 64)  # longer than the minute that most limits count over
 _LONGEST_WAIT_S = 120
 _BAD_REQUEST = (400, 422)
@@ -30,21 +30,26 @@ _HINTS = {
 }
 
 
-class Client:
+class ServerClient:
     """Once a failure is final, or the server seems down, `stopped` says why and nothing more is sent.
 
     `extensions` are fields that only some servers know. Each request has them, until it `rejects_extensions`.
     """
 
     def __init__(self, server: Server, extensions: Mapping[str, Any] | None = None) -> None:
-        self.extensions, self.rejects_extensions = extensions or {}, False
         self._openai = require("openai", "chat")
-        self.server, self.stopped = server, ""
+        self.server = server
+        self.stopped = ""
+        self.extensions = extensions or {}
+        self.rejects_extensions = False
         self._key = os.environ.get(server.key_env, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"The key in {server.key_env} has characters that no key has. Copy it again.")
-        self._outages, self._rejections, self._answered = 0, 0, 0
-        self._lock, self._interrupted = threading.Lock(), threading.Event()
+        self._outages = 0  # in a row, as are the rejections
+        self._rejections = 0
+        self._answered = 0
+        self._lock = threading.Lock()
+        self._interrupted = threading.Event()
         # The library would add headers that the environment holds for other services.
         foreign = re.findall(r"(?m)^\s*([^:\s]+)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
         headers = dict.fromkeys((*foreign, "OpenAI-Organization", "OpenAI-Project"), self._openai.Omit())
@@ -60,7 +65,7 @@ class Client:
             ),
         )
 
-    def __enter__(self) -> "Client":
+    def __enter__(self) -> "ServerClient":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -69,36 +74,48 @@ class Client:
     def send(self, body: Mapping[str, Any]) -> Reply:
         if self.stopped:
             return Reply(None, error=f"Not sent. {self.stopped}")
-        start, outcome = time.monotonic(), self._post(body)
-        waits, seen = 0, self._answered
-        while self.server.retries and isinstance(outcome, Fault) and _is_rate_limit(outcome) and not self.stopped:
-            waits, seen = waits if seen == self._answered else 0, self._answered  # while others get through, go on
-            if waits == len(_RATE_LIMIT_WAITS_S):
-                break
-            if self._interrupted.wait(outcome.retry_after_s or _RATE_LIMIT_WAITS_S[waits]):
-                break
-            outcome, waits = self._post(body), waits + 1
+        start = time.monotonic()
+        outcome = self._post_through_rate_limits(body)
         if isinstance(outcome, Reply):
-            reply, self._outages, self._rejections, self._answered = outcome, 0, 0, self._answered + 1
+            reply = outcome
+            self._outages = 0
+            self._rejections = 0
+            self._answered += 1
         else:
             reply = Reply(None, error=self._failure(outcome))
         reply.seconds = round(time.monotonic() - start, 3)
         return reply
 
-    def each(self, work: Callable[[T], R], jobs: Sequence[T], progress: Progress | None = None) -> list[R]:
+    def each(self, work: Callable[[T], R], jobs: Sequence[T], advance: Advance | None = None) -> list[R]:
         """`work` on each job, concurrently. On an interrupt the jobs in flight finish, since they are paid for."""
         pool = ThreadPoolExecutor(self.server.concurrency)
         try:
             futures = [pool.submit(work, job) for job in jobs]
             for done, future in enumerate(as_completed(futures), start=1):
                 future.result()
-                if progress:
-                    progress(done, len(futures))
+                if advance:
+                    advance(done, len(futures))
             return [future.result() for future in futures]
         finally:
             self._interrupted.set()
             pool.shutdown(cancel_futures=True)
             self._interrupted.clear()
+
+    def _post_through_rate_limits(self, body: Mapping[str, Any]) -> Reply | Fault:
+        outcome = self._post(body)
+        waits = 0
+        answered_before = self._answered
+        while self.server.retries and isinstance(outcome, Fault) and _is_rate_limit(outcome) and not self.stopped:
+            if self._answered != answered_before:  # others get through, so the limit is still worth waiting out
+                waits = 0
+                answered_before = self._answered
+            if waits == len(_RATE_LIMIT_WAITS_S):
+                break
+            if self._interrupted.wait(outcome.retry_after_s or _RATE_LIMIT_WAITS_S[waits]):
+                break
+            outcome = self._post(body)
+            waits += 1
+        return outcome
 
     def _post(self, body: Mapping[str, Any]) -> Reply | Fault:
         if not self.extensions or self.rejects_extensions:
@@ -114,34 +131,39 @@ class Client:
         try:
             return read_response(self._client.post("/chat/completions", body=dict(body), cast_to=bytes))
         except self._openai.APIStatusError as error:
-            fault, headers = fault_in(error.body, error.status_code), error.response.headers
+            fault = fault_in(error.body, error.status_code)
             if fault.code == "content_filter":  # Azure's way to refuse a prompt
                 return Reply(None, "content_filter")
-            return fault._replace(retry_after_s=_retry_after_s(headers))
+            return fault._replace(retry_after_s=_retry_after_s(error.response.headers))
         except self._openai.APIError as error:
             return Fault(0, error.message)
 
     def _failure(self, fault: Fault) -> str:
-        status, said = fault.status, fault.message.rstrip(".")
-        message = (
-            self._hidden(": ".join(filter(None, (self.server.url, f"HTTP {status}" if status else "", said)))) + "."
-        )
+        """Counts it, stops the client if it is final, and gives its message."""
+        status = fault.status
+        parts = [self.server.url, f"HTTP {status}" if status else "", fault.message.rstrip(".")]
+        message = self._hidden(": ".join(filter(None, parts))) + "."
         with self._lock:
-            outage = not status or status in (408, 429) or status >= 500
-            self._outages, self._rejections = self._outages + outage, self._rejections + (not outage)
+            if not status or status in (408, 429) or status >= 500:
+                self._outages += 1
+            else:
+                self._rejections += 1
+            most_rejections = _MOST_LATER_REJECTIONS if self._answered else _GIVE_UP_AFTER
             if status in _HINTS:
                 self.stopped = f"{message} {_HINTS[status].format(key_env=self.server.key_env)}"
             elif 300 <= status < 400:
                 self.stopped = f"{message} Redirects are not followed: give the final URL."
             elif fault.code == "insufficient_quota":
                 self.stopped = f"{message} The account's quota is used up."
-            elif self._outages >= _GIVE_UP_AFTER or self._rejections >= _MOST_REJECTIONS[self._answered > 0]:
+            elif self._outages >= _GIVE_UP_AFTER or self._rejections >= most_rejections:
                 self.stopped = f"{self._outages + self._rejections} requests in a row failed, the last with: {message}"
         return message
 
     def _hidden(self, text: str) -> str:
         """Some servers repeat the key in their errors."""
-        return (text.replace(self._key, "[key]") if self._key else text)[:500]
+        if self._key:
+            text = text.replace(self._key, "[key]")
+        return text[:500]
 
 
 def _is_rate_limit(fault: Fault) -> bool:

@@ -23,16 +23,16 @@ from volgrid.scoring.suite import Batch, Grading, Request
 from volgrid.scoring.volume_pairs import without_failures
 from volgrid.store.snapshot import box_set_record
 
-_CURVES = {False: (0.5,), True: (0.1, 0.5)}  # the IoUs at which they are drawn, by slice and by lesion
+_SLICE_CURVE_IOUS = (0.5,)
+_LESION_CURVE_IOUS = (0.1, 0.5)
 
 
 def grade_sessions(
     request: Request, grading: Grading, counts: Counter[str], batches: Iterable[Batch]
 ) -> Iterator[Batch]:
     sessions = [batch for batch in batches if isinstance(batch, SessionBatch)]
-    items = without_failures(pl.concat([one.items for one in sessions], rechunk=True), counts, grading.notes).drop(
-        "case"
-    )
+    rows = pl.concat([one.items for one in sessions], rechunk=True)
+    items = without_failures(rows, counts, grading.notes).drop("case")
     views = [one.view for one in sessions if one.view]
     cases = _with_thresholds([one.case for one in sessions if one.case], request, grading)
     on_slices = all(case.truth.on_slices and (case.predicted is None or case.predicted.on_slices) for case in cases)
@@ -41,11 +41,14 @@ def grade_sessions(
             "Only lesions are scored, and no slices: some boxes are 3D, or were drawn on other slices."
         )
     grouped = with_groups(items, request, ScanFinder(str(request.store)))
-    patients = clustered(grouped.lazy(), request.resample_by or grading.resample_by)[0].collect()[CLUSTER].to_numpy()
+    with_patients, _ = clustered(grouped.lazy(), request.resample_by or grading.resample_by)
+    patients = with_patients.collect()[CLUSTER].to_numpy()
     sizes = items.select(SIZE_COLUMNS).to_numpy()
 
-    shown = None
-    for by_lesion in (False, True) if on_slices else (True,):
+    is_ranked = any(case.threshold is not None for case in cases)
+    shown = None  # the run keeps the boxes of the first level, for its report
+    levels_by_lesion = [False, True] if on_slices else [True]
+    for by_lesion in levels_by_lesion:
         level = Level.of(cases, views, by_lesion=by_lesion)
         graded = _graded(level, items, views, request.options.by_label)
         batch = graded_batch(items.select("item_id"), graded, track_scores=False)
@@ -54,9 +57,7 @@ def grade_sessions(
         shown = shown or _with_faint_boxes(batch, level)
         if len(level.truth.boxes):
             scores = LevelScores(level, patients, sizes, request.options.by_label)
-            _add_figures(
-                grading, scores, graded, by_lesion, is_ranked=any(case.threshold is not None for case in cases)
-            )
+            _add_figures(grading, scores, graded, by_lesion, is_ranked=is_ranked)
     assert shown is not None
     _add_notes(level, request, grading.notes)
     yield Batch(
@@ -69,7 +70,8 @@ def grade_sessions(
 
 def _with_thresholds(cases: list[Compared], request: Request, grading: Grading) -> list[Compared]:
     """With the one that was asked for. The run says which were used."""
-    name, asked = str(request.answers), request.options.threshold
+    name = str(request.answers)
+    asked = request.options.threshold
     scored = [case for case in cases if case.threshold is not None]
     if not scored:
         grading.notes.append(f"{name} has no confidences, so all its boxes count, and there is no AP and no FROC.")
@@ -92,7 +94,8 @@ def _with_thresholds(cases: list[Compared], request: Request, grading: Grading) 
 
 def _graded(level: Level, items: pl.DataFrame, views: Sequence[View], by_label: bool) -> GradedBoxes:
     """Without confidences, which would add a ranking of only the boxes that count."""
-    truth, predicted = (side.boxes.replace(score=None) for side in (level.truth, level.predicted))
+    truth = level.truth.boxes.replace(score=None)
+    predicted = level.predicted.boxes.replace(score=None)
     asked = BoxItems(items["item_id"], truth, str, np.full((len(items), 3), np.nan), views=views)
     return grade(asked, BoxAnswers(predicted, list(map(Status, items["status"])), Counter()), by_label=by_label)
 
@@ -112,7 +115,9 @@ def _add_figures(
     grading: Grading, scores: LevelScores, graded: GradedBoxes, by_lesion: bool, *, is_ranked: bool
 ) -> None:
     def named(figures: dict[str, Any]) -> dict[str, Any]:
-        return {LESION_NAMES.get(name, f"lesion_{name}") if by_lesion else name: one for name, one in figures.items()}
+        if not by_lesion:
+            return figures
+        return {LESION_NAMES.get(name, f"lesion_{name}"): one for name, one in figures.items()}
 
     figures = grading.figures
     figures.setdefault("margins", {}).update(named(scores.mean_margins(graded.evaluation.scores)))
@@ -123,13 +128,15 @@ def _add_figures(
     figures["margins"].update(named(margins))
     figures.setdefault("scores", {}).update({name: named(estimates)[name] for name in labels})
     figures.setdefault("labels", {}).update({name: score._asdict() for name, score in labels.items()})
-    for threshold in _CURVES[by_lesion]:
+    thresholds = _LESION_CURVE_IOUS if by_lesion else _SLICE_CURVE_IOUS
+    for threshold in thresholds:
         hit = f"by {'lesion' if by_lesion else 'slice'}, IoU ≥ {threshold}"
         figures.setdefault("curves", {})[hit] = curve_points(ranking, threshold)
 
 
 def _add_notes(level: Level, request: Request, notes: list[str]) -> None:
-    wanted, given = (set(np.asarray(side.boxes.label).tolist()) for side in (level.truth, level.predicted))
+    wanted = set(np.asarray(level.truth.boxes.label).tolist())
+    given = set(np.asarray(level.predicted.boxes.label).tolist())
     if not wanted:
         notes.append("The references have no lesion, so only V-F1 is defined. It is 0 for a session with a false box.")
     elif len(wanted) > 1 and not request.options.by_label:

@@ -78,7 +78,9 @@ class LevelScores:
     """`patients` has the number of each session's patient, and `sizes` its view's width, height and frames."""
 
     def __init__(self, level: Level, patients: Indices, sizes: NDArray[np.float64], by_label: bool) -> None:
-        self._level, self._patients, self._by_label = level, patients, by_label
+        self._level = level
+        self._patients = patients
+        self._by_label = by_label
         self._truth = level.truth.boxes.replace(score=None)
         self._task = TaskBoxes(self._truth, sizes, by_label)
 
@@ -97,17 +99,17 @@ class LevelScores:
 
     def ranked(self) -> tuple[dict[str, Estimate], dict[str, dict[str, Any]], Ranking]:
         """The estimates of AP and FROC, their margins, and the ranking that they come from."""
-        ranking, counts = self._ranking(self._level.ranked), (len(self._patients), int(self._patients.max()) + 1)
-        own = drawn_scores(ranking, counts[1])
+        ranking = self._ranking(self._level.ranked)
+        sessions = len(self._patients)
+        patients = int(self._patients.max()) + 1
+        own = drawn_scores(ranking, patients)
         answers = {
             "shuffled": self._task.shuffled_boxes(self._level.ranked, self._patients),
             "constant": self._task.likely_boxes(),
         }
-        controls: dict[str, Drawn] = {
-            name: drawn_scores(self._ranking(one), counts[1]) for name, one in answers.items()
-        }
-        estimates = {name: estimate_of(drawn, *counts) for name, drawn in own.items()}
-        return estimates, margins_of(own, controls, *counts), ranking
+        controls: dict[str, Drawn] = {name: drawn_scores(self._ranking(one), patients) for name, one in answers.items()}
+        estimates = {name: estimate_of(drawn, sessions, patients) for name, drawn in own.items()}
+        return estimates, margins_of(own, controls, sessions, patients), ranking
 
     def _each(self, score: Callable[..., Any], boxes: Boxes) -> NDArray[np.float64]:
         return score(self._truth, boxes, np.arange(len(self._patients)), by_label=self._by_label)
@@ -119,7 +121,10 @@ class LevelScores:
 def curve_points(ranking: Ranking, threshold: float) -> list[list[float]]:
     """False positives per session, recall and precision, at no more points than a chart can show."""
     points = np.array(ranking.curve(threshold))
+    if not points.size:
+        return points.tolist()
+    # The curve is a staircase, so its corners are enough: where recall rises, just before that, and at its end.
     rises = np.flatnonzero(np.diff(points[1], prepend=0))
-    corners = np.unique(np.r_[rises, (rises - 1).clip(0), points.shape[1] - 1]) if points.size else rises
-    chosen = corners[np.unique(np.linspace(0, len(corners) - 1, min(len(corners), _CURVE_POINTS)).astype(np.int64))]
-    return points[:, chosen].round(5).tolist()
+    corners = np.unique(np.r_[rises, (rises - 1).clip(0), points.shape[1] - 1])
+    spread_evenly = np.linspace(0, len(corners) - 1, min(len(corners), _CURVE_POINTS)).astype(np.int64)
+    return points[:, corners[np.unique(spread_evenly)]].round(5).tolist()

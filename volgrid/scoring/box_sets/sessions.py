@@ -36,19 +36,24 @@ def chosen_sessions(request: Request, counts: Counter[str], notes: list[str]) ->
     """Those that have a reference, less those of the patients that the model or its thresholds were fitted on."""
     if request.store is None:
         raise InputError(f"{request.answers} is taken as the name of a box set. Give its store with --store.")
-    store, name = volgrid.open(request.store), str(request.answers)
+    store = volgrid.open(request.store)
+    name = str(request.answers)
     truth = None if request.truth is None else str(request.truth)
     if truth == name:
         raise InputError(f"{name} is given for both sides. Name the reference with --truth.")
-    references, predictions = dict[str, str](), dict[str, list[str]]()
-    passed_over = list[str]()
-    for session in (store[key] for key in dict.fromkeys(map(session_of, store))):
-        if (reference := reference_scan(session, truth, name)) is not None:
-            references[session.key] = reference.key
+    references: dict[str, str] = {}
+    predictions: dict[str, list[str]] = {}
+    passed_over: list[str] = []
+    for key in dict.fromkeys(map(session_of, store)):
+        session = store[key]
+        reference = reference_scan(session, truth, name)
+        if reference is not None:
+            references[key] = reference.key
             if truth is None:
                 passed_over += _with_other_findings(session, reference)
-        if (owner := scan_named(session, name)) is not None:
-            predictions[session.key] = [f"{owner.key}{SET_MARK}{name}" if name in owner.box_sets else owner.key]
+        owner = scan_named(session, name)
+        if owner is not None:
+            predictions[key] = [f"{owner.key}{SET_MARK}{name}" if name in owner.box_sets else owner.key]
     if not predictions:
         raise InputError(f"{store.url} has no box set {name!r}. `volgrid ls` shows each scan's box sets.")
     if not references.keys() & predictions.keys():
@@ -79,8 +84,9 @@ def _with_other_findings(session: Session, reference: Scan) -> list[str]:
 def read_session(store: str, key: str, name: str, truth: str | None) -> SessionBatch:
     about = {"item_id": key, "case": key, "subject": subject_of(key)}
     session = volgrid.open(store)[key]
+    error = None
     try:
-        case, error = compared(session, name, truth), None
+        case = compared(session, name, truth)
     except VolgridError as fault:
         error = str(fault)
         try:  # if the reference alone can be read, the fault is the prediction's
@@ -88,7 +94,12 @@ def read_session(store: str, key: str, name: str, truth: str | None) -> SessionB
         except VolgridError:
             return SessionBatch(pl.DataFrame([about | {"error": error}], _ABOUT_AND_SIZES))
     view = View.along(case.scan.grid, case.axis)
-    status = Status.UNREADABLE if error else Status.NO_ANSWER if case.predicted is None else Status.READ
+    if error:
+        status = Status.UNREADABLE
+    elif case.predicted is None:
+        status = Status.NO_ANSWER
+    else:
+        status = Status.READ
     row = about | {"key": case.scan.key, "status": str(status), "error": error, "view": json.dumps(view.to_dict())}
     sizes = dict(zip(SIZE_COLUMNS, view.volume_size, strict=True))
     return SessionBatch(pl.DataFrame([{**row, **sizes}], _ABOUT_AND_SIZES), case=case, view=view)

@@ -52,7 +52,9 @@ class BoxTableSuite(Suite):
             raise InputError("The published protocol is for a benchmark's own files. Leave --protocol out.")
         require_store(request.subset, request.store)
         truth, truth_pieces = _peek(stream_table(request.truth, ["item_id"], ID_ALIASES | BOX_ALIASES))
-        model, dialect, notes = answering_model(answers) or request.file_model, None, list[str]()
+        model = answering_model(answers) or request.file_model
+        dialect = None
+        notes: list[str] = []
         if answers.has("output"):
             texts = (table.verbatim("output").to_list() for table in stream_answers(request.answers))
             dialect, notes = choose_dialect(request, model, texts, 3 if truth.has("z1") else 2)
@@ -61,7 +63,9 @@ class BoxTableSuite(Suite):
         _check_alike(request, truth, answers, dialect.ndim == 3 if dialect else answers.has("z1"))
         wanted = (*_CLUSTERS, *self.breakdowns, "question", "view", *request.grouped_by)
         described = [name for name in dict.fromkeys(wanted) if name != "item_id" and truth.has(name)]
-        notes += _unused(truth, wanted) + ([] if dialect else _unused(answers, ()))
+        notes += _unused(truth, wanted)
+        if dialect is None:
+            notes += _unused(answers, ())
         predictions = map(answer_frame, answer_pieces) if dialect else box_frames(answer_pieces, [])
         cluster = next((name for name in _CLUSTERS if name in described), "item_id")
         plan = PartitionPlan(request, dialect, truth.unit, answers.unit, by_subject=cluster == "key")
@@ -71,12 +75,13 @@ class BoxTableSuite(Suite):
             model,
             (partial(grade_partition, plan, *pair) for pair in pairs),
             resample_by="subject" if plan.by_subject else cluster,
-            settings={"dialect": dialect and dialect.name},
+            settings={"dialect": dialect.name if dialect else None},
             notes=notes,
         )
 
     def summarise(self, request: Request, items: pl.LazyFrame, summary: dict[str, Any]) -> None:
-        missing, unknown = (summary["counts"].get(name, 0) for name in ("missing_ids", "unknown_ids"))
+        missing = summary["counts"].get("missing_ids", 0)
+        unknown = summary["counts"].get("unknown_ids", 0)
         if unknown and missing + unknown == summary["items"]:
             raise InputError(f"{request.answers} and {request.truth} have no item_id in common. Check both files' ids.")
         if unknown:
@@ -115,6 +120,7 @@ def _check_alike(request: Request, truth: Table, answers: Table, answers_in_3d: 
         )
     if request.options.track_scores and truth.has("z1"):
         raise InputError(f"{truth.path} has 3D boxes, so V-Score is already by 3D box. Leave --track-scores out.")
-    for table in (truth,) if answers.has("output") else (truth, answers):
+    box_tables = [truth] if answers.has("output") else [truth, answers]
+    for table in box_tables:
         if request.options.by_label and not table.has("label"):
             raise InputError(f"{table.path}: no column 'label'. Add it, or leave --by-label out.")

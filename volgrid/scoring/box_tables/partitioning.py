@@ -1,5 +1,6 @@
 """Brings together the rows of each item from two tables in any order, in bounded memory."""
 
+import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -24,20 +25,30 @@ def partitions(
     Each side has at least one piece. Small tables come back whole. Large ones are dealt by a hash of the id into
     buckets in a file under `scratch`, and read back a few buckets at a time.
     """
-    streams, held, size = (iter(left), iter(right)), (list[pl.DataFrame](), list[pl.DataFrame]()), 0
-    for stream, pieces in zip(streams, held, strict=True):
-        for piece in stream:
-            pieces.append(piece)
-            size += _size(piece)
-            if size > PARTITION_BYTES and depth < _DEEPEST:
-                break
-    if size <= PARTITION_BYTES or depth == _DEEPEST:
-        yield pl.concat(held[0]), pl.concat(held[1])
+    left, right = iter(left), iter(right)
+    limit = PARTITION_BYTES if depth < _DEEPEST else math.inf
+    left_held, size = _take(left, 0, limit)
+    right_held, size = _take(right, size, limit)
+    if size <= limit:
+        yield pl.concat(left_held), pl.concat(right_held)
         return
     with TemporaryFile(dir=scratch) as file:
-        first, second = (_Spill(file, _joined(*side), depth) for side in zip(held, streams, strict=True))
-        for buckets in _groups([one + other for one, other in zip(first.sizes, second.sizes, strict=True)]):
-            yield from partitions(first.read(buckets), second.read(buckets), scratch, depth + 1)
+        left_spill = _Spill(file, _joined(left_held, left), depth)
+        right_spill = _Spill(file, _joined(right_held, right), depth)
+        sizes = [one + other for one, other in zip(left_spill.sizes, right_spill.sizes, strict=True)]
+        for buckets in _groups(sizes):
+            yield from partitions(left_spill.read(buckets), right_spill.read(buckets), scratch, depth + 1)
+
+
+def _take(pieces: Iterator[pl.DataFrame], size: int, limit: float) -> tuple[list[pl.DataFrame], int]:
+    """One piece or more, until their bytes added to `size` pass the `limit`; and that sum."""
+    taken = []
+    for piece in pieces:
+        taken.append(piece)
+        size += _size(piece)
+        if size > limit:
+            break
+    return taken, size
 
 
 def _size(frame: pl.DataFrame) -> int:
@@ -73,7 +84,9 @@ class _Spill:
     """One table as Arrow blocks at the end of a file, and where each bucket's are."""
 
     def __init__(self, file: IO[bytes], frames: Iterable[pl.DataFrame], seed: int) -> None:
-        self._file, self._blocks, self.sizes = file, [list[tuple[int, int]]() for _ in range(_BUCKETS)], [0] * _BUCKETS
+        self._file = file
+        self._blocks: list[list[tuple[int, int]]] = [[] for _ in range(_BUCKETS)]  # each block's start and length
+        self.sizes = [0] * _BUCKETS
         with ThreadPoolExecutor(1) as writer:  # a frame is written while the next is read
             written = writer.submit(lambda: None)
             for frame in frames:
@@ -86,11 +99,14 @@ class _Spill:
         dealt = frame.with_columns(__bucket=id_key(pl.col("item_id")).hash(seed) % _BUCKETS)
         for (bucket,), part in dealt.partition_by("__bucket", as_dict=True, include_key=False).items():
             block = part.write_ipc_stream(None, compression="lz4").getbuffer()
-            self._blocks[bucket].append((self._file.tell(), self._file.write(block)))
+            start = self._file.tell()
+            length = self._file.write(block)
+            self._blocks[bucket].append((start, length))
             self.sizes[bucket] += _size(part)
 
     def read(self, buckets: list[int]) -> Iterator[pl.DataFrame]:
         yield self._empty
-        for start, length in (block for bucket in buckets for block in self._blocks[bucket]):
-            self._file.seek(start)
-            yield pl.read_ipc_stream(self._file.read(length))
+        for bucket in buckets:
+            for start, length in self._blocks[bucket]:
+                self._file.seek(start)
+                yield pl.read_ipc_stream(self._file.read(length))

@@ -23,7 +23,8 @@ def box_frames(tables: Iterable[Table], described: Sequence[str]) -> Iterator[pl
     first = None
     for table in tables:
         first = first or set(table.frame.columns)
-        if stray := [name for name in ("z1", "label", "score") if table.has(name) and name not in first]:
+        stray = [name for name in ("z1", "label", "score") if table.has(name) and name not in first]
+        if stray:
             raise InputError(f"{table.place(0)} onwards: {stray[0]!r} is new here. Give it to every box or to none.")
         absent = (pl.lit(None, pl.String).alias(name) for name in first if not table.has(name))
         yield _box_frame(Table(table.path, table.frame.with_columns(absent), table.lines, table.unit), first, described)
@@ -40,14 +41,16 @@ def _box_frame(table: Table, given: set[str], described: Sequence[str]) -> pl.Da
     if (frames < 0).any():
         raise InputError(f"{table.place(int(frames.argmin()))}: frame {frames.min()} is negative. Frames count from 1.")
     names = corner_names(given)
-    numbers = np.full((len(names) + 1, len(table)), np.nan)
-    at = slice(None) if len(boxed) == len(table) else np.searchsorted(table.lines, boxed.lines)
-    numbers[:-1, at] = corners.T
+    box_rows = slice(None) if len(boxed) == len(table) else np.searchsorted(table.lines, boxed.lines)
+    all_corners = np.full((len(names), len(table)), np.nan)
+    all_corners[:, box_rows] = corners.T
     columns = {"item_id": table.text("item_id"), "line": table.lines, "frame": frames}
-    columns |= dict(zip(names, numbers, strict=False))
-    if "score" in given and table.frame["score"].count():
-        numbers[-1, at] = boxed.numbers("score")
-    columns |= {"score": numbers[-1]} if "score" in given else {}
+    columns |= dict(zip(names, all_corners, strict=True))
+    if "score" in given:
+        scores = np.full(len(table), np.nan)
+        if table.frame["score"].count():
+            scores[box_rows] = boxed.numbers("score")
+        columns["score"] = scores
     columns |= {name: table.numbers(name, optional=True) for name in SIZE_COLUMNS if name in given}
     columns |= {name: table.text(name, optional=True) for name in ("label", *described) if name in given}
     return pl.DataFrame(columns)

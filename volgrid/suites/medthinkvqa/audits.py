@@ -10,13 +10,13 @@ import msgspec
 import polars as pl
 
 from volgrid.asking import Server
-from volgrid.asking.clients.server_client import Progress
 from volgrid.asking.judge import Judge, JudgeCase
 from volgrid.asking.wording import Wording
 from volgrid.errors import InputError
 from volgrid.failures import Failures
 from volgrid.metrics.intervals import share
 from volgrid.outputs import replacing_files
+from volgrid.progress import Advance
 from volgrid.runs import Run, open_run
 from volgrid.runs.display import write_csv
 from volgrid.suites.medthinkvqa.cases import LETTERS, open_table, read_cases
@@ -38,11 +38,11 @@ def write_audit(
     every_probe: bool,
     server: Server | None,
     prompts: Path | None,
-    progress: Progress,
+    advance: Advance,
     *,
     force: bool = False,
 ) -> dict[str, Any]:
-    judge = Judge(server, out / "judge.jsonl", progress) if server else None
+    judge = Judge(server, out / "judge.jsonl", advance) if server else None
     failures = Failures()
     cases = _cases_with_options(path, failures)
     flags, summary = _audit(cases, list(map(open_run, probes)), every_probe, judge, Wording.load(PROMPTS, prompts))
