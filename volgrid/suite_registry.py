@@ -44,7 +44,7 @@ _BUILT_IN = (
 @cache
 def all_suites() -> dict[str, Suite]:
     """Those that are built in, and then those that other packages add."""
-    suites = {suite.name: suite for suite in _BUILT_IN}
+    suites: dict[str, Suite] = {suite.name: suite for suite in _BUILT_IN}
     for suite in extensions.installed("volgrid.suites", Suite):
         package = type(suite).__module__
         name = getattr(suite, "name", "")

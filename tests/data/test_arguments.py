@@ -83,14 +83,17 @@ def test_keywords_give_the_items_of_their_objects(store, keywords, sampler):
 
 @pytest.mark.parametrize("kind", [PatchDataset, FindingDataset, VolumeDataset, SeriesDataset])
 def test_a_keyword_beside_its_object_or_an_unknown_one_is_refused(store, kind):
-    with pytest.raises(InputError, match="spacing= is part of the short form of recipe="):
-        kind(store, recipe=Recipe(["T1"]), spacing=2)
     with pytest.raises(InputError, match="mask= is part of the short form of selection="):
         kind(store, ["T1"], selection=Selection(), mask="mask")
     with pytest.raises(InputError, match="selection is a Selection"):
         kind(store, ["T1"], selection=["a"])
     with pytest.raises(TypeError, match=rf"{kind.__name__}\(\) got an unexpected keyword argument 'subject'"):
         kind(store, ["T1"], subject="a")
+
+
+def test_a_keyword_beside_a_recipe_replaces_that_field(store):
+    changed = PatchDataset(store, recipe=Recipe(["T1"], 16, spacing=1, normalise="none"), spacing=2)
+    assert changed.recipe == PatchDataset(store, ["T1"], 16, spacing=2, normalise="none").recipe
 
 
 def test_a_sampler_is_checked_when_it_is_given(store):

@@ -19,7 +19,7 @@ Sampling = Literal["uniform", "lesions", "classes", "grid"]
 
 
 class RecipeKeywords(TypedDict, total=False):
-    """The short form of `recipe=`: the fields of a `Recipe`."""
+    """The short form of `recipe=`: the fields of a `Recipe`. Beside a recipe, each takes the place of that field."""
 
     spacing: Spacing
     orientation: str | None
@@ -144,9 +144,9 @@ def _recipe(
         return Recipe(sequences or (), size=DEFAULT_SIZE if size is None else size, **fields)
     if not isinstance(recipe, Recipe) or (sequences and tuple(sequences) != recipe.sequences):
         raise InputError("Give either a list of sequences, or a recipe= from Recipe.fit or Recipe.load.")
-    _refuse_both("recipe", fields)
-    # A size is the dataset's own argument: it is how a series is asked for in patches.
-    return recipe if size is None else replace(recipe, size=checked_size(size))
+    if size is not None:
+        fields["size"] = checked_size(size)
+    return replace(recipe, **fields) if fields else recipe
 
 
 def _selection(selection: Selection | None, keywords: SelectionKeywords) -> Selection:

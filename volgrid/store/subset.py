@@ -58,6 +58,10 @@ class Subset:
         return keys[0]
 
 
+def is_pattern(name: str) -> bool:
+    return not set("*?[").isdisjoint(name)
+
+
 def matching_subjects(wanted: Iterable[str], known: Collection[str], place: str) -> list[str]:
     """The subjects that names and patterns stand for, once each and in the order asked. `place` holds the `known`."""
     names = set(known)
