@@ -5,20 +5,19 @@ import enum
 import inspect
 from importlib import import_module
 from pathlib import Path
+from typing import get_args, is_typeddict
 
 import typer
 
 from volgrid.ask_and_score import score
 from volgrid.cli import build_app
-from volgrid.data.cohort import Selection
-from volgrid.data.datasets import VoxelDataset
-from volgrid.data.recipe import Recipe
-from volgrid.suite_registry import SUITES
+from volgrid.suite_registry import all_suites
 
-MODULES = ["", ".store", ".ingest", ".geometry", ".render", ".answers", ".metrics", ".data", ".rewards"]
+MODULES = ["", ".store", ".ingest", ".formats", ".geometry", ".render", ".answers", ".metrics", ".data", ".rewards"]
 MODULES += [".supervision", ".runs", ".suites", ".report"]
 RECEIVED = {"Change", "Dialect", "Evaluation", "Inquiry", "Reading", "Report", "Request", "Run", "Scan", "Session"}
-RECEIVED |= {"Store", "View"}
+RECEIVED |= {"Store", "View", "MaskPair", "Distances", "SurfaceDistances", "SampledSession", "Sampler", "IntensityStep"}
+RECEIVED |= {"ScanFile"}
 """Classes whose instances come from volgrid, so that their constructors are not public."""
 ONLY = {
     "Dialect": "name named read write",
@@ -28,13 +27,19 @@ ONLY = {
     "ItemSuite": "scores headline breakdowns resample_by ablations show mark",
     "Picture": "pixels read",
     "Prompt": "system parts",
-    "Request": "answers truth protocol",
+    "Batch": "items counts",
+    "Grading": "protocol model jobs resample_by notes",
+    "Request": "answers truth protocol options file_model",
     "Run": "path summary items boxes",
+    "Score": "title unit lower_is_better",
+    "GridSampler": "overlap",
+    "RandomSampler": "patches lesion_share by_class",
+    "Volume": "voxels grid slope intercept modality units timed time_step_s names meta notes",
+    "Suite": "options scores headline breakdowns reads_tables recognises grade labels summarise",
 }
 """Classes of which only these members are public."""
-FORWARDED = {
-    score: (SUITES["sgmri-vqa"].options, SUITES["medthinkvqa"].options),
-}
+PARTLY_PUBLIC_CONSTRUCTORS = {"Batch", "Grading", "Score", "Volume"}
+"""Of their arguments, only those that are public members are public."""
 OPENING = """\
 # Reference
 
@@ -60,7 +65,9 @@ def commands():
 
 def _help(option):
     default = "" if option.default in (None, False) else f" Default: `{option.default}`."
-    return f"{'Required. ' * option.required}{option.help or ''}{default}"
+    required = "Required. " if option.required else ""
+    suites = f" {option.rich_help_panel.replace('Options of', 'For')}." if option.rich_help_panel else ""
+    return f"{required}{option.help or ''}{default}{suites}"
 
 
 def names():
@@ -95,24 +102,30 @@ def parameters(value):
         if one.kind is one.KEYWORD_ONLY and "*" not in written:
             written.append("*")
         if one.name != "self":
-            written.append(str(one.replace(annotation=one.empty)))
+            written.append(
+                str(one.replace(annotation=one.empty)).replace("=Ellipsis", "=…").replace("<class 'str'>", "str")
+            )
     return written
 
 
 def _with_forwarded(value):
-    """With `**options` as the keywords that it passes them on to."""
+    """With `**options` as the keywords that it stands for."""
     own = list(inspect.signature(value).parameters.values())
-    takers = FORWARDED.get(value, ())
-    if inspect.isclass(value) and issubclass(value, VoxelDataset):
-        takers = (*value.__mro__[1 : value.__mro__.index(VoxelDataset) + 1], Selection, Recipe)
-    if not takers:
+    if not own or own[-1].kind is not own[-1].VAR_KEYWORD:
         return own
-    named = {one.name: one for one in own[:-1]}
-    for taker in takers:
-        for one in inspect.signature(taker).parameters.values():
-            if one.kind is not one.VAR_KEYWORD and one.name not in ("size", "seen", "lesion_share"):
-                named.setdefault(one.name, one.replace(kind=one.KEYWORD_ONLY))
-    return [*named.values(), *own[-1:] * (value is score)]
+    *named, rest = own
+    if value is score:
+        declared = [field for suite in all_suites().values() for field in dataclasses.fields(suite.options)]
+        defaults = {field.name: field.default for field in declared}
+        return [*named, *(_keyword(name, default) for name, default in defaults.items()), rest]
+    unpacked = get_args(rest.annotation)
+    if unpacked and is_typeddict(unpacked[0]):
+        return [*named, *(_keyword(name, ...) for name in unpacked[0].__annotations__)]
+    return own
+
+
+def _keyword(name, default):
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
 
 
 def _summary(value):
@@ -122,7 +135,11 @@ def _summary(value):
 
 def call(name, value):
     written = None if name in RECEIVED else parameters(value)
-    return name if written is None else f"{name}({', '.join(written)})"
+    if written is None:
+        return name
+    if name in PARTLY_PUBLIC_CONSTRUCTORS:
+        written = [one for one in written if one.partition("=")[0] in ONLY[name].split()]
+    return f"{name}({', '.join(written)})"
 
 
 def surface():

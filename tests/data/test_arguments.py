@@ -92,8 +92,8 @@ def test_a_keyword_beside_its_object_or_an_unknown_one_is_refused(store, kind):
 
 
 def test_a_keyword_beside_a_recipe_replaces_that_field(store):
-    changed = PatchDataset(store, recipe=Recipe(["T1"], 16, spacing=1, normalise="none"), spacing=2)
-    assert changed.recipe == PatchDataset(store, ["T1"], 16, spacing=2, normalise="none").recipe
+    changed = PatchDataset(store, recipe=Recipe(["T1"], 16, spacing=1, normalise=None), spacing=2)
+    assert changed.recipe == PatchDataset(store, ["T1"], 16, spacing=2, normalise=None).recipe
 
 
 def test_a_sampler_is_checked_when_it_is_given(store):

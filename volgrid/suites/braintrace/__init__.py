@@ -16,8 +16,7 @@ from volgrid.metrics.scores import Score
 from volgrid.scoring.item_suite import ItemSuite
 from volgrid.scoring.marking import LETTERS
 from volgrid.scoring.suite import Request
-from volgrid.suites.braintrace import aggregates, closed, judged, showing
-from volgrid.suites.braintrace import input_tables as files
+from volgrid.suites.braintrace import aggregates, closed, item_table, judged, predictions, showing
 from volgrid.suites.braintrace.prompts import PROMPTS
 from volgrid.suites.braintrace.visible import BrainTraceItem
 
@@ -44,13 +43,13 @@ class BrainTrace(ItemSuite):
         return "item_id" in columns and (columns >= {"track", "answer_type"} or columns >= {"raw_output", "template"})
 
     def read_items(self, path: Path, extra: Sequence[str] = ()) -> pl.DataFrame:
-        return files.read_items(path, extra)
+        return item_table.read_items(path, extra)
 
     def load(self, request: Request, counts: Counter[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
         if request.truth is None:
             raise InputError(f"{request.answers} holds no references. Give BrainTRACE's item table with --truth FILE.")
-        items = files.scored_rows(files.read_items(request.truth, request.grouped_by), request.truth)
-        return items, files.read_predictions(request.answers, items, _protocol(request) == PUBLISHED, counts)
+        items = item_table.scored_rows(item_table.read_items(request.truth, request.grouped_by), request.truth)
+        return items, predictions.read_predictions(request.answers, items, _protocol(request) == PUBLISHED, counts)
 
     def choose_protocol(self, request: Request, answers: pl.DataFrame) -> str:
         return _protocol(request)
@@ -70,7 +69,7 @@ class BrainTrace(ItemSuite):
         aggregates.add_sections(items, summary)
 
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
-        rows = chosen_items(files.asked_rows(inquiry.items), inquiry.subset, inquiry.store)
+        rows = chosen_items(item_table.asked_rows(inquiry.items), inquiry.subset, inquiry.store)
         items = self.as_shown(rows, inquiry.items)
         return [item for item in items if item.has_volume] if inquiry.volumes else items
 

@@ -7,7 +7,7 @@ import polars as pl
 from volgrid.answers import Status
 from volgrid.runs.reviews import count_changes
 from volgrid.scoring.marking import LETTERS, chosen_letters, unread_status
-from volgrid.suites.braintrace.input_tables import CLOSED
+from volgrid.suites.braintrace.item_table import CLOSED
 
 _SAMPLE = 1_000  # of a published run's items, matched by the corrected rules too
 _WRAPPED = r"\(?\[?[A-Ea-e]\]?"

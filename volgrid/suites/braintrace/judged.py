@@ -12,7 +12,7 @@ from volgrid.asking.protocols import PUBLISHED
 from volgrid.runs.reviews import count_changes
 from volgrid.scoring.marking import spread, with_judgements
 from volgrid.scoring.suite import Request
-from volgrid.suites.braintrace.input_tables import CHAIN, CLOSED, OPEN
+from volgrid.suites.braintrace.item_table import CHAIN, CLOSED, OPEN
 from volgrid.suites.braintrace.rubric import UNANSWERED, Audit, Rubric, Verdict, audit
 
 _LONGEST = 24_000

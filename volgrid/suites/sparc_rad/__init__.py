@@ -18,8 +18,7 @@ from volgrid.metrics.scores import Score
 from volgrid.runs.reviews import review_sheet
 from volgrid.scoring.item_suite import ItemSuite
 from volgrid.scoring.suite import Request
-from volgrid.suites.sparc_rad import aggregates, verdicts
-from volgrid.suites.sparc_rad import item_table as files
+from volgrid.suites.sparc_rad import aggregates, item_table, verdicts
 from volgrid.suites.sparc_rad.item_table import TAGS, SparcRadItem
 
 
@@ -44,7 +43,7 @@ class SparcRad(ItemSuite):
         return "reasoning_type" in columns or columns >= {"question", "anatomy", "modality"}
 
     def read_items(self, path: Path, extra: Sequence[str] = ()) -> pl.DataFrame:
-        return files.read_items(path, extra)
+        return item_table.read_items(path, extra)
 
     def mark(self, items: pl.DataFrame, request: Request, counts: Counter[str]) -> pl.DataFrame:
         return verdicts.mark(items, request, counts)

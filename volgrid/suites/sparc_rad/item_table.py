@@ -36,7 +36,8 @@ class SparcRadItem(msgspec.Struct, frozen=True):
 def read_items(path: Path, extra: Sequence[str]) -> pl.DataFrame:
     """`accepted` lists the reference and then the synonyms, normalised."""
     table = read_table(path, ["item_id", "question", "reference"], _ALIASES)
-    optional = dict.fromkeys((*TAGS, *filter(table.has, (*SparcRadItem.__struct_fields__, *extra))))
+    present = [name for name in (*SparcRadItem.__struct_fields__, *extra) if table.has(name)]
+    optional = dict.fromkeys([*TAGS, *present])
     items = (
         pl.DataFrame(table.text(name, optional=True) for name in optional)
         .with_columns(table.ids("item_id"), table.text("question"), table.text("reference"), table.lists("synonyms"))
@@ -44,6 +45,7 @@ def read_items(path: Path, extra: Sequence[str]) -> pl.DataFrame:
         .with_columns(pl.col("modality").replace(_MODALITIES))
     )
     texts = items.select(text=pl.concat_list("reference", pl.col("synonyms").fill_null([])))
+    # Each distinct text is normalised once, and the results are gathered back into lists.
     distinct = texts.explode("text").unique().with_columns(accepted=normalised(pl.col("text")))
     rows = texts.with_row_index().explode("text").join(distinct, on="text", maintain_order="left")
     items = items.with_columns(rows.group_by("index", maintain_order=True).agg("accepted")["accepted"])
@@ -59,6 +61,7 @@ def _refuse_opposites(items: pl.DataFrame, table: Table) -> None:
         .explode("accepted")
         .unique(["first", "accepted"], keep="first", maintain_order=True)
     )
-    if len(clash := pairs.filter(opposed(pl.col("first"), pl.col("accepted")).is_not_null())):
+    clash = pairs.filter(opposed(pl.col("first"), pl.col("accepted")).is_not_null())
+    if len(clash):
         row, synonym, reference = clash.row(0)
         raise InputError(f"{table.place(row)}: the synonym {synonym!r} is the opposite of {reference!r}. Remove it.")
