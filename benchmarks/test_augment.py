@@ -126,7 +126,7 @@ def test_a_batch_of_nnunets_trainer(brain, race, record, one_thread):
     plan, raw = Plan.of(plans, "3d_fullres", described), base.parents[1] / "raw" / base.name
     stored = RawCohort(get_filenames_of_train_images_and_targets(str(raw)), plan, base.with_name("volgrid"))
     cases = Packed(stored.cases(list(stored.files)), PlannedCase)
-    cache = VoxelCache((source.layout for one in cases for source in one.case.sources()), "2GB")
+    cache = VoxelCache((source.array for one in cases for source in one.case.sources()), "2GB")
     theirs, count, runs = (
         nnunet.loader(brain.preprocessed, SIDE, BATCH, "default", scales),
         PATCHES["default"] // BATCH,

@@ -5,9 +5,10 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from volgrid.data import Augment, PatchDataset, read
+from volgrid.data import Augment, PatchDataset
 from volgrid.data.workers import memory
 from volgrid.data.workers.cache import checked_bytes
+from volgrid.store.arrays import shards
 
 pytestmark = pytest.mark.torch
 
@@ -26,8 +27,8 @@ def voxels(dataset, **options):
 @pytest.fixture
 def decoded(monkeypatch):
     """The keys of the scans whose chunks this process has decoded."""
-    keys, chunks = [], read.read_chunks
-    monkeypatch.setattr(read, "read_chunks", lambda *given: keys.append(given[1]) or chunks(*given))
+    keys, chunks = [], shards.read_chunks
+    monkeypatch.setattr(shards, "read_chunks", lambda *given: keys.append(given[1]) or chunks(*given))
     return keys
 
 

@@ -16,6 +16,7 @@ from volgrid import Grid, InputError
 from volgrid.data import Augment, PatchDataset, Recipe, SeriesDataset, VolumeDataset, read
 from volgrid.ingest import ingest
 from volgrid.metrics import mask_boxes
+from volgrid.store.arrays import shards
 
 pytestmark = pytest.mark.torch
 
@@ -120,9 +121,9 @@ def test_any_dtype_and_shape_and_no_stale_memory(dtype, shape, tmp_path, monkeyp
 
 
 def test_a_rotated_patch_decodes_fewer_chunks_than_its_bounding_box(tmp_path, monkeypatch):
-    store, counts, chunks = volgrid.create(tmp_path), [], read.read_chunks
+    store, counts, chunks = volgrid.create(tmp_path), [], shards.read_chunks
     scan = store.write("a/1/x", noise(shape=(160, 200, 200)), grid=Grid((160, 200, 200), np.eye(4)))
-    monkeypatch.setattr(read, "read_chunks", lambda *given: counts.append(given[-1]) or chunks(*given))
+    monkeypatch.setattr(shards, "read_chunks", lambda *given: counts.append(given[-1]) or chunks(*given))
     item = PatchDataset(store, ["x"], (8, 8, 200), normalise=None, augment=Augment(rotate=(45, 45)))[0]
     assert_is_scan(item["image"][0], scan, item)
     (places,) = counts

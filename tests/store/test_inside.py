@@ -26,7 +26,6 @@ def test_a_folder_inside_a_store_is_no_store(inside, tmp_path):
 
 PACKAGE = Path(volgrid.__file__).parent
 STORE = PACKAGE / "store"
-NOT_YET_SWEPT = {"volgrid/predict/boxes/writers.py", "volgrid/render/placing.py"}  # SWEEP
 
 
 def private_names(source):
@@ -53,7 +52,6 @@ def test_nothing_outside_reads_a_private_attribute_of_the_stores_objects():
     assert {"_storage", "_record", "_layout", "_forget_keys"} <= private
     assert trespasses("self._storage\nself.store._storage\nscan._record", private) == [2, 3]
     outside = [path for path in PACKAGE.rglob("*.py") if STORE not in path.parents]
-    outside = [path for path in outside if str(path.relative_to(PACKAGE.parent)) not in NOT_YET_SWEPT]  # SWEEP
     assert [f"{path}:{line}" for path in outside for line in trespasses(path.read_text("utf-8"), private)] == []
 
 

@@ -83,8 +83,7 @@ Channels = Annotated[
 
 def subset(subjects: list[str] | None, where: list[str] | None) -> "Subset":
     """What --subjects and --where choose."""
-    from volgrid.store.metadata import conditions
-    from volgrid.store.subset import Subset
+    from volgrid.store.subset import Subset, conditions
 
     names = [name for text in subjects or () for name in _subject_names(text)]
     return Subset(names if subjects else None, conditions(where) or None)

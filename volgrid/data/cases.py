@@ -17,8 +17,9 @@ from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.warp import Floats
 from volgrid.lesions.sources import DrawnSource
 from volgrid.store import Scan
-from volgrid.store.records import GridRecord, Layout, Matrix, Value, When
-from volgrid.store.snapshot import coarse_level, component_rows, layout_of
+from volgrid.store.fast_reads import StoredArray, coarse_copy
+from volgrid.store.fields import Matrix, PlainGrid, Value, When
+from volgrid.store.listing import component_rows
 from volgrid.store.summaries import MAX_COMPONENTS
 
 
@@ -27,7 +28,7 @@ class CaseVolume(Struct, frozen=True, array_like=True):
     registration composed in; None if they are the same. `coarse` is the same volume in a coarser level."""
 
     key: str
-    layout: Layout
+    array: StoredArray
     channel: int
     levels: Levels
     from_grid: Matrix | None
@@ -36,18 +37,18 @@ class CaseVolume(Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, scan: Scan, grid: Grid, levels: Levels | None = None, channel: int = 0) -> "CaseVolume":
         """Without `levels`, a mask."""
-        placed, level = scan.placed, coarse_level(scan)
+        placed, level = scan.placed, coarse_copy(scan)
         source = cls(
-            scan.key, layout_of(scan), channel, levels or levels_of(scan, "labels"), between_grids(grid, placed)
+            scan.key, StoredArray.of(scan), channel, levels or levels_of(scan, "labels"), between_grids(grid, placed)
         )
         if level is None:
             return source
-        coarse = level.grid.build()
+        array, coarse = level
         coarse = placed.with_affine(placed.affine @ np.linalg.solve(scan.grid.affine, coarse.affine), coarse.shape)
         steps = np.linalg.norm(np.linalg.solve(coarse.affine, grid.affine)[:3, :3], axis=1)
         if ((steps < 0.999) & (coarse.spacing_mm > 1.001 * placed.spacing_mm)).any():  # it lost what `grid` would show
             return source
-        return replace(source, coarse=replace(source, layout=level.layout, from_grid=between_grids(grid, coarse)))
+        return replace(source, coarse=replace(source, array=array, from_grid=between_grids(grid, coarse)))
 
     @property
     def to_grid(self) -> Floats:
@@ -104,7 +105,7 @@ class Case(Struct, frozen=True, array_like=True):
 
     key: str
     date: When
-    grid: GridRecord
+    grid: PlainGrid
     images: list[CaseVolume | None]
     present: list[bool]
     mask: CaseVolume | None
@@ -132,7 +133,7 @@ class Case(Struct, frozen=True, array_like=True):
         return cls(
             visit.key,
             visit.date,
-            GridRecord.of(grid),
+            PlainGrid.of(grid),
             list(_images(scans, recipe, grid)),
             [name in scans for name in recipe.sequences],
             CaseVolume.of(scans[selection.mask], grid) if selection.mask else None,

@@ -15,9 +15,9 @@ from volgrid.geometry.labels import Labels, shared_labels
 from volgrid.geometry.sides import other_side
 from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.store import Scan, Session, Store
+from volgrid.store.fields import Value, When
 from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
-from volgrid.store.records import Value, When
-from volgrid.store.snapshot import component_rows
+from volgrid.store.listing import component_rows
 from volgrid.store.subset import Subset, is_pattern, matching_subjects
 
 P = TypeVar("P", bound=Preparation)

@@ -28,7 +28,7 @@ from volgrid.geometry.labels import has_lone_side
 from volgrid.geometry.sides import can_be_mirrored, has_side
 from volgrid.store import StoreLike
 from volgrid.store import open as open_store
-from volgrid.store.records import Layout
+from volgrid.store.fast_reads import StoredArray
 
 _KEYS = [
     "key",
@@ -73,7 +73,7 @@ class VoxelDataset(StoreDataset):
         self._augment = self._keeping_sides(parts.augment, visits)
         self._mask_dtype = _mask_dtype(visits, parts.selection.mask)
         self.cases = Packed(map(self._case, visits), Case)
-        voxel_cache = None if cache is None else VoxelCache(_layouts_read(self.cases), cache)
+        voxel_cache = None if cache is None else VoxelCache(_arrays_read(self.cases), cache)
         self._reader = Reader.of(self.store, voxel_cache)
         super().__init__(self._arranged(skipped), skipped, seed, transform)
 
@@ -191,11 +191,11 @@ def _mask_dtype(visits: list[Visit], mask: str | None) -> type:
     return np.uint8 if all(one.min >= 0 and one.max <= 255 for one in stats) else np.int32
 
 
-def _layouts_read(cases: Iterable[Case]) -> Iterator[Layout]:
+def _arrays_read(cases: Iterable[Case]) -> Iterator[StoredArray]:
     """An image with a coarser level is read only from that. Labels may be read from both."""
     for case in cases:
         for source in case.sources():
             if source.coarse:
-                yield source.coarse.layout
+                yield source.coarse.array
             if source.coarse is None or source.levels.labels:
-                yield source.layout
+                yield source.array

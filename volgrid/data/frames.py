@@ -19,9 +19,9 @@ from volgrid.lesions.outlines import frame_outlines
 from volgrid.lesions.sources import BoxSources, MaskSource
 from volgrid.store import Scan, StoreLike
 from volgrid.store import open as open_store
+from volgrid.store.fast_reads import Snapshot
+from volgrid.store.fields import Value
 from volgrid.store.keys import sequence_of
-from volgrid.store.records import Value
-from volgrid.store.snapshot import Snapshot
 
 
 class _SessionFrames(msgspec.Struct, frozen=True, array_like=True):

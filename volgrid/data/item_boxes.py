@@ -27,7 +27,7 @@ def may_show(lesions: CaseLesions, warp: Warp) -> bool:
     assert lesions.mask is not None
     if lesions.mask.coarse or not lesions.lists_all:
         return True
-    start, end = warp.then(lesions.mask.from_grid).bounds(lesions.mask.layout.shape[-3:])
+    start, end = warp.then(lesions.mask.from_grid).bounds(lesions.mask.array.shape[-3:])
     corners = np.array(lesions.rows).reshape(-1, 8)
     return bool(((corners[:, 2::-1] < end) & (corners[:, 5:2:-1] > start)).all(axis=1).any())
 

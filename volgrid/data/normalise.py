@@ -11,7 +11,7 @@ from msgspec import Struct
 from volgrid.errors import InputError
 from volgrid.geometry.window import Window
 from volgrid.store import Scan
-from volgrid.store.records import Matrix, Stats
+from volgrid.store.fields import Matrix, Stats
 from volgrid.store.summaries import PERCENTILES
 
 Rule = str | Sequence[float] | None

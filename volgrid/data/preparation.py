@@ -14,7 +14,7 @@ from volgrid.geometry.grid import checked_orientation, respaced, spacing_along
 from volgrid.geometry.ids import same_label
 from volgrid.geometry.labels import Labels
 from volgrid.geometry.warp import Floats
-from volgrid.store.records import FourthAxis
+from volgrid.store.fields import FourthAxis
 
 DEFAULT_SIZE = 96
 MAX_PATCH_VOXELS = 1 << 30

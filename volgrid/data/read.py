@@ -14,9 +14,6 @@ from volgrid.errors import InputError
 from volgrid.geometry.resampling import sample_linear, sample_nearest
 from volgrid.geometry.warp import Ints, Warp
 from volgrid.store import Store
-from volgrid.store.arrays.shards import read_block, read_chunks
-from volgrid.store.snapshot import storage_of
-from volgrid.store.storage import Storage
 from volgrid_kernels.scaling import paste, scale
 
 
@@ -83,12 +80,12 @@ class VoxelBlock(NamedTuple):
 class Reader:
     """Each `warp` leads from a patch to its case's grid."""
 
-    storage: Storage
+    store: Store
     cache: VoxelCache | None = None
 
     @classmethod
     def of(cls, store: Store, cache: VoxelCache | None = None) -> "Reader":
-        return cls(storage_of(store), cache)
+        return cls(store, cache)
 
     def image(self, case: Case, warp: Warp, out: NDArray[np.float32]) -> None:
         """`out` is (channel, slice, row, column). Absent sequences, and the padding beyond `warp`, are 0."""
@@ -104,12 +101,12 @@ class Reader:
         """With `zeroed`, voxels that are not read are 0. Coarse labels serve only where they are the patch's own."""
         if source.coarse and (not source.levels.labels or warp.then(source.coarse.from_grid).is_crop):
             source = source.coarse
-        layout, warp = source.layout, warp.then(source.from_grid)
-        origin, end = warp.bounds(layout.shape[-3:])
-        cached = self.cache and self.cache.find(layout)
-        if not cached and end[0] - origin[0] < layout.chunks[-3]:
+        array, warp = source.array, warp.then(source.from_grid)
+        origin, end = warp.bounds(array.shape[-3:])
+        cached = self.cache and self.cache.find(array)
+        if not cached and end[0] - origin[0] < array.chunks[-3]:
             return VoxelBlock(*self._slab(source, origin.tolist(), end.tolist()), warp, source.levels)
-        chunk = np.array(layout.chunks[-3:])
+        chunk = np.array(array.chunks[-3:])
         first, last = origin // chunk, (end - 1) // chunk
         if cached:
             voxels, filled = (array.reshape(-1, *array.shape[-3:])[source.channel] for array in cached)
@@ -117,10 +114,10 @@ class Reader:
             if not wanted.any():
                 return VoxelBlock(voxels, origin, warp, source.levels)
         else:
-            voxels, wanted = (np.zeros if zeroed else np.empty)(end - origin, layout.dtype), np.ones(last + 1 - first)
+            voxels, wanted = (np.zeros if zeroed else np.empty)(end - origin, array.dtype), np.ones(last + 1 - first)
         places = np.argwhere(wanted) + first
         if len(places) and not warp.is_crop:
-            places = places[warp.touches(places * chunk, layout.chunks[-3:])]
+            places = places[warp.touches(places * chunk, array.chunks[-3:])]
         self._decode(source, places, voxels, origin)
         if cached:
             filled[*places.T] = True
@@ -128,20 +125,20 @@ class Reader:
 
     def _slab(self, source: CaseVolume, start: list[int], end: list[int]) -> tuple[NDArray[Any], Ints]:
         """A few slices, and their origin. They are read out to the edges of their chunks, which takes fewer copies."""
-        layout = source.layout
+        array = source.array
         positions = [range(start[0], end[0])]
-        for near, far, side, length in zip(start[1:], end[1:], layout.chunks[-2:], layout.shape[-2:], strict=True):
+        for near, far, side, length in zip(start[1:], end[1:], array.chunks[-2:], array.shape[-2:], strict=True):
             positions.append(range(near - near % side, min(far + -far % side, length)))
-        volume = [range(source.channel, source.channel + 1)] if len(layout.shape) == 4 else []
-        voxels = read_block(self.storage, source.key, layout, volume + positions)  # type: ignore[arg-type]
+        volume = [range(source.channel, source.channel + 1)] if len(array.shape) == 4 else []
+        voxels = array.read_block(self.store, volume + positions)  # type: ignore[arg-type]
         return voxels.reshape(voxels.shape[-3:]), np.array([along.start for along in positions])
 
     def _decode(self, source: CaseVolume, places: Ints, voxels: NDArray[Any], origin: Ints) -> None:
         """`places` are counted in chunks."""
         if not len(places):
             return
-        layout, target = source.layout, voxels[None].view(np.uint8)
-        corners = np.insert((places * layout.chunks[-3:] - origin) * [1, 1, voxels.itemsize], 0, 0, axis=1)
-        places = np.insert(places, 0, source.channel, axis=1) if len(layout.shape) == 4 else places
-        for rows, chunks in read_chunks(self.storage, source.key, layout, places):
-            paste(chunks.reshape(-1, *layout.chunks[-3:]).view(np.uint8), np.ascontiguousarray(corners[rows]), target)
+        array, target = source.array, voxels[None].view(np.uint8)
+        corners = np.insert((places * array.chunks[-3:] - origin) * [1, 1, voxels.itemsize], 0, 0, axis=1)
+        places = np.insert(places, 0, source.channel, axis=1) if len(array.shape) == 4 else places
+        for rows, chunks in array.read_chunks(self.store, places):
+            paste(chunks.reshape(-1, *array.chunks[-3:]).view(np.uint8), np.ascontiguousarray(corners[rows]), target)

@@ -16,7 +16,7 @@ from volgrid.errors import InputError
 from volgrid.geometry import Boxes, Grid
 from volgrid.geometry.box_mapping import moved_boxes
 from volgrid.geometry.warp import Floats, Ints, Warp, crop_matrix, moved
-from volgrid.store.records import Value
+from volgrid.store.fields import Value
 
 MAX_TILES = 1_000_000
 _VERTICES = np.array(list(product((2, 5), (1, 4), (0, 3))))  # of a box's corners, as (slice, row, column)

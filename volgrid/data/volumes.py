@@ -21,8 +21,8 @@ from volgrid.data.recipe import Recipe
 from volgrid.data.samplers import RandomSampler, SampledSession, Spot
 from volgrid.errors import InputError
 from volgrid.store import StoreLike
+from volgrid.store.fields import date_order
 from volgrid.store.keys import subject_of
-from volgrid.store.session import date_order
 
 
 class VolumeDataset(VoxelDataset):

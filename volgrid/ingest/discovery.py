@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from volgrid.errors import InputError
 from volgrid.formats.scans import LABEL_FORMATS
@@ -263,8 +263,3 @@ def _distinct(found: list[FoundScan], report: Report) -> list[FoundScan]:
             report.failed.append(f"{files} would both be {key}. Rename one, or name them in a manifest.")
     distinct = [scan for rivals in by_key.values() if len(rivals) == 1 for scan in rivals.values()]
     return sorted(distinct, key=lambda scan: scan.key)
-
-
-class Finder(Discovery):  # SWEEP
-    def __init__(self, storage: Any, *given: Any, **named: Any) -> None:  # SWEEP
-        super().__init__(Store(storage), *given, **named)  # SWEEP

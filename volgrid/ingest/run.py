@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any  # SWEEP
 
 from volgrid.errors import InputError
 from volgrid.formats.scans import LABEL_FORMATS
 from volgrid.formats.scans.volume import Trust
-from volgrid.ingest import scheduling  # SWEEP
 from volgrid.ingest.archives import Scratch
 from volgrid.ingest.columns import MetadataColumns
 from volgrid.ingest.discovery import Discovery, is_table, moved
@@ -302,7 +300,3 @@ def _scratch(report: Report) -> Iterator[Scratch]:
 
 def _texts(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
-
-
-def store_found(storage: Any, found: Any, notes: list[str], *, even_slices: bool) -> dict[str, str]:  # SWEEP
-    return scheduling.store_found(Store(storage), found, notes, even_slices=even_slices)  # SWEEP

@@ -9,7 +9,6 @@ from volgrid.formats.scans import LABEL_FORMATS, Volume, read_labels
 from volgrid.ingest.kinds import with_kind_of_voxels
 from volgrid.ingest.plan import FoundScan, layer_key
 from volgrid.ingest.scan_files import description_of, file_scan_of, read_found, source_stamp, storable_volume
-from volgrid.ingest.scan_files import files_stamp as files_stamp  # SWEEP
 from volgrid.store import Scan, Store, importing
 from volgrid.store.importing import FileDescription, KeyChange
 from volgrid.store.keys import session_of, subject_of

@@ -1,7 +1,5 @@
 """Boxes as a table, in voxels and in millimetres."""
 
-from typing import Any  # SWEEP
-
 import numpy as np
 import polars as pl
 
@@ -13,9 +11,8 @@ _CORNERS = ("x1", "y1", "z1", "x2", "y2", "z2")
 _CENTRE, _SIZE = ("x_mm", "y_mm", "z_mm"), ("width_mm", "height_mm", "depth_mm")
 
 
-def box_set_table(key: str, name: str, box_set: BoxSet | Any) -> pl.DataFrame:
+def box_set_table(key: str, name: str, box_set: BoxSet) -> pl.DataFrame:
     """Its last two columns keep it apart from the reference, and from the test patients, if it is ingested."""
-    box_set = box_set if isinstance(box_set, BoxSet) else BoxSet(box_set)  # SWEEP
     table = box_table(key, box_set.boxes, box_set.grid, box_set.threshold)
     is_training = box_set.meta.get(TRAINING_SUBJECT) is True
     return table.with_columns(pl.lit(name).alias("box_set"), pl.lit(is_training).alias(TRAINING_SUBJECT))

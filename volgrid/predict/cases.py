@@ -14,11 +14,11 @@ from volgrid.formats.scans import scan_files, split_name
 from volgrid.geometry import Grid
 from volgrid.ingest.held_scans import hold_scan
 from volgrid.ingest.plan import FoundScan
-from volgrid.ingest.storing import files_stamp
+from volgrid.ingest.scan_files import files_stamp
 from volgrid.predict.matching import case_name
 from volgrid.store import Scan, Session, Store
+from volgrid.store.fast_reads import StoredArray
 from volgrid.store.keys import sequence_of, subject_of
-from volgrid.store.snapshot import layout_of
 from volgrid.store.training_scans import has_any_scan
 
 
@@ -155,7 +155,7 @@ def _label(sequence: str, found: FoundScan) -> str:
 def _facts(scan: Scan) -> list[Any]:
     """All that its voxels' meaning depends on. Ingest can change some of it, such as the SUV, and leave the voxels."""
     scale = [scan.slope, scan.intercept, np.asarray(scan.suv).tolist(), scan.background]
-    return [layout_of(scan), scan.placed.to_dict(), scan.fourth_axis, scale]
+    return [StoredArray.of(scan).identity, scan.placed.to_dict(), scan.fourth_axis, scale]
 
 
 class CaseTask(NamedTuple):

@@ -14,17 +14,14 @@ from volgrid.data.recipe import Recipe
 from volgrid.errors import InputError
 from volgrid.ingest.archives import Scratch, archive_stem
 from volgrid.ingest.columns import MetadataColumns
-from volgrid.ingest.discovery import Finder
-from volgrid.ingest.options import Location, ReadingKeywords
+from volgrid.ingest.discovery import Discovery
+from volgrid.ingest.options import Location, ReadingKeywords, absolute_paths
 from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, key_part
-from volgrid.ingest.run import absolute_paths, store_found
+from volgrid.ingest.scheduling import store_found
 from volgrid.predict.cases import FileCase, StoredCase
 from volgrid.predict.matching import Match, Matcher
-from volgrid.store import Store
+from volgrid.store import Store, importing
 from volgrid.store.keys import sequence_of, session_of
-from volgrid.store.layout import is_store
-from volgrid.store.snapshot import storage_of
-from volgrid.store.storage import storage_at
 from volgrid.store.subset import Subset
 
 Source = PatchDataset | Store | list[Path]
@@ -67,11 +64,11 @@ def store_of(source: Source) -> Store | None:
 
 
 def store_at(location: Location) -> Store | None:
-    storage = storage_at(location)
-    if not Path(location).is_file() and is_store(storage):
-        return Store(storage)
+    store = importing.destination(location)
+    if not Path(location).is_file() and importing.exists(store):
+        return store
     if "://" in os.fspath(location):
-        raise InputError(f"{storage.url} is not a volgrid store. Check the address, or make one with `volgrid ingest`.")
+        raise InputError(f"{store.url} is not a volgrid store. Check the address, or make one with `volgrid ingest`.")
     return None
 
 
@@ -107,8 +104,7 @@ class CaseFinder:
         if not keys:
             raise InputError(f"{store.url}: no session is selected. Check the subjects against `volgrid ls`.")
         sequences = tuple(self.recipe.sequences)
-        light = Store(storage_of(store))  # a cluster needs no list of keys
-        cases = [StoredCase(light, key, sequences, self.patterns, absent.get(key, set())) for key in keys]
+        cases = [StoredCase(store, key, sequences, self.patterns, absent.get(key, set())) for key in keys]
         own = set(keys[self.share])
         return Cases(cases[self.share], {}, [case for case in cases if case.name not in own])
 
@@ -117,10 +113,16 @@ class CaseFinder:
         if any(out.resolve() == (path if path.is_dir() else path.parent).resolve() for path in paths):
             raise InputError(f"{out} holds the input, so masks would be taken for scans. Give another --out.")
         report = Report()
-        finder = Finder(
-            storage_at(out), report, scratch, MetadataColumns([], report.notes), True, self.reading, find_cases=False
+        discovery = Discovery(
+            importing.destination(out),
+            report,
+            scratch,
+            MetadataColumns([], report.notes),
+            True,
+            self.reading,
+            find_cases=False,
         )
-        matches, failures = self._matched(finder, paths)
+        matches, failures = self._matched(discovery, paths)
         root, cases = _root(paths), []
         place = root.parent if root.is_file() and archive_stem(root) is None else root
         for match in matches:
@@ -131,13 +133,13 @@ class CaseFinder:
 
     def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, even_slices: bool) -> Cases:
         """The scans that the model reads are stored first, so that their masks have them to lie on."""
-        storage, report = storage_of(store), Report()
-        finder = Finder(
-            storage, report, scratch, MetadataColumns([], report.notes), False, self.reading, find_cases=False
+        report = Report()
+        discovery = Discovery(
+            store, report, scratch, MetadataColumns([], report.notes), False, self.reading, find_cases=False
         )
-        matches, failures = self._matched(finder, paths)
-        identified = finder.identify([scan for match in matches for scan in self._in_own_session(match)])
-        refused = store_found(storage, identified, report.notes, even_slices=even_slices)
+        matches, failures = self._matched(discovery, paths)
+        identified = discovery.identify([scan for match in matches for scan in self._in_own_session(match)])
+        refused = store_found(store, identified, report.notes, even_slices=even_slices)
         keys = {
             (one.paths, one.options): one.key for one in identified
         }  # a scan that the user has renamed keeps its new key
@@ -150,19 +152,21 @@ class CaseFinder:
                 failures[match.name] = "its scans do not get one session in the store. Ingest them with a manifest."
             else:
                 patterns = dict(zip(self.recipe.sequences, map(sequence_of, own), strict=True))
-                cases.append(StoredCase(Store(storage), session_of(own[0]), tuple(self.recipe.sequences), patterns))
+                cases.append(StoredCase(store, session_of(own[0]), tuple(self.recipe.sequences), patterns))
         return Cases(cases, failures, notes=report.notes)
 
-    def _matched(self, finder: Finder, paths: Sequence[Path]) -> tuple[list[Match], dict[str, str]]:
+    def _matched(self, discovery: Discovery, paths: Sequence[Path]) -> tuple[list[Match], dict[str, str]]:
         root = _root(paths)
         broken = [path for path in paths if not path.exists()]  # links, as a shell's pattern may give
-        finder.report.failed += [f"{path}: it links to a file that is not there. Mend or remove it." for path in broken]
-        found = {scan.key: scan for scan in finder.find([path for path in paths if path not in broken], None)}
+        discovery.report.failed += [
+            f"{path}: it links to a file that is not there. Mend or remove it." for path in broken
+        ]
+        found = {scan.key: scan for scan in discovery.find([path for path in paths if path not in broken], None)}
         # Cases are named as if each archive were a folder, and are read from where it was unpacked.
-        as_named = [finder.scratch.with_restored_paths(scan) for scan in found.values()]
+        as_named = [discovery.scratch.with_restored_paths(scan) for scan in found.values()]
         matches = Matcher(self.recipe, root, self.patterns).cases(as_named)
         matches = [match._replace(scans=[found[scan.key] for scan in match.scans]) for match in matches]
-        matches += [Match(f"input {number}", [], fault) for number, fault in enumerate(finder.report.failed, 1)]
+        matches += [Match(f"input {number}", [], fault) for number, fault in enumerate(discovery.report.failed, 1)]
         if not matches:
             raise InputError(f"{root} holds only masks. Give the images that the model reads.")
         own = matches[self.share]

@@ -24,9 +24,8 @@ from volgrid.geometry.warp import Floats, Ints, Warp, crop_matrix, moved
 from volgrid.predict.cases import CaseScans
 from volgrid.predict.hardware import staged
 from volgrid.predict.tiling import Placement, Tiling, gaussian_weights
-from volgrid.store import Scan
-from volgrid.store.held import HeldScan
-from volgrid.store.placement import require_placed
+from volgrid.store import Scan, require_placed
+from volgrid.store.fast_reads import with_fourth_axis
 from volgrid_kernels import devices
 
 _LEAST_WEIGHT = 1e-3  # at a window's corners, as in MONAI
@@ -153,7 +152,7 @@ def _as_in_training(scan: Scan, sequence: str, recipe: Recipe) -> Scan:
     """Channels are normalised one by one, and time points together. A file alone often does not say which it has."""
     trained = dict(zip(recipe.sequences, recipe.seen.fourth_axes if recipe.seen else (), strict=False)).get(sequence)
     if trained and scan.fourth_axis not in (None, trained):
-        return HeldScan.with_fourth_axis(scan, trained)
+        return with_fourth_axis(scan, trained)
     return scan
 
 

@@ -11,18 +11,19 @@ from volgrid.errors import InputError
 from volgrid.geometry import Grid, View
 from volgrid.render.volumes import Renderable, renderable
 from volgrid.store import Scan, require_placed
+from volgrid.store.listing import placing_of
 
 _SAME_PLACE_VOXELS = 0.01
 
 
 def placed_by(scan: Scan) -> str:
     """The key of the scan that decides where this one lies: its own, or for a mask the one that it was drawn on."""
-    return scan._placing[0]
+    return placing_of(scan)[0]
 
 
 def doubt_about(scan: Scan) -> str | None:
     """A sentence, if the registration that decides where it lies is in doubt."""
-    key, registration = scan._placing
+    key, registration = placing_of(scan)
     if registration is None or registration.doubt is None:
         return None
     return f"The registration of {key}{' and its masks' * (key != scan.key)} is in doubt: {registration.doubt}"

@@ -9,8 +9,8 @@ from volgrid.formats.prediction_records import TRAINING_SUBJECT, is_of_training_
 from volgrid.scoring.suite import Request
 from volgrid.scoring.summary import naming
 from volgrid.store import Store, training_scans
+from volgrid.store.annotations import box_set_of
 from volgrid.store.keys import SET_MARK, subject_of
-from volgrid.store.snapshot import box_set_record
 
 Predictions = Mapping[str, Sequence[str]]
 
@@ -62,4 +62,4 @@ def _in_store(store: Store, chosen: Sequence[str], predictions: Predictions) -> 
 def _metadata(store: Store, name: str) -> Mapping[str, object]:
     """Of a mask's key, or of a box set's KEY:NAME."""
     key, _, box_set = name.partition(SET_MARK)
-    return box_set_record(store[key], box_set).meta if box_set else store[key].meta
+    return box_set_of(store[key], box_set).meta if box_set else store[key].meta

@@ -75,17 +75,6 @@ def value_of(key: str, fields: Mapping[str, Value], name: str) -> Value | None:
     return key.split("/")[KEY_PARTS.index(name)] if name in KEY_PARTS else fields.get(name)
 
 
-def conditions(texts: Iterable[str] | None) -> dict[str, list[str | None]]:
-    """From --where's NAME=VALUE. A name that is repeated may have any of its values, and `NAME=` has none."""
-    where: dict[str, list[str | None]] = {}
-    for text in texts or ():
-        name, equals, value = text.partition("=")
-        if not (name.strip() and equals):
-            raise InputError(f"--where {text!r} is not a condition. Write NAME=VALUE, as in site=A.")
-        where.setdefault(name.strip(), []).append(value.strip() or None)
-    return where
-
-
 def _test(wanted: Any) -> Callable[[Value | None], bool]:
     if callable(wanted):
         return lambda value: value is not None and bool(wanted(value))

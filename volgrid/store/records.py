@@ -225,6 +225,3 @@ class SubjectRecord(Struct, frozen=True):
 
 class StoreRecord(Struct, frozen=True):
     """The root says only which format it has."""
-
-
-GridRecord = PlainGrid  # SWEEP

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, layout
-from volgrid.store.fields import When
-from volgrid.store.fields import date_order as date_order  # SWEEP
+from volgrid.store.fields import When, date_order
 from volgrid.store.keys import MissingKeyError, natural_order, subject_of
 from volgrid.store.misplacement import DECIDE
 from volgrid.store.placement import require_placed

@@ -58,6 +58,17 @@ class Subset:
         return keys[0]
 
 
+def conditions(texts: Iterable[str] | None) -> dict[str, list[str | None]]:
+    """From --where's NAME=VALUE. A name that is repeated may have any of its values, and `NAME=` has none."""
+    where: dict[str, list[str | None]] = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            raise InputError(f"--where {text!r} is not a condition. Write NAME=VALUE, as in site=A.")
+        where.setdefault(name.strip(), []).append(value.strip() or None)
+    return where
+
+
 def is_pattern(name: str) -> bool:
     return not set("*?[").isdisjoint(name)
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from volgrid.data.workers.memory import memory_limit
 from volgrid.errors import InputError
-from volgrid.store.records import Layout
+from volgrid.store.fast_reads import StoredArray
 
 _ALIGNMENT = 64
 
@@ -35,12 +35,12 @@ class VoxelCache:
     evicted, and so no lock is needed: two workers that decode one chunk at once write the same bytes.
     """
 
-    def __init__(self, layouts: Iterable[Layout], size: int | str) -> None:
+    def __init__(self, arrays: Iterable[StoredArray], size: int | str) -> None:
         starts: dict[int, int] = {}
         self.bytes, size = 0, checked_bytes(size)
-        for layout in layouts:
-            if _name(layout) not in starts and self.bytes + (needed := _room(layout)) <= size:
-                starts[_name(layout)] = self.bytes
+        for array in arrays:
+            if _name(array) not in starts and self.bytes + (needed := _room(array)) <= size:
+                starts[_name(array)] = self.bytes
                 self.bytes += needed
         if self.bytes > (memory := memory_limit()):
             raise InputError(
@@ -50,13 +50,13 @@ class VoxelCache:
         self._names, self._starts = np.array(sorted(starts.items()), np.uint64).reshape(-1, 2).T.copy()
         self._map(None)
 
-    def find(self, layout: Layout) -> tuple[NDArray[Any], NDArray[np.bool_]] | None:
+    def find(self, array: StoredArray) -> tuple[NDArray[Any], NDArray[np.bool_]] | None:
         """An array's voxels, and for each of its chunks whether it has been filled; None if it has no room here."""
-        at = int(self._names.searchsorted(np.uint64(_name(layout))))
-        if at == len(self._names) or int(self._names[at]) != _name(layout):
+        at = int(self._names.searchsorted(np.uint64(_name(array))))
+        if at == len(self._names) or int(self._names[at]) != _name(array):
             return None
-        voxels: NDArray[Any] = np.ndarray(layout.shape, layout.dtype, self._memory, start := int(self._starts[at]))
-        return voxels, np.ndarray(_chunk_counts(layout), np.bool_, self._memory, start + voxels.nbytes)
+        voxels: NDArray[Any] = np.ndarray(array.shape, array.dtype, self._memory, start := int(self._starts[at]))
+        return voxels, np.ndarray(_chunk_counts(array), np.bool_, self._memory, start + voxels.nbytes)
 
     def _map(self, descriptor: int | None) -> None:
         if descriptor is None:
@@ -84,16 +84,16 @@ def _nameless_file() -> int:
         return os.dup(file.fileno())
 
 
-def _name(layout: Layout) -> int:
-    return int(layout.path, 16)
+def _name(array: StoredArray) -> int:
+    return int(array.name, 16)
 
 
-def _chunk_counts(layout: Layout) -> list[int]:
-    return [-(-length // chunk) for length, chunk in zip(layout.shape, layout.chunks, strict=True)]
+def _chunk_counts(array: StoredArray) -> list[int]:
+    return [-(-length // chunk) for length, chunk in zip(array.shape, array.chunks, strict=True)]
 
 
-def _room(layout: Layout) -> int:
-    size = math.prod(layout.shape) * np.dtype(layout.dtype).itemsize + math.prod(_chunk_counts(layout))
+def _room(array: StoredArray) -> int:
+    size = math.prod(array.shape) * np.dtype(array.dtype).itemsize + math.prod(_chunk_counts(array))
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 

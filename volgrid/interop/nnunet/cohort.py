@@ -21,9 +21,10 @@ from volgrid.ingest.plan import key_part
 from volgrid.predict.nnunet.plan import Plan
 from volgrid.predict.nnunet.preprocessing import Stored, nonzero_box, normalising
 from volgrid.store import Scan, Store, open
+from volgrid.store.fast_reads import StoredArray
+from volgrid.store.fields import Matrix, PlainGrid
+from volgrid.store.listing import component_rows
 from volgrid.store.nifti_arrays import NiftiHeader
-from volgrid.store.records import GridRecord, Matrix
-from volgrid.store.snapshot import component_rows, layout_of
 
 _MASK, _ANNOTATED_POINTS = "nnunet-labels", 500
 
@@ -81,17 +82,17 @@ class RawCohort:
         if odd := [scan for scan in (*scans, mask) if scan.shape != scans[0].grid.shape]:
             raise InputError(f"{odd[0].key} has the shape {odd[0].shape}, and nnU-Net needs {scans[0].grid.shape}.")
         ignore = self._plan.recipe.labels.ignore
-        identity = repr(([layout_of(scan).path for scan in (*scans, mask)], self._plan.channels, ignore))
+        identity = repr(([StoredArray.of(scan).name for scan in (*scans, mask)], self._plan.channels, ignore))
         survey = known[identity] = known.get(identity) or self._surveyed(scans, mask)
         frame = self._plan.frame(NiftiHeader.of(scans[0]), survey.box)
         matrix = frame.to_native.round(12).tolist()
         images = zip(scans, survey.levels, strict=True)
-        labels = CaseVolume(mask.key, layout_of(mask), 0, levels_of(mask, "labels"), matrix)
+        labels = CaseVolume(mask.key, StoredArray.of(mask), 0, levels_of(mask, "labels"), matrix)
         case = Case(
             key=str(name),  # nnU-Net gives NumPy strings
             date=None,
-            grid=GridRecord.of(Grid.unoriented(cast(Any, frame.shape))),
-            images=[CaseVolume(scan.key, layout_of(scan), 0, levels, matrix) for scan, levels in images],
+            grid=PlainGrid.of(Grid.unoriented(cast(Any, frame.shape))),
+            images=[CaseVolume(scan.key, StoredArray.of(scan), 0, levels, matrix) for scan, levels in images],
             present=[True] * len(scans),
             mask=labels,
             drawn=[],

@@ -91,8 +91,8 @@ class VolgridTrainer(nnUNetTrainer):
         augment = dataclasses.replace(Augment.nnunet(), rotate=np.degrees(angles).round(6), thick_slice_rotate=None)
         augment = augment.with_flips(self._plan.volume_axes(mirrors))
         training, validation = (self._cohort.cases(names) for names in self.do_split())
-        layouts = (source.layout for one in (*training, *validation) for source in one.case.sources())
-        reader = Reader.of(self._cohort.store, VoxelCache(layouts, int(self.cache_share * memory_limit() / ranks)))
+        arrays = (source.array for one in (*training, *validation) for source in one.case.sources())
+        reader = Reader.of(self._cohort.store, VoxelCache(arrays, int(self.cache_share * memory_limit() / ranks)))
         size, across = self.batch_size, 0 if flat or len(recipe.size) == 2 else None
         forced, seed = size - round(size * (1 - self.oversample_foreground_percent)), np.random.randint(2**31)
         first = Batches(

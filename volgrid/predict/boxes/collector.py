@@ -13,7 +13,7 @@ from volgrid.metrics.boxes.merging import Windows, merge_windows
 from volgrid.predict.networks.detections import WindowDetections
 from volgrid.predict.volumes import InputVolume
 from volgrid.store.box_sets import Thresholds
-from volgrid.store.edits.box_sets import Axis
+from volgrid.store.fields import Axis
 
 
 class FoundBoxes(NamedTuple):

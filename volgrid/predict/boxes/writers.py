@@ -13,12 +13,11 @@ from volgrid.predict.cases import CaseScans, CaseTask, StoredCase
 from volgrid.predict.folder_writer import CaseFiles, replacing
 from volgrid.predict.outcomes import CaseStatus
 from volgrid.predict.store_writer import STAMP
-from volgrid.store import Scan, Store, training_scans
+from volgrid.store import Scan, Store, annotations, training_scans
+from volgrid.store.annotations import box_set_of
 from volgrid.store.box_sets import Thresholds
-from volgrid.store.edits import box_sets
+from volgrid.store.fields import Value
 from volgrid.store.keys import SET_MARK
-from volgrid.store.records import Value
-from volgrid.store.snapshot import box_set_record
 
 
 @dataclass(frozen=True)
@@ -38,17 +37,16 @@ class BoxSetWriter:
 
     def check(self, tasks: Sequence[CaseTask]) -> None:
         for task in tasks:
-            box_sets.checked_name(task.numbered(self.name), self.store.url)
-            box_sets.require_free_name(self.store._storage, task.case.name, task.numbered(self.name))
+            annotations.require_free_name(self.store, task.case.name, task.numbered(self.name))
 
     def status(self, task: CaseTask, stamp: str) -> CaseStatus | None:
         scan, name = _first_scan(task), task.numbered(self.name)
         if name not in scan.box_sets:
             return None
-        present = box_set_record(scan, name)
+        present = box_set_of(scan, name)
         if present.maker == "person":
             return CaseStatus.KEPT
-        box_sets.require_room(scan, name, "prediction")
+        annotations.require_room(scan, name, "prediction")
         return CaseStatus.UNCHANGED if present.meta.get(STAMP) == stamp else None
 
     def saver(
@@ -67,12 +65,12 @@ class BoxSetWriter:
 
     def _save(self, task: CaseTask, scan: Scan, meta: dict[str, Value], found: FoundBoxes) -> None:
         boxes = found.boxes if task.sentence is None else found.boxes.replace(label=[task.sentence] * len(found.boxes))
-        record = box_sets.record_of(scan.key, scan.grid, boxes, "prediction", found.slice_axis, self.thresholds, meta)
+        box_set = annotations.predicted_box_set(scan.key, scan.grid, boxes, found.slice_axis, self.thresholds, meta)
         name = task.numbered(self.name)
-        box_sets.put(scan, name, record)
+        annotations.put_box_set(scan, name, box_set)
         for other in self.store[task.case.name].values():  # an earlier model may have had another first sequence
             if other.key != scan.key and name in other.box_sets and other.box_sets.summary(name).maker == "prediction":
-                box_sets.remove(self.store._storage, other.key, name)
+                annotations.remove_box_set(other, name)
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,10 @@ class TableWriter(CaseFiles):
 
         boxes = found.boxes if task.sentence is None else found.boxes.replace(label=[task.sentence] * len(found.boxes))
         meta = {records.TRAINING_SUBJECT: about.training_subject}
-        record = box_sets.record_of(key, grid, boxes, "prediction", found.slice_axis, self.thresholds, meta)
+        box_set = annotations.predicted_box_set(key, grid, boxes, found.slice_axis, self.thresholds, meta)
         path = self.place_of(task)
         with replacing(path, about, force=self.force) as draft:
-            write_csv(box_set_table(key, "prediction", record), draft.file(path.name))
+            write_csv(box_set_table(key, "prediction", box_set), draft.file(path.name))
 
 
 def join_tables(tables: Sequence[Path], out: Path, *, force: bool) -> None:

@@ -21,9 +21,8 @@ from volgrid.predict.nnunet.orientation import NATIVE
 from volgrid.predict.nnunet.plan import Plan, PlanFrame
 from volgrid.predict.nnunet.preprocessing import Stored, nearest_places, nonzero_box, preprocessed
 from volgrid.predict.tiling import Part, Placement, Tiling, gaussian_weights
-from volgrid.store import Scan
+from volgrid.store import Scan, require_placed
 from volgrid.store.nifti_arrays import NiftiHeader
-from volgrid.store.placement import require_placed
 
 _LEAST_WEIGHT = 1e-8
 

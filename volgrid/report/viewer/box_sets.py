@@ -10,7 +10,7 @@ from volgrid.geometry import Boxes
 from volgrid.geometry.box_mapping import moved_boxes, on_slices, parallel_axis
 from volgrid.render.placing import placement
 from volgrid.store import Scan
-from volgrid.store.snapshot import box_set_record
+from volgrid.store.annotations import box_set_of
 
 _MOST_BOXES = 5000
 
@@ -39,7 +39,7 @@ def _on_shown(owner: Scan, name: str, shown: Scan) -> Boxes:
     """The most confident come first."""
     boxes = owner.box_sets[name]
     if owner.key != shown.key:
-        to_shown, own_axis = placement(owner, shown), box_set_record(owner, name).slice_axis
+        to_shown, own_axis = placement(owner, shown), box_set_of(owner, name).slice_axis
         boxes = moved_boxes(boxes, to_shown, shown.grid.shape)
         if own_axis is not None and (axis := parallel_axis(to_shown, own_axis)) is not None:
             boxes = on_slices(boxes, axis)

@@ -21,7 +21,7 @@ from volgrid.scoring.framing import SIZE_COLUMNS
 from volgrid.scoring.running import with_groups
 from volgrid.scoring.suite import Batch, Grading, Request
 from volgrid.scoring.volume_pairs import without_failures
-from volgrid.store.snapshot import box_set_record
+from volgrid.store.annotations import box_set_of
 
 _SLICE_CURVE_IOUS = (0.5,)
 _LESION_CURVE_IOUS = (0.1, 0.5)
@@ -83,7 +83,7 @@ def _with_thresholds(cases: list[Compared], request: Request, grading: Grading) 
         f"A box counts from a confidence of {' or '.join(f'{one:g}' for one in used[:5])}. AP and FROC take all boxes."
     )
     if asked is None and any(
-        box_set_record(case.scan, name).threshold is None for case in scored if name in case.scan.box_sets
+        box_set_of(case.scan, name).picked_threshold is None for case in scored if name in case.scan.box_sets
     ):
         note += (
             " Pick that threshold on validation patients with `volgrid thresholds`, after every patient is predicted."
