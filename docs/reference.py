@@ -30,7 +30,7 @@ ONLY = {
     "Batch": "items counts",
     "Grading": "protocol model jobs resample_by notes",
     "Request": "answers truth protocol options file_model",
-    "ScanFile": "path is_mask check_size",
+    "ScanFile": "check_size",
     "Run": "path summary items boxes",
     "Score": "title unit lower_is_better",
     "GridSampler": "overlap",
