@@ -10,6 +10,7 @@ import pytest
 
 import volgrid
 from volgrid.cli import main
+from volgrid.metrics.masks.declarations import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -106,3 +107,8 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_mask_score_is_in_the_manual():
+    page = (ROOT / "docs/mask-scores.md").read_text()
+    assert [score.name for score in BUILT_IN if f"`{score.name}`" not in page] == []

@@ -96,6 +96,11 @@ def test_a_keyword_beside_a_recipe_replaces_that_field(store):
     assert changed.recipe == PatchDataset(store, ["T1"], 16, spacing=2, normalise=None).recipe
 
 
+def test_classes_cannot_be_balanced_without_patches_on_lesions():
+    with pytest.raises(InputError, match="Give a lesion_share"):
+        RandomSampler(by_class=True)
+
+
 def test_a_sampler_is_checked_when_it_is_given(store):
     with pytest.raises(InputError, match="patches= is part of the short form of sampler="):
         PatchDataset(store, ["T1"], sampler=RandomSampler(), patches=2)

@@ -93,6 +93,10 @@ COHORTS = {
         "dataset/case_00000/instances/tumor_instance-1": ("case_00000/1/tumor_instance-1", "mask"),
         "dataset/case_00001/imaging": ("case_00001/1/imaging", "image"),
     },
+    "a folder for each format": {
+        "nifti/STS_001/PET_image": ("STS_001/1/PET_image", "image"),
+        "NIfTI/STS_002/PET_image": ("STS_002/1/PET_image", "image"),
+    },
     "a folder for each kind": {
         "images/case7": ("case7/1/image", "image"),
         "labels/case7_seg": ("case7/1/seg", "case7/1/image"),

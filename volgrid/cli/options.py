@@ -86,6 +86,8 @@ def subset(subjects: list[str] | None, where: list[str] | None) -> "Subset":
     from volgrid.store.subset import Subset, conditions
 
     names = [name for text in subjects or () for name in _subject_names(text)]
+    if subjects and not names:
+        raise InputError(f"--subjects {subjects[0]!r} names no subject. Give some, or leave it out.")
     return Subset(names if subjects else None, conditions(where) or None)
 
 

@@ -184,6 +184,8 @@ def _sampler_from_keywords(parts: DatasetParts, keywords: SamplerKeywords) -> Sa
         return anywhere
     if share is None:
         share = fitted_share or 1
+    if share == 0:
+        return anywhere
     return replace(anywhere, lesion_share=share, by_class=sampling == "classes")
 
 

@@ -56,7 +56,8 @@ class Selection:
     missing: Missing = "error"
 
     def __post_init__(self) -> None:
-        Subset(self.subjects, self.where)  # which checks them
+        checked = Subset(self.subjects, self.where)
+        object.__setattr__(self, "subjects", checked.subjects)
         if isinstance(self.fields, str):
             raise InputError(f"fields is a list of names, such as [{self.fields!r}].")
         if self.missing not in get_args(Missing):

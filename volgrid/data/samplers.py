@@ -123,6 +123,8 @@ class RandomSampler:
             raise InputError(f"patches is how many to draw of each session, 1 or more; not {self.patches!r}.")
         if not 0 <= self.lesion_share <= 1:
             raise InputError(f"lesion_share is 0 to 1, not {self.lesion_share}.")
+        if self.by_class and not self.lesion_share:
+            raise InputError("by_class balances the patches that lie on lesions. Give a lesion_share above 0 too.")
 
     def count(self, session: SampledSession) -> int:
         return self.patches

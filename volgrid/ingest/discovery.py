@@ -132,7 +132,7 @@ class Discovery:
             return trees
         if is_only_source:
             new_notes = self.report.notes[notes_before:]
-            advice = new_notes[0] if new_notes else f"Give {readable_formats()} files, or a manifest."
+            advice = new_notes[0] if new_notes else f"Give a manifest, {readable_formats()}."
             raise InputError(f"{source}: no scan found. {advice}")
         self.report.notes.append(f"{source}: no scan found, so it was passed over.")
         return trees

@@ -39,7 +39,8 @@ def training_cases(
         notes += naming(f"Cases of the model's {kind} patients, which are scored and may flatter it", trained_on)
         return set()
     counts["training_cases_left_out"] += len(trained_on)
-    notes += naming(f"Cases of the model's {kind} patients, which are left out unless --subjects has them", trained_on)
+    what = f"Cases of the model's {kind} patients, which are left out unless --subjects or --where has them"
+    notes += naming(what, trained_on)
     return set(trained_on)
 
 

@@ -203,7 +203,7 @@ def chosen_cases(references: Mapping[str, str], request: Request) -> list[str]:
         subjects = set(matching_subjects(request.subset.subjects, known, "The set of references"))
         cases = [case for case in cases if subject_of(case) in subjects]
     if not cases:
-        raise InputError("No case is selected. Check --where and --subjects.")
+        raise InputError("No case is selected. Check --subjects, and that --where fits the references' own metadata.")
     return cases
 
 

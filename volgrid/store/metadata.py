@@ -11,6 +11,8 @@ import numpy as np
 from volgrid.errors import InputError
 from volgrid.store.fields import KEY_PARTS, OWN_FIELDS, Value, as_number
 
+_COMPARISONS = tuple("!<>~^")
+
 
 class ReadOnly(dict[Any, Any]):
     """A scan's copy of a field. Changing it would store nothing, so that is refused. Its own copies are plain."""
@@ -61,6 +63,11 @@ def field_named(scans: Mapping[str, Mapping[str, Value]], name: str, place: str)
     """The field of that name, or the only one that differs from it just in case and punctuation."""
     if not scans or name in OWN_FIELDS or any(name in fields for fields in scans.values()):
         return name
+    if name.rstrip().endswith(_COMPARISONS):  # or `site!=A` would be taken for `site=A`
+        raise InputError(
+            f"{place}: a condition cannot compare, as {name}= does. Give each value that is wanted, as in "
+            "--where site=B --where site=C. In Python, a condition can be a function."
+        )
     known = sorted({*OWN_FIELDS, *(field for fields in scans.values() for field in fields)})
     if len(alike := [field for field in known if _letters(field) == _letters(name)]) != 1:
         raise InputError(f"{place}: no scan has the metadata {name!r}. Select by one of: {', '.join(known)}.")

@@ -1,5 +1,6 @@
 """What `subjects` and `where` choose, for every function and command that takes them."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -24,6 +25,8 @@ class Subset:
     def __post_init__(self) -> None:
         if isinstance(self.subjects, str):
             raise InputError(f"subjects is a list of names, such as [{self.subjects!r}].")
+        if self.subjects is not None:
+            object.__setattr__(self, "subjects", list(self.subjects))  # a generator could be read only once
         if not isinstance(self.where, Mapping | None):
             raise InputError(f'where is a dict of conditions, such as {{"site": "A"}}, not {self.where!r}.')
 
@@ -63,7 +66,7 @@ def conditions(texts: Iterable[str] | None) -> dict[str, list[str | None]]:
     where: dict[str, list[str | None]] = {}
     for text in texts or ():
         name, equals, value = text.partition("=")
-        if not (name.strip() and equals):
+        if not (name.strip() and equals) or value.startswith("="):
             raise InputError(f"--where {text!r} is not a condition. Write NAME=VALUE, as in site=A.")
         where.setdefault(name.strip(), []).append(value.strip() or None)
     return where
@@ -89,5 +92,13 @@ def matching_subjects(wanted: Iterable[str], known: Collection[str], place: str)
 
 
 def _advice(name: str, known: Collection[str]) -> str:
-    close = get_close_matches(name, known)
-    return f"Did you mean {' or '.join(close)}?" if close else "Check --subjects."
+    close = sorted(subject for subject in known if _loosely(subject) == _loosely(name))
+    close = close or get_close_matches(name, known)
+    if close:
+        return f"Did you mean {' or '.join(close)}?"
+    return "Check --subjects. A file of subjects must exist, and a pattern has no commas."
+
+
+def _loosely(name: str) -> str:
+    """Without case, and without the zeros that begin a number."""
+    return re.sub(r"(?<![0-9])0+(?=[0-9])", "", name.casefold())

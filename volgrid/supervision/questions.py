@@ -157,14 +157,22 @@ def _annotated(
     written: QuestionsWritten,
     failures: Failures,
 ) -> Iterator[Scan]:
+    for pattern in patterns:
+        if not any(_is_under(key, pattern) for key in store):
+            raise InputError(f"{store.url} has no scan that fits {pattern!r}. Give --keys once for each pattern.")
     for key in subset.keys(store):
-        wanted = not patterns or any(fnmatchcase(f"{key}/", f"{pattern.rstrip('/')}/*") for pattern in patterns)
+        wanted = not patterns or any(_is_under(key, pattern) for pattern in patterns)
         with failures.case(key):
             if wanted and (scan := store[key]).kind == "image":
                 if scan.reviewed:
                     yield scan
                 else:
                     written.passed_over["without annotations"] += 1
+
+
+def _is_under(key: str, pattern: str) -> bool:
+    """Whether the pattern fits the key, or its subject or its session."""
+    return fnmatchcase(f"{key}/", f"{pattern.rstrip('/')}/*")
 
 
 def _source(

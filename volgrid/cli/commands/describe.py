@@ -22,7 +22,7 @@ def describe(
     from volgrid.report.cohort import Description
 
     opened = volgrid.open(store)
-    description = Description(opened, options.subset(subjects, where).keys(opened))
+    description = Description(opened, options.subset(subjects, where).require_keys(opened))
     if out:
         description.save(out, force=force)
     if as_json:

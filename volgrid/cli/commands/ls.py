@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from volgrid.cli import options
-from volgrid.cli.screen import say, show_failures, show_table
+from volgrid.cli.screen import say, show_failures, show_table, warn
 
 if TYPE_CHECKING:
     from volgrid.store.listing import ScanListing
@@ -24,7 +24,11 @@ def ls(
 
     opened = volgrid.open(store)
     damaged: list[str] = []
-    scans = describe_scans(opened, options.subset(subjects, where).keys(opened), damaged)
+    subset = options.subset(subjects, where)
+    keys = subset.keys(opened)
+    if subset and not keys:
+        warn("note: no scan is selected. A value of --where is one exact value, and --meta shows those that there are.")
+    scans = describe_scans(opened, keys, damaged)
     if as_json:
         say(msgspec.json.format(msgspec.json.encode(scans).decode()))
     else:

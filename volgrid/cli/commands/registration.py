@@ -33,7 +33,7 @@ def registration(
             _require_selected([*(accept or ()), *(undo or ())], subset.keys(opened))
         _decide(opened, accept or [], undo or [], failures)
     else:
-        _show(opened, subset.keys(opened), failures)
+        _show(opened, subset.require_keys(opened), failures)
     failures.raise_all()
 
 

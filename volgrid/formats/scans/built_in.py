@@ -61,8 +61,5 @@ BUILT_IN = (
     ScanFormat("ome-zarr", [".ome.zarr", ".nii.zarr", ".zarr"], _read_ome_zarr),
 )
 
-BUILT_IN_TITLES = "NIfTI, DICOM, NRRD, MHA, Analyze, MGZ, MINC, OME-Zarr, HDF5, NumPy, PNG, JPEG or TIFF"
-"""What messages call them."""
-
 LABEL_FORMATS = ("dicom-seg", "rtstruct", "slicer-seg", "findings")
 """Files of labels, which are read onto their image's grid and may give several masks."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from volgrid import extensions
 from volgrid.errors import VolgridError
-from volgrid.formats.scans.built_in import BUILT_IN, BUILT_IN_TITLES, LABEL_FORMATS
+from volgrid.formats.scans.built_in import BUILT_IN, LABEL_FORMATS
 from volgrid.formats.scans.scan_format import ScanFormat
 
 ENTRY_POINTS = "volgrid.scan_formats"
@@ -81,7 +81,9 @@ def _refuse_clashes(added: tuple[tuple[str, tuple[str, ...]], ...]) -> None:
 
 def readable_formats() -> str:
     """For a message."""
-    return ", ".join([*(added.name for added in added_formats()), BUILT_IN_TITLES])
+    suffixes = [suffix for one in (*BUILT_IN, *added_formats()) for suffix in one.suffixes]
+    simple = [suffix for suffix in suffixes if not suffix.endswith(tuple(set(suffixes) - {suffix}))]
+    return f"DICOM or a file that ends in {', '.join(simple)}"
 
 
 def _has_header(path: Path, stem: str) -> bool:

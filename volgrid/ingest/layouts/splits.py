@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _SPLIT_WORDS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _COHORT_NAMES = {"data", "dataset", "database", "rawdata"}
+_FORMAT_NAMES = {"nifti", "niftis", "nii", "nrrd", "mha", "dicom"}
 _ONE_PERSON = {"patient", "subject", "case", "phantom"}
 _CAMEL_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _YEAR = re.compile(r"(19|20)[0-9][0-9]")
@@ -35,7 +36,7 @@ def _is_a_group(folder: str) -> bool:
     words = [word.lower() for word in _CAMEL_WORD.findall(folder)]
     is_numbered = any(word.isdecimal() and not _YEAR.fullmatch(word) for word in words) or folder[-1].isdecimal()
     names_a_split = not _SPLIT_WORDS.isdisjoint(words) and _ONE_PERSON.isdisjoint(words)
-    return folder.lower() in _COHORT_NAMES or (names_a_split and not is_numbered)
+    return folder.lower() in _COHORT_NAMES | _FORMAT_NAMES or (names_a_split and not is_numbered)
 
 
 def split_of(groups: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from volgrid.store import Store, StoreLike
 from volgrid.store import open as open_store
 from volgrid.store.keys import natural_order, session_of, subject_of
 from volgrid.store.listing import read_scans, refresh_keys
+from volgrid.store.subset import Subset
 
 MOST_SEQUENCES = 40
 
@@ -114,8 +115,19 @@ class Description:
         return f"Description({self.url!r}: {self.headline})"
 
 
-def describe(store: StoreLike, /, **where: Any) -> Description:
-    """Describe a store's scans, or those that meet conditions as in `Store.select`. No voxel is read."""
+def describe(
+    store: StoreLike,
+    /,
+    *,
+    subjects: Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    **conditions: Any,
+) -> Description:
+    """Describe a store's scans, or those of `subjects` that meet conditions as in `Store.select`. No voxel is read.
+
+    The conditions are given as `where`, or as keywords.
+    """
     store = open_store(store)
     refresh_keys(store)  # others may have changed the store since the object listed it
-    return Description(store, store.select(**where) if where else store)
+    subset = Subset(subjects, {**(where or {}), **conditions})
+    return Description(store, subset.keys(store))

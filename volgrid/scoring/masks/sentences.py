@@ -91,7 +91,7 @@ def _predictions(store: Store, name: str) -> defaultdict[str, list[str]]:
 
 def _chosen_sessions(store: Store, request: Request) -> list[str]:
     """A session is chosen if any of its scans is, so each is represented by a matching scan where it has one."""
-    matching = set(store.select(**request.options.where or {}))
+    matching = set(store.select(**request.subset.where or {}))
     matching_last = sorted(store, key=lambda key: key in matching)
     return chosen_cases({session_of(key): key for key in matching_last}, request)
 

@@ -47,7 +47,7 @@ def _first_letter(letters: pl.Expr) -> pl.Expr:
 
 
 def _letters_named(items: pl.DataFrame, column: str) -> pl.Series:
-    """The letters in brackets or, if there are none, those that stand alone."""
+    """The letters in brackets or, if there are none, those that stand alone. Case is lost, so "a" is option A."""
     without_denials = pl.when(~IS_WORDED).then(column).str.replace_all(r"It is not \([A-D]\)[^.]*\.", "")
     texts = items.select(without_denials.str.to_uppercase()).to_series()
     bracketed = _letter_mask(texts, r"\({}\)")
