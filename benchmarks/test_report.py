@@ -18,6 +18,7 @@ from tests.conftest import unavailable
 from tests.report.browser import chromium
 from tests.report.runs import page_data
 from volgrid.ingest import ingest
+from volgrid.report.runs.examples import choose_examples
 from volgrid.report.runs.items import RunItems
 
 ITEMS = 41_307
@@ -39,7 +40,9 @@ def scored(shared_data, tmp_path_factory):
     real = nibabel.load(shared_data / "scans/ms-longitudinal/study2_T2W.nii.gz").get_fdata(dtype=np.float32).T
     real = zoom(real, np.divide((40, 320, 320), real.shape), order=1)
     (folder / "scans").mkdir()
-    for at, name in enumerate(run.items["volume_id"].gather(list(RunItems(run, "").examples(10))).unique().sort()):
+    for at, name in enumerate(
+        run.items["volume_id"].gather(list(choose_examples(RunItems(run, ""), 10))).unique().sort()
+    ):
         with h5py.File(folder / f"scans/{name}.h5", "w") as file:
             file["reconstruction_rss"] = np.roll(real, at, axis=2)
     assert not ingest(folder / "scans", folder / "store").failed

@@ -12,7 +12,7 @@ import volgrid
 from tests.report.browser import chromium, serving, settle
 from volgrid.demo.tour import REPORT, tour
 from volgrid.render import frames
-from volgrid.report.viewer.viewing import view_server
+from volgrid.report.viewer.viewer_site import view_server
 
 HERE = Path(__file__).resolve().parent
 

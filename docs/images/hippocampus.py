@@ -15,7 +15,7 @@ from PIL import Image
 import volgrid
 from tests.report.browser import chromium, serving, settle
 from volgrid.ingest import ingest
-from volgrid.report.viewer.viewing import view_server
+from volgrid.report.viewer.viewer_site import view_server
 
 out = Path(sys.argv[1]).resolve()
 cases = volgrid.open_run(out / "run").items.group_by("case").agg(pl.col("dice").mean()).sort("dice")

@@ -10,7 +10,7 @@ from tests.viewer.page import place
 from volgrid import Boxes, Grid
 from volgrid.ingest import ingest
 from volgrid.report import write_report
-from volgrid.report.viewer.viewing import view_server
+from volgrid.report.viewer.viewer_site import view_server
 
 pytestmark = pytest.mark.slow
 

@@ -14,9 +14,9 @@ from tests.report.runs import page_data
 from tests.viewer.page import readout
 from volgrid.formats.scans.volume import ReadOptions
 from volgrid.report import write_report
-from volgrid.report.review.serving import review_server
+from volgrid.report.review.review_server import review_server
 from volgrid.report.runs.mask_cases import mask_case
-from volgrid.report.viewer.viewing import ViewSession, view_server
+from volgrid.report.viewer.viewer_site import view_server
 
 pytestmark = pytest.mark.slow
 
@@ -77,7 +77,7 @@ def test_a_report_has_every_label_and_score_and_leads_to_the_viewer(scored, tmp_
 
 
 def test_a_review_starts_on_the_worst_case_and_serves_the_viewer(scored, visit):
-    with serving(review_server(scored[0].path, viewer=ViewSession)) as server:
+    with serving(review_server(scored[0].path)) as server:
         page = visit(server.url)
         expect(page.locator("#reason")).to_contain_text("left kidney")
         shows_the_missed_kidney(page, page.locator(".to-viewer"))
@@ -119,7 +119,7 @@ def test_a_findings_prediction_is_compared_with_that_finding_only(tmp_path, visi
     store.write("a/1/net_1", truth == 2, like=scan, sentences={1: "Nodules."}, maker="prediction")
     run = volgrid.score("net", tmp_path / "run", suite="findings", store=store.url)
     assert write_report(run, tmp_path / "report.html", store=store.url) == {}
-    with serving(review_server(run.path, store.url, viewer=ViewSession)) as server:
+    with serving(review_server(run.path, store.url)) as server:
         page = visit(f"{server.url}#search=nodules")
         expect(page.locator("#panels figcaption")).to_contain_text("Slice 4")
         expect(page.locator("#position")).to_have_text("Frame 2 of 2")

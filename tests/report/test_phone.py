@@ -10,7 +10,7 @@ from tests.report.runs import box, box_run
 from tests.scripted import write_lines
 from tests.suites.invented import sparc_items
 from volgrid.report import write_report
-from volgrid.report.review.serving import review_server
+from volgrid.report.review.review_server import review_server
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ from tests.report.browser import choose, find, serving
 from tests.report.runs import lesion_run
 from tests.scripted import read_lines, write_lines
 from tests.suites.invented import sparc_items
-from volgrid.report.review.serving import review_server
+from volgrid.report.review.review_server import review_server
 
 pytestmark = pytest.mark.slow
 
@@ -82,7 +82,7 @@ def test_verdicts_come_back_on_reload_and_can_be_taken_back(served, visit):
     page.click("text=Take back")
     expect(page.locator("#standing")).to_contain_text("No verdict yet")
     expect(page.locator("#saved")).to_have_text("All saved.")
-    assert served.session.verdicts() == {}
+    assert served.site.log.verdicts() == {}
 
 
 def test_only_its_own_page_reads_or_writes(served, run):
@@ -116,7 +116,7 @@ def test_a_verdict_on_another_answer_is_not_shown(run):
     reviews = [{"item_id": "found", "correct": True, "answer_mark": "m0"}, {"item_id": "gone", "correct": True}]
     write_lines(run.path / "reviews.jsonl", [*reviews, {"item_id": "far", "correct": False}])
     with review_server(run.path) as server:
-        assert [review.item_id for review in server.session.verdicts().values()] == ["far"]
+        assert [review.item_id for review in server.site.log.verdicts().values()] == ["far"]
 
 
 def test_a_busy_run_or_port_is_refused(served, run, store, tmp_path, cli):

@@ -18,8 +18,8 @@ from tests.report.runs import KEY, box, box_run
 from tests.scripted import read_lines, write_lines
 from tests.suites.invented import image_file, sparc_items
 from volgrid.report import write_report
-from volgrid.report.review.serving import review_server
-from volgrid.report.review.session import ReviewRequest
+from volgrid.report.review.review_server import review_server
+from volgrid.report.review.verdicts import ReviewRequest
 from volgrid.report.runs import pictures
 from volgrid.runs.reviews import answer_mark, read_reviews
 
@@ -143,16 +143,16 @@ def test_verdicts_given_while_the_server_is_stopped_are_saved_and_scored(tmp_pat
 
 def test_a_waiting_verdict_is_not_given_to_a_new_answer_or_taken_twice(served):
     first = ReviewRequest("q0", True, replaces=(None, None, None), change="a")
-    served.session.record(first)
-    served.session.record(ReviewRequest("q0", None, change="b"))
-    assert served.session.record(first).correct is None
+    served.site.log.record(first)
+    served.site.log.record(ReviewRequest("q0", None, change="b"))
+    assert served.site.log.record(first).correct is None
     with pytest.raises(volgrid.InputError, match="another answer"):
-        served.session.record(ReviewRequest("q0", True, answer_mark=answer_mark("an earlier answer")))
+        served.site.log.record(ReviewRequest("q0", True, answer_mark=answer_mark("an earlier answer")))
 
 
 def test_a_server_that_hangs_is_told_of_and_loses_nothing(page, served, saved, monkeypatch, tmp_path):
-    released, post = threading.Event(), served.session.post
-    monkeypatch.setattr(served.session, "post", lambda *sent: released.wait() and post(*sent))
+    released, post = threading.Event(), served.site.post
+    monkeypatch.setattr(served.site, "post", lambda *sent: released.wait() and post(*sent))
     page.keyboard.press("x")
     expect(page.locator("#slow")).to_be_visible()
     expect(page.locator("#saved")).to_contain_text("Not saved: 1. Trying again. The server does not answer")
@@ -195,9 +195,9 @@ def test_an_exported_csv_is_scored_and_its_verdicts_and_notes_are_in_the_report(
 
 
 def test_quick_verdicts_on_a_slow_link_are_all_saved_even_across_a_reload(page, served, saved, monkeypatch):
-    opened, post, item = threading.Event(), served.session.post, served.session.item
-    monkeypatch.setattr(served.session, "post", lambda *sent: opened.wait() and post(*sent))
-    monkeypatch.setattr(served.session, "item", lambda row: opened.wait() and item(row))
+    opened, post, item = threading.Event(), served.site.post, served.site.item
+    monkeypatch.setattr(served.site, "post", lambda *sent: opened.wait() and post(*sent))
+    monkeypatch.setattr(served.site, "item", lambda row: opened.wait() and item(row))
     page.keyboard.type("cxcxxccxxc")
     expect(page.locator("#saved")).to_have_text("Saving 10…")
     expect(page.locator("#texts")).to_contain_text("marked 10?")

@@ -12,6 +12,7 @@ from tests.scripted import write_lines
 from volgrid.ingest import ingest
 from volgrid.report import write_report
 from volgrid.report.runs import listing
+from volgrid.report.runs.examples import choose_examples
 from volgrid.report.runs.items import RunItems
 from volgrid.runs.run import CHECKSUM, summary_checksum
 
@@ -38,7 +39,7 @@ def test_worst_best_and_random_are_what_they_say(tmp_path):
     run = box_run(tmp_path, truth, [box(f"i{at}", 1, (0, 0, int(width), 1)) for at, width in enumerate(widths)])
     items = RunItems(run, "model")
     for count in (0, 1, 4, 12, 100):
-        chosen = items.examples(count)
+        chosen = choose_examples(items, count)
         of = {kind: [widths[row] for row in chosen if chosen[row] == kind] for kind in ("worst", "best", "random")}
         assert of["worst"] == list(range(1, 16))[:count] and of["best"] == list(range(30, 15, -1))[:count]
         assert len(chosen) == min(3 * count, 30)
@@ -47,7 +48,7 @@ def test_worst_best_and_random_are_what_they_say(tmp_path):
 @pytest.mark.parametrize("right", [1, 9])
 def test_no_right_answer_is_among_the_worst_and_no_wrong_one_among_the_best(tmp_path, right):
     truth = [box(f"i{at}", 1) for at in range(10)]
-    chosen = RunItems(box_run(tmp_path, truth, truth[:right]), "model").examples(10)
+    chosen = choose_examples(RunItems(box_run(tmp_path, truth, truth[:right]), "model"), 10)
     assert chosen == {row: "best" if row < right else "worst" for row in range(10)}
 
 

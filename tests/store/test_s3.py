@@ -24,7 +24,7 @@ from tests.store.model import Machine
 from tests.store.test_workspace import fill, race
 from volgrid import DamageError
 from volgrid.ingest import ingest
-from volgrid.report.viewer.viewing import ViewSession
+from volgrid.report.viewer.viewer_site import ViewerSite
 from volgrid.store.check import check
 from volgrid.store.storage import s3, storage_at
 
@@ -111,7 +111,7 @@ def test_the_commands_work(url, tmp_path, cli):
 
 
 def test_the_viewer_lists_and_draws(url):
-    session, scan = ViewSession(url, "a/1/x"), volgrid.open(url)["a/1/x"]
+    session, scan = ViewerSite(url, "a/1/x"), volgrid.open(url)["a/1/x"]
     assert b"a/1/x" in session.get("scans", {}).body
     drawn = png_decode(session.get("slice", {"key": "a/1/x", "slice": "5"}).body)
     wanted = volgrid.render.frames(

@@ -216,9 +216,9 @@ def test_a_callable_locates_sentences_in_whole_volumes(balls, cli, tmp_path, dia
 
 def test_the_report_draws_a_volumes_boxes_on_the_scans_own_slices(balls, tmp_path):
     from volgrid.report.runs.items import RunItems
-    from volgrid.report.runs.panels import SceneBuilder
     from volgrid.report.runs.pictures import PictureCache
-    from volgrid.report.runs.scenes import Sources
+    from volgrid.report.runs.scene_builder import SceneBuilder
+    from volgrid.report.runs.sources import Sources
 
     write_questions(balls, tmp_path / "q.json", only_sentences=True, view=lambda scan: render.preset(SMALL, scan))
     volgrid.ask(tmp_path / "q.json", tmp_path / "a.jsonl", lambda _: "None.", store=balls)

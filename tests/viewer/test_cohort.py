@@ -14,8 +14,8 @@ from tests.store.test_s3 import bucket  # noqa: F401
 from tests.viewer.page import click, place, plane, position, readout, show, under_crosshair  # noqa: F401
 from volgrid.geometry.labels import Labels
 from volgrid.ingest import ingest
-from volgrid.report.viewer.labels import MaskComparison
-from volgrid.report.viewer.viewing import view_server
+from volgrid.report.viewer.mask_comparison import MaskComparison
+from volgrid.report.viewer.viewer_site import view_server
 from volgrid.store import Finding, SliceBoxes, VolumeBox
 
 pytestmark = pytest.mark.slow
@@ -230,8 +230,8 @@ def test_real_pet_is_blended_over_ct_by_its_millimetres(shared_data, tmp_path, v
 
 
 def test_the_viewer_says_when_its_server_hangs(show, served, monkeypatch):
-    page, released, get = show("key=a/1/CT"), threading.Event(), served.session.get
-    monkeypatch.setattr(served.session, "get", lambda *asked: released.wait() and get(*asked))
+    page, released, get = show("key=a/1/CT"), threading.Event(), served.site.get
+    monkeypatch.setattr(served.site, "get", lambda *asked: released.wait() and get(*asked))
     page.press("#stage", "PageDown")
     expect(page.locator("#slow")).to_be_visible()
     page.evaluate("const now = performance.now.bind(performance); performance.now = () => now() + 200_000; 0")

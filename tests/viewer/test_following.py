@@ -17,7 +17,7 @@ from tests.report.browser import (  # noqa: F401
     visit,
 )
 from tests.viewer.page import place, plane, readout, show  # noqa: F401
-from volgrid.report.viewer.viewing import view_server
+from volgrid.report.viewer.viewer_site import view_server
 
 pytestmark = pytest.mark.slow
 

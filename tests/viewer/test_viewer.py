@@ -16,7 +16,7 @@ from tests.report.browser import LAPTOP, PHONE, browser, pixels, serving, settle
 from tests.report.runs import MARKUP
 from tests.viewer.page import click, open_place, place, plane, position, readout, under_crosshair
 from volgrid.ingest import ingest
-from volgrid.report.viewer.viewing import view_server
+from volgrid.report.viewer.viewer_site import view_server
 from volgrid.store import scan as stored_scans
 
 pytestmark = pytest.mark.slow

@@ -16,7 +16,7 @@ from tests.suites.braintrace.items import chain, closed, judge, open_ended, tabl
 from tests.suites.invented import leaks
 from volgrid.ingest import ingest
 from volgrid.report import write_report
-from volgrid.report.runs.panels import NO_EVIDENCE
+from volgrid.report.runs.scene_builder import NO_EVIDENCE
 from volgrid.suites.braintrace.packing import packed_step, thinned
 from volgrid.suites.braintrace.pixels import slice_pixels
 from volgrid.suites.braintrace.shots import Shot, chain_slices, stack_slices

@@ -22,16 +22,28 @@ def report(
     picture_mb: Annotated[float, Option(min=0, metavar="MB", help="The most that the pictures may take.")] = 12,
     title: Annotated[str | None, Option(metavar="TEXT", help="The page's heading.")] = None,
     images: options.ShownImages = None,
+    subjects: options.Subjects = None,
+    where: options.Where = None,
     force: options.Force = False,
 ) -> None:
     """Write one HTML file with the scores, the failures and a viewer of where each model looked."""
     from volgrid.report import write_report
     from volgrid.runs.run import open_runs
 
+    subset = options.subset(subjects, where)
     failures = Failures()
     opened = open_runs(runs, failures)
     notes = write_report(
-        opened, out, store=store, examples=examples, picture_mb=picture_mb, title=title, images=images, force=force
+        opened,
+        out,
+        store=store,
+        examples=examples,
+        picture_mb=picture_mb,
+        title=title,
+        images=images,
+        subjects=subset.subjects,
+        where=subset.where,
+        force=force,
     )
     for note, count in list(notes.items())[:_MOST_NOTES]:
         warn(f"note, on {count:,} of the examples: {note}")

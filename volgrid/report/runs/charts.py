@@ -11,6 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from volgrid.metrics.detection import FROC_RATES
 from volgrid.metrics.scores import Score
@@ -18,7 +19,8 @@ from volgrid.report.runs.curves import CurvePoints
 from volgrid.report.shared.templating import data_url
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555")  # Okabe and Ito's
-_MARKERS, _HATCHES = "osD^v<>Ph", ("", "////", "....", "xxxx", "\\\\\\\\", "||||")
+_MARKERS = "osD^v<>Ph"
+_HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "||||")
 _LINES = ("-", "--", "-.", ":")
 _STYLE: Any = {
     "savefig.transparent": True,  # the dark theme inverts the rest
@@ -35,6 +37,9 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _LONGEST_NAME = 26
+
+Line = tuple[NDArray[np.float64], NDArray[np.float64]]
+"""The x and the y of each point."""
 
 
 @contextmanager
@@ -71,7 +76,8 @@ def intervals(score: Score, estimates: Mapping[str, Mapping[str, Any] | None]) -
 def by_group(score: Score, groups: Sequence[str], estimates: Mapping[str, Sequence[Mapping[str, Any] | None]]) -> str:
     """Each run's mean and interval in each group."""
     with _axes(1.1 + len(groups) * (0.12 + 0.12 * len(estimates))) as axes:
-        step, marks = 0.7 / len(estimates), []
+        step = 0.7 / len(estimates)
+        marks = []
         for run, (values, colour, marker) in enumerate(zip(estimates.values(), cycle(_COLOURS), cycle(_MARKERS))):
             marks += axes.plot([], [], marker, color=colour)
             for at, one in enumerate(values):
@@ -98,24 +104,35 @@ def _name_rows(axes: Axes, score: Score, names: Sequence[str]) -> None:
 def precision_recall(curves: Mapping[str, CurvePoints], hit: str) -> str:
     """Each precision holds from the recall before it, so the area under the steps is the average precision."""
     with _axes(3.4) as axes:
-        found = [(one.recall[one.recall > 0], one.precision[one.recall > 0]) for one in curves.values()]
-        steps = [(100 * np.r_[0, x][: len(x) and None], 100 * np.r_[y[:1], y]) for x, y in found]
+        steps = [_precision_steps(curve) for curve in curves.values()]
         axes.set(xlim=(0, 100), xlabel="Recall %", ylabel="Precision %")
         return _curves(axes, list(curves), steps, hit, "steps-pre")
+
+
+def _precision_steps(curve: CurvePoints) -> Line:
+    """In percent, from a recall of 0. A run that finds nothing has no line."""
+    recall = curve.recall[curve.recall > 0]
+    precision = curve.precision[curve.recall > 0]
+    if not len(recall):
+        return recall, precision
+    return 100 * np.r_[0, recall], 100 * np.r_[precision[0], precision]
 
 
 def froc(curves: Mapping[str, CurvePoints], hit: str) -> str:
     """A curve stays level after its last prediction, as it does in the scores."""
     with _axes(3.4) as axes:
         rates = np.geomspace(FROC_RATES[0], FROC_RATES[-1], 241)
-        lines = [(rates, 100 * np.interp(rates, np.r_[0, x], np.r_[0, y])) for x, y, _ in curves.values()]
+        lines = []
+        for curve in curves.values():
+            sensitivity = np.interp(rates, np.r_[0, curve.false_per_item], np.r_[0, curve.recall])
+            lines.append((rates, 100 * sensitivity))
         axes.set_xscale("log", base=2)
         axes.set_xticks(FROC_RATES, [f"{rate:g}" for rate in FROC_RATES])
         axes.set(xlim=rates[[0, -1]], xlabel="False positives per item", ylabel="Sensitivity %")
         return _curves(axes, list(curves), lines, hit, "default")
 
 
-def _curves(axes: Axes, names: Sequence[str], points: Sequence[tuple[Any, Any]], title: str, drawn: str) -> str:
+def _curves(axes: Axes, names: Sequence[str], points: Sequence[Line], title: str, drawn: str) -> str:
     lines = [
         axes.plot(*one, color=colour, linestyle=style, linewidth=2, drawstyle=drawn)[0]
         for one, colour, style in zip(points, cycle(_COLOURS), cycle(_LINES))
@@ -130,7 +147,8 @@ def _curves(axes: Axes, names: Sequence[str], points: Sequence[tuple[Any, Any]],
 def shares(names: Sequence[str], counts: Mapping[str, Sequence[int]], unit: str) -> str:
     """Each run's counts, as bars of their share of its total."""
     with _axes(1.1 + len(names) * (0.14 + 0.12 * len(counts)) + 0.1 * len(counts)) as axes:
-        step, bars = 0.8 / len(counts), []
+        step = 0.8 / len(counts)
+        bars = []
         for at, (values, colour, hatch) in enumerate(zip(counts.values(), cycle(_COLOURS), cycle(_HATCHES))):
             places = np.arange(len(names)) - 0.4 + step * (at + 0.5)
             widths = 100 * np.array(values) / max(sum(values), 1)

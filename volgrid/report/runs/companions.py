@@ -6,18 +6,20 @@ from numpy.typing import NDArray
 from volgrid.geometry import Grid, View, Window
 from volgrid.render.placing import are_aligned, placement, upright
 from volgrid.render.volumes import Renderable
-from volgrid.report.runs.pictures import FrameStack
-from volgrid.report.runs.scenes import scan_stack
+from volgrid.report.runs.pictures import FrameStack, scan_stack
 from volgrid.store import Scan, Store
-from volgrid.store.keys import session_of
+from volgrid.store.keys import sequence_of, session_of, subject_of
 
 
 def companions(store: Store, shown: Scan) -> list[Scan]:
     """The same sequence at other visits, then the others of this visit, then the rest."""
-    subject, session, sequence = shown.key.split("/")
-    scans = (scan for visit in store.sessions(subject) for scan in visit.values())
+    scans = (scan for visit in store.sessions(subject_of(shown.key)) for scan in visit.values())
     others = [scan for scan in scans if scan.kind == "image" and scan.key != shown.key]
-    return sorted(others, key=lambda scan: (scan.key.split("/")[2] != sequence, scan.key.split("/")[1] != session))
+
+    def differences(scan: Scan) -> tuple[bool, bool]:
+        return sequence_of(scan.key) != sequence_of(shown.key), session_of(scan.key) != session_of(shown.key)
+
+    return sorted(others, key=differences)
 
 
 def known_placement(shown: Scan, grid: Grid, other: Scan) -> NDArray[np.float64] | None:

@@ -28,13 +28,15 @@ def curves(items: RunItems) -> dict[str, CurvePoints]:
         return {hit: CurvePoints(*map(np.array, points)) for hit, points in items.summary["curves"].items()}
     if set(COLUMNS) <= set(items.table.columns) and items.table["findings"].sum():
         return {"": CurvePoints(*PooledDetections(items.table).curve())}
-    if items.boxes is None or not items.boxes.filter(side="predicted")["score"].count():
+    if items.boxes is None:
         return {}
-    if not len(items.boxes.filter(side="reference")):
+    has_confidences = items.boxes.filter(side="predicted")["score"].count() > 0
+    if not has_confidences or items.boxes.filter(side="reference").is_empty():
         return {}
     from volgrid.metrics.boxes.evaluation import evaluate
 
-    truth, predicted = (_boxes(items.boxes, side) for side in ("reference", "predicted"))
+    truth = _boxes(items.boxes, "reference")
+    predicted = _boxes(items.boxes, "predicted")
     graded = items.table["v_f1"].is_not_null().arg_true().to_numpy().astype(np.int64)
     tally = evaluate(truth, predicted, graded, by_label=bool(items.summary["settings"].get("by_label"))).tally
     pooled = reduce(add, tally.curves.values())

@@ -2,97 +2,56 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from volgrid.errors import InputError
 from volgrid.formats.scans.volume import ReadOptions
 from volgrid.metrics.scores import Score
-from volgrid.runs import Run, open_run
+from volgrid.runs import Run
 from volgrid.runs.reviews import Review, answer_mark
-from volgrid.runs.run import BOXES, SUMMARY, labels_of
+from volgrid.runs.run import BOXES, labels_of
 from volgrid.suite_registry import suite_named
 
-MOST_ITEMS = 1_000_000
-_DRAWN_LABELS = 24
 
+class ItemTables(NamedTuple):
+    """Each box has the `row` of its item."""
 
-class _Estimate(TypedDict):
-    mean: float | None
-    low: float | None
-    high: float | None
-    count: int
-
-
-class _SummaryTable(TypedDict):
-    headings: list[str]
-    rows: list[list[str]]
-
-
-class _Summary(TypedDict):
-    model: str
-    suite: str
-    items: int
-    headline: list[str]
-    resampled_by: str
-    scores: dict[str, _Estimate]
-    breakdowns: dict[str, dict[str, dict[str, _Estimate]]]
-    statuses: dict[str, int]
-    counts: dict[str, int]
-    tables: dict[str, _SummaryTable]
-    notes: list[str]
-    settings: dict[str, Any]
-    failures: NotRequired[dict[str, Any]]
-
-
-def checked_run(run: Run | Path | str) -> Run:
-    run = open_run(run.path if isinstance(run, Run) else run)
-    try:
-        msgspec.convert(run.summary, _Summary)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{run.path / SUMMARY} is damaged: {error}. Run `volgrid score` again.") from None
-    declared = suite_named(run.summary["suite"]).labels(run.summary["scores"])  # for a run that holds no labels
-    run.summary.setdefault("labels", {name: score._asdict() for name, score in declared.items()})
-    return run
-
-
-def refuse_too_many(runs: Sequence[Run]) -> None:
-    if (count := sum(run.summary["items"] for run in runs)) > MOST_ITEMS:
-        raise InputError(
-            f"{', '.join(str(run.path) for run in runs)}: {count:,} items pass a page's limit of {MOST_ITEMS:,}. "
-            "Give fewer runs or score a sample; `volgrid compare` gives the tables for any number."
-        )
+    items: pl.DataFrame
+    boxes: pl.DataFrame | None
 
 
 class RunItems:
-    """It is a snapshot, so scoring into the folder again does not change it."""
+    """All of a run's items, or those in `tables`. It is a snapshot, so scoring into the folder does not change it.
 
-    def __init__(self, run: Run, name: str) -> None:
-        self.name, self.summary, self.table = name, run.summary, run.items
-        self.boxes = run.read(BOXES) if BOXES in run.summary["files"] else None
+    `score` is the value that each item is listed by, `scored_by` the name of that score, and `merit` the same value
+    signed so that lower is worse.
+    """
+
+    def __init__(self, run: Run, name: str, tables: ItemTables | None = None) -> None:
+        if tables is None:
+            tables = ItemTables(run.items, run.read(BOXES) if BOXES in run.summary["files"] else None)
+        self.run = run
+        self.name = name
+        self.summary = run.summary
+        self.table, self.boxes = tables
+        self.suite = suite_named(run.summary["suite"])
+
         owners = np.empty(0, int) if self.boxes is None else self.boxes["row"].to_numpy()
         self._box_order = np.argsort(owners, kind="stable")  # sorting the table itself would hold it twice
         self._box_edges = np.concatenate([[0], np.bincount(owners, minlength=len(self)).cumsum()])
-        self.suite, self.labels = suite_named(run.summary["suite"]), labels_of(run.summary)
-        own = [name for name in self.suite.listed_by if name in self.table and self.table[name].count()]
-        self.labels = {name: Score.named(name) for name in own} | self.labels
-        self.score_names = [name for name in dict.fromkeys((*run.summary["scores"], *own)) if name in self.table]
-        ranked = dict.fromkeys((*self.suite.listed_by, *run.summary["headline"], *self.score_names))
-        names = [name for name in ranked if name in self.score_names]
-        self.score, self.scored_by = self.table.with_columns(
-            _score=pl.coalesce(*(pl.col(name).cast(pl.Float64) for name in names), pl.lit(None, pl.Float64)),
-            _by=pl.coalesce(
-                *(pl.when(pl.col(name).is_not_null()).then(pl.lit(name)) for name in names), pl.lit(None, pl.String)
-            ),
-        ).select("_score", "_by")
-        self._merit = self.score.to_numpy() * (-1 if names and self.labels[names[0]].lower_is_better else 1)
-        self._leading = (
-            names[:1] if self.boxes is not None or (self.suite.shows_masks and "label" in self.table) else names
-        )
+
+        listed_by = [name for name in self.suite.listed_by if name in self.table and self.table[name].count()]
+        self.labels = {name: Score.named(name) for name in listed_by} | labels_of(run.summary)
+        self.score_names = [name for name in dict.fromkeys((*run.summary["scores"], *listed_by)) if name in self.table]
+        preferred = dict.fromkeys((*self.suite.listed_by, *run.summary["headline"], *self.score_names))
+        self._ranking_scores = [name for name in preferred if name in self.score_names]
+        self.score, self.scored_by = _first_score(self.table, self._ranking_scores)
+        self.merit = self.score.to_numpy()
+        if self._ranking_scores and self.labels[self._ranking_scores[0]].lower_is_better:
+            self.merit = -self.merit
 
     def __len__(self) -> int:
         return len(self.table)
@@ -125,49 +84,58 @@ class RunItems:
         settings = self.summary["settings"]
         return ReadOptions.of(settings.get("spacing"), settings.get("trust"))
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether the run has other items too."""
+        return len(self) < self.summary["items"]
+
+    @property
+    def has_mask_labels(self) -> bool:
+        return self.suite.shows_masks and "label" in self.table
+
+    @property
+    def box_counts(self) -> NDArray[np.int64]:
+        return np.diff(self._box_edges)
+
+    def only(self, chosen: pl.Series) -> "RunItems":
+        """The rows for which `chosen` is true, numbered anew."""
+        boxes = self.boxes
+        if boxes is not None:
+            boxes = boxes.filter(chosen.gather(boxes["row"]))
+            new_rows = chosen.cast(pl.Int64).cum_sum() - 1
+            boxes = boxes.with_columns(row=new_rows.gather(boxes["row"]).cast(boxes["row"].dtype))
+        return RunItems(self.run, self.name, ItemTables(self.table.filter(chosen), boxes))
+
+    def is_ranked(self) -> pl.Series:
+        """Which items can be the worst or the best. With boxes or labels, those that have the first score."""
+        if self.boxes is not None or self.has_mask_labels:
+            return self.scored_by.is_in(self._ranking_scores[:1])
+        return self.scored_by.is_in(self._ranking_scores)
+
     def worst_by_label(self) -> list[int]:
         """In a run of masks, each label's worst row, with the lowest first. One that both masks lack has no score."""
-        if not self.suite.shows_masks or "label" not in self.table:
+        if not self.has_mask_labels:
             return []
-        ranked = self.table.select("label", merit=pl.Series(self._merit)).with_row_index()
-        ranked = ranked.filter(self.scored_by.is_in(self._leading)).sort("merit", "index")
+        ranked = self.table.select("label", merit=pl.Series(self.merit)).with_row_index()
+        ranked = ranked.filter(self.is_ranked()).sort("merit", "index")
         return ranked.unique("label", keep="first", maintain_order=True)["index"].to_list()
 
     def boxes_of(self, row: int) -> pl.DataFrame:
         if self.boxes is None:
             return pl.DataFrame()
         places = self._box_order[self._box_edges[row] : self._box_edges[row + 1]]
-        first, last = places[[0, -1]] if len(places) else (0, -1)
+        if not len(places):
+            return self.boxes.clear()
+        first, last = places[0], places[-1]
         return self.boxes[first : last + 1][places - first]  # polars would join the whole table's chunks to gather
 
-    def examples(self, count: int) -> dict[int, str]:
-        """Rows, each "worst", "label's worst", "best" or "random". The kinds take turns, so any first few are a mix.
 
-        In a run with boxes, worst and best are among the items that are about boxes, and of two equal scores the
-        one with more boxes is the worse. In a run of masks, the worst case of each of the worst labels is an example.
-        """
-        rng = np.random.default_rng(0)
-        scored = rng.permutation(self.scored_by.is_in(self._leading).arg_true().to_numpy())
-        drawn = np.diff(self._box_edges)
-        ranked = scored[np.lexsort((-drawn[scored], self._merit[scored]))].tolist()
-        lower = (len(ranked) + 1) // 2
-        values = self._merit
-        if (
-            ranked and values[ranked[0]] < values[ranked[-1]]
-        ):  # neither kind takes an item with the other's extreme score
-            ends = [int((values[ranked] == values[ranked[end]]).sum()) for end in (0, -1)]
-            lower = min(max(lower, ends[0]), len(ranked) - ends[1])
-        elif ranked:  # all have one score
-            lower = 0 if self._is_perfect(ranked[0]) else len(ranked)
-        worst, best = ranked[:lower][:count], ranked[lower:][::-1][:count]
-        drawn_labels = max(count, _DRAWN_LABELS) if count else 0
-        of_labels = [row for row in self.worst_by_label()[:drawn_labels] if row not in worst and row not in best]
-        others = np.delete(np.arange(len(self)), np.array(worst + of_labels + best, int))
-        random = rng.permutation(others)[:count].tolist()
-        kinds = {"worst": worst, "label's worst": of_labels, "best": best, "random": random}
-        turns = [(turn, row, kind) for kind, rows in kinds.items() for turn, row in enumerate(rows)]
-        return {row: kind for _, row, kind in sorted(turns, key=lambda one: one[0])}
-
-    def _is_perfect(self, row: int) -> bool:
-        score = self.labels[self.scored_by[row]]
-        return bool(self.score[row] == (0 if score.lower_is_better else 1))
+def _first_score(table: pl.DataFrame, names: Sequence[str]) -> tuple[pl.Series, pl.Series]:
+    """For each item, the value and the name of the first of those scores that it has."""
+    values = [pl.col(name).cast(pl.Float64) for name in names]
+    present = [pl.when(pl.col(name).is_not_null()).then(pl.lit(name)) for name in names]
+    found = table.with_columns(
+        _value=pl.coalesce(*values, pl.lit(None, pl.Float64)),
+        _name=pl.coalesce(*present, pl.lit(None, pl.String)),
+    )
+    return found["_value"], found["_name"]

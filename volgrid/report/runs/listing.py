@@ -1,7 +1,7 @@
 """Every item of a run as columns, for the page's list and search."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,8 @@ def clipped(texts: pl.Series, length: int) -> pl.Series:
     texts = texts.cast(pl.String)
     if not _any_longer(texts, length):
         return texts
-    return texts.zip_with((texts.str.len_chars() <= length).fill_null(True), texts.str.head(length) + "…")
+    fits = (texts.str.len_chars() <= length).fill_null(True)
+    return texts.zip_with(fits, texts.str.head(length) + "…")
 
 
 def _fitting_length(columns: list[pl.Series]) -> int:
@@ -35,58 +36,88 @@ def _fitting_length(columns: list[pl.Series]) -> int:
         return MAX_ANSWER_BYTES
     texts = pl.concat(columns).drop_nulls()
     lengths = texts.str.len_chars().to_numpy().astype(np.int64)
-    widths = texts.str.len_bytes().to_numpy() / np.maximum(lengths, 1)
+    bytes_per_character = texts.str.len_bytes().to_numpy() / np.maximum(lengths, 1)
     allowed = range(1, MAX_ANSWER_BYTES + 1)
-    return bisect_right(allowed, _TEXT_BYTES, key=lambda most: np.minimum(lengths, most) @ widths)
+    return bisect_right(allowed, _TEXT_BYTES, key=lambda most: np.minimum(lengths, most) @ bytes_per_character)
 
 
 def _listing(items: RunItems, length: int) -> dict[str, Any]:
     table = items.table
-    wanted = dict.fromkeys((*items.summary["breakdowns"], "status", "error_type"))
-    groups = {name: table[name].cast(pl.String) for name in wanted if name in table}
-    waiting = pl.repeat(False, len(items), eager=True)
-    if table.schema.get("needs_review") == pl.Boolean:
-        waiting |= table["needs_review"].fill_null(False)
-    if "judge_error" in table:
-        waiting |= table["judge_error"].is_not_null()
-    return {
+    texts = {name: table[name] for name in _TEXTS if name in table}
+    is_cut = any(_any_longer(column, length) for column in texts.values())
+    listing = {
         "name": items.name,
         "ids": table["item_id"].to_list(),
         "scores": items.score.round(4).to_list(),
         "scoredBy": _coded(items.scored_by, lambda name: items.labels[name].title),
-        "groups": {
-            name: _coded(one, str) for name, one in groups.items() if 0 < one.drop_nulls().n_unique() <= _MOST_GROUPS
-        },
-        "texts": {name: clipped(table[name], length).to_list() for name in _TEXTS if name in table},
-        "cutAt": length if any(_any_longer(table[name], length) for name in _TEXTS if name in table) else None,
+        "groups": _groups(items),
+        "texts": {name: clipped(column, length).to_list() for name, column in texts.items()},
+        "cutAt": length if is_cut else None,
         "causes": _rows_by_cause(items.boxes),
-        "waiting": waiting.arg_true().to_list(),
+        "waiting": _rows_needing_verdict(table),
         "worstByLabel": items.worst_by_label(),
-    } | (_of_masks(items) if items.suite.shows_masks else {})
+    }
+    if items.suite.shows_masks:
+        listing |= _of_masks(items)
+    return listing
+
+
+def _groups(items: RunItems) -> dict[str, Any]:
+    """The columns that the list has a menu for."""
+    groups = {}
+    for name in (*items.summary["breakdowns"], "status", "error_type"):
+        if name in items.table:
+            column = items.table[name].cast(pl.String)
+            if 0 < column.drop_nulls().n_unique() <= _MOST_GROUPS:
+                groups[name] = _coded(column)
+    return groups
+
+
+def _rows_needing_verdict(table: pl.DataFrame) -> list[int]:
+    """Those that the judge found ambiguous or left ungraded."""
+    waiting = pl.repeat(False, len(table), eager=True)
+    if table.schema.get("needs_review") == pl.Boolean:
+        waiting |= table["needs_review"].fill_null(False)
+    if "judge_error" in table:
+        waiting |= table["judge_error"].is_not_null()
+    return waiting.arg_true().to_list()
 
 
 def _of_masks(items: RunItems) -> dict[str, Any]:
-    """Each item's label, its case and all its figures, and what the viewer's address needs to show it."""
+    """Each item's figures, its case and its label, and its place in the viewer."""
     table = items.table
-    figures = [
-        name
-        for name, kind in table.schema.items()
-        if (kind.is_numeric() or name in items.score_names) and name not in ("value", "ignored")
-    ]
-    listed: dict[str, Any] = {
-        "figures": {
-            name: table[name].round_sig_figs(6).to_list() if table[name].dtype.is_float() else table[name].to_list()
-            for name in figures
-        }
-    }
-    listed |= {f"{name}s": _coded(table[name], str) for name in ("case", "label") if name in table}
+    listing = {"figures": _figures(items)}
+    if "case" in table:
+        listing["cases"] = _coded(table["case"])
+    if "label" in table:
+        listing["labels"] = _coded(table["label"])
     if items.store:
-        labels = (label_values(item) for item in table.select("item_id", "^values?$").iter_rows(named=True))
-        go = pl.Series([",".join(map(str, values)) if values else "all" for values in labels])
-        places = {"key": table["reference_volume"], "predicted": table["predicted_volume"], "go": go}
-        places["merged"] = pl.repeat("1", len(table), eager=True)  # an item's labels are scored as one region
-        listed["places"] = {name: _coded(column, str) for name, column in places.items()}
-    return listed
+        listing["places"] = _viewer_places(table)
+    return listing
+
+
+def _figures(items: RunItems) -> dict[str, Any]:
+    figures = {}
+    for name, dtype in items.table.schema.items():
+        is_label = name in ("value", "ignored")
+        if not is_label and (dtype.is_numeric() or name in items.score_names):
+            column = items.table[name]
+            if dtype.is_float():
+                column = column.round_sig_figs(6)
+            figures[name] = column.to_list()
+    return figures
+
+
+def _viewer_places(table: pl.DataFrame) -> dict[str, Any]:
+    """The fields of the viewer's address that show each item."""
+    labels = (label_values(item) for item in table.select("item_id", "^values?$").iter_rows(named=True))
+    fields = {
+        "key": table["reference_volume"],
+        "predicted": table["predicted_volume"],
+        "go": pl.Series([",".join(map(str, values)) if values else "all" for values in labels]),
+        "merged": pl.repeat("1", len(table), eager=True),  # an item's labels are scored as one region
+    }
+    return {name: _coded(column) for name, column in fields.items()}
 
 
 def _any_longer(texts: pl.Series, length: int) -> bool:
@@ -94,7 +125,8 @@ def _any_longer(texts: pl.Series, length: int) -> bool:
     return (texts.filter(texts.str.len_bytes() > length).str.len_chars() > length).any()
 
 
-def _coded(column: pl.Series, name: Any) -> dict[str, Any]:
+def _coded(column: pl.Series, name: Callable[[str], str] = str) -> dict[str, Any]:
+    """Its distinct values, each by its `name`, and each row's index among them."""
     values = column.drop_nulls().unique().sort()
     return {"values": list(map(name, values)), "codes": column.cast(pl.Enum(values)).to_physical().to_list()}
 

@@ -9,13 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from volgrid.render.stills import overlay_png
-from volgrid.report.shared.server import HttpReply
+from volgrid.geometry import View
+from volgrid.render.pictures import frames
+from volgrid.render.placing import upright
+from volgrid.render.stills import only_frame, overlay_png
+from volgrid.render.volumes import Renderable
+from volgrid.report.shared.site import HttpReply
 from volgrid.report.shared.templating import data_url
 
 REPORT_SIDE = 448
 _MAGNIFIED_SIDE = 200  # the page enlarges such frames, and their artefacts with them
-_REPORT_QUALITY, _FINE_QUALITY, _REVIEW_SIDE = 80, 92, 2048
+_REVIEW_SIDE = 2048
+_REPORT_QUALITY = 80
+_FINE_QUALITY = 92
 _MOST_MISSES = 8  # so that a full cache does not go on rendering for nothing
 
 
@@ -29,11 +35,19 @@ class FrameStack(NamedTuple):
     def encoded(self, at: int, side: int, quality: int) -> HttpReply:
         if self.overlay:
             return HttpReply(overlay_png(self.draw(at)), "image/png")
-        image, buffer = Image.fromarray(self.draw(at)), io.BytesIO()
+        image = Image.fromarray(self.draw(at))
         image.thumbnail((side, side), Image.Resampling.LANCZOS)
-        quality = _FINE_QUALITY if max(image.size) <= _MAGNIFIED_SIDE else quality
+        if max(image.size) <= _MAGNIFIED_SIDE:
+            quality = _FINE_QUALITY
+        buffer = io.BytesIO()
         image.save(buffer, "JPEG", quality=quality, optimize=True)
         return HttpReply(buffer.getvalue(), "image/jpeg")
+
+
+def scan_stack(source: Renderable, view: View) -> FrameStack:
+    source.require(view.grid, 0)
+    source, view = upright(source, view)
+    return FrameStack(len(view), lambda at: frames(source, only_frame(view, at))[0])
 
 
 class PictureCache:
@@ -42,7 +56,8 @@ class PictureCache:
     def __init__(self, budget: float) -> None:
         self.pictures: dict[str, str] = {}
         self._stacks: dict[Hashable, list[str] | None] = {}
-        self._left, self._misses = budget, 0
+        self._left = budget
+        self._misses = 0
 
     def add(self, source: Hashable, stack: FrameStack) -> list[str] | None:
         """The frames' names, or None if they do not all fit."""
@@ -52,12 +67,16 @@ class PictureCache:
         return self._stacks[source]
 
     def _keep(self, stack: FrameStack) -> list[str] | None:
-        names, fresh, left = [], {}, self._left
+        names = []
+        fresh = {}
+        left = self._left
         for at in range(stack.length):
             url = data_url(*stack.encoded(at, REPORT_SIDE, _REPORT_QUALITY))
-            names.append(name := blake2b(url.encode(), digest_size=9).hexdigest())
+            name = blake2b(url.encode(), digest_size=9).hexdigest()
+            names.append(name)
             if name not in self.pictures and name not in fresh:
-                fresh[name], left = url, left - len(url)
+                fresh[name] = url
+                left -= len(url)
             if left < 0:
                 self._misses += 1
                 return None
@@ -70,7 +89,8 @@ class ServedPictures:
     """A frame's name is its route under `route`."""
 
     def __init__(self, route: str) -> None:
-        self._route, self._stacks = route, list[FrameStack]()
+        self._route = route
+        self._stacks: list[FrameStack] = []
 
     def add(self, source: Hashable, stack: FrameStack) -> list[str]:
         self._stacks.append(stack)

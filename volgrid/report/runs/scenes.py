@@ -1,21 +1,11 @@
-"""What the viewer shows for an item, and where its pictures come from."""
+"""What the viewer shows for an item."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import msgspec
 import polars as pl
 
-from volgrid.asking.scan_finder import ScanFinder
-from volgrid.errors import InputError
 from volgrid.geometry import View
-from volgrid.render.pictures import frames
-from volgrid.render.placing import upright
-from volgrid.render.slabs import SlabCache
-from volgrid.render.stills import only_frame
-from volgrid.render.volumes import Renderable
-from volgrid.report.runs.pictures import FrameStack
 from volgrid.report.shared.captions import patient_sides
 
 
@@ -38,8 +28,10 @@ class Panel(msgspec.Struct):
     marked: list[int] | None = None
 
     @classmethod
-    def of(cls, label: str, view: View, frames: list[str | None] | None = None, **more: Any) -> "Panel":
-        return cls(label, view.size, frames or [None] * len(view), view.sides, places=patient_sides(view), **more)
+    def of(cls, label: str, view: View, frames: list[str | None] | None = None, *, companion: bool = False) -> "Panel":
+        """Without `frames`, all are blank."""
+        frames = frames or [None] * len(view)
+        return cls(label, view.size, frames, view.sides, companion, patient_sides(view))
 
 
 @dataclass(slots=True)
@@ -51,19 +43,3 @@ class Scene:
     source: tuple[str, View] | None = None
     boxes: pl.DataFrame | None = None
     """The item's boxes, where the panel is not what they were drawn on."""
-
-
-class Sources:
-    """The store and the folder of images that the user named, if any."""
-
-    def __init__(self, store: Path | str | None, images: Path | str | None) -> None:
-        self.finder, self.slabs = None if store is None else ScanFinder(str(store)), SlabCache(256 << 20)
-        self.images = None if images is None else Path(images)
-        if self.images and not self.images.is_dir():
-            raise InputError(f"{self.images} is not a folder. Give --images the folder that holds the images.")
-
-
-def scan_stack(source: Renderable, view: View) -> FrameStack:
-    source.require(view.grid, 0)
-    source, view = upright(source, view)
-    return FrameStack(len(view), lambda at: frames(source, only_frame(view, at))[0])

@@ -19,15 +19,34 @@ _TIGHTLY_PACKED_BYTES = 64 << 20
 
 def page(template: str, assets: Sequence[str], data: dict[str, Any], *, served: bool, **values: Any) -> str:
     """`data` is for the scripts, and `values` for the template. Only a `served` page may ask its server for more."""
-    style, script = (
-        "\n".join(resource("assets", name) for name in (*_SHARED, *assets) if name.endswith(suffix))
-        for suffix in (".css", ".js")
-    )
-    hashes = [f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'" for text in (style, script)]
-    policy = f"default-src 'none'; img-src data:; style-src {hashes[0]}; script-src {hashes[1]}; base-uri 'none'"
-    policy += "; connect-src 'self'" * served
+    style = _joined(assets, ".css")
+    script = _joined(assets, ".js")
+    policy = _security_policy(style, script, served)
     packed = b64encode(_packed(msgspec.json.encode(data), served)).decode()
     return fill(template, style=style, script=script, policy=policy, data=packed, version=volgrid.__version__, **values)
+
+
+def _joined(assets: Sequence[str], suffix: str) -> str:
+    """The shared assets of one kind, and then the page's own."""
+    return "\n".join(resource("assets", name) for name in (*_SHARED, *assets) if name.endswith(suffix))
+
+
+def _security_policy(style: str, script: str, served: bool) -> str:
+    rules = [
+        "default-src 'none'",
+        "img-src data:",
+        f"style-src {_hash(style)}",
+        f"script-src {_hash(script)}",
+        "base-uri 'none'",
+    ]
+    if served:
+        rules.append("connect-src 'self'")
+    return "; ".join(rules)
+
+
+def _hash(text: str) -> str:
+    digest = b64encode(sha256(text.encode()).digest()).decode()
+    return f"'sha256-{digest}'"
 
 
 def _packed(content: bytes, served: bool) -> bytes:

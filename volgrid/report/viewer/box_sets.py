@@ -17,9 +17,12 @@ _MOST_BOXES = 5000
 
 def describe_box_sets(shown: Scan, visit: Sequence[Scan]) -> tuple[list[dict[str, Any]], list[str]]:
     """The sets, with the shown scan's own first, and notes on what is left out."""
-    described, notes = dict[str, dict[str, Any]](), list[str]()
+    described: dict[str, dict[str, Any]] = {}
+    notes = []
     for owner in sorted(visit, key=lambda one: one.key != shown.key):
-        for name in (name for name in owner.box_sets if name not in described):
+        for name in owner.box_sets:
+            if name in described:
+                continue
             try:
                 boxes = _on_shown(owner, name, shown)
             except InputError as error:
@@ -39,9 +42,11 @@ def _on_shown(owner: Scan, name: str, shown: Scan) -> Boxes:
     """The most confident come first."""
     boxes = owner.box_sets[name]
     if owner.key != shown.key:
-        to_shown, own_axis = placement(owner, shown), box_set_of(owner, name).slice_axis
+        to_shown = placement(owner, shown)
         boxes = moved_boxes(boxes, to_shown, shown.grid.shape)
-        if own_axis is not None and (axis := parallel_axis(to_shown, own_axis)) is not None:
+        own_axis = box_set_of(owner, name).slice_axis
+        axis = None if own_axis is None else parallel_axis(to_shown, own_axis)
+        if axis is not None:
             boxes = on_slices(boxes, axis)
     return boxes if boxes.score is None else boxes[np.argsort(-boxes.score, kind="stable")]
 

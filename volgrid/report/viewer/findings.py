@@ -8,31 +8,37 @@ from typing import Any
 import numpy as np
 
 from volgrid.report.viewer.labels import parts_of
-from volgrid.store import MaskLabel, Scan, SliceBoxes, Store, VolumeBox
+from volgrid.report.viewer.served_scans import ServedScans
+from volgrid.store import Finding, MaskLabel, Scan, SliceBoxes, VolumeBox
 from volgrid.store.findings import described_masks
 from volgrid.store.keys import sequence_of
 
 
-def describe_findings(store: Store, scan: Scan) -> list[dict[str, Any]]:
-    """A place is a part of a mask's label, or a voxel. A mask's finding without a name is called after the mask."""
+def describe_findings(scans: ServedScans, scan: Scan) -> list[dict[str, Any]]:
+    """Those in masks come first. A place is a part of a mask's label, or a voxel."""
     findings = scan.findings
-    named = (
+    described = _in_masks(scans, findings)
+    for finding in findings:
+        if not isinstance(finding.place, MaskLabel):
+            places = _places(finding.place) if finding.place else []
+            described.append({"label": finding.label or "Unnamed", "sentence": finding.sentence, "places": places})
+    return described
+
+
+def _in_masks(scans: ServedScans, findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    """One without a name is called after its mask. One in a mask that is not served has no place to go to."""
+    named = [
         replace(one, label=one.label or sequence_of(one.place.key))
         for one in findings
         if isinstance(one.place, MaskLabel)
-    )
-    in_masks = [
+    ]
+    return [
         {
             "label": one.label or sequence_of(one.key),
             "sentence": None if one.text == one.label else one.text,
-            "places": _parts(store[one.key], one.values),
+            "places": _parts(scans[one.key], one.values) if scans.is_chosen(one.key) else [],
         }
         for one in described_masks(named)
-    ]
-    return in_masks + [
-        {"label": one.label or "Unnamed", "sentence": one.sentence, "places": _places(one.place) if one.place else []}
-        for one in findings
-        if not isinstance(one.place, MaskLabel)
     ]
 
 
@@ -45,6 +51,12 @@ def _places(drawn: SliceBoxes | VolumeBox) -> list[dict[str, Any]]:
     """The centre of the largest box in each run of slices that have one."""
     boxes = np.atleast_2d(drawn.corners)
     boxes = boxes[np.argsort(boxes[:, 2], kind="stable")]
-    runs = np.split(boxes, np.flatnonzero(boxes[1:, 2] > np.maximum.accumulate(boxes[:-1, 5])) + 1)
-    largest = [run[(run[:, 3:] - run[:, :3]).prod(axis=1).argmax()] for run in runs]
-    return [{"at": ((box[:3] + box[3:]) // 2)[::-1].tolist()} for box in largest]
+    reached = np.maximum.accumulate(boxes[:-1, 5])  # the furthest z2 of the boxes so far
+    starts = np.flatnonzero(boxes[1:, 2] > reached) + 1
+    places = []
+    for adjoining in np.split(boxes, starts):
+        volumes = (adjoining[:, 3:] - adjoining[:, :3]).prod(axis=1)
+        largest = adjoining[volumes.argmax()]
+        x, y, z = ((largest[:3] + largest[3:]) // 2).tolist()
+        places.append({"at": [z, y, x]})
+    return places

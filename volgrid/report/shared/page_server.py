@@ -5,12 +5,13 @@ import secrets
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
 
 from volgrid.errors import InputError, VolgridError
+from volgrid.report.shared.site import HttpReply, Site
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # any port, which an SSH tunnel may change
 _MOST_BYTES = 1 << 16
@@ -23,43 +24,21 @@ _HEADERS = {
 }
 
 
-class HttpReply(NamedTuple):
-    body: bytes
-    kind: str
-
-    @classmethod
-    def text(cls, text: str, kind: str = "plain") -> "HttpReply":
-        return cls(text.encode(errors="replace"), f"text/{kind}; charset=utf-8")
-
-    @classmethod
-    def json(cls, value: Any) -> "HttpReply":
-        return cls(msgspec.json.encode(value), "application/json; charset=utf-8")
+ServedSite = TypeVar("ServedSite", bound=Site)
 
 
-class Site:
-    """What a server serves. A route is the path after the secret, and None says that there is no such page."""
-
-    def get(self, route: str, query: dict[str, str]) -> HttpReply | None:
-        return None
-
-    def post(self, route: str, body: bytes) -> HttpReply | None:
-        return None
-
-
-Session = TypeVar("Session", bound=Site)
-
-
-class PageServer(ThreadingHTTPServer, Generic[Session]):
+class PageServer(ThreadingHTTPServer, Generic[ServedSite]):
     """Bound but not yet serving."""
 
     request_queue_size = 64
 
-    def __init__(self, session: Session, port: int) -> None:
+    def __init__(self, site: ServedSite, port: int) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise InputError(f"Port {port} cannot be used ({error.strerror}). Give another --port, or none.") from None
-        self.session, self.token = session, secrets.token_urlsafe(24)
+        self.site = site
+        self.token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.token}/"
 
 
@@ -79,38 +58,51 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # the page has moved on
             super().handle()
 
-    def log_message(self, *_: Any) -> None:
+    def log_message(self, *_: object) -> None:
         """Nothing is logged, since every path holds the secret."""
 
     def _answer(self) -> None:
         path, _, query = self.path.partition("?")
         token, slash, route = path.removeprefix("/").partition("/")
-        status, reply = (
-            HTTPStatus.FORBIDDEN,
-            HttpReply.text("Open the whole address that volgrid printed at its last start."),
-        )
-        if slash and secrets.compare_digest(token.encode(), self.server.token.encode()) and self._is_own_page():
+        has_secret = secrets.compare_digest(token.encode(), self.server.token.encode())
+        if slash and has_secret and self._is_own_page():
             status, reply = self._reply(route, dict(parse_qsl(query)))
-        closing = {} if status == HTTPStatus.OK else {"Connection": "close"}  # the request's body may be unread
+            self._send(status, reply)
+        else:
+            advice = HttpReply.text("Open the whole address that volgrid printed at its last start.")
+            self._send(HTTPStatus.FORBIDDEN, advice)
+
+    def _send(self, status: HTTPStatus, reply: HttpReply) -> None:
         self.send_response(status)
-        for header in (_HEADERS | closing | {"Content-Type": reply.kind, "Content-Length": len(reply.body)}).items():
-            self.send_header(header[0], str(header[1]))
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+        if status != HTTPStatus.OK:  # the request's body may be unread
+            self.send_header("Connection", "close")
+        self.send_header("Content-Type", reply.kind)
+        self.send_header("Content-Length", str(len(reply.body)))
         self.end_headers()
         self.wfile.write(reply.body)
 
     def _is_own_page(self) -> bool:
         host = self.headers.get("Host", "")
-        origin = self.headers.get("Origin", f"http://{host}" if self.command == "GET" else None)
-        return bool(_LOOPBACK.fullmatch(host)) and origin == f"http://{host}"
+        if not _LOOPBACK.fullmatch(host):
+            return False
+        origin = self.headers.get("Origin")
+        if origin is None:  # a browser leaves it out when a page reads from its own server
+            return self.command == "GET"
+        return origin == f"http://{host}"
 
     def _reply(self, route: str, query: dict[str, str]) -> tuple[HTTPStatus, HttpReply]:
-        site = self.server.session
+        site = self.server.site
         try:
             reply = site.get(route, query) if self.command == "GET" else site.post(route, self._body())
-        except (VolgridError, OSError, msgspec.DecodeError, UnicodeError) as error:
-            ours = isinstance(error, OSError)
-            return HTTPStatus.INTERNAL_SERVER_ERROR if ours else HTTPStatus.BAD_REQUEST, HttpReply.text(str(error))
-        return (HTTPStatus.OK, reply) if reply else (HTTPStatus.NOT_FOUND, HttpReply.text("There is no such page."))
+        except OSError as error:
+            return HTTPStatus.INTERNAL_SERVER_ERROR, HttpReply.text(str(error))
+        except (VolgridError, msgspec.DecodeError, UnicodeError) as error:
+            return HTTPStatus.BAD_REQUEST, HttpReply.text(str(error))
+        if reply is None:
+            return HTTPStatus.NOT_FOUND, HttpReply.text("There is no such page.")
+        return HTTPStatus.OK, reply
 
     def _body(self) -> bytes:
         length = self.headers.get("Content-Length", "")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,9 @@ from volgrid.geometry import Boxes, View
 from volgrid.report.runs.companions import companion_stack, companions, known_placement
 from volgrid.report.runs.items import RunItems
 from volgrid.report.runs.mask_cases import image_under, label_values, mask_case, pairing_of
-from volgrid.report.runs.pictures import FrameStack, PictureCache, ServedPictures
-from volgrid.report.runs.scenes import Panel, Scene, Sources, scan_stack
+from volgrid.report.runs.pictures import FrameStack, PictureCache, ServedPictures, scan_stack
+from volgrid.report.runs.scenes import Panel, Scene
+from volgrid.report.runs.sources import Sources
 from volgrid.scoring.suite import Suite
 
 NO_STORE = "No store was given, so the frames are blank. Add --store to see the scans."
@@ -30,14 +31,31 @@ _MOST_BLANK_FRAMES = 1000
 _MOST_COMPANIONS = 5
 
 
+class _ScanPicture(NamedTuple):
+    """A picture that a model was shown, cut from a stored scan."""
+
+    label: str | None
+    key: str
+    view: View
+
+    def stack(self) -> Hashable:
+        """Equal for pictures that can follow each other in one panel."""
+        return self.label, self.key, self.view.size, self.view.sides
+
+
 class SceneBuilder:
     """What cannot be shown becomes a note on the item."""
 
     def __init__(self, sources: Sources, pictures: PictureCache | ServedPictures) -> None:
-        self._sources, self._finder, self._pictures = sources, sources.finder, pictures
+        self._sources = sources
+        self._finder = sources.finder
+        self._pictures = pictures
 
     def build(self, items: RunItems, row: int) -> Scene:
-        scene, suite, item, boxes = Scene(), items.suite, items.table.row(row, named=True), items.boxes_of(row)
+        scene = Scene()
+        suite = items.suite
+        item = items.table.row(row, named=True)
+        boxes = items.boxes_of(row)
         try:
             if suite.shows_masks:
                 self._add_masks(scene, item, items.store, items.read_options)
@@ -54,7 +72,8 @@ class SceneBuilder:
     def add_companions(self, scene: Scene) -> None:
         if self._finder is None or scene.source is None:
             return
-        (key, view), store = scene.source, self._finder.store
+        key, view = scene.source
+        store = self._finder.store
         shown = store[key]
         placed = [(other, known_placement(shown, view.grid, other)) for other in companions(store, shown)]
         aligned = [(other, matrix) for other, matrix in placed if matrix is not None]
@@ -69,18 +88,28 @@ class SceneBuilder:
             )
 
     def _add_masks(self, scene: Scene, item: dict[str, Any], store: str | None, options: ReadOptions) -> None:
-        store = self._finder.store.url if self._finder and store else store
-        view, overlays, start, marked = mask_case(item, store, options)
-        volumes = item["reference_volume"], item["predicted_volume"]
-        named = (store, options, *volumes, label_values(item), pairing_of(item))
-        captions = [f"Slice {at}" for at in view.slices]
-        panel = Panel.of(item.get("case") or item["item_id"], view, captions=captions, start=start, marked=marked)
-        panel.overlays = self._names(scene, named, overlays)
+        if store:
+            store = self._sources.store_url or store  # it may have moved since the scoring
+        case = mask_case(item, store, options)
+        panel = Panel.of(item.get("case") or item["item_id"], case.view)
+        panel.captions = [f"Slice {at}" for at in case.view.slices]
+        panel.start = case.start
+        panel.marked = case.marked
+        source = (
+            store,
+            options,
+            item["reference_volume"],
+            item["predicted_volume"],
+            label_values(item),
+            pairing_of(item),
+        )
+        panel.overlays = self._names(scene, source, case.overlays)
         scene.panels.append(panel)
-        if (found := image_under(item, view, self._sources, options)) is None:
+        background = image_under(item, case.view, self._sources, options)
+        if background is None:
             scene.notes.append("No image was found for the masks. Give the scans with --store, or --images DIR.")
             return
-        name, image, view = found
+        name, image, view = background
         panel.frames = self._names(scene, (name, view), scan_stack(image, view)) or panel.frames
 
     def _add_shown(self, scene: Scene, suite: Suite, item: dict[str, Any], boxes: pl.DataFrame) -> None:
@@ -88,70 +117,96 @@ class SceneBuilder:
         key = self._finder.key(name) if self._finder else None
         view = self._view(suite, item, key, boxes)
         if key is None:
-            scene.notes.append(f"The store has no scan {name!r}. Check --store." if self._finder else NO_STORE)
-        if view is not None:
-            _require_fit(view, item, boxes)
-            if view.array:
-                scene.boxes, view = _carried(boxes, view, _for_reading(view)), _for_reading(view)
-            scene.panels.append(panel := Panel.of(key or name, view))
-            if key and (names := self._scan_frames(scene, key, view)):
-                panel.frames, scene.source = names, (key, view)
+            scene.notes.append(self._missing_scan_note(name))
+        if view is None:
+            return
+        _require_fit(view, item, boxes)
+        if view.array:
+            readable = _for_reading(view)
+            scene.boxes = _carried(boxes, view, readable)
+            view = readable
+        panel = Panel.of(key or name, view)
+        scene.panels.append(panel)
+        if key is None:
+            return
+        if names := self._scan_frames(scene, key, view):
+            panel.frames = names
+            scene.source = (key, view)
 
     def _view(self, suite: Suite, item: dict[str, Any], key: str | None, boxes: pl.DataFrame) -> View | None:
-        solid = len(boxes) and boxes["z1"].count()
         if item.get("view"):
             return View.from_dict(json.loads(item["view"]))
         if self._finder is None or key is None:
             return None
-        if solid:
+        if _are_3d(boxes):
             return View.stored(self._finder.store[key].grid)
         return suite.view(item, key, self._finder)
 
     def _evidence(self, scene: Scene, suite: Suite, item: dict[str, Any]) -> list[dict[str, Any]]:
         """What `ask` recorded or, if that is nothing or has moved, what the item names in the user's sources."""
-        recorded, images = json.loads(item.get("evidence") or "null"), self._sources.images
+        recorded = json.loads(item.get("evidence") or "null")
         if recorded is not None and all(Path(one["path"]).is_file() for one in recorded if "path" in one):
             return recorded
-        store = self._finder.store.url if self._finder else None
-        named = suite.evidence(item, Inquiry(Path("The run"), Wording(), store, images))
-        found = [one.to_dict() for one in named if images or not one.path] or recorded or []
+        images = self._sources.images
+        named = suite.evidence(item, Inquiry(Path("The run"), Wording(), self._sources.store_url, images))
+        found = [one.to_dict() for one in named if images or not one.path]
+        if not found:
+            found = recorded or []
         if not found and suite.reads_tables:
             scene.notes.append(NO_IMAGES if named else NO_EVIDENCE)
         return found
 
     def _add_evidence(self, scene: Scene, evidence: list[dict[str, Any]]) -> None:
         """Pictures of one scan under one label make one stack."""
-        for one in (one for one in evidence if "path" in one):
-            if not (path := Path(one["path"])).is_file():
-                scene.notes.append(f"The image {path.name} was not found. Give its folder with --images.")
-                continue
-            pixels = Picture.read(path).pixels
-            if names := self._names(scene, path, FrameStack(1, [pixels].__getitem__)):
-                scene.panels.append(Panel(one.get("label") or path.name, (pixels.shape[1], pixels.shape[0]), names))
-        cut = [
-            (one.get("label"), one["key"], _for_reading(View.from_dict(one["view"])))
+        for one in evidence:
+            if "path" in one:
+                self._add_image_file(scene, Path(one["path"]), one.get("label"))
+        of_scans = [
+            _ScanPicture(one.get("label"), one["key"], _for_reading(View.from_dict(one["view"])))
             for one in evidence
-            if {"key", "view"} <= set(one)
+            if "key" in one and "view" in one
         ]
-        for (label, key, size, sides), alike in groupby(cut, lambda one: (*one[:2], one[2].size, one[2].sides)):
-            parts = [Panel.of(key, view, self._scan_frames(scene, key, view)) for *_, view in alike]
-            names = [name for one in parts for name in one.frames]
-            places = [place for one in parts for place in one.places or ()]
-            scene.panels.append(Panel(label or key, size, names, sides, places=places or None))
+        for _, alike in groupby(of_scans, _ScanPicture.stack):
+            self._add_stack(scene, list(alike))
+
+    def _add_image_file(self, scene: Scene, path: Path, label: str | None) -> None:
+        if not path.is_file():
+            scene.notes.append(f"The image {path.name} was not found. Give its folder with --images.")
+            return
+        pixels = Picture.read(path).pixels
+        height, width = pixels.shape[:2]
+        if names := self._names(scene, path, FrameStack(1, lambda _: pixels)):
+            scene.panels.append(Panel(label or path.name, (width, height), names))
+
+    def _add_stack(self, scene: Scene, pictures: list[_ScanPicture]) -> None:
+        parts = [Panel.of(one.key, one.view, self._scan_frames(scene, one.key, one.view)) for one in pictures]
+        names = [name for part in parts for name in part.frames]
+        places = [place for part in parts for place in part.places or ()]
+        label, key, view = pictures[0]
+        scene.panels.append(Panel(label or key, view.size, names, view.sides, places=places or None))
 
     def _scan_frames(self, scene: Scene, key: str, view: View) -> list[str | None] | None:
         if self._finder is None or key not in self._finder.store:
-            scene.notes.append(f"The store has no scan {key!r}. Check --store." if self._finder else NO_STORE)
+            scene.notes.append(self._missing_scan_note(key))
             return None
-        if not (scan := self._finder.store[key]).grid.matches(view.grid):
-            scan = scan.aligned if scan.registration else scan
+        scan = self._finder.store[key]
+        if scan.registration and not scan.grid.matches(view.grid):
+            scan = scan.aligned
         return self._names(scene, (key, view), scan_stack(self._sources.slabs.volume(scan), view))
 
+    def _missing_scan_note(self, name: str) -> str:
+        return f"The store has no scan {name!r}. Check --store." if self._finder else NO_STORE
+
     def _names(self, scene: Scene, source: Hashable, stack: FrameStack) -> list[str | None] | None:
-        if (names := self._pictures.add(source, stack)) is None:
+        names = self._pictures.add(source, stack)
+        if names is None:
             scene.notes.append(NO_ROOM)
             return None
         return list(names)
+
+
+def _are_3d(boxes: pl.DataFrame) -> bool:
+    return not boxes.is_empty() and boxes["z1"].count() > 0
 
 
 def _for_reading(view: View) -> View:
@@ -177,8 +232,9 @@ def _require_fit(view: View, item: dict[str, Any], boxes: pl.DataFrame) -> None:
     wanted = boxes.filter(side="reference") if len(boxes) else boxes
     if len(wanted) and ((wanted["x1"] > view.size[0]) | (wanted["y1"] > view.size[1])).any():
         raise InputError(f"A reference box is outside the picture: {frame}. Give the item its view.")
-    unframed = len(wanted) and not wanted["z1"].count() and not wanted["frame"].max()
-    if len(view) > 1 and (unframed or (item.get("level") == "image" and "slice_num" in item)):
+    unframed = not wanted.is_empty() and not _are_3d(wanted) and not wanted["frame"].max()
+    about_one_slice = item.get("level") == "image" and "slice_num" in item
+    if len(view) > 1 and (unframed or about_one_slice):
         raise InputError("The item does not say which slice it is about, so the scan is not shown. Give it a frame.")
 
 
@@ -188,4 +244,5 @@ def _blank(item: dict[str, Any], boxes: pl.DataFrame) -> Panel:
     last = int(boxes.select(pl.max_horizontal("frame", pl.col("z2").ceil()).clip(1, _MOST_BLANK_FRAMES).max()).item())
     size = item.get("image_width") or reach, item.get("image_height") or reach
     label = "Blank frames" if item.get("image_width") else "Blank frames, of unknown size"
-    return Panel(label, size, [None] * (1 if item.get("level") == "image" else last))
+    frame_count = 1 if item.get("level") == "image" else last
+    return Panel(label, size, [None] * frame_count)

@@ -14,6 +14,7 @@ from volgrid.runs.run import labels_of
 Summaries = Mapping[str, Mapping[str, Any]]
 
 _MOST_GROUPS = 50
+_MOST_OPEN_ROWS = 12
 _CAUSES = {
     "hit": "IoU of 0.5 or more",
     "wrong_label": "the right place, under another label",
@@ -46,18 +47,23 @@ class ReportSection(NamedTuple):
     notes: Sequence[str] = ()
 
 
+_EMPTY = ReportSection("", "", [])
+
+
 def sections(runs: Mapping[str, Run], loaded: Sequence[RunItems]) -> dict[str, ReportSection]:
-    """By anchor. Those with nothing to show are left out."""
+    """By anchor. Those with nothing to show are left out. The tables are from `runs`, and the curves from `loaded`."""
     summaries = {name: run.summary for name, run in runs.items()}
+    shows_masks = loaded[0].suite.shows_masks
+    shown_with_masks = ["label"] if shows_masks else []
     found = {
         "leaderboard": _leaderboard(runs, summaries),
         "controls": _controls(summaries),
-        "masks": _masks(loaded, summaries),
+        "masks": _masks(summaries) if shows_masks else _EMPTY,
         "curves": _curves(loaded),
         "tasks": ReportSection("Tasks", "The benchmark's own tables.", _own_tables(summaries)),
         "failures": _failures(summaries),
         "attrition": _attrition(summaries),
-        "subgroups": _subgroups(summaries, skipped=["label"] * loaded[0].suite.shows_masks),
+        "subgroups": _subgroups(summaries, skipped=shown_with_masks),
         "statuses": _statuses(summaries),
     }
     return {anchor: one for anchor, one in found.items() if one.charts or any(table.rows for table in one.tables)}
@@ -73,6 +79,13 @@ def _words(name: str) -> str:
 
 def _estimate(score: Score, one: Mapping[str, Any] | None) -> str:
     return display.estimate(score, **one) if one else "–"
+
+
+def _of_all_runs(tables: Mapping[str, display.Rows], labels: int) -> ReportTable:
+    """Each run's rows under the headings that they share, with the run's name first."""
+    headings, _ = next(iter(tables.values()))
+    rows = [[name, *row] for name, (_, own_rows) in tables.items() for row in own_rows]
+    return ReportTable("", ["Run", *headings], rows, labels)
 
 
 def _leaderboard(runs: Mapping[str, Run], summaries: Summaries) -> ReportSection:
@@ -107,29 +120,33 @@ def _leaderboard(runs: Mapping[str, Run], summaries: Summaries) -> ReportSection
 
 
 def _controls(summaries: Summaries) -> ReportSection:
-    found = {name: display.control_rows(one) for name, one in summaries.items()}
-    rows = [[name, *row] for name, (_, own) in found.items() for row in own]
-    headings = ["Run", *next(iter(found.values()))[0]]
+    table = _of_all_runs({name: display.control_rows(one) for name, one in summaries.items()}, labels=2)
     notes = []
     for name, summary in summaries.items():
-        labels, margins = labels_of(summary), summary.get("margins", {})
+        labels = labels_of(summary)
+        margins = summary.get("margins", {})
         doubted = [labels[score] for score, margin in margins.items() if (margin["low"] or 0) <= 0]
         if titles := [score.title for score in doubted if not score.minor]:
             notes.append(f"{name} is not shown to be better than a blind model by {', '.join(titles)}.")
-    return ReportSection("Controls", display.CONTROLS, [ReportTable("", headings, rows, labels=2)], notes=notes)
+    return ReportSection("Controls", display.CONTROLS, [table], notes=notes)
 
 
 def _scores_first(headings: list[str], rows: list[list[str]]) -> ReportTable:
     """Before the protocol and the count, so that a narrow screen shows them."""
-    first, *rest = ([*row[:2], *row[4:], *row[2:4]] for row in (headings, *rows))
-    return ReportTable("", first, rest, labels=2)
+
+    def reordered(row: list[str]) -> list[str]:
+        rank, run, protocol, count, *scores = row
+        return [rank, run, *scores, protocol, count]
+
+    return ReportTable("", reordered(headings), [reordered(row) for row in rows], labels=2)
 
 
-def _masks(runs: Sequence[RunItems], summaries: Summaries) -> ReportSection:
+def _masks(summaries: Summaries) -> ReportSection:
     """The page's script adds each label's worst case."""
-    parts = {one.name: one.summary["breakdowns"].get("label", {}) for one in runs if one.suite.shows_masks}
+    parts = {name: one["breakdowns"].get("label", {}) for name, one in summaries.items()}
     scores = {name: score for name, score in labels_of(*summaries.values()).items() if not score.minor}
-    headline, labels = _union(one["headline"] for one in summaries.values()), _union(parts.values())
+    headline = _union(one["headline"] for one in summaries.values())
+    labels = _union(parts.values())
 
     def table(caption: str, names: Sequence[str]) -> ReportTable:
         rows = [
@@ -143,7 +160,7 @@ def _masks(runs: Sequence[RunItems], summaries: Summaries) -> ReportSection:
         return ReportTable(caption, headings, rows, labels=2, folded=bool(caption))
 
     if not labels:
-        return ReportSection("", "", [])
+        return _EMPTY
     first = headline[0]
     means = {run: [part.get(label, {}).get(first) for label in labels] for run, part in parts.items()}
     return ReportSection(
@@ -155,18 +172,17 @@ def _masks(runs: Sequence[RunItems], summaries: Summaries) -> ReportSection:
 
 
 def _curves(runs: Sequence[RunItems]) -> ReportSection:
-    found, plots = {items.name: curves(items) for items in runs}, {}
+    found = {items.name: curves(items) for items in runs}
+    plots = {}
     for hit in _union(found.values()):
         lines = {name: one[hit] for name, one in found.items() if hit in one}
         plots[f"Precision against recall {hit}".strip()] = charts.precision_recall(lines, hit)
         plots[f"FROC {hit}".strip()] = charts.froc(lines, hit)
-    tables = {items.name: display.ranking_rows(items.summary) for items in runs}
-    rows = [[name, *row] for name, (_, own) in tables.items() for row in own]
-    headings = ["Run", *next(iter(tables.values()))[0]]
+    table = _of_all_runs({items.name: display.ranking_rows(items.summary) for items in runs}, labels=3)
     return ReportSection(
         "Precision-recall and FROC",
         "The findings of all items are pooled, and each curve follows the threshold of confidence as it falls.",
-        [ReportTable("", headings, rows, labels=3)],
+        [table],
         plots,
     )
 
@@ -208,11 +224,9 @@ def _failures(summaries: Summaries) -> ReportSection:
         tables.append(
             ReportTable(f"By {heading.lower()}", [heading, "Run", *map(_words, causes)], rows, 2, folded=True)
         )
-    plots = (
-        {"The share of boxes with each cause": charts.shares(list(map(_words, causes)), counts, "boxes")}
-        if causes
-        else {}
-    )
+    plots = {}
+    if causes:
+        plots["The share of boxes with each cause"] = charts.shares(list(map(_words, causes)), counts, "boxes")
     return ReportSection(
         "Failures by cause",
         "Counts are pooled over boxes. Every reference box counts once, and so does every invented one.",
@@ -222,12 +236,12 @@ def _failures(summaries: Summaries) -> ReportSection:
 
 
 def _attrition(summaries: Summaries) -> ReportSection:
-    chains = {name: one["chain"] for name, one in summaries.items() if one.get("chain", {}).get("graded_cases")}
-    standing = {
-        name: {"start": chain["graded_cases"]}
-        | {step["step_id"]: step["cases_standing"] for step in chain["attrition"]}
-        for name, chain in chains.items()
-    }
+    standing = {}
+    for name, summary in summaries.items():
+        chain = summary.get("chain", {})
+        if chain.get("graded_cases"):
+            after_steps = {step["step_id"]: step["cases_standing"] for step in chain["attrition"]}
+            standing[name] = {"start": chain["graded_cases"]} | after_steps
     rows = [[step, *(str(one.get(step, "–")) for one in standing.values())] for step in _union(standing.values())]
     plots = {"Cases still standing after each step": charts.attrition(standing)} if standing else {}
     return ReportSection(
@@ -239,31 +253,36 @@ def _attrition(summaries: Summaries) -> ReportSection:
 
 
 def _subgroups(summaries: Summaries, skipped: Sequence[str]) -> ReportSection:
-    tables, notes, labels = [], [], labels_of(*summaries.values())
-    scores = _union(one["headline"] for one in summaries.values())
-    for column in _union([name for name in one["breakdowns"] if name not in skipped] for one in summaries.values()):
-        parts = [one["breakdowns"].get(column, {}) for one in summaries.values()]
-        groups, rows = _union(parts), []
-        for group in groups[:_MOST_GROUPS]:
-            for score in scores:
-                if any(cells := [part.get(group, {}).get(score) for part in parts]):
-                    sizes = " / ".join(_union([f"{cell['count']:,}"] for cell in cells if cell))
-                    rows.append(
-                        [
-                            _words(group),
-                            labels[score].heading,
-                            sizes,
-                            *(_estimate(labels[score], cell) for cell in cells),
-                        ]
-                    )
-        tables.append(
-            ReportTable(f"By {_words(column)}", ["Group", "Score", "Items", *summaries], rows, 2, len(rows) > 12)
-        )
+    labels = labels_of(*summaries.values())
+    headline = {name: labels[name] for name in _union(one["headline"] for one in summaries.values())}
+    tables = []
+    notes = []
+    for column in _union(one["breakdowns"] for one in summaries.values()):
+        if column in skipped:
+            continue
+        breakdowns = [one["breakdowns"].get(column, {}) for one in summaries.values()]
+        groups = _union(breakdowns)
+        rows = [row for group in groups[:_MOST_GROUPS] for row in _group_rows(group, headline, breakdowns)]
+        headings = ["Group", "Score", "Items", *summaries]
+        tables.append(ReportTable(f"By {_words(column)}", headings, rows, labels=2, folded=len(rows) > _MOST_OPEN_ROWS))
         if len(groups) > _MOST_GROUPS:
             notes.append(f"{len(groups) - _MOST_GROUPS:,} more groups by {column} are in each run's summary.json.")
     return ReportSection(
         "Subgroups", f"The headline scores within each group of items. {display.basis(labels)}", tables, notes=notes
     )
+
+
+def _group_rows(group: str, scores: Mapping[str, Score], breakdowns: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    """A row for each score that some run has in the group, with a cell for each run."""
+    rows = []
+    for name, score in scores.items():
+        estimates = [breakdown.get(group, {}).get(name) for breakdown in breakdowns]
+        if any(estimates):
+            sizes = dict.fromkeys(f"{one['count']:,}" for one in estimates if one)
+            rows.append(
+                [_words(group), score.heading, " / ".join(sizes), *(_estimate(score, one) for one in estimates)]
+            )
+    return rows
 
 
 def _statuses(summaries: Summaries) -> ReportSection:
@@ -272,9 +291,9 @@ def _statuses(summaries: Summaries) -> ReportSection:
         rows = [[_words(name), *(f"{one.get(name, 0):,}" for one in parts)] for name in _union(parts)]
         return ReportTable(caption, [heading, *summaries], rows, folded=bool(caption))
 
-    notes = [
-        f"{', '.join(name for name, one in summaries.items() if note in one['notes'])}: {note}"
-        for note in _union(one["notes"] for one in summaries.values())
-    ]
+    notes = []
+    for note in _union(one["notes"] for one in summaries.values()):
+        runs = [name for name, one in summaries.items() if note in one["notes"]]
+        notes.append(f"{', '.join(runs)}: {note}")
     tables = [table("", "Status", "statuses"), table("Also counted", "What", "counts")]
     return ReportSection("Answer statuses", "What became of every answer.", tables, notes=notes)
