@@ -136,12 +136,3 @@ def judge_server(url: str | None, model: str | None, settings: list[str] | None,
 
 def image_size(text: str | None) -> Any:
     return None if text is None else parse_image_size(text)
-
-
-def names(text: str | None) -> list[str] | None:
-    """Separated by commas, or in a file with one a line or a column headed "subject"."""
-    if text is None:
-        return None
-    from volgrid.formats.tables import read_names
-
-    return read_names(Path(text), "subject") if os.path.isfile(text) else [name.strip() for name in text.split(",")]  # noqa: PTH113 - a long list is no path

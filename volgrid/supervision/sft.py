@@ -220,7 +220,9 @@ def _check(questions: Path, folder: Path, trainer: str, holdout: float) -> None:
         raise InputError(f"There is no format {trainer!r}. Choose from {', '.join(TRAINERS)}.")
     if not 0 <= holdout < 1:
         raise InputError(f"The share of subjects to hold out is from 0 to under 1, such as 0.2, not {holdout}.")
-    written = [records_file(trainer, "train"), *([records_file(trainer, "test"), HELD_OUT_QUESTIONS] * (holdout > 0))]
+    written = [records_file(trainer, "train")]
+    if holdout:
+        written += [records_file(trainer, "test"), HELD_OUT_QUESTIONS]
     if questions.resolve() in [(folder / name).resolve() for name in written]:
         raise InputError(f"The records would replace {questions}. Give another folder to write to.")
     if not holdout and (folder / HELD_OUT_QUESTIONS).exists():
