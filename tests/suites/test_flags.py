@@ -77,7 +77,7 @@ def test_help_lists_each_flag_under_the_suites_that_declare_it(cli):
         (["--gap", "many"], "'many' is not a value for --gap N"),
         (["--gap", "-1"], "--gap is a number of frames from 0"),
         (
-            ["--threshold", "0"],
+            ["--threshold", "0.5"],
             "The boxes suite has no use for --threshold. Leave it out. Its own options are --dialect",
         ),
     ],

@@ -79,3 +79,36 @@ def test_a_suite_without_scans_refuses_them(cli, tmp_path):
     cases = write_lines(tmp_path / "cases.jsonl", [medthink_case(1)])
     outcome = cli("evidence", cases, "--out", tmp_path / "out", "--subjects", "p1")
     assert outcome.status == 2 and "no use for --subjects and --where" in outcome.err
+
+
+@pytest.mark.parametrize("column", ["subject", "patient", "patient_id"])
+def test_an_item_that_names_its_subject_is_chosen_only_where_its_scan_is_plain(store, tmp_path, column):
+    store.write("p1/2/T1", np.ones((4, 32, 32), np.int16), like=store["p1/1/T1"], kind="image")
+    # The first item's id and the second's volume are the names of other subjects.
+    rows = {
+        "item_id": ["p2", "b", "c"],
+        column: ["p1", "p1", "p2"],
+        "volume_id": ["v", "p3", "v"],
+        "session": [1, 2, 1],
+    }
+    truth = pl.DataFrame(rows | {"x1": 0, "y1": 0, "x2": 10, "y2": 10})
+
+    def chosen(truth, **subset):
+        truth.write_csv(tmp_path / "truth.csv")
+        truth.select("item_id", "x1", "y1", "x2", "y2").write_csv(tmp_path / "model.csv")
+        files = {"truth": tmp_path / "truth.csv", "store": store}
+        return volgrid.score(tmp_path / "model.csv", tmp_path / "run", **files, **subset).items["item_id"].to_list()
+
+    assert chosen(truth, subjects=["p1"]) == chosen(truth.drop("session"), subjects=["p1"]) == ["p2", "b"]
+    assert chosen(truth, subjects=["p2", "p3"]) == ["c"]
+    assert chosen(truth, where={"session": "1"}) == ["p2", "c"]
+    with pytest.raises(volgrid.InputError, match="fits p1/1/T1 but not p1/2/T1"):
+        chosen(truth.drop("session"), where={"session": "1"})
+
+
+def test_an_item_table_is_chosen_by_a_column_that_its_suite_has_no_other_use_for(tmp_path):
+    items = [one | {"subject": f"p{at // 2}"} for at, one in enumerate(read_lines(sparc_items(tmp_path)))]
+    path = write_lines(tmp_path / "items.jsonl", items)
+    volgrid.ask(path, tmp_path / "a.jsonl", lambda prompt: "Left kidney", subjects=["p1"])
+    run = volgrid.score(tmp_path / "a.jsonl", tmp_path / "run", truth=path, subjects=["p1"])
+    assert len(read_lines(tmp_path / "a.jsonl")) == 2 and run.items["item_id"].to_list() == ["q2", "q3"]

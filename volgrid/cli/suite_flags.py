@@ -57,7 +57,8 @@ def suite_options(suite: "Suite", given: GivenFlags) -> dict[str, object]:
 
     flags = suite.flags
     values = {name: value for name, value in given.items() if value is not None}
-    refuse_unused(suite, **dict.fromkeys(values.keys() - flags.keys(), True))
+    # Another suite's flag that is set to nothing asks for nothing, as in `volgrid.score`.
+    refuse_unused(suite, **{name: value for name, value in values.items() if name not in flags and value != "0"})
     return {name: flags[name].value(value) for name, value in values.items() if name in flags}
 
 

@@ -100,9 +100,14 @@ def patch_sampler(sampler: Sampler | None, parts: DatasetParts, keywords: Sample
         )
     else:
         _refuse_both("sampler", _among(keywords, SamplerKeywords))
-    if isinstance(sampler, RandomSampler) and sampler.by_class and not parts.selection.mask:
-        raise InputError('sampling="classes", or by_class, balances the labels of a mask. Name one as mask=.')
+    if isinstance(sampler, RandomSampler) and sampler.by_class:
+        _require_mask(parts)
     return sampler
+
+
+def _require_mask(parts: DatasetParts) -> None:
+    if not parts.selection.mask:
+        raise InputError('sampling="classes", or by_class, balances the labels of a mask. Name one as mask=.')
 
 
 def finding_sampler(sampler: RandomSampler | None, parts: DatasetParts, keywords: SamplerKeywords) -> Sampler:
@@ -184,6 +189,8 @@ def _sampler_from_keywords(parts: DatasetParts, keywords: SamplerKeywords) -> Sa
         return anywhere
     if share is None:
         share = fitted_share or 1
+    if sampling == "classes":
+        _require_mask(parts)
     if share == 0:
         return anywhere
     return replace(anywhere, lesion_share=share, by_class=sampling == "classes")

@@ -82,6 +82,7 @@ class Predictor:
         self._resumes = identity is not None and (model.is_loaded if options.resume is None else options.resume)
         outputs = [network.outputs for network in model.ensemble.networks]
         settings = (model.ensemble.mirrors, outputs, model.preprocessing, self._collecting, options.precision)
+        # A repr has the names of classes and fields, so renaming one makes every stored result be predicted again.
         self._method = hashlib.sha256(repr((identity, settings, sorted(model.training_scans))).encode()).hexdigest()
 
     def run(self, tasks: Sequence[CaseTask], report: ReportOutcome) -> None:

@@ -22,6 +22,7 @@ from volgrid.predict.cases import FileCase, StoredCase
 from volgrid.predict.matching import Match, Matcher
 from volgrid.store import Store, importing
 from volgrid.store.keys import sequence_of, session_of
+from volgrid.store.listing import refresh_keys
 from volgrid.store.subset import Subset
 
 Source = PatchDataset | Store | list[Path]
@@ -133,6 +134,7 @@ class CaseFinder:
 
     def into_store(self, paths: Sequence[Path], store: Store, scratch: Scratch, *, even_slices: bool) -> Cases:
         """The scans that the model reads are stored first, so that their masks have them to lie on."""
+        refresh_keys(store)  # others may have changed the store since the object listed it
         report = Report()
         discovery = Discovery(
             store, report, scratch, MetadataColumns([], report.notes), False, self.reading, find_cases=False

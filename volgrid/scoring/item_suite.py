@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from volgrid.asking.item_subset import chosen_items
+from volgrid.asking.item_subset import NAMING_COLUMNS, chosen_items
 from volgrid.asking.protocols import CORRECTED, PUBLISHED
 from volgrid.asking.turns import Inquiry
 from volgrid.errors import InputError
@@ -63,7 +63,7 @@ class ItemSuite(Suite, ABC):
         """The items and the answers."""
         if request.truth is None:
             raise InputError(f"{request.answers} holds no references. Give the {self.name} items with --truth FILE.")
-        return self.read_items(request.truth, request.grouped_by), self.read_answers(request, counts)
+        return self.read_items(request.truth, request.columns_wanted), self.read_answers(request, counts)
 
     def grade(self, request: Request, scratch: Path) -> Grading:
         counts = Counter[str]()
@@ -83,7 +83,8 @@ class ItemSuite(Suite, ABC):
         )
 
     def questions(self, inquiry: Inquiry) -> Sequence[Any]:
-        items = chosen_items(self.read_items(inquiry.items), inquiry.subset, inquiry.store)
+        items = self.read_items(inquiry.items, NAMING_COLUMNS if inquiry.subset else ())
+        items = chosen_items(items, inquiry.subset, inquiry.store)
         return self.as_shown(items, inquiry.items)
 
     def as_shown(self, items: pl.DataFrame, path: Path) -> list[Any]:

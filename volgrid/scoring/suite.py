@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from volgrid.asking.askable import Askable
+from volgrid.asking.item_subset import NAMING_COLUMNS
 from volgrid.asking.scan_finder import ScanFinder
 from volgrid.asking.turns import Evidence, Inquiry
 from volgrid.asking.wording import Wording
@@ -46,6 +47,11 @@ class Request:
     @property
     def grouped_by(self) -> list[str]:
         return [*self.by, self.resample_by] if self.resample_by else [*self.by]
+
+    @property
+    def columns_wanted(self) -> list[str]:
+        """Those of the items that a suite must read if they are there: to group by, and to select by."""
+        return [*self.grouped_by, *NAMING_COLUMNS] if self.subset else self.grouped_by
 
     def replace(self, **changes: Any) -> "Request":
         return replace(self, **changes)
@@ -190,7 +196,7 @@ def refuse_unused(suite: Suite, **arguments: object) -> None:
     for name, value in arguments.items():
         if value and name not in used:
             text = "--subjects and --where" if name == "subset" else flag_text(name)
-            own = ", ".join(flag_text(one.name) for one in fields(suite.options))
+            own = ", ".join(flag.text for flag in suite.flags.values())
             advice = f" Its own options are {own}." if own else ""
             raise InputError(f"The {suite.name} suite has no use for {text}. Leave it out.{advice}")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from volgrid.asking.item_subset import chosen_names, scan_names
+from volgrid.asking.item_subset import NAMING_COLUMNS, is_chosen
 from volgrid.errors import InputError
 from volgrid.report.runs.items import RunItems
 from volgrid.report.runs.sources import Sources
@@ -19,22 +19,24 @@ def selected_items(runs: Sequence[RunItems], subset: Subset, sources: Sources) -
     """Each run's items that are about a chosen scan. A run of masks needs no store but the one that it names."""
     if not subset:
         return list(runs)
-    names = [_scan_names(items) for items in runs]
-    every_name = pl.concat(names).drop_nulls().unique()  # a subject may be in only one of the runs
-    chosen = chosen_names(every_name, subset, sources.store_url or runs[0].store)
+    # The runs are looked at together, since a subject may be in only one of them.
+    names = pl.concat([_names(items).with_columns(run=at) for at, items in enumerate(runs)], how="diagonal")
+    chosen = is_chosen(names, subset, sources.store_url or runs[0].store)
     selected = []
-    for items, own_names in zip(runs, names, strict=True):
-        is_chosen = own_names.is_in(chosen).fill_null(False)
-        if not is_chosen.any():
+    for at, items in enumerate(runs):
+        own = chosen.filter(names["run"] == at)
+        if not own.any():
             raise InputError(f"{items.run.path}: no item is about a selected scan. Check --subjects and --where.")
-        selected.append(items if is_chosen.all() else items.only(is_chosen))
+        selected.append(items if own.all() else items.only(own))
     return selected
 
 
-def _scan_names(items: RunItems) -> pl.Series:
-    if items.suite.shows_masks and "case" in items.table:  # the ids are of a case and a label, and name no scan
-        return scan_names(items.table.with_columns(item_id="case"))
-    return scan_names(items.table)
+def _names(items: RunItems) -> pl.DataFrame:
+    """The columns that say which scan each item is about."""
+    table = items.table
+    if items.suite.shows_masks and "case" in table:  # the ids are of a case and a label, and name no scan
+        table = table.with_columns(item_id="case")
+    return table.select(pl.col(name).cast(pl.String) for name in ("item_id", *NAMING_COLUMNS) if name in table)
 
 
 def summary_to_show(listed: RunItems) -> dict[str, Any]:

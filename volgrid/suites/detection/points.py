@@ -144,7 +144,7 @@ def _of_scans(points: pl.DataFrame, scans: pl.DataFrame, request: Request) -> pl
 
 def _described(scans: pl.DataFrame, truth: Table, request: Request) -> pl.DataFrame:
     """With the columns to group by, from each scan's first row."""
-    names = [name for name in dict.fromkeys(("item_id", "subject", *request.grouped_by)) if truth.has(name)]
+    names = [name for name in dict.fromkeys(("item_id", "subject", *request.columns_wanted)) if truth.has(name)]
     about = pl.DataFrame([truth.text(name, optional=True) for name in names]).unique("item_id", keep="first")
     return scans.join(about, on="item_id", how="left", maintain_order="left")
 
