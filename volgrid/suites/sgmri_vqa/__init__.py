@@ -4,7 +4,7 @@
 published scorer and its paper's tables.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -158,14 +158,23 @@ def _jobs(
 
 
 def _grade_chunk(chunk: QuestionRows | ResultChunk, request: Request, dialect: Dialect, rules: QuestionRules) -> Batch:
-    rows = _decoded(chunk, request) if isinstance(chunk, ResultChunk) else chunk
+    if isinstance(chunk, QuestionRows):
+        return _grade_rows(chunk, request, dialect, rules)
+    # The results are held until the chunk is graded. Freed sooner, they leave gaps among their boxes that scatter
+    # the next chunk's objects, which makes a large file a tenth slower.
+    results, lines = chunk.decode(InferenceResult)
+    return _grade_rows(_chunk_rows(chunk, results, lines, request), request, dialect, rules)
+
+
+def _grade_rows(rows: QuestionRows, request: Request, dialect: Dialect, rules: QuestionRules) -> Batch:
     repeats = are_repeats(rows.items)
     rows = rows.filter(~repeats).with_counts(repeated_questions_dropped=int(repeats.sum()))
     return grade_questions(rows, request, dialect, rules)
 
 
-def _decoded(chunk: ResultChunk, request: Request) -> QuestionRows:
-    results, lines = chunk.decode(InferenceResult)
+def _chunk_rows(
+    chunk: ResultChunk, results: list[InferenceResult], lines: Sequence[int], request: Request
+) -> QuestionRows:
     rows = result_rows(results, lines, chunk.path, chunk.unit, labels=request.options.text)
     rows = rows.with_items(with_id_columns(rows.items))
     if names := fields_to_group_by(rows, request):
