@@ -1,7 +1,7 @@
 """`volgrid.ask` and `volgrid.score`: each chooses the suite, and hands it to `asking` or to `scoring`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -109,7 +109,7 @@ def score(
     truth: Path | str | None = None,
     protocol: str | None = None,
     store: StoreLike | None = None,
-    subjects: Iterable[str] | None = None,
+    subjects: Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
     model: str | None = None,
     by: Sequence[str] = (),
@@ -133,7 +133,7 @@ def score(
     inputs = {role: Path(path) for role, path in given.items() if path is not None}
     if isinstance(subjects, str):
         subjects = [subjects]
-    subset = Subset(None if subjects is None else list(subjects), where)
+    subset = Subset(subjects, where)
 
     chosen = choose_scoring_suite(inputs["answers"], inputs.get("truth"), suite, address, options)
     refuse_unused(chosen, store=address, subset=subset, judge=judge, **options)

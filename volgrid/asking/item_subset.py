@@ -39,8 +39,6 @@ def scan_names(items: pl.DataFrame) -> pl.Series:
 
 def chosen_names(names: Iterable[str], subset: Subset, store: str | None) -> set[str]:
     """Those of the scan `names` that are in the subset. Without a store, the names must be those of all the items."""
-    if not subset:
-        return set(names)
     chosen = _chosen(set(map(_ItemNames, names)), subset, store)
     return {item.scan for item in chosen if item.scan}
 

@@ -19,7 +19,7 @@ def field_names(path: Path) -> frozenset[str]:
         if (first := min(visible_files(path, "*.json"), default=None)) is None:
             raise InputError(f"{path} is a folder without JSON files. Give a file, or for masks add --suite masks.")
         path = first
-    if records.suffix(path) not in (".json", ".jsonl", ".ndjson"):
+    if records.suffix(path) not in (".json", *records.LINE_SUFFIXES):
         return frozenset(headings(path))
     with records.opened(path) as file:
         keys = zip(_JSON_KEY.finditer(file.read(_HEAD_BYTES)), range(_ENOUGH_KEYS), strict=False)

@@ -17,6 +17,7 @@ import msgspec
 from volgrid.errors import InputError
 
 _BLOCK_BYTES = 1 << 22
+LINE_SUFFIXES = (".jsonl", ".ndjson")
 
 
 def suffix(path: Path) -> str:

@@ -14,7 +14,6 @@ from volgrid.errors import InputError
 from volgrid.formats import records
 from volgrid.outputs import replacing_file
 
-LINE_SUFFIXES = (".jsonl", ".ndjson")
 _LIST_OF_OBJECTS = re.compile(rb"\[\s*\{")
 
 
@@ -51,7 +50,7 @@ def give_ids(questions: Iterable[Question]) -> None:
 
 def save_records(path: Path, rows: Iterable[object], command: str, *, force: bool) -> None:
     """As the output of that command."""
-    if path.suffix.lower() not in (".json", *LINE_SUFFIXES):
+    if path.suffix.lower() not in (".json", *records.LINE_SUFFIXES):
         raise InputError(f"{path}: records are written as JSON. Give a name that ends in .json or .jsonl.")
     with replacing_file(path, command, force=force) as draft:
         write_records(draft, rows)
@@ -74,7 +73,7 @@ def write_records(path: Path, rows: Iterable[object]) -> None:
 
 
 def _decoded(path: Path, kind: Any) -> Iterator[tuple[Any, str]]:
-    if records.suffix(path) in LINE_SUFFIXES:
+    if records.suffix(path) in records.LINE_SUFFIXES:
         for first, block in records.line_blocks(path):
             questions, lines = records.decode_lines(block, kind, path, first)
             for question, line in zip(questions, lines, strict=True):

@@ -10,7 +10,6 @@ import msgspec
 from msgspec.structs import astuple
 
 from volgrid.asking.questions.prompting import VisibleQuestion
-from volgrid.asking.questions.question_files import LINE_SUFFIXES
 from volgrid.asking.questions.records import Choices, ReferenceBox, as_text, spelled
 from volgrid.formats import records
 from volgrid.formats.heads import field_names
@@ -135,7 +134,7 @@ def is_inference_file(path: Path) -> bool:
 
 
 def open_inference_file(path: Path, default_model: str = "") -> InferenceFile:
-    if records.suffix(path) in LINE_SUFFIXES:
+    if records.suffix(path) in records.LINE_SUFFIXES:
         return InferenceFile(default_model, default_model, partial(_line_chunks, path))
 
     data, release_pages = records.mapped(path)
