@@ -1,21 +1,21 @@
 """`volgrid.ask` and `volgrid.score`: each chooses the suite, and hands it to `asking` or to `scoring`."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import volgrid
 from volgrid.answers import Dialect, get_dialect
-from volgrid.asking import LocalModel, Prompt, PythonModel, Server
+from volgrid.asking import LocalModel, PythonModel, Server
+from volgrid.asking.clients.python_model import ModelFunction
 from volgrid.asking.judge import Judge
 from volgrid.asking.protocols import checked_protocol
 from volgrid.asking.turns import NATIVE, Inquiry
 from volgrid.asking.wording import Wording
 from volgrid.errors import InputError
 from volgrid.formats.tables import column_name
-from volgrid.geometry import Boxes
 from volgrid.progress import Progress, reporting
 from volgrid.runs import Run
 from volgrid.scoring.answer_tables import asked_with
@@ -36,7 +36,7 @@ JUDGE_AUDIT = "judge.jsonl"
 def ask(
     items: Path | str,
     out: Path | str,
-    server: Server | LocalModel | PythonModel | Callable[[Prompt], str | Boxes | None],
+    server: Server | LocalModel | PythonModel | ModelFunction,
     *,
     suite: str | Suite | None = None,
     store: StoreLike | None = None,

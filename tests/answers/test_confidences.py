@@ -3,7 +3,7 @@ import pytest
 
 import volgrid
 from tests.lesion_cohort import lesion_store, solid_boxes
-from volgrid import Boxes, Dialect, InputError, parse_boxes
+from volgrid import Boxes, Dialect, parse_boxes
 from volgrid.answers.dialect import DIALECTS, VOLUME_DIALECTS
 from volgrid.ingest import ingest
 from volgrid.supervision import write_questions
@@ -66,5 +66,7 @@ def test_a_callable_may_answer_with_boxes(tmp_path, dialect):
     assert set(run.boxes.filter(side="predicted")["score"]) == {0.7}
 
     write_questions(store, tmp_path / "count.json", tasks=["counting"], levels=["volume"])
-    with pytest.raises(InputError, match="asks for no boxes"):
-        volgrid.ask(tmp_path / "count.json", tmp_path / "b.jsonl", detector, store=store)
+    asked = volgrid.ask(tmp_path / "count.json", tmp_path / "b.jsonl", detector, store=store)
+    assert asked.notes == ["3 questions ask for words, and got boxes or masks. They count as unanswered."]
+    counted = volgrid.score(asked.path, tmp_path / "counted", truth=tmp_path / "count.json")
+    assert set(counted.items["status"]) == {"no_answer"} and set(counted.items["a_score"]) == {0}

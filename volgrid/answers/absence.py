@@ -74,6 +74,29 @@ _SCENE = re.compile(
     r"|cross|section(?:al)?|axial|coronal|sagittal|t[12]w?|flair|pd|dwi|weighted|non|contrast|human|patient|s|left|right"
     r"|brain|head|neck|knee|joint|spine|chest|lung|abdomen|abdominal|pelvis|and)s?\b|[\W\d]"
 )
+_CHANGE_WORDS = (
+    r"(?:new(?:ly)?|chang\w+|differen\w+|grown?|grew|growing|growth|shr[ua]nk(?:en)?|shrink\w*|resol[uv]\w+"
+    r"|(?:dis)?appeared|larger|smaller|enlarg\w+|progress\w+|increas\w+|decreas\w+)"
+)
+_CHANGE = re.compile(rf"\b{_CHANGE_WORDS}\b")
+_STABLE = re.compile(rf"\b(?:stable|unchanged|identical|the same|not {_CHANGE_WORDS})\b")
+
+
+def says_nothing_changed(text: str) -> bool:
+    """For a question about change, where a change is the finding, and a lesion that is stable is none."""
+    if len(text) > _LONGEST or DECLINING.search(text.lower()):
+        return False
+    clauses = _CLAUSES.split(text.lower().replace("’", "'").replace("can't", "cannot").replace("n't", " not"))
+    return says_nothing_is_there(". ".join(map(_change_as_finding, clauses)))
+
+
+def _change_as_finding(clause: str) -> str:
+    """The clause as it would answer a question about findings."""
+    if not _STABLE.search(clause):
+        return _CHANGE.sub("finding", clause)
+    rest = _STABLE.sub("", clause)
+    is_qualified = _CHANGE.search(rest) or _NEGATION.search(rest) or _UNSURE.search(rest)
+    return "a finding" if is_qualified else "no finding"
 
 
 @lru_cache(maxsize=1024)

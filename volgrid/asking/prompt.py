@@ -70,10 +70,15 @@ Part = str | Picture | Array
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """A system message, which may be empty, and the user's texts, pictures and volumes in order."""
+    """A system message, which may be empty, and the user's texts, pictures and volumes in order.
+
+    `series_names` are those of its series, if it labels them. `sentence` is the finding that it asks for, if any.
+    """
 
     system: str
     parts: tuple[Part, ...]
+    series_names: tuple[str, ...] = ()
+    sentence: str | None = None
 
     @property
     def text(self) -> str:
@@ -87,6 +92,14 @@ class Prompt:
     @property
     def volumes(self) -> list[NDArray[Any]]:
         return [part.voxels for part in self.parts if isinstance(part, Array)]
+
+    @property
+    def series(self) -> dict[str, NDArray[Any]]:
+        """Each labelled series' frames as one array, or its volume, under a name such as "earlier" or "FLAIR"."""
+        if not self.series_names:
+            return {}
+        stacks = self.volumes or np.split(np.stack(self.images), len(self.series_names))
+        return dict(zip(self.series_names, stacks, strict=True))
 
     def messages(self) -> list[dict[str, Any]]:
         plain = len(self.parts) == 1 and isinstance(self.parts[0], str)

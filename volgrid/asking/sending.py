@@ -1,7 +1,7 @@
 """Sends a suite's questions to a model, and keeps its answers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,13 +14,15 @@ from volgrid.answers.status import visible
 from volgrid.asking import LocalModel, PythonModel, Server
 from volgrid.asking.askable import Askable
 from volgrid.asking.clients.local_model import LocalClient
-from volgrid.asking.clients.python_model import PythonClient
+from volgrid.asking.clients.mask_answers import MaskAnswer, unpacked
+from volgrid.asking.clients.python_model import NO_WORDS, PythonClient
 from volgrid.asking.clients.replies import Reply
 from volgrid.asking.clients.server import fingerprint
 from volgrid.asking.clients.server_client import ServerClient
 from volgrid.asking.turns import Inquiry, Turn
 from volgrid.errors import InputError, VolgridError
-from volgrid.formats.journal import Journal, open_journal
+from volgrid.formats.journal import Journal, open_journal, read_journal
+from volgrid.geometry import View
 from volgrid.progress import Advance
 
 # vLLM strips special tokens from a reply unless it is asked not to, and then puts spaces between them.
@@ -42,6 +44,13 @@ class AskOutcome:
     failures: list[str]
     notes: list[str] = field(default_factory=list)
 
+    def masks(self) -> Iterator[MaskAnswer]:
+        """Each answer in the file that a callable gave as masks."""
+        for answer in read_journal(self.path, _AnswerRecord):
+            if answer.masks is not None:
+                view = View.from_dict(answer.view)
+                yield MaskAnswer(answer.item_id, answer.scan, view, unpacked(answer.masks, view))
+
 
 class _AnswerRecord(Reply, kw_only=True):
     item_id: str
@@ -51,6 +60,8 @@ class _AnswerRecord(Reply, kw_only=True):
     time: str
     settings: dict[str, Any]
     view: dict[str, Any] | None = None
+    scan: str | None = None
+    """The key of the scan that its `masks` lie on."""
     evidence: list[dict[str, Any]] = msgspec.field(default_factory=list)
 
 
@@ -88,6 +99,8 @@ def ask_items(
     if client.stopped:  # its reason stands for all of the server's failures
         failures = [client.stopped, *(one for one in failures if client.server.url not in one)]
     notes = [_TOKENS_AT_RISK] if isinstance(client, ServerClient) and client.rejects_extensions else []
+    if counts[NO_WORDS]:
+        notes.append(f"{counts[NO_WORDS]:,} questions ask for words, and got boxes or masks. They count as unanswered.")
     return AskOutcome(out, dict(counts), failures, notes)
 
 
@@ -167,10 +180,7 @@ class _Sender:
         if resume and earlier and has_answer and earlier.request == request:
             counts["kept"] += 1
             return None
-        if isinstance(self._client, PythonClient):
-            reply = self._client.call(turn.prompt, turn.write_boxes)
-        else:
-            reply = self._client.send(body)
+        reply = self._client.call(turn) if isinstance(self._client, PythonClient) else self._client.send(body)
         answer = _AnswerRecord(
             **msgspec.structs.asdict(reply),
             item_id=item_id,
@@ -180,12 +190,14 @@ class _Sender:
             time=datetime.now(UTC).isoformat(timespec="seconds"),
             settings=self._settings | {"server": self._client.server.url},
             view=turn.view.to_dict() if turn.view else None,
+            scan=turn.key if reply.masks else None,
             evidence=[one.to_dict() for one in turn.evidence],
         )
         if not (reply.error and has_answer):  # an outage never costs an answer
             self._journal.add(answer)
             self._answers[item_id, turn.step_id] = answer
         counts["failed" if reply.error else "answered"] += 1
+        counts[NO_WORDS] += reply.finish_reason == NO_WORDS
         counts["cut_off"] += reply.finish_reason == "length"
         counts.update(prompt_tokens=reply.prompt_tokens or 0, completion_tokens=reply.completion_tokens or 0)
         return reply.error

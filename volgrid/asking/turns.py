@@ -51,7 +51,7 @@ class Turn:
     """One request. `view` is what the answer's boxes are drawn on. `counts` tell of evidence that was left out.
 
     `then` makes a further request from the reply to this one, without its thinking. Where boxes are asked for,
-    `write_boxes` gives the answer that has them.
+    `write_boxes` gives the answer that has them, `ndim` says whether they are 2D or 3D, and `key` is the view's scan.
     """
 
     prompt: Prompt
@@ -61,6 +61,8 @@ class Turn:
     counts: Counter[str] = field(default_factory=Counter)
     then: "Callable[[str], Turn] | None" = None
     write_boxes: Callable[[Boxes], str] | None = None
+    ndim: int = 2
+    key: str | None = None
 
 
 @dataclass(frozen=True)

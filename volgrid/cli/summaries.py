@@ -5,7 +5,16 @@ from typing import Any
 
 from volgrid.cli.screen import say, show_table
 from volgrid.runs import Run
-from volgrid.runs.display import CONTROLS, basis, control_rows, figure, percent, ranking_rows, score_rows
+from volgrid.runs.display import (
+    about_controls,
+    basis,
+    control_names,
+    control_rows,
+    figure,
+    percent,
+    ranking_rows,
+    score_rows,
+)
 from volgrid.runs.run import labels_of
 
 _MOST_SUBGROUPS = 12
@@ -18,8 +27,9 @@ def show_run(run: Run) -> None:
     show_table(*score_rows(summary))
     if "margins" in summary:
         say()
-        show_table(*control_rows(summary))
-        say(CONTROLS)
+        controls = control_names([summary])
+        show_table(*control_rows(summary, controls))
+        say(about_controls(controls))
     _show_thresholds({name: estimate["mean"] for name, estimate in scores.items()})
     _show_ranking(summary)
     _show_breakdowns(summary)

@@ -125,8 +125,9 @@ class Case(Struct, frozen=True, array_like=True):
         drawn = _annotations(sources.drawn, grid)
         outlined = [CaseLesions.of(source.mask, grid, source.names) for source in sources.masks]
         lesions = _to_sample(drawn, outlined, grid)
-        if selection.mask and (by_class or not lesions.rows):
-            lesions = CaseLesions.of(scans[selection.mask], grid)
+        mask = scans.get(selection.mask or "")
+        if mask is not None and (by_class or not lesions.rows):
+            lesions = CaseLesions.of(mask, grid)
         fault = why_unreadable(scans.values())
         if fault and selection.mask:
             raise InputError(fault)
@@ -136,7 +137,7 @@ class Case(Struct, frozen=True, array_like=True):
             PlainGrid.of(grid),
             list(_images(scans, recipe, grid)),
             [name in scans for name in recipe.sequences],
-            CaseVolume.of(scans[selection.mask], grid) if selection.mask else None,
+            None if mask is None else CaseVolume.of(mask, grid),
             drawn,
             any(source.on_slices.any() for source in sources.drawn),
             outlined,

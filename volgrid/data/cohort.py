@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import groupby
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
@@ -14,6 +15,7 @@ from volgrid.geometry.ids import same_label
 from volgrid.geometry.labels import Labels, shared_labels
 from volgrid.geometry.sides import other_side
 from volgrid.lesions.sources import BoxSources, scan_named
+from volgrid.lesions.visits import in_time_order
 from volgrid.store import Scan, Session, Store
 from volgrid.store.fields import Value, When
 from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
@@ -86,11 +88,20 @@ def _named_subjects(store: Store, names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def chosen_visits(store: Store, selection: Selection, sequences: Sequence[str]) -> tuple[list[Visit], list[str]]:
-    """In the order of `chosen_sessions`; and the keys of the sessions that were skipped."""
+def chosen_visits(
+    store: Store, selection: Selection, sequences: Sequence[str], *, as_series: bool = False
+) -> tuple[list[Visit], list[str]]:
+    """In the order of `chosen_sessions`; and the keys of the sessions that were skipped.
+
+    `as_series`, the visits that lead up to a target of change need none of their own.
+    """
+    sessions = chosen_sessions(store, Subset(selection.subjects, selection.where))
+    baselines = set[str]()
+    if as_series:
+        sessions, baselines = _with_baselines(sessions, selection, sequences)
     visits, skipped = [], []
-    for session in chosen_sessions(store, Subset(selection.subjects, selection.where)):
-        visit = _visit(session, selection, sequences)
+    for session in sessions:
+        visit = _visit(session, selection, sequences, needs_targets=session.key not in baselines)
         if visit is None:
             skipped.append(session.key)
         else:
@@ -106,6 +117,26 @@ def chosen_visits(store: Store, selection: Selection, sequences: Sequence[str]) 
     return visits, skipped
 
 
+def _with_baselines(
+    sessions: list[Session], selection: Selection, sequences: Sequence[str]
+) -> tuple[list[Session], set[str]]:
+    """The sessions, and the keys of those that come before their subject's last target of change.
+
+    A target is of change if no first visit has it. Any other is simply missing from a visit that lacks it.
+    """
+    targets = [name for name in (selection.mask, selection.boxes) if name]
+    having = {one.key for one in sessions if all(scan_named(one, name, sequences) is not None for name in targets)}
+    subjects = [list(visits) for _, visits in groupby(sessions, lambda session: subject_of(session.key))]
+    if len(having) in (0, len(sessions)) or any(len(visits) > 1 and visits[0].key in having for visits in subjects):
+        return sessions, set()
+    subjects = [in_time_order(visits) for visits in subjects]
+    baselines = set[str]()
+    for visits in subjects:
+        last = max((at for at, visit in enumerate(visits) if visit.key in having), default=0)
+        baselines.update(visit.key for visit in visits[:last])
+    return [visit for visits in subjects for visit in visits], baselines
+
+
 def _give_one_type(visits: list[Visit], field: str) -> None:
     """A batch needs all the values of a field to have one type."""
     kinds = {type(visit.fields[field]) for visit in visits}
@@ -115,7 +146,7 @@ def _give_one_type(visits: list[Visit], field: str) -> None:
             visit.fields[field] = convert(visit.fields[field])
 
 
-def _visit(session: Session, selection: Selection, sequences: Sequence[str]) -> Visit | None:
+def _visit(session: Session, selection: Selection, sequences: Sequence[str], *, needs_targets: bool) -> Visit | None:
     """None for a session that is skipped."""
     targets = [name for name in (selection.mask, selection.boxes) if name]
     scans = {name: session[name] for name in (*sequences, *targets) if name in session}
@@ -123,6 +154,8 @@ def _visit(session: Session, selection: Selection, sequences: Sequence[str]) -> 
         annotated = scan_named(session, selection.boxes, sequences)
         if annotated is not None:
             scans[selection.boxes] = annotated
+    if not needs_targets:
+        targets = []
     values = {name: _field(name, scans, session) for name in selection.fields}
     fields = {name: value for name, value in values.items() if value is not None}
 
@@ -136,7 +169,7 @@ def _visit(session: Session, selection: Selection, sequences: Sequence[str]) -> 
     takes_zeros = selection.missing == "zeros" and has_targets and has_an_input
     if absent_fields or (absent_scans and not takes_zeros):
         return None
-    if selection.mask:
+    if selection.mask in scans:
         checked_mask(scans[selection.mask])
     grid = session.placed([sequence_of(scan.key) for scan in scans.values()])
     return Visit(session.key, session.date, grid, scans, fields)
@@ -154,10 +187,17 @@ def box_sources(visit: Visit, selection: Selection) -> BoxSources:
     """What the selection's `boxes` names, or else the findings of the scans that are read."""
     if not selection.boxes:
         return BoxSources.of_findings(visit.scans.values())
+    if selection.boxes not in visit.scans:  # a baseline
+        return BoxSources([], [], reviewed=False)
     sources = BoxSources.named(visit.scans[selection.boxes], selection.boxes)
     for source in sources.masks:
         checked_mask(source.mask)
     return sources
+
+
+def masks_of(visits: Iterable[Visit], name: str) -> list[Scan]:
+    """Of those that have it. Only the baselines of a series do not."""
+    return [visit.scans[name] for visit in visits if name in visit.scans]
 
 
 def checked_mask(scan: Scan) -> Scan:
@@ -171,7 +211,7 @@ def checked_mask(scan: Scan) -> Scan:
 def completed(recipe: P, visits: list[Visit], selection: Selection) -> P:
     """With what the cohort says and the recipe does not: its labels, and what its scans are like. Nothing is fitted."""
     if selection.mask and not recipe.labels.values:
-        recipe = replace(recipe, labels=_labels([visit.scans[selection.mask] for visit in visits]))
+        recipe = replace(recipe, labels=_labels(masks_of(visits, selection.mask)))
     if not recipe.box_labels:
         recipe = replace(recipe, box_labels=_box_labels(box_sources(visit, selection) for visit in visits))
     if recipe.seen:

@@ -15,7 +15,7 @@ from volgrid.data.augment.intensity import DrawnStep, apply_steps, draw_steps
 from volgrid.data.augment.spatial import ItemPlace
 from volgrid.data.base import Item, StoreDataset, Transform
 from volgrid.data.cases import Case, CaseVolume
-from volgrid.data.cohort import Visit, chosen_visits, completed
+from volgrid.data.cohort import Visit, chosen_visits, completed, masks_of
 from volgrid.data.item_boxes import NO_BOXES, drawn_boxes, may_show, mirrored_boxes, outline_boxes
 from volgrid.data.normalise import Rule
 from volgrid.data.preparation import Spacing
@@ -36,6 +36,7 @@ _KEYS = [
     "mask",
     "boxes",
     "present",
+    "has_mask",
     "reviewed",
     "affine",
     "oriented",
@@ -52,6 +53,8 @@ _KEYS = [
 class VoxelDataset(StoreDataset):
     """Subclasses divide the cases into items, in `_arranged`, and make each, in `_item`."""
 
+    _is_series = False
+
     def __init__(
         self,
         store: StoreLike,
@@ -67,7 +70,7 @@ class VoxelDataset(StoreDataset):
         self.store = open_store(store)
         self._selection = parts.selection
         self._meta_tensor = meta_tensor
-        visits, skipped = chosen_visits(self.store, parts.selection, parts.recipe.sequences)
+        visits, skipped = chosen_visits(self.store, parts.selection, parts.recipe.sequences, as_series=self._is_series)
         self.recipe = completed(parts.recipe, visits, parts.selection)
         self._may_mirror = self._targets_can_be_mirrored()
         self._augment = self._keeping_sides(parts.augment, visits)
@@ -187,7 +190,7 @@ class VoxelDataset(StoreDataset):
 def _mask_dtype(visits: list[Visit], mask: str | None) -> type:
     if not mask:
         return np.uint8
-    stats = [visit.scans[mask].stats for visit in visits]
+    stats = [scan.stats for scan in masks_of(visits, mask)]
     return np.uint8 if all(one.min >= 0 and one.max <= 255 for one in stats) else np.int32
 
 

@@ -21,7 +21,7 @@ from volgrid.data.recipe import Recipe
 from volgrid.data.samplers import RandomSampler, SampledSession, Spot
 from volgrid.errors import InputError
 from volgrid.store import StoreLike
-from volgrid.store.fields import date_order
+from volgrid.store.fields import days_between
 from volgrid.store.keys import subject_of
 
 
@@ -64,7 +64,12 @@ class SeriesDataset(VoxelDataset):
 
     An item is all of a subject's sessions, or each run of `visits` in a row. With a `size` it is one random patch,
     at the same place in all of them. "days" count from its first visit, and are NaN where unknown.
+    A `lesion_share` of the patches lie on a lesion of the last visit.
+
+    A mask that no first visit has is one of change. The visits before it are kept, with "has_mask" false.
     """
+
+    _is_series = True
 
     def __init__(
         self,
@@ -76,6 +81,7 @@ class SeriesDataset(VoxelDataset):
         selection: Selection | None = None,
         augment: Augment | None = None,
         visits: int | None = None,
+        lesion_share: float = 0.0,
         cache: int | str | None = None,
         meta_tensor: bool = False,
         transform: Transform | None = None,
@@ -88,6 +94,9 @@ class SeriesDataset(VoxelDataset):
             raise InputError(f"visits is 1 or more, or None for all of a subject's; not {visits}.")
         self._length = visits
         self._is_whole = size is None
+        if lesion_share and self._is_whole:
+            raise InputError("lesion_share places patches, and these items are whole. Give a size, or leave it out.")
+        self._sampler = RandomSampler(lesion_share=lesion_share)
         super().__init__(store, parts, cache, meta_tensor, transform, seed)
 
     def _arranged(self, skipped: list[str]) -> int:
@@ -102,7 +111,9 @@ class SeriesDataset(VoxelDataset):
             _require_aligned(cases)
             if self._is_whole:
                 _require_small_enough(cases[0])
-            runs += [(number, number + count) for number in numbers[: len(cases) - count + 1]]
+            for first, last in zip(numbers, cases[count - 1 :], strict=False):
+                if last.mask or not self._selection.mask:  # a run that ends on a baseline has nothing to teach
+                    runs.append((first, first + count))
         if not runs:
             raise InputError(f"No subject has {self._length} sessions with these sequences. Ask for fewer visits.")
         self._runs = np.array(runs)
@@ -110,14 +121,18 @@ class SeriesDataset(VoxelDataset):
 
     def _item(self, index: int, rng: np.random.Generator) -> Item:
         cases = [self.cases[at] for at in range(*self._runs[index])]
-        first = cases[0]
+        first, last = cases[0], cases[-1]
         if self._is_whole:
-            spot = _whole(first)
+            spot = _whole(last)
         else:
-            spot = RandomSampler().place(SampledSession(first, self.recipe.window, self._reader), 0, rng)
-        place = draw_place(self._augment, first, spot, rng, may_mirror=self._may_mirror)
+            spot = self._sampler.place(SampledSession(last, self.recipe.window, self._reader), 0, rng)
+        place = draw_place(self._augment, last, spot, rng, may_mirror=self._may_mirror)
         items = [self._read(case, place, rng) for case in cases]
-        stacked = [name for name in ("image", "mask", "present") if name in items[0]]
+        if last.mask:
+            for item in items:
+                item["has_mask"] = torch.tensor("mask" in item)
+                item.setdefault("mask", torch.full_like(items[-1]["mask"], self.recipe.labels.ignore or 0))
+        stacked = [name for name in ("image", "mask", "has_mask", "present") if name in items[0]]
         return {
             **items[0],
             **{name: torch.stack([item[name] for item in items]) for name in stacked},
@@ -131,11 +146,8 @@ class SeriesDataset(VoxelDataset):
 
 def _days_from_first(cases: Sequence[Case]) -> list[float]:
     """NaN for a visit whose date is unknown, or of another kind than the first's."""
-    if cases[0].date is None:
-        return [math.nan] * len(cases)
-    dates = [date_order(case.date) for case in cases]
-    first_kind, first_day = dates[0]
-    return [float(day - first_day) if kind == first_kind else math.nan for kind, day in dates]
+    days = [days_between(cases[0].date, case.date) for case in cases]
+    return [math.nan if day is None else float(day) for day in days]
 
 
 def _require_aligned(cases: Sequence[Case]) -> None:

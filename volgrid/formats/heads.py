@@ -1,6 +1,7 @@
 """A quick look at the start of a file, to tell what kind of records it holds."""
 
 import re
+from itertools import islice
 from pathlib import Path
 
 from volgrid.disk import visible_files
@@ -22,5 +23,5 @@ def field_names(path: Path) -> frozenset[str]:
     if records.suffix(path) not in (".json", *records.LINE_SUFFIXES):
         return frozenset(headings(path))
     with records.opened(path) as file:
-        keys = zip(_JSON_KEY.finditer(file.read(_HEAD_BYTES)), range(_ENOUGH_KEYS), strict=False)
-    return frozenset(map(column_name, {key[1].decode() for key, _ in keys}))
+        distinct = dict.fromkeys(_JSON_KEY.findall(file.read(_HEAD_BYTES)))  # each of many boxes repeats its keys
+    return frozenset(column_name(key.decode()) for key in islice(distinct, _ENOUGH_KEYS))

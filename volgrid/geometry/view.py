@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
-from volgrid.geometry import box_mapping, display
+from volgrid.geometry import box_mapping, display, frame_masks
 from volgrid.geometry.boxes import Boxes
 from volgrid.geometry.grid import Grid, plane_across
 from volgrid.geometry.window import Window
@@ -244,6 +244,28 @@ class View:
         if self.resliced is not None:
             corners = box_mapping.enclose(box_mapping.vertices_on(self.grid, corners, self.resliced))
         return boxes.replace(corners=corners, frame=None)
+
+    def mask_to_voxels(self, masks: Any) -> NDArray[Any]:
+        """Masks of (frame, height, width), as one array of the same dtype on the scan's own voxels.
+
+        A voxel takes the value of the pixel under its centre, and a mask is as thick as its frame. Voxels that no
+        frame shows are 0.
+        """
+        left, top, _, _ = self.padding
+        width, height = self.resized
+        pixels = frame_masks.checked_masks(masks, self.volume_size)[:, top : top + height, left : left + width]
+
+        voxels = np.zeros((self.resliced or self.grid).shape, pixels.dtype)
+        row_step, column_step = (-1 if flipped else 1 for flipped in self.flips)
+        as_shown = voxels.transpose(self.axes)[:, ::row_step, ::column_step]  # it shares the memory of `voxels`
+        x1, y1, x2, y2 = self.crop
+        frame_masks.paint_slices(as_shown[:, y1:y2, x1:x2], pixels, self.spans)
+        if self.resliced is None:
+            return voxels
+
+        from volgrid.geometry.resampling import resample  # it loads numba
+
+        return resample(voxels, self.resliced, self.grid, "nearest")
 
     def to_mm(self, boxes: Boxes) -> Boxes:
         """What `to_voxels` takes, as 3D boxes in RAS mm. Centres are exact; on a tilted grid the corners enclose.

@@ -1,8 +1,11 @@
 """What a model that never sees the images would score: V-Score for boxes, and the commonest of closed answers."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +15,74 @@ from volgrid.metrics.boxes.matching import Floats, Indices, best_pairs, spans
 from volgrid.metrics.boxes.pairing import pair_up
 
 _BANDS, _MOST_FRAMES = 16, 2_000
+
+
+class AskedItem(NamedTuple):
+    """What decides an item's controls. `labels` are those of its references. `label` is one that it names."""
+
+    task: Hashable
+    patient: Hashable
+    question: str | None = None
+    sentence: str | None = None
+    labels: Collection[str] = ()
+    label: str | None = None
+
+
+class ControlGroup(NamedTuple):
+    """Controls are fitted to the `members`, and kept for those that `keep` them. The others have a narrower group."""
+
+    members: Indices
+    keep: NDArray[np.bool_]
+
+
+def control_groups(items: Sequence[AskedItem]) -> Iterator[ControlGroup]:
+    """An item's group is of its task and its sentence; failing that, of its task and its label; or else of its task.
+
+    A sentence or a label needs two patients to make a group. With one, a control would be given the right answer.
+    """
+    named = _named_labels(items)
+    members = defaultdict[Hashable, list[int]](list)
+    choices = []
+    for at, (item, labels) in enumerate(zip(items, named, strict=True)):
+        narrow = [(item.task, name) for name in (item.sentence, labels) if name]
+        choices.append(narrow)
+        for group in (*narrow, (item.task, None)):
+            members[group].append(at)
+
+    patients = {group: {items[at].patient for at in rows} for group, rows in members.items()}
+    chosen = [
+        next((group for group in narrow if len(patients[group]) > 1), (item.task, None))
+        for item, narrow in zip(items, choices, strict=True)
+    ]
+    for group in dict.fromkeys(chosen):
+        keep = [chosen[at] == group for at in members[group]]
+        yield ControlGroup(np.array(members[group], np.int64), np.array(keep))
+
+
+def _named_labels(items: Sequence[AskedItem]) -> list[frozenset[str]]:
+    """For each item, the labels that its question gives away: its sentence's, or those that stand in its text."""
+    known = {label.casefold() for item in items for label in item.labels if label}
+    longest_first = sorted(known, key=len, reverse=True)
+    any_label = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)")
+
+    @cache
+    def labels_in(question: str) -> frozenset[str]:
+        return frozenset(any_label.findall(question.casefold())) if known else frozenset()
+
+    def labels_of(item: AskedItem) -> frozenset[str]:
+        if item.label:
+            return frozenset([item.label.casefold()])
+        if item.sentence:
+            return frozenset(label.casefold() for label in item.labels if label)
+        return labels_in(item.question or "")
+
+    return list(map(labels_of, items))
+
+
+def of_items(boxes: Boxes, items: Indices) -> Boxes:
+    """The boxes of those items, which are in ascending order, with their place among them as `item`."""
+    own = boxes[np.isin(np.asarray(boxes.item), items)]
+    return own.replace(item=np.searchsorted(items, np.asarray(own.item)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ class GroundingReward:
     Saying that there is nothing earns 1 on a healthy scan. An empty, unreadable or refusing completion earns 0, and
     one that was cut off earns what its whole boxes do. `size` is the (width, height) of the frames shown, or
     for 3D boxes (width, height, depth). A dataset's own `size` and `dialect` columns, which `volgrid sft` writes,
-    go before these.
+    go before these. Where its column `change` is true, saying that nothing has changed is saying that there is nothing.
     """
 
     def __init__(
@@ -36,6 +36,7 @@ class GroundingReward:
         boxes: Sequence[Any] | None = None,
         size: Any = None,
         dialect: Sequence[str | None] | None = None,
+        change: Sequence[bool | None] | None = None,
         **_: Any,
     ) -> list[float]:
         """As TRL and ms-swift call it, with the dataset's columns. Only a fault in a column raises."""
@@ -58,15 +59,26 @@ class GroundingReward:
         for kind in set(kinds):
             rows = [at for at, one in enumerate(kinds) if one is kind]
             texts, shown = [completion_text(completions[at]) for at in rows], [sizes[at] for at in rows]
-            rewards[rows] = self._rewards(texts, reference_boxes(boxes, rows, kind.ndim), rows, shown, kind)
+            truth = reference_boxes(boxes, rows, kind.ndim)
+            is_about_change = [] if change is None else [bool(change[at]) for at in rows]
+            rewards[rows] = self._rewards(texts, truth, rows, shown, kind, is_about_change)
         return rewards.tolist()
 
-    def _rewards(self, texts: list[str], truth: Boxes, rows: list[int], sizes: list[Any], family: Dialect) -> Any:
+    def _rewards(
+        self,
+        texts: list[str],
+        truth: Boxes,
+        rows: list[int],
+        sizes: list[Any],
+        family: Dialect,
+        is_about_change: list[bool],
+    ) -> Any:
         items = BoxItems(
             rows,
             truth,
             lambda box: f"Row {rows[np.asarray(truth.item)[box]]} of the reference boxes",
             np.array([checked_size(size, family) for size in sizes]),
+            is_about_change=is_about_change,
         )
         return grade(items, read_answers(items, texts, family), by_label=self.by_label).evaluation.scores["v_f1"]
 
@@ -78,9 +90,10 @@ class GroundingReward:
         extra_info: Mapping[str, Any] | None = None,
         **_: Any,
     ) -> float:
-        """As verl calls it: `ground_truth` holds the boxes, and `extra_info` may hold a `size` and a `dialect`."""
+        """As verl calls it: `ground_truth` holds the boxes, and `extra_info` may hold the other columns."""
         extra = extra_info or {}
-        return self([solution_str], [ground_truth], [extra.get("size")], [extra.get("dialect")])[0]
+        columns = {name: [extra.get(name)] for name in ("size", "dialect", "change")}
+        return self([solution_str], [ground_truth], **columns)[0]
 
     def __repr__(self) -> str:
         return f"GroundingReward({self.dialect.name!r}, size={self.size}, by_label={self.by_label})"

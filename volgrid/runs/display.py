@@ -15,10 +15,7 @@ from volgrid.runs.run import labels_of
 
 Rows = tuple[list[str], list[list[str]]]
 """Headings, and rows of cells."""
-CONTROLS = (
-    "The controls see no image. Shuffled is the model's own answers, dealt to other items of the same task. Constant "
-    "is the references' typical box, or the commonest answer. The margin is over the better of them."
-)
+_CONTROLS = {"shuffled": "Shuffled", "constant": "Constant", "later_lesions": "All later lesions"}
 
 
 def percent(value: float | None, sign: str = "") -> str:
@@ -60,21 +57,36 @@ def score_rows(summary: Mapping[str, Any]) -> Rows:
     ]
 
 
-def control_rows(summary: Mapping[str, Any]) -> Rows:
-    """Each score that has controls, beside them."""
+def control_names(summaries: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The two that every run has, and any other that one of these runs has."""
+    margins = [margin for summary in summaries for margin in summary.get("margins", {}).values()]
+    used = {"shuffled", "constant"}.union(*(margin["controls"] for margin in margins))
+    return [name for name in _CONTROLS if name in used]
+
+
+def about_controls(controls: Sequence[str]) -> str:
+    text = (
+        "Shuffled and Constant see no image. Shuffled is the model's own answers, dealt to other items that ask for "
+        "the same thing. Constant is those items' typical box, or the commonest answer. "
+    )
+    if "later_lesions" in controls:
+        text += "All later lesions marks every lesion of the later visit, whether or not it changed. "
+    return text + "The margin is over the best control."
+
+
+def control_rows(summary: Mapping[str, Any], controls: Sequence[str]) -> Rows:
+    """Each score that has controls, beside those of `control_names`."""
     labels = labels_of(summary)
-    return ["Score", "Model", "Shuffled", "Constant", "Margin", "95% interval", "Items"], [
-        [
-            labels[name].heading,
-            *map(percent, (one["score"], *map(one["controls"].get, ("shuffled", "constant")))),
-            percent(one["mean"], "+"),
-            interval(labels[name], one["low"], one["high"], "+"),
-            f"{one['count']:,}" + f" of {total:,}" * (one["count"] < total),
-        ]
-        for name, one in summary.get("margins", {}).items()
-        if not labels[name].minor
-        for total in [summary["scores"][name]["count"]]
-    ]
+    rows = []
+    for name, margin in summary.get("margins", {}).items():
+        if labels[name].minor:
+            continue
+        total = summary["scores"][name]["count"]
+        count = f"{margin['count']:,}" if margin["count"] >= total else f"{margin['count']:,} of {total:,}"
+        scores = [margin["score"], *map(margin["controls"].get, controls)]
+        margin_cells = [percent(margin["mean"], "+"), interval(labels[name], margin["low"], margin["high"], "+")]
+        rows.append([labels[name].heading, *map(percent, scores), *margin_cells, count])
+    return ["Score", "Model", *(_CONTROLS[name] for name in controls), "Margin", "95% interval", "Items"], rows
 
 
 def ranking_rows(summary: Mapping[str, Any]) -> Rows:

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.answers import Dialect, Status
+from volgrid.answers.absence import says_nothing_changed
+from volgrid.answers.status import visible
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.boxes import fit_to_images
@@ -29,7 +31,7 @@ class BoxItems:
     """What is graded. A box's `item` is a position in `ids`, here and in the answers.
 
     A size is (width, height) and for 3D boxes the depth, or NaN. An item is one image if `is_image` says so or its
-    references have no frames.
+    references have no frames. One that `is_about_change` asks what has changed since an earlier visit.
     """
 
     ids: Any
@@ -38,6 +40,7 @@ class BoxItems:
     sizes: NDArray[np.float64]
     is_image: NDArray[np.bool_] | bool = False
     views: Sequence[View | None] | None = None
+    is_about_change: Sequence[bool] = ()
 
     def kinds(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Which items are one image, and which have references on frames. A healthy one may be neither."""
@@ -70,6 +73,10 @@ class GradedBoxes:
 
 def read_answers(items: BoxItems, texts: Sequence[str | None], dialect: Dialect) -> BoxAnswers:
     boxes, statuses, clipped, invalid = dialect.read_many(texts, items.sizes)
+    for at in np.flatnonzero(items.is_about_change).tolist():
+        is_prose = statuses[at] is Status.UNREADABLE and at not in np.asarray(boxes.item)
+        if is_prose and says_nothing_changed(visible(texts[at])[0]):
+            statuses[at] = Status.READ
     counts = Counter(
         predicted_boxes_clipped=int(clipped.sum()),
         predicted_boxes_reversed_or_outside=int(invalid.sum()),

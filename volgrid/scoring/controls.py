@@ -8,14 +8,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from volgrid.geometry import Boxes
-from volgrid.metrics.controls import TaskBoxes, commonest
+from volgrid.metrics.controls import TaskBoxes, commonest, control_groups
 from volgrid.metrics.intervals import estimates
+from volgrid.scoring.blind_boxes import NAMING, SOLID, asked_items, blind_boxes, both_sides
 from volgrid.scoring.framing import SIZE_COLUMNS
 from volgrid.scoring.suite import Suite
 
 MOST_ITEMS = 1_000
-_KINDS = ("dataset", "level", "task", "qa_type", "template")
-SOLID = ("x1", "y1", "z1", "x2", "y2", "z2")
+_KINDS = ("dataset", "level", "task", "qa_type", "template", "change")
+LATER_LESIONS = "later_lesions"
 _NO_SIZES = (
     "No margin over the controls is claimed, because the images' sizes are not known. Give the scans with --store, the "
     "columns image_width, image_height and image_depth, or --image-size WxHxD."
@@ -29,6 +30,8 @@ def add_controls(summary: dict[str, Any], suite: Suite, items: pl.LazyFrame, box
     margins = summary.get("margins", {})
     if boxes is not None and "v_score" in summary["scores"] and "v_score" not in margins:
         margins["v_score"] = _box_margin(summary, items, boxes)
+    if boxes is not None and "v_f1" in summary["scores"] and "prior" in items.collect_schema():
+        margins["v_f1"] = _v_f1_margin(summary, items, boxes)
     if suite.closed_score in summary["scores"]:
         margin = _closed_margin(summary, suite, items)
         if margin:
@@ -41,13 +44,49 @@ def add_controls(summary: dict[str, Any], suite: Suite, items: pl.LazyFrame, box
 
 
 def _box_margin(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFrame) -> dict[str, Any]:
-    sample = sampled(items, "v_score", [*about_items(summary, items), *SIZE_COLUMNS])
+    sample = sampled(items, "v_score", [*about_box_items(summary, items), _later_lesions(items, "v_score")])
     controls, has_sizes = _box_controls(sample, boxes, bool(summary["settings"].get("by_label")))
-    margin = _margin(sample, controls)
+    margin = _margin(sample, _with_later_lesions(controls, sample))
     if has_sizes:
         return margin
     ask_for_sizes(summary)
     return unclaimed(margin)
+
+
+def _v_f1_margin(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFrame) -> dict[str, Any]:
+    """V-Score does not count false boxes, so only this tells a model that finds change from one that marks all."""
+    from volgrid.metrics.boxes.vscore import v_f1  # it loads numba
+
+    by_label = bool(summary["settings"].get("by_label"))
+    sample = sampled(items, "v_f1", [*about_box_items(summary, items), _later_lesions(items, "v_f1")])
+    table = boxes.filter(pl.col("row").is_in(sample["row"].cast(pl.Int64).implode())).collect(engine="streaming")
+    truth, predicted = both_sides(table, sample["row"])
+    blind = blind_boxes(sample, truth, predicted, by_label)
+
+    def scores_of(answers: Boxes) -> NDArray[np.float64]:
+        return v_f1(truth, answers, np.arange(len(sample)), by_label=by_label)
+
+    likely = blind["constant"][np.asarray(blind["constant"].score) >= 0.5]
+    constant = _best_of_each_kind(sample, [scores_of(likely), scores_of(predicted[:0])])
+    controls = {"shuffled": scores_of(blind["shuffled"]), "constant": constant}
+    return _margin(sample, _with_later_lesions(controls, sample))
+
+
+def later_lesions_column(score: str) -> str:
+    """The items' column with that score for the control that marks every lesion of the later visit."""
+    return f"{LATER_LESIONS}_{score}"
+
+
+def _later_lesions(items: pl.LazyFrame, score: str) -> pl.Expr:
+    return _column_or_null(items, later_lesions_column(score)).cast(pl.Float64).alias(LATER_LESIONS)
+
+
+def _with_later_lesions(controls: Scores, sample: pl.DataFrame) -> Scores:
+    """Where an item's later lesions are not known, that control answers as the constant one does."""
+    if not sample[LATER_LESIONS].count():
+        return controls
+    known = sample[LATER_LESIONS].to_numpy()
+    return controls | {LATER_LESIONS: np.where(np.isnan(known), controls["constant"], known)}
 
 
 def _closed_margin(summary: dict[str, Any], suite: Suite, items: pl.LazyFrame) -> dict[str, Any] | None:
@@ -75,6 +114,16 @@ def about_items(summary: dict[str, Any], items: pl.LazyFrame) -> list[pl.Expr]:
     ]
 
 
+def about_box_items(summary: dict[str, Any], items: pl.LazyFrame) -> list[pl.Expr]:
+    """As `about_items`, with each one's size and whatever names the thing that it asks for."""
+    naming = [_column_or_null(items, name).cast(pl.String).alias(name) for name in NAMING]
+    return [*about_items(summary, items), *map(pl.col, SIZE_COLUMNS), *naming]
+
+
+def _column_or_null(items: pl.LazyFrame, name: str) -> pl.Expr:
+    return pl.col(name) if name in items.collect_schema() else pl.lit(None)
+
+
 def unclaimed(margin: dict[str, Any]) -> dict[str, Any]:
     """Without the images' sizes the controls cannot be scaled, and a blind model that knows them would beat those."""
     return margin | dict.fromkeys(("mean", "low", "high"))
@@ -100,14 +149,12 @@ def sampled(items: pl.LazyFrame, score: str, columns: Sequence[pl.Expr | str]) -
 def _box_controls(sample: pl.DataFrame, boxes: pl.LazyFrame, by_label: bool) -> tuple[Scores, bool]:
     """Each item's V-Score by each control, and whether every item has the sizes that its controls are scaled by."""
     rows = sample["row"].cast(pl.Int64)
-    wanted = ["row", "side", "frame", *SOLID]
-    if by_label:
-        wanted.append("label")
+    wanted = ["row", "side", "frame", *SOLID, "label"]
     table = boxes.select(wanted).filter(pl.col("row").is_in(rows.implode())).collect(engine="streaming")
     item = table["row"].replace_strict(rows, np.arange(len(rows)), return_dtype=pl.Int64).to_numpy()
     corners = table.select(SOLID).to_numpy().astype(np.float64)
     frames = table["frame"].to_numpy()
-    labels = table["label"].fill_null("").to_numpy() if by_label else np.zeros(len(table), np.int64)
+    labels = table["label"].fill_null("").to_numpy()
     is_reference = (table["side"] == "reference").to_numpy()
 
     def has_reference_with(is_such: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -115,23 +162,21 @@ def _box_controls(sample: pl.DataFrame, boxes: pl.LazyFrame, by_label: bool) -> 
 
     is_3d = has_reference_with(~np.isnan(corners[:, 2]))
     has_frames = has_reference_with(frames > 0)
-    kinds = sample["kind"].rank("dense").to_numpy()
-    tasks = np.column_stack([kinds, is_3d, has_frames])  # the controls are fitted within each distinct row
+    tasks = list(zip(sample["kind"], is_3d.tolist(), has_frames.tolist(), strict=True))
     sizes = sample.select(SIZE_COLUMNS).to_numpy()
     patients = sample["patient"].to_numpy()
 
-    def boxes_of(members: NDArray[np.bool_], is_side: NDArray[np.bool_]) -> Boxes:
-        own = members[item] & is_side
-        axes = [0, 1, 2, 3, 4, 5] if is_3d[members][0] else [0, 1, 3, 4]
-        place_among_members = members.cumsum() - 1
-        return Boxes(corners[own][:, axes], place_among_members[item[own]], frames[own], labels[own])
+    def boxes_of(members: NDArray[np.int64], is_side: NDArray[np.bool_]) -> Boxes:
+        own = np.isin(item, members) & is_side
+        axes = [0, 1, 2, 3, 4, 5] if is_3d[members[0]] else [0, 1, 3, 4]
+        return Boxes(corners[own][:, axes], np.searchsorted(members, item[own]), frames[own], labels[own])
 
     scores: Scores = {"shuffled": np.zeros(len(sample)), "constant": np.zeros(len(sample))}
-    for task in np.unique(tasks, axis=0):
-        members = (tasks == task).all(axis=1)
+    for members, keep in control_groups(asked_items(sample, tasks, item[is_reference], labels[is_reference])):
         controls = TaskBoxes(boxes_of(members, is_reference), sizes[members], by_label)
-        scores["constant"][members] = controls.constant()
-        scores["shuffled"][members] = controls.shuffled(boxes_of(members, ~is_reference), patients[members])
+        shuffled = controls.shuffled(boxes_of(members, ~is_reference), patients[members])
+        scores["constant"][members[keep]] = controls.constant()[keep]
+        scores["shuffled"][members[keep]] = shuffled[keep]
     lacks_sizes = np.isnan(sizes[:, :2]).any() or np.isnan(sizes[is_3d, 2]).any()
     return scores, not lacks_sizes
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from volgrid.geometry import Boxes
 from volgrid.metrics.boxes.ranking import Ranking
-from volgrid.metrics.controls import TaskBoxes
 from volgrid.metrics.intervals import CLUSTER, Estimate, clustered, resample_weights
 from volgrid.metrics.scores import Score, ranking_scores
-from volgrid.scoring.controls import SOLID, about_items, ask_for_sizes, sampled, unclaimed
+from volgrid.scoring.blind_boxes import SOLID, blind_boxes, both_sides
+from volgrid.scoring.controls import about_box_items, ask_for_sizes, sampled, unclaimed
 from volgrid.scoring.framing import SIZE_COLUMNS
 
 MOST_BOXES = 5_000_000
@@ -60,7 +60,7 @@ def add_ranking(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFram
         summary["notes"].append("A box that was given without a confidence has the confidence 1 in AP and FROC.")
     graded, patients = clustered(items.with_row_index("row").drop_nulls("v_f1"), summary["resampled_by"])
     owners = graded.select("row", CLUSTER).collect()
-    truth, predicted = _sides(table, owners["row"])
+    truth, predicted = both_sides(table, owners["row"])
     if not len(truth):
         return
     ranking = Ranking(truth, predicted, owners[CLUSTER].to_numpy(), by_label=by_label, coco_range=False)
@@ -69,7 +69,7 @@ def add_ranking(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFram
         if name in estimates:
             estimates[name]["mean"] = exact
     add_scores(summary, estimates, ranking_scores(by_lesion=False))
-    sample = sampled(items, "v_f1", [*about_items(summary, items), *SIZE_COLUMNS])
+    sample = sampled(items, "v_f1", about_box_items(summary, items))
     if margins := _margins(sample, table, by_label):
         summary["margins"] = summary.get("margins", {}) | margins
         if any(margin["mean"] is None for margin in margins.values()):
@@ -77,52 +77,18 @@ def add_ranking(summary: dict[str, Any], items: pl.LazyFrame, boxes: pl.LazyFram
 
 
 def _margins(sample: pl.DataFrame, table: pl.DataFrame, by_label: bool) -> dict[str, dict[str, Any]]:
-    truth, predicted = _sides(table, sample["row"])
+    truth, predicted = both_sides(table, sample["row"])
     if not len(truth):
         return {}
     sizes = sample.select(SIZE_COLUMNS).to_numpy()
     patients = sample["patient"].to_numpy()
-    kinds = sample["kind"].rank("dense").to_numpy()
-    blind: dict[str, list[Boxes]] = {"shuffled": [], "constant": []}
-    for kind in np.unique(kinds):
-        members = np.flatnonzero(kinds == kind)
-        task = TaskBoxes(_of_items(truth, members), sizes[members], by_label)
-        answers = {"shuffled": task.shuffled_boxes(_of_items(predicted, members), patients[members])}
-        if len(task.truth):
-            answers["constant"] = task.likely_boxes()
-        for control, boxes in answers.items():
-            blind[control].append(boxes.replace(item=members[np.asarray(boxes.item)]))
 
     def drawn(boxes: Boxes) -> Drawn:
         return drawn_scores(Ranking(truth, boxes, patients, by_label=by_label, coco_range=False), patients.max() + 1)
 
-    controls = {control: drawn(Boxes.concatenate(parts)) for control, parts in blind.items()}
+    controls = {control: drawn(boxes) for control, boxes in blind_boxes(sample, truth, predicted, by_label).items()}
     margins = margins_of(drawn(predicted), controls, len(sample), patients.max() + 1)
     sides_needed = 3 if truth.ndim == 3 or truth.frame.any() else 2
     if np.isnan(sizes[:, :sides_needed]).any():
         return {name: unclaimed(margin) for name, margin in margins.items()}
     return margins
-
-
-def _sides(table: pl.DataFrame, rows: pl.Series) -> tuple[Boxes, Boxes]:
-    """The reference and the predicted boxes of those items, whose `item` is the place among them."""
-    table = table.join(rows.cast(pl.Int64).to_frame().with_row_index("item"), on="row", maintain_order="left")
-    names = SOLID if table["z1"].count() else ("x1", "y1", "x2", "y2")
-    table = table.with_columns(pl.col("z1").fill_null(0), pl.col("z2").fill_null(1), pl.col("score").fill_null(1))
-
-    def boxes_of(side: str) -> Boxes:
-        part = table.filter(side=side)
-        return Boxes(
-            part.select(names).to_numpy(),
-            item=part["item"].cast(pl.Int64).to_numpy(),
-            frame=part["frame"].to_numpy(),
-            label=part["label"].fill_null("").to_numpy(),
-            score=part["score"].to_numpy(),
-        )
-
-    return boxes_of("reference").replace(score=None), boxes_of("predicted")
-
-
-def _of_items(boxes: Boxes, items: NDArray[np.int64]) -> Boxes:
-    own = boxes[np.isin(np.asarray(boxes.item), items)]
-    return own.replace(item=np.searchsorted(items, np.asarray(own.item)))

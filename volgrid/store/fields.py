@@ -50,6 +50,15 @@ def date_order(when: When) -> tuple[int, int]:
     return 0, when.toordinal()
 
 
+def days_between(earlier: When, later: When) -> int | None:
+    """None if either is unknown, or if one is a date and the other a day offset."""
+    earlier_kind, earlier_day = date_order(earlier)
+    later_kind, later_day = date_order(later)
+    if earlier is None or earlier_kind != later_kind:
+        return None
+    return later_day - earlier_day
+
+
 class PlainGrid(Struct, frozen=True):
     """A `Grid` as lists and numbers, which msgspec packs, and which are quick to compare."""
 

@@ -8,6 +8,7 @@ from volgrid.errors import InputError, VolgridError
 MAX_PART_LENGTH = 128
 SET_MARK = ":"  # between a scan's key and the name of one of its box sets
 _PART = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_PART_LENGTH - 1}}}")
+_BASELINE = re.compile(r"(?:ses[-_])?(?:baseline|bl|initial|before|pre(?:[-_]?(?:op|treatment))?)", re.IGNORECASE)
 
 
 class MissingKeyError(VolgridError, KeyError):
@@ -45,6 +46,11 @@ def session_of(key: str) -> str:
 
 def sequence_of(key: str) -> str:
     return key.rpartition("/")[2]
+
+
+def is_baseline(session: str) -> bool:
+    """Whether a session's name says that it is the first visit."""
+    return _BASELINE.fullmatch(session.rpartition("/")[2]) is not None
 
 
 def natural_order(name: str) -> tuple[list[int | str], str]:

@@ -47,7 +47,7 @@ class Store(Mapping[str, Any]):
         return sorted({key.partition("/")[0] for key in self._keys})
 
     def sessions(self, subject: str) -> list[Session]:
-        """In date order. Those without a date come last, by name."""
+        """In date order. Those without a date come last: one named as a baseline, and then the others by name."""
         names = catalog.children(self._storage, subject) if is_key(subject, 1) else []
         folders = [Session(self._storage, f"{subject}/{name}") for name in names]
         sessions = [session for session in folders if len(session)]

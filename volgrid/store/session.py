@@ -10,7 +10,7 @@ from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.store import catalog, layout
 from volgrid.store.fields import When, date_order
-from volgrid.store.keys import MissingKeyError, natural_order, subject_of
+from volgrid.store.keys import MissingKeyError, is_baseline, natural_order, subject_of
 from volgrid.store.misplacement import DECIDE
 from volgrid.store.placement import require_placed
 from volgrid.store.records import ScanRecord, SubjectRecord
@@ -98,4 +98,4 @@ class Session(Mapping[str, Scan]):
 
 
 def session_order(session: Session) -> tuple[Any, ...]:
-    return date_order(session.date), natural_order(session.key)
+    return date_order(session.date), not is_baseline(session.key), natural_order(session.key)

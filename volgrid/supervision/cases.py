@@ -1,7 +1,7 @@
 """What a scan's annotations say about the frames that a view shows."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from volgrid.geometry import Boxes, View
 from volgrid.geometry.display import Midline, midline_band
 from volgrid.store import Finding, MaskLabel, Scan, SliceBoxes, Store
 from volgrid.supervision.names import name_of, says_normal, words
-from volgrid.supervision.places import placer
+from volgrid.supervision.places import FindingOnFrames, placer
 
 SIDES = ("left", "right")
 MIDLINE_FIELD = "midline"
@@ -40,29 +40,44 @@ class ShownFindings:
     @classmethod
     def of(cls, store: Store, scan: Scan, view: View, midline: Midline = None) -> "ShownFindings":
         """A `midline` goes before the one in the scan's metadata."""
-        place, findings = placer(store, scan, view), _spelled_alike(scan.findings)
-        flat, solids, rows, lesions = [Boxes([], [], label=[])], [Boxes(np.empty((0, 6)), [], label=[])], [], 0
-        for finding in (one for one in findings if _has_area(one)):
-            found = place(finding)
+        findings = _spelled_alike(scan.findings)
+        place = placer(store, scan, view)
+        placed = [(finding, place(finding)) for finding in findings if _has_area(finding)]
+        boxed = {finding.label for finding, _ in placed}
+        unplaced = [
+            one.label for one in findings if one.label not in boxed and (one.place or not says_normal(one.label))
+        ]
+        return replace(
+            cls.of_placed(scan, view, placed, midline),
+            unplaced=tuple(dict.fromkeys(unplaced)),
+            scan_names=tuple(dict.fromkeys(one.label for one in findings)),
+        )
+
+    @classmethod
+    def of_placed(
+        cls, scan: Scan, view: View, placed: Sequence[tuple[Finding, FindingOnFrames]], midline: Midline = None
+    ) -> "ShownFindings":
+        """From findings whose places on the frames are known already."""
+        flat = [Boxes([], [], label=[])]
+        solids = [Boxes(np.empty((0, 6)), [], label=[])]
+        rows = []
+        lesions = 0
+        for finding, found in placed:
             shown = found.boxes[(found.boxes.extents > 0).all(axis=1)]
             for parts, boxes in ((flat, shown), (solids, found.solids)):
                 labels = np.full(len(boxes), finding.label, object)
                 parts.append(boxes.replace(item=np.asarray(boxes.item) + lesions, label=labels))
             rows += [(finding.sentence, found.outlined, (True, True))] * len(shown)
             lesions += int(np.r_[-1, found.boxes.item, found.solids.item].max()) + 1
-        boxes, about = Boxes.concatenate(flat), np.array(rows, _ABOUT)
+        boxes = Boxes.concatenate(flat)
         boxes = boxes.replace(item=np.asarray(boxes.item, np.int64))
-        if (band := _midline(scan, midline)) is not None:
+        about = np.array(rows, _ABOUT)
+        band = _midline(scan, midline)
+        if band is not None:
             across = view.to_mm(boxes).corners
             about["reach"] = np.c_[across[:, 0] < band[1] - 1e-6, across[:, 3] > band[0] + 1e-6]
-        boxed = {one.label for one in findings if _has_area(one)}
-        unplaced = [
-            one.label for one in findings if one.label not in boxed and (one.place or not says_normal(one.label))
-        ]
-        names = tuple(dict.fromkeys(one.label for one in findings))
-        case = cls(
-            view, boxes, about, Boxes.concatenate(solids), band is not None, tuple(dict.fromkeys(unplaced)), names
-        )
+        names = tuple(dict.fromkeys(finding.label for finding, _ in placed))
+        case = cls(view, boxes, about, Boxes.concatenate(solids), band is not None, (), names)
         return case.where(np.argsort(boxes.frame, kind="stable"))
 
     @property

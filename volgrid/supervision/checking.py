@@ -56,9 +56,13 @@ def check_questions(
     checker = _Checker(finder)
     checkup = QuestionCheckup()
     shifts = Counter[int]()
+    about_change = 0
     is_chosen = subset_test(Path(questions), Subset(subjects, where), finder.store.url)
     for entry in filter(is_chosen, read_entries(Path(questions))):
         checkup.questions += 1
+        if entry.record.prior:
+            about_change += 1
+            continue
         for kind, fault, shift in checker.checks(entry):
             if fault:
                 checkup.problems.append(
@@ -71,6 +75,8 @@ def check_questions(
         raise InputError(
             f"No question of {questions} is about an annotated scan of {finder.store.url}. Check both paths."
         )
+    if about_change:
+        checkup.notes.append(f"{about_change:,} questions are about change, which no scan's findings can test.")
     for shift, count in shifts.most_common(1):
         if count > 1 and count > shifts.total() / 2:
             checkup.notes.append(

@@ -7,11 +7,9 @@ from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from volgrid.asking.item_subset import chosen_names, require_some
 from volgrid.asking.questions.question_files import read_questions
-from volgrid.asking.questions.records import PRESET, Question, as_text, option_texts, solid_boxes
+from volgrid.asking.questions.records import PRESET, Question, as_text, flat_boxes, option_texts, solid_boxes
 from volgrid.asking.scan_finder import ScanFinder
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
@@ -52,11 +50,7 @@ class QuestionEntry(NamedTuple):
         try:
             if self.record.ndim == 3:
                 return solid_boxes(boxes)
-            return Boxes.from_xywh(
-                [(box.x, box.y, box.width, box.height) for box in boxes],
-                frame=frames,
-                label=np.array([box.label or "" for box in boxes], object),
-            )
+            return flat_boxes(boxes, frames)
         except InputError:
             raise InputError(
                 f"{self.place}: a box in ground_truth has a negative size or frame, or is not finite. Correct it."

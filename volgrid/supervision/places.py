@@ -25,14 +25,12 @@ class FindingOnFrames(NamedTuple):
 def placer(store: Store, scan: Scan, view: View) -> Callable[[Finding], FindingOnFrames]:
     """Places the scan's findings, and reads each mask once."""
     pieces: dict[str, Boxes] = {}
-    grid = view.grid if view.array else view.upright.grid  # a model's array is not cut into frames
 
     def place(finding: Finding) -> FindingOnFrames:
         if isinstance(where := finding.place, MaskLabel):
             if where.key not in pieces:
-                pieces[where.key] = mask_pieces(store[where.key], scan, grid, view.axes[0])
-            own = _renumbered(pieces[where.key][pieces[where.key].label == where.value])
-            return _of_solids(lesion_boxes(own), view) if view.array else _of_pieces(own, view.upright)
+                pieces[where.key] = view_pieces(store[where.key], scan, view)
+            return pieces_on_frames(pieces[where.key][pieces[where.key].label == where.value], view)
         assert where is not None
         drawn = Boxes(np.unique(np.atleast_2d(where.corners), axis=0))
         if not isinstance(where, SliceBoxes):
@@ -44,6 +42,18 @@ def placer(store: Store, scan: Scan, view: View) -> Callable[[Finding], FindingO
         return _of_pieces(drawn, view)
 
     return place
+
+
+def view_pieces(mask: Scan, scan: Scan, view: View) -> Boxes:
+    """`mask_pieces` on the slices that a view of the scan shows."""
+    grid = view.grid if view.array else view.upright.grid  # a model's array is not cut into frames
+    return mask_pieces(mask, scan, grid, view.axes[0])
+
+
+def pieces_on_frames(pieces: Boxes, view: View) -> FindingOnFrames:
+    """Some of `view_pieces`, as one finding."""
+    own = _renumbered(pieces)
+    return _of_solids(lesion_boxes(own), view) if view.array else _of_pieces(own, view.upright)
 
 
 def _renumbered(pieces: Boxes) -> Boxes:

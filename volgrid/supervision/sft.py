@@ -1,6 +1,5 @@
 """Questions as frames and records for fine-tuning."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,23 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from volgrid.answers import Dialect
-from volgrid.asking import Picture
 from volgrid.asking.protocols import checked_protocol
 from volgrid.asking.questions.prompting import PROMPTS
 from volgrid.asking.questions.question_files import read_whole, write_records
+from volgrid.asking.questions.series import shown_series
 from volgrid.asking.scan_finder import ScanFinder
 from volgrid.asking.turns import Inquiry
 from volgrid.asking.wording import Wording
 from volgrid.data.splits import split_subjects
 from volgrid.errors import InputError
 from volgrid.failures import Failures
-from volgrid.geometry import View
 from volgrid.outputs import replacing_files
-from volgrid.render import frames
-from volgrid.render.frame_files import write_volume
 from volgrid.store import Scan, StoreLike
 from volgrid.store.subset import Subset
 from volgrid.supervision.entries import QuestionEntry, read_entries, scan_lookup, subset_test
+from volgrid.supervision.record_pictures import RecordPictures
 from volgrid.supervision.reframing import Reframing
 from volgrid.supervision.targets import example
 from volgrid.supervision.tokens import TokenCounter
@@ -42,7 +39,6 @@ from volgrid.supervision.trainers import (
     training_record,
     write_split,
 )
-from volgrid_kernels.threads import run_blocks
 
 HELD_OUT_QUESTIONS = "test-questions.jsonl"
 
@@ -108,14 +104,16 @@ def write_sft(
     is_chosen = subset_test(questions, Subset(subjects, where), finder.store.url)
     inquiry = Inquiry(questions, Wording.load(PROMPTS, prompts), protocol=checked_protocol(protocol), dialect=family)
     counter = None if processor is None else TokenCounter(str(processor), folder)
-    pictures, scan_named = _Pictures(folder, squared=family.scale.padded, force=force), scan_lookup(finder)
+    pictures, scan_named = RecordPictures(folder, squared=family.scale.padded, force=force), scan_lookup(finder)
     reframing = lru_cache(256)(lambda view, modality: Reframing.of(view, modality, preset, size, slices))
     tested = set(split_subjects(finder.store, {"train": 1 - holdout, "test": holdout}, seed)["test"] if holdout else ())
     notes: dict[str, None] = {}
     failures = Failures()
 
-    def scan_of(entry: QuestionEntry) -> Scan:
-        if (scan := scan_named(name := entry.record.scan_name)) is None:
+    def scan_of(entry: QuestionEntry, name: str | None = None) -> Scan:
+        name = name or entry.record.scan_name
+        scan = scan_named(name)
+        if scan is None:
             raise InputError(
                 f"{entry.place}: {finder.store.url} has no scan {name!r:.200}. Ingest it, or leave its questions out."
             )
@@ -137,7 +135,10 @@ def write_sft(
         prompt, boxes, target, v_score, proved = example(entry, framing, family, inquiry, reasoning=reasoning)
         if framing.shown != framing.asked:
             notes[_REFRAMED] = None
-        images = pictures.of(scan, framing.shown) if target is not None and proved else []
+        images = []
+        if target is not None and proved:
+            for series in shown_series(scan.key, entry.record.prior, entry.record.sequences):
+                images += pictures.of(scan, framing.shown, scan_of(entry, series.key))
         if v_score is not None:
             prepared.v_scores.setdefault("volume" if is_volume else "image", []).append(v_score)
         if target is None:
@@ -147,7 +148,7 @@ def write_sft(
         else:
             item_id = entry.record.sample_id or entry.place
             sides = framing.shown.volume_size[: entry.record.ndim]
-            return Lesson(item_id, prompt, images, target, boxes, sides, family.name)
+            return Lesson(item_id, prompt, images, target, boxes, sides, family.name, entry.record.prior is not None)
         return None
 
     def lesson_for(split: str, entry: QuestionEntry) -> Lesson | None:
@@ -230,32 +231,3 @@ def _check(questions: Path, folder: Path, trainer: str, holdout: float) -> None:
             f"{folder} holds the test files of an earlier split, and these records would train on its test subjects. "
             "Give --holdout again, or another folder to write to."
         )
-
-
-class _Pictures:
-    """Each slice is rendered once for each way of showing it, however many records use it."""
-
-    def __init__(self, folder: Path, *, squared: bool, force: bool) -> None:
-        self._folder, self._squared, self._force = folder, squared, force
-        self.written = set[str]()
-
-    def of(self, scan: Scan, view: View) -> list[str]:
-        how = view.to_dict() | {"slices": None} | ({"squared": True} if self._squared else {})
-        look = hashlib.blake2b(json.dumps(how).encode(), digest_size=4).hexdigest()
-        if view.array:
-            return [self._volume(scan, view, f"volumes/{scan.key}/{look}")]
-        names = {index: f"frames/{scan.key}/{look}_slice_{index + 1:03}.png" for index in view.slices}
-        if new := [index for index, name in names.items() if name not in self.written]:
-            shown = [Picture(pixels) for pixels in frames(scan, view.replace(slices=new))]
-            shown = [picture.squared() for picture in shown] if self._squared else shown
-            with replacing_files(self._folder / "frames" / scan.key, "sft", force=self._force) as draft:
-                paths = [draft.file(Path(names[index]).name) for index in new]
-                run_blocks(lambda i, j: [paths[at].write_bytes(shown[at].png()) for at in range(i, j)], len(new))
-            self.written.update(names.values())
-        return list(names.values())
-
-    def _volume(self, scan: Scan, view: View, folder: str) -> str:
-        if (name := f"{folder}/volume.npy") not in self.written:
-            write_volume(scan, view, self._folder / folder, force=self._force)
-            self.written.add(name)
-        return name

@@ -92,9 +92,13 @@ def _prompt(entry: QuestionEntry, question: str, view: View, inquiry: Inquiry) -
         is_volume=record.level == "volume",
         choices=record.choices,
         image_size=view.volume_size[: record.ndim],
+        key=record.key,
+        sequences=record.sequences,
+        prior=record.prior,
+        days=record.days,
     )
     shown = Evidence([], view=view, array=_ANY_VOLUME) if view.array else Evidence([_ANY_FRAME] * len(view), view=view)
-    return question_turn(item, [shown], inquiry).prompt
+    return question_turn(item, [shown] * len(item.series), inquiry).prompt
 
 
 def _tolerance(dialect: Dialect, size: tuple[int, ...]) -> float:

@@ -30,6 +30,7 @@ class QuestionDraft(NamedTuple):
     ndim: int | None = None
     """Of the boxes that it asks for."""
     sentence: str | None = None
+    change: str | None = None
 
     @property
     def meaning(self) -> str | None:
@@ -47,6 +48,9 @@ class Locating(NamedTuple):
     ndims: tuple[int, ...] = (2,)
     templates: Sequence[str] = ()
     only_sentences: bool = False
+
+    def ndims_for(self, case: ShownFindings, is_image: bool) -> list[int]:
+        return [2] if is_image else [ndim for ndim in self.ndims if ndim == 3 or case.outlined]
 
 
 class Asker:
@@ -68,6 +72,9 @@ class Asker:
         self.names = [*case.box_names, *self._unplaced]
         self._telling = [name for name in self.names if not sampler.is_everywhere(name)]
         self.principal = next((lesion.box_names[0] for lesion in case.lesions()), [*self._unplaced, NOTHING][0])
+
+    def drafts(self, task: str) -> Iterator[QuestionDraft]:
+        return getattr(self, task)()
 
     def detection(self) -> Iterator[QuestionDraft]:
         yield self._closed("any", f"Is there any abnormal finding in this {self._noun}?", "Yes" if self.names else "No")
@@ -118,13 +125,12 @@ class Asker:
 
     def _closed(self, kind: str, question: str, answer: str, remark: str = "") -> QuestionDraft:
         return QuestionDraft(
-            kind, "closed_ended", question, answer, _concluded(self._account + remark, answer), self._case
+            kind, "closed_ended", question, answer, concluded(self._account + remark, answer), self._case
         )
 
     def _marked(self, what: str, case: ShownFindings) -> Iterator[QuestionDraft]:
-        for ndim in self._ndims(case):
-            how = "a 3D box" if ndim == 3 else "a box" if self._is_image else "a box on each frame"
-            yield self._boxes(f"Mark {what} in this {self._noun} with {how}.", case, ndim)
+        for ndim in self._locating.ndims_for(case, self._is_image):
+            yield box_draft(f"Mark {what} in this {self._noun} with {box_request(ndim, self._is_image)}.", case, ndim)
 
     def _from_sentences(self) -> Iterator[QuestionDraft]:
         """Each sentence shown. An image without findings is asked for one of its scan's, which it does not show."""
@@ -138,15 +144,8 @@ class Asker:
                 template.substitute(sentence=sentence, label=labels[sentence]),
                 self._case.where(shown == sentence),
             )
-            for ndim in self._ndims(case):
-                yield self._boxes(question, case, ndim)._replace(sentence=sentence)
-
-    def _ndims(self, case: ShownFindings) -> list[int]:
-        return [2] if self._is_image else [ndim for ndim in self._locating.ndims if ndim == 3 or case.outlined]
-
-    def _boxes(self, question: str, case: ShownFindings, ndim: int) -> QuestionDraft:
-        answer = DIALECTS["tags"].for_boxes(ndim).write(case.boxes if ndim == 2 else case.solids)
-        return QuestionDraft(f"{ndim}D boxes", "chain_of_thought", question, answer, describe(case), case, ndim=ndim)
+            for ndim in self._locating.ndims_for(case, self._is_image):
+                yield box_draft(question, case, ndim)._replace(sentence=sentence)
 
     def _one_of(self, question: str, right: str) -> Iterator[QuestionDraft]:
         """Having no finding is always an option, so that its presence says nothing."""
@@ -166,7 +165,7 @@ class Asker:
             kind,
             "\n".join([question, *choices]),
             answer,
-            _concluded(account, answer),
+            concluded(account, answer),
             case,
             choices,
         )
@@ -182,5 +181,16 @@ class Asker:
         return names[int(self._sampler.rng.integers(len(names)))]
 
 
-def _concluded(account: str, answer: str) -> str:
+def box_request(ndim: int, is_image: bool) -> str:
+    if ndim == 3:
+        return "a 3D box"
+    return "a box" if is_image else "a box on each frame"
+
+
+def box_draft(question: str, case: ShownFindings, ndim: int) -> QuestionDraft:
+    answer = DIALECTS["tags"].for_boxes(ndim).write(case.boxes if ndim == 2 else case.solids)
+    return QuestionDraft(f"{ndim}D boxes", "chain_of_thought", question, answer, describe(case), case, ndim=ndim)
+
+
+def concluded(account: str, answer: str) -> str:
     return f"{account} Therefore, the final answer is: {answer}"

@@ -55,6 +55,7 @@ class Lesson(NamedTuple):
     boxes: Boxes
     size: tuple[int, ...]
     dialect: str
+    is_about_change: bool
 
 
 def inert(text: str) -> str:
@@ -88,7 +89,12 @@ def training_record(trainer: str, folder: Path, lesson: Lesson) -> dict[str, Any
         return {"prompt": prompt, "completion": [answer], "images": images}
     if trainer not in REWARDED:
         return {"messages": [*prompt, answer]} | shown
-    about = {"id": lesson.item_id, "size": list(lesson.size), "dialect": lesson.dialect}
+    about = {
+        "id": lesson.item_id,
+        "size": list(lesson.size),
+        "dialect": lesson.dialect,
+        "change": lesson.is_about_change,
+    }
     if trainer != "verl":
         return {"prompt" if trainer == "grpo" else "messages": prompt, **shown, "boxes": _listed(lesson.boxes)} | about
     return {

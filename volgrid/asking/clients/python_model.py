@@ -3,33 +3,45 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from volgrid.asking.clients import mask_answers
 from volgrid.asking.clients.replies import Reply
 from volgrid.asking.prompt import Prompt
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.progress import Advance
+from volgrid_kernels.arrays import is_tensor
+
+if TYPE_CHECKING:
+    from volgrid.asking.turns import Turn
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+ModelFunction = Callable[[Prompt], str | Boxes | ArrayLike | None]
+NO_WORDS = "no_words"
+"""The `finish_reason` of boxes or masks that were given to a question that asks for words."""
+
 
 @dataclass(frozen=True, slots=True)
 class PythonModel:
-    """`function` takes a `Prompt` and gives the answer's text or, where boxes are asked for, `Boxes` on its pictures.
+    """`function` takes a `Prompt` and gives the answer's text, or `Boxes` or masks on its frames.
 
     volgrid cannot see a function change, so it keeps earlier answers only with `resume`, which promises that the
     name `model` still stands for the same weights and code.
     """
 
-    function: Callable[[Prompt], str | Boxes | None]
+    function: ModelFunction
     model: str
     resume: bool = False
     url: ClassVar[str] = "python"
 
     @classmethod
-    def of(cls, function: Callable[[Prompt], str | Boxes | None]) -> "PythonModel":
+    def of(cls, function: ModelFunction) -> "PythonModel":
         if not callable(function):
             raise InputError(f"The model is a Server, a LocalModel or a callable, not {function!r:.80}.")
         return cls(function, getattr(function, "__name__", type(function).__name__))
@@ -59,16 +71,46 @@ class PythonClient:
                 advance(len(results), len(jobs))
         return results
 
-    def call(self, prompt: Prompt, write_boxes: Callable[[Boxes], str] | None) -> Reply:
+    def call(self, turn: "Turn") -> Reply:
         start = time.monotonic()
-        answer = self.server.function(prompt)
-        if isinstance(answer, Boxes) and write_boxes:
+        answer = self.server.function(turn.prompt)
+        reply = self._reply(answer, turn)
+        reply.seconds = round(time.monotonic() - start, 3)
+        return reply
+
+    def _reply(self, answer: object, turn: "Turn") -> Reply:
+        if isinstance(answer, str | None):
+            return Reply(answer or None, "stop")
+        if not (isinstance(answer, Boxes | np.ndarray) or is_tensor(answer)):
+            raise InputError(
+                f"{self.server.model} returned {type(answer).__name__}. Return the answer as text, as volgrid.Boxes, "
+                "or as masks in one array of (frame, height, width)."
+            )
+        if turn.write_boxes is None:
+            return Reply(None, NO_WORDS)
+        if isinstance(answer, Boxes):
             self._require_confidences(answer)
-            answer = write_boxes(answer)
-        if not isinstance(answer, str | None):
-            wanted = "text or as volgrid.Boxes" if write_boxes else "text, since this question asks for no boxes"
-            raise InputError(f"{self.server.model} returned {type(answer).__name__}. Return the answer as {wanted}.")
-        return Reply(answer or None, "stop", seconds=round(time.monotonic() - start, 3))
+            self._require_frames_of_one_series(answer, turn)
+            return Reply(turn.write_boxes(answer), "stop")
+        masks = mask_answers.checked_labels(answer, self._shown_size(turn))
+        boxes = mask_answers.boxes_round(masks, turn.ndim)
+        return Reply(turn.write_boxes(boxes), "stop", masks=mask_answers.packed(masks))
+
+    def _shown_size(self, turn: "Turn") -> tuple[int, int, int]:
+        """The width, the height and the number of frames, as they were sent."""
+        if turn.view is None:
+            raise InputError(f"{self.server.model} returned masks, but the item has no frames of one size. Give Boxes.")
+        if not turn.prompt.images:
+            return turn.view.volume_size
+        height, width = turn.prompt.images[0].shape[:2]
+        return width, height, len(turn.view)
+
+    def _require_frames_of_one_series(self, boxes: Boxes, turn: "Turn") -> None:
+        if len(turn.prompt.series_names) > 1 and turn.view and boxes.frame.max(initial=0) > len(turn.view):
+            raise InputError(
+                f"{self.server.model} gave a box the frame {boxes.frame.max()}, and each series has {len(turn.view)}. "
+                "Count the frames within a series, as prompt.series has them."
+            )
 
     def _require_confidences(self, boxes: Boxes) -> None:
         if boxes.score is None:

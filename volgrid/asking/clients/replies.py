@@ -17,6 +17,8 @@ class Reply(msgspec.Struct, omit_defaults=True):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     seconds: float = 0.0
+    masks: bytes | None = None
+    """Where a callable answered with masks, those, as `mask_answers` packs them."""
 
 
 class Fault(NamedTuple):

@@ -9,9 +9,10 @@ import numpy as np
 
 from volgrid.answers import DIALECTS, Dialect
 from volgrid.answers.instructions import box_rule
-from volgrid.asking.prompt import Part, Picture, Prompt
+from volgrid.asking.prompt import Part, Prompt
 from volgrid.asking.protocols import PUBLISHED
 from volgrid.asking.questions.records import CLOSED_TYPES, Choices, Question, choice_list, spelled, without_letter
+from volgrid.asking.questions.series import ShownSeries, shown_series
 from volgrid.asking.turns import Evidence, Inquiry, Turn, lettered, view_of_pictures
 from volgrid.asking.wording import Wording
 from volgrid.geometry import Boxes, View
@@ -19,6 +20,14 @@ from volgrid.geometry import Boxes, View
 PROMPTS = {
     "system": "You are reading MRI. Answer from the images alone.",
     "frame": "Frame $number:",
+    "earlier_visit": "Earlier visit:",
+    "later_visit": "Later visit, $days days after the earlier one:",
+    "later_visit_undated": "Later visit:",
+    "sequence": "Sequence $sequence:",
+    "aligned": (
+        "These series are aligned: a position, and a frame's number, mean the same place in each. A place that is "
+        "marked in one need not be marked again in another."
+    ),
     "question": "$question\n$options\n$form",
     "closed_ended": "Begin your reply with the answer itself.",
     "single_choice": "Begin your reply with the letter of one option.",
@@ -54,6 +63,10 @@ class VisibleQuestion(msgspec.Struct, frozen=True, kw_only=True):
     key: str | None = None
     view: dict[str, Any] | None = None
     image_size: tuple[float, ...] | None = None
+    sentence: str | None = None
+    sequences: list[str] | None = None
+    prior: str | None = None
+    days: int | None = None
 
     @classmethod
     def of(cls, question: Question) -> "VisibleQuestion":
@@ -69,7 +82,16 @@ class VisibleQuestion(msgspec.Struct, frozen=True, kw_only=True):
             key=question.key,
             view=question.view,
             image_size=question.image_size,
+            # A template may leave the sentence out.
+            sentence=question.sentence if question.sentence and question.sentence in question.question else None,
+            sequences=question.sequences,
+            prior=question.prior,
+            days=question.days,
         )
+
+    @property
+    def series(self) -> list[ShownSeries]:
+        return shown_series(self.key or self.volume_id, self.prior, self.sequences)
 
 
 def question_turn(item: VisibleQuestion, evidence: Sequence[Evidence], inquiry: Inquiry) -> Turn:
@@ -79,15 +101,13 @@ def question_turn(item: VisibleQuestion, evidence: Sequence[Evidence], inquiry: 
     if asks_for_boxes:
         dialect = dialect.for_boxes(len(item.image_size) if item.image_size else 2)
 
-    pictures = [picture for one in evidence for picture in one.pictures]
-    view = _view_shown(item, evidence, pictures)
-    if dialect.scale.padded:
-        pictures = [picture.squared() for picture in pictures]
-    parts: list[Part] = [one.array for one in evidence if one.array]
-    for number, picture in enumerate(pictures, start=1):
-        if item.is_volume:
-            parts.append(wording("frame", number=str(number)))
-        parts.append(picture)
+    view = _view_shown(item, evidence)
+    if evidence and (item.prior or item.sequences):
+        parts = _labelled_series(item, evidence, dialect, wording)
+        series = tuple(map(_series_name, item.series))
+    else:
+        parts = _frames(item, evidence, dialect, wording)
+        series = ()
 
     if asks_for_boxes:
         form, size = _box_form(item, view, dialect, inquiry)
@@ -96,7 +116,9 @@ def question_turn(item: VisibleQuestion, evidence: Sequence[Evidence], inquiry: 
         form = _closed_form(item, wording)
         write_boxes = None
     parts.append(wording("question", question=item.question or "", options=_options(item), form=form))
-    return Turn(Prompt(wording("system"), tuple(parts)), evidence, view=view, write_boxes=write_boxes)
+    prompt = Prompt(wording("system"), tuple(parts), series, item.sentence)
+    key = item.key or (evidence[0].key if evidence else None)
+    return Turn(prompt, evidence, view=view, write_boxes=write_boxes, ndim=dialect.ndim, key=key)
 
 
 def example_box(dialect: Dialect, size: tuple[int, ...], is_volume: bool = False) -> str:
@@ -104,9 +126,49 @@ def example_box(dialect: Dialect, size: tuple[int, ...], is_volume: bool = False
     return dialect.write(Boxes(corners, frame=[int(is_volume)], label=["finding"]), size)
 
 
-def _view_shown(item: VisibleQuestion, evidence: Sequence[Evidence], pictures: Sequence[Picture]) -> View | None:
+def _frames(item: VisibleQuestion, evidence: Sequence[Evidence], dialect: Dialect, wording: Wording) -> list[Part]:
+    """Of one series: its array, or its pictures, which are numbered if the question is about a volume."""
+    parts: list[Part] = [one.array for one in evidence if one.array]
+    pictures = [picture for one in evidence for picture in one.pictures]
+    for number, picture in enumerate(pictures, start=1):
+        if item.is_volume:
+            parts.append(wording("frame", number=str(number)))
+        parts.append(picture.squared() if dialect.scale.padded else picture)
+    return parts
+
+
+def _labelled_series(
+    item: VisibleQuestion, evidence: Sequence[Evidence], dialect: Dialect, wording: Wording
+) -> list[Part]:
+    """Each series after its label. No label has a session's name or a date, which could identify a patient."""
+    parts: list[Part] = []
+    visit = None
+    for series, shown in zip(item.series, evidence, strict=True):
+        if series.visit != visit:
+            visit = series.visit
+            parts.append(_visit_label(series, item.days, wording))
+        if series.sequence:
+            parts.append(wording("sequence", sequence=series.sequence))
+        parts += _frames(item, [shown], dialect, wording)
+    if len(evidence) > 1:
+        parts.append(wording("aligned"))
+    return parts
+
+
+def _visit_label(series: ShownSeries, days: int | None, wording: Wording) -> str:
+    if series.visit == "earlier":
+        return wording("earlier_visit")
+    return wording("later_visit_undated") if days is None else wording("later_visit", days=str(days))
+
+
+def _series_name(series: ShownSeries) -> str:
+    """As in `Prompt.series`: "earlier", "FLAIR" or "earlier FLAIR"."""
+    return " ".join(filter(None, (series.visit, series.sequence)))
+
+
+def _view_shown(item: VisibleQuestion, evidence: Sequence[Evidence]) -> View | None:
     if evidence:
-        return evidence[0].view or view_of_pictures(pictures)
+        return evidence[0].view or view_of_pictures([picture for one in evidence for picture in one.pictures])
     return View.from_dict(item.view) if item.view else None
 
 

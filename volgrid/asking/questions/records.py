@@ -13,6 +13,8 @@ from volgrid.formats.tables import column_name
 from volgrid.geometry import Boxes
 
 TASKS = ("detection", "localization", "classification", "counting", "diagnosis", "captioning")
+CHANGES = ("new", "grown", "shrunk", "resolved")
+ANY_CHANGE = "any"
 CLOSED_TYPES = ("closed_ended", "single_choice", "multiple_choice", "multi_choice")
 LETTERS = "ABCDEFGH"
 PRESET = "sgmri-vqa"
@@ -40,12 +42,14 @@ class GroundTruth(msgspec.Struct, omit_defaults=True):
     labels: list[str] | None = None
     bboxes: list[ReferenceBox] | None = None
     diagnosis: Any = None
+    later_lesions: list[ReferenceBox] | None = None
+    """In a question about change, every lesion of the later visit, changed or not. A control marks these."""
 
 
 class Question(msgspec.Struct, omit_defaults=True):
     """It is about one image if it has a `slice_num`, and otherwise about a volume.
 
-    The fields are those of SGMRI-VQA's files, with `key`, `view`, `image_size`, `sentence` and `midline` added.
+    The fields are those of SGMRI-VQA's files, with `key`, `view`, `image_size`, and those from `sentence` on.
     """
 
     volume_id: str
@@ -67,10 +71,20 @@ class Question(msgspec.Struct, omit_defaults=True):
     modality: Any = None
     sentence: str | None = None
     midline: float | str | None = None
+    sequences: list[str] | None = None
+    """The sequences of each visit that are shown, each through the `view` of `key`."""
+    prior: str | None = None
+    """In a question about change, the earlier visit's scan. `key` is the later one's."""
+    days: int | None = None
+    """From the earlier visit to the later."""
+    change: str | None = None
+    """What it asks about: one of `CHANGES`, or `ANY_CHANGE`."""
 
     def __post_init__(self) -> None:
         if self.ndim not in (2, 3):
             raise ValueError("image_size is a width, a height and, for 3D boxes, a depth")
+        if (self.prior or self.sequences) and not (self.key and self.view):
+            raise ValueError("a question with a prior or with sequences needs a key and a view")
         is_3d = self.ndim == 3
         for box in self.boxes:
             if (box.z is not None) != is_3d or (box.depth is not None) != is_3d:
@@ -93,6 +107,13 @@ class Question(msgspec.Struct, omit_defaults=True):
         if self.ground_truth is None:
             return []
         return self.ground_truth.bboxes or []
+
+
+def flat_boxes(boxes: Sequence[ReferenceBox], frames: Sequence[int], item: Sequence[int] | None = None) -> Boxes:
+    labels = np.array([box.label or "" for box in boxes], object)
+    items = None if item is None else np.array(item, np.int64)
+    sides = [(box.x, box.y, box.width, box.height) for box in boxes]
+    return Boxes.from_xywh(sides, frame=frames, label=labels).replace(item=items)
 
 
 def solid_boxes(boxes: Sequence[ReferenceBox], item: Sequence[int] | None = None) -> Boxes:

@@ -27,7 +27,18 @@ def questions(
     level: Annotated[str | None, typer.Option(metavar="L", help="Only image, or only volume.")] = None,
     task: Annotated[
         list[str] | None,
-        typer.Option(metavar="T", help="detection, localization, classification, counting, diagnosis or captioning."),
+        typer.Option(
+            metavar="T", help="detection, localization, classification, counting, diagnosis, captioning or change."
+        ),
+    ] = None,
+    change_mask: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For --task change: the mask of what changed.")
+    ] = None,
+    mask: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For --task change: the mask of the lesions at each visit.")
+    ] = None,
+    sequences: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Show all of these sequences in each question.")
     ] = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="As for volgrid render.")] = None,
     plane: Annotated[str | None, typer.Option(metavar="P", help="As for volgrid render.")] = None,
@@ -51,13 +62,14 @@ def questions(
     """Turn a store's annotations into questions in SGMRI-VQA's format, or test anyone's questions against them."""
     framing = {"plane": plane, "size": size, "slices": slices, "window": window}
     if check is not None:
-        if any((keys, level, task, preset, domain, seed, template, only_sentences, midline, *framing.values())):
+        choosing = (keys, level, task, change_mask, mask, sequences, domain, seed, template, only_sentences, midline)
+        if any((*choosing, preset, *framing.values())):
             raise typer.BadParameter("it takes no option but --out, --subjects and --where", param_hint="--check")
         return _check(store, check, out, subjects, where, force)
     if out is None:
         raise typer.BadParameter("give a file to write, or --check and a file to test", param_hint="--out")
     from volgrid.render.options import view_from_text
-    from volgrid.supervision.questions import LEVELS, TASKS, write_questions
+    from volgrid.supervision.questions import CHANGE, LEVELS, TASKS, write_questions
 
     view = (lambda scan: view_from_text(scan, preset, None, **framing)) if preset or any(framing.values()) else None
     chosen = subset(subjects, where)
@@ -68,8 +80,11 @@ def questions(
             out,
             keys=keys or (),
             levels=levels,
-            tasks=task or TASKS,
+            tasks=task or None,
             view=view,
+            sequences=[name.strip() for names in sequences or () for name in names.split(",")],
+            change_mask=change_mask,
+            mask=mask,
             domain=domain,
             seed=seed,
             subjects=chosen.subjects,
@@ -80,17 +95,20 @@ def questions(
             force=force,
         )
     )
-    show_table(
-        ("task", *levels), [(name, *(f"{written.questions[at, name]:,}" for at in levels)) for name in task or TASKS]
-    )
+    tasks = task or ([CHANGE] if written.pairs else TASKS)
+    show_table(("task", *levels), [(name, *(f"{written.questions[at, name]:,}" for at in levels)) for name in tasks])
     for reason, count in written.passed_over.items():
         warn(f"note: scans {reason} were left out: {count:,}.")
     if written.obvious:
         warn(f"note: questions left out because nearly all of their kind have one answer: {written.obvious:,}.")
     if written.constant is not None:
         say(f"A blind model that always gives the references' typical box has a V-Score of {written.constant:.1%}.")
-    scans = f"{written.scans:,} scan{'s' * (written.scans != 1)} ({written.healthy:,} healthy)"
-    say(f"Wrote {written.questions.total():,} questions about {scans} to {out}.")
+    about = []
+    if written.scans:
+        about.append(f"{written.scans:,} scan{'s' * (written.scans != 1)} ({written.healthy:,} healthy)")
+    if written.pairs:
+        about.append(f"{written.pairs:,} pair{'s' * (written.pairs != 1)} of scans ({written.unchanged:,} unchanged)")
+    say(f"Wrote {written.questions.total():,} questions about {' and '.join(about)} to {out}.")
     if failed:
         raise failed
 

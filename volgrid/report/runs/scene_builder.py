@@ -10,11 +10,13 @@ import numpy as np
 import polars as pl
 
 from volgrid.asking import Picture
+from volgrid.asking.questions.series import series_caption, shown_series
 from volgrid.asking.turns import Inquiry
 from volgrid.asking.wording import Wording
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.scans.volume import ReadOptions
 from volgrid.geometry import Boxes, View
+from volgrid.render.series import seen_through
 from volgrid.report.runs.companions import companion_stack, companions, known_placement
 from volgrid.report.runs.items import RunItems
 from volgrid.report.runs.mask_cases import image_under, label_values, mask_case, pairing_of
@@ -75,7 +77,8 @@ class SceneBuilder:
         key, view = scene.source
         store = self._finder.store
         shown = store[key]
-        placed = [(other, known_placement(shown, view.grid, other)) for other in companions(store, shown)]
+        others = [other for other in companions(store, shown) if other.key not in scene.series]
+        placed = [(other, known_placement(shown, view.grid, other)) for other in others]
         aligned = [(other, matrix) for other, matrix in placed if matrix is not None]
         for other, matrix in aligned[:_MOST_COMPANIONS]:
             stack = companion_stack(self._sources.slabs.volume(other), matrix, view)
@@ -125,6 +128,9 @@ class SceneBuilder:
             readable = _for_reading(view)
             scene.boxes = _carried(boxes, view, readable)
             view = readable
+        if key and (item.get("prior") or item.get("sequences")):
+            self._add_series(scene, item, key, view)
+            return
         panel = Panel.of(key or name, view)
         scene.panels.append(panel)
         if key is None:
@@ -132,6 +138,22 @@ class SceneBuilder:
         if names := self._scan_frames(scene, key, view):
             panel.frames = names
             scene.source = (key, view)
+
+    def _add_series(self, scene: Scene, item: dict[str, Any], key: str, view: View) -> None:
+        """A panel for each series that the model was shown, in the same order."""
+        sequences = item["sequences"].split(",") if item.get("sequences") else None
+        for series in shown_series(key, item.get("prior"), sequences):
+            panel = Panel.of(series_caption(series, item.get("days")), view)
+            scene.panels.append(panel)
+            scene.series.append(series.key)
+            if self._finder is None or series.key not in self._finder.store:
+                scene.notes.append(self._missing_scan_note(series.key))
+                continue
+            shown, other = self._finder.store[key], self._finder.store[series.key]
+            stack = scan_stack(*seen_through(view, shown, other, self._sources.slabs.volume(other)))
+            if names := self._names(scene, ("series", series.key, key, view), stack):
+                panel.frames = names
+                scene.source = (key, view)
 
     def _view(self, suite: Suite, item: dict[str, Any], key: str | None, boxes: pl.DataFrame) -> View | None:
         if item.get("view"):

@@ -36,10 +36,12 @@ class Panel(msgspec.Struct):
 
 @dataclass(slots=True)
 class Scene:
-    """An item's boxes lie on the first panel. `source` is the key and view of that panel, if it has pictures."""
+    """`source` is the key and the view that an item's boxes lie on, if there are pictures of it."""
 
     panels: list[Panel] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     source: tuple[str, View] | None = None
+    series: list[str] = field(default_factory=list)
+    """The keys of the scans that are shown through that view, where there are several."""
     boxes: pl.DataFrame | None = None
     """The item's boxes, where the panel is not what they were drawn on."""

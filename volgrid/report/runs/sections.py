@@ -120,7 +120,8 @@ def _leaderboard(runs: Mapping[str, Run], summaries: Summaries) -> ReportSection
 
 
 def _controls(summaries: Summaries) -> ReportSection:
-    table = _of_all_runs({name: display.control_rows(one) for name, one in summaries.items()}, labels=2)
+    controls = display.control_names(summaries.values())
+    table = _of_all_runs({name: display.control_rows(one, controls) for name, one in summaries.items()}, labels=2)
     notes = []
     for name, summary in summaries.items():
         labels = labels_of(summary)
@@ -128,7 +129,7 @@ def _controls(summaries: Summaries) -> ReportSection:
         doubted = [labels[score] for score, margin in margins.items() if (margin["low"] or 0) <= 0]
         if titles := [score.title for score in doubted if not score.minor]:
             notes.append(f"{name} is not shown to be better than a blind model by {', '.join(titles)}.")
-    return ReportSection("Controls", display.CONTROLS, [table], notes=notes)
+    return ReportSection("Controls", display.about_controls(controls), [table], notes=notes)
 
 
 def _scores_first(headings: list[str], rows: list[list[str]]) -> ReportTable:

@@ -61,7 +61,7 @@ class BoxTableSuite(Suite):
         elif request.options.dialect:
             raise InputError(f"{request.answers} is a box table, in pixels, and has no dialect. Leave --dialect out.")
         _check_alike(request, truth, answers, dialect.ndim == 3 if dialect else answers.has("z1"))
-        wanted = (*_CLUSTERS, *self.breakdowns, "question", "view", *request.columns_wanted)
+        wanted = (*_CLUSTERS, *self.breakdowns, "question", "sentence", "view", *request.columns_wanted)
         described = [name for name in dict.fromkeys(wanted) if name != "item_id" and truth.has(name)]
         notes += _unused(truth, wanted)
         if dialect is None:

@@ -56,6 +56,7 @@ class BoxQuestions:
 
     def with_references(self, truth: Boxes) -> BoxItems:
         views = self.framing.views
+        is_about_change = self.items["prior"].is_not_null().to_list() if "prior" in self.items else []
         return BoxItems(
             ids=self.items["item_id"],
             truth=truth,
@@ -63,6 +64,7 @@ class BoxQuestions:
             sizes=self.framing.sizes[self.positions, : self.dialect.ndim],
             is_image=self.items["level"].eq_missing("image").to_numpy(),
             views=None if views is None else [views[position] for position in self.positions],
+            is_about_change=is_about_change,
         )
 
 

@@ -87,8 +87,25 @@ def question_rows(questions: Sequence[Question], path: Path) -> QuestionRows:
         "image_size": [one.image_size for one in questions],
         "named_labels": [one.ground_truth.labels if one.ground_truth else None for one in questions],
     }
-    items = item_frame(columns, range(1, len(questions) + 1))
+    items = item_frame(columns, range(1, len(questions) + 1)).with_columns(_further_columns(questions, path))
     return QuestionRows(items, [_listed_boxes(one) for one in questions], path)
+
+
+def _further_columns(questions: Sequence[Question], path: Path) -> list[pl.Series]:
+    """Those that most files of questions have no use for."""
+    columns = []
+    if any(one.sentence for one in questions):
+        columns.append(pl.Series("sentence", [one.sentence for one in questions], pl.String))
+    if any(one.sequences for one in questions):
+        columns.append(pl.Series("sequences", [",".join(one.sequences or ()) or None for one in questions], pl.String))
+    if any(one.prior for one in questions):
+        from volgrid.scoring.questions.later_lesions import later_lesion_scores  # it loads numba
+
+        columns.append(pl.Series("prior", [one.prior for one in questions], pl.String))
+        columns.append(pl.Series("days", [one.days for one in questions], pl.Int64))
+        columns.append(pl.Series("change", [one.change for one in questions], pl.String))
+        columns += later_lesion_scores(questions, path)
+    return columns
 
 
 def item_frame(columns: Mapping[str, Sequence[Any]], lines: Sequence[int]) -> pl.DataFrame:

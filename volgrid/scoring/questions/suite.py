@@ -62,7 +62,7 @@ class QuestionSuite(Suite):
     headline = ("v_score", "v_f1", "a_score", "ar_score")
     listed_by = ("v_score", "a_score", "ar_score", "ar_text")
     closed_score = "a_score"
-    breakdowns = ("dataset", "level", "task", "qa_type")
+    breakdowns = ("dataset", "level", "task", "qa_type", "change")
     shows_scan = True
 
     def recognises(self, columns: frozenset[str]) -> bool:

@@ -1,0 +1,198 @@
+"""Pairs of visits to ask about, and what changed between them: by a mask of the change, or by a mask at each visit."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from volgrid.asking.questions.records import ANY_CHANGE, CHANGES
+from volgrid.errors import InputError
+from volgrid.geometry import Boxes, View
+from volgrid.lesions.changes import compare_masks, compared_rows, require_mask
+from volgrid.lesions.sources import BoxSources
+from volgrid.lesions.visits import in_time_order
+from volgrid.render.series import require_one_view
+from volgrid.store import Finding, Scan, Session
+from volgrid.store.fields import days_between
+from volgrid.store.keys import sequence_of, session_of, subject_of
+from volgrid.supervision.cases import ShownFindings
+from volgrid.supervision.names import name_of, words
+from volgrid.supervision.places import pieces_on_frames, view_pieces
+from volgrid.supervision.sources import LACKS_A_SEQUENCE, NOT_SHOWN, PriorVisit, QuestionSource, SourceFinder
+
+CHANGED = "changed"
+"""The label of a change whose kind is not known."""
+_NO_CHANGE = ("stable", "unchanged")
+
+Pieces = dict[str, Boxes]
+"""By label, `view_pieces` whose `item` says which lesion each is of."""
+
+
+@dataclass(frozen=True)
+class ChangeFinder:
+    """A `change_mask` says what changed, if there is one. Otherwise each visit's `mask` of lesions does."""
+
+    finder: SourceFinder
+    change_mask: str | None
+    mask: str | None
+
+    def sources(self) -> Iterator[QuestionSource]:
+        keys = self.finder.chosen_keys()
+        self._require_masks()
+        chosen = set(keys)
+        for subject in dict.fromkeys(map(subject_of, keys)):
+            pairs = []
+            with self.finder.failures.case(subject):
+                pairs = list(self._pairs(subject, chosen))
+            for prior, scan, change_mask in pairs:
+                source = None
+                with self.finder.failures.case(scan.key):
+                    source = self._source(prior, scan, change_mask)
+                if source:
+                    yield source
+
+    def _require_masks(self) -> None:
+        store = self.finder.store
+        stored = {sequence_of(key) for key in store}
+        for flag, name in (("--change-mask", self.change_mask), ("--mask", self.mask)):
+            if name and name not in stored:
+                raise InputError(f"{store.url} has no mask {name!r}. Check {flag} against `volgrid ls`.")
+
+    def _pairs(self, subject: str, chosen: set[str]) -> Iterator[tuple[Scan, Scan, Scan | None]]:
+        """An earlier scan, the later one of the same sequence, and the mask of what changed between them."""
+        visits = self.finder.store.sessions(subject)
+        if not self.change_mask:
+            visits = [visit for visit in visits if self.mask in visit]
+        if len(visits) < 2 or not any((self.change_mask or self.mask) in visit for visit in visits):
+            self.finder.passed_over["of a subject without two visits and the mask"] += 1
+            return
+        visits = in_time_order(visits)
+        for at, later in enumerate(visits[1:], start=1):
+            change_mask = self._change_mask_of(visits, at)
+            mask = change_mask if self.change_mask else later[self.mask or ""]
+            if mask is None:
+                continue
+            for scan in self._asked_about(later, mask, chosen):
+                name = sequence_of(scan.key)
+                earlier = [visit for visit in visits[:at] if name in visit]
+                if earlier and self.finder.has_sequences(earlier[-1]) and self.finder.has_sequences(later):
+                    yield earlier[-1][name], scan, change_mask
+                else:
+                    reason = LACKS_A_SEQUENCE if earlier else "whose sequence no earlier visit has"
+                    self.finder.passed_over[reason] += 1
+
+    def _change_mask_of(self, visits: list[Session], later: int) -> Scan | None:
+        """It is stored with the later visit. Of only two, it can be with either."""
+        name = self.change_mask
+        if name is None:
+            return None
+        if name in visits[later]:
+            return visits[later][name]
+        if name not in visits[0]:
+            return None
+        if len(visits) > 2:
+            raise InputError(
+                f"{visits[0][name].key} is with the first of {len(visits)} visits, so nothing says which change it "
+                "shows. Move it to the later visit with `volgrid mv`."
+            )
+        return visits[0][name]
+
+    def _asked_about(self, later: Session, mask: Scan, chosen: set[str]) -> list[Scan]:
+        """The chosen images, or of those the one that the mask was drawn on. Several sequences are asked about once."""
+        names = self.finder.sequences or later.sequences
+        scans = [later[name] for name in names if name in later]
+        images = [scan for scan in scans if scan.kind == "image" and scan.key in chosen]
+        drawn_on = [scan for scan in images if sequence_of(scan.key) == sequence_of(mask.mask_of or "")]
+        images = drawn_on or images
+        return images[:1] if self.finder.sequences else images
+
+    def _source(self, prior: Scan, scan: Scan, change_mask: Scan | None) -> QuestionSource | None:
+        store = self.finder.store
+        earlier, later = (store[session_of(one.key)] for one in (prior, scan))
+        require_one_view(scan, prior)
+        for visit in (earlier, later):
+            self.finder.require_showable(scan, visit)
+        view = self.finder.view_of(scan)
+
+        lesion_mask = later.get(self.mask or "")
+        if change_mask is not None:
+            pieces, has_changes = _marked_changes(change_mask, scan, view)
+            changes = _changes_named_by(change_mask)
+        else:
+            pieces, has_changes = self._found_changes(earlier[self.mask or ""], later[self.mask or ""], scan, view)
+            changes = (ANY_CHANGE, *CHANGES)
+        case = self._shown(pieces, scan, view)
+        if has_changes and not len(case.boxes):
+            self.finder.passed_over[NOT_SHOWN] += 1
+            return None
+
+        later_lesions = None
+        if lesion_mask is not None:
+            require_mask(lesion_mask)
+            later_lesions = self._shown({"lesion": _lesion_pieces(lesion_mask, scan, view)}, scan, view)
+        days = days_between(earlier.date, later.date)
+        return self.finder.source(scan, case, PriorVisit(prior.key, days, changes, later_lesions))
+
+    def _found_changes(self, before: Scan, after: Scan, scan: Scan, view: View) -> tuple[Pieces, bool]:
+        """A lesion is outlined as the later visit has it, or if it has resolved, as the earlier one had it."""
+        compared = compare_masks(self.finder.store, before, after)
+        earlier_pieces = _by_compared_row(before, compared.before, scan, view)
+        later_pieces = _by_compared_row(after, compared.after, scan, view)
+        parts = defaultdict[str, list[Boxes]](list)
+        for number, change in enumerate(compared.changes):
+            if change.status in CHANGES:
+                pieces, rows = (later_pieces, change.after) if change.after else (earlier_pieces, change.before)
+                own = pieces[np.isin(np.asarray(pieces.item), rows)]
+                parts[change.status].append(own.replace(item=np.full(len(own), number)))
+        return {status: Boxes.concatenate(parts[status]) for status in CHANGES if status in parts}, bool(parts)
+
+    def _shown(self, pieces: Pieces, scan: Scan, view: View) -> ShownFindings:
+        placed = [(Finding(label), pieces_on_frames(own, view)) for label, own in pieces.items() if len(own)]
+        return ShownFindings.of_placed(scan, view, placed, self.finder.midline)
+
+
+def _marked_changes(mask: Scan, scan: Scan, view: View) -> tuple[Pieces, bool]:
+    """Its pieces by their kind of change, and whether it marks any change at all."""
+    require_mask(mask)
+    values = defaultdict[str, list[int]](list)
+    for value in _lesion_values(mask):
+        label = _change_label(mask.names.get(value))
+        if label not in _NO_CHANGE:
+            values[label].append(value)
+    pieces = view_pieces(mask, scan, view)
+    by_label = {label: pieces[np.isin(np.asarray(pieces.label), own)] for label, own in values.items()}
+    return by_label, bool(values)
+
+
+def _changes_named_by(mask: Scan) -> tuple[str, ...]:
+    """A mask of only new lesions, say, does not tell whether any have grown."""
+    values = {*_lesion_values(mask), *mask.names} - {0, mask.label_set.ignore}
+    labels = {_change_label(mask.names.get(value)) for value in values} - set(_NO_CHANGE)
+    if not labels or not labels <= set(CHANGES):
+        return (ANY_CHANGE,)
+    named = tuple(change for change in CHANGES if change in labels)
+    return (ANY_CHANGE, *named) if named == CHANGES else named
+
+
+def _change_label(name: str | None) -> str:
+    """A name such as "New lesions" is that kind of change. Any other name stays."""
+    if name is None:
+        return CHANGED
+    kind = words(name).removesuffix("s").removesuffix(" lesion")
+    return kind if kind in (*CHANGES, *_NO_CHANGE) else name_of(name)
+
+
+def _lesion_values(mask: Scan) -> list[int]:
+    return list(BoxSources.of_mask(mask).masks[0].names)
+
+
+def _lesion_pieces(mask: Scan, scan: Scan, view: View) -> Boxes:
+    pieces = view_pieces(mask, scan, view)
+    return pieces[np.isin(np.asarray(pieces.label), _lesion_values(mask))]
+
+
+def _by_compared_row(mask: Scan, compared: Scan, scan: Scan, view: View) -> Boxes:
+    """The outlines of the mask's own voxels, with the row of their lesion in its `compared` copy as `item`."""
+    pieces = _lesion_pieces(mask, scan, view)
+    return pieces.replace(item=compared_rows(mask, compared)[np.asarray(pieces.item)])
