@@ -20,7 +20,7 @@ from volgrid.ingest import ingest
 from volgrid.report import write_report
 from volgrid.supervision import write_questions
 
-LEAST_CHANGE = 0.2  # as a share of the usual brightness of the head
+LEAST_CHANGE = 0.25  # as a share of the usual brightness of the head
 LEAST_PIXELS = 20
 
 
@@ -45,9 +45,8 @@ def subtraction(prompt: Prompt) -> np.ndarray:
     head = (earlier > 30) & (later > 30)
     if not head.any():
         return head
-    brain = ndimage.binary_erosion(head, np.ones((1, 3, 3)), iterations=8)
-    difference = head * (later / np.median(later[head]) - earlier / np.median(earlier[head]))
-    difference -= ndimage.gaussian_filter(difference, (0, 12, 12))  # each scan has its own slow shading
+    brain = ndimage.binary_erosion(head, np.ones((1, 3, 3)), iterations=5)
+    difference = later / np.median(later[head]) - earlier / np.median(earlier[head])
     patches, _ = ndimage.label(brain & (abs(difference) > LEAST_CHANGE))
     return (patches > 0) & (np.bincount(patches.ravel())[patches] >= LEAST_PIXELS)
 

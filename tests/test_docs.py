@@ -14,7 +14,8 @@ from volgrid.metrics.masks.declarations import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-SEGMENTATION, DETECTION = ON_REAL_DATA = [ROOT / f"docs/tutorial-{job}.md" for job in ("segmentation", "detection")]
+ON_REAL_DATA = [ROOT / f"docs/{name}.md" for name in ("tutorial-segmentation", "tutorial-detection", "frame-models")]
+SEGMENTATION, DETECTION, FRAME_MODELS = ON_REAL_DATA
 SERVER = "http://127.0.0.1:8000/v1"
 
 
@@ -86,6 +87,18 @@ def test_the_detection_tutorial_scores_only_held_out_patients(shared_data, cli, 
     run_blocks(DETECTION, cli, {"STEPS = 1000": "STEPS = 3"})
     held_out = {key.partition("/")[0] for key in volgrid.open("store").select(split="test")}
     assert set(volgrid.open_run("run").items["subject"]) == held_out != set()
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+def test_owl_vit_is_asked_and_sam_follows_a_tumour_to_a_scored_mask(shared_data, cli, tmp_path, monkeypatch):
+    (tmp_path / "kaggle_3m").symlink_to(shared_data / "glioma")
+    monkeypatch.chdir(tmp_path)
+    run_blocks(FRAME_MODELS, cli, {})
+    owl, sam = volgrid.open_run("owl-run"), volgrid.open_run("sam-run")
+    assert set(owl.items["status"]) == {"read"} and len(owl.boxes.filter(side="predicted")) == len(owl.items)
+    assert owl.summary["scores"]["v_score"]["mean"] > 0.02
+    assert sam.summary["scores"]["dice"]["mean"] > 0.5
 
 
 def test_the_readme_lists_every_page():
