@@ -97,7 +97,7 @@ def test_owl_vit_is_asked_and_sam_follows_a_tumour_to_a_scored_mask(shared_data,
     run_blocks(FRAME_MODELS, cli, {})
     owl, sam = volgrid.open_run("owl-run"), volgrid.open_run("sam-run")
     assert set(owl.items["status"]) == {"read"} and len(owl.boxes.filter(side="predicted")) == len(owl.items)
-    assert owl.summary["scores"]["v_score"]["mean"] > 0.02
+    assert owl.summary["scores"]["v_score"]["mean"] > 0.2
     assert sam.summary["scores"]["dice"]["mean"] > 0.5
 
 
