@@ -192,7 +192,7 @@ def _margin(sample: pl.DataFrame, controls: Scores) -> dict[str, Any]:
 
 
 def mean_margin(own: NDArray[np.float64], controls: Scores, patients: NDArray[np.int64]) -> dict[str, Any]:
-    """The run less the better control, item by item, with patients resampled."""
+    """The run less the best control, item by item, with patients resampled."""
     means = {name: float(scores.mean()) for name, scores in controls.items()}
     better = max(means, key=means.__getitem__)
     sums = np.bincount(patients, weights=own - controls[better]).astype(np.float64)
