@@ -42,8 +42,9 @@ def test_patches_lie_on_the_change_at_the_same_place_in_both_visits(store):
         assert [len(boxes) for boxes in item["boxes"]] == [0, 1]
 
 
-def test_a_run_never_ends_on_a_visit_without_the_mask(store):
-    series = SeriesDataset(store, ["FLAIR"], mask="change", visits=1)
+@pytest.mark.parametrize("target", ["mask", "boxes"])
+def test_a_run_never_ends_on_a_visit_without_the_target(store, target):
+    series = SeriesDataset(store, ["FLAIR"], visits=1, **{target: "change"})
     assert [item["sessions"] for item in series] == [["all/again"], ["new/again"]]
 
 
@@ -52,4 +53,12 @@ def test_a_mask_that_another_baseline_has_is_missing_and_never_taken_for_zeros(s
     assert torch.all(SeriesDataset(own, ["FLAIR"], mask="lesions")[0]["has_mask"])
     own.remove("new/first/lesions", force=True)
     with pytest.raises(InputError, match="new/first has no sequence 'lesions'"):
-        SeriesDataset(own, ["FLAIR"], mask="lesions")
+        SeriesDataset(own, ["FLAIR"], mask="lesions", subjects=["new"])
+
+
+def test_a_subject_without_the_mask_is_skipped_whatever_its_visits_are_called(store, tmp_path):
+    own = volgrid.open(shutil.copytree(store.url, tmp_path / "store"))
+    for session in ("early", "late"):
+        own.write(f"other/{session}/FLAIR", store["all/first/FLAIR"][...], grid=store["all/first/FLAIR"].grid)
+    series = SeriesDataset(own, ["FLAIR"], mask="change", missing="skip")
+    assert len(series) == 2 and series.skipped == ["other/early", "other/late"]

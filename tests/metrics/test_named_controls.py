@@ -44,6 +44,12 @@ def test_knowing_where_an_organ_usually_lies_earns_no_margin_and_seeing_it_does(
     assert organ_run(tmp_path, naming, blind=False)["v_score"]["low"] > 0.25
 
 
+def test_a_small_group_is_not_fitted_to_its_own_references(tmp_path):
+    """Or three patients for each sentence would put the constant above the best that a blind model can do."""
+    margin = organ_run(tmp_path, lambda organ, patient: {"sentence": f"{organ} {patient // 3}"}, blind=True)["v_score"]
+    assert margin["controls"]["constant"] < margin["score"] and margin["mean"] == pytest.approx(0, abs=1e-6)
+
+
 def test_a_control_is_not_told_a_label_that_the_question_does_not_name(tmp_path):
     margin = organ_run(tmp_path, lambda organ, patient: {"question": "Mark the finding."}, blind=False)["v_score"]
     assert max(margin["controls"].values()) < 0.35
@@ -55,8 +61,8 @@ def test_a_control_is_not_told_a_label_that_the_question_does_not_name(tmp_path)
 def test_each_item_is_in_one_group_of_its_task_and_a_named_group_has_two_patients(rows):
     items = [AskedItem(task, patient, None, sentence, [label]) for task, patient, sentence, label in rows]
     groups = list(control_groups(items))
-    assert sorted(at for members, keep in groups for at in members[keep]) == list(range(len(items)))
-    for members, _ in groups:
+    assert sorted(at for members, keep, _ in groups for at in members[keep]) == list(range(len(items)))
+    for members, _, _ in groups:
         [task] = {items[at].task for at in members}
         is_whole_task = len(members) == sum(item.task == task for item in items)
         assert is_whole_task or len({items[at].patient for at in members}) > 1

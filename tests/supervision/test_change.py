@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 from scipy import ndimage
 
@@ -17,6 +18,8 @@ from volgrid.answers.absence import says_nothing_changed
 from volgrid.asking import Picture
 from volgrid.errors import InputError
 from volgrid.failures import FailedCasesError
+from volgrid.geometry.labels import Labels
+from volgrid.ingest import ingest
 from volgrid.report import write_report
 from volgrid.rewards import GroundingReward
 from volgrid.supervision import check_questions, write_questions, write_sft
@@ -187,7 +190,13 @@ def test_knowing_how_common_each_kind_of_change_is_earns_no_margin(questions, tm
         ("The lesions are stable. There are no new findings.", True),
         ("No lesion is new, or has grown, shrunk or resolved.", True),
         ("The known lesion hasn't changed.", True),
+        ("None of the lesions has grown.", True),
+        ("The scans look the same.", True),
         ("The left lesion has grown.", False),
+        ("There is an additional lesion in the same region.", False),
+        ("The lesion is bigger than on the same slice before.", False),
+        ("A second lesion has developed beside the stable one.", False),
+        ("No lesion is stable.", False),
         ("One lesion is stable, and one is new.", False),
         ("No new lesions, but the frontal one is larger.", False),
         ("The lesion is not stable.", False),
@@ -284,14 +293,16 @@ def write_pair(folder, sessions, grid, names=None):
 ORIENTED = Grid((4, 12, 12), np.array([[0, 0, -1.0, 0], [0, -1, 0, 0], [3, 0, 0, 0], [0, 0, 0, 1]]))
 
 
-@pytest.mark.parametrize("sessions", [("visit2", "visit10"), ("ses-pre", "ses-post"), ("baseline", "a_year_on")])
+@pytest.mark.parametrize(
+    "sessions", [("visit2", "visit10"), ("ses-pre", "ses-post"), ("baseline", "a_year_on"), ("d20191231", "d20200115")]
+)
 def test_undated_visits_are_ordered_by_names_that_tell(tmp_path, sessions):
     write_questions(write_pair(tmp_path, sessions, ORIENTED), tmp_path / "q.jsonl", change_mask="gt")
     first = read_lines(tmp_path / "q.jsonl")[0]
     assert (first["prior"], first["key"], first.get("days")) == (*(f"p/{name}/T2" for name in sessions), None)
 
 
-@pytest.mark.parametrize("sessions", [("march", "april"), ("12-03", "03-04")])
+@pytest.mark.parametrize("sessions", [("march", "april"), ("12-03", "03-04"), ("15062020", "03022021")])
 def test_undated_visits_whose_names_do_not_tell_are_refused(tmp_path, sessions):
     with pytest.raises(InputError, match="came first"):
         write_questions(write_pair(tmp_path, sessions, ORIENTED), tmp_path / "q.jsonl", change_mask="gt")
@@ -375,6 +386,82 @@ def test_a_lesion_that_the_other_visit_does_not_reach_has_not_resolved(own_store
     cli("change", own_store.url, "--mask", "lesions", "--subjects", "short", "--out", tmp_path / "change.csv")
     statuses = pl.read_csv(tmp_path / "change.csv")["status"].to_list()
     assert statuses.count("not_covered") == 1 and "resolved" not in statuses
+
+
+def test_names_never_overrule_the_dates_that_are_known(tmp_path):
+    store = visit_store(tmp_path, {"new": PATIENTS["new"]}, sessions=("scan2", "scan1"))
+    store.write("new/scan3/lesions", np.ones(ORIENTED.shape, bool), grid=ORIENTED)
+    with pytest.raises(InputError, match="came first"):
+        write_questions(store, tmp_path / "q.jsonl", mask="lesions")
+
+
+def write_visits(folder, grids, masks, names=None):
+    """Of one patient who did not move. Each visit has a T2 and the mask `lesions`."""
+    store = volgrid.create(folder / "store")
+    for visit, (grid, mask) in enumerate(zip(grids, masks, strict=True), start=1):
+        store.write(f"p/{visit}/T2", np.indices(grid.shape).sum(axis=0) + 0.5, grid=grid, kind="image")
+        store.write(f"p/{visit}/lesions", mask.astype(np.uint8), like=f"p/{visit}/T2", kind="mask", names=names)
+    sitk.WriteTransform(sitk.AffineTransform(3), str(folder / "still.tfm"))
+    transforms = {f"p/{visit + 1}/T2": folder / "still.tfm" for visit in range(1, len(grids))}
+    assert not ingest([], store.url, register=True, transforms=transforms).failed
+    return volgrid.open(store.url)
+
+
+def statuses(store, cli, tmp_path):
+    assert cli("change", store.url, "--mask", "lesions", "--out", tmp_path / "change.csv").status == 0
+    return pl.read_csv(tmp_path / "change.csv").select("after", "status").rows()
+
+
+FINE = Grid((30, 12, 12), np.array([[0, 0, -1.0, 0], [0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1]]))
+SHORT = FINE.with_affine(FINE.affine, (18, 12, 12))
+COARSE = FINE.with_affine(FINE.affine @ np.diag([6, 1, 1, 1]), (5, 12, 12))
+
+
+@pytest.mark.parametrize(("first", "at_once"), [(SHORT, "not_covered"), (COARSE, "too_small")])
+def test_a_short_or_coarse_first_visit_loses_no_later_lesion(cli, tmp_path, first, at_once):
+    lesion = np.zeros(FINE.shape)
+    lesion[19:23, 3:8, 3:8] = 1
+    store = write_visits(tmp_path, [first, FINE, FINE], [np.zeros(first.shape), 0 * lesion, lesion])
+    assert statuses(store, cli, tmp_path) == [(3, "new")]
+    write_questions(store, tmp_path / "q.jsonl", mask="lesions", levels=["volume"])
+    [asked] = chosen(tmp_path / "q.jsonl", key="p/3/T2", task="localization", change="new")
+    assert (asked["prior"], len(asked["ground_truth"]["bboxes"])) == ("p/2/T2", 4)
+
+    store.remove("p/2/lesions", force=True)
+    assert statuses(store, cli, tmp_path) == [(3, at_once)]
+
+
+def test_the_ignored_label_is_no_lesion_and_hides_what_lay_under_it(cli, tmp_path):
+    before, after = np.zeros((2, *FINE.shape))
+    before[2:12] = 2
+    after[4:8, 3:8, 3:8] = after[20:24, 3:8, 3:8] = 1
+    store = write_visits(tmp_path, [FINE, FINE], [before, after], Labels({1: "lesion", 2: "ignore"}, ignore=2))
+    assert statuses(store, cli, tmp_path) == [(2, "not_covered"), (2, "new")]
+
+
+def test_a_mask_of_change_is_never_asked_against_an_older_visit(tmp_path):
+    store = write_pair(tmp_path, "123", ORIENTED)
+    store.rename("p/2/T2", "p/2/T1")
+    with pytest.raises(InputError, match="the earlier visit lacks"):
+        write_questions(store, tmp_path / "q.jsonl", change_mask="gt")
+
+
+def test_every_patient_is_asked_the_same_kinds_whatever_its_own_mask_names(tmp_path):
+    store = write_pair(tmp_path, "12", ORIENTED, {1: "new", 2: "grown"})
+    for session in "12":
+        store.write(f"calm/{session}/T2", store["p/1/T2"][...], grid=ORIENTED, kind="image")
+    store.write("calm/2/gt", np.zeros(ORIENTED.shape, bool), like="calm/2/T2")
+    write_questions(store, tmp_path / "q.jsonl", change_mask="gt", levels=["volume"])
+    asked = chosen(tmp_path / "q.jsonl", key="calm/2/T2", task="detection")
+    assert {one["change"]: one["answer"] for one in asked} == {"new": "No", "grown": "No"}
+
+
+def test_another_files_own_fields_of_days_and_change_are_left_alone(tmp_path):
+    question = {"volume_id": "v", "task": "detection", "type": "closed_ended", "question": "Any?", "answer": "Yes"}
+    write_lines(tmp_path / "q.jsonl", [question | {"sample_id": "a", "days": 12.5, "change": True}])
+    assert list(scored(tmp_path / "q.jsonl", {"a": "Yes"}, tmp_path, by=["days"]).summary["breakdowns"]["days"]) == [
+        "12.5"
+    ]
 
 
 def test_a_file_whose_first_question_has_many_boxes_is_still_volgrids_own(questions, tmp_path):

@@ -79,7 +79,14 @@ _CHANGE_WORDS = (
     r"|(?:dis)?appeared|larger|smaller|enlarg\w+|progress\w+|increas\w+|decreas\w+)"
 )
 _CHANGE = re.compile(rf"\b{_CHANGE_WORDS}\b")
-_STABLE = re.compile(rf"\b(?:stable|unchanged|identical|the same|not {_CHANGE_WORDS})\b")
+_STABLE = re.compile(rf"\b(?:stable|unchanged|identical|(?:is|are|looks?|remains?) the same|not {_CHANGE_WORDS})\b")
+_DENIED_FIRST = re.compile(r"\W*(?:there (?:is|are) )?(?:no|none|nothing|neither)\b")
+# All else that a clause may say, if it is to mean no more than that nothing changed.
+_ABOUT_LESIONS = re.compile(
+    r"\b(?:the|all|both|known|existing|previously|seen|lesion|finding|tumou?r|nodule|plaque|mass(?:es)?|everything|it"
+    r"|they|is|are|ha(?:s|ve)|appear|look|remain|in|of|or|and|size|appearance|number|since|between|from|compared|with"
+    r"|to|two|earlier|later|prior|previous|last|visit|scan|image|study|exam|interval|significant(?:ly)?|overall)s?\b|\W"
+)
 
 
 def says_nothing_changed(text: str) -> bool:
@@ -92,11 +99,14 @@ def says_nothing_changed(text: str) -> bool:
 
 def _change_as_finding(clause: str) -> str:
     """The clause as it would answer a question about findings."""
+    if denial := _DENIED_FIRST.match(clause):
+        rest = _CHANGE.sub("", clause[denial.end() :])
+        if _CHANGE.search(clause) and not _ABOUT_LESIONS.sub("", rest):
+            return "no finding"
     if not _STABLE.search(clause):
         return _CHANGE.sub("finding", clause)
-    rest = _STABLE.sub("", clause)
-    is_qualified = _CHANGE.search(rest) or _NEGATION.search(rest) or _UNSURE.search(rest)
-    return "a finding" if is_qualified else "no finding"
+    says_more = _ABOUT_LESIONS.sub("", _STABLE.sub("", clause))
+    return "a finding" if says_more else "no finding"
 
 
 @lru_cache(maxsize=1024)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from itertools import groupby
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
+from volgrid.data.baselines import with_baselines
 from volgrid.data.preparation import Preparation, TrainingScans, same_spacing
 from volgrid.errors import InputError
 from volgrid.geometry import Grid
@@ -15,7 +15,6 @@ from volgrid.geometry.ids import same_label
 from volgrid.geometry.labels import Labels, shared_labels
 from volgrid.geometry.sides import other_side
 from volgrid.lesions.sources import BoxSources, scan_named
-from volgrid.lesions.visits import in_time_order
 from volgrid.store import Scan, Session, Store
 from volgrid.store.fields import Value, When
 from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
@@ -98,7 +97,8 @@ def chosen_visits(
     sessions = chosen_sessions(store, Subset(selection.subjects, selection.where))
     baselines = set[str]()
     if as_series:
-        sessions, baselines = _with_baselines(sessions, selection, sequences)
+        targets = [name for name in (selection.mask, selection.boxes) if name]
+        sessions, baselines = with_baselines(store, sessions, targets, sequences, skip=selection.missing != "error")
     visits, skipped = [], []
     for session in sessions:
         visit = _visit(session, selection, sequences, needs_targets=session.key not in baselines)
@@ -115,26 +115,6 @@ def chosen_visits(
     for name in selection.fields:
         _give_one_type(visits, name)
     return visits, skipped
-
-
-def _with_baselines(
-    sessions: list[Session], selection: Selection, sequences: Sequence[str]
-) -> tuple[list[Session], set[str]]:
-    """The sessions, and the keys of those that come before their subject's last target of change.
-
-    A target is of change if no first visit has it. Any other is simply missing from a visit that lacks it.
-    """
-    targets = [name for name in (selection.mask, selection.boxes) if name]
-    having = {one.key for one in sessions if all(scan_named(one, name, sequences) is not None for name in targets)}
-    subjects = [list(visits) for _, visits in groupby(sessions, lambda session: subject_of(session.key))]
-    if len(having) in (0, len(sessions)) or any(len(visits) > 1 and visits[0].key in having for visits in subjects):
-        return sessions, set()
-    subjects = [in_time_order(visits) for visits in subjects]
-    baselines = set[str]()
-    for visits in subjects:
-        last = max((at for at, visit in enumerate(visits) if visit.key in having), default=0)
-        baselines.update(visit.key for visit in visits[:last])
-    return [visit for visits in subjects for visit in visits], baselines
 
 
 def _give_one_type(visits: list[Visit], field: str) -> None:

@@ -14,7 +14,7 @@ from volgrid.data.augment import Augment
 from volgrid.data.augment.spatial import draw_place
 from volgrid.data.base import Item, Transform
 from volgrid.data.cases import Case
-from volgrid.data.cohort import Selection
+from volgrid.data.cohort import Selection, Visit
 from volgrid.data.datasets import VoxelDataset
 from volgrid.data.preparation import MAX_PATCH_VOXELS, Size
 from volgrid.data.recipe import Recipe
@@ -66,7 +66,7 @@ class SeriesDataset(VoxelDataset):
     at the same place in all of them. "days" count from its first visit, and are NaN where unknown.
     A `lesion_share` of the patches lie on a lesion of the last visit.
 
-    A mask that no first visit has is one of change. The visits before it are kept, with "has_mask" false.
+    A mask that no first visit in the store has is one of change. The visits before it are kept, with "has_mask" false.
     """
 
     _is_series = True
@@ -97,7 +97,14 @@ class SeriesDataset(VoxelDataset):
         if lesion_share and self._is_whole:
             raise InputError("lesion_share places patches, and these items are whole. Give a size, or leave it out.")
         self._sampler = RandomSampler(lesion_share=lesion_share)
+        self._baselines = set[str]()
         super().__init__(store, parts, cache, meta_tensor, transform, seed)
+
+    def _case(self, visit: Visit) -> Case:
+        targets = (self._selection.mask, self._selection.boxes)
+        if any(name and name not in visit.scans for name in targets):
+            self._baselines.add(visit.key)
+        return super()._case(visit)
 
     def _arranged(self, skipped: list[str]) -> int:
         _require_no_neighbours(self)
@@ -112,7 +119,7 @@ class SeriesDataset(VoxelDataset):
             if self._is_whole:
                 _require_small_enough(cases[0])
             for first, last in zip(numbers, cases[count - 1 :], strict=False):
-                if last.mask or not self._selection.mask:  # a run that ends on a baseline has nothing to teach
+                if last.key not in self._baselines:  # such a run would have nothing to teach
                     runs.append((first, first + count))
         if not runs:
             raise InputError(f"No subject has {self._length} sessions with these sequences. Ask for fewer visits.")

@@ -7,7 +7,7 @@ import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.failures import Failures
-from volgrid.lesions.changes import compare_masks, middle_of
+from volgrid.lesions.changes import compare_masks, middle_of, whole_voxels
 from volgrid.lesions.visits import in_time_order
 from volgrid.store import Scan, Store
 from volgrid.store.fields import days_between
@@ -20,16 +20,17 @@ _CORNERS = ("x1", "y1", "z1", "x2", "y2", "z2")
 
 def change_table(store: Store, before: Scan, after: Scan, **allowances: float) -> pl.DataFrame:
     """Places are on the subject's reference grid: the middle of the lesion's box in mm, and its corners in voxels."""
-    before, after, changes = compare_masks(store, before, after, **allowances)
+    grid, changes = compare_masks(store, before, after, **allowances)
     names = {**before.names, **after.names}
     rows = [(one.status, names.get(one.label, str(one.label)), one.before_mm3, one.after_mm3) for one in changes]
     table = pl.DataFrame(rows, _LESION_COLUMNS, orient="row")
     was, now = pl.col("before_mm3"), pl.col("after_mm3")
     table = table.with_columns(change_percent=pl.when(was > 0).then(100 * (now - was) / was))
-    if before.grid.oriented:
-        middles = before.grid.to_mm(np.reshape([middle_of(one) for one in changes], (-1, 3)))
+    if grid.oriented:
+        middles = grid.to_mm(np.reshape([middle_of(one) for one in changes], (-1, 3)))
         table = table.hstack(pl.DataFrame(middles, ["right_mm", "anterior_mm", "superior_mm"], orient="row"))
-    corners = np.array([one.corners for one in changes], np.int64).reshape(-1, 6)
+    reference = before.aligned.grid if before.registration else before.placed
+    corners = whole_voxels(np.array([one.corners for one in changes]), grid, reference)
     table = table.hstack(pl.DataFrame(corners, _CORNERS, orient="row"))
     return table.with_columns(pl.col(pl.Float64).round(1))
 

@@ -1,12 +1,13 @@
 """What became of each lesion between two stored masks. `volgrid change` and questions about change both ask here."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.geometry import Grid, box_mapping
 from volgrid.geometry.resampling import resample
 from volgrid.metrics.masks.boxes import NumberedLesions
 from volgrid.metrics.masks.change import Change, lesion_changes
@@ -14,34 +15,45 @@ from volgrid.store import Scan, Store, require_placed
 from volgrid.store.keys import session_of, subject_of
 
 NOT_COVERED = "not_covered"
+_ON_AN_EDGE = 1e-3  # of a voxel
 
 
 class MaskChanges(NamedTuple):
-    """`before` and `after` are the two masks on the one grid on which the `changes` were found."""
+    """The corners of the `changes` are in the voxels of `grid`. Their rows are those of each mask's own lesions."""
 
-    before: Scan
-    after: Scan
+    grid: Grid
     changes: list[Change]
 
 
 def compare_masks(store: Store, before: Scan, after: Scan, **allowances: float) -> MaskChanges:
-    """As `lesion_changes`. But a lesion where the other visit has no image is `NOT_COVERED`, not new or resolved."""
+    """As `lesion_changes`, on the earlier mask's voxels. A mask's ignored label is no lesion.
+
+    A lesion is `NOT_COVERED`, and not new or resolved, where the other visit has no image or has its ignored label.
+    """
     for mask in (before, after):
         require_mask(mask)
+        mask.grid.require_spacing(mask.key, "measuring change")
     if subject_of(before.key) != subject_of(after.key):
         raise InputError(f"{before.key} and {after.key} are of different subjects. Give two visits of one.")
     require_placed(before, after)
-    lacking = {"new": _covering_scans(store, before), "resolved": _covering_scans(store, after)}
-    if before.registration or after.registration or not before.grid.matches(after.grid):
-        before, after = before.aligned, after.aligned
 
+    later = NumberedLesions.of(after)
+    grid, margins = _widened(before.placed, later.corners, after.placed)
+    moved = _moved(later, after.placed, grid)
+    later_labels = np.r_[0, later.labels].astype(np.int32)[moved]
+    copy_rows = _rows_in_copy(later._replace(numbered=moved), NumberedLesions.of(later_labels))
+
+    ignored = (before.label_set.ignore, after.label_set.ignore)
+    lacking = {"new": before, "resolved": after}
     changes = []
-    for change in lesion_changes(before, after, None, **allowances):
-        middle_mm = before.placed.to_mm(middle_of(change))
-        if change.status in lacking and not any(_covers(scan, middle_mm) for scan in lacking[change.status]):
+    for change in lesion_changes(np.pad(before[...], margins), later_labels, grid, **allowances):
+        if change.label in ignored:
+            continue
+        if change.status in lacking and not _was_read(store, lacking[change.status], grid.to_mm(middle_of(change))):
             change = replace(change, status=NOT_COVERED)
-        changes.append(change)
-    return MaskChanges(before, after, changes)
+        own_rows = np.flatnonzero(np.isin(copy_rows, change.after))
+        changes.append(replace(change, after=tuple(own_rows.tolist())))
+    return MaskChanges(grid, changes)
 
 
 def require_mask(mask: object) -> None:
@@ -56,26 +68,58 @@ def middle_of(change: Change) -> NDArray[np.float64]:
     return (low + high - 1) / 2
 
 
-def compared_rows(native: Scan, compared: Scan) -> NDArray[np.int64]:
-    """For each lesion of a mask, its row among the lesions of the copy that was compared, or -1 if that lost it."""
-    own = NumberedLesions.of(native)
-    if compared.placed.matches(native.placed):
-        return np.arange(len(own.labels))
-    moved = resample(own.numbered, native.placed, compared.placed, "nearest", outside=0)
-    own_rows, copy_rows, shared = own._replace(numbered=moved).overlaps(NumberedLesions.of(compared))
-    rows = np.full(len(own.labels), -1)
+def whole_voxels(corners: NDArray[Any], grid: Grid, onto: Grid) -> NDArray[np.int64]:
+    """Round boxes in the voxels of `grid`, the least boxes of whole voxels of `onto`. They may reach past its edges."""
+    moved = box_mapping.enclose(box_mapping.vertices_on(onto, corners.reshape(-1, 6).astype(np.float64), grid))
+    return np.hstack([np.floor(moved[:, :3] + _ON_AN_EDGE), np.ceil(moved[:, 3:] - _ON_AN_EDGE)]).astype(np.int64)
+
+
+def _widened(grid: Grid, corners: NDArray[Any], own: Grid) -> tuple[Grid, NDArray[np.int64]]:
+    """The grid with room for those boxes of another, and the voxels that it gained at both ends of each axis."""
+    if grid.matches(own):
+        return grid, np.zeros((3, 2), np.int64)
+    boxes = whole_voxels(corners, own, grid)
+    below = -boxes[:, :3].min(axis=0, initial=0)[::-1]
+    above = np.maximum(boxes[:, 3:].max(axis=0, initial=0)[::-1] - grid.shape, 0)
+    shift = np.eye(4)
+    shift[:3, 3] = -below
+    shape = tuple((below + grid.shape + above).tolist())
+    return grid.with_affine(grid.affine @ shift, shape), np.column_stack([below, above])
+
+
+def _moved(lesions: NumberedLesions, own: Grid, onto: Grid) -> NDArray[Any]:
+    """Their numbers on another grid. One that lies between its voxels' centres keeps the voxel under its middle."""
+    if own.matches(onto):
+        return lesions.numbered
+    moved = resample(lesions.numbered, own, onto, "nearest", outside=0)
+    is_lost = np.bincount(moved[moved > 0], minlength=len(lesions.labels) + 1)[1:] == 0
+    for row in np.flatnonzero(is_lost):
+        low, high = lesions.corners[row].reshape(2, 3)[:, ::-1]
+        voxel = np.rint(onto.to_indices(own.to_mm((low + high - 1) / 2))).astype(int)
+        moved[*voxel] = moved[*voxel] or row + 1
+    return moved
+
+
+def _rows_in_copy(moved: NumberedLesions, copy: NumberedLesions) -> NDArray[np.int64]:
+    """Moving can join lesions or split one. For each, the row of the copy's lesion that has most of it, or -1."""
+    own_rows, copy_rows, shared = moved.overlaps(copy)
+    rows = np.full(len(moved.labels), -1)
     for pair in np.argsort(shared):  # so that the largest overlap is written last
         rows[own_rows[pair]] = copy_rows[pair]
     return rows
 
 
-def _covering_scans(store: Store, mask: Scan) -> list[Scan]:
-    """The scans that show how far its visit reaches. The mask itself may have been cropped."""
+def _was_read(store: Store, mask: Scan, point_mm: NDArray[np.float64]) -> bool:
+    """Whether the mask says what its visit had at that point. It may have been cropped, so its image counts too."""
+    voxel = _voxel_at(mask, point_mm)
+    if voxel is not None and mask[voxel] == mask.label_set.ignore:
+        return False
     images = [scan for scan in store[session_of(mask.key)].values() if scan.kind == "image"]
     drawn_on = [scan for scan in images if scan.key == mask.mask_of]
-    return drawn_on or [mask, *images]
+    return any(_voxel_at(scan, point_mm) is not None for scan in drawn_on or [mask, *images])
 
 
-def _covers(scan: Scan, point_mm: NDArray[np.float64]) -> bool:
-    indices = scan.placed.to_indices(point_mm)
-    return bool(((indices >= -0.5) & (indices <= np.subtract(scan.grid.shape, 0.5))).all())
+def _voxel_at(scan: Scan, point_mm: NDArray[np.float64]) -> tuple[int, ...] | None:
+    voxel = np.rint(scan.placed.to_indices(point_mm)).astype(int)
+    is_inside = ((voxel >= 0) & (voxel < scan.grid.shape)).all()
+    return tuple(voxel.tolist()) if is_inside else None

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import combinations
 
 from volgrid.errors import InputError
 from volgrid.store import Session
 from volgrid.store.fields import days_between
 from volgrid.store.keys import is_baseline
+
+_LEAST_DATE = 10_000
+_YEAR_FIRST = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-9]{2}")
 
 
 def in_time_order(sessions: Sequence[Session]) -> list[Session]:
@@ -17,11 +20,12 @@ def in_time_order(sessions: Sequence[Session]) -> list[Session]:
     if None in days:
         days = [0] * len(sessions)
     ordered = sorted(zip(days, sessions, strict=True), key=lambda dated: (dated[0], _name_order(dated[1])))
-    for (day, earlier), (next_day, later) in pairwise(ordered):
-        if day == next_day and not _names_tell_order(earlier, later):
+    for (day, earlier), (next_day, later) in combinations(ordered, 2):
+        days_apart = days_between(earlier.date, later.date) or 0
+        if days_apart < 0 or (day == next_day and not days_apart and not _names_tell_order(earlier, later)):
             raise InputError(
-                f"Neither dates nor names say which of {earlier.key} and {later.key} came first. Give each its date in "
-                "a manifest's `date` column, or number them with `volgrid mv`, as in visit-1 and visit-2."
+                f"The dates and names do not say which of {earlier.key} and {later.key} came first. Give each its "
+                "date in a manifest's `date` column, or number them with `volgrid mv`, as in visit-1 and visit-2."
             )
     return [session for _, session in ordered]
 
@@ -36,7 +40,13 @@ def _names_tell_order(earlier: Session, later: Session) -> bool:
         return not is_baseline(later.key)
     if _words(earlier) != _words(later):
         return False
-    return sum(one != other for one, other in zip(_numbers(earlier), _numbers(later), strict=True)) == 1
+    differing = [pair for pair in zip(_numbers(earlier), _numbers(later), strict=True) if pair[0] != pair[1]]
+    return len(differing) == 1 and all(map(_rises_with_time, differing[0]))
+
+
+def _rises_with_time(number: int) -> bool:
+    """A long number may be a date with its day or its month first."""
+    return number < _LEAST_DATE or _YEAR_FIRST.fullmatch(str(number)) is not None
 
 
 def _numbers(session: Session) -> list[int]:

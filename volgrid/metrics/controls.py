@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from volgrid.metrics.boxes.matching import Floats, Indices, best_pairs, spans
 from volgrid.metrics.boxes.pairing import pair_up
 
 _BANDS, _MOST_FRAMES = 16, 2_000
+_FOLDS = 10
 
 
 class AskedItem(NamedTuple):
@@ -29,19 +30,23 @@ class AskedItem(NamedTuple):
 
 
 class ControlGroup(NamedTuple):
-    """Controls are fitted to the `members`, and kept for those that `keep` them. The others have a narrower group."""
+    """Controls are fitted to the `members`, and kept for those that `keep` them. The others have a narrower group.
+
+    A group that names something may be small, so it has `folds`, as in `TaskBoxes`.
+    """
 
     members: Indices
     keep: NDArray[np.bool_]
+    folds: Indices | None
 
 
 def control_groups(items: Sequence[AskedItem]) -> Iterator[ControlGroup]:
     """An item's group is of its task and its sentence; failing that, of its task and its label; or else of its task.
 
-    A sentence or a label needs two patients to make a group. With one, a control would be given the right answer.
+    A sentence or a label needs two patients to make a group.
     """
     named = _named_labels(items)
-    members = defaultdict[Hashable, list[int]](list)
+    members = defaultdict[tuple[Hashable, Hashable], list[int]](list)
     choices = []
     for at, (item, labels) in enumerate(zip(items, named, strict=True)):
         narrow = [(item.task, name) for name in (item.sentence, labels) if name]
@@ -49,14 +54,17 @@ def control_groups(items: Sequence[AskedItem]) -> Iterator[ControlGroup]:
         for group in (*narrow, (item.task, None)):
             members[group].append(at)
 
-    patients = {group: {items[at].patient for at in rows} for group, rows in members.items()}
+    patients = {group: list(dict.fromkeys(items[at].patient for at in rows)) for group, rows in members.items()}
     chosen = [
         next((group for group in narrow if len(patients[group]) > 1), (item.task, None))
         for item, narrow in zip(items, choices, strict=True)
     ]
     for group in dict.fromkeys(chosen):
         keep = [chosen[at] == group for at in members[group]]
-        yield ControlGroup(np.array(members[group], np.int64), np.array(keep))
+        _, name = group
+        fold_of = {patient: number % _FOLDS for number, patient in enumerate(patients[group])}
+        folds = np.array([fold_of[items[at].patient] for at in members[group]]) if name else None
+        yield ControlGroup(np.array(members[group], np.int64), np.array(keep), folds)
 
 
 def _named_labels(items: Sequence[AskedItem]) -> list[frozenset[str]]:
@@ -90,12 +98,14 @@ class TaskBoxes:
     """Items of one task. A box's `item` is its item's position.
 
     `sizes` has each item's width, height and number of frames, or NaN. Along an axis whose size every item gives,
-    a blind answer keeps its place as a share of that size.
+    a blind answer keeps its place as a share of that size. With `folds`, which has a number for each item, an item's
+    constant answer is fitted to the items of the other folds, and so never to its own reference.
     """
 
     truth: Boxes
     sizes: Floats
     by_label: bool = False
+    folds: Indices | None = None
 
     def constant(self) -> Floats:
         """Each item's V-Score for the `constant_boxes`."""
@@ -110,24 +120,12 @@ class TaskBoxes:
         item = np.asarray(self.truth.item)
         frames, which = np.unique(self.truth.frame, return_inverse=True)
         item, which = np.divmod(np.unique(item * len(frames) + which), len(frames))
-        return self._typical(item, frames[which])
+        return self._fitted(lambda known: self._typical(known, item, frames[which]))
 
     def likely_boxes(self) -> Boxes:
         """That box in every item, for scores that count false boxes. On frames, its confidence is how many references
         lie at that depth, as a share of the most that lie at any."""
-        count, framed = len(self.sizes), self.truth[self.truth.frame > 0]
-        if not len(framed):
-            return self._typical(np.arange(count), np.zeros(count, np.int64)).replace(score=1.0)
-        depths = self.sizes[:, 2] if np.isfinite(self.sizes[:, 2]).all() else np.full(count, framed.frame.max())
-        depths = np.minimum(depths, _MOST_FRAMES).astype(np.int64)
-        item, frames = np.repeat(np.arange(count), depths), spans(np.ones_like(depths), depths)
-
-        def bands(items: Indices, frames: Indices) -> Indices:
-            return np.minimum((frames - 0.5) / depths[items] * _BANDS, _BANDS - 1).astype(np.int64)
-
-        references = np.bincount(bands(np.asarray(framed.item), framed.frame), minlength=_BANDS)
-        shares = references / np.maximum(np.bincount(bands(item, frames), minlength=_BANDS), 1)
-        return self._typical(item, frames).replace(score=shares[bands(item, frames)] / (shares.max() or 1))
+        return self._fitted(self._likely)
 
     def shuffled_boxes(self, predicted: Boxes, patients: Indices) -> Boxes:
         """Each item gets the answer to another, which is another patient's wherever that can be."""
@@ -147,8 +145,34 @@ class TaskBoxes:
         counts = (stop - first) * (dealt.frame > 0)
         return dealt[np.repeat(np.arange(len(dealt)), counts)].replace(frame=spans(first + 1, counts))
 
-    def _typical(self, items: Indices, frames: Indices) -> Boxes:
-        truth = self.truth
+    def _fitted(self, answer_from: Callable[[Boxes], Boxes]) -> Boxes:
+        """`answer_from` takes the references that a control may know, and answers every item."""
+        if self.folds is None:
+            return answer_from(self.truth)
+        parts = []
+        for fold in np.unique(self.folds):
+            known = self.truth[self.folds[np.asarray(self.truth.item)] != fold]
+            if len(known):
+                answers = answer_from(known)
+                parts.append(answers[self.folds[np.asarray(answers.item)] == fold])
+        return Boxes.concatenate(parts)
+
+    def _likely(self, known: Boxes) -> Boxes:
+        count, framed = len(self.sizes), known[known.frame > 0]
+        if not len(framed):
+            return self._typical(known, np.arange(count), np.zeros(count, np.int64)).replace(score=1.0)
+        depths = self.sizes[:, 2] if np.isfinite(self.sizes[:, 2]).all() else np.full(count, framed.frame.max())
+        depths = np.minimum(depths, _MOST_FRAMES).astype(np.int64)
+        item, frames = np.repeat(np.arange(count), depths), spans(np.ones_like(depths), depths)
+
+        def bands(items: Indices, frames: Indices) -> Indices:
+            return np.minimum((frames - 0.5) / depths[items] * _BANDS, _BANDS - 1).astype(np.int64)
+
+        references = np.bincount(bands(np.asarray(framed.item), framed.frame), minlength=_BANDS)
+        shares = references / np.maximum(np.bincount(bands(item, frames), minlength=_BANDS), 1)
+        return self._typical(known, item, frames).replace(score=shares[bands(item, frames)] / (shares.max() or 1))
+
+    def _typical(self, truth: Boxes, items: Indices, frames: Indices) -> Boxes:
         typical = np.median(truth.corners / self._scale(np.asarray(truth.item)), axis=0)
         label = Counter(truth.label.tolist()).most_common(1)[0][0] if truth.label is not None else None
         return Boxes(typical * self._scale(items), items, frames, label)

@@ -36,8 +36,8 @@ def blind_boxes(sample: pl.DataFrame, truth: Boxes, predicted: Boxes, by_label: 
     patients = sample["patient"].to_numpy()
     blind: dict[str, list[Boxes]] = {"shuffled": [], "constant": []}
     asked = asked_items(sample, sample["kind"].to_list(), np.asarray(truth.item), np.asarray(truth.label))
-    for members, keep in control_groups(asked):
-        task = TaskBoxes(of_items(truth, members), sizes[members], by_label)
+    for members, keep, folds in control_groups(asked):
+        task = TaskBoxes(of_items(truth, members), sizes[members], by_label, folds)
         answers = {"shuffled": task.shuffled_boxes(of_items(predicted, members), patients[members])}
         if len(task.truth):
             answers["constant"] = task.likely_boxes()

@@ -172,8 +172,8 @@ def _box_controls(sample: pl.DataFrame, boxes: pl.LazyFrame, by_label: bool) -> 
         return Boxes(corners[own][:, axes], np.searchsorted(members, item[own]), frames[own], labels[own])
 
     scores: Scores = {"shuffled": np.zeros(len(sample)), "constant": np.zeros(len(sample))}
-    for members, keep in control_groups(asked_items(sample, tasks, item[is_reference], labels[is_reference])):
-        controls = TaskBoxes(boxes_of(members, is_reference), sizes[members], by_label)
+    for members, keep, folds in control_groups(asked_items(sample, tasks, item[is_reference], labels[is_reference])):
+        controls = TaskBoxes(boxes_of(members, is_reference), sizes[members], by_label, folds)
         shuffled = controls.shuffled(boxes_of(members, ~is_reference), patients[members])
         scores["constant"][members[keep]] = controls.constant()[keep]
         scores["shuffled"][members[keep]] = shuffled[keep]

@@ -1,19 +1,22 @@
 """Pairs of visits to ask about, and what changed between them: by a mask of the change, or by a mask at each visit."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from volgrid.asking.questions.records import ANY_CHANGE, CHANGES
-from volgrid.errors import InputError
+from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Boxes, View
-from volgrid.lesions.changes import compare_masks, compared_rows, require_mask
+from volgrid.lesions.changes import compare_masks, require_mask
 from volgrid.lesions.sources import BoxSources
 from volgrid.lesions.visits import in_time_order
 from volgrid.render.series import require_one_view
 from volgrid.store import Finding, Scan, Session
+from volgrid.store.annotations import finding_labels
 from volgrid.store.fields import days_between
 from volgrid.store.keys import sequence_of, session_of, subject_of
 from volgrid.supervision.cases import ShownFindings
@@ -52,6 +55,18 @@ class ChangeFinder:
                 if source:
                     yield source
 
+    @cached_property
+    def _changes(self) -> tuple[str, ...]:
+        """The kinds to ask about. They come from the whole store, or a patient's questions would tell its answers."""
+        if not self.change_mask:
+            return (ANY_CHANGE, *CHANGES)
+        masks = []
+        for key in self.finder.store:
+            if sequence_of(key) == self.change_mask:
+                with suppress(DamageError):  # its own pair fails, if it is chosen
+                    masks.append(self.finder.store[key])
+        return _changes_named_by([mask for mask in masks if mask.kind == "mask"])
+
     def _require_masks(self) -> None:
         store = self.finder.store
         stored = {sequence_of(key) for key in store}
@@ -75,11 +90,13 @@ class ChangeFinder:
                 continue
             for scan in self._asked_about(later, mask, chosen):
                 name = sequence_of(scan.key)
-                earlier = [visit for visit in visits[:at] if name in visit]
+                # A mask of change is about the last visit, whereas any visit's mask of lesions can be compared.
+                candidates = visits[at - 1 : at] if self.change_mask else visits[:at]
+                earlier = [visit for visit in candidates if name in visit]
                 if earlier and self.finder.has_sequences(earlier[-1]) and self.finder.has_sequences(later):
                     yield earlier[-1][name], scan, change_mask
                 else:
-                    reason = LACKS_A_SEQUENCE if earlier else "whose sequence no earlier visit has"
+                    reason = LACKS_A_SEQUENCE if earlier else "whose sequence the earlier visit lacks"
                     self.finder.passed_over[reason] += 1
 
     def _change_mask_of(self, visits: list[Session], later: int) -> Scan | None:
@@ -118,10 +135,8 @@ class ChangeFinder:
         lesion_mask = later.get(self.mask or "")
         if change_mask is not None:
             pieces, has_changes = _marked_changes(change_mask, scan, view)
-            changes = _changes_named_by(change_mask)
         else:
             pieces, has_changes = self._found_changes(earlier[self.mask or ""], later[self.mask or ""], scan, view)
-            changes = (ANY_CHANGE, *CHANGES)
         case = self._shown(pieces, scan, view)
         if has_changes and not len(case.boxes):
             self.finder.passed_over[NOT_SHOWN] += 1
@@ -132,17 +147,18 @@ class ChangeFinder:
             require_mask(lesion_mask)
             later_lesions = self._shown({"lesion": _lesion_pieces(lesion_mask, scan, view)}, scan, view)
         days = days_between(earlier.date, later.date)
-        return self.finder.source(scan, case, PriorVisit(prior.key, days, changes, later_lesions))
+        return self.finder.source(scan, case, PriorVisit(prior.key, days, self._changes, later_lesions))
 
     def _found_changes(self, before: Scan, after: Scan, scan: Scan, view: View) -> tuple[Pieces, bool]:
         """A lesion is outlined as the later visit has it, or if it has resolved, as the earlier one had it."""
-        compared = compare_masks(self.finder.store, before, after)
-        earlier_pieces = _by_compared_row(before, compared.before, scan, view)
-        later_pieces = _by_compared_row(after, compared.after, scan, view)
+        changes = compare_masks(self.finder.store, before, after).changes
+        earlier_pieces = view_pieces(before, scan, view)
+        later_pieces = view_pieces(after, scan, view)
         parts = defaultdict[str, list[Boxes]](list)
-        for number, change in enumerate(compared.changes):
-            if change.status in CHANGES:
-                pieces, rows = (later_pieces, change.after) if change.after else (earlier_pieces, change.before)
+        for number, change in enumerate(changes):
+            has_resolved = change.status == "resolved"
+            pieces, rows = (earlier_pieces, change.before) if has_resolved else (later_pieces, change.after)
+            if change.status in CHANGES and rows:
                 own = pieces[np.isin(np.asarray(pieces.item), rows)]
                 parts[change.status].append(own.replace(item=np.full(len(own), number)))
         return {status: Boxes.concatenate(parts[status]) for status in CHANGES if status in parts}, bool(parts)
@@ -165,10 +181,13 @@ def _marked_changes(mask: Scan, scan: Scan, view: View) -> tuple[Pieces, bool]:
     return by_label, bool(values)
 
 
-def _changes_named_by(mask: Scan) -> tuple[str, ...]:
-    """A mask of only new lesions, say, does not tell whether any have grown."""
-    values = {*_lesion_values(mask), *mask.names} - {0, mask.label_set.ignore}
-    labels = {_change_label(mask.names.get(value)) for value in values} - set(_NO_CHANGE)
+def _changes_named_by(masks: Sequence[Scan]) -> tuple[str, ...]:
+    """Masks of only new lesions, say, do not tell whether any have grown."""
+    labels = set()
+    for mask in masks:
+        values = {*finding_labels(mask), *mask.names} - {0, mask.label_set.ignore}
+        labels.update(_change_label(mask.names.get(value)) for value in values)
+    labels -= set(_NO_CHANGE)
     if not labels or not labels <= set(CHANGES):
         return (ANY_CHANGE,)
     named = tuple(change for change in CHANGES if change in labels)
@@ -190,9 +209,3 @@ def _lesion_values(mask: Scan) -> list[int]:
 def _lesion_pieces(mask: Scan, scan: Scan, view: View) -> Boxes:
     pieces = view_pieces(mask, scan, view)
     return pieces[np.isin(np.asarray(pieces.label), _lesion_values(mask))]
-
-
-def _by_compared_row(mask: Scan, compared: Scan, scan: Scan, view: View) -> Boxes:
-    """The outlines of the mask's own voxels, with the row of their lesion in its `compared` copy as `item`."""
-    pieces = _lesion_pieces(mask, scan, view)
-    return pieces.replace(item=compared_rows(mask, compared)[np.asarray(pieces.item)])

@@ -83,12 +83,12 @@ def needing_images(dealt: Sequence[DealtQuestion]) -> list[DealtQuestion]:
 def constant_scores(dealt: Sequence[DealtQuestion]) -> Iterator[NDArray[np.float64]]:
     """The V-Scores of the constant control, for the questions that have reference boxes."""
     boxed = [one for one in dealt if one.draft.ndim and len(one.draft.case.boxes)]
-    for members, keep in control_groups(list(map(_asked_item, boxed))):
+    for members, keep, folds in control_groups(list(map(_asked_item, boxed))):
         drafts = [boxed[at].draft for at in members]
         boxes = [draft.case.boxes if draft.ndim == 2 else draft.case.solids for draft in drafts]
         truth = Boxes.concatenate([own.replace(item=at) for at, own in enumerate(boxes)])
         sizes = np.array([draft.case.view.volume_size for draft in drafts], float)
-        yield TaskBoxes(truth, sizes).constant()[keep]
+        yield TaskBoxes(truth, sizes, folds=folds).constant()[keep]
 
 
 def _asked_item(one: DealtQuestion) -> AskedItem:

@@ -75,9 +75,9 @@ class Question(msgspec.Struct, omit_defaults=True):
     """The sequences of each visit that are shown, each through the `view` of `key`."""
     prior: str | None = None
     """In a question about change, the earlier visit's scan. `key` is the later one's."""
-    days: int | None = None
+    days: Any = None
     """From the earlier visit to the later."""
-    change: str | None = None
+    change: Any = None
     """What it asks about: one of `CHANGES`, or `ANY_CHANGE`."""
 
     def __post_init__(self) -> None:
@@ -85,6 +85,10 @@ class Question(msgspec.Struct, omit_defaults=True):
             raise ValueError("image_size is a width, a height and, for 3D boxes, a depth")
         if (self.prior or self.sequences) and not (self.key and self.view):
             raise ValueError("a question with a prior or with sequences needs a key and a view")
+        if self.prior is None:
+            self.days = self.change = None  # other files may have such fields, with meanings of their own
+        elif not (isinstance(self.days, int | None) and isinstance(self.change, str | None)):
+            raise ValueError("with a prior, days is a whole number and change is text")
         is_3d = self.ndim == 3
         for box in self.boxes:
             if (box.z is not None) != is_3d or (box.depth is not None) != is_3d:
