@@ -17,7 +17,7 @@ def store(tmp_path_factory):
 
 
 def bright(prompt):
-    return np.stack(prompt.images) > 150
+    return [image > 150 for image in prompt.images]
 
 
 @pytest.mark.parametrize("dialect", [None, "medgemma"])
@@ -53,7 +53,10 @@ def test_the_mask_of_one_image_needs_no_frame_axis_and_the_prompt_has_its_senten
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(lambda prompt: bright(prompt) * 0.7, "Threshold"), (lambda prompt: bright(prompt)[:, ::2], r"\(14, 40, 52\)")],
+    [
+        (lambda prompt: np.multiply(bright(prompt), 0.7), "Threshold"),
+        (lambda prompt: bright(prompt)[::2], r"\(14, 40, 52\)"),
+    ],
 )
 def test_scores_and_masks_of_another_size_are_refused(store, tmp_path, model, message):
     write_questions(store, tmp_path / "q.jsonl", tasks=["localization"], levels=["volume"])

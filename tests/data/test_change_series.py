@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 
 import volgrid
 from tests.visit_cohort import DAYS, PATIENTS, visit_store
-from volgrid.data import Augment, SeriesDataset
+from volgrid.data import Augment, Recipe, SeriesDataset
 from volgrid.errors import InputError
 
 pytestmark = pytest.mark.torch
@@ -40,6 +40,12 @@ def test_patches_lie_on_the_change_at_the_same_place_in_both_visits(store):
         changed = item["mask"][1] > 0
         assert (brighter & changed).sum() > 0.7 * (brighter | changed).sum()
         assert [len(boxes) for boxes in item["boxes"]] == [0, 1]
+
+
+def test_a_fitted_recipe_gives_the_size_of_patches_on_change(store):
+    recipe = Recipe.fit(store, ["FLAIR"], mask="change", missing="skip", size=(8, 16, 16))
+    item = SeriesDataset(store, recipe=recipe, mask="change", lesion_share=1)[0]
+    assert item["image"].shape == (2, 1, 8, 16, 16) and item["mask"][-1].any()
 
 
 @pytest.mark.parametrize("target", ["mask", "boxes"])

@@ -50,6 +50,12 @@ def test_a_small_group_is_not_fitted_to_its_own_references(tmp_path):
     assert margin["controls"]["constant"] < margin["score"] and margin["mean"] == pytest.approx(0, abs=1e-6)
 
 
+def test_items_that_name_nothing_do_not_get_the_answers_of_those_that_do():
+    asked = ["Mark every finding.", "Mark the liver.", "Mark the spleen."]
+    items = [AskedItem("task", patient, text, labels=["liver", "spleen"]) for patient in "ab" for text in asked]
+    assert [group.members.tolist() for group in control_groups(items)] == [[0, 3], [1, 4], [2, 5]]
+
+
 def test_a_control_is_not_told_a_label_that_the_question_does_not_name(tmp_path):
     margin = organ_run(tmp_path, lambda organ, patient: {"question": "Mark the finding."}, blind=False)["v_score"]
     assert max(margin["controls"].values()) < 0.35

@@ -131,7 +131,13 @@ def test_visits_in_hounsfield_units_share_one_window_and_another_modality_has_it
         volgrid.ask(tmp_path / "q.jsonl", tmp_path / "a.jsonl", prompts.append, store=store, limit=1)
         series = prompts[0].series
         np.testing.assert_allclose(series["earlier CT"][:3], series["later CT"][:3], atol=1)
-        assert np.ptp(series["later PET"]) == 255
+        assert np.ptp(series["later PET"]) == 255 and "MRI" not in prompts[0].system
+
+    write_questions(store, tmp_path / "q.jsonl", change_mask="gt")
+    volgrid.ask(tmp_path / "q.jsonl", tmp_path / "a.jsonl", prompts.append, store=store, limit=1)
+    write_sft(tmp_path / "q.jsonl", store, tmp_path / "sft")
+    assert read_lines(tmp_path / "sft/train.jsonl")[0]["messages"][0]["content"] == prompts[-1].system
+    assert prompts[-1].system.startswith("You are reading CT.")
 
 
 def test_a_whole_volume_model_gets_both_visits_and_may_answer_with_a_mask(store, tmp_path):
@@ -338,6 +344,7 @@ def test_a_mask_of_change_is_asked_only_what_its_names_tell(tmp_path, names, cou
         ({"change_mask": "absent"}, "no mask 'absent'"),
         ({"change_mask": "T1"}, "not a mask"),
         ({"mask": "change"}, "no pair of visits"),
+        ({"change_mask": "lesions"}, "give it as --mask"),
         ({"mask": "lesions", "sequences": ["FLAIR", "lesions"]}, "give the answer away"),
         ({"mask": "lesions", "sequences": ["FLAIR", "T9"]}, "no sequence 'T9'"),
     ],
@@ -462,6 +469,31 @@ def test_another_files_own_fields_of_days_and_change_are_left_alone(tmp_path):
     assert list(scored(tmp_path / "q.jsonl", {"a": "Yes"}, tmp_path, by=["days"]).summary["breakdowns"]["days"]) == [
         "12.5"
     ]
+
+
+def test_masks_of_change_are_not_compared_as_if_they_held_lesions(cli, tmp_path):
+    store = write_visits(tmp_path, [FINE, FINE], np.ones((2, *FINE.shape)), {1: "New"})
+    assert "--change-mask" in cli("change", store.url, "--mask", "lesions", "--out", tmp_path / "change.csv").err
+
+
+@pytest.mark.parametrize("rows", [0, 12])
+def test_real_visits_with_one_header_are_refused_if_the_head_moved(shared_data, cli, tmp_path, rows):
+    """The two real FLAIRs are put on one grid by the authors' transforms, and the later is then moved."""
+    folder = shared_data / "scans/ms-longitudinal"
+    common = sitk.ReadImage(folder / "gt.nii.gz")
+    (tmp_path / "raw").mkdir()
+    manifest = ["subject,session,sequence,kind,path"]
+    for visit in (1, 2):
+        transform = sitk.ReadTransform(folder / f"study{visit}_FLAIR_to_common_space.txt")
+        image = sitk.Resample(sitk.ReadImage(folder / f"study{visit}_FLAIR.nii.gz"), common, transform)
+        for name, kind, volume in (("FLAIR", "image", image), ("lesions", "mask", common)):
+            sitk.WriteImage(sitk.CyclicShift(volume, (0, rows * (visit - 1), 0)), tmp_path / f"raw/{visit}{name}.nii")
+            manifest.append(f"p,{visit},{name},{kind},raw/{visit}{name}.nii")
+    (tmp_path / "manifest.csv").write_text("\n".join(manifest))
+    ingest(tmp_path / "manifest.csv", tmp_path / "store", workers=1)
+    for command, out in (("change", "c.csv"), ("questions", "q.jsonl")):
+        outcome = cli(command, tmp_path / "store", "--mask", "lesions", "--out", tmp_path / out)
+        assert ("9 mm apart" in outcome.err) == (rows > 0), outcome.err
 
 
 def test_a_file_whose_first_question_has_many_boxes_is_still_volgrids_own(questions, tmp_path):

@@ -64,7 +64,7 @@ class SeriesDataset(VoxelDataset):
 
     An item is all of a subject's sessions, or each run of `visits` in a row. With a `size` it is one random patch,
     at the same place in all of them. "days" count from its first visit, and are NaN where unknown.
-    A `lesion_share` of the patches lie on a lesion of the last visit.
+    A `lesion_share` of the patches lie on a lesion of the last visit; with one, a recipe's size counts too.
 
     A mask that no first visit in the store has is one of change. The visits before it are kept, with "has_mask" false.
     """
@@ -93,7 +93,7 @@ class SeriesDataset(VoxelDataset):
         if visits is not None and visits < 1:
             raise InputError(f"visits is 1 or more, or None for all of a subject's; not {visits}.")
         self._length = visits
-        self._is_whole = size is None
+        self._is_whole = size is None and not (recipe and lesion_share)
         if lesion_share and self._is_whole:
             raise InputError("lesion_share places patches, and these items are whole. Give a size, or leave it out.")
         self._sampler = RandomSampler(lesion_share=lesion_share)

@@ -1,5 +1,6 @@
 """Masks that were drawn on frames, put back on the slices that the frames show."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from volgrid_kernels.arrays import to_numpy
 def checked_masks(masks: Any, volume_size: tuple[int, int, int]) -> NDArray[Any]:
     """As (frame, height, width), for that (width, height, frames). The mask of a single frame needs no frame axis."""
     width, height, count = volume_size
-    pixels = to_numpy(masks)
+    pixels = _stacked(masks) if isinstance(masks, list | tuple) else to_numpy(masks)
     if pixels.ndim == 2 and count == 1:
         pixels = pixels[None]
     if pixels.shape != (count, height, width) or pixels.dtype.kind not in "biuf":
@@ -30,6 +31,15 @@ def paint_slices(slices: NDArray[Any], masks: NDArray[Any], spans: NDArray[np.in
     for mask, (first, stop) in zip(masks, spans.tolist(), strict=True):
         stretched = mask[np.ix_(rows, columns)]
         np.copyto(slices[first:stop], stretched, where=stretched != 0)  # slabs may overlap
+
+
+def _stacked(masks: Sequence[Any]) -> NDArray[Any]:
+    """From a list with a mask for each frame."""
+    frames = [to_numpy(mask) for mask in masks]
+    shapes = {frame.shape for frame in frames}
+    if len(shapes) > 1:
+        raise InputError(f"The frames' masks have the shapes {sorted(shapes)}. Give each the size of its frame.")
+    return np.array(frames)
 
 
 def _pixels_under(voxels: int, pixels: int) -> NDArray[np.int64]:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry import Grid, box_mapping
 from volgrid.geometry.resampling import resample
+from volgrid.lesions.shifts import require_no_shift
+from volgrid.lesions.visits import CHANGES
 from volgrid.metrics.masks.boxes import NumberedLesions
 from volgrid.metrics.masks.change import Change, lesion_changes
 from volgrid.store import Scan, Store, require_placed
@@ -32,10 +34,12 @@ def compare_masks(store: Store, before: Scan, after: Scan, **allowances: float) 
     """
     for mask in (before, after):
         require_mask(mask)
+        _require_lesions(mask)
         mask.grid.require_spacing(mask.key, "measuring change")
     if subject_of(before.key) != subject_of(after.key):
         raise InputError(f"{before.key} and {after.key} are of different subjects. Give two visits of one.")
     require_placed(before, after)
+    _require_images_in_place(store, before, after)
 
     later = NumberedLesions.of(after)
     grid, margins = _widened(before.placed, later.corners, after.placed)
@@ -72,6 +76,24 @@ def whole_voxels(corners: NDArray[Any], grid: Grid, onto: Grid) -> NDArray[np.in
     """Round boxes in the voxels of `grid`, the least boxes of whole voxels of `onto`. They may reach past its edges."""
     moved = box_mapping.enclose(box_mapping.vertices_on(onto, corners.reshape(-1, 6).astype(np.float64), grid))
     return np.hstack([np.floor(moved[:, :3] + _ON_AN_EDGE), np.ceil(moved[:, 3:] - _ON_AN_EDGE)]).astype(np.int64)
+
+
+def _require_lesions(mask: Scan) -> None:
+    names = {name.casefold() for value, name in mask.names.items() if value}
+    if names and names <= set(CHANGES):
+        raise InputError(
+            f"{mask.key} is a mask of what changed, by its labels' names, and not of a visit's lesions. Give a mask of "
+            "the lesions, or give this one to `volgrid questions` as --change-mask."
+        )
+
+
+def _require_images_in_place(store: Store, before: Scan, after: Scan) -> None:
+    """By one sequence that both visits have: if it can be, the one that the later mask was drawn on."""
+    earlier, later = store[session_of(before.key)], store[session_of(after.key)]
+    shared = [name for name in later if name in earlier and later[name].kind == earlier[name].kind == "image"]
+    drawn_on = [name for name in shared if later[name].key == after.mask_of]
+    for name in (drawn_on or shared)[:1]:
+        require_no_shift(earlier[name], later[name])
 
 
 def _widened(grid: Grid, corners: NDArray[Any], own: Grid) -> tuple[Grid, NDArray[np.int64]]:

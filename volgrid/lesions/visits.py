@@ -9,6 +9,8 @@ from volgrid.store import Session
 from volgrid.store.fields import days_between
 from volgrid.store.keys import is_baseline
 
+CHANGES = ("new", "grown", "shrunk", "resolved")
+"""What can become of a lesion between two visits."""
 _LEAST_DATE = 10_000
 _YEAR_FIRST = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-9]{2}")
 

@@ -16,6 +16,7 @@ from volgrid.metrics.boxes.pairing import pair_up
 
 _BANDS, _MOST_FRAMES = 16, 2_000
 _FOLDS = 10
+_NOTHING_NAMED, _WHOLE_TASK = "", None
 
 
 class AskedItem(NamedTuple):
@@ -43,22 +44,21 @@ class ControlGroup(NamedTuple):
 def control_groups(items: Sequence[AskedItem]) -> Iterator[ControlGroup]:
     """An item's group is of its task and its sentence; failing that, of its task and its label; or else of its task.
 
-    A sentence or a label needs two patients to make a group.
+    A sentence or a label needs two patients to make a group. The items of a task that name nothing are a group too,
+    since an answer about one organ is no fair guess at all of a scan's findings.
     """
     named = _named_labels(items)
     members = defaultdict[tuple[Hashable, Hashable], list[int]](list)
     choices = []
     for at, (item, labels) in enumerate(zip(items, named, strict=True)):
-        narrow = [(item.task, name) for name in (item.sentence, labels) if name]
-        choices.append(narrow)
-        for group in (*narrow, (item.task, None)):
+        names = [name for name in (item.sentence, labels) if name] or [_NOTHING_NAMED]
+        groups = [(item.task, name) for name in (*names, _WHOLE_TASK)]  # the narrowest first
+        choices.append(groups)
+        for group in groups:
             members[group].append(at)
 
     patients = {group: list(dict.fromkeys(items[at].patient for at in rows)) for group, rows in members.items()}
-    chosen = [
-        next((group for group in narrow if len(patients[group]) > 1), (item.task, None))
-        for item, narrow in zip(items, choices, strict=True)
-    ]
+    chosen = [next((group for group in groups if len(patients[group]) > 1), groups[-1]) for groups in choices]
     for group in dict.fromkeys(chosen):
         keep = [chosen[at] == group for at in members[group]]
         _, name = group

@@ -8,12 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from volgrid.asking.questions.records import ANY_CHANGE, CHANGES
+from volgrid.asking.questions.records import ANY_CHANGE
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Boxes, View
 from volgrid.lesions.changes import compare_masks, require_mask
+from volgrid.lesions.shifts import require_no_shift
 from volgrid.lesions.sources import BoxSources
-from volgrid.lesions.visits import in_time_order
+from volgrid.lesions.visits import CHANGES, in_time_order
 from volgrid.render.series import require_one_view
 from volgrid.store import Finding, Scan, Session
 from volgrid.store.annotations import finding_labels
@@ -104,6 +105,8 @@ class ChangeFinder:
         name = self.change_mask
         if name is None:
             return None
+        if name in visits[0] and name in visits[later]:
+            _require_no_change_at_first(visits[0][name])
         if name in visits[later]:
             return visits[later][name]
         if name not in visits[0]:
@@ -128,6 +131,7 @@ class ChangeFinder:
         store = self.finder.store
         earlier, later = (store[session_of(one.key)] for one in (prior, scan))
         require_one_view(scan, prior)
+        require_no_shift(prior, scan)
         for visit in (earlier, later):
             self.finder.require_showable(scan, visit)
         view = self.finder.view_of(scan)
@@ -168,6 +172,15 @@ class ChangeFinder:
         return ShownFindings.of_placed(scan, view, placed, self.finder.midline)
 
 
+def _require_no_change_at_first(mask: Scan) -> None:
+    require_mask(mask)
+    if finding_labels(mask):
+        raise InputError(
+            f"{mask.key} marks something at the first visit, and a later one has that mask too, so it is no mask of "
+            "what changed. If it has each visit's lesions, give it as --mask."
+        )
+
+
 def _marked_changes(mask: Scan, scan: Scan, view: View) -> tuple[Pieces, bool]:
     """Its pieces by their kind of change, and whether it marks any change at all."""
     require_mask(mask)
@@ -183,7 +196,7 @@ def _marked_changes(mask: Scan, scan: Scan, view: View) -> tuple[Pieces, bool]:
 
 def _changes_named_by(masks: Sequence[Scan]) -> tuple[str, ...]:
     """Masks of only new lesions, say, do not tell whether any have grown."""
-    labels = set()
+    labels = set[str]()
     for mask in masks:
         values = {*finding_labels(mask), *mask.names} - {0, mask.label_set.ignore}
         labels.update(_change_label(mask.names.get(value)) for value in values)

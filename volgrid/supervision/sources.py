@@ -25,6 +25,7 @@ from volgrid.supervision.tissue import shows_tissue
 
 NOT_SHOWN = "with findings that the chosen frames do not show"
 LACKS_A_SEQUENCE = "of a visit that lacks one of --sequences"
+_MOST_NAMED = 12
 _FASTMRI_NAME = re.compile(r"file(?:(_brain_\w+)|\d+)")
 
 
@@ -75,8 +76,11 @@ class SourceFinder:
                 )
         stored = {sequence_of(key) for key in self.store}
         for name in self.sequences:
-            if name not in stored or self.sequences.count(name) > 1:
-                raise InputError(f"{self.store.url} has no sequence {name!r}, or it is given twice. Check --sequences.")
+            if name not in stored:
+                some = ", ".join(sorted(stored)[:_MOST_NAMED])
+                raise InputError(f"{self.store.url} has no sequence {name!r}. Give --sequences such as: {some}.")
+            if self.sequences.count(name) > 1:
+                raise InputError(f"--sequences has {name!r} twice. Give it once.")
         keys = self.subset.keys(self.store)
         if self.patterns:
             keys = [key for key in keys if any(_is_under(key, pattern) for pattern in self.patterns)]

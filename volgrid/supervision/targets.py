@@ -9,7 +9,7 @@ from volgrid.answers.status import visible
 from volgrid.asking import Picture, Prompt
 from volgrid.asking.prompt import Array
 from volgrid.asking.questions.prompting import VisibleQuestion, question_turn
-from volgrid.asking.questions.records import CLOSED_TYPES
+from volgrid.asking.questions.records import CLOSED_TYPES, as_text
 from volgrid.asking.turns import Evidence, Inquiry
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
@@ -93,6 +93,7 @@ def _prompt(entry: QuestionEntry, question: str, view: View, inquiry: Inquiry) -
         choices=record.choices,
         image_size=view.volume_size[: record.ndim],
         key=record.key,
+        modality=as_text(record.modality),
         sequences=record.sequences,
         prior=record.prior,
         days=record.days,

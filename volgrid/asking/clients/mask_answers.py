@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes, View
 from volgrid.geometry.frame_masks import checked_masks
+from volgrid_kernels.arrays import is_tensor
 
 
 class MaskAnswer(NamedTuple):
@@ -18,6 +19,12 @@ class MaskAnswer(NamedTuple):
     key: str | None
     view: View
     masks: NDArray[Any]
+
+
+def are_masks(answer: object) -> bool:
+    """An array or a tensor, or a list of them."""
+    parts = answer if isinstance(answer, list | tuple) and len(answer) else [answer]
+    return all(isinstance(part, np.ndarray) or is_tensor(part) for part in parts)
 
 
 def checked_labels(answer: Any, volume_size: tuple[int, int, int]) -> NDArray[Any]:

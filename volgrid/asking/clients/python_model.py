@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from volgrid.asking.clients import mask_answers
@@ -14,7 +13,6 @@ from volgrid.asking.prompt import Prompt
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
 from volgrid.progress import Advance
-from volgrid_kernels.arrays import is_tensor
 
 if TYPE_CHECKING:
     from volgrid.asking.turns import Turn
@@ -81,10 +79,10 @@ class PythonClient:
     def _reply(self, answer: object, turn: "Turn") -> Reply:
         if isinstance(answer, str | None):
             return Reply(answer or None, "stop")
-        if not (isinstance(answer, Boxes | np.ndarray) or is_tensor(answer)):
+        if not (isinstance(answer, Boxes) or mask_answers.are_masks(answer)):
             raise InputError(
                 f"{self.server.model} returned {type(answer).__name__}. Return the answer as text, as volgrid.Boxes, "
-                "or as masks in one array of (frame, height, width)."
+                "or as masks of (frame, height, width)."
             )
         if turn.write_boxes is None:
             return Reply(None, NO_WORDS)

@@ -11,14 +11,22 @@ from volgrid.answers import DIALECTS, Dialect
 from volgrid.answers.instructions import box_rule
 from volgrid.asking.prompt import Part, Prompt
 from volgrid.asking.protocols import PUBLISHED
-from volgrid.asking.questions.records import CLOSED_TYPES, Choices, Question, choice_list, spelled, without_letter
+from volgrid.asking.questions.records import (
+    CLOSED_TYPES,
+    Choices,
+    Question,
+    as_text,
+    choice_list,
+    spelled,
+    without_letter,
+)
 from volgrid.asking.questions.series import ShownSeries, shown_series
 from volgrid.asking.turns import Evidence, Inquiry, Turn, lettered, view_of_pictures
 from volgrid.asking.wording import Wording
 from volgrid.geometry import Boxes, View
 
 PROMPTS = {
-    "system": "You are reading MRI. Answer from the images alone.",
+    "system": "You are reading $modality. Answer from the images alone.",
     "frame": "Frame $number:",
     "earlier_visit": "Earlier visit:",
     "later_visit": "Later visit, $days days after the earlier one:",
@@ -45,6 +53,7 @@ PROMPTS = {
         "helpfulness. You do not see the images, so take the reference as the truth."
     ),
 }
+_MODALITIES = {"CT": "CT", "PT": "PET", "NM": "nuclear medicine", "US": "ultrasound"}  # by their DICOM codes
 _EXAMPLE = np.array([[0.1, 0.2, 0.25], [0.3, 0.45, 0.5]])  # the example box's two corners, as shares of each side
 _SIZE_WITHOUT_IMAGES = (320, 320)
 
@@ -63,6 +72,7 @@ class VisibleQuestion(msgspec.Struct, frozen=True, kw_only=True):
     key: str | None = None
     view: dict[str, Any] | None = None
     image_size: tuple[float, ...] | None = None
+    modality: str | None = None
     sentence: str | None = None
     sequences: list[str] | None = None
     prior: str | None = None
@@ -82,6 +92,7 @@ class VisibleQuestion(msgspec.Struct, frozen=True, kw_only=True):
             key=question.key,
             view=question.view,
             image_size=question.image_size,
+            modality=as_text(question.modality),
             # A template may leave the sentence out.
             sentence=question.sentence if question.sentence and question.sentence in question.question else None,
             sequences=question.sequences,
@@ -116,7 +127,7 @@ def question_turn(item: VisibleQuestion, evidence: Sequence[Evidence], inquiry: 
         form = _closed_form(item, wording)
         write_boxes = None
     parts.append(wording("question", question=item.question or "", options=_options(item), form=form))
-    prompt = Prompt(wording("system"), tuple(parts), series, item.sentence)
+    prompt = Prompt(wording("system", modality=_modality(item)), tuple(parts), series, item.sentence)
     key = item.key or (evidence[0].key if evidence else None)
     return Turn(prompt, evidence, view=view, write_boxes=write_boxes, ndim=dialect.ndim, key=key)
 
@@ -124,6 +135,12 @@ def question_turn(item: VisibleQuestion, evidence: Sequence[Evidence], inquiry: 
 def example_box(dialect: Dialect, size: tuple[int, ...], is_volume: bool = False) -> str:
     corners = np.rint(_EXAMPLE[:, : len(size)] * size).reshape(1, -1)
     return dialect.write(Boxes(corners, frame=[int(is_volume)], label=["finding"]), size)
+
+
+def _modality(item: VisibleQuestion) -> str:
+    if item.sequences:
+        return "medical images"  # they may be of several modalities
+    return _MODALITIES.get(item.modality or "", "MRI")
 
 
 def _frames(item: VisibleQuestion, evidence: Sequence[Evidence], dialect: Dialect, wording: Wording) -> list[Part]:

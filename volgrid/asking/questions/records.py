@@ -13,7 +13,6 @@ from volgrid.formats.tables import column_name
 from volgrid.geometry import Boxes
 
 TASKS = ("detection", "localization", "classification", "counting", "diagnosis", "captioning")
-CHANGES = ("new", "grown", "shrunk", "resolved")
 ANY_CHANGE = "any"
 CLOSED_TYPES = ("closed_ended", "single_choice", "multiple_choice", "multi_choice")
 LETTERS = "ABCDEFGH"
@@ -78,7 +77,7 @@ class Question(msgspec.Struct, omit_defaults=True):
     days: Any = None
     """From the earlier visit to the later."""
     change: Any = None
-    """What it asks about: one of `CHANGES`, or `ANY_CHANGE`."""
+    """What it asks about: "new", "grown", "shrunk", "resolved", or `ANY_CHANGE`."""
 
     def __post_init__(self) -> None:
         if self.ndim not in (2, 3):
