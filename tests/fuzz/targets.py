@@ -16,6 +16,7 @@ from volgrid.answers.structured import json_object
 from volgrid.formats.tables import read_table
 from volgrid.store.arrays.shards import read_block
 from volgrid.store.records import Layout
+from volgrid.store.storage.costs import LOCAL_DISK
 from volgrid.suites.sgmri_vqa.published_rules import published_predictions
 
 _DIALECTS = list(answers.DIALECTS.values())
@@ -61,10 +62,8 @@ def shards(data):
     """The checksums are made right, so that the fuzzer gets past them."""
     index, chunk = data[:16].ljust(16, b"\0"), data[16:]
     file = io.BytesIO(_sealed(index) + _sealed(chunk))
-    reader = SimpleNamespace(
-        read=lambda starts, sizes: [file.getvalue()[at : at + size] for at, size in zip(starts, sizes, strict=True)]
-    )
-    storage = SimpleNamespace(url="", ranges=lambda name: nullcontext(reader))
+    reader = SimpleNamespace(read=lambda start, size: file.getvalue()[start : start + size])
+    storage = SimpleNamespace(url="", costs=LOCAL_DISK, ranges=lambda name: nullcontext(reader))
     layout = Layout(path="a", shape=(1, 8, 32), dtype="int16", chunks=(1, 8, 32), shards=(1, 8, 32), metadata_crc32c=0)
     with suppress(DamageError):
         assert read_block(storage, "", layout, [range(1), range(8), range(32)]).shape == (1, 8, 32)

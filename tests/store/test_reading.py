@@ -20,8 +20,7 @@ from PIL import Image
 import volgrid
 from tests.ingest.files import noise, write_nifti
 from volgrid.ingest import ingest
-from volgrid.store.arrays import writer
-from volgrid.store.storage import local
+from volgrid.store.arrays import shard_file, writer
 
 SHAPES = [(9, 13, 11), (3, 5, 9, 7), (1, 1, 1)]
 
@@ -98,12 +97,12 @@ def test_scaled_voxels_are_float32_and_their_array_is_unscaled(stored):
 
 
 def test_cost_follows_the_chunks_touched(stored, monkeypatch):
-    scan, counts, read = stored(noise(shape=(64, 128, 128))), [], local._OpenFile.read
-    monkeypatch.setattr(local._OpenFile, "read", lambda f, at, sizes: counts.append(len(at)) or read(f, at, sizes))
+    scan, counts, places = stored(noise(shape=(64, 128, 128))), [], shard_file.chunk_places
+    monkeypatch.setattr(shard_file, "chunk_places", lambda *given: counts.append(len(given[-1])) or places(*given))
     for index, chunks in [(0, 4), (63, 4), (np.s_[3:6], 8), ([3, 4, 5], 8), (np.s_[::16], 16), (np.s_[5, :9, :9], 1)]:
         counts.clear()
         scan[index]
-        assert counts == [1, chunks], index
+        assert counts == [chunks], index
 
 
 def test_statistics_agree_with_numpy(stored):

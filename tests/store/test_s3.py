@@ -1,16 +1,11 @@
 """A store on a real SeaweedFS server, which these tests start on loopback."""
 
 import multiprocessing
-import os
-import shutil
-import socket
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,73 +13,25 @@ import zarr
 from imagecodecs import png_decode
 
 import volgrid
-from tests.conftest import unavailable
 from tests.ingest.files import noise, write_nifti, write_table
 from tests.store.model import Machine
+from tests.store.seaweed import BUCKET, seaweed, use_endpoint
 from tests.store.test_workspace import fill, race
 from volgrid import DamageError
 from volgrid.ingest import ingest
 from volgrid.report.viewer.viewer_site import ViewerSite
 from volgrid.store.check import check
-from volgrid.store.storage import s3, storage_at
+from volgrid.store.storage import outages, s3, storage_at
 
 pytestmark = pytest.mark.slow
 
-TOOLS = Path(__file__).resolve().parents[2] / ".tools/bin"
 VOXELS = noise(shape=(32, 128, 128))
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-def use_endpoint(patch, port):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        patch.delenv(name)
-    patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-    patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    patch.setenv("no_proxy", "127.0.0.1")
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):  # SeaweedFS takes these as its one user's
-        patch.setenv(name, os.urandom(12).hex())
-
-
-def wait_until_writable(server):
-    """The first object makes the bucket."""
-    deadline = time.monotonic() + 60
-    while True:
-        try:
-            return storage_at("s3://scans").put("ready", b"x")
-        except OSError:
-            assert server.poll() is None and time.monotonic() < deadline, "SeaweedFS did not start"
-            time.sleep(0.2)
 
 
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
-    if not (weed := shutil.which("weed") or shutil.which("weed", path=TOOLS)):
-        unavailable("SeaweedFS's `weed` is neither on PATH nor in .tools/bin; .ci/run installs it")
-    folder = tmp_path_factory.mktemp("seaweed")
-    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    options = ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=64", "-volume.max=20"]
-    options += [
-        "-master.peers=none",
-        "-master.telemetry=false",
-        "-s3.port.iceberg=0",
-        "-s3.localSocket=s3",
-        "-filer.localSocket=filer",
-    ]
-    command = [weed, "server", f"-dir={folder}", *options, *(f"-{name}={port}" for name, port in ports.items())]
-    with (folder / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
-        use_endpoint(patch, ports["s3.port"])
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        try:
-            wait_until_writable(server)
-            yield "s3://scans"
-        finally:
-            server.kill()
-            server.wait()
+    with seaweed(tmp_path_factory.mktemp("seaweed")):
+        yield BUCKET
 
 
 @pytest.fixture
@@ -122,7 +69,7 @@ def test_the_viewer_lists_and_draws(url):
 
 def test_a_read_fetches_only_its_chunks(url, monkeypatch):
     scan, fetched, read = volgrid.open(url)["a/1/x"], [], s3._S3Object.read
-    monkeypatch.setattr(s3._S3Object, "read", lambda file, at, sizes: fetched.extend(sizes) or read(file, at, sizes))
+    monkeypatch.setattr(s3._S3Object, "read", lambda file, at, size: fetched.append(size) or read(file, at, size))
     monkeypatch.setattr(s3.S3Storage, "get", None)
     np.testing.assert_array_equal(scan[9, 70:90, :60], VOXELS[9, 70:90, :60])
     assert len(fetched) == 2 and sum(fetched) < VOXELS.nbytes / 32
@@ -177,7 +124,7 @@ def test_a_file_that_another_writer_removed_is_not_found_by_any_request(bucket, 
     with pytest.raises(FileNotFoundError):
         storage.copy(name, "copy")
     with pytest.raises(FileNotFoundError), storage.ranges(name) as file:
-        list(file.read([0], [1]))
+        file.read(0, 1)
     storage.delete(name)
     assert storage.get(name) is None and storage.get("copy") is None
 
@@ -195,11 +142,12 @@ def test_a_download_that_breaks_off_is_tried_again(drops, monkeypatch):
     requests = count()
     with HTTPServer(("127.0.0.1", 0), Dropping) as server, ThreadPoolExecutor(1) as pool:
         use_endpoint(monkeypatch, server.server_port)
+        monkeypatch.setattr(outages, "PATIENCE_S", 2)
         pool.submit(server.serve_forever, 0.01)
         try:
-            outcome = pytest.raises(OSError, match="broke off") if drops > 2 else nullcontext()
+            outcome = pytest.raises(OSError, match="tried again and again") if drops > 2 else nullcontext()
             with outcome, storage_at("s3://scans").ranges("x") as file:
-                assert list(file.read([0], [10])) == [b"0123456789"]
+                assert file.read(0, 10) == b"0123456789"
         finally:
             server.shutdown()
 
@@ -210,7 +158,7 @@ def test_random_changes_agree_with_a_dictionary(bucket, tmp_path):
 
 
 def test_a_delete_that_is_applied_but_answered_with_an_error_leaves_no_voxels(url):
-    """boto3 sends it again, and the server then says that the condition fails."""
+    """It is sent again, and the server then says that the condition fails."""
     store, failed = volgrid.open(url), []
     store.write("a/1/x", VOXELS + 1)
 
@@ -219,12 +167,12 @@ def test_a_delete_that_is_applied_but_answered_with_an_error_leaves_no_voxels(ur
             failed.append(response[0].status_code)
             return 0  # seconds until the request is sent again
 
-    with storage_at(url)._connection() as client:
-        client.meta.events.register_first("needs-retry.s3.DeleteObject", fail_once)
-        try:
-            store.remove("a/1/x")
-        finally:
-            client.meta.events.unregister("needs-retry.s3.DeleteObject", fail_once)
+    events = s3.s3_client().meta.events
+    events.register_first("needs-retry.s3.DeleteObject", fail_once)
+    try:
+        store.remove("a/1/x")
+    finally:
+        events.unregister("needs-retry.s3.DeleteObject", fail_once)
     assert failed == [204] and not storage_at(url).files("a/1/x")
 
 

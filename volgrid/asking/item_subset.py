@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+import volgrid
 from volgrid.asking.scan_finder import ScanFinder
 from volgrid.errors import InputError
 from volgrid.store.keys import is_key, session_of, subject_of
+from volgrid.store.listing import preloaded
 from volgrid.store.subset import Subset, matching_subjects
 
 _SCAN_COLUMNS = ("key", "volume_id")
@@ -95,7 +97,7 @@ def _chosen(items: Collection[_ItemNames], subset: Subset, store: str | None) ->
 
 class _StoreSubset:
     def __init__(self, store: str, subset: Subset) -> None:
-        self._finder = ScanFinder(store)
+        self._finder = ScanFinder(preloaded(volgrid.open(store)))
         self._chosen = set(subset.require_keys(self._finder.store))
         # An item that names only a subject is about its images. Its masks often lack their metadata.
         self._images = defaultdict[str, list[str]](list)

@@ -35,9 +35,14 @@ class StoreDataset(Dataset[Any]):
         raise NotImplementedError
 
     def _draw(self, index: int) -> tuple[int, np.random.Generator]:
-        if not -self._count <= (index := operator.index(index)) < self._count:
+        index = self._checked_index(index)
+        return index, self._draws.generator(index)
+
+    def _checked_index(self, index: int) -> int:
+        index = operator.index(index)
+        if not -self._count <= index < self._count:
             raise IndexError(f"Item {index} is outside a dataset of {self._count}.")
-        return index % self._count, self._draws.generator(index % self._count)
+        return index % self._count
 
     def __getitem__(self, index: int) -> Any:
         index, rng = self._draw(index)

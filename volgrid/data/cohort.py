@@ -18,7 +18,7 @@ from volgrid.lesions.sources import BoxSources, scan_named
 from volgrid.store import Scan, Session, Store
 from volgrid.store.fields import Value, When
 from volgrid.store.keys import natural_order, sequence_of, session_of, subject_of
-from volgrid.store.listing import component_rows
+from volgrid.store.listing import component_rows, preloaded
 from volgrid.store.subset import Subset, is_pattern, matching_subjects
 
 P = TypeVar("P", bound=Preparation)
@@ -28,8 +28,12 @@ Missing = Literal["error", "skip", "zeros"]
 
 
 class Visit(NamedTuple):
-    """A session's chosen scans, its own `grid` in the subject's millimetres, and its metadata `fields`."""
+    """A session's chosen scans, its own `grid` in the subject's millimetres, and its metadata `fields`.
 
+    `store` is the one that they were looked up in, which may have its other records in memory.
+    """
+
+    store: Store
     key: str
     date: When
     grid: Grid
@@ -67,6 +71,7 @@ class Selection:
 
 def chosen_sessions(store: Store, subset: Subset) -> list[Session]:
     """By subject, in the order that they are asked for, and then by date."""
+    store = preloaded(store, subset.subjects)
     if not subset.where:
         subjects = store.subjects if subset.subjects is None else _named_subjects(store, subset.subjects)
         return [session for subject in subjects for session in store.sessions(subject)]
@@ -94,6 +99,8 @@ def chosen_visits(
 
     `as_series`, the visits that lead up to a target of change need none of their own.
     """
+    # Whether a series' target is one of change is decided by the whole store.
+    store = preloaded(store, None if as_series else selection.subjects)
     sessions = chosen_sessions(store, Subset(selection.subjects, selection.where))
     baselines = set[str]()
     if as_series:
@@ -101,7 +108,7 @@ def chosen_visits(
         sessions, baselines = with_baselines(store, sessions, targets, sequences, skip=selection.missing != "error")
     visits, skipped = [], []
     for session in sessions:
-        visit = _visit(session, selection, sequences, needs_targets=session.key not in baselines)
+        visit = _visit(store, session, selection, sequences, needs_targets=session.key not in baselines)
         if visit is None:
             skipped.append(session.key)
         else:
@@ -126,7 +133,9 @@ def _give_one_type(visits: list[Visit], field: str) -> None:
             visit.fields[field] = convert(visit.fields[field])
 
 
-def _visit(session: Session, selection: Selection, sequences: Sequence[str], *, needs_targets: bool) -> Visit | None:
+def _visit(
+    store: Store, session: Session, selection: Selection, sequences: Sequence[str], *, needs_targets: bool
+) -> Visit | None:
     """None for a session that is skipped."""
     targets = [name for name in (selection.mask, selection.boxes) if name]
     scans = {name: session[name] for name in (*sequences, *targets) if name in session}
@@ -152,7 +161,7 @@ def _visit(session: Session, selection: Selection, sequences: Sequence[str], *, 
     if selection.mask in scans:
         checked_mask(scans[selection.mask])
     grid = session.placed([sequence_of(scan.key) for scan in scans.values()])
-    return Visit(session.key, session.date, grid, scans, fields)
+    return Visit(store, session.key, session.date, grid, scans, fields)
 
 
 def _refuse_absent(session: Session, scans: list[str], fields: list[str]) -> None:

@@ -103,10 +103,12 @@ class VoxelDataset(StoreDataset):
             into = torch.from_numpy(np.empty((len(case.images), *place.size), np.float32))
         warp = place.warp.with_neighbours(self.recipe.neighbours)
         image = into.numpy().reshape(len(case.images), -1, *place.size[1:])  # neighbours are augmented as one slab
+        downloads = self._reader.prefetch(case, warp)
         self._reader.image(case, warp, image)
         apply_steps(image[:, *map(slice, warp.shape)], self._steps(case, place, rng))
         mask = self._labels(case.mask, place, self._mask_dtype) if case.mask else None
         item = {"key": case.key, "image": into} | self._described(case, place, mask)
+        del downloads
         if mask is not None:
             mask = self.recipe.labels.in_a_mirror(mask) if place.mirrored else mask
             item["mask"] = torch.from_numpy(mask.reshape(1, *into.shape[1:]))

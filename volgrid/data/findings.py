@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from volgrid.data import arguments
 from volgrid.data.arguments import PatchKeywords
 from volgrid.data.augment import Augment
+from volgrid.data.augment.spatial import ItemPlace
 from volgrid.data.base import Item, Transform
 from volgrid.data.cases import Case, CaseLesions
 from volgrid.data.cohort import Selection, Visit
@@ -104,7 +105,7 @@ class FindingDataset(PatchDataset):
         findings = self._findings_of(visit)
         marked = []
         for one in described_masks(findings):
-            parts = CaseLesions.of(self.store[one.key], case.grid.build())
+            parts = CaseLesions.of(visit.store[one.key], case.grid.build())
             rows = [row for row in parts.rows if row[6] in one.values]
             if rows:
                 marked.append(_MaskedFinding(one.text, one.values, replace(parts, rows=rows)))
@@ -124,6 +125,19 @@ class FindingDataset(PatchDataset):
         return super()._arranged(skipped)
 
     def _item(self, index: int, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
+        case, place, sentence, values = self._drawn_finding(index, rng)
+        item = self._patch(case, place, rng, into)
+        if place.mirrored:
+            sentence = other_side(sentence)
+            values = [self.recipe.labels.mirrored(value) for value in values]
+        mask = torch.isin(item["mask"], torch.tensor(values)) if case.mask else torch.zeros((1, *self.recipe.size))
+        return item | {"mask": mask.to(torch.uint8), "sentence": sentence}
+
+    def _drawn(self, index: int, rng: np.random.Generator) -> tuple[Case, ItemPlace]:
+        return self._drawn_finding(index, rng)[:2]
+
+    def _drawn_finding(self, index: int, rng: np.random.Generator) -> tuple[Case, ItemPlace, str, list[int]]:
+        """With its sentence and its labels. The case has no mask if the finding is absent from it."""
         at, number = self._located(index)
         findings = self._findings[at]
         marked = findings.marked
@@ -135,13 +149,7 @@ class FindingDataset(PatchDataset):
             raise InputError(f"{self.cases[at].key} has findings without masks, so nothing can be asked. Leave it out.")
         case = replace(self.cases[at], lesions=finding.lesions, mask=None if absent else finding.lesions.mask)
         sentence = absent or finding.sentence
-        item, place = self._patch(case, number, rng, into, may_mirror=can_be_mirrored(sentence))
-        values = finding.values
-        if place.mirrored:
-            sentence = other_side(sentence)
-            values = [self.recipe.labels.mirrored(value) for value in values]
-        mask = torch.zeros((1, *self.recipe.size)) if absent else torch.isin(item["mask"], torch.tensor(values))
-        return item | {"mask": mask.to(torch.uint8), "sentence": sentence}
+        return case, self._place(case, number, rng, may_mirror=can_be_mirrored(sentence)), sentence, finding.values
 
     def _absent(self, known: set[str], rng: np.random.Generator) -> str | None:
         """Another wording of a label that the case has would be no negative."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from volgrid.background import overlapped
 from volgrid.data.cohort import P, Selection, Visit, chosen_visits, completed, have_spacing
 from volgrid.data.normalise import Rule, is_absolute
 from volgrid.data.preparation import Normalising, unet_strides
@@ -19,6 +20,8 @@ from volgrid.geometry.grid import spacing_along
 from volgrid.geometry.resampling import sample_nearest
 from volgrid.geometry.warp import Warp, crop_matrix
 from volgrid.store import Scan, Store
+from volgrid.store.fast_reads import prefetch_voxels
+from volgrid.store.listing import requests_at_once
 from volgrid.store.subset import Subset
 from volgrid.store.summaries import MAX_COMPONENTS
 from volgrid.store.training_scans import telling_checksums
@@ -32,6 +35,7 @@ _SAMPLES = 100_000  # of a session
 _MOST_SAMPLES = 20_000_000  # of the cohort
 _SLAB = 4  # slices read together
 _MOST_READ = 1 << 24  # voxels of one scan
+_MOST_SCANS_AT_ONCE = 8  # from slow storage
 
 FIT = "fit"
 
@@ -86,12 +90,13 @@ def _with_intensities(
     recipe: P, normalise: Normalising, stated_suv: Sequence[str] | None, visits: list[Visit], selection: Selection
 ) -> P:
     rules, suv = {}, []
+    at_once = min(requests_at_once(visits[0].store), _MOST_SCANS_AT_ONCE)
     for name in recipe.sequences:
         pairs = [(visit.scans[name], _foreground(visit, selection)) for visit in visits if name in visit.scans]
         in_suv = all(image.suv is not None for image, _ in pairs) if stated_suv is None else name in stated_suv
         rule = normalise.get(name, FIT) if isinstance(normalise, Mapping) else normalise
         if isinstance(rule, str) and rule in (FIT, "foreground"):
-            rule = _rule(name, pairs, in_suv, rule)
+            rule = _rule(name, pairs, in_suv, rule, at_once)
         rules[name] = rule
         if in_suv and is_absolute(rule):
             suv.append(name)
@@ -127,12 +132,12 @@ def _size(grids: list[Grid]) -> tuple[int, ...]:
         sides[lengths_mm.argmax()] -= 1
 
 
-def _rule(name: str, pairs: list[tuple[Scan, Scan | None]], in_suv: bool, asked: str) -> Rule:
+def _rule(name: str, pairs: list[tuple[Scan, Scan | None]], in_suv: bool, asked: str, at_once: int) -> Rule:
     images = [image for image, _ in pairs]
     masked = [(image, mask) for image, mask in pairs if mask is not None]
     is_ct = all(image.modality == "CT" or image.background < 0 for image in images)
     if asked == "foreground" or is_ct or in_suv:
-        rule = _foreground_rule(masked, in_suv)
+        rule = _foreground_rule(masked, in_suv, at_once)
         if rule is not None:
             return (0.0, *rule[1:]) if in_suv else rule
         if asked == "foreground":
@@ -142,14 +147,15 @@ def _rule(name: str, pairs: list[tuple[Scan, Scan | None]], in_suv: bool, asked:
     return "z-score-nonzero" if np.median(shares) < 0.5 else "z-score"
 
 
-def _foreground_rule(pairs: list[tuple[Scan, Scan]], in_suv: bool) -> tuple[float, ...] | None:
+def _foreground_rule(pairs: list[tuple[Scan, Scan]], in_suv: bool, at_once: int) -> tuple[float, ...] | None:
     """(low, high, mean, deviation) under the masks. Each session weighs the same, by equally many quantiles."""
     count = max(1, min(_SAMPLES, _MOST_SAMPLES // max(len(pairs), 1)))
-    samples = []
-    for image, mask in pairs:
-        values = np.sort(np.concatenate([np.empty(0, np.float32), *_values(image, mask, in_suv)]))
-        if len(values):
-            samples.append(values[(2 * np.arange(count) + 1) * len(values) // (2 * count)])
+
+    def quantiles(pair: tuple[Scan, Scan]) -> NDArray[Any]:
+        values = np.sort(np.concatenate([np.empty(0, np.float32), *_values(*pair, in_suv)]))
+        return values[(2 * np.arange(count) + 1) * len(values) // (2 * count)] if len(values) else values
+
+    samples = [sample for sample in overlapped(quantiles, pairs, at_once) if len(sample)]
     if not samples:
         return None
     pooled = np.concatenate(samples, dtype=np.float64)
@@ -169,7 +175,10 @@ def _values(image: Scan, mask: Scan, in_suv: bool) -> Iterator[NDArray[Any]]:
         start, end = np.zeros(3, int), np.array(shape)
     factors = np.broadcast_to(np.asarray(image.suv if in_suv else 1, np.float32), image.shape)
     thinning = math.ceil((end - start).prod() / _MOST_READ)
-    for first in range(start[0], end[0], _SLAB * thinning):
+    firsts = range(start[0], end[0], _SLAB * thinning)
+    slices = np.array([at for first in firsts for at in range(first, min(first + _SLAB, end[0]))], np.intp)
+    downloads = prefetch_voxels(mask), prefetch_voxels(image, [slices, *map(range, start[1:], end[1:])])
+    for first in firsts:
         region = np.s_[..., first : min(first + _SLAB, end[0]), start[1] : end[1], start[2] : end[2]]
         values = image[region] * factors[region]
         warp = Warp(to_mask @ crop_matrix([first, *start[1:]]), values.shape[-3:])
@@ -180,3 +189,4 @@ def _values(image: Scan, mask: Scan, in_suv: bool) -> Iterator[NDArray[Any]]:
         sample_nearest(marked.view(np.uint8), warp, inside, near)
         values = values[np.broadcast_to(inside.view(np.bool_), values.shape)]
         yield values[np.isfinite(values)]
+    del downloads

@@ -101,7 +101,7 @@ class FrameDataset(StoreDataset):
         self, visit: Visit, sequences: Sequence[str], boxes: str | None, settings: _ViewSettings
     ) -> _SessionFrames:
         names = [*sequences, boxes] if boxes else sequences
-        scans = self._store[visit.key].aligned([sequence_of(visit.scans[name].key) for name in names])
+        scans = visit.store[visit.key].aligned([sequence_of(visit.scans[name].key) for name in names])
         try:
             view = settings.view_of(scans[0])
         except InputError as error:

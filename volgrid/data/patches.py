@@ -22,6 +22,8 @@ from volgrid.data.recipe import Recipe
 from volgrid.data.samplers import RandomSampler, SampledSession, Sampler, checked_count, checked_spot
 from volgrid.data.workers.batching import BatchRow, labelled
 from volgrid.data.workers.buffers import new_batch
+from volgrid.data.workers.epochs import Seed
+from volgrid.data.workers.read_ahead import ReadAhead, worker_count
 from volgrid.errors import InputError
 from volgrid.store import StoreLike
 
@@ -57,6 +59,7 @@ class PatchDataset(VoxelDataset):
         if deferred:
             require_picklable(parts.augment.steps)
         self._deferred = deferred
+        self._ahead = ReadAhead[Seed]()
         self._sampler = arguments.patch_sampler(sampler, parts, keywords)
         self.tiles = arguments.prediction_tiles(self._sampler, keywords)
         super().__init__(store, parts, cache, meta_tensor, transform, seed)
@@ -84,6 +87,8 @@ class PatchDataset(VoxelDataset):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """What a `DataLoader` calls. Unless something may change them, images are read straight into their batch."""
+        if self._reader.is_slow:
+            self._read_ahead(indices)
         changed = self.transform or self._meta_tensor or type(self).__getitem__ is not VoxelDataset.__getitem__
         if changed or self._deferred:
             return [self[index] for index in indices]
@@ -92,35 +97,57 @@ class PatchDataset(VoxelDataset):
             BatchRow(labelled(self._item(*self._draw(index), images[at])), images) for at, index in enumerate(indices)
         ]
 
+    def _read_ahead(self, indices: Sequence[int]) -> None:
+        """This batch, and this worker's next one if an `EpochSampler` has told the order."""
+        batch = list(map(self._checked_index, indices))
+        others = (worker_count() - 1) * len(batch)
+        coming = self._draws.after(batch[-1], others + len(batch))[others:] if batch else []
+        waiting = [index for index in batch + coming if not self._reader.is_at_hand(self._case_of(index))]
+        self._ahead.hold(map(self._draws.next_seed, waiting), self._prefetch)
+
+    def _prefetch(self, seed: Seed) -> object:
+        """Draws the item's place as `_item` will."""
+        case, place = self._drawn(seed.item, seed.generator())
+        return self._reader.prefetch(case, place.warp.with_neighbours(self.recipe.neighbours))
+
     def _item(self, index: int, rng: np.random.Generator, into: torch.Tensor | None = None) -> Item:
+        return self._patch(*self._drawn(index, rng), rng, into)
+
+    def _drawn(self, index: int, rng: np.random.Generator) -> tuple[Case, ItemPlace]:
         at, number = self._located(index)
-        return self._patch(self.cases[at], number, rng, into, may_mirror=self._may_mirror)[0]
+        case = self.cases[at]
+        return case, self._place(case, number, rng, may_mirror=self._may_mirror)
+
+    def _case_of(self, index: int) -> Case:
+        return self.cases[self._located(index)[0]]
 
     def _located(self, index: int) -> tuple[int, int]:
         """An item's case, and its number among that case's."""
         at = int(np.searchsorted(self._firsts, index, "right")) - 1
         return at, index - int(self._firsts[at])
 
-    def _patch(
-        self, case: Case, number: int, rng: np.random.Generator, into: torch.Tensor | None, *, may_mirror: bool
-    ) -> tuple[Item, ItemPlace]:
+    def _place(self, case: Case, number: int, rng: np.random.Generator, *, may_mirror: bool) -> ItemPlace:
         spot = checked_spot(self._sampler, self._sampled(case), number, rng)
-        place = draw_place(self._augment, case, spot, rng, may_mirror=may_mirror)
+        return draw_place(self._augment, case, spot, rng, may_mirror=may_mirror)
+
+    def _patch(self, case: Case, place: ItemPlace, rng: np.random.Generator, into: torch.Tensor | None) -> Item:
         if self._deferred:
-            return self._described(case, place, None) | {"blocks": self._blocks(case, place, rng)}, place
+            return self._described(case, place, None) | {"blocks": self._blocks(case, place, rng)}
         if into is None:
             into = torch.from_numpy(np.empty((self.recipe.channels, *self.recipe.size), np.float32))
-        return self._read(case, place, rng, into), place
+        return self._read(case, place, rng, into)
 
     def _blocks(self, case: Case, place: ItemPlace, rng: np.random.Generator) -> Blocks:
         if case.fault:
             raise InputError(case.fault)
         neighbours = self.recipe.neighbours
         warp = place.warp.with_neighbours(neighbours)
+        downloads = self._reader.prefetch(case, warp)
         *images, mask = (
             self._reader.block(source, warp, zeroed=True).ready().trimmed() if source else None
             for source in (*case.images, case.mask)
         )
+        del downloads
         if mask:
             labels: NDArray[Any] = mask.voxels.astype(self._mask_dtype)
             mask = mask._replace(voxels=self.recipe.labels.in_a_mirror(labels) if place.mirrored else labels)

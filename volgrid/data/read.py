@@ -14,6 +14,7 @@ from volgrid.errors import InputError
 from volgrid.geometry.resampling import sample_linear, sample_nearest
 from volgrid.geometry.warp import Ints, Warp
 from volgrid.store import Store
+from volgrid.store.listing import requests_at_once
 from volgrid_kernels.scaling import paste, scale
 
 
@@ -87,6 +88,27 @@ class Reader:
     def of(cls, store: Store, cache: VoxelCache | None = None) -> "Reader":
         return cls(store, cache)
 
+    @property
+    def is_slow(self) -> bool:
+        return requests_at_once(self.store) > 1
+
+    def is_at_hand(self, case: Case) -> bool:
+        """Whether all its voxels are on a local disk."""
+        if not self.is_slow:
+            return True
+        return all((source.coarse or source).array.is_at_hand(self.store) for source in case.sources())
+
+    def prefetch(self, case: Case, warp: Warp) -> object:
+        """Starts to download all that a patch draws on. Reads find it while the result is held."""
+        if self.is_at_hand(case):
+            return None
+        held = []
+        for source in case.sources():
+            level, to_array = _level_to_read(source, warp)
+            places = self._chunks_to_read(level, to_array)
+            held.append(level.array.prefetch(self.store, _with_channel(level, places)))
+        return held
+
     def image(self, case: Case, warp: Warp, out: NDArray[np.float32]) -> None:
         """`out` is (channel, slice, row, column). Absent sequences, and the padding beyond `warp`, are 0."""
         if case.fault:
@@ -98,30 +120,45 @@ class Reader:
                 self.block(source, warp).fill(channel)
 
     def block(self, source: CaseVolume, warp: Warp, *, zeroed: bool = False) -> VoxelBlock:
-        """With `zeroed`, voxels that are not read are 0. Coarse labels serve only where they are the patch's own."""
-        if source.coarse and (not source.levels.labels or warp.then(source.coarse.from_grid).is_crop):
-            source = source.coarse
-        array, warp = source.array, warp.then(source.from_grid)
+        """With `zeroed`, voxels that are not read are 0."""
+        source, warp = _level_to_read(source, warp)
+        array = source.array
         origin, end = warp.bounds(array.shape[-3:])
-        cached = self.cache and self.cache.find(array)
+        cached = self._cached(source)
         if not cached and end[0] - origin[0] < array.chunks[-3]:
             return VoxelBlock(*self._slab(source, origin.tolist(), end.tolist()), warp, source.levels)
-        chunk = np.array(array.chunks[-3:])
-        first, last = origin // chunk, (end - 1) // chunk
+        places = self._chunks_to_read(source, warp)
         if cached:
-            voxels, filled = (array.reshape(-1, *array.shape[-3:])[source.channel] for array in cached)
-            wanted, origin = ~filled[*map(slice, first, last + 1)], np.zeros(3, np.int64)
-            if not wanted.any():
-                return VoxelBlock(voxels, origin, warp, source.levels)
+            voxels, filled = cached
+            origin = np.zeros(3, np.int64)
         else:
-            voxels, wanted = (np.zeros if zeroed else np.empty)(end - origin, array.dtype), np.ones(last + 1 - first)
-        places = np.argwhere(wanted) + first
-        if len(places) and not warp.is_crop:
-            places = places[warp.touches(places * chunk, array.chunks[-3:])]
+            voxels = (np.zeros if zeroed else np.empty)(end - origin, array.dtype)
         self._decode(source, places, voxels, origin)
         if cached:
             filled[*places.T] = True
         return VoxelBlock(voxels, origin, warp, source.levels)
+
+    def _cached(self, source: CaseVolume) -> tuple[NDArray[Any], NDArray[np.bool_]] | None:
+        """The volume's room in memory, and which of its chunks are filled."""
+        found = self.cache.find(source.array) if self.cache else None
+        if found is None:
+            return None
+        voxels, filled = (array.reshape(-1, *array.shape[-3:])[source.channel] for array in found)
+        return voxels, filled
+
+    def _chunks_to_read(self, source: CaseVolume, warp: Warp) -> Ints:
+        """The places, counted in chunks, of those that the patch draws on and that are not in memory."""
+        array = source.array
+        chunk = np.array(array.chunks[-3:])
+        origin, end = warp.bounds(array.shape[-3:])
+        first, last = origin // chunk, (end - 1) // chunk
+        cached = self._cached(source)
+        wanted = ~cached[1][*map(slice, first, last + 1)] if cached else np.ones(last + 1 - first, bool)
+        places = np.argwhere(wanted) + first
+        is_slab = not cached and end[0] - origin[0] < chunk[0]
+        if len(places) and not warp.is_crop and not is_slab:
+            return places[warp.touches(places * chunk, array.chunks[-3:])]
+        return places
 
     def _slab(self, source: CaseVolume, start: list[int], end: list[int]) -> tuple[NDArray[Any], Ints]:
         """A few slices, and their origin. They are read out to the edges of their chunks, which takes fewer copies."""
@@ -139,6 +176,16 @@ class Reader:
             return
         array, target = source.array, voxels[None].view(np.uint8)
         corners = np.insert((places * array.chunks[-3:] - origin) * [1, 1, voxels.itemsize], 0, 0, axis=1)
-        places = np.insert(places, 0, source.channel, axis=1) if len(array.shape) == 4 else places
-        for rows, chunks in array.read_chunks(self.store, places):
+        for rows, chunks in array.read_chunks(self.store, _with_channel(source, places)):
             paste(chunks.reshape(-1, *array.chunks[-3:]).view(np.uint8), np.ascontiguousarray(corners[rows]), target)
+
+
+def _level_to_read(source: CaseVolume, warp: Warp) -> tuple[CaseVolume, Warp]:
+    """The volume or its coarse copy, and the way from the patch to it. Coarse labels serve only as they are."""
+    if source.coarse and (not source.levels.labels or warp.then(source.coarse.from_grid).is_crop):
+        source = source.coarse
+    return source, warp.then(source.from_grid)
+
+
+def _with_channel(source: CaseVolume, places: Ints) -> Ints:
+    return np.insert(places, 0, source.channel, axis=1) if len(source.array.shape) == 4 else places

@@ -134,7 +134,9 @@ class SeriesDataset(VoxelDataset):
         else:
             spot = self._sampler.place(SampledSession(last, self.recipe.window, self._reader), 0, rng)
         place = draw_place(self._augment, last, spot, rng, may_mirror=self._may_mirror)
+        downloads = [self._reader.prefetch(case, place.warp) for case in cases]
         items = [self._read(case, place, rng) for case in cases]
+        del downloads
         if last.mask:
             for item in items:
                 item["has_mask"] = torch.tensor("mask" in item)

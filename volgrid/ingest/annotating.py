@@ -19,6 +19,7 @@ from volgrid.store import Scan, Store, annotations, training_scans
 from volgrid.store.box_sets import BoxSet
 from volgrid.store.fields import Value
 from volgrid.store.findings import FindingBox
+from volgrid.store.importing import announcing
 
 _HIGHEST_GRADE = 10
 
@@ -65,11 +66,13 @@ def annotate(
         if name is not None
         for entry in entries
     ]
-    for entry in gathered.get(None, []):
-        annotations.set_drawn(entry.scan, entry.boxes, entry.labels, keep_existing=not entry.stated)
-    for scan, name, new_set in sets:
-        annotations.put_box_set(scan, name, new_set, force=force)
-    report.annotated += dict.fromkeys(entry.scan.key for entries in gathered.values() for entry in entries)
+    keys = dict.fromkeys(entry.scan.key for entries in gathered.values() for entry in entries)
+    with announcing(store, keys):
+        for entry in gathered.get(None, []):
+            annotations.set_drawn(entry.scan, entry.boxes, entry.labels, keep_existing=not entry.stated)
+        for scan, name, new_set in sets:
+            annotations.put_box_set(scan, name, new_set, force=force)
+    report.annotated += keys
 
 
 def _own_set(findings: AnnotationFile, report: Report) -> str | None:

@@ -8,6 +8,7 @@ from volgrid.errors import DamageError, InputError
 from volgrid.ingest.layouts.words import namesake
 from volgrid.ingest.plan import Report, completed_key
 from volgrid.store import Scan, Store, alignment, annotations, importing, require_placed
+from volgrid.store.importing import announcing
 from volgrid.store.keys import sequence_of, session_of
 from volgrid.store.listing import plain_grid, subject_scans
 
@@ -114,14 +115,15 @@ def annotate_from_masks(
             report.failed.append(f"{mask.key}: its scan is not known, so it gave no boxes. Name it with --mask-of.")
         for image in images:
             by_image[image].append(mask.key)
-    for key, linked in by_image.items():
-        try:
-            annotations.link_masks(store[key], linked)
-        except InputError as error:
-            report.failed.append(f"{key}: no boxes were made from {', '.join(linked)}. {error}")
-            continue
-        if key not in report.annotated:
-            report.annotated.append(key)
+    with announcing(store, by_image):
+        for key, linked in by_image.items():
+            try:
+                annotations.link_masks(store[key], linked)
+            except InputError as error:
+                report.failed.append(f"{key}: no boxes were made from {', '.join(linked)}. {error}")
+                continue
+            if key not in report.annotated:
+                report.annotated.append(key)
 
 
 def _drawn_on(store: Store, mask: Scan, image: str) -> Scan:

@@ -149,7 +149,7 @@ class _IngestSteps:
     def store_scans(self, pool: Executor, *, even_slices: bool) -> set[str]:
         """Returns the subjects that were up to date, whose masks need no tying."""
         found = self.report.found
-        unchanged = find_unchanged(pool, self.store, [] if self.force else found)
+        unchanged = find_unchanged(self.store, [] if self.force else found)
         self.report.unchanged += sorted(unchanged.keys)
         waiting = [scan for scan in found if scan.key not in unchanged.keys]
         # Masks come after their images, and files of labels last, since they take their image's grid.

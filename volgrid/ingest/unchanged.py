@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import Executor
-from functools import partial
 from typing import NamedTuple
 
 from volgrid.ingest.masks import are_tied
@@ -11,7 +9,7 @@ from volgrid.ingest.plan import FoundScan
 from volgrid.ingest.storing import is_current
 from volgrid.store import Store
 from volgrid.store.keys import subject_of
-from volgrid.store.listing import subject_scans
+from volgrid.store.listing import preloaded, subject_scans
 
 
 class Unchanged(NamedTuple):
@@ -21,16 +19,14 @@ class Unchanged(NamedTuple):
     subjects: set[str]
 
 
-def find_unchanged(pool: Executor, store: Store, found: Sequence[FoundScan]) -> Unchanged:
+def find_unchanged(store: Store, found: Sequence[FoundScan]) -> Unchanged:
     by_subject = defaultdict[str, list[FoundScan]](list)
     for scan in found:
         by_subject[subject_of(scan.key)].append(scan)
-    if "://" in store.url:  # threads pay only where the store is remote
-        parts = pool.map(partial(_of_subject, store), by_subject, by_subject.values())
-    else:
-        parts = (_of_subject(store, subject, scans) for subject, scans in by_subject.items())
+    known = preloaded(store, by_subject) if by_subject else store
     unchanged = Unchanged(set(), set())
-    for part in parts:
+    for subject, scans in by_subject.items():
+        part = _of_subject(known, subject, scans)
         unchanged.keys.update(part.keys)
         unchanged.subjects.update(part.subjects)
     return unchanged

@@ -63,7 +63,7 @@ def with_subject(items: pl.DataFrame, otherwise: str) -> pl.DataFrame:
 
 
 def _views(items: pl.DataFrame, request: Request, preset: str | None) -> tuple[list[str | None], list[View | None]]:
-    finder = ScanFinder(request.store) if request.store else None
+    finder = ScanFinder(request.opened_store) if request.store else None
 
     @cache
     def find(name: str | None, saved: str | None) -> tuple[str | None, View | None]:

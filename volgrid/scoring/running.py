@@ -16,6 +16,7 @@ from volgrid.runs import Run
 from volgrid.runs.reviews import read_reviews, review_notes, with_reviews
 from volgrid.runs.writing import describe_input, writing_run
 from volgrid.scoring.controls import add_controls
+from volgrid.scoring.reading_ahead import reading_ahead
 from volgrid.scoring.suite import Batch, Request, Suite, added_tally
 from volgrid.scoring.summary import add_repeated_box, common_summary
 
@@ -36,9 +37,12 @@ def run_suite(
         reviews = read_reviews(out, inputs.get("review"))
         grading = suite.grade(request, writer.scratch)
         counts = Counter(verdicts_on_other_answers=len(reviews))
-        scans = ScanFinder(request.store) if request.store and request.grouped_by else None
+        scans = ScanFinder(request.opened_store) if request.store and request.grouped_by else None
         tally = None
-        batches = _in_order(pool, grading.jobs, _CLUSTER_JOBS if cluster else _LOCAL_JOBS)
+        if cluster:
+            batches = _in_order(pool, grading.jobs, _CLUSTER_JOBS)
+        else:
+            batches = _in_order(pool, reading_ahead(grading.jobs), _LOCAL_JOBS)
         for batch in grading.gather(batches):
             items = batch.items
             counts.update(batch.counts)

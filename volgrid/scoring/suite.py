@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,9 @@ from volgrid.errors import InputError
 from volgrid.geometry import View
 from volgrid.metrics.scores import Score
 from volgrid.scoring.options import Flag, NoOptions, flag_text, flags_of
+from volgrid.store import Store
+from volgrid.store import open as open_store
+from volgrid.store.listing import preloaded
 from volgrid.store.subset import Subset
 
 if TYPE_CHECKING:
@@ -24,7 +28,7 @@ if TYPE_CHECKING:
     from volgrid.metrics.boxes.evaluation import Tally
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     """What to score and how: the arguments of `volgrid.score` that mean the same for every suite.
 
@@ -43,6 +47,11 @@ class Request:
     wording: Wording = field(default_factory=Wording)
     asked: Mapping[str, Any] = field(default_factory=dict)
     options: Any = field(default_factory=NoOptions)
+
+    @cached_property
+    def opened_store(self) -> Store:
+        """The `store`, for reading. On slow storage its records are in memory."""
+        return preloaded(open_store(str(self.store)))
 
     @property
     def grouped_by(self) -> list[str]:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import volgrid
 from volgrid.formats.prediction_records import TRAINING_SUBJECT, is_of_training_subject
 from volgrid.scoring.suite import Request
 from volgrid.scoring.summary import naming
@@ -29,7 +28,7 @@ def training_cases(
     """
     predictions = {case: predictions[case] for case in chosen if case in predictions}
     if request.store:
-        trained_on = _in_store(volgrid.open(request.store), chosen, predictions)
+        trained_on = _in_store(request.opened_store, chosen, predictions)
     else:
         trained_on = [case for case, paths in predictions.items() if any(map(is_of_training_subject, map(Path, paths)))]
     if not trained_on:

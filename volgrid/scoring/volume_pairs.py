@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-import volgrid
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.scans.volume import ReadOptions, Trust
@@ -20,9 +19,11 @@ from volgrid.geometry.labels import Labels
 from volgrid.notes import grouped_notes
 from volgrid.scoring.item_ids import as_in_references
 from volgrid.scoring.options import flag
+from volgrid.scoring.reading_ahead import Job, StoreJob
 from volgrid.scoring.suite import Request
 from volgrid.scoring.summary import naming
 from volgrid.scoring.training_subjects import training_cases
+from volgrid.store import Store
 from volgrid.store.keys import sequence_of, session_of, subject_of
 from volgrid.store.subset import matching_subjects
 from volgrid.typed_sizes import SPACING_HELP, TRUST_HELP, parse_spacing
@@ -56,8 +57,14 @@ class Pair:
     case: str
     truth: str
     predicted: str | None
-    store: str | None
+    store: Store | None
     options: ReadOptions = ReadOptions()  # noqa: RUF009 - a tuple cannot change
+
+    def job(self, score: Job) -> Job:
+        """The job of scoring this pair, which says what it will read from a store."""
+        if self.store is None:
+            return score
+        return StoreJob(score, self.store, [key for key in (self.truth, self.predicted) if key])
 
     def about(
         self, status: Status | None, error: VolgridError | None = None, notes: Sequence[str] = ()
@@ -65,8 +72,8 @@ class Pair:
         """The case's values of the `ABOUT` columns."""
         return {
             "case": self.case,
-            "subject": subject_of(self.case) if self.store else None,
-            "key": self.truth if self.store else None,
+            "subject": None if self.store is None else subject_of(self.case),
+            "key": None if self.store is None else self.truth,
             "reference_volume": self.truth,
             "predicted_volume": self.predicted,
             "status": status,
@@ -111,10 +118,10 @@ class Pair:
 
     def numbers_alike(self, truth: Labels) -> bool:
         """Whether a stored prediction calls each of its labels what the reference calls it."""
-        if not (self.store and self.predicted and truth.names):
+        if self.store is None or not (self.predicted and truth.names):
             return False
         with suppress(VolgridError):  # `prediction` reports it
-            names = volgrid.open(self.store)[self.predicted].names
+            names = self.store[self.predicted].names
             return bool(names) and all(truth.names.get(value) == name for value, name in names.items())
         return False
 
@@ -122,21 +129,20 @@ class Pair:
         from volgrid.metrics.masks.scores import on_grid, seen_from
 
         grid = predicted.grid
-        if self.store and self.predicted and not truth.grid.matches_for_labels(grid):
-            store = volgrid.open(self.store)
-            grid = seen_from(store[self.truth], store[self.predicted])
+        if self.store is not None and self.predicted and not truth.grid.matches_for_labels(grid):
+            grid = seen_from(self.store[self.truth], self.store[self.predicted])
         try:
             return on_grid(predicted.voxels, grid, truth.grid, may_resample)
         except InputError as error:
             raise InputError(f"{self.predicted} and {self.truth}: {error}") from None
 
 
-def load_volume(source: str, store: str | None, *, mask: bool = True, options: ReadOptions | None = None) -> Loaded:
+def load_volume(source: str, store: Store | None, *, mask: bool = True, options: ReadOptions | None = None) -> Loaded:
     from volgrid.formats.scans import read_scan, split_name
     from volgrid.geometry.scaling import real_values
 
-    if store:
-        scan = volgrid.open(store)[source]
+    if store is not None:
+        scan = store[source]
         return Loaded(scan[...], scan.grid, scan.label_set)
     volume = read_scan(split_name(Path(source))[1] or "", [Path(source)], mask=mask, options=options)
     notes = tuple(f"{source}: {note}." for note in volume.notes)
@@ -186,7 +192,8 @@ def find_pairs(request: Request, counts: Counter[str], notes: list[str], *, case
     counts["predictions_without_a_reference"] += len(extra)
     notes += naming("Predictions without a reference, which are not scored", extra)
     options = read_options(request)
-    return [Pair(case, source, predicted.get(case), request.store, options) for case, source in truth.items()]
+    store = request.opened_store if request.store else None
+    return [Pair(case, source, predicted.get(case), store, options) for case, source in truth.items()]
 
 
 def chosen_cases(references: Mapping[str, str], request: Request) -> list[str]:
@@ -196,7 +203,7 @@ def chosen_cases(references: Mapping[str, str], request: Request) -> list[str]:
     if where and not request.store:
         raise InputError("--where selects by a store's metadata. Give --store, or leave it out.")
     if where:
-        keys = set(volgrid.open(str(request.store)).select(**where))
+        keys = set(request.opened_store.select(**where))
         cases = [case for case in cases if references[case] in keys]
     if request.subset.subjects is not None:
         known = set(map(subject_of, references))
@@ -232,7 +239,7 @@ def without_failures(rows: pl.DataFrame, counts: Counter[str], notes: list[str])
 
 
 def _in_store(request: Request, sequence: str) -> dict[str, str]:
-    store = volgrid.open(str(request.store))
+    store = request.opened_store
     keys = [key for key in store if sequence_of(key) == sequence]
     if not keys:
         known = ", ".join(sorted(set(map(sequence_of, store)))[:20])

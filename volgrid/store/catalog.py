@@ -1,33 +1,32 @@
 """The list of a store's keys, each with the fields that select it. A look-up by key never comes here.
 
 The list is split by subject into pages, so that a change rewrites little. A writer announces its keys on their pages
-before it commits any, and afterwards copies their fields from the records. An announced key is looked up, so the list
-is right while a writer runs and after one is killed.
+before it commits any. Afterwards it copies their records to the pages' packs, and their fields to the pages. An
+announced key is looked up, so the list is right while a writer runs and after one is killed.
 """
 
 import hashlib
-import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
 from functools import partial
+from itertools import compress
 
 import google_crc32c
 import msgspec
 
+from volgrid.background import overlapped
 from volgrid.errors import DamageError
-from volgrid.store import layout
+from volgrid.store import layout, record_packs
 from volgrid.store.fields import Value
-from volgrid.store.keys import is_part
+from volgrid.store.keys import is_part, subject_of
 from volgrid.store.records import ScanRecord
 from volgrid.store.storage import Storage
 
 FOLDER = "_volgrid/catalog"
 _PAGED = f"{FOLDER}/paged"  # an empty file, which says that every key has been put on its page
 _PAGES = 64
-_REQUESTS_AT_ONCE = 16
 
 Fields = dict[str, Value]
 
@@ -35,6 +34,7 @@ Fields = dict[str, Value]
 class _Announcement(msgspec.Struct):
     time: float
     keys: list[str]
+    subjects: list[str] = []
 
 
 class _Page(msgspec.Struct):
@@ -49,46 +49,75 @@ def fields_of(record: ScanRecord) -> Fields:
 
 def listed_keys(storage: Storage) -> list[str]:
     scans, trusted, unsure = _listing(storage)
-    return sorted({*scans, *trusted, *(key for key in unsure if layout.exists(storage, key))})
+    found = overlapped(partial(layout.exists, storage), unsure, storage.costs.at_once)
+    return sorted({*scans, *trusted, *compress(unsure, found)})
 
 
 def listed_fields(storage: Storage) -> dict[str, Fields]:
     scans, trusted, unsure = _listing(storage)
-    for key in (trusted | unsure) - scans.keys():
-        if record := layout.read(storage, key, ScanRecord):
+    keys = (trusted | unsure) - scans.keys()
+    records = overlapped(lambda key: layout.read(storage, key, ScanRecord), keys, storage.costs.at_once)
+    for key, record in zip(keys, records, strict=True):
+        if record:
             scans[key] = fields_of(record)
     return scans
 
 
+def settled_records(storage: Storage, subjects: Iterable[str]) -> dict[str, bytes]:
+    """The zarr.json of the scans and the subjects on those subjects' pages, if it is packed and not being changed."""
+
+    def of_page(name: str) -> dict[str, bytes]:
+        page = _read_page(storage, name)  # before the pack, which a writer renews before it ends its announcement
+        records = record_packs.packed_records(storage, name)
+        for announcement in page.announced.values():
+            for changing in (*announcement.keys, *announcement.subjects):
+                records.pop(changing, None)
+        return records
+
+    pages = _by_page(subjects).keys() & storage.files(FOLDER)
+    records: dict[str, bytes] = {}
+    for packed in overlapped(of_page, pages, storage.costs.at_once):
+        records |= packed
+    return records
+
+
 def renamed_sources(storage: Storage) -> dict[str, str]:
     """The key that a user has given to the scan of each of those sources. Of a file's layers, it is the first."""
+
+    def of_page(name: str) -> dict[str, str]:
+        try:
+            page = _read_page(storage, name)
+        except DamageError:  # the next change mends the page
+            return {}
+        _refresh(storage, page, {key for one in page.announced.values() for key in one.keys})
+        return {source: key for key, source in sorted(page.renamed.items(), reverse=True)}
+
     keys = dict[str, str]()
-    for name in _pages(storage.files(FOLDER)):
-        with suppress(DamageError):  # the next change mends the page
-            page = _decoded(storage, name, storage.get(f"{FOLDER}/{name}"))
-            _refresh(storage, page, {key for one in page.announced.values() for key in one.keys})
-            keys |= {source: key for key, source in sorted(page.renamed.items(), reverse=True)}
+    for renamed in overlapped(of_page, _pages(storage.files(FOLDER)), storage.costs.at_once):
+        keys |= renamed
     return keys
 
 
-@contextmanager
-def changing(storage: Storage, keys: Iterable[str]) -> Iterator[None]:
-    """Surrounds the commits that add or remove those keys, or change their fields."""
-    token, pages = os.urandom(8).hex(), _by_page(keys)
+def announce(storage: Storage, token: str, names: Iterable[str]) -> None:
+    """Before the records of those scans and subjects change. `changes.changing` calls it."""
 
-    def announce(page: _Page, members: list[str]) -> None:
-        page.announced[token] = _Announcement(time.time(), members)
+    def add(page: _Page, members: list[str]) -> None:
+        subjects = [name for name in members if name == subject_of(name)]
+        page.announced[token] = _Announcement(time.time(), _scan_keys(members), subjects)
 
-    def confirm(page: _Page, members: list[str]) -> None:
-        _refresh(storage, page, members)
+    _update(storage, _by_page(names), add)
+
+
+def confirm(storage: Storage, token: str, names: Iterable[str]) -> None:
+    """Ends an announcement."""
+
+    def settle(page: _Page, members: list[str]) -> None:
+        _refresh(storage, page, _scan_keys(members))
         page.announced.pop(token, None)
 
-    _update(storage, pages, announce)
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # the announcement stays, which only slows listing
-            _update(storage, pages, confirm)
+    pages = _by_page(names)
+    _for_each(storage, pages, lambda name: record_packs.repack(storage, name, pages[name]))
+    _update(storage, pages, settle)
 
 
 def prepare(storage: Storage) -> None:
@@ -105,7 +134,13 @@ def rebuild(storage: Storage, forget_before: float) -> None:
         page.announced = {token: one for token, one in page.announced.items() if one.time > forget_before}
 
     names = storage.files(FOLDER)
-    _update(storage, {name: [] for name in _pages(names)} | _by_page(walk_keys(storage)), renew)
+    pages = {name: list[str]() for name in _pages(names)} | _by_page(walk_keys(storage))
+
+    def repack(name: str) -> None:
+        record_packs.repack(storage, name, [*pages[name], *map(subject_of, pages[name])], and_the_rest=True)
+
+    _for_each(storage, pages, repack)
+    _update(storage, pages, renew)
     for name in _first_files(names):
         storage.delete(f"{FOLDER}/{name}")
     storage.put(_PAGED, b"")
@@ -117,7 +152,13 @@ def renew(storage: Storage, subjects: Iterable[str], chosen: Container[str]) -> 
     def renew_page(page: _Page, members: list[str]) -> None:
         _refresh(storage, page, {key for key in (*walk_keys(storage, members), *page.scans) if key in chosen})
 
-    _update(storage, _by_page(subjects), renew_page)
+    def repack(name: str) -> None:
+        keys = [key for key in walk_keys(storage, pages[name]) if key in chosen]
+        record_packs.repack(storage, name, [*keys, *map(subject_of, keys)])
+
+    pages = _by_page(subjects)
+    _for_each(storage, pages, repack)
+    _update(storage, pages, renew_page)
 
 
 def children(storage: Storage, folder: str) -> list[str]:
@@ -155,10 +196,8 @@ def _listing(storage: Storage) -> tuple[dict[str, Fields], set[str], set[str]]:
             break
     if not (pages := _pages(names)) and not trusted and not unsure:
         return {}, set(walk_keys(storage)), set()
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if "://" in storage.url else 1) as pool:
-        contents = list(pool.map(storage.get, [f"{FOLDER}/{name}" for name in pages]))
     scans = {}
-    for page in map(partial(_decoded, storage), pages, contents):
+    for page in overlapped(partial(_read_page, storage), pages, storage.costs.at_once):
         scans.update(page.scans)
         unsure.update(key for one in page.announced.values() for key in one.keys)
     for key in unsure:
@@ -171,7 +210,7 @@ def _pages(names: Iterable[str]) -> list[str]:
 
 
 def _page_of(key: str) -> str:
-    return f"{google_crc32c.value(key.partition('/')[0].encode()) % _PAGES:02}.page"
+    return f"{google_crc32c.value(subject_of(key).encode()) % _PAGES:02}.page"
 
 
 def _by_page(keys: Iterable[str]) -> dict[str, list[str]]:
@@ -181,19 +220,28 @@ def _by_page(keys: Iterable[str]) -> dict[str, list[str]]:
     return pages
 
 
+def _scan_keys(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name != subject_of(name)]
+
+
+def _for_each(storage: Storage, pages: Iterable[str], work: Callable[[str], object]) -> None:
+    for _ in overlapped(work, pages, storage.costs.at_once):
+        pass
+
+
 def _update(storage: Storage, pages: dict[str, list[str]], change: Callable[[_Page, list[str]], None]) -> None:
     def swap(name: str, content: bytes | None) -> bytes:
         try:
             page = _decoded(storage, name, content)
         except DamageError:
+            storage.delete(record_packs.pack_file(name))  # the page no longer says which of its records are stale
             subjects = [subject for subject in children(storage, "") if _page_of(subject) == name]
             _refresh(storage, page := _Page(), walk_keys(storage, subjects))
         change(page, pages[name])
         body = msgspec.json.encode(page)
         return b"%08x\n%b" % (google_crc32c.value(body), body)
 
-    for name in pages:
-        storage.update(f"{FOLDER}/{name}", partial(swap, name))
+    _for_each(storage, pages, lambda name: storage.update(f"{FOLDER}/{name}", partial(swap, name)))
 
 
 def _refresh(storage: Storage, page: _Page, keys: Iterable[str]) -> None:
@@ -210,6 +258,10 @@ def _refresh(storage: Storage, page: _Page, keys: Iterable[str]) -> None:
         page.renamed.pop(key, None)
         if record and record.origin.renamed and record.origin.source:
             page.renamed[key] = record.origin.source
+
+
+def _read_page(storage: Storage, name: str) -> _Page:
+    return _decoded(storage, name, storage.get(f"{FOLDER}/{name}"))
 
 
 def _decoded(storage: Storage, name: str, content: bytes | None) -> _Page:

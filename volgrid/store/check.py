@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -13,12 +14,12 @@ from volgrid.errors import DamageError, InputError
 from volgrid.geometry import Boxes
 from volgrid.progress import Progress, reporting
 from volgrid.store import catalog, commits, layout
-from volgrid.store.arrays.shards import read_block, shard_regions
+from volgrid.store.arrays.shards import verify_shard
 from volgrid.store.check_scope import CheckScope
 from volgrid.store.commits import GRACE_HOURS, sweep_partials, sweep_scan
 from volgrid.store.edits import removal
 from volgrid.store.edits.links import Moves
-from volgrid.store.keys import session_of
+from volgrid.store.keys import session_of, subject_of
 from volgrid.store.mapping import Store, StoreLike
 from volgrid.store.mapping import open as open_store
 from volgrid.store.misplacement import DECIDE
@@ -105,10 +106,25 @@ def _catalog_problems(storage: Storage, scope: CheckScope) -> list[str]:
     except DamageError as error:
         return [str(error)]
     gone = [key for key in sorted(listed - present) if not layout.exists(storage, key)]
+    suspects = _outdated_in_packs(storage, present | set(map(subject_of, present)))
+    outdated = sorted(_outdated_in_packs(storage, suspects))  # again, since a writer may have come between two reads
     return [
         *(f"{key}: the catalog lists it, but it is gone. Ingest it again, or forget it with --repair." for key in gone),
         *(f"{key}: the catalog does not list it. Run this with --repair." for key in sorted(present - listed)),
+        *(f"{name}: the catalog has another record of it. Run this with --repair." for name in outdated),
     ]
+
+
+def _outdated_in_packs(storage: Storage, names: set[str]) -> set[str]:
+    """Those whose own record is whole and differs from the packed one, as after copying only a part of a store."""
+    packed = catalog.settled_records(storage, names)
+    outdated = set()
+    for name in names & packed.keys():
+        record_type = SubjectRecord if name == subject_of(name) else ScanRecord
+        with suppress(DamageError, InputError):  # those are told with the scan
+            if storage.get(layout.group_file(name)) != packed[name] and layout.read(storage, name, record_type):
+                outdated.add(name)
+    return outdated
 
 
 def _check_subject(
@@ -250,9 +266,9 @@ def _array_faults(storage: Storage, key: str, layout: Layout) -> Iterator[str]:
     metadata = storage.get(name)
     if metadata is None or google_crc32c.value(metadata) != layout.metadata_crc32c:
         yield f"{storage.url}/{name} is missing or damaged."
-    for region in shard_regions(layout):
+    for place in layout.shard_places():
         try:
-            read_block(storage, key, layout, [along[::step] for along, step in zip(region, layout.chunks, strict=True)])
+            verify_shard(storage, key, layout, place)
         except DamageError as error:
             yield f"{str(error).rpartition('. ')[0]}."
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from volgrid.disk import PARTIAL_SUFFIX
 from volgrid.errors import DamageError, InputError
 from volgrid.geometry.grid import Grid
-from volgrid.store import catalog, layout, salts
+from volgrid.store import catalog, changes, layout, salts
 from volgrid.store.fields import Kind, PlainGrid, Value
 from volgrid.store.keys import checked_key
 from volgrid.store.layout import R
@@ -101,7 +101,8 @@ def swap(storage: Storage, name: str, record_type: type[R], change: Callable[[R 
             storage.put(layout.copy_file(name), new)
         return new
 
-    storage.update(layout.group_file(name), swapped)
+    with changes.changing(storage, [name]):
+        storage.update(layout.group_file(name), swapped)
     return result
 
 

@@ -1,9 +1,9 @@
 """Reads for loader workers and predictors: scans and their arrays as plain data, and voxels a chunk at a time.
 
-msgspec packs a `StoredArray` and a `Snapshot`. A read runs on the calling thread, and is safe after a fork.
+msgspec packs a `StoredArray` and a `Snapshot`. A read decompresses on the calling thread, and is safe after a fork.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,31 @@ class StoredArray(Struct, frozen=True, array_like=True):
         The voxels are overwritten by the next few.
         """
         return shards.read_chunks(store._storage, self.key, self._layout, places)
+
+    def is_at_hand(self, store: Store) -> bool:
+        """Whether all of it is on a local disk, so that no read waits."""
+        return shards.is_at_hand(store._storage, self.key, self._layout)
+
+    def prefetch(self, store: Store, places: NDArray[np.int64]) -> object:
+        """Starts to download those chunks from slow storage. Reads find them while the result is held."""
+        return shards.prefetch_chunks(store._storage, self.key, self._layout, places)
+
+
+def prefetch_voxels(scan: Scan, positions: Sequence[Positions] = ()) -> object:
+    """Starts to download a scan from slow storage: all of it, or those positions along its last axes.
+
+    Reads find the voxels while the result is held.
+    """
+    layout = scan._voxels.layout
+    if not scan._storage.costs.is_slow:
+        return None
+    leading = layout.shape[: len(layout.shape) - len(positions)]
+    wanted = [*map(range, leading), *positions]
+    along_axes = [
+        np.unique(np.array(along, np.int64) // side) for along, side in zip(wanted, layout.chunks, strict=True)
+    ]
+    places = np.stack(np.meshgrid(*along_axes, indexing="ij"), axis=-1).reshape(-1, len(wanted))
+    return shards.prefetch_chunks(scan._storage, scan.key, layout, places)
 
 
 def coarse_copy(scan: Scan) -> tuple[StoredArray, Grid] | None:

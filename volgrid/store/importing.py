@@ -1,7 +1,7 @@
 """Brings files into a store, and says which files it has already.
 
 A caller looks a key up with `scan_to_replace`. If that scan `has_stamp`, `describe` is all that it needs. Otherwise
-the caller reads the file and gives it to `write_file`. Both are called within `announcing`, from any thread or process.
+the caller reads the file and gives it to `write_file`. Both may be called from any thread or process.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from volgrid.errors import DamageError
-from volgrid.store import catalog, commits, layout
+from volgrid.store import catalog, changes, commits, layout
 from volgrid.store.edits import from_file
 from volgrid.store.file_scans import FileDescription as FileDescription
 from volgrid.store.file_scans import FileScan as FileScan
@@ -39,9 +39,9 @@ def prepare(store: Store) -> None:
 
 @contextmanager
 def announcing(store: Store, keys: Iterable[str]) -> Iterator[None]:
-    """Surrounds the writing of those keys, so that the store lists them even if the writer is killed."""
+    """Surrounds the writing of many keys, which then share one announcement in the catalog."""
     try:
-        with catalog.changing(store._storage, keys):
+        with changes.changing(store._storage, keys):
             yield
     finally:
         store._forget_keys()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ from volgrid.store.box_sets import BoxSetSummary
 from volgrid.store.fields import Kind, Maker, Matrix, PlainGrid, Registration, Value, When, date_order
 from volgrid.store.keys import MissingKeyError, natural_order, session_of, subject_of
 from volgrid.store.mapping import Store
+from volgrid.store.preloading import PreloadedStorage
 from volgrid.store.records import ScanRecord
 from volgrid.store.scan import Scan
-
-_REQUESTS_AT_ONCE = 32
+from volgrid.store.subset import is_pattern
 
 
 class ScanListing(Struct, frozen=True):
@@ -45,6 +45,28 @@ class ScanListing(Struct, frozen=True):
     meta: Mapping[str, Value]
     names: Mapping[int, str]
     box_sets: Mapping[str, BoxSetSummary]
+
+
+def preloaded(store: Store, subjects: Iterable[str] | None = None) -> Store:
+    """For a job that looks up many scans and changes none. `subjects` are names or patterns, and None is all.
+
+    On slow storage this reads their records in a few rounds of requests, and gives a store that answers from those.
+    """
+    if not store._storage.costs.is_slow or isinstance(store._storage, PreloadedStorage):
+        return store
+    names = {"*"} if subjects is None else set(map(str, subjects))
+    patterns = list(filter(is_pattern, names))
+    storage = PreloadedStorage(store._storage)
+    try:
+        storage.load(lambda subject: subject in names or any(fnmatchcase(subject, one) for one in patterns))
+    except DamageError:  # in the catalog, which a look-up by key does not need
+        return store
+    return Store(storage)
+
+
+def requests_at_once(store: Store) -> int:
+    """How many reads pay to overlap. It is 1 on a local disk."""
+    return store._storage.costs.at_once
 
 
 def describe_scans(store: Store, keys: Iterable[str], damaged: list[str]) -> list[ScanListing]:
@@ -92,21 +114,19 @@ def subject_scans(store: Store, subject: str, *, skip_damaged: bool = True) -> d
 
 def read_scans(store: Store, keys: Iterable[str]) -> tuple[dict[str, Scan], dict[str, str]]:
     """The scans by key, and the message of each that is damaged. One that has been removed is in neither."""
+    keys = list(keys)
+    known = preloaded(store, map(subject_of, keys)) if keys else store
+    scans = {}
     damaged = {}
-
-    def read(key: str) -> Scan | None:
+    for key in keys:
         try:
-            return find_scan(store, key)
+            record = layout.read(known._storage, key, ScanRecord)
         except DamageError as error:
             damaged[key] = str(error)
-            return None
-
-    if "://" in store.url:  # threads pay only where the store is remote
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            scans = list(pool.map(read, keys))
-    else:
-        scans = [read(key) for key in keys]
-    return {scan.key: scan for scan in scans if scan is not None}, damaged
+            continue
+        if record is not None:
+            scans[key] = Scan(store._storage, key, record)
+    return scans, damaged
 
 
 def plain_grid(scan: Scan) -> PlainGrid:

@@ -41,9 +41,12 @@ class Layout(Struct, frozen=True):
     metadata_crc32c: int
     axes: Annotated[str, Meta(pattern="^([ct]?zyx)?$")] = ""
 
-    def files(self) -> list[str]:
+    def shard_places(self) -> list[tuple[int, ...]]:
         counts = [range(-(-length // shard)) for length, shard in zip(self.shape, self.shards, strict=True)]
-        return [*(".".join(map(str, ("c", *shard))) for shard in product(*counts)), "zarr.json"]
+        return list(product(*counts))
+
+    def files(self) -> list[str]:
+        return [*(".".join(map(str, ("c", *place))) for place in self.shard_places()), "zarr.json"]
 
 
 class Voxels(Struct, frozen=True):

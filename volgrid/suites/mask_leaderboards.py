@@ -50,7 +50,7 @@ class Leaderboard(MaskSuite):
         return Grading(
             protocol,
             request.file_model,
-            (partial(self._score_case, pair, request.options.resample) for pair in pairs),
+            (pair.job(partial(self._score_case, pair, request.options.resample)) for pair in pairs),
             resample_by="subject" if request.store else "case",
             notes=notes,
             gather=partial(_gather, counts=counts, notes=notes),

@@ -20,11 +20,11 @@ def ls(
     import msgspec
 
     import volgrid
-    from volgrid.store.listing import describe_scans
+    from volgrid.store.listing import describe_scans, preloaded
 
-    opened = volgrid.open(store)
     damaged: list[str] = []
     subset = options.subset(subjects, where)
+    opened = preloaded(volgrid.open(store), subset.subjects)
     keys = subset.keys(opened)
     if subset and not keys:
         warn("note: no scan is selected. A value of --where is one exact value, and --meta shows those that there are.")

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,14 @@ from torch.utils.data import Dataset
 from volgrid.data.augment import Augment
 from volgrid.data.augment.intensity import apply_steps, draw_steps
 from volgrid.data.augment.spatial import draw_place_across
+from volgrid.data.cases import Case
 from volgrid.data.read import Reader
 from volgrid.data.recipe import Recipe
 from volgrid.data.samplers import Spot, draw_lesion
 from volgrid.data.workers.buffers import new_batch
 from volgrid.data.workers.packed import Packed
+from volgrid.data.workers.read_ahead import ReadAhead, worker_count
+from volgrid.geometry.warp import Warp
 from volgrid.interop.nnunet.cohort import PlannedCase
 
 
@@ -37,24 +40,41 @@ class Batches(Dataset[dict[str, Any]]):
     across: int | None
     scales: Sequence[Sequence[float]] | None
     seed: int
+    _ahead: ReadAhead[int] = field(default_factory=ReadAhead, init=False)
 
     def __len__(self) -> int:
         return sys.maxsize
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        rng, recipe = np.random.default_rng([self.seed, index]), self.recipe
+        if self.reader.is_slow:
+            self._ahead.hold([index, index + worker_count()], self._prefetch)
+        recipe = self.recipe
+        rng = np.random.default_rng([self.seed, index])
+        patches = self._drawn(rng)
         data = new_batch((self.size, recipe.channels, *recipe.size))
         masks = np.empty((self.size, 1, *recipe.window), np.uint8 if max(self._values()) < 256 else np.int16)
-        chosen = [self.cases[at] for at in rng.integers(len(self.cases), size=self.size)]
-        for at, (planned, image) in enumerate(zip(chosen, data.numpy(), strict=True)):
-            spot = Spot(self._start(planned, at >= self.size - self.forced, rng), recipe.window, overhangs=True)
-            self._fill(planned, spot, image.reshape(-1, *recipe.window), masks[at, 0], rng)
+        for (case, warp), image, mask in zip(patches, data.numpy(), masks, strict=True):
+            self._fill(case, warp, image.reshape(-1, *recipe.window), mask[0], rng)
         targets = [self._target(masks, scale) for scale in self.scales or [[1]]]
         return {
             "data": data,
             "target": targets if self.scales else targets[0],
-            "keys": [one.case.key for one in chosen],
+            "keys": [case.key for case, _ in patches],
         }
+
+    def _prefetch(self, index: int) -> object:
+        patches = self._drawn(np.random.default_rng([self.seed, index]))
+        return [self.reader.prefetch(case, warp) for case, warp in patches]
+
+    def _drawn(self, rng: np.random.Generator) -> list[tuple[Case, Warp]]:
+        """Each patch's case, and where it lies in that."""
+        patches = []
+        for at, number in enumerate(rng.integers(len(self.cases), size=self.size)):
+            planned = self.cases[number]
+            start = self._start(planned, at >= self.size - self.forced, rng)
+            spot = Spot(start, self.recipe.window, overhangs=True)
+            patches.append((planned.case, draw_place_across(self.augment, planned.case, spot, self.across, rng).warp))
+        return patches
 
     def _start(self, planned: PlannedCase, forced: bool, rng: np.random.Generator) -> list[int]:
         """A scan that is smaller than the patch lies in its middle, unless the patch is centred on a voxel."""
@@ -70,9 +90,8 @@ class Batches(Dataset[dict[str, Any]]):
         return np.maximum(least, np.rint(voxel).astype(int) - window // 2).tolist()
 
     def _fill(
-        self, planned: PlannedCase, spot: Spot, image: NDArray[np.float32], mask: NDArray[Any], rng: np.random.Generator
+        self, case: Case, warp: Warp, image: NDArray[np.float32], mask: NDArray[Any], rng: np.random.Generator
     ) -> None:
-        case, warp = planned.case, draw_place_across(self.augment, planned.case, spot, self.across, rng).warp
         assert case.mask is not None
         self.reader.image(case, warp, image)
         self.reader.block(case.mask, warp).fill(mask)

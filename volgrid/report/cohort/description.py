@@ -16,7 +16,7 @@ from volgrid.report.cohort.text_tables import CohortTable
 from volgrid.store import Store, StoreLike
 from volgrid.store import open as open_store
 from volgrid.store.keys import natural_order, session_of, subject_of
-from volgrid.store.listing import read_scans, refresh_keys
+from volgrid.store.listing import preloaded, read_scans, refresh_keys
 from volgrid.store.subset import Subset
 
 MOST_SEQUENCES = 40
@@ -26,7 +26,8 @@ class Description:
     """`sequences`, `labels` and `metadata` are lists of dictionaries, which `pandas.DataFrame` takes."""
 
     def __init__(self, store: Store, keys: Iterable[str]) -> None:
-        scans, damaged = read_scans(store, keys)
+        keys = list(keys)
+        scans, damaged = read_scans(preloaded(store, map(subject_of, keys)), keys)
         self.url = store.url
         self._groups = SequenceScans.all_of(scans.values())
         self.sessions = sorted(set(map(session_of, scans)), key=natural_order)

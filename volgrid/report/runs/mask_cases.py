@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+import volgrid
 from volgrid.errors import InputError
 from volgrid.formats.scans.volume import ReadOptions
 from volgrid.geometry import Grid, View
@@ -50,7 +51,7 @@ def pairing_of(item: dict[str, Any]) -> ComparedLabels:
 def mask_case(item: dict[str, Any], store: str | None, options: ReadOptions) -> MaskCase:
     """Of the item's labels, without what the reference ignores. `store` and `options` are the scoring's."""
     predicted = item["predicted_volume"] if item["status"] == "read" else None
-    pair = Pair("", item["reference_volume"], predicted, store, options)
+    pair = Pair("", item["reference_volume"], predicted, volgrid.open(store) if store else None, options)
     predicts_labels = "dice" in item  # a detection map holds confidences
     grid, reference, prediction = _read_pair(pair, predicts_labels=predicts_labels)
     wanted, given = pairing_of(item).labels(reference, prediction)

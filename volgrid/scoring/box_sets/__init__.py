@@ -13,6 +13,7 @@ from volgrid.scoring.box_options import BY_LABEL_HELP
 from volgrid.scoring.options import flag
 from volgrid.scoring.suite import Grading, Request, Suite, refuse_other_protocol
 from volgrid.store.keys import is_part
+from volgrid.store.listing import preloaded
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class BoxSetSuite(Suite):
 
     def grade(self, request: Request, scratch: Path) -> Grading:
         from volgrid.scoring.box_sets.grading import grade_sessions
-        from volgrid.scoring.box_sets.sessions import chosen_sessions, read_session
+        from volgrid.scoring.box_sets.sessions import chosen_sessions, session_job
 
         refuse_other_protocol(request, CORRECTED)
         counts = Counter[str]()
@@ -45,7 +46,7 @@ class BoxSetSuite(Suite):
         name = str(request.answers)
         truth = None if request.truth is None else str(request.truth)
         sessions = chosen_sessions(request, counts, notes)
-        jobs = [partial(read_session, str(request.store), key, name, truth) for key in sessions]
+        jobs = [session_job(request.opened_store, key, name, truth) for key in sessions]
         grading = Grading(CORRECTED, name, jobs, resample_by="subject", notes=notes)
         grading.gather = partial(grade_sessions, request, grading, counts)
         return grading
@@ -56,7 +57,7 @@ def is_box_set_name(name: str, store: str) -> bool:
     path = Path(name)
     if path.is_file() and path.suffix:
         return False  # such as answers.jsonl, which is spared a walk over every scan
-    names = {box_set for scan in volgrid.open(store).values() for box_set in scan.box_sets}
+    names = {box_set for scan in preloaded(volgrid.open(store)).values() for box_set in scan.box_sets}
     if name in names and path.is_file():
         raise InputError(
             f"{name} is both a file and a box set of {store}. Give the file's full path, or for the box set, add "

@@ -40,7 +40,7 @@ def grade_sessions(
         grading.notes.append(
             "Only lesions are scored, and no slices: some boxes are 3D, or were drawn on other slices."
         )
-    grouped = with_groups(items, request, ScanFinder(str(request.store)))
+    grouped = with_groups(items, request, ScanFinder(request.opened_store))
     with_patients, _ = clustered(grouped.lazy(), request.resample_by or grading.resample_by)
     patients = with_patients.collect()[CLUSTER].to_numpy()
     sizes = items.select(SIZE_COLUMNS).to_numpy()

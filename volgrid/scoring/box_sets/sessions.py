@@ -3,21 +3,22 @@
 import json
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
-import volgrid
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
 from volgrid.geometry import View
 from volgrid.lesions.comparing import Compared, compared, reference_scan
 from volgrid.lesions.sources import scan_named
 from volgrid.scoring.framing import SIZE_COLUMNS
+from volgrid.scoring.reading_ahead import StoreJob
 from volgrid.scoring.suite import Batch, Request
 from volgrid.scoring.summary import naming
 from volgrid.scoring.training_subjects import training_cases
 from volgrid.scoring.volume_pairs import chosen_cases
-from volgrid.store import Scan, Session
+from volgrid.store import Scan, Session, Store
 from volgrid.store.keys import SET_MARK, session_of, subject_of
 
 _ABOUT = dict.fromkeys(("item_id", "case", "subject", "key", "status", "error", "view"), pl.String)
@@ -36,7 +37,7 @@ def chosen_sessions(request: Request, counts: Counter[str], notes: list[str]) ->
     """Those that have a reference, less those of the patients that the model or its thresholds were fitted on."""
     if request.store is None:
         raise InputError(f"{request.answers} is taken as the name of a box set. Give its store with --store.")
-    store = volgrid.open(request.store)
+    store = request.opened_store
     name = str(request.answers)
     truth = None if request.truth is None else str(request.truth)
     if truth == name:
@@ -81,9 +82,14 @@ def _with_other_findings(session: Session, reference: Scan) -> list[str]:
     ]
 
 
-def read_session(store: str, key: str, name: str, truth: str | None) -> SessionBatch:
+def session_job(store: Store, key: str, name: str, truth: str | None) -> StoreJob:
+    masks = [scan.key for sequence, scan in store[key].items() if scan.kind == "mask" and truth in (None, sequence)]
+    return StoreJob(partial(_read_session, store, key, name, truth), store, masks)
+
+
+def _read_session(store: Store, key: str, name: str, truth: str | None) -> SessionBatch:
     about = {"item_id": key, "case": key, "subject": subject_of(key)}
-    session = volgrid.open(store)[key]
+    session = store[key]
     error = None
     try:
         case = compared(session, name, truth)

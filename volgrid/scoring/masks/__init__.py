@@ -74,10 +74,11 @@ class Masks(MaskSuite):
         counts = Counter[str]()
         notes: list[str] = []
         pairs = find_pairs(request, counts, notes)
+        settings = (method, labels, options.resample, options.merge_labels)
         return Grading(
             CORRECTED,
             request.file_model,
-            (partial(score_case, pair, method, labels, options.resample, options.merge_labels) for pair in pairs),
+            (pair.job(partial(score_case, pair, *settings)) for pair in pairs),
             resample_by="subject" if request.store else "case",
             settings={"absent_labels": "left out"},
             notes=notes,

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-import volgrid
 from volgrid.answers import Status
 from volgrid.errors import InputError, VolgridError
 from volgrid.formats.scans.finding_masks import FORMAT
 from volgrid.metrics.masks.leaderboards import finding_scores
 from volgrid.metrics.masks.scores import volumes
 from volgrid.scoring.masks.columns import COUNTS
+from volgrid.scoring.reading_ahead import Job
 from volgrid.scoring.suite import Batch, Request
 from volgrid.scoring.summary import naming
 from volgrid.scoring.training_subjects import training_cases
@@ -25,7 +24,6 @@ from volgrid.store import Session, Store
 from volgrid.store.findings import Described, described_masks
 from volgrid.store.keys import sequence_of, session_of
 
-Job = Callable[[], Batch]
 SENTENCE_COLUMNS: dict[str, Any] = {
     "item_id": pl.String,
     **ABOUT,
@@ -52,7 +50,7 @@ def store_jobs(request: Request, counts: Counter[str], notes: list[str]) -> list
     if not request.store:
         raise InputError("The findings suite scores a store. Give --store, and the name that predict was given.")
     read_options(request)  # which refuses those that are for files
-    store = volgrid.open(request.store)
+    store = request.opened_store
     predictions = _predictions(store, str(request.answers))
     chosen = _chosen_sessions(store, request)
     trained_on = training_cases(chosen, predictions, request, counts, notes)
@@ -66,8 +64,8 @@ def store_jobs(request: Request, counts: Counter[str], notes: list[str]) -> list
         by_sentence = {text: scan.key for scan in predicted for text in scan.sentences.values()}
         findings = _findings(session, request.truth)
         for finding in findings:
-            pair = Pair(name, finding.key, by_sentence.get(finding.text), request.store)
-            jobs.append(partial(_score_finding, finding, pair, request.options.resample))
+            pair = Pair(name, finding.key, by_sentence.get(finding.text), store)
+            jobs.append(pair.job(partial(_score_finding, finding, pair, request.options.resample)))
         asked = {finding.text for finding in findings}
         unpaired += [key for text, key in by_sentence.items() if text not in asked]
     if not jobs:
@@ -114,7 +112,8 @@ def _score_finding(finding: Described, pair: Pair, may_resample: bool) -> Batch:
     except VolgridError as error:
         return Batch(pl.DataFrame([own | pair.about(None, error)], _COLUMNS))
     about, predicted = pair.prediction(truth, may_resample)
-    numbers_instances = len(finding.values) > 1 or volgrid.open(str(pair.store))[pair.truth].format == FORMAT
+    assert pair.store is not None
+    numbers_instances = len(finding.values) > 1 or pair.store[pair.truth].format == FORMAT
     only_the_finding = truth.voxels * np.isin(truth.voxels, finding.values)
     scores = finding_scores(only_the_finding, predicted, instances=numbers_instances)
     scores |= volumes(scores["truth_voxels"], scores["predicted_voxels"], truth.grid)

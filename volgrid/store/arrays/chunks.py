@@ -34,7 +34,7 @@ def compress(chunk: NDArray[Any]) -> bytes:
     return b"".join([header, _offsets(len(starts)).pack(*starts), *blocks])
 
 
-def frame_of_slices(frame: bytes, slices: range, size: int) -> bytes | None:
+def frame_of_slices(frame: bytes | memoryview, slices: range, size: int) -> bytes | None:
     """A frame of just those `slices`, which have `size` bytes each. None if the slices are not the frame's blocks."""
     kind, total, block_size, end = _HEADER.unpack_from(frame)
     depth = total // size

@@ -1,34 +1,29 @@
-"""Reads the sharded Zarr arrays that `writer.write_array` writes, on the calling thread.
+"""Reads the sharded Zarr arrays that `writer.write_array` writes, and decompresses on the calling thread.
 
-A shard starts with an (offset, length) pair of uint64 for each chunk, in C order. The pairs, and each Blosc-compressed
-chunk, end in a CRC-32C of their bytes. tests/store/test_reading.py holds this to zarr-python and tensorstore.
+tests/store/test_reading.py holds this to zarr-python and tensorstore.
 """
 
 import math
-import struct
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import cycle, groupby, product, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import google_crc32c
 import numpy as np
 from blosc.blosc_extension import decompress_ptr  # its Python wrapper only checks the arguments' types
 from blosc.blosc_extension import error as BloscError
 from numpy.typing import NDArray
 
 from volgrid.errors import DamageError
+from volgrid.store.arrays import downloads
 from volgrid.store.arrays.chunks import frame_of_slices
 from volgrid.store.arrays.indexing import Positions
+from volgrid.store.arrays.shard_file import Shard, chunks_in_file
 from volgrid.store.records import Layout
-from volgrid.store.storage import RangeReader, Storage
+from volgrid.store.storage import Storage
 
-_INTACT = 0x48674BC7  # the CRC-32C of any bytes followed by their own CRC-32C
-_FRAMING = 20  # Blosc's header and the checksum; Blosc copies a chunk that it cannot shrink
-_SIZES = struct.Struct("<4xI4xI").unpack_from
-_MAX_OFFSET = 1 << 40
 _CHUNKS_AT_ONCE = 8  # they stay in the processor's cache until they are copied
 
 
@@ -52,19 +47,24 @@ def read_block(storage: Storage, folder: str, layout: Layout, positions: list[Po
         cuts_of(wanted, layout.chunks[axis], per_shard[axis], math.prod(per_shard[axis + 1 :]))
         for axis, wanted in enumerate(positions)
     ]
-    chunk_bytes = math.prod(layout.chunks) * block.itemsize
-    for shard in product(*axes):
-        *leading, last = cuts = [axis[at] for axis, at in zip(axes, shard, strict=True)]
+    shards = []
+    for at in product(*axes):
+        cuts = [axis[number] for axis, number in zip(axes, at, strict=True)]
+        entries = list(map(sum, product(*(one.entries for one in cuts))))
+        shards.append((Shard.of(storage, folder, layout, at), entries, cuts))
+    held = _prefetched((shard, entries) for shard, entries, _ in shards[1:])
+    for shard, entries, cuts in shards:
+        *leading, last = cuts
         row = np.empty((len(last.entries), *layout.chunks), layout.dtype)  # chunks that differ only in the last axis
         copies = _row_copies(row, last, block)
-        entries = list(map(sum, product(*(one.entries for one in cuts))))
         sources, targets = product(*(one.sources for one in leading)), product(*(one.targets for one in leading))
         slices = map(itemgetter(-3), product(*(one.spans for one in cuts)))
-        with _opened(storage, folder, layout, shard) as file:
-            rows = _fill(row, _chunks(file, math.prod(per_shard), entries, chunk_bytes), slices)
+        with _naming_damage(shard):
+            rows = _fill(row, _chunks(shard, entries), slices)
             for _, source, target in zip(rows, sources, targets, strict=True):
                 for chunks, columns, place in copies:
                     place[target] = _outer(chunks, source)[..., columns] if listed else chunks[source]
+    del held
     return block
 
 
@@ -75,76 +75,104 @@ def read_chunks(
 
     The voxels are overwritten by the next few.
     """
-    per_shard = np.array(layout.shards) // layout.chunks
-    shards, within = np.divmod(places, per_shard)
-    entries = np.ravel_multi_index(tuple(within.T), per_shard)
+    shards = list(_by_shard(storage, folder, layout, places))
+    held = _prefetched((shard, entries) for shard, entries, _ in shards[1:])
     few = np.empty((_CHUNKS_AT_ONCE, *layout.chunks), layout.dtype)
-    for shard in set(map(tuple, shards.tolist())):
-        rows = np.flatnonzero((shards == shard).all(axis=1))
-        with _opened(storage, folder, layout, shard) as file:
-            stored = _chunks(file, int(per_shard.prod()), entries[rows].tolist(), few.strides[0])
-            fillings = _fill(few, stored, repeat(range(layout.chunks[-3])))
+    for shard, entries, rows in shards:
+        with _naming_damage(shard):
+            fillings = _fill(few, _chunks(shard, entries), repeat(range(layout.chunks[-3])))
             for first in range(0, len(rows), len(few)):
                 next(fillings, None)  # the last may not be full
                 done = rows[first : first + len(few)]
                 yield done, few[: len(done)]
+    del held
+
+
+def prefetch_chunks(storage: Storage, folder: str, layout: Layout, places: NDArray[np.int64]) -> object:
+    """Starts to download the chunks at `places` from slow storage. Reads find them while the result is held."""
+    return _prefetched((shard, entries) for shard, entries, _ in _by_shard(storage, folder, layout, places))
+
+
+def is_at_hand(storage: Storage, folder: str, layout: Layout) -> bool:
+    """Whether the whole array is on a local disk, so that no read waits."""
+    if not storage.costs.is_slow:
+        return True
+    return all(downloads.is_cached(Shard.of(storage, folder, layout, at)) for at in layout.shard_places())
+
+
+def verify_shard(storage: Storage, folder: str, layout: Layout, place: tuple[int, ...]) -> None:
+    """Decompresses each of its chunks, from the storage itself and never from a cache. Raises DamageError."""
+    shard = Shard.of(storage, folder, layout, place)
+    per_shard = np.array(layout.shards) // layout.chunks
+    chunks = -(-np.array(layout.shape) // layout.chunks)
+    filled = np.minimum(per_shard, chunks - per_shard * place)
+    entries = np.arange(shard.capacity).reshape(per_shard)[*map(slice, filled)].ravel().tolist()
+    voxels = np.empty(layout.chunks, layout.dtype)
+    with _naming_damage(shard):
+        for frame in _stored_chunks(shard, entries):
+            decompress_ptr(frame, voxels.ctypes.data)
+
+
+def _by_shard(
+    storage: Storage, folder: str, layout: Layout, places: NDArray[np.int64]
+) -> Iterator[tuple[Shard, list[int], NDArray[np.int64]]]:
+    """Each shard that has some of those chunks, their entries in its index, and their rows in `places`."""
+    per_shard = np.array(layout.shards) // layout.chunks
+    shards, within = np.divmod(places, per_shard)
+    entries = np.ravel_multi_index(tuple(within.T), per_shard)
+    for at in sorted(set(map(tuple, shards.tolist()))):
+        rows = np.flatnonzero((shards == at).all(axis=1))
+        yield Shard.of(storage, folder, layout, at), entries[rows].tolist(), rows
+
+
+def _prefetched(shards: Iterable[tuple[Shard, list[int]]]) -> list[object]:
+    return [downloads.prefetch(shard, entries) for shard, entries in shards if shard.storage.costs.is_slow]
+
+
+def _chunks(shard: Shard, entries: list[int]) -> Iterator[memoryview]:
+    """Their Blosc frames. If a download or a cached copy fails a check, the storage itself has the last word."""
+    done = 0
+    if shard.storage.costs.is_slow:
+        with suppress(DamageError):
+            for frame in downloads.downloaded_chunks(shard, entries):
+                yield frame
+                done += 1
+            return
+    yield from _stored_chunks(shard, entries[done:])
+
+
+def _stored_chunks(shard: Shard, entries: list[int]) -> Iterator[memoryview]:
+    with shard.storage.ranges(shard.name) as file:
+        yield from chunks_in_file(file, shard, entries, shard.storage.costs)
 
 
 @contextmanager
-def _opened(storage: Storage, folder: str, layout: Layout, shard: tuple[int, ...]) -> Iterator[RangeReader]:
-    name = f"{folder}/{layout.path}/c.{'.'.join(map(str, shard))}"
+def _naming_damage(shard: Shard) -> Iterator[None]:
     try:
-        with storage.ranges(name) as file:
-            yield file
+        yield
     except DamageError as error:
-        raise DamageError(f"{storage.url}/{name} is damaged: {error}. Run `volgrid check` on the store.") from None
+        raise DamageError(f"{shard.url} is damaged: {error}. Run `volgrid check` on the store.") from None
     except BloscError:
-        raise DamageError(f"{storage.url}/{name} is damaged: a chunk is not Blosc. Run `volgrid check`.") from None
+        raise DamageError(f"{shard.url} is damaged: a chunk is not Blosc. Run `volgrid check`.") from None
     except FileNotFoundError:
         raise DamageError(
-            f"{storage.url}/{name} is missing. If the scan was replaced since it was looked up, look it up again; "
+            f"{shard.url} is missing. If the scan was replaced since it was looked up, look it up again; "
             "otherwise run `volgrid check` on the store."
         ) from None
 
 
-def shard_regions(layout: Layout) -> Iterator[list[range]]:
-    """The positions that each shard holds."""
-    axes = [
-        [range(length)[start : start + step] for start in range(0, length, step)]
-        for length, step in zip(layout.shape, layout.shards, strict=True)
-    ]
-    return map(list, product(*axes))
-
-
-def _chunks(file: RangeReader, count: int, entries: list[int], chunk_bytes: int) -> Iterable[bytes]:
-    (index,) = file.read([0], [16 * count + 4])
-    if len(index) != 16 * count + 4 or google_crc32c.value(index) != _INTACT:
-        raise DamageError("its index fails its checksum or is cut off")
-    starts, lengths = np.frombuffer(index, "<i8", 2 * count).reshape(count, 2)[entries].T.tolist()
-    if min(starts) < 0:
-        raise DamageError("a chunk is absent from its index")
-    if min(lengths) < _FRAMING or max(lengths) > chunk_bytes + _FRAMING or max(starts) >= _MAX_OFFSET:
-        raise DamageError("its index gives a chunk an impossible place or length")
-    return file.read(starts, lengths)
-
-
-def _fill(row: NDArray[Any], stored: Iterable[bytes], spans: Iterable[range]) -> Iterator[None]:
+def _fill(row: NDArray[Any], frames: Iterable[memoryview], spans: Iterable[range]) -> Iterator[None]:
     """Decompresses chunks into `row`, and yields each time that it is full. Outside a chunk's span of slices, `row` may
     hold anything."""
     first, chunk_bytes = row.ctypes.data, row.strides[0]
     depth, slice_bytes = row.shape[-3], row.strides[-3]
     addresses = range(first, first + row.nbytes, chunk_bytes)
     last = addresses[-1]
-    for content, address, span in zip(stored, cycle(addresses), spans):
-        if google_crc32c.value(content) != _INTACT or len(content) < _FRAMING:
-            raise DamageError("a chunk fails its checksum or is cut off")
-        # Blosc writes and reads as many bytes as these two fields of its header say.
-        if _SIZES(content) != (chunk_bytes, len(content) - 4):
-            raise DamageError("a chunk has the wrong size")
-        if len(span) < depth and (frame := frame_of_slices(content, span, slice_bytes)):
-            decompress_ptr(frame, address + span.start * slice_bytes)
+    for frame, address, span in zip(frames, cycle(addresses), spans):
+        if len(span) < depth and (part := frame_of_slices(frame, span, slice_bytes)):
+            decompress_ptr(part, address + span.start * slice_bytes)
         else:
-            decompress_ptr(memoryview(content)[:-4], address)
+            decompress_ptr(frame, address)
         if address == last:
             yield
 

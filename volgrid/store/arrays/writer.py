@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from volgrid.store.arrays.chunks import CODEC, LEVEL, compress
-from volgrid.store.arrays.shards import shard_regions
+from volgrid.store.arrays.shard_file import Shard
 from volgrid.store.records import Layout
 from volgrid.store.storage import Storage
 from volgrid_kernels.threads import run_blocks
@@ -28,10 +28,9 @@ def write_array(storage: Storage, folder: str, voxels: NDArray[Any], axis_names:
     layout = Layout(os.urandom(8).hex(), voxels.shape, voxels.dtype.name, chunks, shards, 0, "".join(axis_names))
     metadata = _metadata(layout, axis_names)
     try:
-        for region in shard_regions(layout):
-            place = ".".join(str(along.start // length) for along, length in zip(region, shards, strict=True))
-            part = voxels[tuple(slice(along.start, along.stop) for along in region)]
-            storage.put(f"{folder}/{layout.path}/c.{place}", *_shard(part, chunks, shards))
+        for place in layout.shard_places():
+            part = voxels[tuple(slice(at * side, (at + 1) * side) for at, side in zip(place, shards, strict=True))]
+            storage.put(Shard.of(storage, folder, layout, place).name, *_shard(part, chunks, shards))
         storage.put(f"{folder}/{layout.path}/zarr.json", metadata)
     except OSError:
         delete_array(storage, folder, layout.path)  # give the space back to a full disk

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from volgrid.errors import InputError
 from volgrid.geometry.grid import Grid
 from volgrid.geometry.labels import Labels
-from volgrid.store import catalog, commits, layout
+from volgrid.store import changes, commits, layout
 from volgrid.store.edits import annotations, overwrite, transforms
 from volgrid.store.edits.copies import write_aligned
 from volgrid.store.fields import STILL, FourthAxis, Kind, Maker, Registration, checked_kind, regions_of
@@ -94,7 +94,7 @@ def _write(storage: Storage, key: str, voxels: NDArray[Any], given: ArrayDescrip
     # Resampling needs the scan as it will be, since its modality and its SUV decide the values of a copy.
     draft = Scan(storage, key, described(overwrite.successor(old, new)))
     new = _with_copies(new, draft, old, like)
-    with catalog.changing(storage, [key]):
+    with changes.changing(storage, [key]):
         record = overwrite.commit_voxels(storage, key, new, check=require_as_planned, describe=described_and_linked)
 
     scan = Scan(storage, key, record)

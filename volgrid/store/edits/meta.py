@@ -5,8 +5,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from volgrid.store import catalog, commits, layout
+from volgrid.store import changes, commits, layout
 from volgrid.store.fields import Value
+from volgrid.store.keys import subject_of
 from volgrid.store.metadata import merged
 from volgrid.store.records import ScanRecord, SubjectRecord
 from volgrid.store.storage import Storage
@@ -18,13 +19,15 @@ def set_meta(storage: Storage, fields: Mapping[str, Fields], keys: Mapping[str, 
     """Each name has `fields`, and the `keys` of its scans. A subject or a session keeps them for later scans too."""
     by_key: dict[str, dict[str, Value | None]] = {}
     commits.create_store(storage)
-    for name in sorted(fields, key=lambda name: name.count("/")):
+    names = sorted(fields, key=lambda name: name.count("/"))
+    for name in names:
         for key in keys[name]:
             by_key.setdefault(key, {}).update(fields[name])
-        if name.count("/") < 2:
-            subject, _, session = name.partition("/")
-            commits.update_subject(storage, subject, partial(_for_later, session, fields[name]))
-    with catalog.changing(storage, by_key):
+    with changes.changing(storage, [*by_key, *map(subject_of, names)]):
+        for name in names:
+            if name.count("/") < 2:
+                subject, _, session = name.partition("/")
+                commits.update_subject(storage, subject, partial(_for_later, session, fields[name]))
         for key, given in by_key.items():
             if (record := layout.read(storage, key, ScanRecord)) != _with_meta(given, record):
                 commits.swap(storage, key, ScanRecord, partial(_with_meta, given))

@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from volgrid.errors import DamageError, InputError
-from volgrid.store import catalog, commits, layout
+from volgrid.store import catalog, changes, commits, layout
 from volgrid.store.edits.links import FROM_MASK, Moves, links, relink, relinked
 from volgrid.store.keys import checked_key, subject_of
 from volgrid.store.records import ScanRecord, SubjectRecord, Voxels
@@ -60,7 +60,7 @@ def remove(storage: Storage, keys: Iterable[str], *, force: bool) -> list[str]:
             commits.sweep_scan(storage, new_key, 0)
     for key in gone:
         storage.put(_note_file(key), msgspec.json.encode([key, None]))
-    with catalog.changing(storage, gone):
+    with changes.changing(storage, gone):
         _leave(storage, gone, dict.fromkeys(gone))
     _end(storage, gone)
     return [f"{link}, which was removed." for _, link in depending]
@@ -88,7 +88,7 @@ def move(storage: Storage, moves: Mapping[str, str], *, whole_subject: bool = Fa
         records, waiting = _waiting(storage, moves, resumed)  # they may have gone before they were claimed
         together = subject == new_subject or (whole_subject and _only_copies(storage, new_subject, moves))
         notes = [] if together or not waiting else _lost_links(storage, moves)
-        with catalog.changing(storage, [*moves, *moves.values()]):
+        with changes.changing(storage, [*moves, *moves.values()]):
             for key in waiting:
                 commits.retried(partial(_copy, storage, key, records[key], moves, together))
             _move_subject(storage, subject, new_subject, moves, together, whole_subject)

@@ -1,21 +1,25 @@
 """What the store asks of the place that holds its bytes. Names are relative, with forward slashes."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 from volgrid.errors import InputError
+from volgrid.store.storage.costs import ReadCosts
 from volgrid.store.storage.local import LocalStorage
 
 
 class RangeReader(Protocol):
-    def read(self, starts: Sequence[int], lengths: Sequence[int]) -> Iterable[bytes]:
-        """The bytes of each range, and fewer where the file ends early."""
+    def read(self, start: int, length: int) -> bytes:
+        """Fewer bytes where the file ends early."""
 
 
 class Storage(Protocol):
     url: str
+
+    @property
+    def costs(self) -> ReadCosts: ...
 
     def get(self, name: str) -> bytes | None:
         """A whole file, or None if there is none."""

@@ -4,35 +4,39 @@
 # ruff: noqa: PTH100, PTH111, PTH123
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import repeat
 from pathlib import Path
 
 from volgrid.disk import written_whole
+from volgrid.store.storage.costs import ReadCosts, folder_costs
 
 _ATTEMPTS = 3
 
 
-class _OpenFile:
+class OpenFile:
     """Reads with pread, since a mapped file that is cut short kills the process that reads it."""
 
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_RDONLY)
 
-    def __enter__(self) -> "_OpenFile":
+    def __enter__(self) -> "OpenFile":
         return self
 
     def __exit__(self, *error: object) -> None:
         os.close(self._descriptor)
 
-    def read(self, starts: Sequence[int], lengths: Sequence[int]) -> Iterable[bytes]:
-        return map(os.pread, repeat(self._descriptor), lengths, starts)
+    def read(self, start: int, length: int) -> bytes:
+        return os.pread(self._descriptor, length, start)
 
 
 class LocalStorage:
     def __init__(self, path: str) -> None:
         self.url = os.path.abspath(os.path.expanduser(path))
+
+    @property
+    def costs(self) -> ReadCosts:
+        return folder_costs(self.url)
 
     def get(self, name: str) -> bytes | None:
         try:
@@ -41,8 +45,8 @@ class LocalStorage:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def ranges(self, name: str) -> _OpenFile:
-        return _OpenFile(f"{self.url}/{name}")
+    def ranges(self, name: str) -> OpenFile:
+        return OpenFile(f"{self.url}/{name}")
 
     def put(self, name: str, *parts: bytes) -> None:
         """A sweep may take the folder or the unfinished file away, so it is tried again."""

@@ -1,110 +1,150 @@
 """A store's bytes on S3-compatible storage, through boto3, which unlike the Rust clients works after a fork."""
 
 import os
+import threading
 import time
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
-from typing import Any
+from http import HTTPStatus
+from typing import Any, TypeVar
 
-from volgrid.errors import DamageError, require
+from volgrid.errors import require
+from volgrid.store.storage import costs
+from volgrid.store.storage.outages import Outages
 
 boto3 = require("boto3", "s3")
 botocore = require("botocore", "s3")
+urllib3 = require("urllib3", "s3")
 
-_JOIN_GAP_BYTES = 16 << 10  # ranges this close share a request
-_REQUESTS_AT_ONCE = 16
-_ATTEMPTS = 5
+STALL_S = 10.0  # without a byte, after which a request is sent again
+_MOST_REFUSALS = 5
 _MOST_RACES = 200
-_DROPPED = (
+_BROKEN_CONNECTIONS = (
+    botocore.exceptions.ConnectionError,
     botocore.exceptions.HTTPClientError,
     botocore.exceptions.IncompleteReadError,
-    require("urllib3", "s3").exceptions.HTTPError,
+    urllib3.exceptions.HTTPError,
 )
+_BUSY = (408, 429, 500, 502, 503, 504)
 _NOT_FOUND = ("NoSuchKey", "404")  # the answer to a HEAD request has no body, and so only a number
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
+_CHECK_SETTINGS = "Check the bucket, AWS_ENDPOINT_URL, and AWS_PROFILE or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+
+T = TypeVar("T")
+Settings = tuple[tuple[str, str], ...]
+
+_client_locks = defaultdict[int, threading.Lock](threading.Lock)
+
+
+def s3_client() -> Any:
+    """One for each process, since a forked child cannot use its parent's connections."""
+    settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
+    with _client_locks[os.getpid()]:  # or each of a worker's first requests would make its own
+        return _new_client(os.getpid(), settings)
 
 
 @cache
-def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
-    """One for each process, since a forked child cannot use its parent's connections."""
+def _new_client(process: int, settings: Settings) -> Any:
     config = botocore.config.Config(
-        max_pool_connections=4 * _REQUESTS_AT_ONCE,
-        retries={"mode": "standard"},
+        max_pool_connections=2 * costs.S3.at_once,
+        connect_timeout=STALL_S,
+        read_timeout=STALL_S,
+        retries={"mode": "standard", "total_max_attempts": 1},  # its retries leave out a body that stops on its way
         request_checksum_calculation="when_required",  # not every server knows the newer checksums
         response_checksum_validation="when_required",
     )
     return boto3.Session().client("s3", config=config)
 
 
-class _S3Object:
-    def __init__(self, fetch: Callable[[int, int], bytes]) -> None:
-        self._fetch = fetch
+@cache
+def _outages(url: str) -> Outages:
+    return Outages(url, _is_passing)
 
-    def read(self, starts: Sequence[int], lengths: Sequence[int]) -> Iterable[bytes]:
-        firsts, ends = list[int](), list[int]()
-        for start, length in sorted(zip(starts, lengths, strict=True)):
-            if ends and start <= ends[-1] + _JOIN_GAP_BYTES:
-                ends[-1] = max(ends[-1], start + length)
-            else:
-                firsts.append(start)
-                ends.append(start + length)
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:  # no thread outlives the read
-            spans = list(pool.map(self._fetch, firsts, ends))
-        for start, length in zip(starts, lengths, strict=True):
-            at = bisect_right(firsts, start) - 1
-            yield spans[at][start - firsts[at] : start - firsts[at] + length]
+
+def _is_passing(error: BaseException) -> bool:
+    if isinstance(error, botocore.exceptions.ClientError):
+        return _status(error) in _BUSY or _code(error) == "RequestTimeout"
+    return isinstance(error, _BROKEN_CONNECTIONS)
+
+
+def _status(error: Any) -> int | None:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+
+
+def _code(error: BaseException) -> str | None:
+    return (getattr(error, "response", None) or {}).get("Error", {}).get("Code")
+
+
+class _S3Object:
+    def __init__(self, request: Callable[[Callable[[Any], bytes]], bytes], place: dict[str, str]) -> None:
+        self._request = request
+        self._place = place
+
+    def read(self, start: int, length: int) -> bytes:
+        def download(client: Any) -> bytes:
+            try:
+                return client.get_object(**self._place, Range=f"bytes={start}-{start + length - 1}")["Body"].read()
+            except botocore.exceptions.ClientError as error:
+                if _status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # the object ends before `start`
+                    return b""
+                raise
+
+        return self._request(download)
 
 
 class S3Storage:
+    costs = costs.S3
+
     def __init__(self, url: str) -> None:
         self.url = url
         self._bucket, _, self._prefix = f"{url}/".removeprefix("s3://").partition("/")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker that starts during an outage waits too, since the process that sent this has opened the store."""
+        vars(self).update(state)
+        _outages(self.url).has_answered = True
 
     def get(self, name: str) -> bytes | None:
         return self._versioned(name)[0]
 
     def ranges(self, name: str) -> AbstractContextManager[_S3Object]:
-        def fetch(start: int, end: int) -> bytes:
-            return self._download(name, Range=f"bytes={start}-{end - 1}")[0]
-
-        return nullcontext(_S3Object(fetch))
+        return nullcontext(_S3Object(self._request, self._place(name)))
 
     def put(self, name: str, *parts: bytes) -> None:
-        with self._connection() as client:
-            client.put_object(**self._place(name), Body=b"".join(parts))
+        self._call("put_object", name, Body=b"".join(parts))
 
     def copy(self, name: str, new_name: str) -> None:
-        with self._connection() as client:
-            try:
-                client.copy_object(**self._place(new_name), CopySource=self._place(name))
-            except botocore.exceptions.ClientError:
-                # Servers differ in their code for a missing source (SeaweedFS says InvalidArgument), so ask for it.
-                client.head_object(**self._place(name))
-                raise
+        try:
+            self._call("copy_object", new_name, CopySource=self._place(name))
+        except OSError:
+            # Servers differ in their code for a missing source (SeaweedFS says InvalidArgument), so ask for it.
+            self._call("head_object", name)
+            raise
 
     def update(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
         """A conditional write, tried again whenever another writer got there first."""
         tags = list[str | None]()
         while len(tags) < _MOST_RACES:
             old, tag = self._versioned(name)
-            if (refusals := tags.count(tag)) == _ATTEMPTS:
+            refusals = tags.count(tag)
+            if refusals == _MOST_REFUSALS:
                 raise OSError(
-                    f"{self.url}/{name}: the server refused {_ATTEMPTS} conditional writes, though the file had not "
+                    f"{self.url}/{name}: the server refused {refusals} conditional writes, though the file had not "
                     "changed. A store needs a server that honours If-Match and If-None-Match."
                 )
             time.sleep(0.05 * refusals)
             tags.append(tag)
-            if (new := change(old)) == old:
+            new = change(old)
+            if new == old:
                 return new
             condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
-            with suppress(FileExistsError, FileNotFoundError), self._connection() as client:
+            with suppress(FileExistsError, FileNotFoundError):
                 if new is None:
-                    client.delete_object(**self._place(name), **condition)
+                    self._call("delete_object", name, **condition)
                 else:
-                    client.put_object(**self._place(name), Body=new, **condition)
+                    self._call("put_object", name, Body=new, **condition)
                 return new
         raise OSError(f"{self.url}/{name}: other writers changed it {_MOST_RACES} times in a row. Use fewer writers.")
 
@@ -112,51 +152,50 @@ class S3Storage:
         return [item["Prefix"].split("/")[-2] for item in self._listed(folder, "CommonPrefixes", Delimiter="/")]
 
     def files(self, folder: str) -> dict[str, float]:
-        top, listed = f"{self._prefix}{folder}/", self._listed(folder, "Contents")
+        top = f"{self._prefix}{folder}/"
+        listed = self._listed(folder, "Contents")
         return {item["Key"].removeprefix(top): item["LastModified"].timestamp() for item in listed}
 
     def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError), self._connection() as client:
-            client.delete_object(**self._place(name))
+        with suppress(FileNotFoundError):
+            self._call("delete_object", name)
 
     def _place(self, name: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + name}
 
     def _listed(self, folder: str, field: str, **options: str) -> list[Any]:
-        prefix = self._prefix + (folder and f"{folder}/")
-        with self._connection() as client:
-            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix, **options)
-            return [item for page in pages for item in page.get(field, ())]
+        """Page by page, so that a refusal costs one page and not the whole listing."""
+        options |= {"Bucket": self._bucket, "Prefix": self._prefix + (folder and f"{folder}/")}
+        items = []
+        while True:
+            page = self._request(lambda client: client.list_objects_v2(**options))
+            items += page.get(field, ())
+            if not page.get("IsTruncated"):
+                return items
+            options["ContinuationToken"] = page["NextContinuationToken"]
 
     def _versioned(self, name: str) -> tuple[bytes | None, str | None]:
+        def download(client: Any) -> tuple[bytes, str]:
+            found = client.get_object(**self._place(name))
+            return found["Body"].read(), found["ETag"]
+
         with suppress(FileNotFoundError):
-            return self._download(name)
+            return self._request(download)
         return None, None
 
-    def _download(self, name: str, **options: str) -> tuple[bytes, str]:
-        """boto3 tries a request again, but not a body that stops on its way."""
-        with self._connection() as client:
-            for attempt in range(1, _ATTEMPTS + 1):
-                found = client.get_object(**self._place(name), **options)
-                with suppress(*_DROPPED):
-                    return found["Body"].read(), found["ETag"]
-                time.sleep(0.05 * attempt)
-        raise OSError(f"{self.url}/{name}: the download broke off {_ATTEMPTS} times. Check the network, and try again.")
+    def _call(self, operation: str, name: str, **options: Any) -> None:
+        self._request(lambda client: getattr(client, operation)(**self._place(name), **options))
 
-    @contextmanager
-    def _connection(self) -> Iterator[Any]:
-        settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
+    def _request(self, send: Callable[[Any], T]) -> T:
+        """`send` is given the client, and may be called again."""
         try:
-            yield _client(os.getpid(), settings)
-        except (botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError) as error:
-            code = (getattr(error, "response", None) or {}).get("Error", {}).get("Code")
-            if code in _NOT_FOUND:
+            return _outages(self.url).wait_out(lambda: send(s3_client()))
+        except (botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError, *_BROKEN_CONNECTIONS) as error:
+            if _code(error) in _NOT_FOUND:
                 raise FileNotFoundError(self.url) from error
-            if code in _LOST_RACE:
+            if _code(error) in _LOST_RACE:
                 raise FileExistsError(self.url) from error
-            if code == "InvalidRange":
-                raise DamageError("it is cut off") from error
-            raise OSError(
-                f"{self.url}: {str(error).rstrip('.')}. Check the bucket, AWS_ENDPOINT_URL, and AWS_PROFILE or "
-                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-            ) from error
+            advice = _CHECK_SETTINGS
+            if _is_passing(error):
+                advice = "It was tried again and again. Check the network and AWS_ENDPOINT_URL, and run this again"
+            raise OSError(f"{self.url}: {str(error).rstrip('.')}. {advice}.") from error

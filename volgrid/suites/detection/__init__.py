@@ -83,7 +83,8 @@ class DetectionMaps(_Detection):
 
         refuse_other_protocol(request, PUBLISHED)
         counts, notes = Counter[str](), list[str]()
-        jobs = (partial(score_map, pair, request.options.resample) for pair in find_pairs(request, counts, notes))
+        pairs = find_pairs(request, counts, notes)
+        jobs = (pair.job(partial(score_map, pair, request.options.resample)) for pair in pairs)
         cluster = "subject" if request.store else "item_id"
         return Grading(PUBLISHED, request.file_model, jobs, cluster, notes=notes, gather=gather)
 

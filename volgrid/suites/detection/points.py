@@ -58,7 +58,7 @@ def own_points(request: Request, counts: Counter[str], notes: list[str]) -> Poin
     by_label = request.options.by_label
     findings, marks = _findings(truth, within, by_label), _marks(given, scans, request, counts, notes, by_label)
     if boxed and request.store:
-        finder = ScanFinder(request.store)
+        finder = ScanFinder(request.opened_store)
         findings, marks = (_voxels_to_mm(table, finder) for table in (findings, marks))
     elif boxed:
         notes.append("Distances are in the boxes' own units. If they are voxels, give --store to measure millimetres.")

@@ -1,0 +1,57 @@
+"""Sends a request again until the storage answers, and tells the user while that takes long."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from volgrid.errors import require
+
+tenacity = require("tenacity", "s3")
+
+PATIENCE_S = 600.0
+FIRST_PATIENCE_S = 2.0  # with storage that has never answered, whose address is more likely wrong than down
+SILENCE_S = 3.0  # a refusal now and then is nothing to tell
+_FIRST_PAUSE_S = 0.05
+_LONGEST_PAUSE_S = 5.0
+_REMINDER_S = 30.0
+
+T = TypeVar("T")
+
+_log = logging.getLogger("volgrid")
+
+
+class Outages:
+    """Of the storage at one address. `is_passing` says which errors may go away by themselves."""
+
+    def __init__(self, url: str, is_passing: Callable[[BaseException], bool]) -> None:
+        self._url = url
+        self._is_passing = is_passing
+        self._told_at: float | None = None
+        self.has_answered = False
+
+    def wait_out(self, request: Callable[[], T]) -> T:
+        """Raises the last error if the storage stays away, and any other error at once."""
+        attempts = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(self._is_passing),
+            wait=tenacity.wait_random_exponential(_FIRST_PAUSE_S, _LONGEST_PAUSE_S),
+            stop=lambda state: state.seconds_since_start > (PATIENCE_S if self.has_answered else FIRST_PATIENCE_S),
+            before_sleep=lambda state: self._tell(state.seconds_since_start, state.outcome.exception()),
+            reraise=True,
+        )
+        result: T = attempts(request)
+        self.has_answered = True
+        if self._told_at is not None and attempts.statistics["attempt_number"] > 1:
+            self._told_at = None
+            _log.warning("%s answers again.", self._url)
+        return result
+
+    def _tell(self, waited_s: float, error: BaseException) -> None:
+        """Many requests wait at once, and one of them speaks for all."""
+        since_told = math.inf if self._told_at is None else time.monotonic() - self._told_at
+        if waited_s < SILENCE_S or since_told < _REMINDER_S:
+            return
+        self._told_at = time.monotonic()
+        message = "Waiting for %s, which has failed for %.0f s (%s). Giving up after %.0f minutes."
+        _log.warning(message, self._url, waited_s, str(error).rstrip("."), PATIENCE_S / 60)
