@@ -111,6 +111,7 @@ def test_a_patch(brains, proxy, race, record):
 
     local_patches.set_epoch(0)
     starts = [local_patches[at]["start"].tolist() for at in range(BRAINS)]
+    proxy.set()
     store = volgrid.open(url)
     arrays = [[store[f"{subject}/1/{name}"].url for name in SEQUENCES] for subject in store.subjects]
     opened = [

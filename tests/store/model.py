@@ -11,6 +11,7 @@ import volgrid
 from tests.ingest.files import write_nifti
 from volgrid import VolgridError
 from volgrid.ingest import ingest
+from volgrid.store import catalog
 from volgrid.store.check import check
 from volgrid.store.storage import storage_at
 
@@ -166,4 +167,8 @@ class Machine:
             assert scan.grid == GRID and scan.mask_of in (None, *self.scans)
             if coarse := scan._record.coarse:
                 assert coarse.stats.max <= scan.stats.max and coarse.stats.mean == pytest.approx(scan.stats.mean, abs=1)
+        subjects = {key.partition("/")[0] for key in self.scans}
+        packed = catalog.settled_records(self.storage, subjects)
+        assert packed.keys() >= {*self.scans, *subjects}
+        assert all(record == self.storage.get(f"{name}/zarr.json") for name, record in packed.items())
         assert {array.rpartition("/")[0] for array in self.arrays()} == set(self.scans)

@@ -1,4 +1,4 @@
-"""A proxy on loopback before an S3 server on loopback. It makes the server far away, or unreliable, and logs requests."""
+"""A proxy before an S3 server on loopback. It makes the server far away or unreliable, and logs the requests."""
 
 import random
 import re

@@ -87,6 +87,7 @@ class DiskCache:
             if not _is_at(descriptor, partial):  # the process that had the lock has finished, or has given up
                 return path.exists()
             try:
+                os.ftruncate(descriptor, 0)  # a process that was killed may have left its part
                 if not path.exists() and self._reserve(descriptor, size):
                     with os.fdopen(descriptor, "wb", closefd=False) as file:
                         file.writelines(pieces)

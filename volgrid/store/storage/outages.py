@@ -23,18 +23,18 @@ _log = logging.getLogger("volgrid")
 
 
 class Outages:
-    """Of the storage at one address. `is_passing` says which errors may go away by themselves."""
+    """Of the storage at one address. `passing_cause` words an error that may go away by itself, and no other."""
 
-    def __init__(self, url: str, is_passing: Callable[[BaseException], bool]) -> None:
+    def __init__(self, url: str, passing_cause: Callable[[BaseException], str | None]) -> None:
         self._url = url
-        self._is_passing = is_passing
+        self._passing_cause = passing_cause
         self._told_at: float | None = None
         self.has_answered = False
 
     def wait_out(self, request: Callable[[], T]) -> T:
         """Raises the last error if the storage stays away, and any other error at once."""
         attempts = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(self._is_passing),
+            retry=tenacity.retry_if_exception(lambda error: self._passing_cause(error) is not None),
             wait=tenacity.wait_random_exponential(_FIRST_PAUSE_S, _LONGEST_PAUSE_S),
             stop=lambda state: state.seconds_since_start > (PATIENCE_S if self.has_answered else FIRST_PATIENCE_S),
             before_sleep=lambda state: self._tell(state.seconds_since_start, state.outcome.exception()),
@@ -53,5 +53,5 @@ class Outages:
         if waited_s < SILENCE_S or since_told < _REMINDER_S:
             return
         self._told_at = time.monotonic()
-        message = "Waiting for %s, which has failed for %.0f s (%s). Giving up after %.0f minutes."
-        _log.warning(message, self._url, waited_s, str(error).rstrip("."), PATIENCE_S / 60)
+        message = "Waiting for %s (%.0f s so far): %s. volgrid keeps trying for %.0f minutes."
+        _log.warning(message, self._url, waited_s, self._passing_cause(error), PATIENCE_S / 60)

@@ -27,6 +27,7 @@ _BROKEN_CONNECTIONS = (
     botocore.exceptions.IncompleteReadError,
     urllib3.exceptions.HTTPError,
 )
+_TIMEOUTS = (botocore.exceptions.ReadTimeoutError, botocore.exceptions.ConnectTimeoutError)
 _BUSY = (408, 429, 500, 502, 503, 504)
 _NOT_FOUND = ("NoSuchKey", "404")  # the answer to a HEAD request has no body, and so only a number
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
@@ -60,13 +61,16 @@ def _new_client(process: int, settings: Settings) -> Any:
 
 @cache
 def _outages(url: str) -> Outages:
-    return Outages(url, _is_passing)
+    return Outages(url, _passing_cause)
 
 
-def _is_passing(error: BaseException) -> bool:
+def _passing_cause(error: BaseException) -> str | None:
     if isinstance(error, botocore.exceptions.ClientError):
-        return _status(error) in _BUSY or _code(error) == "RequestTimeout"
-    return isinstance(error, _BROKEN_CONNECTIONS)
+        is_busy = _status(error) in _BUSY or _code(error) == "RequestTimeout"
+        return f"the server answers with the status {_status(error)}" if is_busy else None
+    if isinstance(error, _TIMEOUTS):
+        return f"nothing came for {STALL_S:.0f} s"
+    return "the connection fails" if isinstance(error, _BROKEN_CONNECTIONS) else None
 
 
 def _status(error: Any) -> int | None:
@@ -196,6 +200,6 @@ class S3Storage:
             if _code(error) in _LOST_RACE:
                 raise FileExistsError(self.url) from error
             advice = _CHECK_SETTINGS
-            if _is_passing(error):
+            if _passing_cause(error):
                 advice = "It was tried again and again. Check the network and AWS_ENDPOINT_URL, and run this again"
             raise OSError(f"{self.url}: {str(error).rstrip('.')}. {advice}.") from error
