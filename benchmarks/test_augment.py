@@ -142,7 +142,7 @@ def test_a_batch_of_nnunets_trainer(brain, race, record, one_thread):
     seconds = {
         who: total / count for who, total in race(runs.pop("volgrid"), runs, rounds=3, clock=time.process_time).items()
     }
-    for who, target in (("volgrid", 8), ("volgrid, no cache", None)):
+    for who, target in (("volgrid", 12), ("volgrid, no cache", None)):
         name = f"a trainer's batch of two 3×128³, {who}: against nnU-Net"
         record(name, seconds["nnU-Net"] / seconds[who], at_least=target, detail=seconds)
 

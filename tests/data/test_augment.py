@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
+from scipy import ndimage, stats
 from scipy.spatial.transform import Rotation
 from torch.nn.functional import interpolate
 
@@ -64,6 +64,33 @@ def test_an_intensity_step_is_its_definition(name, amount, plain, as_tensor):
 def test_noise_has_its_deviation(as_tensor):
     noisy = changed(np.ones((40, 40, 40)), "noise", 0.3, as_tensor)
     assert (noisy.mean(), noisy.std()) == pytest.approx((1, 0.3), abs=0.005)
+    assert stats.kstest(noisy.ravel(), "norm", (1, 0.3)).pvalue > 0.01
+    assert abs(np.corrcoef(noisy.ravel()[1:], noisy.ravel()[:-1])[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize("as_tensor", [False, True])
+def test_intensity_steps_agree_with_their_definitions_on_any_shape_and_scale(as_tensor):
+    """The volume is the corner of a padded patch, whose padding must stay."""
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        shape, scale = rng.choice([1, 2, 3, 9, 33], 3) + np.array([0, 0, 1]), 10.0 ** rng.integers(-3, 5)
+        volume = (scale * (rng.exponential(size=shape) + rng.choice([0, -3, 30]))).astype(np.float32).astype(float)
+        power, sigmas, shares = 10 ** rng.uniform(-0.6, 1), rng.uniform(0, 4, 3), rng.uniform(0.55, 1, 3)
+        for name, amount, want in [
+            ("gamma", power, plain_gamma(volume, power)),
+            ("inverted_gamma", power, -plain_gamma(-volume, power)),
+            ("blur", sigmas, ndimage.gaussian_filter(volume, sigmas, mode="mirror", truncate=3)),
+            ("low_resolution", shares, plain_low_resolution(volume, shares)),
+        ]:
+            image = np.zeros((1, *(shape + seed % 2)), np.float32)
+            corner = image[:, *map(slice, shape)]
+            corner[0] = volume
+            apply_steps(torch.from_numpy(corner) if as_tensor else corner, [DrawnStep(name, 0, amount, 0)])
+            # Gamma's base has a floor of 1e-12, which the least power makes 1e-3 at the darkest voxel.
+            tolerance = 2e-5 * np.abs(volume).max() + ("gamma" in name) * 9 * 1e-12**power * np.ptp(volume)
+            np.testing.assert_allclose(corner[0], want, atol=tolerance, err_msg=f"{seed=}, {name}")
+            corner[...] = 0
+            assert not image.any()
 
 
 def test_the_nnunet_preset_has_nnunets_odds():
