@@ -1,10 +1,7 @@
 """Times volgrid and its peers in turn, and prints each figure beside its target."""
 
 import compileall
-import os
 import statistics
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -12,7 +9,6 @@ import pytest
 
 from tests.conftest import GPU_TWIN, gpu, pytest_runtest_setup, shared_data, torch_path  # noqa: F401
 
-FIRST_RELEASE = "efee16b"
 _FIGURES = []
 
 
@@ -78,16 +74,6 @@ def large_ct(shared_data):  # noqa: F811
 
     voxels = enlarged("ct", "trilinear").numpy() + 15 * np.random.default_rng(0).standard_normal((400, 512, 512), "f")
     return voxels.astype(np.int16), enlarged("labels", "nearest").numpy().clip(0, 15).astype(np.uint8)
-
-
-@pytest.fixture(scope="session")
-def first_release(tmp_path_factory):
-    """The environment in which a process that starts outside the checkout imports volgrid's first release."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = ["git", "-C", Path(__file__).parents[1], "archive", FIRST_RELEASE, "volgrid", "kernels"]
-    subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(archive), check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (folder, folder / "kernels")))}
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -42,6 +42,7 @@ def candidates():
     return boxes, rng.integers(0, PASSES, CANDIDATES), Windows(starts, WINDOW.tolist(), SHAPE.tolist())
 
 
+@pytest.mark.headline
 def test_merging(race, record, one_thread, candidates):
     boxes, passes, windows = candidates
     in_windows = boxes.replace(corners=boxes.corners - np.tile(windows.starts[boxes.item, ::-1], 2))
@@ -60,6 +61,7 @@ def test_merging(race, record, one_thread, candidates):
     record("Merging 10,000 3D candidates, against ensemble-boxes", ratio, at_least=50, detail=seconds)
 
 
+@pytest.mark.headline
 def test_suppression(race, record, one_thread, candidates):
     boxes = candidates[0].replace(item=None, label=None)
     corners, scores = torch.tensor(boxes.corners, dtype=torch.float32), torch.tensor(boxes.score)
@@ -116,6 +118,7 @@ class SliceFiles(Dataset):
 
 @pytest.mark.parametrize("cache", [None, "1GB"])
 @pytest.mark.parametrize(("side", "millimetres", "neighbours"), [(96, 2, 1), (256, 1, 0)])
+@pytest.mark.headline
 def test_a_batch_with_targets(race, record, one_thread, shared_data, glioma, side, millimetres, neighbours, cache):
     """Patches with their neighbouring slices, and whole single slices."""
     fields = {"size": (side, side), "spacing": millimetres, "neighbours": neighbours, "lesion_share": 0.5}
@@ -137,6 +140,7 @@ def test_a_batch_with_targets(race, record, one_thread, shared_data, glioma, sid
     record(f"{name}, against torchvision", seconds["torchvision"] / seconds["volgrid"], at_least=3, detail=seconds)
 
 
+@pytest.mark.headline
 def test_outside_the_network(record, one_thread, glioma):
     """The example's detector after its quick training, so that it gives as many boxes as a real one."""
     example = runpy.run_path(str(EXAMPLE))

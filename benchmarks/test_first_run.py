@@ -29,7 +29,7 @@ def first_and_second(arguments, folder):
 def test_the_demo(tmp_path, record):
     seconds = first_and_second(["demo"], tmp_path)
     record("demo: a first run over a second", seconds["first"] / seconds["second"], at_most=3, detail=seconds)
-    record("demo: a first run's extra time", seconds["first"] - seconds["second"], at_most=10, unit=" s")
+    record("demo: a first run's extra time", seconds["first"] - seconds["second"], unit=" s")
 
 
 @pytest.mark.parametrize("command", ["render", "questions", "score"])

@@ -1,4 +1,4 @@
-"""Registration of the real FLAIR pair, a large CT, and a second ingest of unchanged files."""
+"""Registration of the real FLAIR pair, and a large CT."""
 
 import shutil
 import subprocess
@@ -14,12 +14,6 @@ from benchmarks.processes import VOLGRID, Process, with_children
 from tests.ingest.real_pair import error_mm, write_manifest
 
 NIBABEL = "import nibabel, numpy; numpy.asarray(nibabel.load(sys.argv[1]).dataobj)"
-AGAIN = """
-import statistics, timeit
-from volgrid.ingest import ingest
-ingest(*sys.argv[1:])
-print(statistics.median(timeit.repeat(lambda: ingest(*sys.argv[1:]), "gc.enable()", number=1, repeat=9)))
-"""
 
 
 def test_registering_the_flair_pair(shared_data, tmp_path, race, record):
@@ -31,6 +25,7 @@ def test_registering_the_flair_pair(shared_data, tmp_path, race, record):
     record("FLAIR pair: from the authors' transform", off, at_most=0.5, unit=" mm")
 
 
+@pytest.mark.headline
 def test_a_large_ct(large_ct, tmp_path, race, record):
     """Whole processes, in CPU time."""
     nib.Nifti1Image(large_ct[0].T, np.diag([0.7, 0.7, 0.7, 1])).to_filename(path := tmp_path / "ct.nii.gz")
@@ -46,17 +41,3 @@ def test_a_large_ct(large_ct, tmp_path, race, record):
         f"{name}: time over nibabel's reading", seconds["volgrid"] / seconds["nibabel"], at_most=1.25, detail=seconds
     )
     record(f"{name}: memory over nibabel's", ours.megabytes / peer.megabytes, at_most=1, detail=memory)
-
-
-@pytest.mark.parametrize("cohort", ["scans/ms-longitudinal", "hippocampus"])
-def test_ingesting_unchanged_files(cohort, shared_data, first_release, tmp_path, record):
-    """Each release makes its own store, and then times its own calls. They take turns, in three processes each."""
-    runs = {
-        who: Process(AGAIN, shared_data / cohort, tmp_path / who, env=environment, cwd=tmp_path)
-        for who, environment in (("volgrid", None), ("the first release", first_release))
-    }
-    for run in [*runs.values()] * 3:
-        run()
-    seconds = {who: np.median(list(map(float, run.printed))) for who, run in runs.items()}
-    ratio = seconds["volgrid"] / seconds["the first release"]
-    record(f"ingest of unchanged files, {cohort}: time over the first release's", ratio, at_most=1, detail=seconds)

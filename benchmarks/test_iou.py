@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import powerboxes
+import pytest
 import torch
 import torchvision
 from monai.data import box_utils
@@ -14,6 +15,7 @@ from benchmarks.random_boxes import random_corners
 COUNT = 2_000
 
 
+@pytest.mark.headline
 def test_iou_in_2d(race, record, one_thread):
     a, b = (random_corners(COUNT, 2, seed) for seed in (0, 1))
     tensors = torch.from_numpy(a), torch.from_numpy(b)
@@ -28,6 +30,7 @@ def test_iou_in_2d(race, record, one_thread):
     record("IoU 2,000², 2D, against the best peer", best / seconds["volgrid"], at_least=10, detail=seconds)
 
 
+@pytest.mark.headline
 def test_iou_in_3d(race, record, one_thread):
     a, b = (random_corners(COUNT, 3, seed) for seed in (0, 1))
     tensors = torch.from_numpy(a), torch.from_numpy(b)

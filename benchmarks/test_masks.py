@@ -147,6 +147,7 @@ mask_scores(truth, {}, spacing=1, lesions=True)
     )
 
 
+@pytest.mark.headline
 def test_mask_scores(abdomen, race, record, one_thread):
     truth, predicted = abdomen
     hot = [one_hot(torch.from_numpy(mask)[None, None], ORGANS + 1, torch.uint8) for mask in (predicted, truth)]

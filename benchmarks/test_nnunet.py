@@ -101,7 +101,8 @@ def test_the_masks_are_nnunets(shared_data, record, tmp_path):
             record(f"{model}: the least Dice with nnU-Net's masks", 100 * least, at_least=99, unit="%", detail=plan)
 
 
-def test_everything_outside_the_network(large_ct, record, tmp_path):
+@pytest.mark.parametrize("resampling", [pytest.param("default", marks=pytest.mark.headline), "torch"])
+def test_everything_outside_the_network(resampling, large_ct, record, tmp_path):
     """Whole commands on one thread, once each, with no mirroring. The stand-in network's own time is taken off both."""
     (images := tmp_path / "images").mkdir()
     nib.Nifti1Image(large_ct[0].T, np.diag([0.7, 0.7, 0.7, 1])).to_filename(images / "a_0000.nii.gz")
@@ -113,31 +114,30 @@ def test_everything_outside_the_network(large_ct, record, tmp_path):
     about = {"trainer_name": "nnUNetTrainer", "init_args": {"configuration": "only"}}
     one = ONE_THREAD | {"nnUNet_def_n_proc": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     commands = {who: ("volgrid", "predict", tmp_path / "nnU-Net", images, "--out", tmp_path / who) for who in OURS}
-    for who in ("nnU-Net", "nnU-Net resampling in torch"):
-        (model := tmp_path / who).joinpath("fold_0").mkdir(parents=True)
-        torch.save(about | {"network_weights": Bands(1, 25).state_dict()}, model / "fold_0/checkpoint_final.pth")
-        (model / "plans.json").write_text(json.dumps(plans))
-        (model / "dataset.json").write_text(json.dumps(described))
+    if resampling == "torch":
         plans = with_torch_resampling(plans, separate=False)
-        options = ("-i", images, "-o", model / "masks", "-m", model, "-f", 0, "-device", "cpu", "-npp", 1, "-nps", 1)
-        commands[who] = ("nnUNetv2_predict_from_modelfolder", *options, "--disable_progress_bar")
+    (model := tmp_path / "nnU-Net").joinpath("fold_0").mkdir(parents=True)
+    torch.save(about | {"network_weights": Bands(1, 25).state_dict()}, model / "fold_0/checkpoint_final.pth")
+    (model / "plans.json").write_text(json.dumps(plans))
+    (model / "dataset.json").write_text(json.dumps(described))
+    options = ("-i", images, "-o", model / "masks", "-m", model, "-f", 0, "-device", "cpu", "-npp", 1, "-nps", 1)
+    commands["nnU-Net"] = ("nnUNetv2_predict_from_modelfolder", *options, "--disable_progress_bar")
     runs = {who: Command(*words, **one, BANDS_SECONDS=tmp_path / f"{who}.txt") for who, words in commands.items()}
     outside = {}
     for who, run in runs.items():
         run()
         outside[who] = run.cpu_seconds - np.loadtxt(tmp_path / f"{who}.txt").sum()
-    ours = runs["volgrid"]
-    assert not ours.stopped and not runs["nnU-Net"].stopped, "this needs a machine with more memory"
-    for who, target in (("nnU-Net", 25), ("nnU-Net resampling in torch", None)):
-        run, name = runs[who], f"a large CT, against {who}"
-        whole = f"{ours.seconds:.1f} s, {ours.megabytes:,.0f} MB against {run.seconds:.1f} s, {run.megabytes:,.0f} MB"
-        if run.stopped:
-            record(f"{name}: it ran out of memory after", run.seconds, unit=" s", detail=whole)
-            continue
-        ratio, detail = outside[who] / outside["volgrid"], {side: outside[side] for side in ("volgrid", who)}
-        record(f"{name}: CPU time outside the network", ratio, at_least=target, detail=detail)
-        record(f"{name}: wall time with the network", run.seconds / ours.seconds, detail=whole)
-        record(f"{name}: share of its peak memory", ours.megabytes / run.megabytes, at_most=target and 0.25)
+    ours, peer, name = runs["volgrid"], runs["nnU-Net"], f"a large CT, against nnU-Net's {resampling} resampling"
+    has_targets = resampling == "default"
+    assert not ours.stopped and not (peer.stopped and has_targets), "this needs a machine with more memory"
+    whole = f"{ours.seconds:.1f} s, {ours.megabytes:,.0f} MB against {peer.seconds:.1f} s, {peer.megabytes:,.0f} MB"
+    if peer.stopped:
+        record(f"{name}: it ran out of memory after", peer.seconds, unit=" s", detail=whole)
+        return
+    ratio, detail = outside["nnU-Net"] / outside["volgrid"], {side: outside[side] for side in ("volgrid", "nnU-Net")}
+    record(f"{name}: CPU time outside the network", ratio, at_least=25 if has_targets else None, detail=detail)
+    record(f"{name}: wall time with the network", peer.seconds / ours.seconds, detail=whole)
+    record(f"{name}: share of its peak memory", ours.megabytes / peer.megabytes, at_most=0.25 if has_targets else None)
     masks = [
         np.asarray(nib.load(folder / "a.nii.gz").dataobj)
         for folder in (tmp_path / "volgrid", tmp_path / "nnU-Net/masks")

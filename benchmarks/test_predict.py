@@ -118,6 +118,7 @@ def long_ct(large_ct, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("classes", "gigabytes"), [(25, 2), (100, 4)])
+@pytest.mark.headline
 def test_peak_memory(long_ct, classes, gigabytes, record, tmp_path):
     """Whole processes, at 1.5 mm in windows of 128³. The stand-in network needs no memory but for its scores."""
     labels = {value: f"band{value}" for value in range(1, classes)}

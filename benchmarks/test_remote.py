@@ -31,6 +31,8 @@ from volgrid.store import catalog
 from volgrid.store.listing import describe_scans, preloaded
 from volgrid.store.storage import local, storage_at
 
+pytestmark = pytest.mark.headline
+
 FAR = {"delay_s": 0.03, "bytes_per_s": 100e6}
 # Rounds are counted with a longer delay, so that requests that are sent together overlap however busy the cores are.
 VERY_FAR = {"delay_s": 1.0}

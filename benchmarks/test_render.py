@@ -27,6 +27,7 @@ def numpy_and_pillow(voxels, window):
 
 
 @pytest.mark.parametrize(("dtype", "window"), [("int16", (20, 900)), ("float32", (20, 900)), ("float32", "slice")])
+@pytest.mark.headline
 def test_frames(shared_data, dtype, window, race, record, one_thread):
     source = np.asarray(nib.load(shared_data / "scans/ms-longitudinal/study2_T2W.nii.gz").dataobj).T
     top, left = ((length - SIDE) // 2 for length in source.shape[1:])

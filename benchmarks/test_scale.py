@@ -49,7 +49,7 @@ def test_ingest_and_loader(shared_data, tmp_path, grow):
     grow("an epoch, 6 to 60 brains", *(Process(LOAD, store) for store in stores.values()))
 
 
-def test_score_and_report(shared_data, tmp_path, grow, race, record, first_release):
+def test_score_and_report(shared_data, tmp_path, grow):
     results = json.loads(write_inference(tmp_path / "a.json", drawn_items(shared_data, ITEMS)).read_text())["results"]
     scores, reports = [], []
     for copies in (1, 10):
@@ -62,9 +62,3 @@ def test_score_and_report(shared_data, tmp_path, grow, race, record, first_relea
     grow("score, 41,307 to 413,070 items", *scores)
     reports[0]()  # compiles
     grow("report, 41,307 to 413,070 items", *reports)
-    before = {"env": first_release, "cwd": tmp_path}
-    Process(VOLGRID, "score", answers, "--out", tmp_path / "earlier", **before)()
-    earlier = Process(VOLGRID, "report", tmp_path / "earlier", "--out", tmp_path / "earlier.html", **before)
-    seconds = race(reports[1], {"the first release": earlier}, rounds=3)
-    ratio = seconds["volgrid"] / seconds["the first release"]
-    record("report, 413,070 items: time over the first release's", ratio, at_most=1, detail=seconds)

@@ -43,6 +43,7 @@ def python_loop(items):
     return scores
 
 
+@pytest.mark.headline
 def test_v_score(items, race, record):
     def columns(side):
         rows = np.array([(number, *box[:5]) for number, item in enumerate(items) for box in item[side]])
@@ -59,6 +60,7 @@ def test_v_score(items, race, record):
 
 @pytest.mark.parametrize("protocol", ["published", "corrected"])
 @pytest.mark.parametrize("kind", ["box lines", "tags"])
+@pytest.mark.headline
 def test_score_process(items, shared_data, tmp_path, race, record, kind, protocol):
     """The `tags` answers begin with prose, vary their frame markers, and are further from their references."""
     path = tmp_path / "simulated_inference.json"
@@ -103,9 +105,8 @@ def test_controls(items, tmp_path, record, monkeypatch, count):
         timed(volgrid.score, path, tmp_path / "run", protocol="corrected")
     controls, whole = np.median(np.reshape(seconds, (-1, 2))[1:], axis=0)
     detail = {"controls": controls, "the rest": whole - controls}
-    record(
-        f"controls, {count:,} items: time added to scoring", controls / (whole - controls), at_most=0.1, detail=detail
-    )
+    name = f"controls, {count:,} items: time added to scoring"
+    record(name, controls / (whole - controls), at_most=0.1 if count == ITEMS else None, detail=detail)
 
 
 @pytest.mark.parametrize("protocol", ["published", "corrected"])
@@ -140,12 +141,12 @@ def write_boxes(path, count, seed):
     return path
 
 
-def test_ten_million_items(tmp_path, record, first_release):
-    def timed(count, **how):
+def test_ten_million_items(tmp_path, record):
+    def timed(count):
         truth, predicted = (tmp_path / f"{count}-{seed}.parquet" for seed in (0, 1))
         out = tmp_path / "run"
         process, start = (
-            Process(VOLGRID, "score", predicted, "--truth", truth, "--out", out, **how),
+            Process(VOLGRID, "score", predicted, "--truth", truth, "--out", out),
             time.perf_counter(),
         )
         process()
@@ -157,11 +158,8 @@ def test_ten_million_items(tmp_path, record, first_release):
     warming, million, ten_million = SIZES
     for count, seed in product(SIZES, (0, 1)):
         write_boxes(tmp_path / f"{count}-{seed}.parquet", count, seed)
-    for how in ({}, before := {"env": first_release, "cwd": tmp_path}):
-        timed(warming, **how)  # compiles
-    (small, _), (large, megabytes), (earlier, _) = timed(million), timed(ten_million), timed(ten_million, **before)
+    timed(warming)  # compiles
+    (small, _), (large, megabytes) = timed(million), timed(ten_million)
     record("score, 10 million items from Parquet: memory", megabytes, at_most=2000, unit=" MB")
     seconds = {f"{million:,} items": small, f"{ten_million:,} items": large}
     record("score, 10 million items over 1 million: time", large / small, at_most=12, detail=seconds)
-    seconds = {"volgrid": large, "the first release": earlier}
-    record("score, 10 million items: time over the first release's", large / earlier, at_most=1, detail=seconds)

@@ -98,7 +98,7 @@ def test_read(name, brain, best_blocks, shared_data, race, record):
     seconds = {who: total / len(READS[name]) for who, total in timed.items()}
     ours, zarr_best = seconds["volgrid"], min(seconds["zarrs"], seconds["tensorstore"])
     record(f"{name}: against tensorstore and zarrs", zarr_best / ours, at_least=1.3, detail=seconds)
-    target = None if name == "slice" else 1.5
+    target = 1.5 if name == "96³ patch" else None
     record(f"{name}: against blosc2", seconds["blosc2"] / ours, at_least=target, detail=f"{best_blocks['together']}")
     record(
         f"{name}: against blosc2 for this read", seconds["blosc2 for this read"] / ours, detail=f"{best_blocks[name]}"

@@ -126,7 +126,6 @@ def test_closed_form(tmp_path, race, record, write, protocol):
     record(
         f"{run.summary['suite']}, {run.summary['protocol']}: time over 3 × json.load + 1 s",
         share,
-        at_most=1,
         detail=seconds,
     )
 

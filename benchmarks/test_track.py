@@ -20,6 +20,7 @@ def drawn(shared_data):
 
 
 @pytest.mark.parametrize("ids", ["numbers", "text"])
+@pytest.mark.headline
 def test_track_speed(drawn, ids, race, record):
     (names, item), label = np.unique(drawn.item, return_inverse=True), np.unique(drawn.label, return_inverse=True)[1]
     item = (np.arange(COPIES)[:, None] * len(names) + item).ravel()
@@ -36,6 +37,7 @@ def test_track_speed(drawn, ids, race, record):
 
 
 @pytest.mark.parametrize(("name", "target"), [("ms-longitudinal/gt", 95), ("ct-organs/labels", None)])
+@pytest.mark.headline
 def test_track_recovery(shared_data, name, target, benchmark, record):
     exact, total = benchmark.pedantic(recovered, (shared_data / f"scans/{name}.nii.gz",), rounds=1)
     record(f"track recovers {name}", 100 * exact / total, at_least=target, unit="%", detail=f"{exact} of {total}")
