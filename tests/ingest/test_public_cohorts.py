@@ -145,6 +145,23 @@ COHORTS = {
         "test/1/T1": ("test_1/1/T1", "image"),
         "test/2/T1": ("2/1/T1", "image"),
     },
+    "hospitals that number their patients apart": {
+        "hospital_a/1/T1": ("hospital_a_1/1/T1", "image"),
+        "Site2/1/T1": ("Site2_1/1/T1", "image"),
+        "Site2/7/2020/T1": ("7/2020/T1", "image"),
+        "site3_004/T1": ("site3_004/1/T1", "image"),
+    },
+    "hospitals of numbered files": {
+        f"centre{site}/case{number}": (f"centre{site}_case{number}/1/image", "image")
+        for site in "12"
+        for number in "12"
+    },
+    "towns and scanners above patients": {
+        "Utrecht/patient01/T1": ("patient01/1/T1", "image"),
+        "Amsterdam/scannerB/patient02/T1": ("patient02/1/T1", "image"),
+        "Amsterdam/patient03/T1": ("patient03/1/T1", "image"),
+        "patient04/case1/T1": ("patient04/case1/T1", "image"),
+    },
     "patients that are called like splits": {
         "train_7/a/T1": ("train_7/a/T1", "image"),
         "test_patient/a/T1": ("test_patient/a/T1", "image"),
@@ -205,3 +222,11 @@ def test_a_last_case_that_is_called_total_is_kept(name, tmp_path):
     manifest = write_table(tmp_path / "m.csv", "subject,session,sequence,path", "p,1,T1,a.nii", f"{name},1,T1,a.nii")
     assert set(ingested(tmp_path, manifest)[0].subjects) == {"p", name}
     assert read_names(write_table(tmp_path / "names.txt", "p", "total")) == ["p", "total"]
+
+
+def test_a_name_under_two_scanners_may_be_one_patient_or_two_and_fails_alone(tmp_path):
+    for name in ("scanner1/p1", "scanner2/p1", "scanner2/p2"):
+        write_nifti(tmp_path / f"in/{name}/T1.nii.gz")
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    assert [("scanner1 and scanner2" in line, "manifest" in line) for line in report.failed] == [(True, True)] * 2
+    assert list(volgrid.open(tmp_path / "store")) == ["p2/1/T1"]

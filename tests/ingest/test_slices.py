@@ -147,3 +147,12 @@ def test_boxes_from_obeys_mask_of_with_no_files(cli, tmp_path):
     ingest(tmp_path / "in", tmp_path / "store", spacing=(1, 1, 1), channels=["T1", "FLAIR", "T1c"])
     assert cli("ingest", "--store", tmp_path / "store", "--boxes-from", "mask", "--mask-of", "FLAIR").status == 0
     assert [key for key, scan in volgrid.open(tmp_path / "store").items() if scan.reviewed] == ["p1/1/FLAIR"]
+
+
+def test_a_hospitals_folder_is_no_patient(tmp_path):
+    for folder in ("hospital_a/p1", "hospital_a/p2", "hospital_b/p1"):
+        write_slices(tmp_path / "in", folder + "/slice{}.png")
+    assert not ingest(tmp_path / "in", tmp_path / "store").failed
+    store = volgrid.open(tmp_path / "store")
+    assert list(store) == ["hospital_a_p1/1/image", "hospital_b_p1/1/image", "p2/1/image"]
+    assert store["p2/1/image"].meta["folder"] == "hospital_a"

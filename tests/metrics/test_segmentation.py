@@ -187,3 +187,11 @@ def test_other_grids_are_refused_with_the_offset_or_resampled(tmp_path):
 def test_mistakes_are_named(predicted, options, message):
     with pytest.raises(InputError, match=message):
         mask_scores(row("11"), predicted, **{"spacing": 1} | options)
+
+
+@pytest.mark.parametrize(("thickness", "has_volume"), [(1, False), (5, True)])
+def test_a_file_of_one_slice_has_a_volume_only_if_it_states_a_thickness(thickness, has_volume, tmp_path):
+    grid = Grid((1, 1, 4), np.diag([thickness, 2, 2, 1]))
+    truth = volgrid.create(tmp_path).write("a/1/truth", row(".11."), grid=grid, kind="mask")
+    error_ml = mask_scores(truth, row(".1.."))[1]["volume_error_ml"]
+    assert error_ml == pytest.approx(0.02 if has_volume else np.nan, nan_ok=True)

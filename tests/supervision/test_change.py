@@ -476,24 +476,27 @@ def test_masks_of_change_are_not_compared_as_if_they_held_lesions(cli, tmp_path)
     assert "--change-mask" in cli("change", store.url, "--mask", "lesions", "--out", tmp_path / "change.csv").err
 
 
-@pytest.mark.parametrize("rows", [0, 12])
-def test_real_visits_with_one_header_are_refused_if_the_head_moved(shared_data, cli, tmp_path, rows):
+@pytest.mark.parametrize(("shift_mm", "degrees", "said"), [(0, 0, ""), (9, 0, "9 mm"), (2, 0, "2 mm"), (0, 10, " mm")])
+def test_real_visits_with_one_header_are_refused_if_the_head_moved(shared_data, cli, tmp_path, shift_mm, degrees, said):
     """The two real FLAIRs are put on one grid by the authors' transforms, and the later is then moved."""
     folder = shared_data / "scans/ms-longitudinal"
     common = sitk.ReadImage(folder / "gt.nii.gz")
     (tmp_path / "raw").mkdir()
     manifest = ["subject,session,sequence,kind,path"]
-    for visit in (1, 2):
-        transform = sitk.ReadTransform(folder / f"study{visit}_FLAIR_to_common_space.txt")
+    middle = common.TransformContinuousIndexToPhysicalPoint([length / 2 for length in common.GetSize()])
+    moves = {1: sitk.Transform(), 2: sitk.Euler3DTransform(middle, 0, 0, np.radians(degrees), (0, shift_mm, 0))}
+    for visit, move in moves.items():
+        to_common = sitk.ReadTransform(folder / f"study{visit}_FLAIR_to_common_space.txt")
+        transform = sitk.CompositeTransform([to_common, move])
         image = sitk.Resample(sitk.ReadImage(folder / f"study{visit}_FLAIR.nii.gz"), common, transform)
         for name, kind, volume in (("FLAIR", "image", image), ("lesions", "mask", common)):
-            sitk.WriteImage(sitk.CyclicShift(volume, (0, rows * (visit - 1), 0)), tmp_path / f"raw/{visit}{name}.nii")
+            sitk.WriteImage(volume, tmp_path / f"raw/{visit}{name}.nii")
             manifest.append(f"p,{visit},{name},{kind},raw/{visit}{name}.nii")
     (tmp_path / "manifest.csv").write_text("\n".join(manifest))
     ingest(tmp_path / "manifest.csv", tmp_path / "store", workers=1)
     for command, out in (("change", "c.csv"), ("questions", "q.jsonl")):
         outcome = cli(command, tmp_path / "store", "--mask", "lesions", "--out", tmp_path / out)
-        assert ("9 mm apart" in outcome.err) == (rows > 0), outcome.err
+        assert (f"{said} apart" in outcome.err) == bool(said), outcome.err
 
 
 def test_a_file_whose_first_question_has_many_boxes_is_still_volgrids_own(questions, tmp_path):

@@ -1,5 +1,6 @@
 """Where a scan's voxels lie in the patient, and grids over the same part with another spacing or orientation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -76,8 +77,8 @@ class Grid:
 
     @property
     def has_volume(self) -> bool:
-        """False without a spacing, and for a picture whose file states no thickness, which is then 1."""
-        is_flat = not self.oriented and self.shape[0] == 1 and self.spacing_mm[0] == 1
+        """False without a spacing, and for one slice of 1 mm, which is what a file that states no thickness gives."""
+        is_flat = self.shape[0] == 1 and math.isclose(self.spacing_mm[0], 1, rel_tol=1e-5)
         return self.has_spacing and not is_flat
 
     @property

@@ -36,6 +36,8 @@ def compare_masks(store: Store, before: Scan, after: Scan, **allowances: float) 
         require_mask(mask)
         _require_lesions(mask)
         mask.grid.require_spacing(mask.key, "measuring change")
+        if not mask.grid.has_volume:
+            raise InputError(f"{mask.key} is one slice with no stated thickness, so it has no volumes. Give 3D masks.")
     if subject_of(before.key) != subject_of(after.key):
         raise InputError(f"{before.key} and {after.key} are of different subjects. Give two visits of one.")
     require_placed(before, after)

@@ -1,5 +1,7 @@
 """Whether two visits that have the very same grid, and were never registered, really lie in the same place."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,14 +10,25 @@ from volgrid.store import Scan
 from volgrid.store.keys import session_of
 from volgrid.store.listing import placing_of
 
-_STEP_MM, _MOST_SAMPLES = 2.0, 128  # along an axis
-_LEAST_SHIFT_MM = 3.0
+Floats = NDArray[np.float64]
+
+_STEP_MM, _MOST_SAMPLES = 2.0, 80  # along an axis
+_LEAST_DISTANCE_MM = 1.5
 _LEAST_BODY_SHARE = 0.05
 _LEAST_CORRELATION = 0.7
+_MOST_MISFIT = 0.75  # of that of the scans as they lie
+_ROUNDS = 8
+
+
+class _Fit(NamedTuple):
+    """The scans' correlation after a move, and how far that moves the body, as a root mean square."""
+
+    correlation: float
+    distance_mm: float
 
 
 def require_no_shift(earlier: Scan, later: Scan) -> None:
-    """A scanner may give two visits one header. Raises InputError if a shift plainly makes their images fit better."""
+    """A scanner may give two visits one header. Raises InputError if a rigid move plainly makes them fit better."""
     is_registered = placing_of(earlier)[1] or placing_of(later)[1]
     if is_registered or session_of(earlier.key) == session_of(later.key) or not earlier.grid.matches(later.grid):
         return
@@ -25,22 +38,56 @@ def require_no_shift(earlier: Scan, later: Scan) -> None:
     if min((one > 0).mean(), (other > 0).mean()) < _LEAST_BODY_SHARE:
         return  # only lesions would be matched, and those may come and go
 
-    spectrum = np.fft.rfftn(one) * np.fft.rfftn(other).conj()
-    correlation = np.fft.irfftn(spectrum, one.shape, axes=(0, 1, 2)) / one.size  # at each shift, wrapping round
-    peak = np.array(np.unravel_index(correlation.argmax(), one.shape))
-    shift_mm = np.linalg.norm(np.minimum(peak, one.shape - peak) * steps * spacing)
-    best, unshifted = correlation.max(), correlation[0, 0, 0]
-    halves_the_misfit = 1 - best < (1 - unshifted) / 2
-    if shift_mm >= _LEAST_SHIFT_MM and best >= _LEAST_CORRELATION and halves_the_misfit:
+    unmoved = float((one * other).mean())
+    best = _best_rigid_fit(one, other, steps * spacing)
+    fits_better = best.correlation >= _LEAST_CORRELATION and 1 - best.correlation < _MOST_MISFIT * (1 - unmoved)
+    if fits_better and best.distance_mm >= _LEAST_DISTANCE_MM:
         raise InputError(
-            f"{earlier.key} and {later.key} have one grid, but their anatomy lies about {shift_mm:.0f} mm apart. Run "
-            "`volgrid ingest --register` on the store."
+            f"{earlier.key} and {later.key} have one grid, but their anatomy lies about {best.distance_mm:.0f} mm "
+            "apart. Run `volgrid ingest --register` on the store."
         )
 
 
-def _standardised(scan: Scan, steps: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Every so many voxels of its first volume, with a mean of 0 and a variance of 1."""
+def _standardised(scan: Scan, steps: NDArray[np.int64]) -> Floats:
+    """Every so many voxels of its first volume, smoothed, with a mean of 0 and a variance of 1."""
+    from scipy import ndimage
+
     first_volume = (0,) * (scan.ndim - 3)
     voxels = scan[(*first_volume, *(slice(None, None, step) for step in steps.tolist()))]
     values = np.nan_to_num(np.real(voxels).astype(np.float64), posinf=0, neginf=0)
+    values = ndimage.gaussian_filter(values, _STEP_MM / (steps * scan.grid.spacing_mm), mode="nearest")
     return (values - values.mean()) / (values.std() or 1)
+
+
+def _best_rigid_fit(one: Floats, other: Floats, spacing: Floats) -> _Fit:
+    """From the best whole shift, by Gauss-Newton steps that each rotate and shift a little further."""
+    from scipy import ndimage
+    from scipy.spatial.transform import Rotation
+
+    centre = (np.array(one.shape) - 1) / 2
+    points = (np.indices(one.shape).reshape(3, -1).T - centre) * spacing
+    slopes = np.column_stack([_slope(one, axis).ravel() / spacing[axis] for axis in range(3)])
+    effects = np.hstack([np.cross(points, slopes), slopes])  # of each small rotation and shift on each voxel
+    solver = np.linalg.pinv(effects.T @ effects)
+    rotation, shift = np.eye(3), _best_whole_shift(one, other) * spacing
+    for _ in range(_ROUNDS):
+        moved = points @ rotation.T + shift
+        seen = ndimage.map_coordinates(other, (moved / spacing + centre).T, order=1, mode="nearest")
+        step = solver @ (effects.T @ (one.ravel() - seen))
+        shift = shift + rotation @ step[3:]
+        rotation = rotation @ Rotation.from_rotvec(step[:3]).as_matrix()
+    distances = np.linalg.norm((moved - points)[one.ravel() > 0], axis=1)
+    correlation = (one.ravel() * seen).mean() / (seen.std() or 1)
+    return _Fit(float(correlation), float(np.sqrt(np.square(distances).mean())))
+
+
+def _slope(values: Floats, axis: int) -> Floats:
+    return np.gradient(values, axis=axis) if values.shape[axis] > 1 else np.zeros_like(values)
+
+
+def _best_whole_shift(one: Floats, other: Floats) -> NDArray[np.int64]:
+    """From a place in `one` to the same anatomy in `other`, in samples."""
+    spectrum = np.fft.rfftn(other) * np.fft.rfftn(one).conj()
+    correlations = np.fft.irfftn(spectrum, one.shape, axes=(0, 1, 2))  # at each shift, wrapping round
+    peak, shape = np.array(np.unravel_index(correlations.argmax(), one.shape)), np.array(one.shape)
+    return np.where(2 * peak > shape, peak - shape, peak)

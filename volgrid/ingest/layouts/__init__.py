@@ -54,8 +54,9 @@ def name_files(
     others, unnamed = name_arrays(root, unnamed, named, report)
     others += [plain.name_plain(root, path, split_name(path)[0], named.get(path)) for path in unnamed]
     others = plain.beside_their_images(plain.with_splits_apart(root, others))
+    unknown = plain.with_sources_apart(root, stacks + others, report)
 
     def linked(found: list[FoundScan]) -> list[FoundScan]:
         return plain.link_masks([one for scan in found for one in slices.by_channel(scan, reading.channels)])
 
-    return linked(known) + linked(stacks + others)
+    return linked(known) + linked(unknown)

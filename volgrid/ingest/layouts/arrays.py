@@ -11,10 +11,10 @@ from volgrid.formats.scans import split_name
 from volgrid.formats.scans.arrays import array_headers
 from volgrid.formats.scans.fastmri import is_fastmri
 from volgrid.formats.scans.volume import ReadOptions
-from volgrid.ingest.layouts.case_names import CaseName, is_called_a_patient, subject_and_session
+from volgrid.ingest.layouts.case_names import CaseName, subject_and_session
 from volgrid.ingest.layouts.plain import fastmri_key, name_plain
 from volgrid.ingest.layouts.slices import numbering_fault
-from volgrid.ingest.layouts.splits import folders_of, split_of
+from volgrid.ingest.layouts.splits import folders_of, is_called_a_patient, split_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_an_image
 from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, make_key
 

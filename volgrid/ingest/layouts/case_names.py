@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from volgrid.formats.scans import split_name
-from volgrid.ingest.layouts.splits import folders_of
+from volgrid.ingest.layouts.splits import folders_of, is_called_a_patient
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_a_sequence
 from volgrid.ingest.plan import ONLY_SESSION
 
 _LEAST_CASES = 5  # fewer numbered files could as well be one patient's
 _NUMBER = re.compile(r"[0-9]+")
 _NUMBERED_WORD = re.compile(r"[A-Za-z]+[0-9]{2,}")  # such as label0001, where the number is the case
-_PATIENT = re.compile(r"(patient|case|sub|subject)[_-]?[0-9]", re.IGNORECASE)
 _VISIT_WORDS = "frame|phase|visit|ses|session|study|time|tp"
 _VISIT = re.compile(rf"(.*[0-9].*?)[_-]((?:{_VISIT_WORDS})[_-]?[0-9]+|ED|ES)", re.IGNORECASE)
 _WITHIN_A_PATIENT = re.compile(
@@ -44,10 +43,6 @@ def case_name(stem: str) -> CaseName:
     if leading and not sequence and names_a_sequence(leading[1]):
         return CaseName(leading[2], leading[1])
     return CaseName(case, sequence)
-
-
-def is_called_a_patient(name: str) -> bool:
-    return bool(_PATIENT.match(name))
 
 
 def subject_and_session(case: str) -> tuple[str, str]:

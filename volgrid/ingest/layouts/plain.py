@@ -6,9 +6,9 @@ from pathlib import Path
 
 from volgrid.formats.scans import split_name
 from volgrid.ingest.layouts.case_names import CaseName, subject_and_session
-from volgrid.ingest.layouts.splits import folders_of, split_of
+from volgrid.ingest.layouts.splits import folders_of, names_a_site, split_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, namesake
-from volgrid.ingest.plan import ONLY_SESSION, FoundScan, make_key
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, make_key
 from volgrid.store.keys import subject_of
 
 CASE_FILES = "case files"
@@ -45,6 +45,32 @@ def with_splits_apart(root: Path, found: list[FoundScan]) -> list[FoundScan]:
         replace(scan, key=f"{split}_{scan.key}") if split and len(by_subject[subject_of(scan.key)]) > 1 else scan
         for scan, split in zip(found, splits, strict=True)
     ]
+
+
+def with_sources_apart(root: Path, found: list[FoundScan], report: Report) -> list[FoundScan]:
+    """Where several sites use one name for a subject, each gets its site in front.
+
+    Under other folders, such as those of scanners or of visits, it may be one patient or several. Its scans then fail.
+    """
+    sources = [folders_of(root, scan.paths[0]).sources for scan in found]
+    by_subject = defaultdict[str, set[tuple[str, ...]]](set)
+    for scan, own in zip(found, sources, strict=True):
+        by_subject[subject_of(scan.key)].add(own)
+    named = []
+    for scan, own in zip(found, sources, strict=True):
+        subject, session, sequence = scan.key.split("/")
+        places = by_subject[subject]
+        if len(places) == 1:
+            named.append(scan)
+        elif len({tuple(filter(names_a_site, place)) for place in places}) == len(places):
+            named.append(replace(scan, key=make_key("_".join([*own, subject]), session, sequence)))
+        else:
+            folders = " and ".join(sorted("/".join(place) or "." for place in places))
+            report.failed.append(
+                f"{scan.paths[0]}: not stored, since {subject} is in {folders}, and may be one patient or several. "
+                "List the files in a manifest, with their subjects and sessions."
+            )
+    return named
 
 
 def beside_their_images(found: list[FoundScan]) -> list[FoundScan]:

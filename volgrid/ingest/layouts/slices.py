@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from volgrid.formats.scans import split_name
 from volgrid.formats.scans.volume import ColourChannel, ReadOptions
+from volgrid.ingest.layouts.splits import folders_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, names_a_sequence, names_an_image
 from volgrid.ingest.options import ReadingKeywords
 from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, make_key
@@ -161,7 +162,11 @@ def _why_incomplete(stack: _NumberedSlices, image_numbers: list[list[int]]) -> s
 def _named(root: Path, stack: _NumberedSlices) -> FoundScan:
     """Folders, and words with digits in the files' name, say whose scan it is. Other words say which sequence."""
     owners, sequence = list[str](), list[str]()
-    for folder in stack.paths[0].relative_to(root).parts[:-1]:
+    folders = folders_of(root, stack.paths[0])
+    sources = folders.sources if folders.own or _NUMBER.search(stack.name) else ()  # else nothing names a patient
+    for folder in (*folders.groups, *folders.own):
+        if folder in sources:
+            continue
         words = [word for word in _words(_GROUND_TRUTH.sub("mask", folder)) if word.lower() not in _FILLERS]
         is_numbered_mask = len(words) == 2 and kind_by_name(words[0]) == "mask" and words[1].isdecimal()  # a reader's
         if is_numbered_mask or all(map(names_a_sequence, words)):
@@ -184,7 +189,8 @@ def _named(root: Path, stack: _NumberedSlices) -> FoundScan:
     if date:
         session.insert(0, f"{date:%Y%m%d}")
     key, kind = make_key(subject, "_".join(session) or ONLY_SESSION, name), kind_by_name(name)
-    return FoundScan(key, "picture", stack.paths, LAYOUT, kind, date, modality_of(name) if kind == "image" else None)
+    modality = modality_of(name) if kind == "image" else None
+    return FoundScan(key, "picture", stack.paths, LAYOUT, kind, date, modality, meta=folders.meta if sources else {})
 
 
 def _sequence_name(words: list[str]) -> str:
