@@ -9,7 +9,7 @@ GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 GPU_FILES = $(shell grep -rlE --include='test_*.py' 'mark\.gpu|any_device|triton_rig\.device' tests benchmarks | sort)
 GPU_PYTEST = PYTHONPATH=kernels$${PYTHONPATH:+:$$PYTHONPATH} $(GPU_PYTHON) -m pytest -m gpu --benchmark-quiet $(GPU_FILES)
 
-.PHONY: demo quick quick-data test lint bench bench-all gpu gpu-twin
+.PHONY: demo quick quick-data test lint docs bench bench-all gpu gpu-twin
 
 demo: .venv/.core
 	$(BIN)/volgrid demo
@@ -28,6 +28,9 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build
 
 bench: .venv/.bench .venv/.panoptica
 	$(BIN)/pytest benchmarks --benchmark-quiet -m headline

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import inspect
+from collections import Counter
 from importlib import import_module
 from pathlib import Path
 from typing import get_args, is_typeddict
@@ -47,9 +48,9 @@ OPENING = """\
 These commands and names are public. If a release changes one, the [changelog](../CHANGELOG.md) gives the step to take.
 Anything else may change.
 [reference.py](reference.py) writes this page from the code.
-
-The exit status is 0 when done, 1 if some inputs failed or a check found damage, and 2 for bad usage or input.
 """
+LEAST_SHARING = 4
+"""An option that so many commands have, in the same words, is described once."""
 
 
 def commands():
@@ -153,19 +154,25 @@ def surface():
             yield from (f"{module}.{name}.{call(*member)}" for member in members(value).items())
 
 
+def option_line(flag, value, text):
+    return f"- `{f'{flag} {value}'.strip()}`: {text}"
+
+
 def page():
-    lines = [OPENING]
+    uses = Counter(option for *_, options in commands() for option in options)
+    shared = [option for option, count in uses.items() if count >= LEAST_SHARING]
+    lines = [OPENING, "## Options of many commands\n", *(option_line(*option) for option in shared), ""]
     for name, summary, arguments, options in commands():
-        lines += [f"## volgrid {name}\n", f"`{' '.join(['volgrid', name, *arguments])}`: {summary}\n"]
-        lines += ["| Option | Effect |\n|---|---|"] * bool(options)
-        lines += [f"| `{f'{flag} {value}'.strip()}` | {text} |" for flag, value, text in options] + [""] * bool(options)
+        usage = ["volgrid", name, *arguments, *(f"[{option[0]}]" for option in options if option in shared)]
+        lines += [f"## volgrid {name}\n", f"`{' '.join(usage)}`: {summary}\n"]
+        lines += [*(option_line(*option) for option in options if option not in shared), ""]
     section = None
     for module, name, value in names():
         lines += [f"\n## Python: {module}\n"] * (module != section)
         section, summary = module, _summary(value)
         lines.append(f"- `{call(name, value)}`{f': {summary}' if summary else ''}")
         if inspect.isclass(value) and (listed := members(value)):
-            lines.append("  - " + ", ".join(f"`{call(member, one)}`" for member, one in listed.items()))
+            lines.append("    - " + ", ".join(f"`{call(member, one)}`" for member, one in listed.items()))
     return "\n".join(lines).replace("\n\n\n", "\n\n") + "\n"
 
 

@@ -14,8 +14,8 @@ from volgrid.metrics.masks.declarations import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-ON_REAL_DATA = [ROOT / f"docs/{name}.md" for name in ("tutorial-segmentation", "tutorial-detection", "frame-models")]
-SEGMENTATION, DETECTION, FRAME_MODELS = ON_REAL_DATA
+ON_REAL_DATA = [ROOT / f"docs/{name}.md" for name in ("tutorial-segmentation", "tutorial-detection", "other-models")]
+SEGMENTATION, DETECTION, OTHER_MODELS = ON_REAL_DATA
 SERVER = "http://127.0.0.1:8000/v1"
 
 
@@ -91,10 +91,11 @@ def test_the_detection_tutorial_scores_only_held_out_patients(shared_data, cli, 
 
 @pytest.mark.slow
 @pytest.mark.torch
-def test_owl_vit_is_asked_and_sam_follows_a_tumour_to_a_scored_mask(shared_data, cli, tmp_path, monkeypatch):
+def test_owl_vit_is_asked_and_sam_follows_a_tumour_to_a_scored_mask(shared_data, demo, cli, tmp_path, monkeypatch):
     (tmp_path / "kaggle_3m").symlink_to(shared_data / "glioma")
+    shutil.copytree(demo, tmp_path / demo.name)
     monkeypatch.chdir(tmp_path)
-    run_blocks(FRAME_MODELS, cli, {})
+    run_blocks(OTHER_MODELS, cli, {})
     owl, sam = volgrid.open_run("owl-run"), volgrid.open_run("sam-run")
     assert set(owl.items["status"]) == {"read"} and len(owl.boxes.filter(side="predicted")) == len(owl.items)
     assert owl.summary["scores"]["v_score"]["mean"] > 0.2

@@ -4,7 +4,7 @@ import lazy_loader
 
 from volgrid import page_makers
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _NAMES = {
     "errors": ["DamageError", "InputError", "VolgridError"],

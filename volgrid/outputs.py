@@ -3,6 +3,13 @@
 The record of a folder is in `.volgrid`. It has one hash for each file, of the command, the file's name and its bytes
 together. So it names no patient, and it stays true when the folder is moved or copied. It is split into pages by the
 files' names, so that writing one file stays quick in a folder of many.
+
+- A file that already has the new bytes is no conflict, whoever wrote it. It then counts as the command's own.
+- Some files belong together: a render's frames and view, a saved model, a run, and `sft`'s record files. If one of them
+  is kept, none is replaced.
+- A run has no such folder, because its `summary.json` has checksums of its files. A damaged run needs `--force` too.
+- A file appears whole or not at all, and several processes may write to one folder. The next command that writes to a
+  folder removes the unfinished files that a killed one left in `.volgrid`.
 """
 
 import hashlib

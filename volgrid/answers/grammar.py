@@ -5,6 +5,19 @@ possessively, so the time is linear in the text's length.
 
 A frame in prose ("Frame 7:") holds until the next one. A frame straight after a box ("… on frame 7") belongs to
 that box, unless its line opened with one. A key ("frame": 7, "score": 0.3) holds for its whole JSON object.
+
+- Markers and code fences may be absent, as when a server strips them. Another family's markers are never read, because
+  their numbers would be misplaced.
+- Thinking is dropped: `<think>`, `[THINK]`, `◁think▷`, MedGemma's markers and an `analysis` channel. Boxes before a
+  "final answer" that has boxes of its own are dropped too. The whole boxes of a cut-off answer are kept.
+- A key `score`, `confidence`, `conf` or `probability` in a box's JSON object is its confidence. A number above 1, up to
+  100, is a percentage. Beside boxes that have one, a box without a confidence has 1.
+- Numbers that the text calls something else are not a box, as in "slices [1, 2, 3, 4]", "the points (1, 2), (3, 4)" or
+  `<points x1="1" y1="2" x2="3" y2="4">`.
+- An answer without boxes means "no finding" if it is an empty list or denies a finding, and states no other finding. "I
+  don't see any lesions" means that. "No haemorrhage, but a cyst is seen" is unreadable. So is an answer with any
+  sentence that might state a finding. A missing structure, as in "The ACL is absent", is a finding, and "Sorry, no" is
+  a refusal.
 """
 
 import re

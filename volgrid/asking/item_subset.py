@@ -1,4 +1,8 @@
-"""Which items `--subjects` and `--where` leave. An item names its scan, or its subject and perhaps its session."""
+"""Which items `--subjects` and `--where` leave. An item names its scan, or its subject and perhaps its session.
+
+If `--where` fits only some of the images that an item may be about, that is an error. Without `--store`, `--subjects`
+is matched against those names, but a box table or an inference file needs the store.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable

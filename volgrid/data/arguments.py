@@ -1,6 +1,10 @@
 """A dataset's arguments. Keywords are the short form of a recipe, a selection, a sampler and an `Augment`.
 
 Only this file turns the keywords into those objects.
+
+Beside a `recipe`, `size` and the recipe's keywords replace those fields, and `flip` replaces the flips of `augment`. A
+`selection` or a `sampler` together with one of its keywords is refused. `FrameDataset` and `PresetDataset` take
+keywords only.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -43,7 +47,7 @@ class SelectionKeywords(TypedDict, total=False):
 
 
 class SamplerKeywords(TypedDict, total=False):
-    """The short form of `sampler=`, for a `RandomSampler` or a `GridSampler`. docs/sampling.md gives the defaults."""
+    """The short form of `sampler=`, for a `RandomSampler` or a `GridSampler`. docs/training.md gives the defaults."""
 
     sampling: Sampling | None
     patches: int

@@ -1,4 +1,8 @@
-"""The visits of a series that need no target of their own, because they lead up to a target of change."""
+"""The visits of a series that need no target of their own, because they lead up to a target of change.
+
+The `mask` of such a visit is empty, or all the ignored label if there is one. An item always ends on a visit that has
+the mask.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby

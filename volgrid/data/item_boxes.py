@@ -1,4 +1,8 @@
-"""The boxes of an item, in its own voxels."""
+"""The boxes of an item, in its own voxels.
+
+A rotated box is the box round the ellipsoid that fits inside it. So a cube keeps its size, whereas a box round its
+rotated corners would grow by up to 73% on a side. A lesion that fills its box's corners can stick out.
+"""
 
 from collections.abc import Mapping
 from typing import Any

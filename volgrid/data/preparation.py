@@ -1,4 +1,9 @@
-"""What a recipe states, and the grids and strides that follow from it."""
+"""What a recipe states, and the grids and strides that follow from it.
+
+Patches are cut from the smallest grid of the recipe's spacing and orientation that covers the session's first sequence
+and has the same centre. A scan ends half a voxel beyond its outer voxel centres. Its background is normalised like any
+other value.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -28,7 +28,7 @@ class Recipe(Preparation):
     """The `sequences` that a network reads, their grid and intensities, its patch `size`, and its `labels`.
 
     `Recipe.fit` chooses them from a cohort. `spacing` and `size` are (slice, row, column), and (row, column) for a 2D
-    network. The sequences in `suv` are taken in SUV. docs/recipes.md defines each field.
+    network. The sequences in `suv` are taken in SUV. docs/training.md defines each field.
     """
 
     @classmethod

@@ -95,7 +95,7 @@ class SampledSession:
 
 @runtime_checkable
 class Sampler(Protocol):
-    """Says how many patches each session gives, and where each lies. docs/sampling.md has an example."""
+    """Says how many patches each session gives, and where each lies. docs/extending.md has an example."""
 
     def count(self, session: SampledSession) -> int:
         """How many patches the session gives in each epoch, 0 or more. It is asked once, when the dataset is built."""

@@ -1,4 +1,9 @@
-"""COCO boxes on frames that volgrid rendered. The `view.json` beside the frames maps them to voxels."""
+"""COCO boxes on frames that volgrid rendered. The `view.json` beside the frames maps them to voxels.
+
+A folder with several renders is refused, because its `view.json` describes only one. Each `file_name` counts from the
+COCO file's folder. A box becomes as thick as its frame, and `segmentation` is not read. The scan is the one that the
+images' `key` or `--key` names, or else the only one with the view's grid.
+"""
 
 import re
 from collections import defaultdict

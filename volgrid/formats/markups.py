@@ -1,4 +1,8 @@
-"""3D Slicer's markups (`.mrk.json`), as points in millimetres."""
+"""3D Slicer's markups (`.mrk.json`), as points in millimetres.
+
+A point gives a box of one voxel, and a line or a curve a box round its control points. `--key` is not needed if the
+same command ingests just one image from the file's folder.
+"""
 
 from itertools import product
 from pathlib import Path

@@ -1,4 +1,16 @@
-"""The one table reader: finds the header and the cells in CSV, TSV, Excel, Parquet, JSON and JSON Lines files."""
+"""The one table reader: finds the header and the cells in CSV, TSV, Excel, Parquet, JSON and JSON Lines files.
+
+How each habit is read:
+- Any separator; any case or spacing in headings; decimal commas; `NA` for an empty number: read as meant.
+- Empty rows, titles above the header, a closing row of totals: skipped. A last row that begins with `Total` is kept if
+  it is complete and has words in other cells, or if it is spelt `total`.
+- A cell that could be read in two ways, such as `1,234` or `01/02/2024`: refused, with its line.
+- A cell such as `1.250` in a table with decimal commas: refused, with its line.
+- A workbook of several sheets: the first sheet that has the needed columns is read.
+- UTF-8; for CSV and TSV also UTF-16: read.
+- A code page, such as Windows-1252 or Windows-1251: refused if it holds anything but ASCII, because the file does not
+  say which code page it has. Save it as UTF-8 or `.xlsx`.
+"""
 
 import csv
 import io

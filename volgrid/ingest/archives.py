@@ -1,4 +1,9 @@
-"""Unpacks zip and tar archives into a scratch folder, where they are read like the folders that they stand for."""
+"""Unpacks zip and tar archives into a scratch folder, where they are read like the folders that they stand for.
+
+An archive may be given on the command line, lie inside a folder or another archive, or be listed in a manifest. Links
+are not unpacked, and an archive with `..` in a member's path is refused. An archive is skipped if a folder of the same
+name lies beside it. What a killed command unpacked is removed by the next.
+"""
 
 import lzma
 import shutil

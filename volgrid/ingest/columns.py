@@ -1,4 +1,8 @@
-"""A table's further columns as metadata, without those that look like a patient's identifiers."""
+"""A table's further columns as metadata, without those that look like a patient's identifiers.
+
+A column holds numbers, or booleans, if all its cells do. A code such as `007` stays text. One cell such as `90+` makes
+a whole column text, and ingest names that cell.
+"""
 
 import re
 from collections.abc import Collection, Sequence

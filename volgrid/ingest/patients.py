@@ -1,4 +1,9 @@
-"""A table about patients or their visits, which lists no files."""
+"""A table about patients or their visits, which lists no files.
+
+The subjects' column may be headed `subject`, `patient`, `patient_id`, `participant_id`, `case` or `id`. A row is about
+one session if it has a `session` or a `visit`, or if its `study_id` is the name of one. A subject is found by its name,
+also without `sub-`, in upper or lower case, or without leading zeros, and a DICOM subject by its PatientID.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,9 @@
-"""The changes between stored masks, as tables for people."""
+"""The changes between stored masks, as tables for people.
+
+A lesion's place is in RAS millimetres, and as a box on the subject's reference grid. A cohort's table begins with the
+`subject`, the sessions `before` and `after`, and the `days` between them. `--subjects` and `--where` choose the later
+visit.
+"""
 
 from itertools import pairwise
 

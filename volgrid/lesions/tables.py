@@ -1,4 +1,16 @@
-"""Boxes as a table, in voxels and in millimetres."""
+"""Boxes as a table, in voxels and in millimetres.
+
+The columns:
+- `key`, `lesion`, `label`, `score`, `above_threshold`: the scan, the lesion's number from 1, and the box's label and
+  confidence.
+- `x1 y1 z1 x2 y2 z2`: its corners in voxels. They are empty in the one row of a scan without a box.
+- `x_mm y_mm z_mm`: its centre in RAS millimetres. For a scan without an orientation, along the columns, rows and
+  slices.
+- `width_mm height_mm depth_mm`: its size along the columns, rows and slices. All six columns in mm are empty for a scan
+  without a spacing.
+- `box_set`, `training_subject`: for a set: its name, and whether the model or its thresholds were fitted on that
+  patient.
+"""
 
 import numpy as np
 import polars as pl

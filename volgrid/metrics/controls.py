@@ -1,4 +1,27 @@
-"""What a model that never sees the images would score: V-Score for boxes, and the commonest of closed answers."""
+"""What a model that never sees the images would score: V-Score for boxes, and the commonest of closed answers.
+
+Within a task, an item goes with the first of these that another patient's item shares:
+
+1. Its `sentence`.
+2. Its label: that of its sentence's references, or else any reference label that stands in its `question`. In a box
+   table that is scored with `--by label`, it is the item's own.
+3. Naming nothing, as "Mark every abnormal finding" does.
+4. Its task alone.
+
+For AP and FROC, the constant box on a frame gets a confidence: how many references lie at that share of the depth,
+relative to the most at any. For V-F1, it is given only where that confidence reaches 0.5.
+
+- Controls are scored on a fixed random sample of at most 1,000 items for each score, and the table says how many. Those
+  of a box set use all its sessions.
+- Items are of one task if they have the same `dataset`, `level`, `task` and `change`. The controls of V-Score use only
+  items that have a reference box.
+- A control's box is scaled to each item's size and number of frames. Where those are unknown, no margin is given, since
+  a blind model that knows them could beat the controls. Give them with `--store`, `--image-size` or the table's
+  columns.
+- Where nothing is named, the constant is fitted to the references that it is scored on, which favours it in a small
+  run. For a sentence or a label, the patients are dealt into ten folds, and each fold's constant is fitted to the
+  others.
+"""
 
 import re
 from collections import Counter, defaultdict

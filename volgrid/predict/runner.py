@@ -1,4 +1,18 @@
-"""Slides an ensemble over the volumes of jobs. Batches span cases, and the work stays on the network's device."""
+"""Slides an ensemble over the volumes of jobs. Batches span cases, and the work stays on the network's device.
+
+By default a batch has 2 to 16 windows, across cases, so that it has about a million voxels, or a quarter of that on a
+CPU. Windows of over 128³ voxels go one at a time, and so on a CPU do those with over 128 MiB of scores.
+
+A case's voxels go to the device once. Windows, blending, interpolation and labels are worked out there, and only the
+mask comes back. Meanwhile threads read the next cases and write the last. Probabilities are interpolated on the host.
+
+Precision and memory on a GPU:
+- The network's weights are float32: it runs in mixed precision, with cuDNN's tuning. `precision="float32"` turns the
+  first off.
+- Its scores overflow, an operation has no half-precision form, or it gives only 0 and 1, which would hide an overflow:
+  that case and the later ones run in float32.
+- The device's memory runs out: the batch is halved, down to one window. After that, the case is blended on the host.
+"""
 
 import logging
 import math

@@ -1,4 +1,8 @@
-"""Drawing a layer with numba, on all cores."""
+"""Drawing a layer with numba, on all cores.
+
+Voxels are windowed first and then resized with Pillow's bilinear filter, which smooths when shrinking. NaN is black,
+and complex voxels show their magnitude. Where two percentiles coincide, as in a sparse mask, the extremes are used.
+"""
 
 from typing import Any
 

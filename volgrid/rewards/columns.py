@@ -1,4 +1,13 @@
-"""Completions and reference boxes, in the shapes that trainers hand them over."""
+"""Completions and reference boxes, in the shapes that trainers hand them over.
+
+The columns of a dataset:
+- `boxes`: the reference boxes, as in a question's `ground_truth.bboxes`: a list, or JSON. Empty or null means healthy.
+  If the boxes have no `frame` or `slice_num`, the completion's frames are ignored.
+- `size`, optional: (width, height), in place of the constructor's. A third number, the depth, means 3D boxes, which
+  also have a `z` and a `depth`.
+- `dialect`, optional: the dialect, in place of the constructor's.
+- `change`, optional: true for a question about change, where "Nothing has changed" says that there is nothing.
+"""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The run folder: what one `volgrid score` found. See docs/scoring.md."""
+"""The run folder: what one `volgrid score` found. See docs/runs.md."""
 
 from volgrid.runs.run import Run, open_run
 

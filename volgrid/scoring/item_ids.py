@@ -1,4 +1,7 @@
-"""Item ids that differ only in form, as after a spreadsheet turned `007` into `7`."""
+"""Item ids that differ only in form, as after a spreadsheet turned `007` into `7`.
+
+They are matched, and a note says how many. If one could stand for two items, that is an error.
+"""
 
 from collections import Counter
 

@@ -1,4 +1,10 @@
-"""Which file is whose reference and whose prediction, among two folders of masks."""
+"""Which file is whose reference and whose prediction, among two folders of masks.
+
+One folder may hold both sides, if their endings tell them apart. Of an HDF5 or `.npz` file, the array with a name such
+as `label` is the reference, and one such as `pred` is the prediction. Where some of a cohort's files or folders are
+called masks, the images beside them are passed over. If no paths agree, cases are paired by their folders' names, or by
+their files' names without words such as `volume`.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,11 @@
-"""How a suite declares its own options. `volgrid.score` takes them as keywords, and `volgrid score` as flags."""
+"""How a suite declares its own options. `volgrid.score` takes them as keywords, and `volgrid score` as flags.
+
+What `flag(default, help, metavar, parse)` gives:
+- With a `metavar`: a flag with a value. `parse` turns the text into the option, and may raise `ValueError`.
+- Without one: a switch. It also has a `--no-` form, unless its default is `False`.
+- With `parse=Path`: an input file, whose checksum the run records.
+- With `chooses_suite=True`: a flag that chooses its suite, as `--within` chooses `centres`.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields

@@ -3,6 +3,11 @@
 The list is split by subject into pages, so that a change rewrites little. A writer announces its keys on their pages
 before it commits any. Afterwards it copies their records to the pages' packs, and their fields to the pages. An
 announced key is looked up, so the list is right while a writer runs and after one is killed.
+
+The pages are `00.page` to `63.page`, and a subject's is the CRC-32C of its name, modulo 64. A page is a line with the
+CRC-32C of the rest, in hex, and then JSON. There, `scans` maps each key to its metadata, `kind` and `modality`.
+`renamed` maps the key of each renamed scan to its `source`, so that ingest finds it. `announced` lists the keys and the
+subjects that writers are changing. An empty file, `paged`, says that every key is on its page.
 """
 
 import hashlib

@@ -1,4 +1,9 @@
-"""The part of a store that a check reads, and that a repair may change."""
+"""The part of a store that a check reads, and that a repair may change.
+
+With `--subjects` or `--where`, `check` reads only those scans, and the records of their sessions and subjects.
+`--repair` then mends and removes nothing of any other scan. `--where` needs the list of keys, so if that is damaged,
+repair the whole store.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress

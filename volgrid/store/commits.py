@@ -1,4 +1,20 @@
-"""Changes a store. Each change is one swap of one zarr.json, so it is seen whole or not at all."""
+"""Changes a store. Each change is one swap of one zarr.json, so it is seen whole or not at all.
+
+An array is written under a fresh path and never changed. Replacing the scan's `zarr.json` commits it, so a scan is
+wholly old, new or absent. In a folder that is a synced rename under `flock`; on S3 it is a conditional write. A reader
+that holds the old record goes on reading the old array.
+
+Unused arrays are deleted later by a *sweep*, which two empty files in the array's folder control. A commit writes
+`retired` into each array that it replaces, and an unused array is swept once its newest file is 24 hours old. A sweep
+writes `doomed` before it reads the record for the last time, and a writer looks for its files and for that mark before
+and after its commit. If the writer finds the mark, or its files gone, it writes the array again. So a commit that
+succeeds always has its voxels.
+
+The record's copy is written just before the record, and stands in for it if it is damaged. Removing a scan writes a
+note in `_volgrid/leaving`, deletes the record, then every array in the scan's folder, and the note last. Renaming
+writes such a note, which keeps a second rename out, commits hard links or copies of the arrays under the new key, and
+then removes the old one.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""The plain values that a scan's fields hold. They are stored as they are, so docs/store-format.md describes them."""
+"""The plain values that a scan's fields hold. They are stored as they are, so `records` describes them."""
 
 import datetime
 import re

@@ -1,6 +1,8 @@
 """The records of each catalog page's subjects in one file, so that a whole cohort's take few requests.
 
 A pack only saves time. A record that it lacks is read from its own file, and so is one that a writer has announced.
+
+The file `NN.pack` is the CRC-32C of the rest, and then a `_Pack` as MessagePack.
 """
 
 import os

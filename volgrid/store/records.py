@@ -1,4 +1,76 @@
-"""What the `volgrid` attribute of a store's groups holds. docs/store-format.md describes each field."""
+"""What the `volgrid` attribute of a store's groups holds.
+
+Each record has `format`, and `crc32c`: the CRC-32C of its other fields, as
+MessagePack with sorted keys. OME-Zarr 0.5 cannot turn or flip a grid, so the affine is here. The `ome` attribute has
+each array's spacing and its origin along its own axes, so scans whose axes run the same way overlay in a viewer.
+
+The fields of a scan:
+- `native`, `aligned`: voxels, as below. `aligned` is null if the scan is not registered or lay on the reference grid
+  already.
+- `coarse`: voxels at a coarser spacing on the native axes, from `store.coarsen`; or null. They are the second level of
+  the OME-Zarr image.
+- `kind`: `image` or `mask`.
+- `maker`: `file`, `person` or `prediction`.
+- `units`, `uptake`: the units of the real values; and for DICOM PET the `factors` to SUV (one, or one for each slice of
+  each volume) or why they are `missing`.
+- `slope`, `intercept`: a real value is stored × slope + intercept.
+- `modality`, `mask_of`: a DICOM code, and the key of a mask's scan; or null.
+- `date`: YYYY-MM-DD, days from the subject's first stored DICOM visit, or null.
+- `origin`: the source's `format`, `shape` as (i, j, k, …), `time_step_s`, `unit_mm` and `rgb`; a `stamp` of its files'
+  sizes and times, and a `digest` of its voxels and grid; `padding`, the range of stored numbers outside the field of
+  view; `series`, a salted hash of its DICOM series' UID; `copy_of`, a hash of the record that a rename copied;
+  `source`, a salted hash of the file's path or of the DICOM series, and for DICOM labels `path` too; `renamed`;
+  `source_digest`, the file's digest once a person has changed the voxels; `fourth_axis`; `space`, NIfTI's sform code;
+  `forms`, a NIfTI file's sform and qform with their codes, or null; `spacing_given`, if the user gave the spacing; and
+  `acquired`, the places of uneven slices that were resampled.
+- `meta`: metadata: text, numbers and booleans by name.
+- `names`, `sentences`, `regions`: a mask's label names and sentences by value; and null, or its `regions`, `ignore` and
+  `painted`.
+- `annotations`: null if never reviewed; else the `grid` drawn on, `corners` (x1 y1 z1 x2 y2 z2 on voxel edges),
+  `box_labels`, `box_sentences`, `scores` and `box_sources` (`slice`, `volume`, a mask's key, or empty if unknown);
+  `labels` and `label_sentences` of the whole scan; and the linked `masks`, each with its linked labels or null for all.
+- `box_sets`: by name: the `grid` drawn on, the `maker`, and for each box its `corners`, `labels`, `scores` (or null)
+  and `lesions`; `slice_axis`, or null for 3D boxes; the `link` that joined its slices and the `threshold` that was
+  picked, or null; and `meta`.
+- `registration`: null, or `method` (`reference`, `shared-grid`, `headers`, `rigid`, `given`, `follows`), the `fixed`
+  scan, `transform` (4×4, from RAS mm of the reference to RAS mm of the native scan), `quality`, `doubt`, the step from
+  `fixed` that was `found` or given, whether a user `decided`, and `withheld`, which marks a doubtful transform of an
+  earlier format.
+
+The fields of voxels:
+- `layout`: the array's `path`, `shape`, `dtype`, `chunks`, `shards` and `axes`, and the CRC-32C of its `zarr.json` as
+  `metadata_crc32c`.
+- `grid`: `shape`; `affine`, from (slice, row, column) of a voxel's centre to RAS mm; `oriented`, which is false if the
+  affine has no patient orientation; and `has_spacing`, which is false if it counts voxels.
+- `stats`: `count`, `min`, `max`, `mean`, `std` and `percentiles` of the finite real values that are not padding, and
+  the same without zeros as `nonzero`.
+- `counts`, `channel_stats`: the voxels of each label of a mask; and `stats` for each channel of an image.
+- `components`: for a mask, up to 1,000 of its 26-connected parts, as x1 y1 z1 x2 y2 z2, label, voxel count, largest
+  first. Each label's largest part is kept before any label's second.
+
+A subject's record has `reference` (a `key` and a `grid`, or null); `masked_first_day`, the date of DICOM day 0 under a
+mask made from the salt; `patient`, a salted hash of its PatientID; `meta` for its later scans, by session; and
+`moved_to`, its new name after a rename.
+
+## Commits Format 3 lacks `box_sets`, `has_spacing`, `axes` and the OME-Zarr translation. Its scans that have no
+orientation and steps of 1 are read as having no spacing, unless their format states one. It keeps the salt itself in
+`_volgrid/salt`, which the first write moves to the user's folder.
+
+Format 2 also lacks the fields for makers, sources, units, sentences, regions, counts, channels and decisions. A scan
+that `store.write` made counts as made by a person, since the record does not say whether it is a prediction or a
+correction of one. A box counts as drawn on a slice if it is one slice thick. A doubtful transform is `withheld`: it is
+not used until it is accepted.
+
+Format 1 also has no copies of records, and no `meta`, `names`, `coarse`, `padding`, `series` or `copy_of`. Its catalog
+is files of keys, one a line, each named by the first 32 hex digits of its SHA-256: `.announced` before a commit, and
+`.stored` after.
+
+Reading such a store changes nothing. The first write raises the root's number to 4 and replaces format 1's catalog,
+after which earlier releases refuse the store. Arrays stay as they are, and a record keeps its old form until it
+changes; `check --repair` gives every record a copy. To add sources, units, SUV and header metadata to scans from
+before, ingest their files again, which rewrites no voxels. `tests/store/format-1` to `format-4` hold small stores that
+every release must read.
+"""
 
 from itertools import product
 from typing import Annotated

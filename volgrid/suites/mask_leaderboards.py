@@ -1,4 +1,10 @@
-"""BraTS 2023 and KiTS23: each is its regions, its scores, and how it measures one region."""
+"""BraTS 2023 and KiTS23: each is its regions, its scores, and how it measures one region.
+
+In BraTS, dilation is with 18 neighbours. A lesion's prediction is every 26-connected part that touches the dilated
+lesion, and a predicted part that touches none is a false part. `lesion_dice` and `lesion_hd95` are means over lesions
+and false parts, and `dice` and `hd95` are of the whole region. Both challenges weight surfaces by area. References may
+stay in their case folders.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,16 @@
-"""ReXGroundingCT: a mask for each sentence of a CT report, from the benchmark's own files."""
+"""ReXGroundingCT: a mask for each sentence of a CT report, from the benchmark's own files.
+
+`dataset.json` lists each case's `seg_path` and `findings`. A case's reference and its prediction are 4D NIfTI files
+with the finding first, as (finding, i, j, k). In a reference each instance has its own number; in a prediction, above 0
+is foreground. `dataset.json` may have several lists of cases, and each list with at least one prediction is scored.
+
+The scores:
+- `dice`: the mean over findings. Both masks empty is 100%.
+- `hit`: the share of findings with a Dice of 0.1 or more.
+- Dice by case: the mean of each case's mean.
+- Instance precision, recall and F1: over all findings. Of the predicted 18-connected parts, the 50 largest with 50
+  voxels or more count. They match instances one to one, best first, at a Dice of 0.2 or more.
+"""
 
 from collections import Counter
 from functools import partial

@@ -1,4 +1,4 @@
-"""Questions and training records made from a store's annotations; see docs/questions.md and docs/records.md."""
+"""Questions and training records made from a store's annotations; see docs/questions.md and docs/fine-tuning.md."""
 
 from volgrid.supervision.checking import check_questions
 from volgrid.supervision.questions import write_questions

@@ -1,4 +1,16 @@
-"""Pairs of visits to ask about, and what changed between them: by a mask of the change, or by a mask at each visit."""
+"""Pairs of visits to ask about, and what changed between them: by a mask of the change, or by a mask at each visit.
+
+- Each visit is compared with the one before it. With only `--mask`, that is the last one that has the mask and the same
+  sequence. `--subjects`, `--keys` and `--where` choose the later scan.
+- The sequence is the one that the mask was drawn on. If that is not known, each sequence gets its own questions.
+- A single image is asked about any change, and about one kind. A lesion's kind is that of the whole lesion, so one
+  slice of a grown lesion may look unchanged.
+- Both visits of a CT, or of a PET in SUV, get the later one's window. Other scans each get their own percentiles.
+- Where boxes are asked for, an answer such as "No new lesions" or "The lesions are stable" means that there are none.
+
+A question's `task` is `detection`, `counting` or `localization`. Its `key` is the later scan and its `prior` the
+earlier. It also has the `days`, and the `change` that it asks about, by which the scores are broken down.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

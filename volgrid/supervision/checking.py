@@ -1,4 +1,22 @@
-"""Anyone's generated questions, tested against a store's annotations."""
+"""Anyone's generated questions, tested against a store's annotations.
+
+A claim is wrong in these cases:
+- `box`: a box is over a pixel from every annotated one, or a localization answer leaves one out.
+- `frame`: a box fits only on another frame, or a sentence names a frame without that finding. If most boxes are off by
+  the same number of frames, that number is reported.
+- `label`: a label, a chosen option or a yes or no contradicts the annotations.
+- `side`: no box of that finding reaches the patient's, or the image's, left or right as said.
+- `count`: the number differs. Where the wording does not say what is counted, the number of lesions, of labels or of
+  boxes is accepted.
+
+Text is read by patterns, with the store's labels as the vocabulary. Synonyms are not recognised, and sentences that
+deny, compare or suppose are passed over, so a clean check does not prove free text right. Claims that the annotations
+cannot settle, such as the patient's side in a fastMRI scan, are counted under "cannot tell". Questions about change are
+counted, and not tested.
+
+For a record without `key` and `view`, the scan is found by `volume_id`, and the frames are those of the `sgmri-vqa`
+preset.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Where a scan's findings lie on the frames of a view."""
+"""Where a scan's findings lie on the frames of a view.
+
+The scanner's midline, x = 0, is taken as the patient's if it lies within a tenth of the scan's width, and within 20 mm,
+of the scan's middle. A finding that may cross the midline, a single sagittal image and a scan with no known midline get
+a position in the image, in place of the patient's side.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple

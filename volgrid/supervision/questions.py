@@ -1,4 +1,21 @@
-"""A store's annotations as a file of questions."""
+"""A store's annotations as a file of questions.
+
+- Healthy scans are those annotated with no finding, or only with a label such as "Normal for age". A scan without
+  annotations is left out and counted.
+- A finding without a box is asked about at volume level only. Its scan gets no counting question, and none of its
+  frames is called clear. Repeated boxes count once, and boxes without area are left out.
+- Questions that are easy to guess are left out, and counted: any kind that has the same answer 95% of the time or more.
+  A label that every scan has is never the right option, and a cohort with one label gets no question about labels.
+- Answers are balanced. Each letter is right equally often, and wrong options are drawn as often as their labels occur.
+  Questions about a named finding have as many yes as no answers. The share of scans with any finding is the cohort's.
+- Each frame with a box is paired with a clear frame, while clear ones last. A clear frame must show at least a third as
+  much tissue as the scan's fullest, so none shows only the air above a head.
+- Tags and brackets in a label are rewritten, so that a model's template cannot take `<image>` as markup.
+
+In a whole volume, each connected part of a finding is one 3D box. Such a question's `image_size` has a third number,
+the depth, and its boxes have a `z` and a `depth`. If any scan of a cohort needs 3D boxes, every question asks for 3D
+boxes, so that the wording does not give away the answer.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,8 @@
-"""A `transformers` model in this process, asked as a server would be."""
+"""A `transformers` model in this process, asked as a server would be.
+
+An adapter without a processor gets its base model's. Special tokens stay in the answer, since some families write boxes
+with them. If the model's folder has changed, the answers file is not resumed.
+"""
 
 import base64
 import io

@@ -1,4 +1,13 @@
-"""Requests through OpenAI's client, which does the retrying. A failure is a reply too."""
+"""Requests through OpenAI's client, which does the retrying. A failure is a reply too.
+
+- Failures. Timeouts, 429 and 5xx are retried `--retries` times. After that, a request that got a 429 keeps waiting and
+  retrying for as long as other requests succeed, or six more times if none does. It does not wait if `--retries` is 0,
+  or if the server asks for over two minutes. An error inside a 200 is a failure, and a content filter's block is a
+  refusal.
+- Special tokens. `florence-2` writes its boxes as special tokens, which vLLM strips by default. With that dialect,
+  requests have `skip_special_tokens` and `spaces_between_special_tokens` set to false. A server that rejects those
+  fields is asked without them, and `ask` says so.
+"""
 
 import os
 import re

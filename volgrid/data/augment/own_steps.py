@@ -12,7 +12,7 @@ from volgrid.errors import InputError
 
 @runtime_checkable
 class IntensityStep(Protocol):
-    """A change of one channel's values, for `Augment(steps=[...])`. docs/augmentation.md has an example."""
+    """A change of one channel's values, for `Augment(steps=[...])`. docs/extending.md has an example."""
 
     @property
     def name(self) -> str:

@@ -1,4 +1,10 @@
-"""Reads a file of a format that another package added, and holds the result to what built-in readers ensure."""
+"""Reads a file of a format that another package added, and holds the result to what built-in readers ensure.
+
+- A scan is one file. Ingest reads it again only when that file has changed.
+- Suffixes are written in lower case, and match in any case. volgrid reads its own suffixes itself. If an added format
+  claims one of those, one of DICOM's, an archive's or a table's, or another added format's, volgrid stops with an error
+  when it first looks for added formats. It looks only once it meets a file without a built-in suffix.
+"""
 
 from dataclasses import fields, replace
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Arrays in HDF5, .npy and .npz files. They have no orientation and no spacing, and a file may hold several."""
+"""Arrays in HDF5, .npy and .npz files. They have no orientation and no spacing, and a file may hold several.
+
+An array is a scan if it has three or four axes, or two of at least 8. Of four, the first holds the channels, unless the
+last is shorter than that and at most 8 long. With `--key` or a manifest, the key's sequence names the array.
+"""
 
 import zipfile
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,11 @@
-"""A second reading of a DICOM series, by dcm2niix, which knows the vendors' mosaics and private orderings."""
+"""A second reading of a DICOM series, by dcm2niix, which knows the vendors' mosaics and private orderings.
+
+A series with mosaics, multi-frame files or a fourth axis is also read by dcm2niix, which is installed with volgrid. If
+the two results differ, a note says so, and volgrid follows the standard attributes. It takes dcm2niix's result only
+where a vendor's private attributes must decide: the layout of a mosaic, or an order that no measure of `dicom_order`
+gives. Such an order must stay the same when the files are numbered backwards. If nothing places the slices or orders
+the volumes, the series is refused with the cause.
+"""
 
 import shutil
 import subprocess

@@ -1,4 +1,11 @@
-"""Which frames of a DICOM series belong to one volume, and the order of the volumes."""
+"""Which frames of a DICOM series belong to one volume, and the order of the volumes.
+
+A fourth axis is ordered by the first of these that tells its frames apart: PET frame time, temporal position, echo
+time, inversion time, trigger time, cardiac phase, b-value, flip angle, acquisition time, acquisition number and content
+time, if that runs volume by volume or slice by slice. The phase of Siemens' gated CT is read from ScanOptions. If none
+does alone, the first pair that does is used. Failing that, the instance numbers decide, if they are as regular as a
+scanner makes them.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence

@@ -1,4 +1,11 @@
-"""Writes a mask as a binary DICOM SEG on the series that it was drawn on, with highdicom."""
+"""Writes a mask as a binary DICOM SEG on the series that it was drawn on, with highdicom.
+
+The store has no patient identifiers, so a SEG takes those, and the UIDs of its images, from the source series. A sex,
+date or time that the standard does not allow is left empty. The mask must have that series' voxels, in any axis order.
+On a series of several volumes, the SEG refers to the first. Segments are numbered from 1 and carry the labels' names.
+Each is coded as "tissue". Its algorithm type is `AUTOMATIC` for a prediction and `MANUAL` for a mask from
+`store.write`. For an ingested mask it is `SEMIAUTOMATIC`, since DICOM has no value for unknown.
+"""
 
 import re
 import threading

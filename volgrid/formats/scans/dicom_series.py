@@ -1,4 +1,28 @@
-"""Sorts DICOM files into scans by their headers."""
+"""Sorts DICOM files into scans by their headers.
+
+What a series gives if it has:
+- Numbered echoes, phase images, Dixon's water and fat, stacks of another orientation: a scan for each, such as
+  `dual_2_echo1` or `dixon_5_fat`.
+- Acquisitions that overlap, such as a plain and a contrast pass of CT, or two tube voltages: a scan for each:
+  `CT_2_pass1`, `CT_2_pass2`.
+- Several frames at each position: a fourth axis. A note says what it is ordered by, and whether it mixes kinds of
+  image.
+- A last volume that is cut short: the whole volumes. A note names the files that are left out.
+- A Siemens mosaic that has lost its CSA header: a scan without an orientation, since its slices could run either way.
+  Refused if their number is lost too.
+- The same slice twice: one is stored, with a note.
+- A SeriesInstanceUID for each slice, under one series number and time: one scan, with a note.
+- One SeriesInstanceUID for several series numbers, or for descriptions that overlap: a scan for each.
+- Unevenly spaced slices: refused, with the gaps named. `--even-slices` interpolates them to the smallest gap, and the
+  series' SEG or RTSTRUCT gives each new slice the labels of the nearest old one.
+- Screenshots, reports and vendors' private files: passed over, with a note.
+
+- A PALETTE COLOR image is stored as its colours. A mask keeps its indices, and nuclear medicine its counts.
+- A MONOCHROME1 image keeps its stored numbers and gets a negative slope, so that bone is bright. CT, PET and nuclear
+  medicine keep their values.
+- Voxels with the PixelPaddingValue are kept, but left out of `scan.stats` and so of the default window.
+- A radiograph without a PixelSpacing takes its ImagerPixelSpacing, or else has no spacing.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence

@@ -1,4 +1,25 @@
-"""PET's units, and the factor from its values to body-weight SUV. docs/pet.md gives the rules and their source."""
+"""PET's units, and the factor from its values to body-weight SUV.
+
+The rules follow Vácha and others, "Comprehensive Manual for SUV Computation and Digital Reference Objects for its
+Verification".
+
+BQML is multiplied by the weight over the dose that was left at the reference time. GML and CM2ML are SUV already, but
+LBM, LBMJAMES128, LBMJANMA, IBW and BSA need the weight and height, and all but BSA the sex. For the sex O, the two
+formulas are averaged. CNTS takes Philips' SUV factor (7053,1000), else its activity factor (7053,1009), else the
+frame's duration and then the rule for CPS. CPS takes the voxel's volume, and DoseCalibrationFactor unless the image is
+calibrated already. It must be corrected for attenuation.
+
+The reference time, by DecayCorrection:
+- `ADMIN`: the injection.
+- `START`: the first of: DecayCorrectionDateTime; GE's (0009,100D) or Siemens' (0071,1022); the series' time, unless it
+  is after the acquisition; the time worked back from each frame's acquisition time, duration and reference time.
+- `NONE`: the time in each frame at which the count rate equalled its mean.
+
+A weight above 1,000 is in grams, and a dose below 100,000 is in MBq. A missing half-life comes from the code of ¹⁸F,
+⁶⁸Ga, ¹¹C, ¹³N or ¹⁵O. With a half-life under 2.4 hours, the time since the injection is taken from the clock alone, so
+midnight and shifted dates do no harm; a longer one needs RadiopharmaceuticalStartDateTime. A scan more than ten minutes
+before the injection, or more than ten half-lives after it, has no SUV.
+"""
 
 import math
 import re

@@ -1,4 +1,10 @@
-"""Labels that are drawn slice by slice, put on an image's grid and packed into as few masks as keeps each whole."""
+"""Labels that are drawn slice by slice, put on an image's grid and packed into as few masks as keeps each whole.
+
+A segment's label is its number, or its number plus 1 if the file has a segment 0 that is not the background. Each
+segment goes whole into the first mask where it overlaps no other. Labels are placed by their millimetres, and must be
+drawn parallel to the image's slices. A note says if they had to be resampled, if some lie outside the image, if a
+segment skips slices, or if a region is left out.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Tells the files whose own names say whose they are, as `labels/case7.nii` and `volume-12.nii` do."""
+"""Tells the files whose own names say whose they are, as `labels/case7.nii` and `volume-12.nii` do.
+
+Numbered files are patients if two are called such as `case7`, or if five differ only in their numbers. They are not if
+other folders have the same names, if they repeat their folder's name, or if they count such things as echoes or visits.
+"""
 
 import re
 from collections import Counter, defaultdict

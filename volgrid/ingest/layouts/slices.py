@@ -1,4 +1,11 @@
-"""Numbered PNG or TIFF pictures, which are the slices of one scan: `p1/p1_17.tif`, with `p1/p1_17_mask.tif`."""
+"""Numbered PNG or TIFF pictures, which are the slices of one scan: `p1/p1_17.tif`, with `p1/p1_17_mask.tif`.
+
+The number that counts slices is the one after the word `slice`, or else the last that changes. A number after a word
+such as `patient`, `case` or `channel` never counts slices. It takes three files to make a scan, or two with
+`--spacing`. JPEG files need `--spacing`, and so do PNG files, unless their names have `slice` or begin with their
+patient's folder. A scan is refused if a number is missing or repeated, or if its slices differ in size. So is a mask
+that has other numbers than its image.
+"""
 
 import datetime
 import re

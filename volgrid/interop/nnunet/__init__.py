@@ -1,1 +1,1 @@
-"""nnU-Net 2's trainer on a store. See docs/nnunet.md."""
+"""nnU-Net 2's trainer on a store. See docs/coming-from.md."""

@@ -1,4 +1,13 @@
-"""Merges the boxes that a detector found in overlapping windows, in their mirrors, and with several models."""
+"""Merges the boxes that a detector found in overlapping windows, in their mirrors, and with several models.
+
+1. Mirrors and models. With `flip=` or a list of models, each window is seen several times. Boxes of one label that
+   overlap by an IoU above 0.5, or 0.35 in 3D, become their mean, weighted by confidence. Its confidence is the mean
+   over those passes, and a pass that missed it counts as 0.
+2. Windows. A box that ends at a face of its window is cut off. It gives way to a neighbouring window's box that covers
+   it, or joins the cut box that fits it best in the space that both windows saw. So a lesion that is larger than a
+   window comes back as one box. A box with under half another's confidence is never joined to it. What several windows
+   found whole is merged as in step 1, and keeps its highest confidence.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

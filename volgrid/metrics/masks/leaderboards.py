@@ -1,4 +1,4 @@
-"""The lesion rules of two leaderboards, over the shared parts and surfaces. docs/leaderboards.md states them."""
+"""The lesion rules of two leaderboards, over the shared parts and surfaces. docs/mask-scores.md states them."""
 
 from typing import Any
 

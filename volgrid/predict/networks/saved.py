@@ -1,4 +1,11 @@
-"""A folder that holds networks with their recipe. docs/deployment.md describes its files."""
+"""A folder that holds networks with their recipe.
+
+Its files:
+- `recipe.json`: the recipe, in format 2. Format 1 lacks the training scans' checksums and fourth axes.
+- `model.json`: format 2: for each network, its input's dtype and its steps as torch's own tensor operations; and the
+  weights' SHA-256. Format 1 lacks that dtype, which is then its first weight's.
+- `weights.safetensors`: the weights.
+"""
 
 import hashlib
 from collections.abc import Sequence

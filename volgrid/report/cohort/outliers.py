@@ -1,4 +1,38 @@
-"""The scans that deserve a look, each with the reason."""
+"""The scans that deserve a look, each with the reason.
+
+A scan has a fault in these cases:
+- damage: its record cannot be read.
+- mask off its image: its header was lost; it has its image's shape but its header shifts it; or over a tenth of its
+  voxels are in parts whose centre is outside its image.
+- empty mask: it is empty, and at most a tenth of its sequence is.
+- duplicate: it is an image with the same number of voxels, extremes, mean and deviation as another, whatever its format
+  or order of axes. Or it is a mask with the same shape and parts as another subject's, which few others share.
+- spacing: along one axis, both its spacing and its length in millimetres are far from the sequence's: by a factor of
+  2.5, or of 1.4 where three in four scans have one spacing.
+- values: it is constant, or has NaN or infinite values.
+- units: it is CT that is not in Hounsfield units; it is PET in other units than most, or without a SUV; or its units
+  differ from its sequence's.
+- modality: its modality differs from its sequence's.
+- label: a label has another name than usual, or has none where the mask's others do; or it is in only one of 20 or more
+  masks.
+- registration: its registration is doubtful.
+
+A CT is taken not to be in Hounsfield units if it has no fat or air and its file names no units, if a quarter of its
+values are above 700, or if their span is far from the sequence's. Scans of unknown modality count as CT if most of
+their sequence have values of −900 or less.
+
+A scan is unusual in these cases:
+- orientation, shape: its axes or its number of volumes are those of at most a tenth of the sequence.
+- resolution: its spacing is far from the sequence's, by a factor of 3, and it has no fault of spacing.
+- intensity: the span of its values is far from the sequence's, by a factor of 8.
+- label volume: a label's volume is far from the usual, by a factor of 10.
+
+Intensities are compared for PET and for scans with units. MR without units has no fixed scale, and is never listed for
+it. Scans of unknown modality are listed only if at most a tenth of their sequence would be.
+
+To count as far, a value must differ from the median by the factor given, and also by more than 4 robust standard
+deviations on a logarithmic scale. A cohort that varies widely therefore has few such scans.
+"""
 
 import math
 from collections import defaultdict

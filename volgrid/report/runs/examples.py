@@ -1,4 +1,9 @@
-"""Which of a run's items get their pictures in a report."""
+"""Which of a run's items get their pictures in a report.
+
+Items are ranked by V-Score, and those of a box set by V-F1. Without that, they are ranked by whether they are correct
+or passed, or else by A-Score or AR-Score. In a run with boxes, the worst and best examples are chosen among the items
+with boxes, and each of the worst says why it was chosen. The random examples are the same each time.
+"""
 
 from enum import StrEnum
 

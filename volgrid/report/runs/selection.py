@@ -1,4 +1,10 @@
-"""What `--subjects` and `--where` leave of a run on a page."""
+"""What `--subjects` and `--where` leave of a run on a page.
+
+- The examples are chosen among the listed items. Beside them are the same subject's other scans, even those that
+  `--where` does not choose.
+- The tables leave out the groups and labels that no listed item has. The runs' notes are left out too, since they can
+  name other subjects.
+"""
 
 from collections.abc import Sequence
 from typing import Any

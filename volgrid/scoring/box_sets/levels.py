@@ -1,4 +1,12 @@
-"""A cohort's boxes at one level, by slice or by lesion, and its scores beside the controls."""
+"""A cohort's boxes at one level, by slice or by lesion, and its scores beside the controls.
+
+- Slices are scored only if both sides are on slices, since a 3D box says nothing of the outline on a slice. Boxes on
+  another scan's slices count only if the two grids are parallel. Otherwise each lesion becomes a 3D box, in exports
+  too.
+- A lesion's confidence is that of its best box. Boxes below the threshold neither enlarge a lesion that reaches it nor
+  join it to another.
+- A mask's parts are found on its own voxels, so their number does not depend on the scan's grid.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

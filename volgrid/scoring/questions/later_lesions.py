@@ -1,4 +1,8 @@
-"""The control for questions about change: a model that marks every lesion of the later visit, changed or not."""
+"""The control for questions about change: a model that marks every lesion of the later visit, changed or not.
+
+It is scored without labels. On an item without that mask, it answers as `constant` does. For V-F1, `constant` says that
+there is nothing if that scores more than its box.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,11 @@
-"""Makes, replaces, renames and removes box sets."""
+"""Makes, replaces, renames and removes box sets.
+
+A person's set replaces any other. A prediction replaces only a prediction, and a file's set only a file's, unless it is
+forced.
+
+A set cannot be given the name of a scan of its session. It stays when its scan is renamed, ingested again or written
+to. If the scan is replaced by one on another grid, the set is kept but cannot be read, and `volgrid check` names it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast, get_args

@@ -1,4 +1,8 @@
-"""Makes a scan of an array: `Store.write`. What it keeps of a scan that it replaces is decided in `overwrite`."""
+"""Makes a scan of an array: `Store.write`. What it keeps of a scan that it replaces is decided in `overwrite`.
+
+An array looks like labels if it has a few low whole numbers from 0, or many whole numbers that each fill large areas.
+One with `modality=` or `units=` is not judged by its values.
+"""
 
 import math
 from collections.abc import Mapping

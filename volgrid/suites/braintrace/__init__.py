@@ -1,4 +1,17 @@
-"""BrainTRACE (arXiv 2610.06571): closed, open and chained questions about longitudinal brain MRI."""
+"""BrainTRACE (arXiv 2610.06571): closed, open and chained questions about longitudinal brain MRI.
+
+Under both, an item that the judge could not grade is left out of the score, whereas the benchmark counts it as wrong,
+and the string `"false"` in a verdict is false.
+
+`published` divides the chains' figures by 420 steps and 70 cases, and `corrected` by the item table's. `corrected` adds
+`above_chance`: the interval's low end is above chance.
+
+Of repeated ids the last counts. Each step of a chain is a row, named `case#step`. `score` uses the protocol that `ask`
+used. Otherwise it is `published` for the benchmark's own predictions, and `corrected` for any other table.
+
+Prompts: `system`, `closed` (`$details`, `$question`, `$options`), `open` (`$details`, `$question`), `visit` (`$visit`)
+and `judge`. Ablations: `latest-visit`, `t2-only`, `no-images`.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence

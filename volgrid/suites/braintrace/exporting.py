@@ -1,4 +1,8 @@
-"""An item's images and native volume, in the benchmark's own folders."""
+"""An item's images and native volume, in the benchmark's own folders.
+
+`volgrid evidence ITEMS --store STORE --out DIR` writes `images/<track>/<template>/<item>/`, and for 3D items and chains
+`volumes/<track>/<item>/volume.npy`. The keys of `volume_meta.json` are volgrid's.
+"""
 
 import json
 from collections import Counter

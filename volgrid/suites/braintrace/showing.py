@@ -1,4 +1,10 @@
-"""An item's requests."""
+"""An item's requests.
+
+A study's centre series is searched first, then the others in the order of their file names. With `--images`, the
+benchmark's own image folders are used, and `tri_plane_structure_centric` works only that way. A request holds at most
+`--max-images` (16), chosen by the benchmark's rules. With a volume preset, a prompt has an array for each visit and
+sequence, in that order. With "native" it has the benchmark's own (modality, timepoint, …) array.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,20 @@
-"""One case's detection map, matched to its lesions as picai_eval does it."""
+"""One case's detection map, matched to its lesions as picai_eval does it.
+
+The suite also takes a network's probabilities, such as those that `predict` stores: any map that is mostly above 0, or
+that has a volume for each class. It draws up to five candidates from them. It starts at the highest peak. A candidate
+is the connected region round a peak whose values are above 0.4 of the peak's. One of 10 voxels or fewer, or one that
+touches an earlier one, is dropped.
+
+The scores:
+- `ap`: average precision over lesions. Candidates are matched to lesions one to one, at an IoU of 0.1 or more. A spare
+  candidate with that overlap is ignored.
+- `auroc`: over cases, by each map's highest confidence.
+- `picai_score`: the mean of the two.
+- `tpr@0.125` to `tpr@8`: the best sensitivity at no more than that many false positives a case. As in picai_eval, the
+  lowest confidence is left out when every lesion is found.
+
+A missing or unreadable map finds nothing, and gets the worst possible rank in the AUROC.
+"""
 
 from typing import Any
 

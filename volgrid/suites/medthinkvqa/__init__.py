@@ -1,4 +1,36 @@
-"""MedThinkVQA (arXiv 2604.16506): a diagnosis from a history and several images, reasoned in three steps."""
+"""MedThinkVQA (arXiv 2604.16506): a diagnosis from a history and several images, reasoned in three steps.
+
+Rules marked "ours" are volgrid's. Of repeated titles the last counts.
+
+`published`, the default for a submission, takes a lone option letter or an option's whole text, after the benchmark's
+clean-up of `<think>` and `<answer>` tags. Of the ways of reading an answer in its code, only that one never gives a
+wrong letter. `corrected` (ours) uses volgrid's rules for closed answers.
+
+`findings_rouge_l` is the stemmed ROUGE-L F1 against each shown image's caption, by position, averaged in the case.
+`summary_rouge_l` is the same against `IMAGING_FINDINGS`. Both need the `text` extra. With `--judge`, `step_accuracy` is
+the share of factual reasoning steps, `discussion_correctness` the share of correct sentences, averaged over sections,
+and `discussion_teaching` five dimensions at 0 to 2 each, over 10. The averages and the levels are ours.
+
+If any case gives findings or a summary, one that does not scores 0 on them. Replies to `volgrid ask` that give a letter
+and no step are counted. volgrid does not compute RadCliQ: put its values in a `radcliq` column, and their mean and
+interval are reported. A discussion is read from `prediction_discussion`.
+
+What the model gets under each ablation, all of which are ours:
+- `images-20`, `-40`, `-60`, `-80`: that share of the images, rounded up. The case's title seeds the choice, and a
+  larger share includes the images of every smaller one.
+- `no-images`, `options-only`: no images; and no history either.
+- `caption-hints`, `summary-hint`: the experts' captions, or their summary, as well.
+- `own-captions`, `own-summary`: its own findings for each image, or its own summary, as well. It writes each in an
+  earlier request, from the history and all the images, without the options.
+- `with-discussion`: a request for a teaching discussion too.
+
+Ablations combine: `no-images` with `own-summary` answers from the model's text alone. Its own hints are kept in the
+answers file, with the ablation as their `step_id`, and are not scored. `ask` counts `empty_hints` and those `cut_off`.
+
+Prompts: `question` (`$history`, `$hints`, `$options`, `$more`), `captions` (`$captions`), `summary` (`$summary`),
+`write_captions` and `write_summary` (`$history`), `own_captions` (`$captions`), `own_summary` (`$summary`),
+`discussion`, `split`, `judge`, `judge_discussion` and `judge_leak`.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,10 @@
-"""Shortcuts in a set of cases: leaks in the history, cases that text alone solves, and longest-option bias."""
+"""Shortcuts in a set of cases: leaks in the history, cases that text alone solves, and longest-option bias.
+
+A flag is set in these cases:
+- `has_leak`: the history names an option. With `--judge`, also a synonym, or a suspected or past mention.
+- `text_solvable`: a `--probe RUN` that was asked without images got it right; with `--every-probe`, all did.
+- `longest_is_correct`: the one longest option is right. A binomial test compares the share with chance (ours).
+"""
 
 import json
 import re

@@ -1,4 +1,9 @@
-"""The judge's step verdicts against people's."""
+"""The judge's step verdicts against people's.
+
+`--step-labels FILE` is a table of `title`, `clinical_history` and `human_factual1`
+onward, and optionally `human_critical1` and `human_error_types1` onward. `step_agreement` gives Cohen's κ, φ and the
+counts.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,10 @@
-"""Step 3: the reasoning, split into steps that the judge checks one by one."""
+"""Step 3: the reasoning, split into steps that the judge checks one by one.
+
+The judge splits the rationale into at most 15 steps, and if its reply is invalid, each sentence is a step. It then
+marks each step as factual and as critical, and gives a wrong one any of four error types, whose definitions are ours.
+Too few verdicts leave the case ungraded. `explanation_steps` and `explanation_steps_checks` in the file are used as
+they are.
+"""
 
 import re
 from typing import Annotated, Any, Literal, get_args

@@ -2,6 +2,20 @@
 
 `scoring.questions` grades them. This package has what is the benchmark's alone: its inference files, its ids, its
 published scorer and its paper's tables.
+
+A question without a `sample_id` is named `<dataset>_<image or video>_qa_<volume_id>_<n>`. A localization question that
+begins "Locate the bounding box" is dropped as a repeat. An item with more frames than `--max-images` fails, because
+volgrid never drops a frame. The judge's term is its rating of the answer over its rating of the reference, at most 1.
+
+A person's verdict replaces the A-Score, or the judge's term, with 0 or 1. For agreement, the judge says "right" at a
+term of 0.5 or more. Both rules are volgrid's, as is the pattern that takes boxes and frame phrases out of localization
+text.
+
+Prompts: `system` (`$modality`, which is MRI unless the question's is another), `frame` (`$number`), `question`
+(`$question`, `$options`, `$form`); the forms `closed_ended`, `single_choice`, `multiple_choice` and `localization`
+(`$width`, `$height`, `$example`, `$rule`), with `localization_3d` (also `$depth`); and `judge`. Ablation: `no-images`.
+`$rule` says the order and scale of a box's numbers, and is empty under `--protocol published`. A small model may give
+the example box back: `score` grades it as any other, and counts those answers.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,6 +1,26 @@
 """SPARC-Rad (Tripathi et al., arXiv 2608.00100): spatial and anatomical reasoning about one image.
 
 Its questions and its code are not public, so the file format and the exact rules are volgrid's.
+
+`decided_by` says which step settled an item.
+
+1. `match`. The answer equals the reference or a synonym once both are normalised: lower case, no punctuation or
+   articles, and common abbreviations, synonyms and number words mapped. No rule merges left with right or medial with
+   lateral, and an item whose synonym is the opposite of its reference is refused. Where the reference is yes or no, an
+   answer that opens with "Yes," or "No," is taken as that word.
+2. `contrast`. An answer that names only the opposite side or direction is wrong, whatever the judge says. Items about
+   relations are exempt, since "A is left of B" and "B is right of A" agree.
+3. `judge`. The judge decides the rest. Without `--judge` they count as wrong, and accuracy is a lower bound.
+4. `person`. Overrides all of these.
+
+An unmatched answer is listed for a person if it is about laterality, a device or a relation, takes the opposite side,
+or has no clear verdict from the judge. A sheet that is already there is never overwritten.
+
+A wrong answer's `error_type` is `laterality`, `wrong_structure`, `wrong_region`, `too_vague`, `relation`,
+`modality_misunderstood` or `hallucinated_finding`. For each tag, `dispersion` gives the standard deviation and the
+range of its subgroups' accuracies, and a chi-square test that they are equal.
+
+Prompts: `question` (`$question`) and `judge`. Ablation: `no-images`.
 """
 
 from collections import Counter
