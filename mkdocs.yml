@@ -20,9 +20,9 @@ nav:
       - tutorial-segmentation.md
       - tutorial-vlm.md
       - coming-from.md
-  - Store scans: [ingest.md, formats.md, masks.md, store.md, visits.md, remote.md]
+  - Store: [ingest.md, formats.md, masks.md, store.md, visits.md, remote.md]
   - Train: [training.md, prediction.md, detectors.md]
-  - Vision-language models: [rendering.md, questions.md, asking.md, other-models.md, benchmarks.md, fine-tuning.md]
+  - Ask: [rendering.md, questions.md, asking.md, other-models.md, benchmarks.md, fine-tuning.md]
   - Score: [mask-scores.md, scoring.md, runs.md]
   - Look up: [terms.md, reference.md, limits.md, performance.md, CHANGELOG.md]
   - Develop: [extending.md, architecture.md]
