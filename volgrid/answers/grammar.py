@@ -6,6 +6,7 @@ possessively, so the time is linear in the text's length.
 A frame in prose ("Frame 7:") holds until the next one. A frame straight after a box ("… on frame 7") belongs to
 that box, unless its line opened with one. A key ("frame": 7, "score": 0.3) holds for its whole JSON object.
 
+How an answer is read, here and in the modules beside this one:
 - Markers and code fences may be absent, as when a server strips them. Another family's markers are never read, because
   their numbers would be misplaced.
 - Thinking is dropped: `<think>`, `[THINK]`, `◁think▷`, MedGemma's markers and an `analysis` channel. Boxes before a

@@ -1,7 +1,7 @@
 """Which items `--subjects` and `--where` leave. An item names its scan, or its subject and perhaps its session.
 
 If `--where` fits only some of the images that an item may be about, that is an error. Without `--store`, `--subjects`
-is matched against those names, but a box table or an inference file needs the store.
+is matched against the names in the items, but a box table or an inference file needs the store.
 """
 
 from collections import defaultdict

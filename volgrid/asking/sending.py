@@ -1,8 +1,4 @@
-"""Sends a suite's questions to a model, and keeps its answers.
-
-Once any request has been answered, rejections such as a 400 stop the run only after fifty in a row. A resumed run asks
-the failed items last.
-"""
+"""Sends a suite's questions to a model, and keeps its answers. A resumed run asks the failed items last."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

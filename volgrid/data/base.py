@@ -25,7 +25,11 @@ class StoreDataset(Dataset[Any]):
         return sorted(self._skipped)
 
     def set_epoch(self, epoch: int) -> None:
-        """Give the items of this epoch until the next call, in persistent workers too."""
+        """Give the items of this epoch until the next call, in persistent workers too.
+
+        Without it, an item's epoch is the number of times that it has been read. That depends on the workers' timing if
+        several read one item at once, or if a pass is cut short. So call this, or use `EpochSampler`, to repeat a run.
+        """
         self._draws.set_epoch(epoch)
 
     def __len__(self) -> int:

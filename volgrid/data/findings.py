@@ -1,7 +1,5 @@
 """A dataset for text-prompted segmentation: a patch, a sentence, and that finding's mask.
 
-- An item's `mask` is 1 on one finding. The findings are the labels of `mask=`. Without `mask=`, they are the sequences'
-  findings that have a mask.
 - A finding with no sentence uses its label's name.
 - If a sentence names the heart or the liver and it is unclear whose side it gives, as in "Mass to the right of the
   liver", its patches are not mirrored from left to right. `predict` refuses that mirror for it.

@@ -1,9 +1,7 @@
 """Chooses a `Recipe` from the training subjects, by nnU-Net's rules.
 
-Without a `spacing` or an `orientation`, the sessions must agree, in spacing to within 5%. The recipe records theirs,
-and resamples later scans to those. Scans without a spacing are never resampled: `Recipe.fit` leaves `spacing` open for
-them, and a recipe that has one refuses them. The rule "foreground" reads up to 17 million voxels of each session, and
-weighs the sessions equally.
+Scans without a spacing are never resampled: `Recipe.fit` leaves `spacing` open for them, and a recipe that has one
+refuses them. The rule "foreground" weighs the sessions equally.
 """
 
 import math

@@ -60,7 +60,7 @@ class FrameDataset(StoreDataset):
 
     The arguments from `plane` on are those of `View.of`, or of the render `preset`. Items have the "view", "boxes" in
     voxels, and tight "frame_boxes" in pixels. With `tv_tensors` those are a `Video` and `BoundingBoxes`, beside
-    "frames" and "labels".
+    "frames" and "labels". The "view" describes the frames before any `transform`.
     """
 
     def __init__(

@@ -1,8 +1,4 @@
-"""The boxes of an item, in its own voxels.
-
-A rotated box is the box round the ellipsoid that fits inside it. So a cube keeps its size, whereas a box round its
-rotated corners would grow by up to 73% on a side. A lesion that fills its box's corners can stick out.
-"""
+"""The boxes of an item, in its own voxels."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -54,7 +50,11 @@ def mirrored_boxes(boxes: Boxes) -> Boxes:
 
 
 def _warped(boxes: Boxes, warp: Warp) -> Boxes:
-    """Each becomes the box round the ellipsoid inside it, which rotation cannot inflate as it would the corners."""
+    """Each becomes the box round the ellipsoid inside it, which rotation cannot inflate as it would the corners.
+
+    A box round a cube's rotated corners would grow by up to 73% on a side. A lesion that fills its box's corners can
+    stick out of the result.
+    """
     if not len(boxes):
         return boxes
     inverse = np.linalg.inv(warp.matrix)

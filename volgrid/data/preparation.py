@@ -3,6 +3,9 @@
 Patches are cut from the smallest grid of the recipe's spacing and orientation that covers the session's first sequence
 and has the same centre. A scan ends half a voxel beyond its outer voxel centres. Its background is normalised like any
 other value.
+
+If a dataset is given no `spacing` or no `orientation`, its sessions must agree in that, and in spacing to within 5%.
+Its recipe records theirs, and later scans are resampled to those.
 """
 
 import math

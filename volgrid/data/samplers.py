@@ -95,7 +95,10 @@ class SampledSession:
 
 @runtime_checkable
 class Sampler(Protocol):
-    """Says how many patches each session gives, and where each lies. docs/extending.md has an example."""
+    """Says how many patches each session gives, and where each lies. docs/extending.md has an example.
+
+    Augmentation rotates and zooms a patch about its middle. `predict` covers each session with tiles instead.
+    """
 
     def count(self, session: SampledSession) -> int:
         """How many patches the session gives in each epoch, 0 or more. It is asked once, when the dataset is built."""

@@ -26,6 +26,7 @@ def split_subjects(
 
     A number k gives k equal folds, "fold0" onward. `stratify` names metadata whose values each split gets in
     proportion. Subjects are ranked by a hash of the seed and their name, so the result is the same on any machine.
+    Subjects whose scans have the same set of values, or none, form one stratum.
     """
     store = open_store(store)
     return _split(store, store.subjects, shares, seed, stratify)

@@ -1,4 +1,7 @@
-"""Annotation files: tables in voxels or in millimetres, fastMRI+'s tables and file lists, COCO and Slicer's markups."""
+"""Annotation files: tables in voxels or in millimetres, fastMRI+'s tables and file lists, COCO and Slicer's markups.
+
+A table that becomes a box set may have a `lesion` column, which says which boxes are of one lesion.
+"""
 
 from pathlib import Path
 from typing import Any

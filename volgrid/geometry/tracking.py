@@ -1,12 +1,8 @@
 """From boxes on frames to lesions in a volume, and back.
 
-Where the boxes have confidences from 0 to 1, a box with under nine tenths of a track's highest must overlap it to join
-it. It needs an IoU of `link` × (1 − its confidence / the track's highest), and `link` is 0.5 by default. So the faint
-end of a lesion joins it, and a faint false box that only touches it does not. `link=0` asks for no more overlap than
-for other boxes.
-
-A detector gives many faint boxes, and a chain of them can lead from a lesion to a false find. With `threshold=`, a box
-below that confidence never joins two tracks that reach it. Box sets are linked so.
+`track` asks more overlap of faint boxes. So the faint end of a lesion joins it, and a faint false box that only touches
+it does not. A chain of a detector's faint boxes can also lead from a lesion to a false find, so box sets are linked
+with a `threshold`.
 """
 
 import itertools

@@ -1,21 +1,4 @@
-"""The job that aligns one subject's scans to its reference grid. Running it twice does no harm.
-
-volgrid searches for the transform with the most mutual information, called the *peak*. It compares that with the
-position that the headers give, by two measures: normalised mutual information, and how well the scans' edges line up
-(normalised gradient fields).
-
-When the transform is used:
-- One modality, with a high and narrow peak, as for two MR of a head; or one modality at two visits, with a clear peak:
-  it has more mutual information than the headers, and its edges fit no worse.
-- Any others, such as PET and MR: its edges fit at least 1.55 times as well, and it has 1.1 times the mutual
-  information. Between visits the peak must be clear too.
-
-A peak is clear if at least half of the smaller scan lies in the other, `scan.registration.quality` is 0.05 or more, and
-a shift of 6 mm in any direction makes the fit worse.
-
-The rule between modalities is strict because the peak is unreliable there. For real pairs that are already aligned, it
-lies 5 to 25 mm from the right position, and their edges fit up to 1.4 times as well at it.
-"""
+"""The job that aligns one subject's scans to its reference grid. Running it twice does no harm."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

@@ -1,7 +1,6 @@
 """Tells a mask from an image by its voxels, where only a file's name has said which it is.
 
-`T1_roi.nii.gz` with an image's values is an image, and `tumour.nii.gz` with only 0 and 1 is a mask. A mask's values
-within 0.001 of a whole number, such as 0.99999994, are stored rounded, with a note.
+`T1_roi.nii.gz` with an image's values is an image, and `tumour.nii.gz` with only 0 and 1 is a mask.
 """
 
 import dataclasses

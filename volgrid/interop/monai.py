@@ -48,6 +48,7 @@ class FollowBoxesd:
     flip, orientation, rotation, zoom, spacing and resize. After an elastic one it refuses. The boxes start from the
     item's "affine", which is then updated; in an item without one, from the voxels of the file or scan that was loaded.
     In the result x runs along the image's last axis. With `standard`, "box" also has them in MONAI's standard mode.
+    A rotated box becomes the smallest upright box round it.
     """
 
     def __init__(self, boxes: str = "boxes", image: str = "image", *, standard: bool = False) -> None:
@@ -81,7 +82,7 @@ class StoreReader(NibabelReader):
 
     The array and the affine are those that `LoadImaged` gives for the source NIfTI file: (i, j, k), not the store's
     (slice, row, column). `aligned` reads the copy on the subject's reference grid. The other arguments are
-    those of `NibabelReader`.
+    those of `NibabelReader`. If a header contradicts itself, the affine is the one that ingest chose.
     """
 
     def __init__(

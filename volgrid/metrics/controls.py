@@ -1,6 +1,7 @@
 """What a model that never sees the images would score: V-Score for boxes, and the commonest of closed answers.
 
-Within a task, an item goes with the first of these that another patient's item shares:
+The box controls are fitted to groups of items that ask for the same thing. Within a task, an item is grouped by the
+first of these that another patient's item shares:
 
 1. Its `sentence`.
 2. Its label: that of its sentence's references, or else any reference label that stands in its `question`. In a box

@@ -7,11 +7,11 @@ A case's voxels go to the device once. Windows, blending, interpolation and labe
 mask comes back. Meanwhile threads read the next cases and write the last. Probabilities are interpolated on the host.
 
 Precision and memory on a GPU:
-- The network's weights are float32: it runs in mixed precision, with cuDNN's tuning. `precision="float32"` turns the
-  first off.
-- Its scores overflow, an operation has no half-precision form, or it gives only 0 and 1, which would hide an overflow:
-  that case and the later ones run in float32.
-- The device's memory runs out: the batch is halved, down to one window. After that, the case is blended on the host.
+- A network with float32 weights runs in mixed precision, with cuDNN's tuning. A detector does not, and
+  `precision="float32"` turns mixed precision off.
+- If its scores overflow, an operation has no half-precision form, or it gives only 0 and 1, which would hide an
+  overflow, that case and the later ones run in float32.
+- If the device's memory runs out, the batch is halved, down to one window. After that, the case is blended on the host.
 """
 
 import logging

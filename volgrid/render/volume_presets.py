@@ -7,16 +7,6 @@ The arrays differ from the models' own steps in three ways:
 - Percentiles and extremes leave out the padding value that a DICOM file declares.
 - NaN becomes the lowest value.
 
-The fields of a `VolumePreset`:
-- Orientation: `orientation`: where the array's axes run, such as `"RAS"`; or which stored axes they are, with `k` for
-  slices, `j` for rows and `i` for columns. The default is `"kji"`.
-- Size: `shape`, to which the scan is stretched. With `spacing_mm` it is cropped or padded about its centre instead.
-- Crop: `crop_foreground=True` first cuts the scan to the box round the values above the window's low end.
-- Padding: `fill`.
-- Intensities: a `window` of values or of the volume's percentiles, whose ends become the two `levels`.
-- Details: `channels` repeats the array. `sampling` is `"trilinear"` or `"nearest"`, as torch's `interpolate`, or
-  `"spacing"`, as MONAI's `Spacing`.
-
 An array is interpolated once, from the scan's own voxels. For voxels in memory, call `render.preset(name, grid,
 voxels=array)` and `render.volume(array, view)`. With only a `Grid`, there are no values to crop by. `volume=` picks
 from a 4D scan.
@@ -44,6 +34,7 @@ class VolumePreset:
     """How a model makes its array from a scan. `shape`, `orientation` and `spacing_mm` are in the array's axis order.
 
     Without a spacing, the scan is stretched to the shape. With one, it is cropped or padded about its centre.
+    Padding has the value `fill`, and `channels` repeats the array.
     """
 
     shape: tuple[int | range, ...]

@@ -20,6 +20,7 @@ class GroundingReward:
     one that was cut off earns what its whole boxes do. `size` is the (width, height) of the frames shown, or
     for 3D boxes (width, height, depth). A dataset's own `size` and `dialect` columns, which `volgrid sft` writes,
     go before these. Where its column `change` is true, saying that nothing has changed is saying that there is nothing.
+    With `by_label`, only equal labels match. Boxes inside `<think>` do not count.
     """
 
     def __init__(

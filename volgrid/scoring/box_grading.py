@@ -4,8 +4,7 @@
 - On an item that is one image, frames are ignored on both sides.
 - Only an answer that was read earns credit. A cut-off one earns what its whole boxes do, and cannot claim "nothing".
 
-A box without area is kept and counted. A run warns if a fifth or more of the answers give the same wrong box, as when a
-model copies the prompt's example.
+A box without area is kept and counted.
 """
 
 from collections import Counter

@@ -1,11 +1,4 @@
-"""How a suite declares its own options. `volgrid.score` takes them as keywords, and `volgrid score` as flags.
-
-What `flag(default, help, metavar, parse)` gives:
-- With a `metavar`: a flag with a value. `parse` turns the text into the option, and may raise `ValueError`.
-- Without one: a switch. It also has a `--no-` form, unless its default is `False`.
-- With `parse=Path`: an input file, whose checksum the run records.
-- With `chooses_suite=True`: a flag that chooses its suite, as `--within` chooses `centres`.
-"""
+"""How a suite declares its own options. `volgrid.score` takes them as keywords, and `volgrid score` as flags."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -59,6 +52,7 @@ def flag(
 
     Without a `metavar` it is a switch, which has a --no- form if its default is not False. With `parse=Path` it is
     an input, which the run records. If it `chooses_suite`, giving it is enough to choose its suite.
+    `parse` may raise `ValueError`.
     """
     return field(default=default, metadata={"flag": (help, metavar, parse, chooses_suite)})
 

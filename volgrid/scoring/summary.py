@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _MOST_NAMED = 10
 _SAMPLED_BOXES = 100_000
 _SAME_BOX_LEAST = 5
-_SAME_BOX_SHARE = 0.2
+_SAME_BOX_SHARE = 0.2  # a run warns if so many answers give one wrong box, as when a model copies the prompt's example
 
 
 def common_summary(

@@ -269,6 +269,7 @@ class Store(Mapping[str, Any]):
         """Keep a coarser copy beside each scan that is finer than `spacing` in mm, and list those scans.
 
         Datasets at that spacing or a coarser one then read the copy, which is faster. None drops the copies.
+        `volgrid check --repair` then frees their space. A scan has at most one copy.
         """
         from volgrid.store.edits.copies import coarsen
 

@@ -1,8 +1,8 @@
 """What the `volgrid` attribute of a store's groups holds.
 
-Each record has `format`, and `crc32c`: the CRC-32C of its other fields, as
-MessagePack with sorted keys. OME-Zarr 0.5 cannot turn or flip a grid, so the affine is here. The `ome` attribute has
-each array's spacing and its origin along its own axes, so scans whose axes run the same way overlay in a viewer.
+Each record has `format`, and `crc32c`: the CRC-32C of its other fields, as MessagePack with sorted keys. OME-Zarr 0.5
+cannot turn or flip a grid, so the affine is in the record. The `ome` attribute has each array's spacing and its origin
+along its own axes, so scans whose axes run the same way overlay in a viewer.
 
 The fields of a scan:
 - `native`, `aligned`: voxels, as below. `aligned` is null if the scan is not registered or lay on the reference grid
@@ -52,7 +52,7 @@ A subject's record has `reference` (a `key` and a `grid`, or null); `masked_firs
 mask made from the salt; `patient`, a salted hash of its PatientID; `meta` for its later scans, by session; and
 `moved_to`, its new name after a rename.
 
-## Commits Format 3 lacks `box_sets`, `has_spacing`, `axes` and the OME-Zarr translation. Its scans that have no
+Format 3 lacks `box_sets`, `has_spacing`, `axes` and the OME-Zarr translation. Its scans that have no
 orientation and steps of 1 are read as having no spacing, unless their format states one. It keeps the salt itself in
 `_volgrid/salt`, which the first write moves to the user's folder.
 
@@ -65,11 +65,11 @@ Format 1 also has no copies of records, and no `meta`, `names`, `coarse`, `paddi
 is files of keys, one a line, each named by the first 32 hex digits of its SHA-256: `.announced` before a commit, and
 `.stored` after.
 
-Reading such a store changes nothing. The first write raises the root's number to 4 and replaces format 1's catalog,
-after which earlier releases refuse the store. Arrays stay as they are, and a record keeps its old form until it
-changes; `check --repair` gives every record a copy. To add sources, units, SUV and header metadata to scans from
-before, ingest their files again, which rewrites no voxels. `tests/store/format-1` to `format-4` hold small stores that
-every release must read.
+Reading a store of an earlier format changes nothing. The first write raises the root's number to 4 and replaces format
+1's catalog, after which earlier releases refuse the store. Arrays stay as they are, and a record keeps its old form
+until it changes; `check --repair` gives every record a copy. To add sources, units, SUV and header metadata to scans
+from before, ingest their files again, which rewrites no voxels. `tests/store/format-1` to `format-4` hold small stores
+that every release must read.
 """
 
 from itertools import product

@@ -20,7 +20,7 @@ def storable(voxels: NDArray[Any], place: object) -> NDArray[Any]:
     return np.ascontiguousarray(voxels, np.uint8 if dtype.kind == "b" else dtype.name)
 
 
-_NEARLY = 1e-3
+_NEARLY = 1e-3  # a mask's values this near to a whole number, such as 0.99999994, are stored rounded
 _LOW_LABEL, _FEW_INTENSITIES = 32, 8
 
 

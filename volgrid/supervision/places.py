@@ -3,6 +3,9 @@
 The scanner's midline, x = 0, is taken as the patient's if it lies within a tenth of the scan's width, and within 20 mm,
 of the scan's middle. A finding that may cross the midline, a single sagittal image and a scan with no known midline get
 a position in the image, in place of the patient's side.
+
+Boxes that were drawn on slices keep their outlines in that plane. In any other, each lesion is one 3D box. The single
+images that a 3D box crosses are not asked about.
 """
 
 from collections.abc import Callable

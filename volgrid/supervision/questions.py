@@ -96,6 +96,9 @@ def write_questions(
     finding by its `$sentence`, and `only_sentences` leaves all others out. `midline` is its RAS x in mm, or "middle".
     `force` replaces a file that somebody has made or changed. A scan that fails gets no questions. The others do, and
     a `FailedCasesError` then names it.
+
+    Of several `templates`, one is drawn for each question. With `templates` or `only_sentences`, a finding without a
+    sentence is asked for by its label. `domain` is the body part, and wrong options stay within one domain.
     """
     _require_among(levels, LEVELS)
     tasks = _checked_tasks(tasks, bool(change_mask or mask), only_sentences)

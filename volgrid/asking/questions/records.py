@@ -49,6 +49,7 @@ class Question(msgspec.Struct, omit_defaults=True):
     """It is about one image if it has a `slice_num`, and otherwise about a volume.
 
     The fields are those of SGMRI-VQA's files, with `key`, `view`, `image_size`, and those from `sentence` on.
+    `slice_num` counts from 1. `reasoning` has the steps to the answer, which volgrid takes only from the annotations.
     """
 
     volume_id: str

@@ -12,7 +12,11 @@ from volgrid.errors import InputError
 
 @runtime_checkable
 class IntensityStep(Protocol):
-    """A change of one channel's values, for `Augment(steps=[...])`. docs/extending.md has an example."""
+    """A change of one channel's values, for `Augment(steps=[...])`. docs/extending.md has an example.
+
+    It is not given masks or absent sequences. Each channel has its own `rng`. To draw on a device, seed a
+    `torch.Generator` from that.
+    """
 
     @property
     def name(self) -> str:

@@ -3,13 +3,6 @@
 If a factor's range includes 1, the factor is as often below 1 as above it. Each channel has its own intensity amounts,
 except for noise. A mask among the sequences is left alone. An absent sequence, and the padding of an unrotated patch
 that is larger than its scan, stay 0.
-
-Under `Augment.nnunet()`, a scan's slices are thick if they are three or more times its finest spacing. Its patches then
-turn by up to `thick_slice_rotate` in the plane of the slices only, or by 30° with paired labels, and no zoom, elastic
-step or loss of resolution crosses the slices.
-
-Under any `Augment`, a flat patch turns only in its plane. A patch is flat if it has one slice, or under an eighth as
-many slices as rows and columns.
 """
 
 import math

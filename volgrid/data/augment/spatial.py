@@ -1,4 +1,12 @@
-"""Draws the spatial steps of an `Augment`. They are defined in millimetres, so unequal spacing shears nothing."""
+"""Draws the spatial steps of an `Augment`. They are defined in millimetres, so unequal spacing shears nothing.
+
+A scan's slices are thick if they are three or more times its finest spacing. With `thick_slice_rotate`, which
+`Augment.nnunet()` sets, its patches turn by up to that angle in the plane of the slices only, or by 30° with paired
+labels. No zoom, elastic step or loss of resolution then crosses the slices.
+
+Under any `Augment`, a flat patch turns only in its plane. A patch is flat if it has one slice, or under an eighth as
+many slices as rows and columns.
+"""
 
 import math
 from collections.abc import Sequence

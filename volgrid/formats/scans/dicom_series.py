@@ -17,6 +17,7 @@ What a series gives if it has:
   series' SEG or RTSTRUCT gives each new slice the labels of the nearest old one.
 - Screenshots, reports and vendors' private files: passed over, with a note.
 
+Values and spacing:
 - A PALETTE COLOR image is stored as its colours. A mask keeps its indices, and nuclear medicine its counts.
 - A MONOCHROME1 image keeps its stored numbers and gets a negative slope, so that bone is bright. CT, PET and nuclear
   medicine keep their values.

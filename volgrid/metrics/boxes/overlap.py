@@ -1,9 +1,4 @@
-"""How much boxes overlap. Each function follows its input's type and device.
-
-Given two `Boxes`, the functions use their `frame` and `item`. Across frames, IoU is 0, and GIoU and DIoU are −1. The
-result is float32 unless a side is float64; half precision is widened first. There is no epsilon: 0 / 0 is 0. On CUDA
-the input check is the only sync, and `check=False` turns it off.
-"""
+"""How much boxes overlap. Each function follows its input's type and device. Half precision is widened first."""
 
 import math
 import sys

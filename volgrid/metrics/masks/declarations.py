@@ -42,6 +42,7 @@ class MaskScore:
     `worst` is a number, or a function of the grid. It is the score of a label that only one mask has, and of a missing
     prediction. If it is None, `function` is called for those too, with an empty mask. A label that both masks lack has
     no score. With the `unit` "%", the score is a fraction. docs/extending.md describes the other fields.
+    The leaderboards' suites keep to their own scores.
     """
 
     name: str

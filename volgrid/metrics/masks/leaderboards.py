@@ -1,4 +1,7 @@
-"""The lesion rules of two leaderboards, over the shared parts and surfaces. docs/mask-scores.md states them."""
+"""The lesion rules of two leaderboards, over the shared parts and surfaces.
+
+`suites/mask_leaderboards.py` and `suites/rexgroundingct.py` state them.
+"""
 
 from typing import Any
 

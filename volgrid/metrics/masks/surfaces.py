@@ -1,9 +1,6 @@
 """Distances between the surfaces of two label arrays.
 
 A scan of one slice is a picture, and its surfaces are outlines.
-
-A distance counts as within a tolerance if it exceeds it by less than one part in a million, because file headers round
-the spacing.
 """
 
 from dataclasses import dataclass

@@ -2,8 +2,8 @@
 
 Its files:
 - `recipe.json`: the recipe, in format 2. Format 1 lacks the training scans' checksums and fourth axes.
-- `model.json`: format 2: for each network, its input's dtype and its steps as torch's own tensor operations; and the
-  weights' SHA-256. Format 1 lacks that dtype, which is then its first weight's.
+- `model.json`: the weights' SHA-256 and, for each network, its input's dtype and its steps as torch's own tensor
+  operations. Format 1 lacks that dtype, which is then that of the network's first weight.
 - `weights.safetensors`: the weights.
 """
 

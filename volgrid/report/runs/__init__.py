@@ -16,6 +16,9 @@
   lie on the stored slices. If the scan's frames have another size than the item's image, or the item does not say which
   slice it is about, the frames stay blank and a note says why.
 
+`/` goes to the search, which looks in ids, texts and the names of labels, and ignores case and accents. The page's
+address holds the item and the filters, so a reload or a link returns there.
+
 Pictures are JPEG, up to 448 pixels a side in a report and 2,048 in a review. For the exact pixels, use `volgrid
 render`.
 """

@@ -103,6 +103,7 @@ def _stored_image(item: dict[str, Any], view: View, sources: Sources) -> MaskBac
 
 
 def _image_file(item: dict[str, Any], view: View, sources: Sources, options: ReadOptions) -> MaskBackground | None:
+    """It is named as the case, or with `_0000`. For HDF5 files of an image and a label, give the references' folder."""
     if sources.images is None:
         return None
     case = escape(item.get("case") or item["item_id"])

@@ -1,6 +1,6 @@
 """The page of `volgrid view`. See docs/store.md.
 
-When another scan is chosen, these settings are kept:
+When another scan is chosen, each of these settings is kept if that scan is of the kind that follows it:
 - The crosshair, the enlarged plane and the zoom: another scan of the subject that holds the same point in millimetres.
 - A window that you set: scans of the same modality and units or, where they have no units, of the same sequence.
 - The mask, its prediction, the probabilities, the compared scan and the box set: any visit that has those names.
@@ -10,6 +10,7 @@ When another scan is chosen, these settings are kept:
 Unless you have chosen a mask, a scan shows the one that was drawn on it. A scan that has none keeps the mask that was
 shown last, or else shows a mask of its visit that is aligned with it.
 
+Orientation and position:
 - A sagittal slice says whether it lies to the patient's left or right of the scan's centre. That centre is the midline
   only if the scan is centred on the patient; for one knee it is not.
 - The planes are those of the scan's own voxels. An oblique scan is not straightened: its captions give the tilt, and

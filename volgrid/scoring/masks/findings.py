@@ -1,4 +1,8 @@
-"""A mask for each sentence, scored by ReXGroundingCT's rules, for the findings of a store."""
+"""A mask for each sentence, scored by ReXGroundingCT's rules, for the findings of a store.
+
+`--truth NAME` takes the findings of that mask alone. If a mask does not number its instances, each 26-connected part is
+an instance.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

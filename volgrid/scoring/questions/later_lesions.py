@@ -1,7 +1,7 @@
 """The control for questions about change: a model that marks every lesion of the later visit, changed or not.
 
-It is scored without labels. On an item without that mask, it answers as `constant` does. For V-F1, `constant` says that
-there is nothing if that scores more than its box.
+The control is scored without labels. On an item whose later visit has no mask of lesions, it answers as the control
+`constant` does. For V-F1, `constant` says that there is nothing if that scores more than its box.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,9 @@
 """BrainTRACE (arXiv 2610.06571): closed, open and chained questions about longitudinal brain MRI.
 
-Under both, an item that the judge could not grade is left out of the score, whereas the benchmark counts it as wrong,
-and the string `"false"` in a verdict is false.
+Under both protocols, an item that the judge could not grade is left out of the score, whereas the benchmark counts it
+as wrong. The string `"false"` in a verdict is false. An item's `verdict` is the audit of its rubric: every slot,
+required fact, critical error and unsupported claim. The benchmark's own interval resamples items, and the one in
+`scores` resamples patients.
 
 `published` divides the chains' figures by 420 steps and 70 cases, and `corrected` by the item table's. `corrected` adds
 `above_chance`: the interval's low end is above chance.

@@ -1,6 +1,7 @@
 """Findings and marks as points, from LUNA16's tables or from anyone's table of centres or 3D boxes.
 
-LUNA16's folder holds `annotations.csv`, `annotations_excluded.csv` and `seriesuids.csv`, which may be gzipped.
+LUNA16's folder holds `annotations.csv`, `annotations_excluded.csv` and `seriesuids.csv`, which may be gzipped. A
+*mark* is one detected point. LUNA16's rules are:
 
 1. Only a scan's 100 most probable marks count. Marks that tie with the 101st do not.
 2. A mark nearer to a nodule's centre than its radius is a hit. A nodule takes its most probable hit, and its other hits
@@ -8,6 +9,9 @@ LUNA16's folder holds `annotations.csv`, `annotations_excluded.csv` and `seriesu
 3. Any other mark on an excluded finding is ignored. The rest are false positives.
 4. `sensitivity@0.125` to `sensitivity@8` are the share of all nodules found at that many false positives a scan,
    interpolated on the FROC curve. `cpm` is their mean. Intervals resample scans.
+
+Other tables follow rules 2 and 4, and `ap` is their average precision. Without a store, their distances are in the
+tables' own units.
 """
 
 import math

@@ -1,8 +1,7 @@
 """The judge's step verdicts against people's.
 
-`--step-labels FILE` is a table of `title`, `clinical_history` and `human_factual1`
-onward, and optionally `human_critical1` and `human_error_types1` onward. `step_agreement` gives Cohen's κ, φ and the
-counts.
+`--step-labels FILE` is a table of `title`, `clinical_history` and `human_factual1` onward, and optionally
+`human_critical1` and `human_error_types1` onward. `step_agreement` gives Cohen's κ, φ and the counts.
 """
 
 import re

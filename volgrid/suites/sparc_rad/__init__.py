@@ -14,7 +14,7 @@ Its questions and its code are not public, so the file format and the exact rule
 4. `person`. Overrides all of these.
 
 An unmatched answer is listed for a person if it is about laterality, a device or a relation, takes the opposite side,
-or has no clear verdict from the judge. A sheet that is already there is never overwritten.
+or has no clear verdict from the judge. The list is `RUN/to_review.csv`, which is never overwritten.
 
 A wrong answer's `error_type` is `laterality`, `wrong_structure`, `wrong_region`, `too_vague`, `relation`,
 `modality_misunderstood` or `hallucinated_finding`. For each tag, `dispersion` gives the standard deviation and the
