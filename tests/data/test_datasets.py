@@ -81,11 +81,14 @@ def test_a_grid_of_patches_rebuilds_each_volume(store, overlap):
 
 
 def test_a_patch_reads_only_its_chunks(store, monkeypatch):
-    dataset, counts, read = PatchDataset(store, ["T1"], (1, 8, 8)), [], local._OpenFile.read
-    monkeypatch.setattr(local._OpenFile, "read", lambda f, at, sizes: counts.append(len(at)) or read(f, at, sizes))
+    dataset, contents, read = PatchDataset(store, ["T1"], (1, 8, 8)), [], local.OpenFile.read
+    monkeypatch.setattr(
+        local.OpenFile, "read", lambda f, at, length: contents.append(read(f, at, length)) or contents[-1]
+    )
     monkeypatch.setattr(local.LocalStorage, "get", None)
     dataset[0]
-    assert counts == [1, 1]  # the shard's index, and one chunk
+    _index, chunk = contents
+    assert len(chunk) == int.from_bytes(chunk[12:16], "little") + 4  # the length in Blosc's header, and a checksum
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from volgrid.store.storage import Storage
 
 
 @dataclass(eq=False)
-class _Change:
+class _OpenChange:
     """The last of its `users` confirms it."""
 
     url: str
@@ -26,10 +26,10 @@ class _OpenChanges:
     """Those of one process, whose threads share them."""
 
     def __init__(self) -> None:
-        self._changes: list[_Change] = []
+        self._changes: list[_OpenChange] = []
         self._lock = threading.Lock()
 
-    def join(self, url: str, names: set[str]) -> _Change | None:
+    def join(self, url: str, names: set[str]) -> _OpenChange | None:
         with self._lock:
             for change in self._changes:
                 if change.url == url and names <= change.names:
@@ -37,11 +37,11 @@ class _OpenChanges:
                     return change
         return None
 
-    def add(self, change: _Change) -> None:
+    def add(self, change: _OpenChange) -> None:
         with self._lock:
             self._changes.append(change)
 
-    def leave(self, change: _Change) -> bool:
+    def leave(self, change: _OpenChange) -> bool:
         """Whether that was its last user."""
         with self._lock:
             change.users -= 1
@@ -67,7 +67,7 @@ def changing(storage: Storage, names: Iterable[str]) -> Iterator[None]:
     open_changes = _open_changes(os.getpid())
     change = open_changes.join(storage.url, wanted)
     if change is None:
-        change = _Change(storage.url, wanted)
+        change = _OpenChange(storage.url, wanted)
         catalog.announce(storage, change.token, change.names)
         open_changes.add(change)
     try:
