@@ -204,3 +204,22 @@ def test_a_server_that_refuses_every_condition_is_named(monkeypatch):
         finally:
             server.shutdown()
     assert len(puts) == 5
+
+
+def test_a_write_whose_answer_is_lost_is_applied_once(url, monkeypatch):
+    store, storage, client = volgrid.open(url), storage_at(url), s3.s3_client()
+    store.annotate("a/1/x", [], name="old")
+    put_object, to_lose = client.put_object, {"count", "zarr.json"}
+
+    def losing(**request):
+        answer = put_object(**request)
+        if "IfMatch" in request and (name := request["Key"].rpartition("/")[2]) in to_lose:
+            to_lose.remove(name)
+            raise s3.botocore.exceptions.ConnectionClosedError(endpoint_url=url)
+        return answer
+
+    storage.put("count", b"1")
+    monkeypatch.setattr(client, "put_object", losing)
+    assert storage.update("count", lambda old: b"%d" % (int(old) + 1)) == storage.get("count") == b"2"
+    store.rename("a/1/x:old", "new")
+    assert list(store["a/1/x"].box_sets) == ["new"] and not to_lose

@@ -148,7 +148,7 @@ class S3Storage:
                 if new is None:
                     self._call("delete_object", name, **condition)
                 else:
-                    self._call("put_object", name, Body=new, **condition)
+                    self._put_if(name, new, condition)
                 return new
         raise OSError(f"{self.url}/{name}: other writers changed it {_MOST_RACES} times in a row. Use fewer writers.")
 
@@ -166,6 +166,22 @@ class S3Storage:
 
     def _place(self, name: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + name}
+
+    def _put_if(self, name: str, content: bytes, condition: dict[str, str]) -> None:
+        """Raises FileExistsError if another writer came first."""
+        sendings = 0
+
+        def send(client: Any) -> None:
+            nonlocal sendings
+            sendings += 1
+            client.put_object(**self._place(name), Body=content, **condition)
+
+        try:
+            self._request(send)
+        except FileExistsError:
+            # If only the answer to a write was lost, its repetition is refused because of that write itself.
+            if sendings == 1 or self.get(name) != content:
+                raise
 
     def _listed(self, folder: str, field: str, **options: str) -> list[Any]:
         """Page by page, so that a refusal costs one page and not the whole listing."""
