@@ -151,6 +151,13 @@ COHORTS = {
         "Site2/7/2020/T1": ("7/2020/T1", "image"),
         "site3_004/T1": ("site3_004/1/T1", "image"),
     },
+    "hospitals with long names": {
+        "St_Marys_Hospital/001/T1": ("St_Marys_Hospital_001/1/T1", "image"),
+        "St_Marys_Hospital/002/T1": ("002/1/T1", "image"),
+        "UniversityMedicalCenter/001/T1": ("UniversityMedicalCenter_001/1/T1", "image"),
+        "017_other_hospital/T1": ("017_other_hospital/1/T1", "image"),
+        "017_other_hospital/2020/T1": ("017_other_hospital/2020/T1", "image"),
+    },
     "hospitals of numbered files": {
         f"centre{site}/case{number}": (f"centre{site}_case{number}/1/image", "image")
         for site in "12"

@@ -65,8 +65,13 @@ def _is_a_source(folder: str, below: Sequence[str]) -> bool:
 
 
 def _is_called(folder: str, kinds: set[str]) -> bool:
+    """As `site2`, `hospital_a` or `St_Marys_Hospital`. In a longer name, a number may be a patient's."""
     words = _words(folder)
-    return len(words) <= 2 and not kinds.isdisjoint(words) and _ONE_PERSON.isdisjoint(words)
+    if not _ONE_PERSON.isdisjoint(words):
+        return False
+    if len(words) <= 2:
+        return not kinds.isdisjoint(words)
+    return words[-1] in kinds and not any(map(str.isdecimal, words))
 
 
 def _words(folder: str) -> list[str]:
