@@ -136,3 +136,20 @@ def test_a_preloaded_store_refuses_changes_and_travels_as_the_store_itself(store
         known.set_meta("p1", site="A")
     store.set_meta("p1", site="B")
     assert pickle.loads(pickle.dumps(known))["p1/1/T1"].meta == {"site": "B"}  # noqa: S301
+
+
+def test_preloading_ends_when_a_writer_replaces_format_1s_catalog(tmp_path, monkeypatch):
+    store = volgrid.open(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "old"))
+    want = records(store)
+    SlowFolder(monkeypatch)
+    read_first, tries = catalog._read_first, []
+
+    def overtaken(*arguments):
+        tries.append(arguments)
+        assert len(tries) < 10
+        if len(tries) == 1:
+            catalog.prepare(store._storage)
+        return read_first(*arguments)
+
+    monkeypatch.setattr(catalog, "_read_first", overtaken)
+    assert records(preloaded(store)) == want

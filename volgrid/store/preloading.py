@@ -51,6 +51,8 @@ class PreloadedStorage:
         content = self._storage.get(name)
         if name.startswith(catalog.FOLDER):
             self._contents[name] = content
+            if content is None:  # a writer has replaced it, so the catalog's files must be listed again
+                self._files.pop(catalog.FOLDER, None)
         return content
 
     def ranges(self, name: str) -> AbstractContextManager[RangeReader]:
