@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tests.store.slow import SlowFolder
 from volgrid.store import catalog, changes, record_packs
 from volgrid.store.check import check
 from volgrid.store.listing import preloaded
+from volgrid.store.storage.costs import S3
 
 
 @pytest.fixture
@@ -153,3 +155,24 @@ def test_preloading_ends_when_a_writer_replaces_format_1s_catalog(tmp_path, monk
 
     monkeypatch.setattr(catalog, "_read_first", overtaken)
     assert records(preloaded(store)) == want
+
+
+def test_packing_many_pages_keeps_to_few_requests_at_once():
+    """Each has a thread and a connection, of which a process may have about a thousand."""
+    waiting, most = [], []
+
+    class Distant:
+        url, costs = "distant", S3
+
+        def get(self, name):
+            waiting.append(name)
+            most.append(len(waiting))
+            time.sleep(0.05)
+            waiting.remove(name)
+
+        def update(self, name, change):
+            if name.startswith(record_packs.FOLDER):
+                change(None)
+
+    catalog.confirm(Distant(), "token", [f"p{number}/1/T1" for number in range(2000)])
+    assert len(most) == 2000 and max(most) <= 2 * S3.at_once

@@ -121,7 +121,7 @@ def confirm(storage: Storage, token: str, names: Iterable[str]) -> None:
         page.announced.pop(token, None)
 
     pages = _by_page(names)
-    _for_each(storage, pages, lambda name: record_packs.repack(storage, name, pages[name]))
+    _for_each(storage, pages, lambda name: record_packs.repack(storage, name, pages[name], of_pages=len(pages)))
     _update(storage, pages, settle)
 
 
@@ -142,7 +142,8 @@ def rebuild(storage: Storage, forget_before: float) -> None:
     pages = {name: list[str]() for name in _pages(names)} | _by_page(walk_keys(storage))
 
     def repack(name: str) -> None:
-        record_packs.repack(storage, name, [*pages[name], *map(subject_of, pages[name])], and_the_rest=True)
+        members = [*pages[name], *map(subject_of, pages[name])]
+        record_packs.repack(storage, name, members, of_pages=len(pages), and_the_rest=True)
 
     _for_each(storage, pages, repack)
     _update(storage, pages, renew)
@@ -159,7 +160,7 @@ def renew(storage: Storage, subjects: Iterable[str], chosen: Container[str]) -> 
 
     def repack(name: str) -> None:
         keys = [key for key in walk_keys(storage, pages[name]) if key in chosen]
-        record_packs.repack(storage, name, [*keys, *map(subject_of, keys)])
+        record_packs.repack(storage, name, [*keys, *map(subject_of, keys)], of_pages=len(pages))
 
     pages = _by_page(subjects)
     _for_each(storage, pages, repack)

@@ -5,6 +5,7 @@ A pack only saves time. A record that it lacks is read from its own file, and so
 The file `NN.pack` is the CRC-32C of the rest, and then a `_Pack` as MessagePack.
 """
 
+import math
 import os
 from collections.abc import Iterable
 
@@ -37,15 +38,19 @@ def packed_records(storage: Storage, page: str) -> dict[str, bytes]:
     return _decoded(storage.get(pack_file(page)))
 
 
-def repack(storage: Storage, page: str, names: Iterable[str], *, and_the_rest: bool = False) -> None:
-    """Copies the records of those names as they now are, and drops those that are gone."""
+def repack(storage: Storage, page: str, names: Iterable[str], *, of_pages: int, and_the_rest: bool = False) -> None:
+    """Copies the records of those names as they now are, and drops those that are gone.
+
+    It is one `of_pages` that are packed at once, which share the requests that may be under way.
+    """
     names = set(names)
+    at_once = math.ceil(storage.costs.at_once / of_pages)
 
     def renewed(content: bytes | None) -> bytes:
         records = _decoded(content)
         wanted = sorted(names | records.keys() if and_the_rest else names)
         files = map(layout.group_file, wanted)
-        for name, record in zip(wanted, overlapped(storage.get, files, storage.costs.at_once), strict=True):
+        for name, record in zip(wanted, overlapped(storage.get, files, at_once), strict=True):
             if record is None or len(record) > MOST_RECORD_BYTES:
                 records.pop(name, None)
             else:
