@@ -254,3 +254,28 @@ def test_overlapped_keeps_the_order_and_the_limit_and_raises_in_turn():
     assert [next(results) for _ in range(20)] == [20 // (20 - number) for number in range(20)] and max(most) <= 3
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_a_large_batch_fills_the_cache_with_few_files_open(store, slow, cache, monkeypatch):
+    """Each copy under way, and each wait for one, holds a file open. A process may have about a thousand."""
+    voxels = np.arange(512, dtype=np.float32).reshape(8, 8, 8)
+    grid = volgrid.Grid.unoriented(voxels.shape)
+    scans = [store.write(f"b/{number}/x", voxels + number, grid=grid, kind="image") for number in range(12)]
+    add, adding, seen = disk_cache.DiskCache.add, [], []
+
+    def slow_add(copies, url, *arguments):
+        adding.append(url)
+        seen.append(list(adding))
+        time.sleep(0.05)
+        try:
+            return add(copies, url, *arguments)
+        finally:
+            adding.remove(url)
+
+    monkeypatch.setattr(disk_cache.DiskCache, "add", slow_add)
+    held = [prefetch_voxels(scan) for scan in scans for _ in range(3)]
+    for number, scan in enumerate(scans):
+        np.testing.assert_array_equal(scan[...], voxels + number)
+    del held
+    assert 1 < max(map(len, seen)) <= store._storage.costs.at_once
+    assert all(len(urls) == len(set(urls)) for urls in seen)

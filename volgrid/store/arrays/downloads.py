@@ -53,6 +53,7 @@ class _SlowShard:
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
         self.index = in_background(partial(_read_index, shard))
+        self.copying = threading.Lock()
         self._downloads = weakref.WeakSet[Download]()
         self._lock = threading.Lock()
 
@@ -98,6 +99,12 @@ def _slow_shards(process: int) -> _SlowShards:
 
 @cache
 def _turns(process: int, at_once: int) -> threading.Semaphore:
+    return threading.Semaphore(at_once)
+
+
+@cache
+def _turns_to_copy(process: int, at_once: int) -> threading.Semaphore:
+    """A copy holds a file open while it waits, and a large batch would ask for more than a process may have."""
     return threading.Semaphore(at_once)
 
 
@@ -147,8 +154,10 @@ def _bring(slow: _SlowShard, entries: list[int]) -> list[Download]:
     index = slow.index.result()
     places = chunk_places(slow.shard, index, entries)
     copies = disk_cache()
-    if copies and _copied(slow.shard, index, copies):
-        return []
+    if copies:
+        with slow.copying:  # so that a shard takes one turn, however many patches need it
+            if slow.shard.url in copies or _copied(slow.shard, index, copies):
+                return []
     return slow.downloads(places)
 
 
@@ -156,7 +165,8 @@ def _copied(shard: Shard, index: ShardIndex, copies: DiskCache) -> bool:
     size = min(int(index.sum(axis=1).max()), shard.most_bytes)
     _, step, at_once = shard.storage.costs
     pieces = overlapped(lambda start: _read(shard, start, min(start + step, size)), range(0, size, step), at_once)
-    with suppress(OSError):  # if the storage is at fault and not the cache's disk, the read itself says so
+    # If the storage is at fault and not the cache's disk, the read itself says so.
+    with _turns_to_copy(os.getpid(), at_once), suppress(OSError):
         return copies.add(shard.url, size, pieces)
     return False
 
