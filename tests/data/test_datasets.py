@@ -82,9 +82,7 @@ def test_a_grid_of_patches_rebuilds_each_volume(store, overlap):
 
 def test_a_patch_reads_only_its_chunks(store, monkeypatch):
     dataset, contents, read = PatchDataset(store, ["T1"], (1, 8, 8)), [], local.OpenFile.read
-    monkeypatch.setattr(
-        local.OpenFile, "read", lambda f, at, length: contents.append(read(f, at, length)) or contents[-1]
-    )
+    monkeypatch.setattr(local.OpenFile, "read", lambda *given: contents.append(read(*given)) or contents[-1])
     monkeypatch.setattr(local.LocalStorage, "get", None)
     dataset[0]
     _index, chunk = contents

@@ -163,6 +163,16 @@ COHORTS = {
         for site in "12"
         for number in "12"
     },
+    "kinds above patients": {
+        "images/case_01/ct": ("case_01/1/ct", "image"),
+        "labels/case_01/ct": ("case_01/1/ct_label", "case_01/1/ct"),
+        "T1/patient2/scan": ("patient2/1/scan_T1", "image"),
+        "T2/patient2/scan": ("patient2/1/scan_T2", "image"),
+    },
+    "kinds above hospitals": {
+        "images/hospital_a/case3": ("case3/1/image", "image"),
+        "labels/hospital_a/case3": ("case3/1/label", "case3/1/image"),
+    },
     "towns and scanners above patients": {
         "Utrecht/patient01/T1": ("patient01/1/T1", "image"),
         "Amsterdam/scannerB/patient02/T1": ("patient02/1/T1", "image"),
@@ -237,3 +247,11 @@ def test_a_name_under_two_scanners_may_be_one_patient_or_two_and_fails_alone(tmp
     report = ingest(tmp_path / "in", tmp_path / "store")
     assert [("scanner1 and scanner2" in line, "manifest" in line) for line in report.failed] == [(True, True)] * 2
     assert list(volgrid.open(tmp_path / "store")) == ["p2/1/T1"]
+
+
+def test_two_hospitals_bids_subjects_of_one_name_are_not_merged(tmp_path):
+    for site, name in (("a", "sub-1/anat/sub-1_T1w"), ("b", "sub-1/anat/sub-1_T2w"), ("b", "sub-2/anat/sub-2_T2w")):
+        write_nifti(tmp_path / f"in/hospital_{site}/{name}.nii.gz")
+    report = ingest(tmp_path / "in", tmp_path / "store")
+    assert ["hospital_a and hospital_b" in line for line in report.failed] == [True, True]
+    assert list(volgrid.open(tmp_path / "store")) == ["sub-2/1/T2w"]

@@ -59,4 +59,4 @@ def name_files(
     def linked(found: list[FoundScan]) -> list[FoundScan]:
         return plain.link_masks([one for scan in found for one in slices.by_channel(scan, reading.channels)])
 
-    return linked(known) + linked(unknown)
+    return linked(plain.of_one_site(root, known, report)) + linked(unknown)

@@ -70,11 +70,11 @@ def cases_by_name(root: Path, files: Sequence[Path]) -> dict[Path, CaseName]:
     for folder, names in by_folder.items():
         folders = folders_of(root, next(iter(names)))
         is_by_kind = len(folders.own) == 1 and _names_only_a_kind(folder.name)
-        kind = folder.name if is_by_kind else "image"
+        kind = folder.name if is_by_kind else folders.kind or "image"
         is_cohort = is_by_kind or (folders.groups and not folders.own)
         if is_cohort or _are_patients(folder, names, uses):
             names = _without_channel_numbers(names)
-            named |= {path: name._replace(sequence=_with_kind(name.sequence, kind)) for path, name in names.items()}
+            named |= {path: name._replace(sequence=with_kind(name.sequence, kind)) for path, name in names.items()}
         else:
             named |= _visits(folder, names)
     return named
@@ -115,7 +115,7 @@ def _without_channel_numbers(names: dict[Path, CaseName]) -> dict[Path, CaseName
     return {path: CaseName(match[1], match[2] if has_several else "") for path, match in parts.items()}
 
 
-def _with_kind(sequence: str, folder: str) -> str:
+def with_kind(sequence: str, folder: str) -> str:
     """The name of a sequence whose file lies in a folder such as `images`, `FLAIR` or `labels`."""
     kind = folder if modality_of(folder) else folder.lower().removesuffix("s")
     if not sequence:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from volgrid.formats.scans import split_name
-from volgrid.ingest.layouts.case_names import CaseName, subject_and_session
+from volgrid.ingest.layouts.case_names import CaseName, subject_and_session, with_kind
 from volgrid.ingest.layouts.splits import folders_of, names_a_site, split_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, namesake
 from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, make_key
@@ -26,7 +26,8 @@ def name_plain(root: Path, path: Path, stem: str, named: CaseName | None) -> Fou
         layout, sequence = CASE_FILES, named.sequence
         key = make_key(*subject_and_session(named.case), sequence)
     else:
-        layout, sequence = "folders", stem
+        layout = "folders"
+        sequence = with_kind(stem, folders.kind) if folders.kind else stem
         subject, *session = folders.own or folders.groups[-1:] or [root.name]
         key = make_key(subject, "_".join(session) or ONLY_SESSION, sequence)
     found = FoundScan(key, format_, (path,), layout, kind_by_name(sequence), meta=folders.meta)
@@ -65,12 +66,31 @@ def with_sources_apart(root: Path, found: list[FoundScan], report: Report) -> li
         elif len({tuple(filter(names_a_site, place)) for place in places}) == len(places):
             named.append(replace(scan, key=make_key("_".join([*own, subject]), session, sequence)))
         else:
-            folders = " and ".join(sorted("/".join(place) or "." for place in places))
-            report.failed.append(
-                f"{scan.paths[0]}: not stored, since {subject} is in {folders}, and may be one patient or several. "
-                "List the files in a manifest, with their subjects and sessions."
-            )
+            _refuse(scan, places, report)
     return named
+
+
+def of_one_site(root: Path, found: list[FoundScan], report: Report) -> list[FoundScan]:
+    """Refuses a name that several sites use. In layouts such as BIDS, tables refer to it, so it cannot be changed."""
+    by_subject = defaultdict[str, set[tuple[str, ...]]](set)
+    for scan in found:
+        by_subject[subject_of(scan.key)].add(tuple(filter(names_a_site, folders_of(root, scan.paths[0]).sources)))
+    kept = []
+    for scan in found:
+        sites = by_subject[subject_of(scan.key)] - {()}
+        if len(sites) > 1:
+            _refuse(scan, sites, report)
+        else:
+            kept.append(scan)
+    return kept
+
+
+def _refuse(scan: FoundScan, places: set[tuple[str, ...]], report: Report) -> None:
+    folders = " and ".join(sorted("/".join(place) or "." for place in places))
+    report.failed.append(
+        f"{scan.paths[0]}: not stored, since {subject_of(scan.key)} is in {folders}, and may be one patient or "
+        "several. List the files in a manifest, with their subjects and sessions."
+    )
 
 
 def beside_their_images(found: list[FoundScan]) -> list[FoundScan]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from volgrid.ingest.layouts.words import names_a_sequence
+from volgrid.ingest.layouts.words import modality_of, names_a_sequence
 
 _SPLIT_WORDS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _COHORT_NAMES = {"data", "dataset", "database", "rawdata"}
@@ -22,29 +22,36 @@ class Folders(NamedTuple):
     """A file's folders below the root. `groups` hold many patients, as `train` does, and `own` are those after them.
 
     `sources` are the groups that say where patients come from, such as `hospital_a`, `scanner2` or `Utrecht`.
+    `kind` is a group that says what its files are, as `labels` does in `labels/case7/seg.nii`, or is empty.
     """
 
     groups: tuple[str, ...]
     own: tuple[str, ...]
     sources: tuple[str, ...]
+    kind: str
 
     @property
     def meta(self) -> dict[str, str]:
         """What the key no longer shows."""
-        return {"folder": self.groups[-1]} if self.groups else {}
+        groups = [group for group in self.groups if group != self.kind]
+        return {"folder": groups[-1]} if groups else {}
 
 
 def folders_of(root: Path, path: Path) -> Folders:
     parts = path.relative_to(root).parts[:-1]
     sources = []
+    kind = ""
     count = 0
     for at, folder in enumerate(parts):
-        if not _is_a_group(folder):
-            if not _is_a_source(folder, parts[at + 1 :]):
+        below = parts[at + 1 :]
+        if _is_a_kind(folder, below):
+            kind = folder
+        elif not _is_a_group(folder):
+            if not _is_a_source(folder, below):
                 break
             sources.append(folder)
         count += 1
-    return Folders(parts[:count], parts[count:], tuple(sources))
+    return Folders(parts[:count], parts[count:], tuple(sources), kind)
 
 
 def is_called_a_patient(name: str) -> bool:
@@ -54,6 +61,13 @@ def is_called_a_patient(name: str) -> bool:
 def names_a_site(folder: str) -> bool:
     """Two sites may give one name to different patients. `site1_003` is a patient."""
     return _is_called(folder, _SITE_WORDS)
+
+
+def _is_a_kind(folder: str, below: Sequence[str]) -> bool:
+    """`images` or `T1` above the folders of patients or of sites. `p1_T1` is a patient's."""
+    is_one_word = folder.isalnum() and (folder.isalpha() or modality_of(folder) is not None)
+    holds_many = any(is_called_a_patient(name) or names_a_site(name) for name in below)
+    return is_one_word and names_a_sequence(folder) and holds_many
 
 
 def _is_a_source(folder: str, below: Sequence[str]) -> bool:

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -54,8 +54,21 @@ class _SlowShard:
         self.shard = shard
         self.index = in_background(partial(_read_index, shard))
         self.copying = threading.Lock()
+        self._prefetches = weakref.WeakSet[Future[list[Download]]]()
         self._downloads = weakref.WeakSet[Download]()
         self._lock = threading.Lock()
+
+    def prefetch(self, entries: list[int]) -> Future[list[Download]]:
+        started = in_background(lambda: _bring(self, entries))
+        with self._lock:
+            self._prefetches.add(started)
+        return started
+
+    def await_prefetches(self) -> None:
+        """Until their downloads have started. A reader that came first would split them into more requests."""
+        with self._lock:
+            waited_for = list(self._prefetches)
+        wait(waited_for)
 
     def downloads(self, places: list[ChunkPlace]) -> list[Download]:
         """The one that holds each chunk. Those that nobody holds already are started."""
@@ -117,8 +130,7 @@ def prefetch(shard: Shard, entries: list[int]) -> object:
     """Starts to download those chunks. Reads find them for as long as the result is held, and report any fault."""
     if is_cached(shard):
         return None
-    slow = _slow_shards(os.getpid()).find(shard)
-    return in_background(lambda: _bring(slow, entries))
+    return _slow_shards(os.getpid()).find(shard).prefetch(entries)
 
 
 def downloaded_chunks(shard: Shard, entries: list[int]) -> Iterator[memoryview]:
@@ -137,6 +149,7 @@ def _chunks(shard: Shard, entries: list[int]) -> Iterator[memoryview]:
     copy = copies and copies.open(shard.url)
     if not copy:
         slow = _slow_shards(os.getpid()).find(shard)
+        slow.await_prefetches()
         downloads = _bring(slow, entries)
         copy = None if downloads or not copies else copies.open(shard.url)
     if copy:
