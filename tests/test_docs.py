@@ -83,7 +83,6 @@ def test_the_segmentation_tutorial_scores_only_held_out_patients(shared_data, cl
 def test_the_detection_tutorial_scores_only_held_out_patients(shared_data, cli, tmp_path, monkeypatch):
     (tmp_path / "kaggle_3m").symlink_to(shared_data / "glioma")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(ROOT)
     run_blocks(DETECTION, cli, {"STEPS = 1000": "STEPS = 3"})
     held_out = {key.partition("/")[0] for key in volgrid.open("store").select(split="test")}
     assert set(volgrid.open_run("run").items["subject"]) == held_out != set()
