@@ -58,11 +58,14 @@ def test_a_fault_at_every_write_leaves_scans_whole_and_a_rerun_finishes(fault, t
     command += ["--store", "STORE", f"--transform=a/2/x={tmp_path}/t.tfm", "--workers=1"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
     *statuses, last = (int(line.split()[1]) for line in run.stdout.splitlines() if line.startswith("status"))
-    assert last == 0 and set(statuses) == ({-9} if fault == "kill" else {1, 2}) and "Traceback" not in run.stderr
+    assert last == 0 and set(statuses) == ({-9} if fault == "kill" else {0, 1, 2}) and "Traceback" not in run.stderr
 
     old, new, seen = contents(tmp_path / "store"), contents(tmp_path / str(len(statuses) + 1)), set()
-    for folder in (tmp_path / str(at + 1) for at in range(len(statuses))):
+    for at, status in enumerate(statuses, 1):
+        folder = tmp_path / str(at)
         left = contents(folder)
+        if status == 0:  # only the catalog's bookkeeping failed, which readers do without
+            assert left == new and volgrid.open(folder)["a/2/x"].aligned.shape == noise().shape
         assert left["a/1/x"] in (old["a/1/x"], new["a/1/x"]) and left.get("a/2/x") in (None, new["a/2/x"])
         assert not check(volgrid.open(folder)).problems
         seen.add(tuple(left.items()))
