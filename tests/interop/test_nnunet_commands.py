@@ -23,11 +23,11 @@ def rig(shared_data, tmp_path_factory):
 def test_it_trains_with_no_copy_resumes_and_stock_nnunet_runs_the_result(rig, cli, tmp_path):
     assert Path(cli("nnunet").out.strip()) == TRAINERS[0]
     rig.train("ShortVolgrid", "3d_fullres", "1 40", "--val_best", nnUNet_n_proc_DA="1")
-    printed = rig.train("ShortVolgrid", "3d_fullres", "2 40", "--c", "--npz")
+    printed = rig.train("ShortVolgrid", "3d_fullres", "4 40", "--c", "--npz")
     results = rig.results("ShortVolgrid", "3d_fullres")
     assert "Epoch 1" in printed and "Epoch 0" not in printed and not list(rig.prepared.rglob("*.b2nd"))
     validation = results / "fold_0/validation"
-    assert json.loads((validation / "summary.json").read_text())["foreground_mean"]["Dice"] > 0.1
+    assert json.loads((validation / "summary.json").read_text())["foreground_mean"]["Dice"] > 0.3
     theirs = rig.predict(
         "ShortVolgrid", "3d_fullres", tmp_path / "theirs", "--save_probabilities", nnUNet_extTrainer=""
     )
