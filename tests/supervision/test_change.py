@@ -393,6 +393,8 @@ def test_a_lesion_that_the_other_visit_does_not_reach_has_not_resolved(own_store
     cli("change", own_store.url, "--mask", "lesions", "--subjects", "short", "--out", tmp_path / "change.csv")
     statuses = pl.read_csv(tmp_path / "change.csv")["status"].to_list()
     assert statuses.count("not_covered") == 1 and "resolved" not in statuses
+    aligned = [volgrid.open(own_store.url)[f"short/{visit}/lesions"].aligned for visit in "12"]
+    assert [change.status for change in volgrid.metrics.lesion_changes(*aligned)] == statuses
 
 
 def test_names_never_overrule_the_dates_that_are_known(tmp_path):
@@ -444,6 +446,8 @@ def test_the_ignored_label_is_no_lesion_and_hides_what_lay_under_it(cli, tmp_pat
     after[4:8, 3:8, 3:8] = after[20:24, 3:8, 3:8] = 1
     store = write_visits(tmp_path, [FINE, FINE], [before, after], Labels({1: "lesion", 2: "ignore"}, ignore=2))
     assert statuses(store, cli, tmp_path) == [(2, "not_covered"), (2, "new")]
+    changes = volgrid.metrics.lesion_changes(store["p/1/lesions"], store["p/2/lesions"])
+    assert [change.status for change in changes] == ["not_covered", "new"]
 
 
 def test_a_mask_of_change_is_never_asked_against_an_older_visit(tmp_path):

@@ -12,8 +12,9 @@ import polars as pl
 
 from volgrid.errors import InputError
 from volgrid.failures import Failures
-from volgrid.lesions.changes import compare_masks, middle_of, whole_voxels
+from volgrid.lesions.changes import compare_masks, whole_voxels
 from volgrid.lesions.visits import in_time_order
+from volgrid.metrics.masks.change import middle_of
 from volgrid.store import Scan, Store
 from volgrid.store.fields import days_between
 from volgrid.store.keys import session_of, subject_of

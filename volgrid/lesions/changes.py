@@ -12,11 +12,10 @@ from volgrid.geometry.resampling import resample
 from volgrid.lesions.shifts import require_no_shift
 from volgrid.lesions.visits import CHANGES
 from volgrid.metrics.masks.boxes import NumberedLesions
-from volgrid.metrics.masks.change import Change, lesion_changes
+from volgrid.metrics.masks.change import Change, as_read, lesion_changes
 from volgrid.store import Scan, Store, require_placed
 from volgrid.store.keys import session_of, subject_of
 
-NOT_COVERED = "not_covered"
 _ON_AN_EDGE = 1e-3  # of a voxel
 
 
@@ -28,10 +27,7 @@ class MaskChanges(NamedTuple):
 
 
 def compare_masks(store: Store, before: Scan, after: Scan, **allowances: float) -> MaskChanges:
-    """As `lesion_changes`, on the earlier mask's voxels. A mask's ignored label is no lesion.
-
-    A lesion is `NOT_COVERED`, and not new or resolved, where the other visit has no image or has its ignored label.
-    """
+    """As `lesion_changes`, on the earlier mask's voxels."""
     for mask in (before, after):
         require_mask(mask)
         _require_lesions(mask)
@@ -49,14 +45,9 @@ def compare_masks(store: Store, before: Scan, after: Scan, **allowances: float) 
     later_labels = np.r_[0, later.labels].astype(np.int32)[moved]
     copy_rows = _rows_in_copy(later._replace(numbered=moved), NumberedLesions.of(later_labels))
 
-    ignored = (before.label_set.ignore, after.label_set.ignore)
-    lacking = {"new": before, "resolved": after}
+    found = lesion_changes(np.pad(before[...], margins), later_labels, grid, **allowances)
     changes = []
-    for change in lesion_changes(np.pad(before[...], margins), later_labels, grid, **allowances):
-        if change.label in ignored:
-            continue
-        if change.status in lacking and not _was_read(store, lacking[change.status], grid.to_mm(middle_of(change))):
-            change = replace(change, status=NOT_COVERED)
+    for change in as_read(found, before, after, grid):
         own_rows = np.flatnonzero(np.isin(copy_rows, change.after))
         changes.append(replace(change, after=tuple(own_rows.tolist())))
     return MaskChanges(grid, changes)
@@ -66,12 +57,6 @@ def require_mask(mask: object) -> None:
     if not isinstance(mask, Scan) or mask.kind != "mask":
         key = getattr(mask, "key", mask)
         raise InputError(f"{key} is not a mask. Give a mask's whole key, or ingest it with `--kind mask`.")
-
-
-def middle_of(change: Change) -> NDArray[np.float64]:
-    """Of its box, as the indices (slice, row, column)."""
-    low, high = np.reshape(change.corners, (2, 3))[:, ::-1]
-    return (low + high - 1) / 2
 
 
 def whole_voxels(corners: NDArray[Any], grid: Grid, onto: Grid) -> NDArray[np.int64]:
@@ -131,19 +116,3 @@ def _rows_in_copy(moved: NumberedLesions, copy: NumberedLesions) -> NDArray[np.i
     for pair in np.argsort(shared):  # so that the largest overlap is written last
         rows[own_rows[pair]] = copy_rows[pair]
     return rows
-
-
-def _was_read(store: Store, mask: Scan, point_mm: NDArray[np.float64]) -> bool:
-    """Whether the mask says what its visit had at that point. It may have been cropped, so its image counts too."""
-    voxel = _voxel_at(mask, point_mm)
-    if voxel is not None and mask[voxel] == mask.label_set.ignore:
-        return False
-    images = [scan for scan in store[session_of(mask.key)].values() if scan.kind == "image"]
-    drawn_on = [scan for scan in images if scan.key == mask.mask_of]
-    return any(_voxel_at(scan, point_mm) is not None for scan in drawn_on or [mask, *images])
-
-
-def _voxel_at(scan: Scan, point_mm: NDArray[np.float64]) -> tuple[int, ...] | None:
-    voxel = np.rint(scan.placed.to_indices(point_mm)).astype(int)
-    is_inside = ((voxel >= 0) & (voxel < scan.grid.shape)).all()
-    return tuple(voxel.tolist()) if is_inside else None

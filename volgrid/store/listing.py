@@ -149,6 +149,11 @@ def placing_of(scan: Scan) -> tuple[str, Registration | None]:
     return scan._placing
 
 
+def scans_beside(scan: Scan) -> list[Scan]:
+    """All of its session, on their native voxels."""
+    return list(Store(scan._storage)[session_of(scan.key)].values())
+
+
 def has_padding(scan: Scan) -> bool:
     """Whether its file marks some numbers as outside the field of view, which `scan.stats` then leaves out."""
     return scan._record.origin.padding is not None

@@ -1,9 +1,10 @@
 """What became of each lesion between two aligned visits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -12,6 +13,8 @@ from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.warp import Ints
 from volgrid.metrics.masks.boxes import NumberedLesions
+from volgrid.metrics.masks.coverage import was_read
+from volgrid.store import Scan
 
 _LEAST_VOXELS = 3  # resampling can make or lose a lesion of fewer
 
@@ -21,7 +24,7 @@ class Change:
     """One lesion across two visits. Lesions that split or merged are one, with their volumes added."""
 
     status: str
-    """new, resolved, grown, shrunk or stable; or too_small, if it is at one visit only and under the least volume."""
+    """new, resolved, grown, shrunk or stable; or, if it is at one visit only, perhaps too_small or not_covered."""
     label: int
     before_mm3: float
     after_mm3: float
@@ -83,7 +86,32 @@ def lesion_changes(
         box = (*corners[rows, :3].min(axis=0).tolist(), *corners[rows, 3:].max(axis=0).tolist())
         rows_before, rows_after = tuple(earlier.tolist()), tuple(later.tolist())
         changes.append(Change(status, int(labels[rows[0]]), was * voxel, now * voxel, rows_before, rows_after, box))
+    if isinstance(before, Scan) and isinstance(after, Scan):
+        return as_read(changes, before, after, before.placed)
     return changes
+
+
+def as_read(changes: list[Change], before: Scan, after: Scan, grid: Grid) -> list[Change]:
+    """Without the ignored labels' parts. A lesion is not_covered where the visit that lacks it was not read.
+
+    `grid` takes the changes' corners to the millimetres that the subject's scans share.
+    """
+    ignored = (before.label_set.ignore, after.label_set.ignore)
+    lacking = {"new": before, "resolved": after}
+    kept = []
+    for change in changes:
+        if change.label in ignored:
+            continue
+        if change.status in lacking and not was_read(lacking[change.status], grid.to_mm(middle_of(change))):
+            change = replace(change, status="not_covered")
+        kept.append(change)
+    return kept
+
+
+def middle_of(change: Change) -> NDArray[np.float64]:
+    """Of its box, as the indices (slice, row, column)."""
+    low, high = np.reshape(change.corners, (2, 3))[:, ::-1]
+    return (low + high - 1) / 2
 
 
 def _near(lesions: NumberedLesions, matched: Ints, others: NumberedLesions, grid: Grid, reach_mm: Any) -> Ints:
