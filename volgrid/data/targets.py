@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from scipy.sparse.csgraph import connected_components
 
 from volgrid.errors import InputError
 from volgrid.geometry import Boxes
@@ -102,5 +101,7 @@ def _as_lesions(boxes: Boxes) -> Boxes:
     slices that they were drawn on, so they cannot be linked slice by slice."""
     low, high, labels = boxes.corners[:, :3], boxes.corners[:, 3:], np.asarray(boxes.label)
     touching = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low) > -_TOUCHING).all(axis=2)
+    from scipy.sparse.csgraph import connected_components  # slow to import, and most datasets never come here
+
     _, lesions = connected_components(touching & (labels[:, None] == labels), directed=False)
     return lesion_boxes(boxes.replace(item=lesions))

@@ -23,14 +23,27 @@ _COPIED = 0x02  # the flag of a frame that Blosc could not shrink, which has no 
 
 
 def compress(chunk: NDArray[Any]) -> bytes:
-    """In Blosc's own blocks if some slice does not shrink into a single one."""
-    planes = chunk.reshape(-1, *chunk.shape[-2:])
-    frames, size = [_compressed(plane) for plane in planes], planes[0].nbytes
+    content, itemsize = chunk.tobytes(), chunk.itemsize
+    slice_bytes = chunk.shape[-2] * chunk.shape[-1] * itemsize
+    if _is_uniform(content, itemsize):
+        return _uniform_chunk(content[:itemsize], chunk.size, slice_bytes)
+    return _by_slices(content, itemsize, slice_bytes)
+
+
+@lru_cache(256)
+def _uniform_chunk(value: bytes, count: int, slice_bytes: int) -> bytes:
+    """Most chunks of a mask have one value."""
+    return _by_slices(value * count, len(value), slice_bytes)
+
+
+def _by_slices(content: bytes, itemsize: int, size: int) -> bytes:
+    """A block for each `size` bytes, or Blosc's own blocks if some slice does not shrink into a single one."""
+    frames = [_compressed(content[start : start + size], itemsize) for start in range(0, len(content), size)]
     if any(frame[2] & _COPIED or _HEADER.unpack_from(frame)[2] != size for frame in frames):
-        return _compressed(chunk)
+        return _frame(content, itemsize)
     blocks = [frame[_ONE_BLOCK.size :] for frame in frames]
     *starts, end = accumulate(map(len, blocks), initial=_HEADER.size + 4 * len(blocks))
-    header = _HEADER.pack(frames[0][:4], chunk.nbytes, size, end)
+    header = _HEADER.pack(frames[0][:4], len(content), size, end)
     return b"".join([header, _offsets(len(starts)).pack(*starts), *blocks])
 
 
@@ -55,16 +68,18 @@ def _offsets(count: int) -> struct.Struct:
     return struct.Struct(f"<{count}I")
 
 
-def _compressed(voxels: NDArray[Any]) -> bytes:
-    content, size = voxels.tobytes(), voxels.itemsize
-    if content.startswith(memoryview(content)[size:]):
-        return _uniform(content[:size], voxels.size)
-    return _frame(content, size)
+def _is_uniform(content: bytes, itemsize: int) -> bool:
+    return content.startswith(memoryview(content)[itemsize:])
+
+
+def _compressed(content: bytes, itemsize: int) -> bytes:
+    if _is_uniform(content, itemsize):
+        return _uniform_slice(content[:itemsize], len(content) // itemsize)
+    return _frame(content, itemsize)
 
 
 @lru_cache(256)
-def _uniform(value: bytes, count: int) -> bytes:
-    """Most slices of a mask's chunks have one value."""
+def _uniform_slice(value: bytes, count: int) -> bytes:
     return _frame(value * count, len(value))
 
 
