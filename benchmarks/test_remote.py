@@ -198,9 +198,11 @@ def test_augmented_batches(brains, proxy, race, record, one_thread, monkeypatch,
         return sum(sum(one.cpu_times()[:2]) for one in servers)
 
     before = serving_seconds()
+    psutil.cpu_percent()
     _, wall = requests_of(proxy, uncached, FAR)
     share = (serving_seconds() - before) / (wall * len(os.sched_getaffinity(0)))
     record("an epoch without a cache: the server's and the proxy's share of the cores", 100 * share, unit="%")
+    record("an epoch without a cache: the cores are busy", psutil.cpu_percent(), unit="%")
 
 
 @pytest.fixture(scope="module")
