@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volgrid.errors import InputError
+from volgrid.geometry.warp import Floats
 from volgrid.store import Scan
 from volgrid.store.keys import session_of
 from volgrid.store.listing import placing_of
-
-Floats = NDArray[np.float64]
 
 _STEP_MM, _MOST_SAMPLES = 2.0, 80  # along an axis
 _LEAST_DISTANCE_MM = 1.5

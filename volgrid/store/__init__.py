@@ -1,4 +1,4 @@
-"""Scans in Zarr, by key. Reading starts no thread and imports neither zarr nor numba; see docs/architecture.md.
+"""Scans in Zarr, by key. Reading a local disk starts no thread. No read imports zarr or numba.
 
 Users have the names in `__all__`. The rest of volgrid has those, and the modules below. All other modules are the
 store's inside: its records, its storage and its commits. setup.cfg and tests/store/test_inside.py hold that boundary.

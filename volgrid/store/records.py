@@ -117,8 +117,12 @@ class Layout(Struct, frozen=True):
         counts = [range(-(-length // shard)) for length, shard in zip(self.shape, self.shards, strict=True)]
         return list(product(*counts))
 
+    @staticmethod
+    def shard_file(place: tuple[int, ...]) -> str:
+        return ".".join(map(str, ("c", *place)))
+
     def files(self) -> list[str]:
-        return [*(".".join(map(str, ("c", *place))) for place in self.shard_places()), "zarr.json"]
+        return [*map(self.shard_file, self.shard_places()), "zarr.json"]
 
 
 class Voxels(Struct, frozen=True):

@@ -40,7 +40,7 @@ class Shard(NamedTuple):
     @classmethod
     def of(cls, storage: Storage, folder: str, layout: Layout, place: tuple[int, ...]) -> "Shard":
         chunk_voxels = math.prod(layout.chunks)
-        name = f"{folder}/{layout.path}/c.{'.'.join(map(str, place))}"
+        name = f"{folder}/{layout.path}/{layout.shard_file(place)}"
         capacity = math.prod(layout.shards) // chunk_voxels
         return cls(storage, name, capacity, chunk_voxels * np.dtype(layout.dtype).itemsize)
 
