@@ -1,7 +1,10 @@
 import os
+import random
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -59,7 +62,16 @@ def pytest_configure(config):
     config.pluginmanager.register(LeftOut(config))
 
 
+def seed_shared_generators():
+    """Otherwise a network's first weights would differ from run to run, and with the tests that ran before."""
+    random.seed(0)
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):  # the quick tests run without it
+        torch.manual_seed(0)
+
+
 def pytest_runtest_setup(item):
+    seed_shared_generators()
     if item.get_closest_marker("gpu") and not GPU_TWIN:
         import torch
 
