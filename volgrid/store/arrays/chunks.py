@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 blosc.set_nthreads(1)  # its own thread pool would not survive a fork
 blosc.set_releasegil(True)  # which also gives each call its own context, and takes no lock
 
-CODEC: Final = "lz4"  # lz4hc makes scans a twentieth smaller, and takes three times as long
-LEVEL = 9
+CODEC: Final = "lz4hc"  # lz4 writes in half the time, but each of a scan's many reads takes a quarter longer
+LEVEL = 2  # 3 makes scans a thirtieth smaller, and takes over twice as long
 _HEADER = struct.Struct("<4s3I")  # versions, flags and item size; then the bytes of the data, a block and the frame
 _ONE_BLOCK = struct.Struct("<4s4I")
 _COPIED = 0x02  # the flag of a frame that Blosc could not shrink, which has no offsets
