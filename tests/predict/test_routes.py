@@ -149,5 +149,8 @@ def test_training_patients_are_left_out_of_a_score_unless_chosen_or_alone(traine
     for name, subject in zip(("renamed", "new"), mixed, strict=True):
         shutil.copy(shared_data / f"hippocampus/imagesTr/{subject}.nii.gz", images / f"{name}.nii.gz")
         shutil.copy(shared_data / f"hippocampus/labelsTr/{subject}.nii.gz", labels / f"{name}.nii.gz")
+    for kind in (images, labels):  # the training patient again, along other axes and as other numbers
+        turned = nib.load(kind / "renamed.nii.gz").as_reoriented([[1, -1], [0, 1], [2, -1]])
+        nib.Nifti1Image(turned.get_fdata(), turned.affine).to_filename(kind / "turned.nii.gz")
     assert cli("predict", folder / "model", images, "--out", tmp_path / "masks").status == 0
-    assert scored(tmp_path / "masks", labels) == (["new"], 1, 0)
+    assert scored(tmp_path / "masks", labels) == (["new"], 2, 0)

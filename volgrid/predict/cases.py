@@ -19,7 +19,7 @@ from volgrid.predict.matching import case_name
 from volgrid.store import Scan, Session, Store
 from volgrid.store.fast_reads import StoredArray
 from volgrid.store.keys import sequence_of, subject_of
-from volgrid.store.training_scans import has_any_scan
+from volgrid.store.training_scans import has_any_scan, is_among
 
 
 class CaseScans(NamedTuple):
@@ -143,7 +143,7 @@ class FileCase:
         return CaseScans(self.name, scans, grid, in_file_order, numbered and in_file_order, tuple(notes))
 
     def has_any(self, checksums: Set[str], scans: CaseScans) -> bool:
-        return any(scan.checksum in checksums for scan in scans.by_sequence.values())
+        return any(is_among(scan, checksums) for scan in scans.by_sequence.values())
 
 
 def _label(sequence: str, found: FoundScan) -> str:

@@ -7,6 +7,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Set
 
+from volgrid.store.likeness import likeness_of, possible_likenesses
 from volgrid.store.mapping import Store
 from volgrid.store.scan import Scan
 
@@ -15,9 +16,20 @@ _FOLDER = "_volgrid/training"
 
 
 def telling_checksums(scans: Iterable[Scan]) -> tuple[str, ...]:
-    """Of the scans that tell a patient. A mask, or an image of one value, may be the same for another."""
-    images = [scan for scan in scans if scan.kind == "image"]
-    return tuple(sorted({scan.checksum for scan in images if scan.stats.min < scan.stats.max}))
+    """The checksum and the likeness of each scan that tells a patient. A mask, or an image of one value, may be the
+    same for another."""
+    checksums = set[str]()
+    for scan in scans:
+        if scan.kind == "image" and scan.stats.min < scan.stats.max:
+            checksums.add(scan.checksum)
+            if likeness := likeness_of(scan):
+                checksums.add(likeness)
+    return tuple(sorted(checksums))
+
+
+def is_among(scan: Scan, checksums: Set[str]) -> bool:
+    """Whether it is one of the scans with those `telling_checksums`, in this format or another."""
+    return scan.checksum in checksums or not checksums.isdisjoint(possible_likenesses(scan))
 
 
 def keep_checksums(store: Store, checksums: Set[str]) -> str:
@@ -37,4 +49,4 @@ def kept_checksums(store: Store, name: str) -> set[str]:
 
 def has_any_scan(store: Store, subject: str, checksums: Set[str]) -> bool:
     """In any of the subject's sessions."""
-    return any(scan.checksum in checksums for session in store.sessions(subject) for scan in session.values())
+    return any(is_among(scan, checksums) for session in store.sessions(subject) for scan in session.values())
