@@ -14,6 +14,7 @@ from volgrid.ingest.layouts.decathlon import Decathlon
 from volgrid.ingest.layouts.mr_rate import MrRate
 from volgrid.ingest.layouts.picai import name_picai
 from volgrid.ingest.layouts.rexgrounding import RexGrounding
+from volgrid.ingest.layouts.shared_names import of_one_site, with_sources_apart, with_splits_apart
 from volgrid.ingest.options import ReadingKeywords
 from volgrid.ingest.plan import FoundScan, Report
 
@@ -53,10 +54,10 @@ def name_files(
     named = cases_by_name(root, unnamed) if find_cases else {}
     others, unnamed = name_arrays(root, unnamed, named, report)
     others += [plain.name_plain(root, path, split_name(path)[0], named.get(path)) for path in unnamed]
-    others = plain.beside_their_images(plain.with_splits_apart(root, others))
-    unknown = plain.with_sources_apart(root, stacks + others, report)
+    others = plain.beside_their_images(with_splits_apart(root, others))
+    unknown = with_sources_apart(root, stacks + others, report)
 
     def linked(found: list[FoundScan]) -> list[FoundScan]:
         return plain.link_masks([one for scan in found for one in slices.by_channel(scan, reading.channels)])
 
-    return linked(plain.of_one_site(root, known, report)) + linked(unknown)
+    return linked(of_one_site(root, known, report)) + linked(unknown)

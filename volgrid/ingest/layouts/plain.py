@@ -6,10 +6,9 @@ from pathlib import Path
 
 from volgrid.formats.scans import split_name
 from volgrid.ingest.layouts.case_names import CaseName, subject_and_session, with_kind
-from volgrid.ingest.layouts.splits import folders_of, names_a_site, split_of
+from volgrid.ingest.layouts.splits import folders_of
 from volgrid.ingest.layouts.words import kind_by_name, modality_of, namesake
-from volgrid.ingest.plan import ONLY_SESSION, FoundScan, Report, make_key
-from volgrid.store.keys import subject_of
+from volgrid.ingest.plan import ONLY_SESSION, FoundScan, make_key
 
 CASE_FILES = "case files"
 
@@ -34,63 +33,6 @@ def name_plain(root: Path, path: Path, stem: str, named: CaseName | None) -> Fou
     if _in_mask_folder(path):
         return replace(found, kind="mask")
     return found if format_ == "picture" else replace(found, modality=modality_of(sequence), guessed=True)
-
-
-def with_splits_apart(root: Path, found: list[FoundScan]) -> list[FoundScan]:
-    """Where several splits use one name for a subject, each gets its split in front, as `train_1` and `test_1` do."""
-    splits = [split_of(folders_of(root, scan.paths[0]).groups) for scan in found]
-    by_subject = defaultdict[str, set[str]](set)
-    for scan, split in zip(found, splits, strict=True):
-        by_subject[subject_of(scan.key)].add(split)
-    return [
-        replace(scan, key=f"{split}_{scan.key}") if split and len(by_subject[subject_of(scan.key)]) > 1 else scan
-        for scan, split in zip(found, splits, strict=True)
-    ]
-
-
-def with_sources_apart(root: Path, found: list[FoundScan], report: Report) -> list[FoundScan]:
-    """Where several sites use one name for a subject, each gets its site in front.
-
-    Under other folders, such as those of scanners or of visits, it may be one patient or several. Its scans then fail.
-    """
-    sources = [folders_of(root, scan.paths[0]).sources for scan in found]
-    by_subject = defaultdict[str, set[tuple[str, ...]]](set)
-    for scan, own in zip(found, sources, strict=True):
-        by_subject[subject_of(scan.key)].add(own)
-    named = []
-    for scan, own in zip(found, sources, strict=True):
-        subject, session, sequence = scan.key.split("/")
-        places = by_subject[subject]
-        if len(places) == 1:
-            named.append(scan)
-        elif len({tuple(filter(names_a_site, place)) for place in places}) == len(places):
-            named.append(replace(scan, key=make_key("_".join([*own, subject]), session, sequence)))
-        else:
-            _refuse(scan, places, report)
-    return named
-
-
-def of_one_site(root: Path, found: list[FoundScan], report: Report) -> list[FoundScan]:
-    """Refuses a name that several sites use. In layouts such as BIDS, tables refer to it, so it cannot be changed."""
-    by_subject = defaultdict[str, set[tuple[str, ...]]](set)
-    for scan in found:
-        by_subject[subject_of(scan.key)].add(tuple(filter(names_a_site, folders_of(root, scan.paths[0]).sources)))
-    kept = []
-    for scan in found:
-        sites = by_subject[subject_of(scan.key)] - {()}
-        if len(sites) > 1:
-            _refuse(scan, sites, report)
-        else:
-            kept.append(scan)
-    return kept
-
-
-def _refuse(scan: FoundScan, places: set[tuple[str, ...]], report: Report) -> None:
-    folders = " and ".join(sorted("/".join(place) or "." for place in places))
-    report.failed.append(
-        f"{scan.paths[0]}: not stored, since {subject_of(scan.key)} is in {folders}, and may be one patient or "
-        "several. List the files in a manifest, with their subjects and sessions."
-    )
 
 
 def beside_their_images(found: list[FoundScan]) -> list[FoundScan]:
