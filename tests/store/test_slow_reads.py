@@ -120,6 +120,18 @@ def test_a_filled_cache_serves_another_process_and_is_never_stale(store, slow, c
     np.testing.assert_array_equal(store["a/1/x"][...], VOXELS + 1)
 
 
+def test_a_removed_scan_leaves_no_copy_of_any_of_its_versions(store, slow, cache, cli):
+    store.write("b/1/x", VOXELS, grid=GRID, kind="image")
+    store["b/1/x"][...]
+    others = copies(cache)
+    store["a/1/x"][...]
+    store.write("a/1/x", VOXELS + 1)
+    store["a/1/x"][...]
+    assert len(copies(cache)) == 9
+    assert cli("rm", store.url, "a", "--force").status == 0
+    assert copies(cache) == others
+
+
 @pytest.mark.parametrize("harm", [flip_a_byte, lambda path: path.write_bytes(b""), Path.unlink])
 def test_a_damaged_copy_is_replaced(store, slow, cache, harm):
     scan = store["a/1/x"]

@@ -35,6 +35,7 @@ from volgrid.store.keys import checked_key
 from volgrid.store.layout import R
 from volgrid.store.records import Origin, ScanRecord, StoreRecord, SubjectRecord, Voxels
 from volgrid.store.storage import Storage
+from volgrid.store.storage.disk_cache import disk_cache
 from volgrid.store.summaries import Scale, intensity_stats, label_counts, mask_components
 
 GRACE_HOURS = 24.0
@@ -249,6 +250,9 @@ def _sweep(storage: Storage, key: str, arrays: Mapping[str, Iterable[str]]) -> i
     for path in doomed:
         storage.put(f"{key}/{path}/{_DOOMED}", b"")
     names = [f"{key}/{path}/{name}" for path in unused(doomed) for name in arrays[path] if name != _DOOMED]
+    if names and (copies := disk_cache()):  # first, since only the store's files tell which copies there are
+        for name in names:
+            copies.discard(f"{storage.url}/{name}")
     for name in (*names, *(f"{key}/{path}/{_DOOMED}" for path in doomed)):
         storage.delete(name)
     return sum(not name.endswith(_RETIRED) for name in names)
