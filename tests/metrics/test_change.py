@@ -55,6 +55,11 @@ def test_masks_must_share_a_known_grid():
         lesion_changes(BEFORE, AFTER[..., 1:], GRID)
 
 
+def test_one_slice_without_a_thickness_has_no_volumes():
+    with pytest.raises(InputError, match="one slice with no stated thickness"):
+        lesion_changes(BEFORE, AFTER, Grid.unoriented(GRID.shape, (1, 1, 0.5)))
+
+
 @pytest.fixture(scope="module")
 def real(shared_data):
     """A real mask of MS lesions, cut to the box round them."""

@@ -12,7 +12,7 @@ from volgrid.geometry.resampling import resample
 from volgrid.lesions.shifts import require_no_shift
 from volgrid.lesions.visits import CHANGES
 from volgrid.metrics.masks.boxes import NumberedLesions
-from volgrid.metrics.masks.change import Change, as_read, lesion_changes
+from volgrid.metrics.masks.change import Change, as_read, lesion_changes, require_volumes
 from volgrid.store import Scan, Store, require_placed
 from volgrid.store.keys import session_of, subject_of
 
@@ -31,9 +31,7 @@ def compare_masks(store: Store, before: Scan, after: Scan, **allowances: float) 
     for mask in (before, after):
         require_mask(mask)
         _require_lesions(mask)
-        mask.grid.require_spacing(mask.key, "measuring change")
-        if not mask.grid.has_volume:
-            raise InputError(f"{mask.key} is one slice with no stated thickness, so it has no volumes. Give 3D masks.")
+        require_volumes(mask.key, mask.grid)
     if subject_of(before.key) != subject_of(after.key):
         raise InputError(f"{before.key} and {after.key} are of different subjects. Give two visits of one.")
     require_placed(before, after)

@@ -13,7 +13,7 @@ from volgrid.errors import InputError
 from volgrid.geometry import Grid
 from volgrid.geometry.warp import Ints
 from volgrid.metrics.masks.boxes import NumberedLesions
-from volgrid.metrics.masks.coverage import was_read
+from volgrid.metrics.masks.coverage import Coverage
 from volgrid.store import Scan
 
 _LEAST_VOXELS = 3  # resampling can make or lose a lesion of fewer
@@ -54,7 +54,7 @@ def lesion_changes(
         if not 0 <= value < (100 if name == "error_mm" else np.inf):
             raise InputError(f"{name} is 0 or more (0.2, 1 and 14 by default; error_mm under 100), not {value!r}.")
     grid = _shared_grid(before, after, grid)
-    grid.require_spacing(getattr(before, "key", "The grid"), "measuring change")
+    require_volumes(getattr(before, "key", "The grid"), grid)
     old, new = NumberedLesions.of(before), NumberedLesions.of(after)
     if not old.numbered.shape == new.numbered.shape == grid.shape:
         raise InputError(
@@ -91,18 +91,24 @@ def lesion_changes(
     return changes
 
 
+def require_volumes(name: str, grid: Grid) -> None:
+    grid.require_spacing(name, "measuring change")
+    if not grid.has_volume:
+        raise InputError(f"{name} is one slice with no stated thickness, so it has no volumes. Give 3D masks.")
+
+
 def as_read(changes: list[Change], before: Scan, after: Scan, grid: Grid) -> list[Change]:
     """Without the ignored labels' parts. A lesion is not_covered where the visit that lacks it was not read.
 
     `grid` takes the changes' corners to the millimetres that the subject's scans share.
     """
     ignored = (before.label_set.ignore, after.label_set.ignore)
-    lacking = {"new": before, "resolved": after}
+    lacking = {"new": Coverage(before), "resolved": Coverage(after)}
     kept = []
     for change in changes:
         if change.label in ignored:
             continue
-        if change.status in lacking and not was_read(lacking[change.status], grid.to_mm(middle_of(change))):
+        if change.status in lacking and not lacking[change.status].includes(grid.to_mm(middle_of(change))):
             change = replace(change, status="not_covered")
         kept.append(change)
     return kept

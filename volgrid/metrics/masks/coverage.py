@@ -1,5 +1,7 @@
 """Where a stored mask says what its visit had. Elsewhere, a lesion that it lacks is neither new nor resolved."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,14 +9,23 @@ from volgrid.store import Scan
 from volgrid.store.listing import scans_beside
 
 
-def was_read(mask: Scan, point_mm: NDArray[np.float64]) -> bool:
-    """False on its ignored label, and outside its visit's own voxels. It may have been cropped, so its image counts."""
-    voxel = _voxel_at(mask, point_mm)
-    if voxel is not None and mask[voxel] == mask.label_set.ignore:
-        return False
-    visit = [scan for scan in scans_beside(mask) if scan.kind == "image" or scan.key == mask.key]
-    drawn_on = [scan for scan in visit if scan.key == mask.mask_of]
-    return any(_voxel_at(scan, point_mm) is not None for scan in drawn_on or visit)
+class Coverage:
+    def __init__(self, mask: Scan) -> None:
+        self._mask = mask
+
+    def includes(self, point_mm: NDArray[np.float64]) -> bool:
+        """False on the mask's ignored label, and outside its visit's own voxels."""
+        voxel = _voxel_at(self._mask, point_mm)
+        if voxel is not None and self._mask[voxel] == self._mask.label_set.ignore:
+            return False
+        return any(_voxel_at(scan, point_mm) is not None for scan in self._scans_read)
+
+    @cached_property
+    def _scans_read(self) -> list[Scan]:
+        """A mask may have been cropped, so its image counts or, if that is not known, any of its visit's."""
+        mask = self._mask
+        visit = [scan for scan in scans_beside(mask) if scan.kind == "image" or scan.key == mask.key]
+        return [scan for scan in visit if scan.key == mask.mask_of] or visit
 
 
 def _voxel_at(scan: Scan, point_mm: NDArray[np.float64]) -> tuple[int, ...] | None:
