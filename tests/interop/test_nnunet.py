@@ -35,6 +35,7 @@ from volgrid.ingest import ingest
 from volgrid.interop.nnunet.batches import Batches
 from volgrid.interop.nnunet.cohort import PlannedCase, RawCohort
 from volgrid.interop.nnunet.trainer import VolgridTrainer
+from volgrid.notes import Note
 from volgrid.predict.cases import FileCase, StoredCase
 from volgrid.predict.nnunet.plan import Plan
 from volgrid.predict.nnunet.preprocessing import Stored, nonzero_box, preprocessed
@@ -269,7 +270,8 @@ def test_a_series_and_its_dcm2niix_file_give_one_mask(shared_data, cli, tmp_path
     subprocess.run([dcm2niix.bin, "-z", "y", "-f", "a", "-b", "n", "-o", tmp_path, series], check=True)
     described_as_pet = HIPPOCAMPUS | {"channel_names": {"0": "PET"}}
     model = results(tmp_path / "model", plans_of((12, 12, 12), patch_size=[32] * 3), described_as_pet)
-    nifti = nib.load(*predict(model, converted := tmp_path / "a.nii.gz", out=tmp_path / "nifti"))
+    with pytest.warns(Note, match="a: its axes, SAL, are taken as they lie"):
+        nifti = nib.load(*predict(model, converted := tmp_path / "a.nii.gz", out=tmp_path / "nifti"))
 
     def agreement(*options):
         shutil.rmtree(tmp_path / "out", ignore_errors=True)

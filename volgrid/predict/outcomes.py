@@ -20,7 +20,7 @@ class CaseOutcome(NamedTuple):
     """`name` is a key of the store, or a case's name among files. `message` says why it failed.
 
     `network_seconds` is the model's time since the outcome before, and `total` the number of cases in the run.
-    `notes` are what ingest would say of the case's files.
+    `notes` are what ingest would say of the case's files, and what the model's preprocessing says of the case.
     """
 
     name: str

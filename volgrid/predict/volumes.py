@@ -52,6 +52,9 @@ class Preprocessing(Protocol):
     def volume(self, scans: CaseScans, device: torch.device) -> InputVolume:
         """On the host, and ready to go to `device`."""
 
+    def notes(self, scans: CaseScans) -> list[str]:
+        """What users should know of how it took a case."""
+
 
 @dataclass(frozen=True)
 class RecipePreprocessing:
@@ -62,6 +65,9 @@ class RecipePreprocessing:
 
     def volume(self, scans: CaseScans, device: torch.device) -> InputVolume:
         return RecipeVolume(self, scans, device)
+
+    def notes(self, scans: CaseScans) -> list[str]:
+        return []
 
 
 class RecipeVolume:

@@ -43,8 +43,7 @@ class PlanPreprocessing:
         header = NiftiHeader.of(scans.first)
         if not self.plan.takes_pictures:
             header.grid.require_spacing(scans.first.key, "resampling by nnU-Net's plans")
-        known = self.plan.reorients or self.orientation is not None
-        if not known and not scans.in_file_order and header.grid.oriented:
+        if self._lacks_orientation(scans) and not scans.in_file_order:
             raise InputError(
                 "The model's plans take each file as it lies, and nothing in its folder says how the training files "
                 "lay. Give --orientation with the path of one of them, or --orientation native if this scan lies so."
@@ -54,6 +53,18 @@ class PlanPreprocessing:
         frame = self.plan.frame(header, nonzero_box(channels), orientation)
         image = torch.from_numpy(preprocessed(self.plan, frame, channels))
         return PlanVolume(staged(image, device), frame, self.recipe.window, self.overlap)
+
+    def notes(self, scans: CaseScans) -> list[str]:
+        if not self._lacks_orientation(scans):
+            return []
+        return [
+            f"{scans.name}: its axes, {scans.first.grid.axis_codes}, are taken as they lie, as nnU-Net takes them. "
+            "Nothing in the model's folder says how the training files lay. If otherwise, give --orientation."
+        ]
+
+    def _lacks_orientation(self, scans: CaseScans) -> bool:
+        """Whether the case could be turned, but it is not known to what."""
+        return scans.first.grid.oriented and not self.plan.reorients and self.orientation is None
 
     def _channels(self, scans: CaseScans, sequence: str) -> list[Stored]:
         """One sequence's, on the voxels of the case's first scan."""
