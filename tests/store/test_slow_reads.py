@@ -120,16 +120,26 @@ def test_a_filled_cache_serves_another_process_and_is_never_stale(store, slow, c
     np.testing.assert_array_equal(store["a/1/x"][...], VOXELS + 1)
 
 
-def test_a_removed_scan_leaves_no_copy_of_any_of_its_versions(store, slow, cache, cli):
+def test_a_removed_scan_leaves_no_copy_of_any_of_its_versions(store, slow, cache, cli, tmp_path):
     store.write("b/1/x", VOXELS, grid=GRID, kind="image")
     store["b/1/x"][...]
     others = copies(cache)
     store["a/1/x"][...]
     store.write("a/1/x", VOXELS + 1)
-    store["a/1/x"][...]
+    (link := tmp_path / "link").symlink_to(store.url)
+    volgrid.open(link)["a/1/x"][...]
     assert len(copies(cache)) == 9
     assert cli("rm", store.url, "a", "--force").status == 0
     assert copies(cache) == others
+
+
+@pytest.mark.parametrize("command", [("rm", "a/1/x"), ("mv", "a/1/x", "b/1/x")])
+def test_a_wrong_cache_setting_stops_a_change_before_it_begins(store, cache, cli, command, monkeypatch):
+    monkeypatch.setenv("VOLGRID_CACHE_SIZE", "lots")
+    done = cli(command[0], store.url, *command[1:])
+    assert done.status == 2 and "VOLGRID_CACHE_SIZE" in done.err
+    monkeypatch.delenv("VOLGRID_CACHE_SIZE")
+    assert list(store) == ["a/1/x"] and cli("check", store.url).status == 0
 
 
 @pytest.mark.parametrize("harm", [flip_a_byte, lambda path: path.write_bytes(b""), Path.unlink])

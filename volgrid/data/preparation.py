@@ -43,9 +43,9 @@ Normalising = Rule | Mapping[str, Rule]
 class TrainingScans:
     """What the training scans were like. Their `spacing` and `orientation` are kept where the recipe asks for none.
 
-    `fourth_axes` says for each sequence what its fourth axis was. `checksums` are those of the scans and of their
-    intensities, where the recipe was fitted on chosen subjects: they tell a training patient without naming one.
-    `had_spacing` says whether the scans had one. It is None in a recipe of format 1, where pictures counted as 1 mm.
+    `fourth_axes` says for each sequence what its fourth axis was. `checksums` are those of the scans, where the recipe
+    was fitted on chosen subjects: they tell a training patient without naming one. `had_spacing` says whether the
+    scans had one. It is None in a recipe of format 1, where pictures counted as 1 mm.
     """
 
     channels: Sequence[int]

@@ -33,6 +33,7 @@ from volgrid.store import catalog, changes, layout, salts
 from volgrid.store.fields import Kind, PlainGrid, Value
 from volgrid.store.keys import checked_key
 from volgrid.store.layout import R
+from volgrid.store.likeness import likeness_of
 from volgrid.store.records import Origin, ScanRecord, StoreRecord, SubjectRecord, Voxels
 from volgrid.store.storage import Storage
 from volgrid.store.storage.disk_cache import disk_cache
@@ -60,6 +61,7 @@ def retried(change: Callable[[], T]) -> T:
 
 def create_store(storage: Storage) -> None:
     """Make the store, or bring it to this format; every writer starts here. A folder of other things is refused."""
+    disk_cache()  # a sweep needs it, so a wrong setting must be refused before anything changes
     with suppress(DamageError):  # the root says only the format, so it is simply written again
         foreign = storage.get("zarr.json") is not None or set(storage.folders("")) - {"_volgrid", "lost+found"}
         if not layout.is_store(storage):
@@ -94,8 +96,9 @@ def write_voxels(
     components, counts = (mask_components(stored, scale), label_counts(stored, scale)) if kind == "mask" else ([], {})
     channels = stored if origin.fourth_axis == "channel" and kind == "image" else ()
     channel_stats = [intensity_stats(volume, scale, origin.padding) for volume in channels]
+    likeness = likeness_of(stored, scale) if kind == "image" else None
     array = write_array(storage, checked_key(key, storage.url), stored, layout.axis_names(stored.shape, origin))
-    return Voxels(array, PlainGrid.of(grid), stats, components, counts, channel_stats)
+    return Voxels(array, PlainGrid.of(grid), stats, components, counts, channel_stats, likeness)
 
 
 def swap(storage: Storage, name: str, record_type: type[R], change: Callable[[R | None], R | None]) -> R | None:
@@ -250,9 +253,10 @@ def _sweep(storage: Storage, key: str, arrays: Mapping[str, Iterable[str]]) -> i
     for path in doomed:
         storage.put(f"{key}/{path}/{_DOOMED}", b"")
     names = [f"{key}/{path}/{name}" for path in unused(doomed) for name in arrays[path] if name != _DOOMED]
-    if names and (copies := disk_cache()):  # first, since only the store's files tell which copies there are
+    # Cached copies go first: once a file is gone, an interrupted sweep could no longer find its copy.
+    if copies := disk_cache():
         for name in names:
-            copies.discard(f"{storage.url}/{name}")
+            copies.discard(f"{storage.real_url}/{name}")
     for name in (*names, *(f"{key}/{path}/{_DOOMED}" for path in doomed)):
         storage.delete(name)
     return sum(not name.endswith(_RETIRED) for name in names)

@@ -1,60 +1,66 @@
-"""Tells a scan by its intensities, which stay the same in another format, data type, place or order of axes.
+"""Tells an image from all others, by numbers that stay the same in another format, data type or order of axes.
 
-A likeness is a hash of the scan's size and of four rounded statistics. Those are in its record, so no voxel is read.
+They are taken from a lattice of voxels that is symmetric about the image's centre, so a flip or a swap of axes leaves
+it in place. A histogram would not do: scans that were matched to one template all have the same.
 """
 
 import hashlib
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import product
+from typing import Any
 
-from volgrid.store.fields import Stats
-from volgrid.store.scan import Scan
+import numpy as np
 
+from volgrid.geometry.scaling import real_values
+
+Likeness = list[float]
+"""The lattice's mean magnitude, its deviation, and its mean magnitude with weights that fall towards the edges."""
+
+_MOST_SAMPLES = 32  # along an axis
+_LEAST_VALUES = 16  # an image with fewer is a drawing, such as a phantom, and another may be its mirror image
+_GREATEST = 1e100  # whose square is still finite
 _DIGITS = 6
 _ERROR = 3e-7  # relative; another format may keep the values, or their slope, in single precision
-_LEAST_LEVELS = 6  # among the 11 percentiles
 
 
-def likeness_of(scan: Scan) -> str | None:
-    """None for an image of a few values, such as a phantom, whose statistics another may share."""
-    stats = scan._native_stats
-    levels = set((stats.nonzero or stats).percentiles.values())
-    if len(levels) < _LEAST_LEVELS:
-        return None
-    return _hashed(scan, map(_rounded, _measures(scan)))
+def likeness_of(stored: Any, scale: tuple[float, float]) -> Likeness:
+    """Of the first volume of an array, or of a scan's `stored`. Empty for a drawing. `scale` is (slope, intercept)."""
+    first_volume = (0,) * (len(stored.shape) - 3)
+    lattice = stored[(*first_volume, *map(_symmetric_samples, stored.shape[-3:]))]
+    values = np.real(real_values(lattice, *scale)).astype(np.float64)
+    values = np.nan_to_num(values, posinf=0, neginf=0).clip(-_GREATEST, _GREATEST)
+    if len(np.unique(values)) < _LEAST_VALUES:
+        return []
+    magnitudes = np.abs(values)  # a mean near 0 would have no stable digits
+    slices, rows, columns = np.ix_(*map(np.hamming, values.shape))
+    weighted = magnitudes * slices * rows * columns
+    return [float(magnitudes.mean()), float(values.std()), float(weighted.mean())]
 
 
-def possible_likenesses(scan: Scan) -> set[str]:
-    """Those that it may have had in another format, where a statistic could round the other way."""
-    roundings = [{_rounded(measure * (1 - _ERROR)), _rounded(measure * (1 + _ERROR))} for measure in _measures(scan)]
-    return {_hashed(scan, rounded) for rounded in product(*roundings)}
+def checksum_of(likeness: Likeness, shape: Sequence[int]) -> str:
+    return _hashed(map(_rounded, likeness), shape)
 
 
-def _measures(scan: Scan) -> tuple[float, ...]:
-    """The least value and the mean are taken from the greatest, since a number near 0 has no stable digits."""
-    stats = _with_padding(scan)
-    return stats.max, stats.max - stats.min, stats.max - stats.mean, stats.std
+def possible_checksums(likeness: Likeness, shape: Sequence[int]) -> set[str]:
+    """Those that the image may have had in another format, where a number could round the other way."""
+    roundings = [{_rounded(number * (1 - _ERROR)), _rounded(number * (1 + _ERROR))} for number in likeness]
+    return {_hashed(rounded, shape) for rounded in product(*roundings)}
 
 
-def _with_padding(scan: Scan) -> Stats:
-    """A DICOM scan's statistics leave out what lies beyond its field of view. Other formats cannot mark that."""
-    stats, padding = scan._native_stats, scan._record.origin.padding
-    size = math.prod(scan._record.native.layout.shape)
-    if padding is None or stats.count == size:
-        return stats
-    value = padding[0] * scan.slope + scan.intercept
-    share = stats.count / size
-    mean = share * stats.mean + (1 - share) * value
-    variance = share * stats.std**2 + share * (1 - share) * (stats.mean - value) ** 2
-    return Stats(size, min(stats.min, value), max(stats.max, value), mean, math.sqrt(variance), {})
+def _symmetric_samples(length: int) -> slice:
+    """It leaves out as many voxels at one end as at the other. With an odd step, that is always possible."""
+    step = 2 * (length // _MOST_SAMPLES) + 1
+    left_out = (length - 1) % step
+    if left_out % 2:
+        left_out += step
+    return slice(left_out // 2, length - left_out // 2, step)
 
 
-def _rounded(measure: float) -> str:
-    return f"{measure:.{_DIGITS}g}"
+def _rounded(number: float) -> str:
+    return f"{number:.{_DIGITS}g}"
 
 
-def _hashed(scan: Scan, rounded: Iterable[str]) -> str:
-    lengths = sorted(length for length in scan._record.native.layout.shape if length > 1)
+def _hashed(rounded: Iterable[str], shape: Sequence[int]) -> str:
+    lengths = sorted(length for length in shape if length > 1)
     text = " ".join([*map(str, lengths), *rounded])
     return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -17,6 +17,7 @@ class PreloadedStorage:
 
     def __init__(self, storage: Storage) -> None:
         self.url = storage.url
+        self.real_url = storage.real_url
         self._storage = storage
         self._contents: dict[str, bytes | None] = {}
         self._folders: dict[str, list[str]] = {}

@@ -45,6 +45,8 @@ The fields of voxels:
 - `stats`: `count`, `min`, `max`, `mean`, `std` and `percentiles` of the finite real values that are not padding, and
   the same without zeros as `nonzero`.
 - `counts`, `channel_stats`: the voxels of each label of a mask; and `stats` for each channel of an image.
+- `likeness`: for an image, the numbers of `volgrid.store.likeness`, by which a training scan is known in another
+  format; or null.
 - `components`: for a mask, up to 1,000 of its 26-connected parts, as x1 y1 z1 x2 y2 z2, label, voxel count, largest
   first. Each label's largest part is kept before any label's second.
 
@@ -52,7 +54,7 @@ A subject's record has `reference` (a `key` and a `grid`, or null); `masked_firs
 mask made from the salt; `patient`, a salted hash of its PatientID; `meta` for its later scans, by session; and
 `moved_to`, its new name after a rename.
 
-Format 3 lacks `box_sets`, `has_spacing`, `axes` and the OME-Zarr translation. Its scans that have no
+Format 3 lacks `box_sets`, `has_spacing`, `axes`, `likeness` and the OME-Zarr translation. Its scans that have no
 orientation and steps of 1 are read as having no spacing, unless their format states one. It keeps the salt itself in
 `_volgrid/salt`, which the first write moves to the user's folder.
 
@@ -137,6 +139,7 @@ class Voxels(Struct, frozen=True):
     components: list[list[int]]
     counts: dict[int, int] = {}
     channel_stats: list[Stats] = []
+    likeness: list[float] | None = None
 
     @property
     def label_counts(self) -> dict[int, int]:

@@ -1,13 +1,15 @@
 """The checksums of a model's training scans, kept in the store that has its masks or boxes.
 
-They tell a training patient who has no mask from a patient whom the model missed.
+They tell a training patient who has no mask from a patient whom the model missed. A scan has up to two: its own
+`checksum`, which is exact, and that of its likeness, which it keeps in another format.
 """
 
 import hashlib
 import re
 from collections.abc import Iterable, Set
 
-from volgrid.store.likeness import likeness_of, possible_likenesses
+from volgrid.errors import DamageError
+from volgrid.store.likeness import Likeness, checksum_of, likeness_of, possible_checksums
 from volgrid.store.mapping import Store
 from volgrid.store.scan import Scan
 
@@ -16,20 +18,22 @@ _FOLDER = "_volgrid/training"
 
 
 def telling_checksums(scans: Iterable[Scan]) -> tuple[str, ...]:
-    """The checksum and the likeness of each scan that tells a patient. A mask, or an image of one value, may be the
-    same for another."""
+    """Of the scans that tell a patient. A mask, or an image of one value, may be the same for another."""
     checksums = set[str]()
     for scan in scans:
         if scan.kind == "image" and scan.stats.min < scan.stats.max:
             checksums.add(scan.checksum)
-            if likeness := likeness_of(scan):
-                checksums.add(likeness)
+            if likeness := _likeness(scan):
+                checksums.add(checksum_of(likeness, _native_shape(scan)))
     return tuple(sorted(checksums))
 
 
 def is_among(scan: Scan, checksums: Set[str]) -> bool:
     """Whether it is one of the scans with those `telling_checksums`, in this format or another."""
-    return scan.checksum in checksums or not checksums.isdisjoint(possible_likenesses(scan))
+    if scan.checksum in checksums:
+        return True
+    likeness = _likeness(scan)
+    return bool(likeness) and not checksums.isdisjoint(possible_checksums(likeness, _native_shape(scan)))
 
 
 def keep_checksums(store: Store, checksums: Set[str]) -> str:
@@ -50,3 +54,21 @@ def kept_checksums(store: Store, name: str) -> set[str]:
 def has_any_scan(store: Store, subject: str, checksums: Set[str]) -> bool:
     """In any of the subject's sessions."""
     return any(is_among(scan, checksums) for session in store.sessions(subject) for scan in session.values())
+
+
+def _likeness(scan: Scan) -> Likeness:
+    """From its record. A scan in memory, or of an earlier format, has none there, so its voxels are read."""
+    if scan.kind != "image":
+        return []
+    record = scan._record
+    if record.native.likeness is not None:
+        return record.native.likeness
+    native = Scan(scan._storage, scan.key, record) if scan._resampled else scan
+    try:
+        return likeness_of(native.stored, (scan.slope, scan.intercept))
+    except DamageError:  # whoever needs those voxels reports it
+        return []
+
+
+def _native_shape(scan: Scan) -> tuple[int, ...]:
+    return scan._record.native.layout.shape

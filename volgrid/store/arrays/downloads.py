@@ -123,7 +123,7 @@ def _turns_to_copy(process: int, at_once: int) -> threading.Semaphore:
 
 def is_cached(shard: Shard) -> bool:
     copies = disk_cache()
-    return copies is not None and shard.url in copies
+    return copies is not None and shard.real_url in copies
 
 
 def prefetch(shard: Shard, entries: list[int]) -> object:
@@ -140,18 +140,18 @@ def downloaded_chunks(shard: Shard, entries: list[int]) -> Iterator[memoryview]:
     except DamageError:
         _slow_shards(os.getpid()).forget(shard)
         if copies := disk_cache():
-            copies.discard(shard.url)
+            copies.discard(shard.real_url)
         raise
 
 
 def _chunks(shard: Shard, entries: list[int]) -> Iterator[memoryview]:
     copies = disk_cache()
-    copy = copies and copies.open(shard.url)
+    copy = copies and copies.open(shard.real_url)
     if not copy:
         slow = _slow_shards(os.getpid()).find(shard)
         slow.await_prefetches()
         downloads = _bring(slow, entries)
-        copy = None if downloads or not copies else copies.open(shard.url)
+        copy = None if downloads or not copies else copies.open(shard.real_url)
     if copy:
         with copy:
             yield from chunks_in_file(copy, shard, entries, LOCAL_DISK)
@@ -169,7 +169,7 @@ def _bring(slow: _SlowShard, entries: list[int]) -> list[Download]:
     copies = disk_cache()
     if copies:
         with slow.copying:  # so that a shard takes one turn, however many patches need it
-            if slow.shard.url in copies or _copied(slow.shard, index, copies):
+            if slow.shard.real_url in copies or _copied(slow.shard, index, copies):
                 return []
     return slow.downloads(places)
 
@@ -180,7 +180,7 @@ def _copied(shard: Shard, index: ShardIndex, copies: DiskCache) -> bool:
     pieces = overlapped(lambda start: _read(shard, start, min(start + step, size)), range(0, size, step), at_once)
     # If the storage is at fault and not the cache's disk, the read itself says so.
     with _turns_to_copy(os.getpid(), at_once), suppress(OSError):
-        return copies.add(shard.url, size, pieces)
+        return copies.add(shard.real_url, size, pieces)
     return False
 
 

@@ -49,6 +49,11 @@ class Shard(NamedTuple):
         return f"{self.storage.url}/{self.name}"
 
     @property
+    def real_url(self) -> str:
+        """What the disk cache knows it by."""
+        return f"{self.storage.real_url}/{self.name}"
+
+    @property
     def index_bytes(self) -> int:
         return 16 * self.capacity + 4
 

@@ -19,6 +19,10 @@ class Storage(Protocol):
     url: str
 
     @property
+    def real_url(self) -> str:
+        """The same for every path that leads to it."""
+
+    @property
     def costs(self) -> ReadCosts: ...
 
     def get(self, name: str) -> bytes | None:

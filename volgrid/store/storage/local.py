@@ -6,6 +6,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from volgrid.disk import written_whole
@@ -33,6 +34,10 @@ class OpenFile:
 class LocalStorage:
     def __init__(self, path: str) -> None:
         self.url = os.path.abspath(os.path.expanduser(path))
+
+    @cached_property
+    def real_url(self) -> str:
+        return os.path.realpath(self.url)
 
     @property
     def costs(self) -> ReadCosts:

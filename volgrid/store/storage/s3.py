@@ -102,7 +102,7 @@ class S3Storage:
     costs = costs.S3
 
     def __init__(self, url: str) -> None:
-        self.url = url
+        self.url = self.real_url = url
         self._bucket, _, self._prefix = f"{url}/".removeprefix("s3://").partition("/")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
