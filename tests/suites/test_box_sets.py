@@ -75,6 +75,13 @@ def test_what_is_ambiguous_is_named(store):
         scored(store)
 
 
+def test_a_mask_without_a_suite_is_not_called_a_missing_file(store):
+    scan = store["p0/1/T1"]
+    store.write("p0/1/outline", np.ones(scan.shape, np.uint8), grid=scan.grid, kind="mask")
+    with pytest.raises(InputError, match=r"outline is a mask .* --suite masks"):
+        scored(store, "outline")
+
+
 def test_a_file_with_the_name_of_a_set_is_not_scored_in_its_place(store, tmp_path, monkeypatch):
     of_the_set = means(scored(store))
     monkeypatch.chdir(tmp_path)

@@ -85,6 +85,8 @@ def test_a_predictions_file_may_hold_the_reference_too(folders):
         ("p{}/p{}_4d", "p{}/p{}_frame01_gt", "p{}_frame01"),
         ("s{}/ct", "s{}/segmentations/liver", "s{}/segmentations/liver"),
         ("images/c{}", "labels/c{}", "c{}"),
+        ("s{}/1/T1", "s{}/1/mask", "s{}"),
+        ("s/2020-0{}/T1", "s/2020-0{}/mask", "s_2020-0{}"),
     ],
 )
 def test_a_cohorts_own_folder_gives_its_references_and_not_its_images(image, reference, prediction, folders):

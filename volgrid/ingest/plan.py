@@ -98,6 +98,11 @@ def completed_key(name: str, key: str, place: str) -> str:
     return other
 
 
+def session_file_name(subject: str, session: str) -> str:
+    """What a session's one file, such as its prediction, is called."""
+    return subject if session == ONLY_SESSION else f"{subject}_{session}"
+
+
 def key_part(name: str) -> str:
     """Spaces and punctuation become `_`. A name that loses letters gets a short hash, so that it stays distinct."""
     if is_part(name):

@@ -13,9 +13,8 @@ from volgrid.errors import InputError
 from volgrid.formats.scans import scan_files, split_name
 from volgrid.geometry import Grid
 from volgrid.ingest.held_scans import hold_scan
-from volgrid.ingest.plan import FoundScan
+from volgrid.ingest.plan import FoundScan, session_file_name
 from volgrid.ingest.scan_files import files_stamp
-from volgrid.predict.matching import case_name
 from volgrid.store import Scan, Session, Store
 from volgrid.store.fast_reads import StoredArray
 from volgrid.store.keys import sequence_of, subject_of
@@ -57,7 +56,7 @@ class StoredCase:
 
     @property
     def file_name(self) -> str:
-        return case_name(*self.name.split("/"))
+        return session_file_name(*self.name.split("/"))
 
     def fingerprint(self) -> Any:
         """Changes whenever what `read` gives may have. It reads no voxel."""

@@ -12,7 +12,7 @@ from volgrid.data.recipe import Recipe
 from volgrid.formats.scans import split_name
 from volgrid.ingest.archives import archive_stem
 from volgrid.ingest.layouts.slices import LAYOUT as SLICES
-from volgrid.ingest.plan import ONLY_SESSION, FoundScan, key_part
+from volgrid.ingest.plan import FoundScan, key_part, session_file_name
 from volgrid.store.keys import session_of
 
 _CONTRASTS = re.compile(r"(?<![a-z0-9])(t1(?=w?\b)|t1[cg]|t2(?=w?\b)|t2f|flair|dwi|adc|pd\b|swi|stir)")
@@ -78,7 +78,7 @@ class Matcher:
     def _groups(self, scans: list[FoundScan], only: bool) -> Iterator[Match]:
         """A session is one case, unless it is a plain folder whose files' names begin with those of several."""
         subject, session, _ = (_as_spelt(part, scans[0].paths[0]) for part in scans[0].key.split("/"))
-        own = case_name(subject, session)
+        own = session_file_name(subject, session)
         if scans[0].layout == "DICOM":
             folder = Path(os.path.commonpath([path.parent for scan in scans for path in scan.paths]))
             inside = not only and folder != self._root and folder.is_relative_to(self._root)
@@ -170,11 +170,6 @@ class Matcher:
 
     def _label(self, scan: FoundScan) -> str:
         return self._texts(scan)[0] + (f" ({scan.modality})" if scan.modality else "")
-
-
-def case_name(subject: str, session: str) -> str:
-    """What a session's file is called."""
-    return subject if session == ONLY_SESSION else f"{subject}_{session}"
 
 
 def _stem(path: Path) -> str:

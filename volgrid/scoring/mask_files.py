@@ -2,8 +2,8 @@
 
 One folder may hold both sides, if their endings tell them apart. Of an HDF5 or `.npz` file, the array with a name such
 as `label` is the reference, and one such as `pred` is the prediction. Where some of a cohort's files or folders are
-called masks, the images beside them are passed over. If no paths agree, cases are paired by their folders' names, or by
-their files' names without words such as `volume`.
+called masks, the images beside them are passed over. If no paths agree, cases are paired by their folders' names, by
+their files' names without words such as `volume`, or by the folders of their subjects and sessions.
 """
 
 import re
@@ -17,6 +17,7 @@ from volgrid.formats.scans import read_scan
 from volgrid.formats.scans.suffixes import split_name, without_companions
 from volgrid.ingest.layouts.case_names import case_name
 from volgrid.ingest.layouts.words import kind_by_name, names_an_image
+from volgrid.ingest.plan import session_file_name
 from volgrid.outputs import HIDDEN_FOLDER
 from volgrid.store.values import is_label_map
 
@@ -50,7 +51,7 @@ def files_by_case(truth: Path, answers: Path, *, case_folders: bool) -> tuple[Fi
 
     # Folders of cases seldom lie alike, so other names for the cases are tried until some agree.
     predictions_named = (given, _by_folder(predictions), _by_name(predictions))
-    for one in (true, _by_folder(references), _by_name(references)):
+    for one in (true, _by_folder(references), _by_name(references), _by_session(references)):
         for other in predictions_named:
             if not one.keys().isdisjoint(other):
                 return one, other
@@ -131,6 +132,12 @@ def _by_folder(files: Sequence[Path]) -> Files:
 def _by_name(files: Sequence[Path]) -> Files:
     """As in `segmentation-7.nii`, whatever the folder. Empty unless each file is another case."""
     found = {_case_of(path): str(path) for path in files}
+    return found if len(found) == len(files) else {}
+
+
+def _by_session(files: Sequence[Path]) -> Files:
+    """As in `SUBJECT/SESSION/mask.nii.gz`, which an export writes. Empty unless each file is another session."""
+    found = {session_file_name(path.parent.parent.name, path.parent.name): str(path) for path in files}
     return found if len(found) == len(files) else {}
 
 

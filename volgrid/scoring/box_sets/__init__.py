@@ -12,7 +12,7 @@ from volgrid.metrics.scores import BOX_SCORES, LESION_SCORES
 from volgrid.scoring.box_options import BY_LABEL_HELP
 from volgrid.scoring.options import flag
 from volgrid.scoring.suite import Grading, Request, Suite, refuse_other_protocol
-from volgrid.store.keys import is_part
+from volgrid.store.keys import is_part, sequence_of
 from volgrid.store.listing import preloaded
 
 
@@ -57,15 +57,17 @@ def is_box_set_name(name: str, store: str) -> bool:
     path = Path(name)
     if path.is_file() and path.suffix:
         return False  # such as answers.jsonl, which is spared a walk over every scan
-    names = {box_set for scan in preloaded(volgrid.open(store)).values() for box_set in scan.box_sets}
+    scans = list(preloaded(volgrid.open(store)).values())
+    names = {box_set for scan in scans for box_set in scan.box_sets}
     if name in names and path.is_file():
         raise InputError(
             f"{name} is both a file and a box set of {store}. Give the file's full path, or for the box set, add "
             f"--suite {BoxSetSuite.name}."
         )
-    if names and name not in names and is_part(name) and not path.exists():
-        raise InputError(
-            f"{name} is neither a file nor a box set of {store}, which has {', '.join(sorted(names))}. For a mask, add "
-            "--suite masks."
-        )
-    return name in names
+    if name in names or path.exists():
+        return name in names
+    if any(scan.kind == "mask" and sequence_of(scan.key) == name for scan in scans):
+        raise InputError(f"{name} is a mask of {store}. Say how to score it, as with --suite masks.")
+    if names and is_part(name):
+        raise InputError(f"{name} is neither a file nor a box set of {store}, which has {', '.join(sorted(names))}.")
+    return False
