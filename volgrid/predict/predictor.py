@@ -104,9 +104,8 @@ class Predictor:
             return status
 
         scans = case.read()
-        notes[self._writer.name_of(task)] = scans.notes
+        notes[self._writer.name_of(task)] = (*scans.notes, *model.preprocessing.notes(scans))
         volume = model.preprocessing.volume(scans, device)
-        notes[self._writer.name_of(task)] += tuple(model.preprocessing.notes(scans))
         _require_true_mirrors(model, volume.side, task.sentence)
         training_subject = bool(model.training_scans) and case.has_any(model.training_scans, scans)
         save = self._writer.saver(task, scans, stamp, training_subject)

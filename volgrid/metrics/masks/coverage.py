@@ -10,6 +10,8 @@ from volgrid.store.listing import scans_beside
 
 
 class Coverage:
+    """The places that were looked at when a mask was made."""
+
     def __init__(self, mask: Scan) -> None:
         self._mask = mask
 
@@ -22,7 +24,7 @@ class Coverage:
 
     @cached_property
     def _scans_read(self) -> list[Scan]:
-        """A mask may have been cropped, so its image counts or, if that is not known, any of its visit's."""
+        """The mask's image, since the mask itself may be cropped. If that is unknown, all of the visit's images."""
         mask = self._mask
         visit = [scan for scan in scans_beside(mask) if scan.kind == "image" or scan.key == mask.key]
         return [scan for scan in visit if scan.key == mask.mask_of] or visit

@@ -55,11 +55,12 @@ class PlanPreprocessing:
         return PlanVolume(staged(image, device), frame, self.recipe.window, self.overlap)
 
     def notes(self, scans: CaseScans) -> list[str]:
-        if not self._lacks_orientation(scans):
+        if not (self._lacks_orientation(scans) and scans.in_file_order):
             return []
         return [
             f"{scans.name}: its axes, {scans.first.grid.axis_codes}, are taken as they lie, as nnU-Net takes them. "
-            "Nothing in the model's folder says how the training files lay. If otherwise, give --orientation."
+            "Nothing in the model's folder says how the training files lay. Give --orientation with the path of one "
+            "of them, or --orientation native if they lay so."
         ]
 
     def _lacks_orientation(self, scans: CaseScans) -> bool:
