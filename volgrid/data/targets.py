@@ -99,9 +99,9 @@ def _number(label: str, numbers: Mapping[str, int], key: str) -> int:
 def _as_lesions(boxes: Boxes) -> Boxes:
     """A 3D detector learns whole lesions, so boxes of one label that touch become one. Rotation may have tilted the
     slices that they were drawn on, so they cannot be linked slice by slice."""
-    low, high, labels = boxes.corners[:, :3], boxes.corners[:, 3:], np.asarray(boxes.label)
-    touching = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low) > -_TOUCHING).all(axis=2)
     from scipy.sparse.csgraph import connected_components  # slow to import, and most datasets never come here
 
+    low, high, labels = boxes.corners[:, :3], boxes.corners[:, 3:], np.asarray(boxes.label)
+    touching = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low) > -_TOUCHING).all(axis=2)
     _, lesions = connected_components(touching & (labels[:, None] == labels), directed=False)
     return lesion_boxes(boxes.replace(item=lesions))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from volgrid.geometry.scaling import real_values
+from volgrid.store.summaries import Scale
 
 Likeness = list[float]
 """The lattice's mean magnitude, its deviation, and its mean magnitude with weights that fall towards the edges."""
@@ -23,7 +24,7 @@ _DIGITS = 6
 _ERROR = 3e-7  # relative; another format may keep the values, or their slope, in single precision
 
 
-def likeness_of(stored: Any, scale: tuple[float, float]) -> Likeness:
+def likeness_of(stored: Any, scale: Scale) -> Likeness:
     """Of the first volume of an array, or of a scan's `stored`. Empty for a drawing. `scale` is (slope, intercept)."""
     first_volume = (0,) * (len(stored.shape) - 3)
     lattice = stored[(*first_volume, *map(_symmetric_samples, stored.shape[-3:]))]

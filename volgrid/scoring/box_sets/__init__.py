@@ -64,8 +64,10 @@ def is_box_set_name(name: str, store: str) -> bool:
             f"{name} is both a file and a box set of {store}. Give the file's full path, or for the box set, add "
             f"--suite {BoxSetSuite.name}."
         )
-    if name in names or path.exists():
-        return name in names
+    if name in names:
+        return True
+    if path.exists():
+        return False
     if any(scan.kind == "mask" and sequence_of(scan.key) == name for scan in scans):
         raise InputError(f"{name} is a mask of {store}. Say how to score it, as with --suite masks.")
     if names and is_part(name):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 blosc.set_nthreads(1)  # its own thread pool would not survive a fork
 blosc.set_releasegil(True)  # which also gives each call its own context, and takes no lock
 
-CODEC: Final = "lz4hc"  # lz4 writes in half the time, but each of a scan's many reads takes a quarter longer
+CODEC: Final = "lz4hc"  # lz4 compresses in half the time, but takes a quarter longer to decompress, at every read
 LEVEL = 2  # 3 makes scans a thirtieth smaller, and takes over twice as long
 _HEADER = struct.Struct("<4s3I")  # versions, flags and item size; then the bytes of the data, a block and the frame
 _ONE_BLOCK = struct.Struct("<4s4I")
