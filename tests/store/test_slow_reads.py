@@ -3,7 +3,9 @@
 import multiprocessing
 import os
 import signal
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -206,6 +208,51 @@ def test_processes_share_the_size_and_copy_each_file_once(tmp_path):
         written = sum(pool.starmap(fill_in_turn, [(tmp_path / "c", seed) for seed in range(4)]), [])  # noqa: RUF017
     assert len(written) == len(set(written)) == 20
     assert sorted(path.read_bytes() for path in copies(tmp_path / "c")) == [bytes([n]) * KB for n in sorted(written)]
+
+
+class PausedCopy:
+    """Has its room and its file, and writes its 4 KB once `go` is set."""
+
+    def __init__(self, pool, cache, name):
+        self.go, self._begun = threading.Event(), threading.Event()
+        self.added = pool.submit(cache.add, name, KB, self._pieces())
+        assert self._begun.wait(60)
+
+    def _pieces(self):
+        self._begun.set()
+        assert self.go.wait(60)
+        yield b"x" * KB
+
+
+def test_a_copy_that_ends_during_a_count_is_counted(tmp_path, monkeypatch):
+    cache, glob = disk_cache.DiskCache(tmp_path / "c", KB), Path.glob
+
+    def end_the_copy_after_a_listing(folder, pattern):
+        listed = list(glob(folder, pattern))
+        first.go.set()
+        wait([first.added], 0.3)  # long enough for it to end, unless it waits for the count
+        return listed
+
+    with ThreadPoolExecutor() as pool, monkeypatch.context() as patch:
+        first = PausedCopy(pool, cache, "a")
+        patch.setattr(Path, "glob", end_the_copy_after_a_listing)
+        assert not cache.add("b", KB, [bytes(KB)])
+        assert first.go.is_set() and first.added.result()
+    assert [path.read_bytes() for path in copies(tmp_path / "c")] == [b"x" * KB]
+
+
+def test_an_evicted_copier_leaves_the_next_ones_file_alone(tmp_path):
+    cache = disk_cache.DiskCache(tmp_path / "c", 4 * KB)
+    with ThreadPoolExecutor() as pool:
+        stalled = PausedCopy(pool, cache, "a")
+        next((tmp_path / "c").glob("*.partial")).unlink()
+        second = PausedCopy(pool, cache, "a")
+        stalled.go.set()
+        wait([stalled.added])
+        was_there_early = "a" in cache
+        second.go.set()
+    assert not was_there_early and not stalled.added.result() and second.added.result()
+    assert [path.read_bytes() for path in copies(tmp_path / "c")] == [b"x" * KB]
 
 
 def killed_while_copying(folder):

@@ -56,7 +56,7 @@ class DiskCache:
     def __init__(self, folder: Path, most_bytes: int) -> None:
         self._folder = folder
         self._most_bytes = most_bytes
-        self._ledger = folder / "used"  # has no less than the bytes of all copies
+        self._ledger = folder / "used"  # has no less than the bytes of all copies. Its lock is held for a count
         self._full_mark = folder / "full"  # is as old as the last search that found no room
         try:
             self._make_private_folder()
@@ -91,12 +91,13 @@ class DiskCache:
                 if not path.exists() and self._reserve(descriptor, size):
                     with os.fdopen(descriptor, "wb", closefd=False) as file:
                         file.writelines(pieces)
-                    partial.rename(path)
-                    return True
-            except BaseException:
-                partial.unlink(missing_ok=True)
-                raise
-            partial.unlink(missing_ok=True)
+                    # A count that ran during the renaming could miss the file under both of its names.
+                    with _locked(self._ledger):
+                        if _is_at(descriptor, partial):  # it may have been evicted, and begun by another process
+                            partial.rename(path)
+            finally:
+                if _is_at(descriptor, partial):
+                    partial.unlink(missing_ok=True)
         return path.exists()
 
     def _path(self, url: str) -> str:
