@@ -2,9 +2,10 @@
 
 import logging
 import math
+import random
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from volgrid.errors import require
 
@@ -20,6 +21,8 @@ _REMINDER_S = 30.0
 T = TypeVar("T")
 
 _log = logging.getLogger("volgrid")
+# Not Python's shared generator, which tenacity's own random pauses take: an outage would change a user's seeded draws.
+_jitter = random.SystemRandom()
 
 
 class Outages:
@@ -35,9 +38,9 @@ class Outages:
         """Raises the last error if the storage stays away, and any other error at once."""
         attempts = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: self._passing_cause(error) is not None),
-            wait=tenacity.wait_random_exponential(_FIRST_PAUSE_S, _LONGEST_PAUSE_S),
+            wait=_pause_s,
             stop=lambda state: state.seconds_since_start > (PATIENCE_S if self.has_answered else FIRST_PATIENCE_S),
-            before_sleep=lambda state: self._tell(state.seconds_since_start, state.outcome.exception()),
+            before_sleep=self._tell,
             reraise=True,
         )
         result: T = attempts(request)
@@ -47,11 +50,21 @@ class Outages:
             _log.warning("%s answers again.", self._url)
         return result
 
-    def _tell(self, waited_s: float, error: BaseException) -> None:
-        """Many requests wait at once, and one of them speaks for all."""
+    def _tell(self, state: Any) -> None:
+        """Before a pause that would outlast the silence. Many requests wait at once, and one of them speaks for all."""
+        waited_s = state.seconds_since_start
+        if not self.has_answered or waited_s + state.upcoming_sleep < SILENCE_S:
+            return
         since_told = math.inf if self._told_at is None else time.monotonic() - self._told_at
-        if waited_s < SILENCE_S or since_told < _REMINDER_S:
+        if since_told < _REMINDER_S:
             return
         self._told_at = time.monotonic()
+        cause = self._passing_cause(state.outcome.exception())
         message = "Waiting for %s (%.0f s so far): %s. volgrid keeps trying for %.0f minutes."
-        _log.warning(message, self._url, waited_s, self._passing_cause(error), PATIENCE_S / 60)
+        _log.warning(message, self._url, waited_s, cause, PATIENCE_S / 60)
+
+
+def _pause_s(state: Any) -> float:
+    """Random, so that requests which failed together are not sent again together."""
+    longest = tenacity.wait_exponential(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)(state)
+    return _jitter.uniform(0, longest)
