@@ -14,8 +14,10 @@ from monai.inferers import sliding_window_inference
 import volgrid
 from volgrid import InputError
 from volgrid.data import PatchDataset, Recipe, load_model, predict, save_model
+from volgrid.formats.prediction_records import TRAINING_SUBJECT
 from volgrid.predict.jobs import Job, JobQueue, Work
 from volgrid.predict.networks.callables import modules_behind
+from volgrid.store import training_scans
 
 pytestmark = pytest.mark.torch
 
@@ -69,6 +71,23 @@ def test_a_plain_network_on_a_store_needs_a_recipe_that_says_what_it_was_trained
         predict(network(), own, recipe=Recipe(["T1", "T2"], (12, 32, 32)))
     stated = Recipe(["T1", "T2"], (12, 32, 32), spacing="native", orientation="native")
     np.testing.assert_array_equal(mask(network(), own, recipe=stated, subjects=["b"]), mask(network(), patches))
+
+
+def test_a_patients_scans_are_compared_with_the_training_scans_once_for_all_visits(tmp_path, monkeypatch):
+    store, rng = volgrid.create(tmp_path), np.random.default_rng(0)
+    grid = volgrid.Grid.unoriented((8, 8, 8), (1, 1, 1))
+    for session in ("known/1", "known/2", "new/1", "new/2", "new/3"):
+        store.write(f"{session}/T1", rng.random(grid.shape, np.float32), grid=grid, kind="image")
+    store.set_meta("known/2", split="train")
+    recipe = Recipe.fit(store, ["T1"], where={"split": "train"}, quiet=True)
+    compared, is_among = [], training_scans.is_among
+    monkeypatch.setattr(
+        training_scans, "is_among", lambda scan, sums: compared.append(scan.key) or is_among(scan, sums)
+    )
+    keys = predict(torch.nn.Conv3d(1, 2, 1), store, recipe=recipe)
+    marked = [key for key in keys if store[key].meta.get(TRAINING_SUBJECT)]
+    assert marked == ["known/1/prediction", "known/2/prediction"]
+    assert len(compared) == len(set(compared)) == 5
 
 
 class Holder:

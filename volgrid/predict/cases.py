@@ -58,6 +58,10 @@ class StoredCase:
     def file_name(self) -> str:
         return session_file_name(*self.name.split("/"))
 
+    @property
+    def subject(self) -> str:
+        return subject_of(self.name)
+
     def fingerprint(self) -> Any:
         """Changes whenever what `read` gives may have. It reads no voxel."""
         scans = self.read()
@@ -75,7 +79,7 @@ class StoredCase:
         return CaseScans(self.name, scans, session.placed([sequence_of(scan.key) for scan in scans.values()]))
 
     def has_any(self, checksums: Set[str], scans: CaseScans) -> bool:
-        return has_any_scan(self.store, subject_of(self.name), checksums)
+        return has_any_scan(self.store, self.subject, checksums)
 
     def _scan(self, session: Session, sequence: str) -> Scan | None:
         pattern = self.patterns.get(sequence, sequence)
@@ -108,6 +112,11 @@ class FileCase:
 
     @property
     def file_name(self) -> str:
+        return self.name
+
+    @property
+    def subject(self) -> str:
+        """Nothing ties two cases of files to one patient."""
         return self.name
 
     @property

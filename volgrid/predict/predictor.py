@@ -15,7 +15,7 @@ from volgrid.errors import InputError
 from volgrid.geometry.sides import can_be_mirrored
 from volgrid.predict import hardware
 from volgrid.predict.boxes.collector import BoxCollectorOptions
-from volgrid.predict.cases import CaseScans, CaseTask
+from volgrid.predict.cases import CaseScans, CaseTask, FileCase, StoredCase
 from volgrid.predict.jobs import Job, Work
 from volgrid.predict.masks.collector import MaskCollectorOptions
 from volgrid.predict.model import Model
@@ -71,6 +71,7 @@ class Predictor:
         device = options.device or (None if model.is_placed else hardware.best_device())
         self._device = None if device is None else hardware.checked_device(device, place)
         self._collecting = _collecting(model, options)
+        self._trained_on = dict[str, bool]()  # by subject
 
         identity = identity_of(model.ensemble.networks)
         if options.resume and identity is None:
@@ -107,9 +108,15 @@ class Predictor:
         notes[self._writer.name_of(task)] = (*scans.notes, *model.preprocessing.notes(scans))
         volume = model.preprocessing.volume(scans, device)
         _require_true_mirrors(model, volume.side, task.sentence)
-        training_subject = bool(model.training_scans) and case.has_any(model.training_scans, scans)
-        save = self._writer.saver(task, scans, stamp, training_subject)
+        save = self._writer.saver(task, scans, stamp, self._is_training_subject(case, scans))
         return Work(volume, self._collecting.collector, save, self._collecting.host_bytes(volume), task.sentence)
+
+    def _is_training_subject(self, case: StoredCase | FileCase, scans: CaseScans) -> bool:
+        """The answer takes all of a subject's sessions, so it is kept for that subject's other cases."""
+        checksums = self._model.training_scans
+        if case.subject not in self._trained_on:
+            self._trained_on[case.subject] = bool(checksums) and case.has_any(checksums, scans)
+        return self._trained_on[case.subject]
 
 
 def _require_true_mirrors(model: Model, side: int | None, sentence: str | None) -> None:
