@@ -3,6 +3,7 @@
 import copy
 import functools
 import sys
+import time
 from concurrent import futures
 from types import ModuleType, SimpleNamespace
 
@@ -81,9 +82,19 @@ def test_a_patients_scans_are_compared_with_the_training_scans_once_for_all_visi
     store.set_meta("known/2", split="train")
     recipe = Recipe.fit(store, ["T1"], where={"split": "train"}, quiet=True)
     compared, is_among = [], training_scans.is_among
-    monkeypatch.setattr(
-        training_scans, "is_among", lambda scan, sums: compared.append(scan.key) or is_among(scan, sums)
-    )
+
+    def slow_is_among(scan, checksums):
+        compared.append(scan.key)
+        time.sleep(0.05)
+        return is_among(scan, checksums)
+
+    def queue_as_on_a_gpu(*arguments):
+        queue = JobQueue(*arguments)
+        queue._threads, queue._readers = 4, futures.ThreadPoolExecutor(4)
+        return queue
+
+    monkeypatch.setattr(training_scans, "is_among", slow_is_among)
+    monkeypatch.setattr("volgrid.predict.runner.JobQueue", queue_as_on_a_gpu)
     keys = predict(torch.nn.Conv3d(1, 2, 1), store, recipe=recipe)
     marked = [key for key in keys if store[key].meta.get(TRAINING_SUBJECT)]
     assert marked == ["known/1/prediction", "known/2/prediction"]

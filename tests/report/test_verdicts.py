@@ -123,7 +123,9 @@ def test_verdicts_given_while_the_server_is_stopped_are_saved_and_scored(tmp_pat
         old = visit(f"{address}#item=q0", within=tabs)
         old.keyboard.press("c")
         assert saved(old) == {"q0": True}
-    old.keyboard.type("cxnon the right\nx")
+    old.keyboard.type("cxn")
+    old.keyboard.insert_text("on the right")  # at once, since a pause between two keys would count as another change
+    old.keyboard.type("\nx")
     expect(old.locator("#saved")).to_contain_text("Not saved: 4")
     with started() as again:
         new = visit(again, within=tabs)

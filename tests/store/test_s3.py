@@ -142,7 +142,8 @@ def test_a_download_that_breaks_off_is_tried_again(drops, monkeypatch):
     requests = count()
     with HTTPServer(("127.0.0.1", 0), Dropping) as server, ThreadPoolExecutor(1) as pool:
         use_endpoint(monkeypatch, server.server_port)
-        monkeypatch.setattr(outages, "PATIENCE_S", 2)
+        for patience in ("PATIENCE_S", "FIRST_PATIENCE_S"):
+            monkeypatch.setattr(outages, patience, 1 if drops > 2 else 60)
         pool.submit(server.serve_forever, 0.01)
         try:
             outcome = pytest.raises(OSError, match="tried again and again") if drops > 2 else nullcontext()

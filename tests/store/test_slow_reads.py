@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -91,11 +92,14 @@ def test_any_index_gives_numpys_result(store, slow, cached, request):
 def test_prefetched_voxels_are_fetched_once_and_kept_only_while_held(store, slow):
     scan = store["a/1/x"]
     held = prefetch_voxels(scan)
-    for future in held:
-        future.result()
+    started = [weakref.ref(download) for future in held for download in future.result()]
     np.testing.assert_array_equal(np.stack([scan[at] for at in range(len(scan))]), VOXELS)
     assert sum(length for *_, length in slow.reads) == sum(path.stat().st_size for path in Path(scan.url).glob("c.*"))
-    del held, future
+    del held
+    deadline = time.monotonic() + 60
+    while any(download() for download in started):  # the thread that started them may not have ended yet
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
     slow.clear()
     scan[0]
     assert slow.reads

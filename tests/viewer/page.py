@@ -50,6 +50,7 @@ def click(picture, x, y):
 
 
 def under_crosshair(picture):
+    settle(picture.page)
     x, gap, y = map(
         float, re.match(r"M0 (\S+?)H(\S+?)M(\S+) ", picture.locator(".crosshair").get_attribute("d")).groups()[::-1]
     )

@@ -113,6 +113,15 @@ def test_the_window_and_the_prediction_follow_to_another_scan_and_back_returns(s
     at(page, "3, 8, 8")
 
 
+def test_back_returns_though_the_scan_that_is_left_writes_its_address_late(show):
+    page = show("key=a/1/CT")
+    page.click("#list button[title^='b/1/CT']")
+    expect(page.locator("#key")).to_have_text("b/1/CT")
+    page.evaluate("addEventListener('popstate', () => history.replaceState(null, '', '#key=b/1/CT'))")
+    page.go_back()
+    expect(page.locator("#key")).to_have_text("a/1/CT")
+
+
 def test_a_menu_keeps_its_keys_and_zoomed_planes_follow_the_crosshair(show):
     page = show("key=a/1/CT&at=6,20,20&zoom=4")
     page.focus("#window select")

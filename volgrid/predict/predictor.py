@@ -1,7 +1,9 @@
 """Takes tasks from their scans to their writer, in one process."""
 
 import hashlib
+import threading
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -72,6 +74,7 @@ class Predictor:
         self._device = None if device is None else hardware.checked_device(device, place)
         self._collecting = _collecting(model, options)
         self._trained_on = dict[str, bool]()  # by subject
+        self._subject_locks = defaultdict[str, threading.Lock](threading.Lock)  # cases are read on several threads
 
         identity = identity_of(model.ensemble.networks)
         if options.resume and identity is None:
@@ -114,9 +117,10 @@ class Predictor:
     def _is_training_subject(self, case: StoredCase | FileCase, scans: CaseScans) -> bool:
         """The answer takes all of a subject's sessions, so it is kept for that subject's other cases."""
         checksums = self._model.training_scans
-        if case.subject not in self._trained_on:
-            self._trained_on[case.subject] = bool(checksums) and case.has_any(checksums, scans)
-        return self._trained_on[case.subject]
+        with self._subject_locks[case.subject]:
+            if case.subject not in self._trained_on:
+                self._trained_on[case.subject] = bool(checksums) and case.has_any(checksums, scans)
+            return self._trained_on[case.subject]
 
 
 def _require_true_mirrors(model: Model, side: int | None, sentence: str | None) -> None:

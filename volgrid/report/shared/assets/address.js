@@ -4,7 +4,7 @@ const ADDRESS_PAUSE_MS = 150; // browsers refuse to change it much more often
 
 let unwritten = null;
 
-const readAddress = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const readAddress = (url = location.href) => Object.fromEntries(new URLSearchParams(new URL(url).hash.slice(1)));
 
 function flushAddress() {
   if (unwritten !== null && unwritten !== location.hash) history.replaceState(null, "", unwritten);
@@ -30,5 +30,6 @@ function keepAddress() {
 // `restore` is called when the person changes the address, or goes back or forward.
 function listenToAddress(restore) {
   addEventListener("popstate", () => (unwritten = null));
-  addEventListener("hashchange", () => restore(readAddress()));
+  // From the event, since the place that is being left may have written its own address again by now.
+  addEventListener("hashchange", ({ newURL }) => restore(readAddress(newURL)));
 }
