@@ -91,10 +91,7 @@ class DiskCache:
                 if not path.exists() and self._reserve(descriptor, size):
                     with os.fdopen(descriptor, "wb", closefd=False) as file:
                         file.writelines(pieces)
-                    # A count that ran during the renaming could miss the file under both of its names.
-                    with _locked(self._ledger):
-                        if _is_at(descriptor, partial):  # it may have been evicted, and begun by another process
-                            partial.rename(path)
+                    self._finish(descriptor, partial, path)
             finally:
                 if _is_at(descriptor, partial):
                     partial.unlink(missing_ok=True)
@@ -133,6 +130,12 @@ class DiskCache:
             if fits:
                 os.ftruncate(descriptor, size)  # so that the next count includes it
             return fits
+
+    def _finish(self, descriptor: int, partial: Path, path: Path) -> None:
+        """Under the ledger's lock, since a count that ran meanwhile could miss the file under both of its names."""
+        with _locked(self._ledger):
+            if _is_at(descriptor, partial):  # it may have been evicted, and begun by another process
+                partial.rename(path)
 
     def _was_just_full(self) -> bool:
         return self._full_mark.exists() and 0 <= time.time() - self._full_mark.stat().st_mtime < RECOUNT_S
