@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from volgrid.formats.prediction_records import TRAINING_SUBJECT, is_of_training_subject
@@ -51,10 +52,14 @@ def _in_store(store: Store, chosen: Sequence[str], predictions: Predictions) -> 
     lists = [training_scans.kept_checksums(store, name) for name in names]
     shared = set.intersection(*lists) if lists else set()
 
+    @cache  # it reads all of a subject's sessions, and each of those may be a case
+    def has_a_training_scan(subject: str) -> bool:
+        return bool(shared) and training_scans.has_any_scan(store, subject, shared)
+
     def is_trained_on(case: str) -> bool:
         if case in metadata:
             return any(meta.get(TRAINING_SUBJECT) is True for meta in metadata[case])
-        return bool(shared) and training_scans.has_any_scan(store, subject_of(case), shared)
+        return has_a_training_scan(subject_of(case))
 
     return list(filter(is_trained_on, chosen))
 
